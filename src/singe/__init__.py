@@ -1,0 +1,148 @@
+"""singe: a deep-learning framework that compiles the whole training step for the CPU."""
+
+from singe import random
+from singe._version import __version__
+from singe.backends.devices import devices, set_default_device
+from singe.core.dtypes import (
+    DType,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from singe.core.dtypes import bool_ as bool
+from singe.core.errors import SingeError, SingeWarning
+from singe.core.ids import ParamId
+from singe.tensor.arithmetic import (
+    abs,
+    add,
+    clip,
+    divide,
+    floor_divide,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    pow,
+    remainder,
+    subtract,
+)
+from singe.tensor.autodiff import grad
+from singe.tensor.base import Tensor
+from singe.tensor.conversion import astype
+from singe.tensor.creation import (
+    arange,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from singe.tensor.functions import cos, erf, exp, expm1, log, sin, sqrt, tanh
+from singe.tensor.gradients import Gradients
+from singe.tensor.linalg import matmul
+from singe.tensor.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isnan,
+    less,
+    less_equal,
+    not_equal,
+    where,
+)
+from singe.tensor.movement import broadcast_to, concat, matrix_transpose, permute_dims, reshape
+from singe.tensor.reduction import all, any, argmax, max, mean, min, sum
+from singe.tensor.stream import seed
+
+__all__ = [
+    "DType",
+    "Gradients",
+    "ParamId",
+    "SingeError",
+    "SingeWarning",
+    "Tensor",
+    "__version__",
+    "abs",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "astype",
+    "bfloat16",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_or",
+    "bitwise_xor",
+    "bool",
+    "broadcast_to",
+    "clip",
+    "concat",
+    "cos",
+    "devices",
+    "divide",
+    "equal",
+    "erf",
+    "exp",
+    "expm1",
+    "float16",
+    "float32",
+    "float64",
+    "floor_divide",
+    "full",
+    "full_like",
+    "grad",
+    "greater",
+    "greater_equal",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "isfinite",
+    "isnan",
+    "less",
+    "less_equal",
+    "log",
+    "matmul",
+    "matrix_transpose",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "permute_dims",
+    "pow",
+    "random",
+    "remainder",
+    "reshape",
+    "seed",
+    "set_default_device",
+    "sin",
+    "sqrt",
+    "subtract",
+    "sum",
+    "tanh",
+    "tensor",
+    "uint8",
+    "where",
+    "zeros",
+    "zeros_like",
+]

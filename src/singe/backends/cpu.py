@@ -1,0 +1,7 @@
+"""The `cpu` device."""
+
+from singe.backends.reference import NumpyBackend
+
+
+class CpuBackend(NumpyBackend):
+    device = "cpu"

@@ -1,0 +1,61 @@
+"""Convolution and its two gradients, as matrix products with the input's patches."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.core.ops import Lattice, Shape, Window
+
+
+def forward(x: Array, weight: Array, shape: Shape, window: Window) -> Array:
+    patches = _patches(x, weight.shape[2:], shape[2:], window)
+    result: Array = _filters(weight, window) @ patches
+    return result.reshape(shape)
+
+
+def weight_gradient(grad: Array, x: Array, shape: Shape, window: Window) -> Array:
+    patches = _patches(x, shape[2:], grad.shape[2:], window)
+    result: Array = (_grouped(grad, window) @ patches.mT).sum(0, np.float64)
+    return result.reshape(shape)
+
+
+def input_gradient(grad: Array, weight: Array, shape: Shape, window: Window) -> Array:
+    kernel, positions = weight.shape[2:], grad.shape[2:]
+    patches = _filters(weight, window).mT @ _grouped(grad, window)
+    patches = patches.reshape(*shape[:2], math.prod(kernel), *positions)
+    sizes = [size + sum(pads) for size, pads in zip(shape[2:], window.padding, strict=True)]
+    padded = np.zeros((*shape[:2], *sizes), grad.dtype)
+    for tap, touched in enumerate(_taps(kernel, positions, window)):
+        padded[touched] += patches[:, :, tap]
+    inside = Lattice(tuple(before for before, _ in window.padding), (1,) * len(kernel))
+    return padded[(..., *inside.slices(shape[2:]))]
+
+
+def _taps(kernel: Shape, positions: Shape, window: Window) -> Iterator[tuple[Any, ...]]:
+    """For each element of the kernel, the part of the padded input that it meets."""
+    for tap in itertools.product(*map(range, kernel)):
+        starts = tuple(index * gap for index, gap in zip(tap, window.dilation, strict=True))
+        yield (..., *Lattice(starts, window.stride).slices(positions))
+
+
+def _patches(x: Array, kernel: Shape, positions: Shape, window: Window) -> Array:
+    """[batch, groups, channels of a group * kernel, positions]."""
+    padded = np.pad(x, ((0, 0), (0, 0), *window.padding))
+    stacked = np.stack([padded[touched] for touched in _taps(kernel, positions, window)], axis=2)
+    rows = x.shape[1] // window.groups * math.prod(kernel)
+    return stacked.reshape(len(x), window.groups, rows, math.prod(positions))
+
+
+def _filters(weight: Array, window: Window) -> Array:
+    """[groups, filters of a group, channels of a group * kernel]."""
+    return weight.reshape(window.groups, len(weight) // window.groups, math.prod(weight.shape[1:]))
+
+
+def _grouped(grad: Array, window: Window) -> Array:
+    """[batch, groups, filters of a group, positions]."""
+    filters = grad.shape[1] // window.groups
+    return grad.reshape(len(grad), window.groups, filters, math.prod(grad.shape[2:]))

@@ -1,0 +1,1 @@
+"""Element types, errors, primitives, the backend protocol, graphs, trees and safe writes."""

@@ -1,0 +1,85 @@
+"""A traced computation: immutable nodes, and the graph that names its inputs and outputs."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+
+_serials = itertools.count()
+
+
+class Source(enum.StrEnum):
+    """Where a node that no primitive computes gets its values."""
+
+    INPUT = enum.auto()
+
+
+class Node:
+    """One op applied to earlier nodes. Nodes compare by identity and are never changed."""
+
+    __slots__ = ("attrs", "dtype", "inputs", "op", "serial", "shape", "size")
+
+    def __init__(
+        self, op: str, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.attrs = attrs
+        self.size = math.prod(shape)
+        self.serial = next(_serials)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+class Check(NamedTuple):
+    """A condition on data. If the scalar `failed` is true, raise `error(witness)`."""
+
+    failed: Node
+    witness: Node
+    error: Callable[[int], Exception]
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    checks: tuple[Check, ...] = ()
+
+    def nodes(self) -> list[Node]:
+        """The nodes that the outputs and checks need, in the order in which they were made."""
+        checked = (node for check in self.checks for node in (check.failed, check.witness))
+        return ancestors([*self.outputs, *checked])
+
+    def __str__(self) -> str:
+        names = {node: f"in{index}" for index, node in enumerate(self.inputs)}
+        lines = []
+        for node in self.nodes():
+            name = names.setdefault(node, f"v{len(lines)}")
+            words = [names[operand] for operand in node.inputs]
+            words += [] if node.attrs is None else [repr(node.attrs)]
+            lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(words)})")
+        lines += [f"check {names[check.failed]}" for check in self.checks]
+        lines.append(f"return {', '.join(names[node] for node in self.outputs)}")
+        return "\n".join(lines)
+
+
+def ancestors(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they depend on, operands first."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for operand in pending.pop().inputs:
+            if operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+    return sorted(seen, key=lambda node: node.serial)

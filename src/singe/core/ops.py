@@ -1,0 +1,96 @@
+"""The primitive operations, as data. Backends implement these; everything else is composed.
+
+The tensor layer checks operands and works out each result's shape and type, so a backend may
+assume that they are valid. An op's settings travel beside it as one hashable `attrs` value.
+"""
+
+import enum
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+
+class Op(enum.StrEnum):
+    # Sources.
+    FULL = enum.auto()  # attrs: the number
+    IOTA = enum.auto()  # each element's row-major position, as int64
+    RANDOM_BITS = enum.auto()  # (seed, draw), int64 scalars -> Philox4x32-10 words, as int32
+
+    # Elementwise. Operands broadcast, and share a type (but for WHERE's condition).
+    CAST = enum.auto()  # to an int, floats truncate and saturate, and NaN gives 0
+    NEGATIVE = enum.auto()
+    ABS = enum.auto()
+    SQRT = enum.auto()
+    EXP = enum.auto()
+    EXPM1 = enum.auto()
+    LOG = enum.auto()
+    COS = enum.auto()
+    SIN = enum.auto()
+    TANH = enum.auto()
+    ERF = enum.auto()
+    ADD = enum.auto()
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    DIVIDE = enum.auto()  # floats only
+    POW = enum.auto()  # floats only
+    FLOOR_DIVIDE = enum.auto()  # as Python's //; an int divided by zero gives 0
+    REMAINDER = enum.auto()  # as Python's %; an int divided by zero leaves 0
+    MAXIMUM = enum.auto()  # passes a NaN on
+    MINIMUM = enum.auto()
+    AND = enum.auto()
+    OR = enum.auto()
+    XOR = enum.auto()
+    EQUAL = enum.auto()
+    NOT_EQUAL = enum.auto()
+    LESS = enum.auto()
+    LESS_EQUAL = enum.auto()
+    WHERE = enum.auto()
+
+    # Movement.
+    RESHAPE = enum.auto()
+    BROADCAST = enum.auto()
+    PERMUTE = enum.auto()  # attrs: the source axis of each result axis
+    SLICE = enum.auto()  # attrs: Lattice, in the operand
+    PLACE = enum.auto()  # attrs: Lattice, in the result, which is zero elsewhere
+    CONCAT = enum.auto()  # attrs: the axis
+
+    # Reductions. attrs: the sorted axes, which stay in the result with size 1.
+    SUM = enum.auto()
+    MAX = enum.auto()
+    MIN = enum.auto()
+
+    # Contractions. A convolution's attrs are a Window.
+    MATMUL = enum.auto()  # [..., m, k] and [..., k, n]; the leading axes broadcast
+    CONV = enum.auto()  # (input, weight) -> output
+    CONV_INPUT_GRAD = enum.auto()  # (output gradient, weight) -> input gradient
+    CONV_WEIGHT_GRAD = enum.auto()  # (output gradient, input) -> weight gradient
+
+
+_ORDER = list(Op)
+ELEMENTWISE = frozenset(_ORDER[_ORDER.index(Op.CAST) : _ORDER.index(Op.WHERE) + 1])
+REDUCTIONS = {Op.SUM: Op.ADD, Op.MAX: Op.MAXIMUM, Op.MIN: Op.MINIMUM}
+"""Each reduction, with the elementwise op that joins two of its terms."""
+
+
+class Lattice(NamedTuple):
+    """Evenly spaced positions along each axis. Steps may be negative."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def slices(self, counts: Shape) -> tuple[slice, ...]:
+        """The same positions as Python slices, given how many there are along each axis."""
+        slices = []
+        for start, step, count in zip(self.starts, self.steps, counts, strict=True):
+            stop = start + step * count
+            slices.append(slice(start, stop if stop >= 0 else None, step) if count else slice(0))
+        return tuple(slices)
+
+
+class Window(NamedTuple):
+    """How a convolution's kernel slides. Each tuple has an entry per spatial axis."""
+
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    dilation: tuple[int, ...]
+    groups: int

@@ -1,0 +1,6 @@
+"""Random tensors, drawn from the calling thread's stream. `singe.seed` restarts it."""
+
+from singe.tensor.distributions import bernoulli, normal, uniform
+from singe.tensor.stream import set_state, state
+
+__all__ = ["bernoulli", "normal", "set_state", "state", "uniform"]

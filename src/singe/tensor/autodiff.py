@@ -1,0 +1,149 @@
+"""The backward walk over the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from singe.backends import tracing
+from singe.core.errors import GradientError, ShapeError
+from singe.core.ids import ParamId
+from singe.tensor import checks, creation, dispatch
+from singe.tensor.base import Tensor
+from singe.tensor.gradients import Gradients
+from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
+
+
+def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
+    root, seed = _start("backward", y, grad, create_graph)
+    nodes = reachable([root])
+    leaves = [node for node in nodes if node.key is not None]
+    if not leaves:
+        raise _untracked("backward")
+    found = propagate(nodes, [(root, seed)], leaves, create_graph)
+    if tracing.thread.trace is not None:
+        tracing.thread.trace.called_backward = True
+    return Gradients(_by_key(found), state_updates(nodes))
+
+
+def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
+    """The derivative of the one-element `y` with respect to the tracked tensor `x`.
+
+    With `create_graph` the result can be differentiated again.
+    """
+    checks.tensors("grad", y, x)
+    root, seed = _start("grad", y, None, create_graph)
+    target = x._node
+    if target is None:
+        raise GradientError("grad: x is not tracked. Compute y from x.require_grad().")
+    nodes = reachable([root])
+    copies = [n for n in nodes if n is target or (n.key is not None and n.key == target.key)]
+    found = propagate(nodes, [(root, seed)], copies, create_graph)
+    if not found:
+        raise GradientError("grad: y was not computed from x.")
+    return found[target] if target.key is None else _by_key(found)[target.key]
+
+
+def reachable(
+    roots: Iterable[TapeNode], is_boundary: Callable[[TapeNode], bool] = lambda _: False
+) -> list[TapeNode]:
+    """The roots and their ancestors, oldest first, going no further back than a boundary."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        for parent in () if is_boundary(node) else node.parents:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+def state_updates(nodes: Iterable[TapeNode]) -> tuple[StateUpdate, ...]:
+    return tuple(update for node in nodes for update in node.updates)
+
+
+def propagate(
+    nodes: list[TapeNode],
+    seeds: Iterable[tuple[TapeNode, Tensor]],
+    targets: Iterable[TapeNode],
+    create_graph: bool,
+    *,
+    through_targets: bool = True,
+) -> dict[TapeNode, Tensor]:
+    """Carry gradients from the seeds back to the targets, over `nodes` given oldest first."""
+    ends = set(targets)
+    useful = set(ends)
+    for node in nodes:
+        if not useful.isdisjoint(node.parents):
+            useful.add(node)
+
+    pending: dict[TapeNode, Any] = {}
+    for node, seed in seeds:
+        _accumulate(pending, node, seed)
+    found = {}
+    for node in reversed(nodes):
+        total = pending.pop(node, None)
+        if total is None:
+            continue
+        if node in ends:
+            found[node] = total
+        if through_targets or node not in ends:
+            for parent, share in node.pull(total, useful.__contains__, create_graph):
+                _accumulate(pending, parent, share)
+    return found
+
+
+def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> None:
+    if isinstance(share, PartialGradients):
+        pending.setdefault(node, PartialGradients()).update(share)
+        return
+    if share.shape != node.shape:
+        # The one place where broadcasts are undone.
+        sizes = checks.padded(node.shape, share.ndim)
+        axes = [axis for axis, size in enumerate(sizes) if size != share.shape[axis]]
+        share = share.sum(axes).reshape(node.shape)
+    share = share.astype(node.dtype)
+    pending[node] = pending[node] + share if node in pending else share
+
+
+def _by_key(found: dict[TapeNode, Tensor]) -> dict[ParamId, Tensor]:
+    totals: dict[ParamId, Tensor] = {}
+    values: dict[ParamId, object] = {}
+    for node, share in reversed(found.items()):
+        assert node.key is not None
+        if values.setdefault(node.key, node.values) is not node.values:
+            raise GradientError(
+                f"backward: two different values of one parameter, of shape {node.shape}, were "
+                "used. Call .valid() on the copy that isn't being trained (a target network), "
+                "or .clone() to give it ids of its own."
+            )
+        totals[node.key] = totals[node.key] + share if node.key in totals else share
+    return totals
+
+
+def _start(
+    name: str, y: Tensor, grad: Tensor | None, create_graph: bool
+) -> tuple[TapeNode, Tensor]:
+    if y._node is None:
+        raise _untracked(name)
+    if grad is None:
+        if y.size != 1:
+            raise ShapeError(
+                f"{name}: the result has shape {y.shape}, not one element. "
+                "Reduce it with .sum() or .mean(), or call y.backward(grad)."
+            )
+        return y._node, creation.ones_like(y)
+    checks.tensors(name, grad)
+    dispatch.locate(name, (y, grad))
+    if grad.shape != y.shape:
+        raise ShapeError(f"{name}: grad has shape {grad.shape}, but the result has {y.shape}.")
+    return y._node, grad if create_graph else grad.detach()
+
+
+def _untracked(name: str) -> GradientError:
+    return GradientError(
+        f"{name}: nothing that this tensor came from is tracked. Use a model in training mode "
+        "(not .valid() or frozen), or x.require_grad(). A compiled function that calls backward "
+        "returns untracked results."
+    )

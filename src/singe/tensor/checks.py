@@ -1,0 +1,121 @@
+"""Checks of arguments that many ops share. `name` is the op's, for the message."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from singe.core.dtypes import DType, Number
+from singe.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AxisError,
+    DTypeError,
+    ShapeError,
+)
+from singe.core.ops import Shape
+from singe.tensor.base import Axes, Tensor
+
+
+def tensors(name: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise not_a_tensor(name, value)
+
+
+def not_a_tensor(name: str, value: object) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{name}: expected a tensor, got {type(value).__name__}. Convert it with singe.tensor(...)."
+    )
+
+
+def floats(name: str, *values: Tensor) -> None:
+    tensors(name, *values)
+    for x in values:
+        if not x.dtype.is_float:
+            raise DTypeError(
+                f"{name}: expected a float tensor, got {x.dtype}. "
+                "Convert it with .astype(singe.float32)."
+            )
+
+
+def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise ArgumentTypeError(f"{name}: {role} must be an int, got {value!r}.")
+    number = operator.index(value)
+    if least is not None and number < least:
+        raise ArgumentError(f"{name}: {role} must be at least {least}, got {number}.")
+    return number
+
+
+def between(name: str, role: str, value: Any, low: float, high: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name}: {role} must be a number, got {value!r}.")
+    if not low <= float(value) <= high:
+        raise ArgumentError(f"{name}: {role} must be from {low} to {high}, got {value}.")
+    return float(value)
+
+
+def fitting(name: str, number: Number, dtype: DType) -> Number:
+    """The number as an element of this type."""
+    if dtype.is_float:
+        return float(number)
+    if not dtype.is_int:
+        return bool(number)
+    low, high = dtype.limits
+    if not low <= number <= high:
+        raise ArgumentError(f"{name}: {number} does not fit {dtype}.")
+    return int(number)
+
+
+def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:
+    """A shape given as an int or a sequence of ints."""
+    items = shape if isinstance(shape, Iterable) else (shape,)
+    result = tuple(integer(name, "each size", size) for size in items)
+    if any(size < least for size in result):
+        raise ShapeError(f"{name}: shape {result} has a negative size.")
+    return result
+
+
+def axis(name: str, value: int, ndim: int) -> int:
+    """An axis counted from the front."""
+    index = integer(name, "axis", value)
+    if not -ndim <= index < ndim:
+        raise AxisError(f"{name}: axis {index} is out of range for {ndim} dimensions.")
+    return index % ndim
+
+
+def axes(name: str, value: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front, in the order given. None means all."""
+    if value is None:
+        return tuple(range(ndim))
+    items = value if isinstance(value, Iterable) else (value,)
+    result = tuple(axis(name, item, ndim) for item in items)
+    if len(set(result)) != len(result):
+        raise AxisError(f"{name}: axes {value} name an axis twice.")
+    return result
+
+
+def broadcast(name: str, first: Shape, second: Shape) -> Shape:
+    """The shape to which two shapes broadcast."""
+    if first == second or not second:
+        return first
+    if not first:
+        return second
+    rank = max(len(first), len(second))
+    result = []
+    for left, right in zip(padded(first, rank), padded(second, rank), strict=True):
+        if left != right and 1 not in (left, right):
+            raise ShapeError(
+                f"{name}: shapes {first} and {second} don't broadcast: "
+                f"sizes {left} and {right} differ, and neither is 1."
+            )
+        result.append(right if left == 1 else left)
+    return tuple(result)
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """The shape with leading ones, up to this rank."""
+    return (1,) * (rank - len(shape)) + shape

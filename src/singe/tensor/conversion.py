@@ -1,0 +1,50 @@
+"""Changing a tensor's element type or device."""
+
+from __future__ import annotations
+
+from singe.backends import devices
+from singe.backends.tracing import Trace
+from singe.core import dtypes
+from singe.core.callsite import user_line
+from singe.core.dtypes import DType
+from singe.core.errors import TraceError
+from singe.core.ops import Op
+from singe.tensor import checks
+from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.dispatch import apply
+from singe.tensor.tape import taped, wrt
+
+
+def astype(x: Tensor, dtype: DType, /) -> Tensor:
+    """Convert the elements. To an int type, floats truncate and saturate, and NaN gives 0."""
+    checks.tensors("astype", x)
+    if x._dtype is not dtype:
+        dtype = dtypes.as_dtype(dtype)
+    if x._dtype is dtype:
+        return x.detach() if type(x) is RuntimeFloat else x
+    y = apply(Op.CAST, (x,), x._shape, dtype)
+    return taped(y, wrt(x, lambda grad: grad)) if dtype.is_float else y
+
+
+def to_device(x: Tensor, device: str) -> Tensor:
+    source, target = x.device, devices.backend_of(device)
+    if source == target.device:
+        return x
+    if isinstance(x._backend, Trace):
+        raise TraceError(
+            f"jit: {user_line()} moves a tensor from {source!r} to {device!r}, but a compiled "
+            "function runs on one device. Move it outside."
+        )
+    y = Tensor._of(target, target.from_numpy(x._read()), x.shape, x.dtype)
+    return taped(y, wrt(x, lambda grad: grad.to(source)))
+
+
+def widen(x: Tensor) -> Tensor:
+    """Half precision as float32, for formulas of several steps."""
+    return astype(x, dtypes.widened(x._dtype))
+
+
+def as_float(name: str, x: Tensor) -> Tensor:
+    """The operand of a function that gives floats: ints and bools become float32."""
+    checks.tensors(name, x)
+    return x if x._dtype.is_float and type(x) is not RuntimeFloat else astype(x, dtypes.float32)

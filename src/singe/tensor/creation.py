@@ -1,0 +1,155 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.dtypes import DType, Number
+from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from singe.core.ops import Op, Shape
+from singe.tensor import checks, dispatch, movement
+from singe.tensor.base import Operand, RuntimeFloat, Tensor
+
+ShapeLike = int | Sequence[int]
+
+
+def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Copy numbers, nested lists, a NumPy array or a DLPack object into a tensor.
+
+    Python floats and float64 arrays become float32, and Python ints int64, unless `dtype` says
+    otherwise. Other arrays keep their type. The result is not tracked.
+    """
+    if isinstance(values, Tensor):
+        default = dtypes.float32 if isinstance(values, RuntimeFloat) else values.dtype
+        return values.detach().astype(dtype or default).to(device or values.device)
+    array = _to_array(values)
+    source = dtypes.as_dtype(dtype) if array.dtype.kind == "u" and dtype else _type_of(array)
+    default = dtypes.float32 if source is dtypes.float64 else source
+    target = default if dtype is None else dtypes.as_dtype(dtype)
+    if target.is_int and array.size and array.dtype != target.numpy:
+        for extreme in (array.min(), array.max()):
+            checks.fitting("tensor", extreme.item(), target)
+    with np.errstate(over="ignore"):
+        return adopt(np.array(array, target.numpy, order="C"), device)
+
+
+def adopt(array: Array, device: str | None = None) -> Tensor:
+    """A tensor of the array's own type, without a copy. Nobody may change the array afterwards."""
+    backend = devices.backend_for_new(device)
+    return Tensor._of(
+        backend, backend.from_numpy(array), array.shape, dtypes.from_numpy(array.dtype)
+    )
+
+
+def _to_array(values: Any) -> Array:
+    if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack__"):
+        try:
+            return np.from_dlpack(values)
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentTypeError(f"tensor: cannot read {type(values)}: {error}") from error
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ShapeError("tensor: the nested lists have different lengths.") from error
+
+
+def _type_of(array: Array) -> DType:
+    if array.dtype.kind in "OUS":
+        found = "text" if array.dtype.kind != "O" else "other objects, or ints beyond 64 bits"
+        raise DTypeError(f"tensor: the values must be numbers, but they include {found}.")
+    return dtypes.from_numpy(array.dtype)
+
+
+def full(
+    shape: ShapeLike, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
+) -> Tensor:
+    """A tensor filled with one value, whose type is the default for it unless `dtype` is given."""
+    sizes = checks.sizes("full", shape)
+    if isinstance(fill_value, Tensor):
+        return movement.broadcast_to(tensor(fill_value, dtype, device), sizes)
+    number = as_number("full", fill_value)
+    dtype = dtypes.DEFAULTS[dtypes.kind_of(number)] if dtype is None else dtypes.as_dtype(dtype)
+    backend = devices.backend_for_new(device)
+    return dispatch.constant(backend, checks.fitting("full", number, dtype), dtype, sizes)
+
+
+def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """A tensor of zeros, float32 by default."""
+    return full(checks.sizes("zeros", shape), 0.0, dtype=dtype, device=device)
+
+
+def ones(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """A tensor of ones, float32 by default."""
+    return full(checks.sizes("ones", shape), 1.0, dtype=dtype, device=device)
+
+
+def full_like(
+    x: Tensor, /, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
+) -> Tensor:
+    """One value in the shape of `x`, with its type and device by default."""
+    checks.tensors("full_like", x)
+    return full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
+
+
+def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Zeros in the shape of `x`, with its type and device by default."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Ones in the shape of `x`, with its type and device by default."""
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """Numbers from `start` up to, and without, `stop`: int64 if all three are ints."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (as_number("arange", bound) for bound in bounds)
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        count, exact, default = len(range(start, stop, step)), dtypes.int64, dtypes.int64
+    else:
+        count, exact, default = math.ceil((stop - start) / step), dtypes.float64, dtypes.float32
+    dtype = dtypes.as_dtype(dtype or default)
+    for extreme in (start, start + (count - 1) * step) if count > 0 else ():
+        checks.fitting("arange", extreme, dtype)
+    values = positions((max(count, 0),), device).astype(exact)
+    return (values if (start, step) == (0, 1) else values * step + start).astype(dtype)
+
+
+def positions(shape: Shape, device: str | None) -> Tensor:
+    """Each element's row-major position."""
+    backend = devices.backend_for_new(device)
+    data = backend.run(Op.IOTA, (), shape, dtypes.int64, None)
+    return Tensor._of(backend, data, shape, dtypes.int64)
+
+
+def positions_along(x: Tensor, axis: int) -> Tensor:
+    """The index along one axis of `x`, in a shape that broadcasts to it."""
+    shape = tuple(size if index == axis else 1 for index, size in enumerate(x.shape))
+    return positions(shape, x.device)
+
+
+def as_number(name: str, value: object) -> Number:
+    """A Python or NumPy scalar as a Python one, so that it widens nothing."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, int | float):
+        raise ArgumentTypeError(f"{name}: expected a number, got {type(value).__name__}.")
+    return value

@@ -1,0 +1,57 @@
+"""Running one primitive on the backend beneath some tensors. Nothing here is taped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from singe.backends import tracing
+from singe.core.backend import Backend, Storage
+from singe.core.dtypes import DType, Number
+from singe.core.errors import DeviceError
+from singe.core.ops import Op, Shape
+from singe.tensor.base import Tensor
+
+
+def apply(
+    op: Op, inputs: Sequence[Tensor], shape: Shape, dtype: DType, attrs: Any = None
+) -> Tensor:
+    backend, storages = locate(op, inputs)
+    return Tensor._of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
+
+
+def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) -> Tensor:
+    """A tensor filled with a number that is known to fit the type."""
+    trace = tracing.thread.trace
+    if trace is not None and trace.target is backend:
+        backend = trace
+    return Tensor._of(backend, backend.run(Op.FULL, (), shape, dtype, number), shape, dtype)
+
+
+def require(failed: Tensor, witness: Tensor, error: Callable[[int], Exception]) -> None:
+    """Raise `error(witness)` if the scalar `failed` is true. This works under `jit` too."""
+    backend, (condition, value) = locate("check", (failed, witness))
+    backend.check(condition, value, error)
+
+
+def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]:
+    """The backend that is to compute with these tensors, and its storage for each."""
+    backend = inputs[0]._backend
+    trace = tracing.thread.trace
+    storages = [x._data for x in inputs if x._backend is backend]
+    if len(storages) == len(inputs) and (trace is None or trace is backend):
+        return backend, storages
+
+    for x in inputs:
+        if x.device != backend.device:
+            raise DeviceError(
+                f"{name}: the operands are on different devices, {backend.device!r} and "
+                f"{x.device!r}. Move one with .to({backend.device!r})."
+            )
+        if isinstance(x._backend, tracing.Trace):
+            x._backend.require_recording()
+    if trace is None or trace.device != backend.device:
+        return backend, storages
+    return trace, [
+        x._data if x._backend is trace else trace.lift(x._data, x.shape, x.dtype) for x in inputs
+    ]

@@ -1,0 +1,107 @@
+"""Ops that rearrange elements without computing."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.ops import Lattice, Op, Shape
+from singe.tensor import checks, operands
+from singe.tensor.base import Tensor
+from singe.tensor.dispatch import apply
+from singe.tensor.tape import taped, wrt
+
+
+def reshape(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
+    """The same elements in row-major order, in another shape. One size may be -1."""
+    checks.tensors("reshape", x)
+    original = x.shape
+    wanted = sizes = checks.sizes("reshape", shape, least=-1)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known:
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    if -1 in sizes or math.prod(sizes) != x.size:
+        raise ShapeError(f"reshape: the {x.size} elements of shape {original} don't fit {wanted}.")
+    if sizes == original:
+        return x
+    y = apply(Op.RESHAPE, (x,), sizes, x.dtype)
+    return taped(y, wrt(x, lambda grad: reshape(grad, original)))
+
+
+def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
+    """`x` repeated along new leading axes and along axes of size 1."""
+    checks.tensors("broadcast_to", x)
+    sizes = checks.sizes("broadcast_to", shape)
+    if sizes == x.shape:
+        return x
+    if checks.broadcast("broadcast_to", x.shape, sizes) != sizes:
+        raise ShapeError(f"broadcast_to: shape {x.shape} doesn't broadcast to {sizes}.")
+    return taped(apply(Op.BROADCAST, (x,), sizes, x.dtype), wrt(x, lambda grad: grad))
+
+
+def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in the order given."""
+    checks.tensors("permute_dims", x)
+    order = checks.axes("permute_dims", axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ShapeError(f"permute_dims: {tuple(axes)} must name each axis of shape {x.shape}.")
+    y = apply(Op.PERMUTE, (x,), tuple(x.shape[axis] for axis in order), x.dtype, order)
+    inverse = sorted(range(x.ndim), key=order.__getitem__)
+    return taped(y, wrt(x, lambda grad: permute_dims(grad, inverse)))
+
+
+def matrix_transpose(x: Tensor, /) -> Tensor:
+    """`x` with its last two axes swapped."""
+    checks.tensors("matrix_transpose", x)
+    if x.ndim < 2:
+        raise ShapeError(f"matrix_transpose: shape {x.shape} has fewer than two axes.")
+    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+
+
+def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
+    """Join tensors along an existing axis. With `axis=None` they are flattened first."""
+    parts = list(arrays)
+    if not parts:
+        raise ArgumentError("concat: there are no tensors to join.")
+    checks.tensors("concat", *parts)
+    if axis is None:
+        parts, axis = [reshape(part, (part.size,)) for part in parts], 0
+    parts = operands.unify("concat", *parts)
+    first = parts[0].shape
+    axis = checks.axis("concat", axis, len(first))
+    for part in parts:
+        if part.ndim != len(first) or resized(part.shape, axis, first[axis]) != first:
+            raise ShapeError(f"concat: shapes {first} and {part.shape} differ beyond axis {axis}.")
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+    y = apply(Op.CONCAT, parts, resized(first, axis, starts.pop()), parts[0].dtype, axis)
+    edges = (
+        wrt(part, functools.partial(narrow, axis=axis, start=start, length=part.shape[axis]))
+        for part, start in zip(parts, starts, strict=True)
+    )
+    return taped(y, *edges)
+
+
+def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    lattice = Lattice(resized((0,) * x.ndim, axis, start), (1,) * x.ndim)
+    return take_lattice(x, lattice, resized(x.shape, axis, length))
+
+
+def take_lattice(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:
+    """The elements of `x` at a lattice's positions, which must lie inside it."""
+    whole = x.shape
+    y = apply(Op.SLICE, (x,), shape, x.dtype, lattice)
+    return taped(y, wrt(x, lambda grad: place(grad, lattice, whole)))
+
+
+def place(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:
+    """Zeros of this shape, with `x` at the lattice's positions."""
+    part = x.shape
+    y = apply(Op.PLACE, (x,), shape, x.dtype, lattice)
+    return taped(y, wrt(x, lambda grad: take_lattice(grad, lattice, part)))
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -1,0 +1,90 @@
+"""Bringing the operands of an elementwise op to one element type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core import dtypes
+from singe.core.dtypes import DType, Kind
+from singe.core.errors import DTypeError
+from singe.core.ops import Op
+from singe.tensor import checks, creation, dispatch
+from singe.tensor.base import Operand, RuntimeFloat, Tensor
+
+P = ParamSpec("P")
+
+
+def unify(
+    name: str, *operands: Operand, least: Kind = Kind.BOOL, beside: Tensor | None = None
+) -> list[Tensor]:
+    """The operands as tensors of one type, of kind `least` or higher.
+
+    Numbers are placed on the device of a tensor operand, or else on that of `beside`.
+    """
+    dtype: DType | None = None
+    kind = least
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            beside = operand
+            if type(operand) is RuntimeFloat:
+                kind = Kind.FLOAT
+            else:
+                dtype = operand._dtype if dtype is None else dtypes.promote(dtype, operand._dtype)
+        elif isinstance(operand, int | float | np.generic):
+            kind = max(kind, dtypes.kind_of(creation.as_number(name, operand)))
+        else:
+            raise checks.not_a_tensor(name, operand)
+    if dtype is None and any(type(operand) is RuntimeFloat for operand in operands):
+        dtype = dtypes.float64
+    if dtype is None or dtype.kind < kind:
+        dtype = dtypes.DEFAULTS[kind]
+
+    backend = devices.backend_for_new(None) if beside is None else beside._backend
+    return [
+        (x if x._dtype is dtype else x.astype(dtype))
+        if isinstance(x, Tensor)
+        else dispatch.constant(
+            backend, checks.fitting(name, creation.as_number(name, x), dtype), dtype
+        )
+        for x in operands
+    ]
+
+
+def numeric(name: str, *operands: Operand) -> list[Tensor]:
+    """As `unify`, for ops that mean nothing on bools."""
+    unified = unify(name, *operands)
+    if unified[0]._dtype is dtypes.bool_:
+        raise DTypeError(
+            f"{name}: bools have no arithmetic. Use &, | and ~, or .astype(singe.int64) first."
+        )
+    return unified
+
+
+def binary(op: Op, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+    """Run a primitive on two operands of one type."""
+    shape = checks.broadcast(op, a._shape, b._shape)
+    return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
+
+
+def unary(op: Op, x: Tensor) -> Tensor:
+    return dispatch.apply(op, (x,), x._shape, x._dtype)
+
+
+def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Mark an op that Python has for floats, so that `lr * 0.5` is still a float under `jit`."""
+
+    @functools.wraps(function)
+    def keeping_floats(*operands: P.args, **options: P.kwargs) -> Tensor:
+        y = function(*operands, **options)
+        if y._dtype is dtypes.float64 and all(
+            type(x) is RuntimeFloat or not isinstance(x, Tensor) for x in operands
+        ):
+            return RuntimeFloat._of(y._backend, y._data, y._shape, y._dtype)
+        return y
+
+    return keeping_floats

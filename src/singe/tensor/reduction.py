@@ -1,0 +1,106 @@
+"""Reductions. `axis=None` means all axes, and `keepdims` leaves them in with size 1."""
+
+from __future__ import annotations
+
+import math
+
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.errors import ShapeError
+from singe.core.ops import Op, Shape
+from singe.tensor import checks, conversion, creation, logic, movement
+from singe.tensor.base import Axes, Tensor
+from singe.tensor.dispatch import apply
+from singe.tensor.tape import taped, wrt
+
+
+def sum(
+    x: Tensor, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum, accumulated in float64. Bools and ints give int64 unless `dtype` is given."""
+    axes = _axes("sum", x, axis)
+    shape = x.shape
+    dtype = dtypes.as_dtype(dtype or (x.dtype if x.dtype.is_float else dtypes.int64))
+    if dtype is dtypes.bool_:
+        return any(x, axis=axes, keepdims=keepdims)
+    x = x.astype(dtype)
+    y = taped(_reduce(Op.SUM, x, axes), wrt(x, lambda grad: movement.broadcast_to(grad, shape)))
+    return _finish(y, axes, keepdims)
+
+
+def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean. Bools and ints give float32."""
+    axes = _axes("mean", x, axis)
+    x = conversion.as_float("mean", x)
+    count = math.prod(x.shape[axis] for axis in axes)
+    return (sum(conversion.widen(x), axis=axes, keepdims=keepdims) / count).astype(x.dtype)
+
+
+def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The greatest element, or NaN if there is one. Equal maxima share the gradient."""
+    return _extreme(Op.MAX, x, axis, keepdims)
+
+
+def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The least element, or NaN if there is one. Equal minima share the gradient."""
+    return _extreme(Op.MIN, x, axis, keepdims)
+
+
+def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether any element is not zero."""
+    axes = _axes("any", x, axis)
+    return sum(x.astype(dtypes.bool_), axis=axes, keepdims=keepdims) > 0
+
+
+def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether no element is zero."""
+    axes = _axes("all", x, axis)
+    return ~any(~x.astype(dtypes.bool_), axis=axes, keepdims=keepdims)
+
+
+def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first greatest element, or of the first NaN."""
+    axes = _axes("argmax", x, None if axis is None else checks.integer("argmax", "axis", axis))
+    _require_elements("argmax", x, axes)
+    x = x.detach()
+    if axis is None:
+        positions = creation.positions(x.shape, x.device)
+    else:
+        positions = creation.positions_along(x, axes[0])
+    hits = _hits(x, max(x, axis=axes, keepdims=True))
+    return min(logic.where(hits, positions, x.size), axis=axes, keepdims=keepdims)
+
+
+def _extreme(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = _axes(op, x, axis)
+    _require_elements(op, x, axes)
+
+    def rule(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        hits = _hits(x, y)
+        return logic.where(hits, conversion.widen(grad) / sum(hits, axis=axes, keepdims=True), 0)
+
+    y = _reduce(op, x, axes)
+    return _finish(taped(y, wrt(x, rule, x, y)), axes, keepdims)
+
+
+def _hits(x: Tensor, extreme: Tensor) -> Tensor:
+    return (x == extreme) | logic.isnan(x)
+
+
+def _axes(name: str, x: Tensor, axis: Axes) -> Shape:
+    checks.tensors(name, x)
+    return tuple(sorted(checks.axes(name, axis, x.ndim)))
+
+
+def _require_elements(name: str, x: Tensor, axes: Shape) -> None:
+    if 0 in (x.shape[axis] for axis in axes):
+        raise ShapeError(f"{name}: shape {x.shape} has no elements along axes {axes}.")
+
+
+def _reduce(op: Op, x: Tensor, axes: Shape) -> Tensor:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return x.detach() if shape == x.shape else apply(op, (x,), shape, x.dtype, axes)
+
+
+def _finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    return y if keepdims else y.reshape([n for axis, n in enumerate(y.shape) if axis not in axes])

@@ -1,0 +1,157 @@
+"""The tape: autodiff's wrapper around a tensor of any backend.
+
+A tracked tensor is a backend's values plus a `TapeNode`. Backends never see the tape, and gradient
+rules are tensor ops, so the same rules serve every device and are traced like any other code.
+Nodes point only at their parents, so a tape is freed with the last of its outputs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from singe.core.backend import Storage
+from singe.core.errors import DTypeError
+from singe.core.ids import ParamId
+from singe.tensor.base import Tensor
+
+_serials = itertools.count()
+
+
+class StateUpdate(NamedTuple):
+    """A pending change of running state to `scale * old + add`."""
+
+    key: ParamId
+    scale: Tensor
+    add: Tensor
+
+
+class Edge(NamedTuple):
+    """The way back to one input: its gradient is `rule(grad, *saved)`."""
+
+    parent: TapeNode
+    rule: Callable[..., Tensor]
+    saved: tuple[Tensor, ...]
+
+
+class TapeNode:
+    """The place of one tensor on the tape. A node with a `key` has its gradient reported."""
+
+    __slots__ = ("dtype", "edges", "key", "result", "serial", "shape", "updates", "values")
+
+    def __init__(self, of: Tensor, edges: Sequence[Edge] = ()) -> None:
+        self.shape = of._shape
+        self.dtype = of._dtype
+        self.edges = edges
+        self.serial = next_serial()
+        self.key: ParamId | None = None
+        self.values: Storage = None
+        """With a key: tells two copies of one parameter from two different values."""
+        self.result: Tensor | None = None
+        """The node's own untracked values, if a rule saved them."""
+        self.updates: Sequence[StateUpdate] = ()
+
+    @property
+    def parents(self) -> Sequence[TapeNode]:
+        return [edge.parent for edge in self.edges]
+
+    def pull(
+        self, grad: Any, wanted: Callable[[TapeNode], bool], create_graph: bool
+    ) -> list[tuple[TapeNode, Any]]:
+        """Each wanted parent with its share of this node's gradient."""
+        shares = []
+        for parent, rule, saved in self.edges:
+            if wanted(parent):
+                if create_graph:
+                    values = [x._on_tape(self) if x is self.result else x for x in saved]
+                else:
+                    values = [x if x._node is None else x.detach() for x in saved]
+                shares.append((parent, rule(grad, *values)))
+        return shares
+
+
+class PartialGradients(dict[int, Tensor]):
+    """The gradient of a `JointNode`: those of its outputs that were used, by position."""
+
+
+JointRule = Callable[[PartialGradients, bool], Sequence[Tensor | None]]
+
+
+class JointNode(TapeNode):
+    """An op with several outputs, whose rule gives all its inputs' gradients at once."""
+
+    __slots__ = ("_inputs", "_rule")
+
+    def __init__(self, of: Tensor, inputs: Sequence[TapeNode | None], rule: JointRule) -> None:
+        super().__init__(of)
+        self._inputs = inputs
+        self._rule = rule
+
+    @property
+    def parents(self) -> Sequence[TapeNode]:
+        return [node for node in self._inputs if node is not None]
+
+    def pull(
+        self, grad: Any, wanted: Callable[[TapeNode], bool], create_graph: bool
+    ) -> list[tuple[TapeNode, Any]]:
+        pairs = zip(self._inputs, self._rule(grad, create_graph), strict=True)
+        return [(node, g) for node, g in pairs if node and g is not None and wanted(node)]
+
+    def output(self, position: int, values: Tensor) -> Tensor:
+        def route(grad: Tensor) -> Any:
+            return PartialGradients({position: grad})
+
+        return values._on_tape(TapeNode(values, [Edge(self, route, ())]))
+
+
+def next_serial() -> int:
+    """A number above that of every node made so far, and below that of every later one."""
+    return next(_serials)
+
+
+def wrt(x: Tensor, rule: Callable[..., Tensor], *saved: Tensor) -> Edge | None:
+    """State that the gradient with respect to `x` is `rule(grad, *saved)`.
+
+    A rule takes the tensors that it needs through `saved`, never through its closure: that is how
+    they come untracked for a first derivative and tracked for a second. It may leave its result
+    broadcast.
+    """
+    return None if x._node is None else Edge(x._node, rule, saved)
+
+
+def taped(result: Tensor, *edges: Edge | None) -> Tensor:
+    """Put an untracked result on the tape, if any of its inputs is tracked."""
+    live = [edge for edge in edges if edge is not None]
+    if not live:
+        return result
+    node = TapeNode(result, live)
+    if any(x is result for edge in live for x in edge.saved):
+        node.result = result
+    return result._on_tape(node)
+
+
+def leaf(values: Tensor, key: ParamId | None, edges: Sequence[Edge] = ()) -> TapeNode:
+    node = TapeNode(values, edges)
+    node.key = key
+    node.values = values._data
+    return node
+
+
+def require_grad(x: Tensor) -> Tensor:
+    if not x.dtype.is_float:
+        raise DTypeError(f"require_grad: only floats have gradients, and this tensor is {x.dtype}.")
+    if x._node is not None and x._node.key is not None:
+        return x
+    return x._on_tape(leaf(x, ParamId.fresh(), _passing_through(x)))
+
+
+def carrying(y: Tensor, update: StateUpdate) -> Tensor:
+    """The same values, with a state update that `backward` will find."""
+    node = TapeNode(y, _passing_through(y))
+    node.updates = (update,)
+    return y._on_tape(node)
+
+
+def _passing_through(x: Tensor) -> list[Edge]:
+    return [] if x._node is None else [Edge(x._node, lambda grad: grad, ())]
