@@ -3,6 +3,7 @@
 from singe import random
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
+from singe.config import Config
 from singe.core.dtypes import (
     DType,
     bfloat16,
@@ -68,6 +69,7 @@ from singe.tensor.reduction import all, any, argmax, max, mean, min, sum
 from singe.tensor.stream import seed
 
 __all__ = [
+    "Config",
     "DType",
     "Gradients",
     "ParamId",

@@ -1,0 +1,191 @@
+import copy
+import dataclasses
+import enum
+import json
+import math
+import pickle
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pytest
+
+import singe
+from singe import Config, SingeError
+
+
+class Decay(Config):
+    pass
+
+
+class Halving(Decay):
+    every: int = 10
+
+
+class Linear(Decay):
+    end: float
+
+
+class Padding(enum.Enum):
+    SAME = "same"
+    VALID = "valid"
+
+
+class Net(Config):
+    width: int = 64
+    sizes: list[int] = [1, 2]  # noqa: RUF012
+    activation: Literal["relu", "gelu"] = "relu"
+    padding: Padding = Padding.SAME
+    dtype: singe.DType = singe.float32
+
+
+class Setup(Config):
+    net: Net = Net()
+    lr: float | Decay = 0.1
+    betas: tuple[float, float] = (0.9, 0.99)
+    clip: float | None = None
+    limit: float | None = 1.0
+    groups: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    names: dict[int, str] = dataclasses.field(default_factory=dict)
+    folder: Path = Path("runs")
+
+    def __post_init__(self):
+        if self.clip is not None and self.clip <= 0:
+            raise ValueError("clip must be positive")
+
+
+RICH = Setup(
+    net=Net(width=8, padding=Padding.VALID, dtype=singe.float16),
+    lr=Linear(end=1e-7),
+    limit=math.inf,
+    groups={"z": {"lr": Halving(every=2)}, "*.bias": {"decay": 0, "on": True}},
+    names={-1: 'é "x"\n\x7f'},
+)
+
+
+def test_numbers_are_converted_to_the_annotated_type():
+    setup = Setup(lr=1, betas=[np.float32(0.5), 1], net=Net(width=np.int64(3)))
+    assert (setup.lr, setup.betas, setup.net.width) == (1.0, (0.5, 1.0), 3)
+    assert [type(x) for x in (setup.lr, *setup.betas, setup.net.width)] == [float] * 3 + [int]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Net(width="8"), "Net.width must be int, got '8'"),
+        (lambda: Net(width=True), "Net.width must be int"),
+        (lambda: Net(width=1.5), "Net.width must be int"),
+        (lambda: Net(widht=8), "no field 'widht'. Did you mean 'width'"),
+        (lambda: Net(8), "keywords only"),
+        (lambda: Net(sizes=[1, "2"]), r"Net.sizes\[1\] must be int"),
+        (lambda: Net(activation="tanh"), "must be 'relu' or 'gelu'"),
+        (lambda: Linear(), "needs a value for 'end'"),
+        (lambda: Setup(lr=Net()), "Setup.lr must be float or Decay"),
+        (lambda: Setup(betas=(0.9,)), r"must be tuple\[float, float\]"),
+        (lambda: Setup(groups={"a": {"b": np.ones(2)}}), "cannot hold a ndarray"),
+        (lambda: Net().replace(depth=1), "no field 'depth'"),
+    ],
+)
+def test_a_wrong_value_is_refused(build, message):
+    with pytest.raises(SingeError, match=message) as caught:
+        build()
+    assert isinstance(caught.value, TypeError)
+
+
+def test_own_checks_run_on_building_replacing_and_loading(tmp_path):
+    (tmp_path / "c.json").write_text('{"clip": -1}')
+    for build in (
+        lambda: Setup(clip=-1),
+        lambda: Setup().replace(clip=-1),
+        lambda: Setup.load(tmp_path / "c.json"),
+    ):
+        with pytest.raises(ValueError, match="clip must be positive"):
+            build()
+
+
+def test_a_config_is_frozen_throughout():
+    sizes = [1]
+    net = Net(sizes=sizes)
+    sizes.append(2)
+    assert net.sizes == [1]
+    with pytest.raises(SingeError, match=r"replace\(width="):
+        net.width = 3
+    with pytest.raises(SingeError):
+        net.sizes.append(3)
+    with pytest.raises(SingeError):
+        RICH.groups["z"]["lr"] = 1
+
+
+def test_configs_compare_by_value_and_by_the_order_of_dicts():
+    same = [RICH.replace(), copy.deepcopy(RICH), pickle.loads(pickle.dumps(RICH))]
+    assert {RICH, *same} == {RICH}
+    assert RICH.replace(groups=dict(reversed(RICH.groups.items()))) != RICH
+
+
+def test_an_inherited_default_is_not_overridden_silently():
+    with pytest.raises(SingeError, match="needs an annotation"):
+
+        class Wide(Net):
+            width = 128
+
+
+def test_a_string_annotation_may_name_a_local_config():
+    class Inner(Config):
+        size: int = 1
+
+    class Outer(Config):
+        inner: "Inner"
+
+    assert Outer(inner=Inner(size=2)).inner.size == 2
+
+
+@pytest.mark.parametrize("name", ["c.json", "c.toml"])
+@pytest.mark.parametrize("config", [Setup(), RICH, Halving(every=3)], ids=["bare", "rich", "sub"])
+def test_round_trip(tmp_path, name, config):
+    config.save(tmp_path / name)
+    assert type(config).__base__ is Config or Decay.load(tmp_path / name) == config
+    assert type(config).load(tmp_path / name) == config
+
+
+def test_a_simple_config_is_saved_as_its_fields_alone(tmp_path):
+    Net().save(tmp_path / "c.json")
+    assert list(json.loads((tmp_path / "c.json").read_text())) == list(vars(Net()))
+
+
+def test_toml_refuses_a_none_that_would_come_back_as_the_default(tmp_path):
+    with pytest.raises(SingeError, match=r"limit.*JSON"):
+        Setup(limit=None).save(tmp_path / "c.toml")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("c.json", '{"folder":\r\n"é"}'), ("C.TOML", 'folder = "é"\r\n')]
+)
+def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert Setup.load(tmp_path / name) == Setup(folder="é")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("c.json", '{"net": {"with": 3}}', "Setup.net has no field 'with'. Did you mean 'width'"),
+        ("c.json", '{"lr": {"__type__": "os.system"}}', "no kind of Decay"),
+        ("c.json", '{"lr": {"__type__": "Net"}}', "no kind of Decay"),
+        ("c.json", '{"lr": {"__type__": "Linear", "end": "x"}}', "Setup.lr.end must be float"),
+        ("c.json", '{"lr": 1, "lr": 2}', "'lr' is given twice"),
+        ("c.json", '{"lr": }', "line 1 column 8"),
+        ("c.json", "[]", "one JSON object"),
+        pytest.param("c.json", "[" * 100_000, "not valid JSON", id="deep"),
+        ("c.toml", "lr = ", "not valid TOML"),
+        ("c.yaml", "lr: 1", ".json or .toml"),
+        ("c.json", None, "No such file"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, name, text, message):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(SingeError, match=message) as caught:
+        Setup.load(tmp_path / name)
+    assert name in str(caught.value)
