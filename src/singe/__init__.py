@@ -1,6 +1,6 @@
 """singe: a deep-learning framework that compiles the whole training step for the CPU."""
 
-from singe import random
+from singe import data, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -19,6 +19,7 @@ from singe.core.dtypes import (
 from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
+from singe.record import Record, from_record, load, save, to_record
 from singe.tensor.arithmetic import (
     abs,
     add,
@@ -48,6 +49,7 @@ from singe.tensor.creation import (
 )
 from singe.tensor.functions import cos, erf, exp, expm1, log, sin, sqrt, tanh
 from singe.tensor.gradients import Gradients
+from singe.tensor.jit.function import jit
 from singe.tensor.linalg import matmul
 from singe.tensor.logic import (
     bitwise_and,
@@ -73,6 +75,7 @@ __all__ = [
     "DType",
     "Gradients",
     "ParamId",
+    "Record",
     "SingeError",
     "SingeWarning",
     "Tensor",
@@ -94,6 +97,7 @@ __all__ = [
     "clip",
     "concat",
     "cos",
+    "data",
     "devices",
     "divide",
     "equal",
@@ -104,6 +108,7 @@ __all__ = [
     "float32",
     "float64",
     "floor_divide",
+    "from_record",
     "full",
     "full_like",
     "grad",
@@ -115,8 +120,10 @@ __all__ = [
     "int64",
     "isfinite",
     "isnan",
+    "jit",
     "less",
     "less_equal",
+    "load",
     "log",
     "matmul",
     "matrix_transpose",
@@ -135,6 +142,7 @@ __all__ = [
     "random",
     "remainder",
     "reshape",
+    "save",
     "seed",
     "set_default_device",
     "sin",
@@ -143,6 +151,8 @@ __all__ = [
     "sum",
     "tanh",
     "tensor",
+    "to_record",
+    "train",
     "uint8",
     "where",
     "zeros",

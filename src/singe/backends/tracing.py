@@ -37,7 +37,6 @@ class Trace:
         self.stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
         """The seed and the number of earlier draws, as run-time inputs."""
         self.draws = 0
-        self.called_backward = False
         self._lifted: dict[int, Node] = {}
         self._nodes = 0
 

@@ -19,6 +19,8 @@ Storage = Any
 class Backend(Protocol):
     device: str
 
+    def __hash__(self) -> int: ...
+
     def run(
         self, op: Op, inputs: Sequence[Storage], shape: Shape, dtype: DType, attrs: Any
     ) -> Storage:

@@ -40,7 +40,8 @@ class DType:
         if self.name == "bfloat16":
             import ml_dtypes  # slow to import, so only for those who use it
 
-            return np.dtype(ml_dtypes.bfloat16)
+            extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return extension
         return np.dtype(self.name)
 
     @functools.cached_property

@@ -62,7 +62,7 @@ class Graph:
 
     def __str__(self) -> str:
         names = {node: f"in{index}" for index, node in enumerate(self.inputs)}
-        lines = []
+        lines: list[str] = []
         for node in self.nodes():
             name = names.setdefault(node, f"v{len(lines)}")
             words = [names[operand] for operand in node.inputs]

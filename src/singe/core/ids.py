@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
+from collections.abc import Iterator
+
+
+class _Thread(threading.local):
+    noted: set[ParamId] | None = None
+
+
+_thread = _Thread()
 
 
 class ParamId(str):
@@ -13,7 +23,20 @@ class ParamId(str):
     @classmethod
     def fresh(cls) -> ParamId:
         # Not from the seeded stream: two models built under one seed must not share ids.
-        return cls(os.urandom(10).hex())
+        key = cls(os.urandom(10).hex())
+        if _thread.noted is not None:
+            _thread.noted.add(key)
+        return key
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _noting_fresh() -> Iterator[set[ParamId]]:
+        """Collect the ids made inside, which a compiled function must make anew at each call."""
+        outer, _thread.noted = _thread.noted, set()
+        try:
+            yield _thread.noted
+        finally:
+            _thread.noted = outer
 
     def __repr__(self) -> str:
         return f"ParamId({str(self)!r})"

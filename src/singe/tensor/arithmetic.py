@@ -85,7 +85,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """x1 ** x2."""
     a, b = numeric("pow", x1, x2)
     if isinstance(x2, int | float) and x2 in (1, 2):
-        return a if x2 == 1 else a * a
+        return a._again() if x2 == 1 else a * a
     if not a.dtype.is_float:
         return _integer_power(a, x2)
 
@@ -130,8 +130,7 @@ def _if_greater(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` held between two bounds. At a bound the gradient still goes to `x`; NaN stays NaN."""
     checks.tensors("clip", x)
-    if type(x) is RuntimeFloat:
-        x = x.astype(dtypes.float32)
+    x = x.astype(dtypes.float32 if type(x) is RuntimeFloat else x.dtype)
     if min is not None:
         x, low = unify("clip", x, min)
         x = logic.where((x < low) | logic.isnan(low), low, x)

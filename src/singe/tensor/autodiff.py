@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from singe.backends import tracing
+from singe.core.callsite import warn
 from singe.core.errors import GradientError, ShapeError
 from singe.core.ids import ParamId
 from singe.tensor import checks, creation, dispatch
@@ -14,15 +15,26 @@ from singe.tensor.gradients import Gradients
 from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
 
 
+class _Thread(threading.local):
+    backward_calls = 0
+
+
+thread = _Thread()
+
+
 def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     root, seed = _start("backward", y, grad, create_graph)
     nodes = reachable([root])
     leaves = [node for node in nodes if node.key is not None]
+    if any(node.key is None and node.values is not None for node in nodes):
+        warn(
+            "backward: an argument of this compiled function was computed from tracked tensors, "
+            "which get no gradient through it. Compute it inside the function, or detach() it."
+        )
     if not leaves:
         raise _untracked("backward")
     found = propagate(nodes, [(root, seed)], leaves, create_graph)
-    if tracing.thread.trace is not None:
-        tracing.thread.trace.called_backward = True
+    thread.backward_calls += 1
     return Gradients(_by_key(found), state_updates(nodes))
 
 

@@ -65,6 +65,10 @@ class Tensor:
         """The same values as a plain tensor, at this place on the tape."""
         return Tensor._of(self._backend, self._data, self._shape, self._dtype, node)
 
+    def _again(self) -> Tensor:
+        """The result of an op that changes nothing: a new object, which outlives a donation."""
+        return self._on_tape(self._node)
+
     def _role(self) -> tuple[ParamId | None, Hashable]:
         """What besides its values makes this tensor what it is: an id, and settings."""
         return (None, False) if self._node is None else (self._node.key, True)

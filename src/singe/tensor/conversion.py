@@ -21,7 +21,7 @@ def astype(x: Tensor, dtype: DType, /) -> Tensor:
     if x._dtype is not dtype:
         dtype = dtypes.as_dtype(dtype)
     if x._dtype is dtype:
-        return x.detach() if type(x) is RuntimeFloat else x
+        return x._again()
     y = apply(Op.CAST, (x,), x._shape, dtype)
     return taped(y, wrt(x, lambda grad: grad)) if dtype.is_float else y
 
@@ -29,7 +29,7 @@ def astype(x: Tensor, dtype: DType, /) -> Tensor:
 def to_device(x: Tensor, device: str) -> Tensor:
     source, target = x.device, devices.backend_of(device)
     if source == target.device:
-        return x
+        return x._again()
     if isinstance(x._backend, Trace):
         raise TraceError(
             f"jit: {user_line()} moves a tensor from {source!r} to {device!r}, but a compiled "
@@ -41,7 +41,7 @@ def to_device(x: Tensor, device: str) -> Tensor:
 
 def widen(x: Tensor) -> Tensor:
     """Half precision as float32, for formulas of several steps."""
-    return astype(x, dtypes.widened(x._dtype))
+    return astype(x, dtypes.float32) if x._dtype.is_half else x
 
 
 def as_float(name: str, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The convolution primitives. Each is linear in both operands, so their gradients are each other."""
+"""The convolution primitives. Each is linear in both operands, so they form a closed set."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     if -1 in sizes or math.prod(sizes) != x.size:
         raise ShapeError(f"reshape: the {x.size} elements of shape {original} don't fit {wanted}.")
     if sizes == original:
-        return x
+        return x._again()
     y = apply(Op.RESHAPE, (x,), sizes, x.dtype)
     return taped(y, wrt(x, lambda grad: reshape(grad, original)))
 
@@ -36,7 +36,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     checks.tensors("broadcast_to", x)
     sizes = checks.sizes("broadcast_to", shape)
     if sizes == x.shape:
-        return x
+        return x._again()
     if checks.broadcast("broadcast_to", x.shape, sizes) != sizes:
         raise ShapeError(f"broadcast_to: shape {x.shape} doesn't broadcast to {sizes}.")
     return taped(apply(Op.BROADCAST, (x,), sizes, x.dtype), wrt(x, lambda grad: grad))

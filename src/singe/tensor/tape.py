@@ -32,7 +32,7 @@ class Edge(NamedTuple):
 
     parent: TapeNode
     rule: Callable[..., Tensor]
-    saved: tuple[Tensor, ...]
+    saved: list[Tensor]
 
 
 class TapeNode:
@@ -43,7 +43,7 @@ class TapeNode:
     def __init__(self, of: Tensor, edges: Sequence[Edge] = ()) -> None:
         self.shape = of._shape
         self.dtype = of._dtype
-        self.edges = edges
+        self.edges = list(edges)
         self.serial = next_serial()
         self.key: ParamId | None = None
         self.values: Storage = None
@@ -102,7 +102,7 @@ class JointNode(TapeNode):
         def route(grad: Tensor) -> Any:
             return PartialGradients({position: grad})
 
-        return values._on_tape(TapeNode(values, [Edge(self, route, ())]))
+        return values._on_tape(TapeNode(values, [Edge(self, route, [])]))
 
 
 def next_serial() -> int:
@@ -117,17 +117,21 @@ def wrt(x: Tensor, rule: Callable[..., Tensor], *saved: Tensor) -> Edge | None:
     they come untracked for a first derivative and tracked for a second. It may leave its result
     broadcast.
     """
-    return None if x._node is None else Edge(x._node, rule, saved)
+    return None if x._node is None else Edge(x._node, rule, list(saved))
 
 
 def taped(result: Tensor, *edges: Edge | None) -> Tensor:
     """Put an untracked result on the tape, if any of its inputs is tracked."""
-    live = [edge for edge in edges if edge is not None]
-    if not live:
+    if not any(edges):
         return result
-    node = TapeNode(result, live)
-    if any(x is result for edge in live for x in edge.saved):
-        node.result = result
+    node = TapeNode(result)
+    for edge in filter(None, edges):
+        for index, x in enumerate(edge.saved):
+            if x is result:
+                node.result = result
+            else:
+                edge.saved[index] = x._again()  # the caller may donate its own object
+        node.edges.append(edge)
     return result._on_tape(node)
 
 
@@ -154,4 +158,4 @@ def carrying(y: Tensor, update: StateUpdate) -> Tensor:
 
 
 def _passing_through(x: Tensor) -> list[Edge]:
-    return [] if x._node is None else [Edge(x._node, lambda grad: grad, ())]
+    return [] if x._node is None else [Edge(x._node, lambda grad: grad, [])]

@@ -32,7 +32,7 @@ def input_gradient(grad: Array, weight: Array, shape: Shape, window: Window) -> 
     for tap, touched in enumerate(_taps(kernel, positions, window)):
         padded[touched] += patches[:, :, tap]
     inside = Lattice(tuple(before for before, _ in window.padding), (1,) * len(kernel))
-    return padded[(..., *inside.slices(shape[2:]))]
+    return padded[:, :, *inside.slices(shape[2:])]
 
 
 def _taps(kernel: Shape, positions: Shape, window: Window) -> Iterator[tuple[Any, ...]]:

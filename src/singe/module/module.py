@@ -1,0 +1,316 @@
+"""`Module`: a network, or a part of one, as an immutable value."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core import dtypes, tree
+from singe.core.callsite import returns_new_value
+from singe.core.dtypes import DType
+from singe.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DTypeError,
+    ImmutableError,
+    ShapeError,
+)
+from singe.core.frozen import FrozenDict, FrozenList
+from singe.core.ids import ParamId
+from singe.module import modes, patterns, printing
+from singe.module.modes import Mode
+from singe.module.tensors import Identified, Param
+from singe.module.traversal import members, rewrite, state_changer
+from singe.tensor import autodiff, checks, creation
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.jit.packing import Packable, attributes_of
+
+_PYTORCH_HABITS = {
+    "eval": "model = model.valid()",
+    "zero_grad": "nothing: each loss.backward() returns new gradients",
+    "cuda": 'model = model.to("cuda")',
+    "cpu": 'model = model.to("cpu")',
+    "half": "model = model.astype(singe.float16)",
+    "float": "model = model.astype(singe.float32)",
+    "double": "model = model.astype(singe.float64)",
+    "state_dict": "singe.to_record(model)",
+    "load_state_dict": "model = singe.from_record(record, like=model)",
+    "named_parameters": "model.parameters().items()",
+    "named_modules": "model.modules().items()",
+    "requires_grad_": "model = model.freeze() or model.unfreeze()",
+    "register_buffer": "an attribute that holds a tensor, nn.State or nn.Constant",
+    "register_parameter": "an attribute that holds an nn.Param",
+    "apply": "model = model.map(fn)",
+}
+_changed_copy = returns_new_value("model = model.<method>(...)")
+
+
+class _Sealing(abc.ABCMeta):
+    """Seals a module when its outermost `__init__` returns."""
+
+    def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        module: Any = Packable.__new__(cls)
+        contents = attributes_of(module)
+        contents.update(_mode=Mode(), _building=True)
+        module.__init__(*args, **kwargs)
+        del contents["_building"]
+        contents.update({name: _sealed(value) for name, value in module._split()[1].items()})
+        return module
+
+
+class Module(Packable, metaclass=_Sealing):
+    """The base of layers and models. Set attributes in `__init__`, and define `forward`.
+
+    Modules and tensors are found in attributes, lists, tuples and dicts. A built module cannot be
+    changed: methods return changed copies, which share its tensors.
+    """
+
+    _mode: Mode
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise ArgumentTypeError(f"{type(self).__name__} cannot be called: it defines no forward.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    # Looking inside.
+
+    def parameters(self) -> dict[str, Param]:
+        """The parameters by path. A tied one is listed once, under its first path."""
+        return {path: x for path, x in self.tensors().items() if isinstance(x, Param)}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Parameters, state and other tensors by path. A tied one is listed once."""
+        found: dict[Hashable, tuple[str, Tensor]] = {}
+        for path, x in members(self):
+            if isinstance(x, Tensor):
+                found.setdefault(id(x) if isinstance(x, Identified) else path, (path, x))
+        return dict(found.values())
+
+    def modules(self) -> dict[str, Module]:
+        """This module, under the path "", and those inside it."""
+        return {path: part for path, part in members(self) if isinstance(part, Module)}
+
+    def num_params(self) -> int:
+        """The number of elements in all parameters, frozen ones too."""
+        return sum(param.size for param in self.parameters().values())
+
+    def param_ids(self) -> list[ParamId]:
+        return [param.id for param in self.parameters().values()]
+
+    def devices(self) -> list[str]:
+        return list(dict.fromkeys(x.device for x in self.tensors().values()))
+
+    def __repr__(self) -> str:
+        return printing.describe(self)
+
+    # Changed copies.
+
+    @_changed_copy
+    def map(self, fn: Callable[[str, Param], Tensor]) -> Self:
+        """With `fn(path, param)` as the values of each parameter. Ids and ties are kept."""
+
+        def change(path: str, x: Tensor) -> Tensor:
+            if not isinstance(x, Param):
+                return x
+            values = fn(path, x)
+            checks.tensors(f"map, at {path}", values)
+            return values
+
+        return self._map_values(change)
+
+    @_changed_copy
+    def lerp(self, other: Module, t: Operand) -> Self:
+        """Parameters and float state moved a fraction `t` of the way to those of `other`."""
+        theirs = dict(members(other))
+
+        def blend(path: str, x: Tensor) -> Tensor:
+            if not isinstance(x, Identified) or not x.dtype.is_float:
+                return x
+            target = theirs.get(path)
+            if not isinstance(target, Tensor) or target.shape != x.shape:
+                found = f"shape {target.shape}" if isinstance(target, Tensor) else "no tensor"
+                raise ShapeError(f"lerp: {path} has shape {x.shape}, and the other has {found}.")
+            return ((1 - t) * x.detach() + t * target.detach()).astype(x.dtype)
+
+        return self._map_values(blend)
+
+    @_changed_copy
+    def to(self, device: str) -> Self:
+        """With every tensor on this device."""
+        target = devices.backend_of(device).device
+        return self._map_values(lambda _, x: x.detach().to(target))
+
+    @_changed_copy
+    def astype(self, dtype: DType) -> Self:
+        """With every float tensor in this float type."""
+        target = dtypes.as_dtype(dtype)
+        if not target.is_float:
+            raise DTypeError(f"astype: a module's floats cannot become {target}.")
+        return self._map_values(lambda _, x: x.detach().astype(target) if x.dtype.is_float else x)
+
+    @_changed_copy
+    def clone(self) -> Self:
+        """The same values under new ids, to be trained apart from this module."""
+        return rewrite(self, lambda _, x, mode: x._renamed() if isinstance(x, Identified) else x)
+
+    @_changed_copy
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """With other modules, tensors or settings at these paths.
+
+        A plain tensor in place of a parameter or state gives it new values, wherever it is tied.
+        """
+        result = self
+        for path, new in changes.items():
+            old = dict(members(result)).get(path)
+            if isinstance(old, Identified) and type(new) is Tensor:
+                result = result._with_tensor(old, new)
+            else:
+                result = _replaced(result, path.split("."), new, path, result)
+        return result
+
+    def _with_tensor(self, old: Tensor, values: Tensor) -> Self:
+        return self._map_values(lambda _, x: values if x is old else x)
+
+    @_changed_copy
+    def update_statistics(self, *inputs: Any, **options: Any) -> Self:
+        """With running state as a training step on these inputs would leave it."""
+        outputs = tree.walk(self(*inputs, **options))
+        roots = [y._node for _, y in outputs if isinstance(y, Tensor) and y._node is not None]
+        advance = state_changer(autodiff.state_updates(autodiff.reachable(roots)))
+        return rewrite(self, lambda _, x, mode: advance(x))
+
+    def _map_values(self, values_of: Callable[[str, Tensor], Tensor]) -> Self:
+        return rewrite(self, lambda path, x, _: x._with_values(values_of(path, x)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Through the memo, so that ties between modules that are copied together hold.
+        return rewrite(
+            self, lambda _, x, mode: copy.deepcopy(x, memo) if isinstance(x, Identified) else x
+        )
+
+    # Modes.
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout is on and batch statistics are used."""
+        return self._mode.training
+
+    @_changed_copy
+    def valid(self) -> Self:
+        """For inference: parameters untracked, dropout off, running statistics used."""
+        return modes.set_training(self, False)
+
+    @_changed_copy
+    def train(self) -> Self:
+        """Undo `valid()`. Frozen parts stay frozen."""
+        return modes.set_training(self, True)
+
+    @_changed_copy
+    def freeze(self, *patterns: str, keep_mode: bool = False) -> Self:
+        """With no gradient or weight decay for the parameters that match, or for all.
+
+        A module that is frozen whole also goes into inference mode, unless `keep_mode`.
+        """
+        return modes.set_frozen(self, patterns, True, keep_mode)
+
+    @_changed_copy
+    def unfreeze(self, *patterns: str) -> Self:
+        """Undo `freeze` for what matches, or for all."""
+        return modes.set_frozen(self, patterns, False, False)
+
+    @_changed_copy
+    def with_mode(
+        self, *, training: bool, only: type[Module] | tuple[type[Module], ...] | None = None
+    ) -> Self:
+        """With the mode alone set, for one class of layer or all, until `train` or `valid`."""
+        chosen = only or Module
+        if not any(isinstance(part, chosen) for part in self.modules().values()):
+            raise ArgumentError(f"with_mode: this {type(self).__name__} holds no {only}.")
+
+        def mode_of(_: str, part: Module) -> Mode:
+            return part._mode._replace(forced=training) if isinstance(part, chosen) else part._mode
+
+        return rewrite(self, lambda _, x, mode: x, mode_of)
+
+    # Being a value.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_building" not in attributes_of(self):
+            self._refuse_change(name)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if "_building" not in attributes_of(self):
+            self._refuse_change(name)
+        object.__delattr__(self, name)
+
+    def _refuse_change(self, name: str) -> NoReturn:
+        raise ImmutableError(
+            f"a built {type(self).__name__} cannot be changed. Make a changed copy with "
+            f"model = model.replace({{{name!r}: ...}}), or use nn.State for running values."
+        )
+
+    def _missing(self, name: str) -> Exception:
+        if name in _PYTORCH_HABITS:
+            return ImmutableError(f"modules have no {name}. Use {_PYTORCH_HABITS[name]}.")
+        return super()._missing(name)
+
+    def _pack(self) -> Any:
+        if "_building" in attributes_of(self):
+            raise ArgumentError(f"jit: this {type(self).__name__} is still being built.")
+        return super()._pack()
+
+    def _split(self) -> tuple[Hashable, dict[Any, Any]]:
+        children = dict(self._contents())
+        children.pop("_building", None)
+        return children.pop("_mode"), children
+
+    @classmethod
+    def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
+        self: Self = Packable.__new__(cls)
+        attributes_of(self).update(children, _mode=fixed)
+        for child in children.values():
+            _mark_children(child)
+        return self
+
+
+def _mark_children(value: Any) -> None:
+    if isinstance(value, Packable):
+        object.__setattr__(value, "_is_child", True)
+    elif isinstance(value, list | tuple | dict):
+        for child in value.values() if isinstance(value, dict) else value:
+            _mark_children(child)
+
+
+def _sealed(value: Any) -> Any:
+    """An attribute as a built module holds it: containers frozen, and arrays as tensors."""
+    if isinstance(value, Packable):
+        _mark_children(value)
+        return value
+    if type(value) is Tensor or isinstance(value, np.ndarray):
+        return creation.tensor(value)
+    if isinstance(value, tree.Opaque) or (parts := tree.split(value)) is None:
+        return value
+    form, children = parts
+    if isinstance(value, list | dict):
+        form = tree.Form(FrozenList if isinstance(value, list) else FrozenDict, form.keys)
+    return form.join([_sealed(child) for child in children])
+
+
+def _replaced(value: Any, steps: list[str], new: Any, path: str, root: Module) -> Any:
+    if not steps:
+        return _sealed(new)
+    form, children = tree.split(value) or (tree.Form(tuple, ()), ())
+    names = [str(key) for key in form.keys]
+    if steps[0] not in names:
+        hint = patterns.suggest(path, dict(members(root)))
+        raise ArgumentError(f"replace: there is nothing at {path!r}. {hint}")
+    changed, index = list(children), names.index(steps[0])
+    changed[index] = _replaced(changed[index], steps[1:], new, path, root)
+    return form.join(changed)

@@ -1,0 +1,138 @@
+"""The kinds of tensor that a module holds."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+from singe.core import dtypes
+from singe.core.errors import DTypeError, ShapeError
+from singe.core.ids import ParamId
+from singe.tensor import checks, creation, tape
+from singe.tensor.base import Operand, Tensor
+
+
+class _Held(Tensor):
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        checks.tensors(type(self).__name__, tensor)
+        self._backend = tensor._backend
+        self._data = tensor._data
+        self._shape = tensor._shape
+        self._dtype = tensor._dtype
+        self._node = None
+
+
+class Constant(_Held):
+    """A tensor that moves with its module but is not saved, such as a mask or a table."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
+        return cls(values)
+
+
+class Identified(_Held):
+    """A tensor with an id that survives steps, moves, saving and loading."""
+
+    __slots__ = ("_id",)
+    _id: ParamId
+
+    @property
+    def id(self) -> ParamId:
+        return self._id
+
+    def _role(self) -> tuple[ParamId, Hashable]:
+        return self._id, None
+
+    @classmethod
+    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
+        assert key is not None
+        self = cls._of(values._backend, values._data, values._shape, values._dtype)
+        self._id = key
+        return self
+
+    def _renamed(self) -> Self:
+        """The same values under a new id."""
+        return self._in_role(self, ParamId.fresh(), self._role()[1])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._renamed()
+
+
+class Training(NamedTuple):
+    tracked: bool
+    frozen: bool
+
+
+class Param(Identified):
+    """A trainable tensor. Put one `Param` object at several places to tie them."""
+
+    __slots__ = ("_frozen",)
+    _frozen: bool
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor)
+        _require_floats(tensor)
+        self._id = ParamId.fresh()
+        self._frozen = False
+        self._node = tape.leaf(self, self._id)
+
+    @property
+    def frozen(self) -> bool:
+        return self._frozen
+
+    def _role(self) -> tuple[ParamId, Training]:
+        return self._id, Training(self._node is not None, self._frozen)
+
+    @classmethod
+    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
+        _require_floats(values)
+        self = super()._in_role(values, key, None)
+        self._frozen = settings.frozen
+        self._node = tape.leaf(self, key) if settings.tracked else None
+        return self
+
+    def _set(self, *, training: bool, frozen: bool) -> Self:
+        return self._in_role(self, self._id, Training(training and not frozen, frozen))
+
+
+class State(Identified):
+    """Running state, such as batch norm's mean. It is saved and moved, and never trained."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor)
+        self._id = ParamId.fresh()
+
+    def update(self, y: Tensor, *, scale: Operand = 1, add: Operand = 0) -> Tensor:
+        """`y`, carrying the change of this state to `scale * old + add`.
+
+        The change travels with the gradients of whatever is computed from the result, and
+        `optimizer.step` applies it.
+        """
+        checks.tensors("update", y)
+        return tape.carrying(y, tape.StateUpdate(self._id, self._term(scale), self._term(add)))
+
+    def _term(self, value: Operand) -> Tensor:
+        fractional = value.dtype.is_float if isinstance(value, Tensor) else isinstance(value, float)
+        if fractional and not self.dtype.is_float:
+            raise DTypeError(f"update: state of type {self.dtype} cannot take a float.")
+        term = creation.tensor(value, dtypes.widened(self.dtype), self.device)
+        if checks.broadcast("update", self.shape, term.shape) != self.shape:
+            raise ShapeError(f"update: shape {term.shape} doesn't fit state of shape {self.shape}.")
+        return term
+
+    def _after(self, updates: list[tape.StateUpdate]) -> Tensor:
+        values = self.detach()
+        for update in updates:
+            values = update.scale * values + update.add
+        return self._with_values(values.astype(self.dtype))
+
+
+def _require_floats(values: Tensor) -> None:
+    if not values._dtype.is_float:
+        raise DTypeError(f"a Param holds floats, not {values.dtype}. Use nn.State for counters.")

@@ -1,0 +1,74 @@
+"""Visiting and rebuilding the tree of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from singe.core import tree
+from singe.module.tensors import Identified, State
+from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable
+from singe.tensor.tape import StateUpdate
+
+if TYPE_CHECKING:
+    from singe.module.modes import Mode
+    from singe.module.module import Module
+
+M = TypeVar("M", bound="Module")
+
+
+def children(module: Module, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves and submodules directly inside a module, through lists, tuples and dicts."""
+    return tree.walk(module._split()[1], Packable, path)
+
+
+def members(module: Module, path: str = "") -> Iterator[tuple[str, Module | Tensor]]:
+    """The module, and every module and tensor inside it, at every path."""
+    yield path, module
+    for child_path, child in children(module, path):
+        if isinstance(child, Tensor):
+            yield child_path, child
+        elif _is_module(child):
+            yield from members(child, child_path)
+
+
+def rewrite(
+    module: M,
+    change: Callable[[str, Tensor, Mode], Tensor],
+    mode_of: Callable[[str, Module], Mode] = lambda _, module: module._mode,
+) -> M:
+    """A copy with changed tensors and modes, parents first. Ties are kept.
+
+    `change` is given a tensor's first path, the tensor, and the new mode of its module.
+    """
+    done: dict[int, Tensor] = {}
+
+    def rebuild(path: str, part: Any) -> Any:
+        mode = mode_of(path, part)
+
+        def visit(leaf_path: str, leaf: Any) -> Any:
+            if isinstance(leaf, Identified):
+                if id(leaf) not in done:
+                    done[id(leaf)] = change(leaf_path, leaf, mode)
+                return done[id(leaf)]
+            if isinstance(leaf, Tensor):
+                return change(leaf_path, leaf, mode)
+            return rebuild(leaf_path, leaf) if _is_module(leaf) else leaf
+
+        return part._join(mode, tree.map_leaves(part._split()[1], visit, Packable, path))
+
+    result: M = rebuild("", module)
+    return result
+
+
+def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:
+    """A function that applies to a tensor, in order, those updates that are meant for it."""
+    by_id: dict[str, list[StateUpdate]] = {}
+    for update in updates:
+        by_id.setdefault(update.key, []).append(update)
+    return lambda x: x._after(by_id[x.id]) if isinstance(x, State) and x.id in by_id else x
+
+
+def _is_module(value: object) -> bool:
+    return isinstance(value, Packable) and hasattr(type(value), "forward")

@@ -1,0 +1,225 @@
+"""`jit`, and the function object that keeps one program for each kind of call."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import threading
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from singe.backends import devices, tracing
+from singe.core import tree
+from singe.core.backend import Backend, CompilingBackend
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from singe.core.ids import ParamId
+from singe.tensor import autodiff, creation
+from singe.tensor.base import Tensor
+from singe.tensor.jit import recompiling
+from singe.tensor.jit.donation import Donation
+from singe.tensor.jit.generators import without_global_draws
+from singe.tensor.jit.packing import Packable, Packer
+from singe.tensor.jit.specialization import Specialization
+from singe.tensor.jit.static import Static
+from singe.tensor.jit.surroundings import Surroundings
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Names = str | Iterable[str]
+
+_PROGRAMS_KEPT = 64
+_COMPILATIONS_BEFORE_WARNING = 8
+
+
+@overload
+def jit(fn: Callable[P, R], *, donate: Names = (), static: Names = ()) -> Compiled[P, R]: ...
+@overload
+def jit(
+    *, donate: Names = (), static: Names = ()
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Names = ()) -> Any:
+    """Compile a function into one native program for each kind of call.
+
+    Tensors, NumPy arrays and Python floats are run-time inputs; shapes, types and every other
+    argument pick the program. Floats in the arguments named in `static` pick it too. Arguments
+    named in `donate` give up their memory and cannot be read afterwards.
+    """
+    if fn is None:
+        return functools.partial(jit, donate=donate, static=static)
+    return Compiled(fn, donate, static)
+
+
+class Compiled(Generic[P, R]):
+    """What `jit` returns. `compilations` counts the programs built."""
+
+    def __init__(self, function: Callable[P, R], donate: Names, static: Names) -> None:
+        if not callable(function):
+            raise ArgumentTypeError(f"jit: expected a function, got {type(function).__name__}.")
+        functools.update_wrapper(self, function, updated=())
+        self.compilations = 0
+        self._function = function
+        self._positional, known = _parameter_names(function)
+        self._donate = _checked_names("donate", donate, known)
+        self._static = _checked_names("static", static, known)
+        self._surroundings = Surroundings(function)
+        self._programs: collections.OrderedDict[Hashable, Specialization] = (
+            collections.OrderedDict()
+        )
+        self._twins: dict[Hashable, list[tuple[int, int]]] = {}
+        self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
+        self._last_traced: dict[str, Hashable] = {}
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        if tracing.thread.trace is not None:
+            result = self._call_uncompiled(args, kwargs, None, renew=False)
+            return result
+        arguments, donated = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if _compiles(backend):
+            result = self._specialize(arguments, backend, args, kwargs)(arguments, donated)
+        else:
+            result = self._call_uncompiled(args, kwargs, backend.device, renew=bool(donated))
+            Donation(arguments, donated)
+        return result
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Describe the kernels and memory of the program for these arguments. It is not run."""
+        arguments, _ = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if not _compiles(backend):
+            return f"Not compiled: the {backend.device!r} device runs one op at a time."
+        return self._specialize(arguments, backend, args, kwargs).program.executable.explain()
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+        names, extra = self._positional[:-1], self._positional[-1:] * len(args)
+        return [*zip(names + extra, args, strict=False), *kwargs.items()]
+
+    def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[range]]:
+        packer, donated = Packer(), []
+        for name, value in self._named(args, kwargs):
+            start = len(packer.values)
+            packer.static_floats = name in self._static
+            packer.add(value)
+            if name in self._donate:
+                donated.append(range(start, len(packer.values)))
+        return packer, donated
+
+    def _key(self, arguments: Packer, backend: Backend, keywords: Iterable[str]) -> Hashable:
+        snapshot = self._surroundings.snapshot()
+        # Ids never pick the program, but which of them are equal does.
+        ids, pattern = self._last_pattern
+        if ids != (given := arguments.ids + snapshot.ids):
+            firsts: dict[ParamId, int] = {}
+            pattern = Static(tuple(firsts.setdefault(key, len(firsts)) for key in given))
+            self._last_pattern = given, pattern
+        return *arguments.tokens, *keywords, pattern, snapshot.key, backend
+
+    def _with_twins(self, key: Hashable, arguments: Packer) -> Hashable:
+        if not self._twins or key not in self._twins:
+            return key
+        return key, tuple(arguments.values[i] is arguments.values[j] for i, j in self._twins[key])
+
+    def _specialize(
+        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Specialization:
+        with self._lock:
+            key = self._with_twins(self._key(arguments, backend, kwargs), arguments)
+            found = self._programs.get(key)
+            if found is not None:
+                self._programs.move_to_end(key)
+                return found
+
+            def call(values: list[Any]) -> Any:
+                keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+                function: Callable[..., R] = self._function
+                return function(*values[: len(args)], **keywords)
+
+            count = len(args) + len(kwargs)
+            found = without_global_draws(lambda: Specialization(call, arguments, count, backend))
+            _ = found.program.executable
+            # Taken again, so that a function that counts its own calls isn't traced for ever.
+            key = self._key(arguments, backend, kwargs)
+            if found.twins:
+                self._twins[key] = found.twins
+            self._programs[self._with_twins(key, arguments)] = found
+            if len(self._programs) > _PROGRAMS_KEPT:
+                self._programs.popitem(last=False)
+            self._count(self._named(args, kwargs))
+            return found
+
+    def _count(self, named: list[tuple[str, Any]]) -> None:
+        self.compilations += 1
+        if self.compilations == _COMPILATIONS_BEFORE_WARNING - 1:
+            self._last_traced = recompiling.traits(named, self._static, self._surroundings)
+        elif self.compilations == _COMPILATIONS_BEFORE_WARNING:
+            name = getattr(self._function, "__name__", type(self._function).__name__)
+            traits = recompiling.traits(named, self._static, self._surroundings)
+            warn(recompiling.message(name, self.compilations, self._last_traced, traits))
+
+    def _call_uncompiled(
+        self, args: Sequence[Any], kwargs: dict[str, Any], device: str | None, *, renew: bool
+    ) -> Any:
+        """Call the function itself, with the arguments and results that a program would have."""
+
+        def convert(_: str, leaf: Any) -> Any:
+            return creation.tensor(leaf, device=device) if isinstance(leaf, np.ndarray) else leaf
+
+        def finish(_: str, leaf: Any) -> Any:
+            if type(leaf) is Tensor:
+                return leaf.detach() if called_backward else leaf._again()
+            if renew and isinstance(leaf, Packable):  # it may be a donated argument itself
+                return Packable._from_packed(leaf._pack())
+            return leaf
+
+        args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
+        backward_calls = autodiff.thread.backward_calls
+        function: Callable[..., R] = self._function
+        result = function(*args, **kwargs)
+        called_backward = autodiff.thread.backward_calls != backward_calls
+        return tree.map_leaves(result, finish, Packable)
+
+
+def _backend_of(arguments: Packer) -> Backend:
+    if len(arguments.devices) > 1:
+        raise DeviceError(
+            f"jit: the arguments are on different devices, {sorted(arguments.devices)}. "
+            "Move them to one with .to(device)."
+        )
+    return devices.backend_of(next(iter(arguments.devices), None))
+
+
+@functools.cache
+def _compiles(backend: Backend) -> bool:
+    return isinstance(backend, CompilingBackend) and backend.can_compile()
+
+
+def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """The positional names, ending with that of any further arguments; and all the names."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a builtin
+        parameters = []
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return [*positional, rest], [p.name for p in parameters]
+
+
+def _checked_names(option: str, names: Names, known: list[str]) -> frozenset[str]:
+    chosen = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in chosen:
+        if name not in known:
+            raise ArgumentError(
+                f"jit: {option} takes names of the function's arguments ({', '.join(known)}), "
+                f"not {name!r}."
+            )
+    return frozenset(map(str, chosen))

@@ -1,0 +1,147 @@
+"""A traced computation from flat inputs to flat outputs: running it, and differentiating it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.backends.tracing import Trace
+from singe.core.backend import CompilingBackend, Executable, Storage
+from singe.core.graph import Graph, Node, Source, ancestors
+from singe.core.ids import ParamId
+from singe.tensor import autodiff, tape
+from singe.tensor.base import Tensor
+from singe.tensor.stream import RandomState
+from singe.tensor.tape import JointNode, PartialGradients, StateUpdate, TapeNode
+
+
+class Program:
+    """Computes `outputs` from `inputs`. An output may also be an input, or not traced at all."""
+
+    def __init__(self, trace: Trace, inputs: Sequence[Node], outputs: Sequence[Any]) -> None:
+        self.backend = trace.target
+        self.draws = trace.draws
+        nodes = [output for output in outputs if isinstance(output, Node)]
+        checked = [node for check in trace.checks for node in (check.failed, check.witness)]
+        used = set(ancestors(nodes + checked))
+        constants = {node: data for node, data in trace.constants.items() if node in used}
+        self._constants = list(constants.values())
+        self._untraced = [output for output in outputs if not isinstance(output, Node)]
+
+        all_inputs = (*inputs, *constants, *(trace.stream if trace.draws else ()))
+        computed = tuple(dict.fromkeys(node for node in nodes if node.op is not Source.INPUT))
+        self._graph = Graph(all_inputs, computed, tuple(trace.checks))
+        places = {node: place for place, node in enumerate(all_inputs + computed)}
+        untraced = iter(range(len(places), len(places) + len(self._untraced)))
+        self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
+        self.passed_through = frozenset(self._picks)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        assert isinstance(self.backend, CompilingBackend)
+        executable = self.backend.compile(self._graph)
+        del self._graph
+        return executable
+
+    def run(self, values: list[Storage], donated: Sequence[int], state: RandomState) -> list[Any]:
+        """The outputs' storage. `values` grows, since a copy would keep donated memory in use."""
+        values += self._constants
+        if self.draws:
+            values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
+        everything = self.executable(values, donated)
+        everything[:0] = values
+        everything += self._untraced
+        return [everything[place] for place in self._picks]
+
+
+class Derivative:
+    """Lets gradients flow through a program, by a second program that recomputes what it needs.
+
+    That one comes from the same trace, and is differentiable in the same way.
+    """
+
+    def __init__(
+        self, trace: Trace, born: int, inputs: Sequence[Tensor], outputs: Mapping[int, Tensor]
+    ) -> None:
+        """`outputs` are the tracked ones, by position. Tape nodes before `born` were captured."""
+        self._trace = trace
+        self._born = born
+        self._inputs = inputs
+        self._outputs = outputs
+        self._pullbacks: dict[Any, tuple[Program, Derivative | None, list[int]]] = {}
+        positions = {x._node: position for position, x in enumerate(inputs) if x._node}
+        roots = [y._node for y in outputs.values() if y._node]
+        self._nodes = autodiff.reachable(roots, lambda n: n in positions or n.serial < born)
+        self._ends = [n for n in self._nodes if n in positions or n.serial < born]
+        self._positions = [positions.get(node) for node in self._ends]
+        self.updates = autodiff.state_updates(n for n in self._nodes if n.serial >= born)
+
+    def attach(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: list[Any],
+        state: RandomState,
+        updates: Sequence[StateUpdate] = (),
+    ) -> None:
+        """Replace the storage of each tracked output by a tensor that leads back to `inputs`."""
+
+        def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor | None]:
+            used = tuple(sorted(grads))
+            program, derivative, reached = self._pullback(used, create_graph)
+            given = [*inputs, *(grads[position] for position in used)]
+            results = program.run([x._data for x in given], (), state)
+            if derivative is not None:
+                derivative.attach(given, results, state)
+            shares: list[Tensor | None] = [None] * len(self._ends)
+            for end, result in zip(reached, results, strict=True):
+                shares[end] = self._as_tensor(result, self._ends[end])
+            return shares
+
+        parents = [
+            node if position is None else inputs[position]._node
+            for node, position in zip(self._ends, self._positions, strict=True)
+        ]
+        joint = JointNode(next(iter(self._outputs.values())), parents, rule)
+        joint.updates = updates
+        for position, y in self._outputs.items():
+            outputs[position] = joint.output(position, self._as_tensor(outputs[position], y))
+
+    def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        return Tensor._of(self._trace.target, value, like.shape, like.dtype)
+
+    def _pullback(
+        self, used: tuple[int, ...], create_graph: bool
+    ) -> tuple[Program, Derivative | None, list[int]]:
+        if (used, create_graph) not in self._pullbacks:
+            trace, outputs = self._trace, [self._outputs[position] for position in used]
+            grads = [
+                Tensor._of(trace, trace.input(y.shape, y.dtype), y.shape, y.dtype) for y in outputs
+            ]
+            if create_graph:
+                grads = [grad._on_tape(tape.leaf(grad, ParamId.fresh())) for grad in grads]
+            seeds = [(y._node, grad) for y, grad in zip(outputs, grads, strict=True) if y._node]
+            with trace.recording():
+                found = autodiff.propagate(
+                    self._nodes, seeds, self._ends, create_graph, through_targets=False
+                )
+            reached = [end for end, node in enumerate(self._ends) if node in found]
+            shares = [found[self._ends[end]] for end in reached]
+            inputs = [*self._inputs, *grads]
+            program = Program(trace, distinct_nodes(trace, inputs), [g._data for g in shares])
+            tracked = {position: g for position, g in enumerate(shares) if g.tracked}
+            derivative = Derivative(trace, self._born, inputs, tracked) if tracked else None
+            self._pullbacks[used, create_graph] = program, derivative, reached
+        return self._pullbacks[used, create_graph]
+
+
+def distinct_nodes(trace: Trace, inputs: Sequence[Tensor]) -> list[Node]:
+    """A graph input for each tensor. Where two share one, the later gets an unused stand-in."""
+    nodes: dict[Node, None] = {}
+    for x in inputs:
+        nodes[trace.input(x.shape, x.dtype) if x._data in nodes else x._data] = None
+    return list(nodes)

@@ -1,0 +1,189 @@
+"""A function traced for one kind of call: from packed arguments to a nested result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.backends.tracing import Trace
+from singe.core import dtypes
+from singe.core.backend import Backend, Storage
+from singe.core.errors import SingeError, TraceError
+from singe.core.graph import Node
+from singe.core.ids import ParamId
+from singe.tensor import autodiff, stream, tape
+from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.jit.donation import Donation
+from singe.tensor.jit.packing import (
+    Mark,
+    Packable,
+    Packed,
+    Packer,
+    TensorToken,
+    Unpacker,
+    value_tokens,
+)
+from singe.tensor.jit.program import Derivative, Program, distinct_nodes
+from singe.tensor.stream import RandomState
+from singe.tensor.tape import StateUpdate
+
+_NO_DRAWS = RandomState(0, 0)
+
+
+class _Inputs:
+    """The traced stand-ins for a call's run-time values."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.tensors: list[Tensor] = []
+        self.twins: list[tuple[int, int]] = []
+        """Pairs of tracked values under one id. Whether they are one value picks the program."""
+        self._tracked: dict[ParamId, list[tuple[int, Storage]]] = {}
+
+    def add(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
+        def stand_in(node: Node) -> Tensor:
+            values = Tensor._of(self.trace, node, token.shape, token.dtype)
+            return token.type._in_role(values, key, token.settings)
+
+        x = stand_in(self.trace.input(token.shape, token.dtype))
+        if x.tracked and key is not None:
+            earlier = self._tracked.setdefault(key, [])
+            for position, storage in earlier:
+                self.twins.append((position, len(self.tensors)))
+                if storage is value:
+                    x = stand_in(self.tensors[position]._data)
+            earlier.append((len(self.tensors), value))
+        self.tensors.append(x)
+        return x
+
+    def add_float(self) -> Tensor:
+        node = self.trace.input((), dtypes.float64)
+        self.tensors.append(RuntimeFloat._of(self.trace, node, (), dtypes.float64))
+        return self.tensors[-1]
+
+
+class _TracingUnpacker(Unpacker):
+    def __init__(self, inputs: _Inputs, *packed: Any) -> None:
+        super().__init__(*packed)
+        self._inputs = inputs
+
+    def packable(self, packed: Packed) -> Packable:
+        layout, values, ids = packed
+        result: Packable = _TracingUnpacker(self._inputs, layout.tokens, values, ids).next()
+        return result
+
+    def tensor(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
+        return self._inputs.add(token, value, key)
+
+    def number(self, value: float) -> Tensor:
+        return self._inputs.add_float()
+
+
+class Specialization:
+    def __init__(
+        self,
+        call: Callable[[list[Any]], Any],
+        arguments: Packer,
+        count: int,
+        backend: Backend,
+    ) -> None:
+        """Trace `call` on stand-ins for the `count` values in `arguments`."""
+        trace, born = Trace(backend), tape.next_serial()
+        inputs = _Inputs(trace)
+        backward_calls = autodiff.thread.backward_calls
+        result = Packer(untrack=True)
+        with trace.recording(), ParamId._noting_fresh() as fresh:
+            unpacker = _TracingUnpacker(inputs, arguments.tokens, arguments.values, arguments.ids)
+            result.add(call([unpacker.next() for _ in range(count)]))
+        loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
+        if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
+            raise TraceError("jit: the result holds a tensor that escaped from another trace.")
+
+        self.twins = inputs.twins
+        self._tokens = result.tokens
+        self._inputs = inputs.tensors
+        self._traced_ids = list(arguments.ids)
+        self._result_ids = result.ids
+        self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
+        self._last_ids: tuple[list[ParamId], list[ParamId]] | None = None
+        self._host_inputs = [
+            place
+            for place, token in enumerate(value_tokens(arguments.tokens))
+            if not isinstance(token, TensorToken) or token.device is None
+        ]
+        self._float_outputs = [
+            place
+            for place, token in enumerate(value_tokens(result.tokens))
+            if token is Mark.FLOAT and isinstance(result.values[place], Node)
+        ]
+
+        outputs = result.values
+        tracked = {place: y for place, y in loose.items() if y.tracked and type(y) is Tensor}
+        self._derivative = None
+        if tracked and autodiff.thread.backward_calls == backward_calls:
+            self._derivative = Derivative(trace, born, inputs.tensors, tracked)
+            outputs += [x._data for _, *pair in self._derivative.updates for x in pair]
+        self.program = Program(trace, distinct_nodes(trace, inputs.tensors), outputs)
+
+    def __call__(self, arguments: Packer, donated: Sequence[range]) -> Any:
+        program, values = self.program, arguments.values
+        backend = program.backend
+        for place in self._host_inputs:
+            values[place] = backend.from_numpy(np.asarray(values[place]))
+        inputs = self._real_inputs(arguments) if self._derivative else ()
+        state = stream.advance(program.draws) if program.draws else _NO_DRAWS
+
+        if donated:
+            donation = Donation(arguments, donated)
+            reusable = [p for span in donated for p in span if p not in program.passed_through]
+            try:
+                outputs = program.run(values, reusable, state)
+            except SingeError:
+                donation.undo()  # a failed check has overwritten nothing
+                raise
+        else:
+            outputs = program.run(values, (), state)
+
+        for place in self._float_outputs:
+            outputs[place] = float(backend.to_numpy(outputs[place]))
+        if self._derivative:
+            self._derivative.attach(inputs, outputs, state, self._updates(arguments, outputs))
+        return Unpacker(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
+
+    def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
+        last = self._last_ids
+        if last is None or last[0] != given or self._fresh_ids:
+            renamed = self._renaming(given) | {key: ParamId.fresh() for key in self._fresh_ids}
+            last = self._last_ids = given, [renamed.get(key, key) for key in self._result_ids]
+        return last[1]
+
+    def _renaming(self, given: list[ParamId]) -> dict[ParamId, ParamId]:
+        return dict(zip(self._traced_ids, given, strict=True))
+
+    def _real_inputs(self, arguments: Packer) -> list[Tensor]:
+        """The call's values as tensors on the caller's tape."""
+        renamed = self._renaming(arguments.ids)
+        inputs = []
+        for place, (like, value) in enumerate(zip(self._inputs, arguments.values, strict=True)):
+            x = self._like(like, value)
+            holder = arguments.holders.get(place)
+            if isinstance(holder, Tensor):
+                x = x._on_tape(holder._node)
+            elif like._node is not None and like._node.key is not None:
+                x = x._on_tape(tape.leaf(x, renamed[like._node.key]))
+            inputs.append(x)
+        return inputs
+
+    def _updates(self, arguments: Packer, outputs: list[Storage]) -> list[StateUpdate]:
+        assert self._derivative is not None
+        renamed, traced = self._renaming(arguments.ids), self._derivative.updates
+        values = iter(outputs[len(outputs) - 2 * len(traced) :])
+        return [
+            StateUpdate(renamed.get(key, key), *(self._like(x, next(values)) for x in pair))
+            for key, *pair in traced
+        ]
+
+    def _like(self, traced: Tensor, value: Storage) -> Tensor:
+        return Tensor._of(self.program.backend, value, traced.shape, traced.dtype)

@@ -1,0 +1,102 @@
+"""The closure variables and globals that a function names, which pick its program too."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType
+from typing import Any, NamedTuple
+
+from singe.core import tree
+from singe.core.errors import DonatedError
+from singe.core.ids import ParamId
+from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable
+from singe.tensor.jit.static import Static
+
+_UNBOUND = object()
+
+
+class Snapshot(NamedTuple):
+    key: Static
+    ids: list[ParamId]
+    """Those of the models among the values, which the arguments may or may not share."""
+
+
+class Surroundings:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._cells: list[CellType] = []
+        self._globals: list[tuple[dict[str, Any], str]] = []
+        self._bound: list[Any] = []
+        cell_names: list[str] = []
+        for layer in _layers(function):
+            if inspect.isfunction(layer):
+                self._cells += layer.__closure__ or ()
+                cell_names += layer.__code__.co_freevars
+                names = dict.fromkeys(_global_names(layer.__code__))
+                self._globals += [(layer.__globals__, name) for name in names]
+            else:
+                self._bound.append(layer)
+        self.names = cell_names + [name for _, name in self._globals]
+        self._last: Snapshot | None = None
+
+    def snapshot(self) -> Snapshot:
+        values = [_contents(cell) for cell in self._cells]
+        values += [scope.get(name, _UNBOUND) for scope, name in self._globals]
+        last = self._last
+        if last is None or not all(map(operator.is_, values, last.key.value)):
+            ids = [key for value in values + self._bound for key in _ids(value)]
+            last = self._last = Snapshot(Static(tuple(values)), ids)
+        return last
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """The Python functions behind a callable, and the objects bound to them."""
+    if isinstance(function, functools.partial):
+        yield from (*function.args, *function.keywords.values())
+        yield from _layers(function.func)
+    elif inspect.ismethod(function):
+        yield function.__self__
+        yield from _layers(function.__func__)
+    elif inspect.isfunction(function):
+        yield function
+        if hasattr(function, "__wrapped__"):
+            yield from _layers(function.__wrapped__)
+    else:
+        yield function
+        for name in ("__call__", "forward"):
+            if inspect.isfunction(method := getattr(type(function), name, None)):
+                yield method
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNBOUND
+
+
+def _ids(value: Any) -> list[ParamId]:
+    if isinstance(value, Tensor):
+        key = value._role()[0]
+        return [] if key is None else [key]
+    if isinstance(value, Packable):
+        try:
+            return list(value._pack().ids)
+        except DonatedError:
+            return []  # an error only if the function goes on to use it
+    if isinstance(value, tree.Branch):
+        return [leaf for _, leaf in tree.walk(value) if isinstance(leaf, ParamId)]
+    return []
