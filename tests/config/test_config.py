@@ -152,6 +152,11 @@ def test_a_simple_config_is_saved_as_its_fields_alone(tmp_path):
     assert list(json.loads((tmp_path / "c.json").read_text())) == list(vars(Net()))
 
 
+def test_a_file_may_write_a_whole_number_as_a_float(tmp_path):
+    (tmp_path / "c.json").write_text('{"width": 1e2}')
+    assert repr(Net.load(tmp_path / "c.json").width) == "100"
+
+
 def test_toml_refuses_a_none_that_would_come_back_as_the_default(tmp_path):
     with pytest.raises(SingeError, match=r"limit.*JSON"):
         Setup(limit=None).save(tmp_path / "c.toml")
@@ -176,6 +181,9 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
         ("c.json", '{"lr": {"__type__": "Linear", "end": "x"}}', "Setup.lr.end must be float"),
         ("c.json", '{"lr": 1, "lr": 2}', "'lr' is given twice"),
         ("c.json", '{"lr": }', "line 1 column 8"),
+        ("c.toml", "clip = 1\nlr =\xa01", r"line 2.*near 'lr =\\xa01'"),
+        ("c.toml", "", "is empty"),
+        ("c.json", '{"net": {"width": 1.5}}', "must be int"),
         ("c.json", "[]", "one JSON object"),
         pytest.param("c.json", "[" * 100_000, "not valid JSON", id="deep"),
         ("c.toml", "lr = ", "not valid TOML"),
@@ -185,7 +193,7 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, name, text, message):
     if text is not None:
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, encoding="utf-8")
     with pytest.raises(SingeError, match=message) as caught:
         Setup.load(tmp_path / name)
     assert name in str(caught.value)

@@ -17,13 +17,18 @@ def read(path: PathLike) -> dict[str, Any]:
     language = _language(path)
     with naming(path, "read"):
         raw = Path(path).read_bytes()
+    if not raw:
+        raise FormatError(f"{path} is empty.")
+    text = ""
     try:
         text = _decode(raw)
         if language == "TOML":
             return tomllib.loads(text)
         table = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is not valid {language}: {error}") from error
+        raise FormatError(
+            f"{path} is not valid {language}: {error}{_quote(text, error)}"
+        ) from error
     if not isinstance(table, dict):
         raise FormatError(f'{path} must hold one JSON object, such as {{"width": 64}}.')
     return table
@@ -54,6 +59,15 @@ def _decode(raw: bytes) -> str:
             raise
         text = raw.decode("cp1252")
     return re.sub(r"\r\n?", "\n", text)
+
+
+def _quote(text: str, error: Exception) -> str:
+    """The line that a parser's message points at, with invisible characters spelled out."""
+    place = re.search(r"line (\d+),? column (\d+)", str(error))
+    if place is None:
+        return ""
+    line, start = text.split("\n")[int(place[1]) - 1], max(int(place[2]) - 30, 0)
+    return f", near {line[start : start + 60]!r}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -184,6 +184,8 @@ def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
         if not isinstance(value, origin):
             raise _Mismatch(where, hint, value)
         return value
+    if from_file and hint is int and isinstance(value, float) and value.is_integer():
+        return int(value)  # JSON has one kind of number, and people write 1e5
     return _checked_leaf(value, hint, where)
 
 
