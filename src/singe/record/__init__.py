@@ -1,0 +1,8 @@
+"""Saving values to files and loading them back."""
+
+from singe.record.base import Record
+from singe.record.capture import to_record
+from singe.record.files import load, save
+from singe.record.restore import from_record
+
+__all__ = ["Record", "from_record", "load", "save", "to_record"]

@@ -1,0 +1,87 @@
+"""Taking a value apart into a record."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from singe.config import Config, plain
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.errors import ArgumentTypeError, DTypeError
+from singe.core.ids import ParamId
+from singe.record import leaves
+from singe.record.base import Contents, Record
+from singe.tensor.base import Tensor
+
+
+def to_record(value: Any) -> Record:
+    """What `save` would write, in memory."""
+    return Record._of(capture(value, copy_arrays=True))
+
+
+def capture(value: Any, *, copy_arrays: bool) -> Contents:
+    """Without `copy_arrays`, the result shares memory with the caller's NumPy arrays."""
+    if isinstance(value, Record):
+        return value._contents
+    contents = Contents({})
+    first_paths: dict[int, str] = {}
+    for path, (leaf, _) in leaves.recorded(value).items():
+        if leaves.has_id(leaf):
+            contents.ids[path] = str(leaf._role()[0])
+            first = first_paths.setdefault(id(leaf), path)
+            if first != path:
+                contents.ties[path] = first
+            contents.arrays[path] = leaf._read() if first == path else contents.arrays[first]
+        elif isinstance(leaf, Tensor):
+            contents.arrays[path] = leaf._read()
+        elif isinstance(leaf, np.ndarray):
+            contents.arrays[path] = _native(leaf, path, copy_arrays)
+        elif isinstance(leaf, ParamId):
+            contents.ids[path] = str(leaf)
+        else:
+            contents.values[path] = _plain(leaf, path)
+    return contents
+
+
+def with_metadata(contents: Contents, metadata: Mapping[str, Any] | None) -> Contents:
+    if metadata is None:
+        return contents
+    if not isinstance(metadata, Mapping) or not all(isinstance(key, str) for key in metadata):
+        raise ArgumentTypeError(f"save: metadata must be a dict with str keys, got {metadata!r}.")
+    try:
+        text = json.dumps(dict(metadata), default=_python_scalar)
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(f"save: metadata must fit JSON: {error}.") from error
+    return dataclasses.replace(contents, metadata=json.loads(text))
+
+
+def _python_scalar(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _native(array: Array, path: str, copy: bool) -> Array:
+    try:
+        dtype = dtypes.from_numpy(array.dtype)
+    except DTypeError as error:
+        raise DTypeError(f"cannot record the array at {path!r}: {error}") from None
+    return np.asarray(array).astype(dtype.numpy, copy=copy)
+
+
+def _plain(leaf: Any, path: str) -> Any:
+    if isinstance(leaf, Config):
+        return plain.from_config(leaf, tagged=True)
+    if isinstance(leaf, np.generic):
+        leaf = leaf.item()
+    if leaf is None or type(leaf) in (bool, int, float, str):
+        return leaf
+    raise ArgumentTypeError(
+        f"cannot record {f'{path!r}, which is ' if path else ''}a {type(leaf).__name__}. A record "
+        "holds modules, optimizers, tensors, arrays, configs, numbers, strings and None."
+    )

@@ -1,0 +1,49 @@
+"""Which leaves of a value a record holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.config import Config
+from singe.core import tree
+from singe.core.errors import ArgumentError
+from singe.module import Constant, Module
+from singe.module.tensors import Identified
+from singe.tensor.base import Tensor
+
+
+class Leaf(NamedTuple):
+    value: Any
+    module: str | None
+    """The path of the outermost module that holds this, if any."""
+
+
+def recorded(value: Any) -> dict[str, Leaf]:
+    """The leaves by path. Of a module only the tensors count: its code supplies the rest."""
+    leaves: dict[str, Leaf] = {}
+    for path, leaf in _walk(value):
+        if path in leaves:
+            raise ArgumentError(f"two entries have the path {path!r}. Rename a key of one.")
+        leaves[path] = leaf
+    return leaves
+
+
+def _walk(value: Any) -> Iterator[tuple[str, Leaf]]:
+    for path, outer in tree.walk(value, stop=(Module, Config)):
+        if not isinstance(outer, Module):
+            yield path, Leaf(outer, None)
+            continue
+        for inner_path, inner in tree.walk(outer, stop=Config, path=path):
+            if is_array(inner) and not isinstance(inner, Constant):
+                yield inner_path, Leaf(inner, path)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray)
+
+
+def has_id(value: Any) -> bool:
+    return isinstance(value, Identified)

@@ -1,0 +1,209 @@
+"""Filling a value with a record's contents."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from singe.config import Config, schema
+from singe.core import callsite, dtypes, tree
+from singe.core.backend import Array
+from singe.core.errors import ArgumentTypeError, DTypeError, FormatError, SingeError
+from singe.core.ids import ParamId
+from singe.record import leaves
+from singe.record.base import Contents, Record
+from singe.record.leaves import Leaf
+from singe.record.renaming import Rename, Renaming
+from singe.tensor import creation
+from singe.tensor.base import Tensor
+
+T = TypeVar("T")
+
+
+class _Misfit(Exception):
+    """Why one entry cannot take the place of one leaf."""
+
+
+@callsite.returns_new_value("model = singe.from_record(record, like=model)")
+def from_record(
+    record: Mapping[str, Any], like: T, *, strict: bool = True, rename: Rename | None = None
+) -> T:
+    """`like` with the contents of a `Record`, or of any mapping from path to array.
+
+    The arguments are those of `load`.
+    """
+    if not isinstance(record, Record):
+        record = Record._of(_foreign(record))
+    return restore(record, like, strict, rename)
+
+
+def restore(record: Record, like: T, strict: bool, rename: Rename | None) -> T:
+    contents, renaming = record._contents, Renaming(rename)
+    wanted = leaves.recorded(like)
+    if contents.foreign:
+        wanted = {path: leaf for path, leaf in wanted.items() if leaves.is_array(leaf.value)}
+    sources, dropped = renaming.apply({**contents.arrays, **contents.values, **contents.ids})
+
+    filler = _Filler(contents, sources)
+    filler.fill(wanted)
+    missing = [
+        path
+        for path in wanted
+        if path not in filler.filled
+        and path not in sources
+        and path not in dropped
+        and not renaming.drops(path)
+    ]
+    extra = [path for path in sources if path not in wanted]
+    problems = [
+        f"{kind}: {', '.join(path or '(the whole value)' for path in paths)}"
+        for kind, paths in (("missing", missing), ("extra", extra))
+        if paths
+    ]
+    if filler.misfits or (problems and (strict or not filler.filled)):
+        if not filler.filled and not filler.misfits:
+            problems.append("No path matches. rename= can change those of the record.")
+        lines = "".join(f"\n  {line}" for line in filler.misfits + problems)
+        raise FormatError(f"{record._source} does not fit this {type(like).__name__}:{lines}")
+    if problems:
+        callsite.warn(f"{record._source} was loaded in part; {'; '.join(problems)}")
+    return tree.map_leaves(like, filler.filled.get, stop=Config)
+
+
+class _Filler:
+    """Makes the new leaf for every path that the record supplies."""
+
+    def __init__(self, contents: Contents, sources: dict[str, str]) -> None:
+        self._contents = contents
+        self._sources = sources
+        self._taken_ids: set[tuple[str | None, str]] = set()
+        self.filled: dict[str, Any] = {}
+        self.misfits: list[str] = []
+
+    def fill(self, wanted: dict[str, Leaf]) -> None:
+        groups: dict[object, list[str]] = collections.defaultdict(list)
+        for path, leaf in wanted.items():
+            groups[id(leaf.value) if leaves.has_id(leaf.value) else path].append(path)
+        for paths in groups.values():
+            if self._agree(paths):
+                self._fill_tie(paths, wanted[paths[0]])
+                continue
+            # One model may stand in for several, as in like={"last": model, "best": model}.
+            by_module = collections.defaultdict(list)
+            for path in paths:
+                by_module[wanted[path].module].append(path)
+            for tie in by_module.values():
+                if self._agree(tie):
+                    self._fill_tie(tie, wanted[tie[0]])
+                else:
+                    self.misfits.append(f"{' and '.join(tie)}: tied here, but stored differently")
+
+    def _agree(self, paths: list[str]) -> bool:
+        """Whether the record has at most one parameter for all these paths."""
+        stored = [self._sources[path] for path in paths if path in self._sources]
+        if len(stored) < 2:
+            return True
+        first, *others = (self._contents.arrays.get(source) for source in stored)
+        return len({self._contents.ids.get(source) for source in stored}) == 1 and all(
+            other is first or _same_bits(other, first) for other in others
+        )
+
+    def _fill_tie(self, paths: list[str], leaf: Leaf) -> None:
+        """Put one new leaf at all these paths. The record needs to have only one of them."""
+        path = next((path for path in paths if path in self._sources), None)
+        if path is None:
+            return
+        try:
+            self.filled |= dict.fromkeys(paths, self._new_leaf(self._sources[path], leaf))
+        except _Misfit as misfit:
+            self.misfits.append(f"{path or '(the whole value)'}: {misfit}")
+
+    def _new_leaf(self, source: str, leaf: Leaf) -> Any:
+        contents, old = self._contents, leaf.value
+        if source in contents.arrays:
+            found = "an array"
+        elif source in contents.values:
+            found = _kind_of(contents.values[source])
+        else:
+            found = "an id"
+        if found != _kind_of(old):
+            raise _Misfit(f"expected {_kind_of(old)}, found {found}")
+
+        if isinstance(old, Tensor):
+            array = _converted(contents.arrays[source], old.shape, old.dtype.numpy)
+            key, settings = old._role()
+            if leaves.has_id(old):
+                key = self._id_for(source, leaf) or key
+            return old._in_role(creation.adopt(array, old.device), key, settings)
+        if isinstance(old, np.ndarray):
+            return _converted(contents.arrays[source], old.shape, old.dtype).copy()
+        if isinstance(old, ParamId):
+            return ParamId(contents.ids[source])
+        if isinstance(old, Config):
+            try:
+                return schema.from_table(type(old), contents.values[source], type(old).__name__)
+            except (SingeError, TypeError, ValueError) as error:
+                raise _Misfit(error) from error
+        return contents.values[source]
+
+    def _id_for(self, source: str, leaf: Leaf) -> ParamId | None:
+        stored = self._contents.ids.get(source)
+        if stored is None:
+            return None
+        # A stored tie, loaded into separate parameters, must not leave them with one id.
+        origin = self._contents.ties.get(source, source)
+        if (leaf.module, origin) in self._taken_ids:
+            return ParamId.fresh()
+        self._taken_ids.add((leaf.module, origin))
+        return ParamId(stored)
+
+
+def _kind_of(value: Any) -> str:
+    if leaves.is_array(value):
+        return "an array"
+    if isinstance(value, ParamId):
+        return "an id"
+    if isinstance(value, Config | dict):
+        return "a config"
+    if value is None or isinstance(value, int | float | str | np.generic):
+        return "a number, a string or None"
+    return f"a {type(value).__name__}"
+
+
+def _same_bits(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None:
+        return False
+    same_layout = (first.shape, first.dtype) == (second.shape, second.dtype)
+    return same_layout and first.tobytes() == second.tobytes()
+
+
+def _converted(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """The array in this type. Floats may be rounded, but nothing else may change."""
+    if array.shape != shape:
+        raise _Misfit(f"expected shape {shape}, found {array.shape}")
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = array.astype(dtype)
+        kept = result == array if dtype.kind in "biu" else np.isfinite(result) == np.isfinite(array)
+    if not np.all(kept):
+        raise _Misfit(f"its {array.dtype} values do not fit {dtype}")
+    return result
+
+
+def _foreign(mapping: Mapping[str, Any]) -> Contents:
+    if not isinstance(mapping, Mapping):
+        raise ArgumentTypeError(
+            f"from_record: expected a mapping from path to array, got {type(mapping).__name__}."
+        )
+    arrays = {}
+    for path, values in mapping.items():
+        try:
+            array = np.asarray(values)
+            arrays[str(path)] = array.astype(dtypes.from_numpy(array.dtype).numpy, order="C")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise DTypeError(f"from_record: cannot read {path!r} as an array: {error}") from error
+    return Contents(arrays, foreign=True)
