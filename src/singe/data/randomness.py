@@ -1,0 +1,52 @@
+"""Random numbers for datasets, fixed by where the loader is rather than by who runs first."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from singe.tensor import stream
+
+
+class _Thread(threading.local):
+    labels: tuple[int | str, ...] | None = None
+    generator: np.random.Generator | None = None
+
+
+_thread = _Thread()
+
+
+def rng() -> np.random.Generator:
+    """A NumPy generator for use inside a dataset's `__getitem__` or a batcher.
+
+    It is fixed by the loader's seed, the epoch and the item's index (or the batch's number), so
+    the draws are the same with any number of workers. Outside a loader it is unseeded.
+    """
+    if _thread.labels is None:
+        return np.random.default_rng()
+    if _thread.generator is None:
+        _thread.generator = generator_for(*_thread.labels)
+    return _thread.generator
+
+
+def generator_for(*labels: int | str) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(stream.derived(*labels).seed % 2**64))
+
+
+def move_to(*labels: int | str) -> None:
+    """Decide what `rng` gives next. Most datasets never ask, so nothing is built yet."""
+    _thread.labels, _thread.generator = labels, None
+
+
+@contextlib.contextmanager
+def isolated(*labels: int | str) -> Iterator[None]:
+    """Give `singe.random` a stream fixed by the labels, and put all this thread's state back."""
+    saved = _thread.labels, _thread.generator, stream._thread.state
+    stream.set_state(stream.derived(*labels))
+    try:
+        yield
+    finally:
+        _thread.labels, _thread.generator, stream._thread.state = saved
