@@ -1,0 +1,41 @@
+"""Ready steps for `(x, y)` batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from singe import nn
+from singe.core import dtypes
+from singe.core.errors import ArgumentTypeError
+from singe.tensor.base import Tensor
+from singe.train.output import Output
+
+IGNORED_LABEL = -100
+"""The label that `nn.cross_entropy` leaves out by default."""
+
+
+def classify(model: Callable[..., Tensor], batch: Any) -> Output:
+    """Cross-entropy of the logits `model(x)`, [batch, classes], against labels or soft targets."""
+    x, y = _pair("classify", batch)
+    logits = model(x)
+    loss = nn.cross_entropy(logits, y)
+    count = (y.astype(dtypes.int64) != IGNORED_LABEL).sum() if y.dtype.is_int else None
+    return Output(loss, logits, y, count)
+
+
+def regress(model: Callable[..., Tensor], batch: Any) -> Output:
+    """The mean squared error of `model(x)` against `y`, which has the same shape."""
+    x, y = _pair("regress", batch)
+    predictions = model(x)
+    return Output(nn.mse_loss(predictions, y), predictions, y)
+
+
+def _pair(name: str, batch: Any) -> tuple[Any, Tensor]:
+    if not isinstance(batch, tuple | list) or len(batch) != 2:
+        size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
+        raise ArgumentTypeError(
+            f"{name}: a batch must be a pair (x, y), got a {type(batch).__name__}{size}. "
+            "For other batches, write a step that returns train.Output."
+        )
+    return batch[0], batch[1]
