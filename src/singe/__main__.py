@@ -1,0 +1,8 @@
+"""`python -m singe`."""
+
+import sys
+
+from singe.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

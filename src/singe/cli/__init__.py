@@ -1,0 +1,5 @@
+"""The `singe` command."""
+
+from singe.cli.entry import main
+
+__all__ = ["main"]

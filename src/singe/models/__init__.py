@@ -1,0 +1,3 @@
+"""Ready architectures."""
+
+__all__: list[str] = []
