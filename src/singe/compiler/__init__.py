@@ -1,0 +1,1 @@
+"""Graph in, native program out. `pipeline.py` lists the passes in order."""

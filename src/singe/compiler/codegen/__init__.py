@@ -1,0 +1,1 @@
+"""Kernels to explicitly vectorised LLVM IR."""

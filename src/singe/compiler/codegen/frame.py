@@ -1,0 +1,49 @@
+"""What every kernel function has: its operands, and the block of the loops that its task covers."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from singe.compiler.codegen.builder import I8, I64, POINTER, VOID, Builder, Index, Value, index
+from singe.compiler.kernels import SCRATCH, Kernel
+from singe.compiler.strided import row_major
+from singe.compiler.target import Target
+from singe.compiler.tasks import ceil_div
+
+NAME = "kernel"
+PARAMETERS = (POINTER, POINTER, I64, POINTER)
+"""The slots' addresses, a (slot, byte offset) pair for each operand, the task, and scratch."""
+
+
+class Frame:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.module = ir.Module()
+        self.b = b = Builder(self.module, NAME, VOID, PARAMETERS, target)
+        _, _, task, scratch = b.function.args
+        self._pointers: dict[int, Value] = {SCRATCH: scratch}
+        self.block_numbers: list[Index] = []
+        self.ranges: list[tuple[Index, Index]] = []
+        counts = list(map(ceil_div, kernel.sizes, kernel.blocks))
+        for size, block, count, place in zip(
+            kernel.sizes, kernel.blocks, counts, row_major(counts), strict=True
+        ):
+            number = b.ir.urem(b.ir.udiv(task, index(place)), index(count)) if count > 1 else 0
+            start = b.times(number, block)
+            stop = b.add(start, block)
+            self.block_numbers.append(number)
+            self.ranges.append((start, b.least(stop, size) if size % block else stop))
+
+    def pointer(self, operand: int) -> Value:
+        if operand not in self._pointers:
+            entry, (slots, operands, _, _) = self.b.entry, self.b.function.args
+            slot, offset = (
+                entry.load(entry.gep(operands, [index(2 * operand + n)], source_etype=I64), typ=I64)
+                for n in range(2)
+            )
+            base = entry.load(entry.gep(slots, [slot], source_etype=I64), typ=POINTER)
+            self._pointers[operand] = entry.gep(base, [offset], source_etype=I8)
+        return self._pointers[operand]
+
+    def finish(self) -> ir.Module:
+        self.b.ir.ret_void()
+        return self.module

@@ -1,0 +1,164 @@
+"""Convolution and its gradients as sums of products over strided windows.
+
+Nothing is unfolded in memory. Results and padded copies put the channels last, so that vectors run
+along them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from singe.compiler.composites import Dim, assemble, lattice_map, place, sum_of_products
+from singe.compiler.simplify import GraphBuilder
+from singe.compiler.strided import Strided, row_major
+from singe.core.graph import Node
+from singe.core.ops import Lattice, Shape, Window
+
+
+class Geometry(NamedTuple):
+    """The shapes of a convolution's input, weight and output."""
+
+    input: Shape
+    weight: Shape
+    output: Shape
+    window: Window
+
+
+def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
+    filter_, depth, *taps = row_major(geometry.weight)
+    stride, _, dilation, groups = geometry.window
+    filters, channels, *kernel = geometry.weight
+    dims = [
+        Dim(geometry.output[0], image, 0),
+        *(
+            Dim(n, s * pixel, 0)
+            for n, s, pixel in zip(geometry.output[2:], stride, pixels, strict=True)
+        ),
+        Dim(groups, channels * channel, filters // groups * filter_),
+        Dim(filters // groups, 0, filter_),
+    ]
+    summed = [
+        *(
+            Dim(n, d * pixel, tap)
+            for n, d, pixel, tap in zip(kernel, dilation, pixels, taps, strict=True)
+        ),
+        Dim(channels, channel, depth),
+    ]
+    result = sum_of_products(graph, (x, weight), dims, summed)
+    return graph.mapped(result, _channels_last(geometry.output))
+
+
+def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
+    sample, filter_, *spots = row_major(geometry.output)
+    stride, _, dilation, groups = geometry.window
+    filters, channels, *kernel = geometry.weight
+    dims = [
+        *(Dim(n, d * pixel, 0) for n, d, pixel in zip(kernel, dilation, pixels, strict=True)),
+        Dim(channels, channel, 0),
+        Dim(groups, channels * channel, filters // groups * filter_),
+        Dim(filters // groups, 0, filter_),
+    ]
+    positions = zip(geometry.output[2:], stride, pixels, spots, strict=True)
+    summed = [
+        Dim(geometry.output[0], image, sample),
+        *(Dim(n, s * pixel, spot) for n, s, pixel, spot in positions),
+    ]
+    result = sum_of_products(graph, (x, grad), dims, summed)
+    *taps, depth, _ = row_major([*kernel, channels, filters])
+    return graph.view(result, geometry.weight, [1, depth, *taps])
+
+
+class _Phase(NamedTuple):
+    """The input positions `start + stride * j` of one axis, which all meet the same taps.
+
+    Position j meets tap `first_tap + t * tap_step` at output `j + shift - t * back`.
+    """
+
+    start: int
+    length: int
+    taps: int
+    first_tap: int
+    tap_step: int
+    shift: int
+    back: int
+
+
+def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+    """One dense convolution for each phase of the stride, so no zeros are multiplied between."""
+    stride, padding, dilation, groups = geometry.window
+    filters, channels, *kernel = geometry.weight
+    axes = list(map(_phases, geometry.input[2:], kernel, stride, padding, dilation))
+    margins = list(map(_margins, axes, geometry.output[2:]))
+    grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins)
+    filter_, depth, *taps = row_major(geometry.weight)
+
+    pieces = []
+    for phases in itertools.product(*axes):
+        shape = (*geometry.input[:2], *(phase.length for phase in phases))
+        dims = [
+            Dim(shape[0], sample, 0),
+            *(Dim(phase.length, spot, 0) for phase, spot in zip(phases, spots, strict=True)),
+            Dim(groups, filters // groups * plane, filters // groups * filter_),
+            Dim(channels, 0, depth),
+        ]
+        summed, grad_offset, weight_offset = [], 0, 0
+        for phase, spot, tap, (margin, _) in zip(phases, spots, taps, margins, strict=True):
+            # The taps run backwards, so that the gradient is read forwards.
+            last = phase.taps - 1
+            summed.append(Dim(phase.taps, phase.back * spot, -phase.tap_step * tap))
+            grad_offset += (margin + phase.shift - last * phase.back) * spot
+            weight_offset += (phase.first_tap + last * phase.tap_step) * tap
+        summed.append(Dim(filters // groups, plane, filter_))
+        if all(phase.taps for phase in phases):
+            piece = sum_of_products(
+                graph, (grad, weight), dims, summed, (grad_offset, weight_offset)
+            )
+            piece = graph.mapped(piece, _channels_last(shape))
+        else:
+            piece = graph.full(0, math.prod(shape), grad.dtype)
+        lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *stride))
+        pieces.append((piece, lattice_map(lattice, shape, geometry.input)))
+    return assemble(graph, pieces, _channels_last(geometry.input))
+
+
+def _phases(
+    size: int, kernel: int, stride: int, padding: tuple[int, int], gap: int
+) -> list[_Phase]:
+    common = math.gcd(stride, gap)
+    phases = []
+    for start in range(min(stride, size)):
+        reach = start + padding[0]
+        taps = [tap for tap in range(kernel) if (reach - tap * gap) % stride == 0]
+        first = taps[0] if taps else 0
+        count, shift = len(range(start, size, stride)), (reach - first * gap) // stride
+        phases.append(
+            _Phase(start, count, len(taps), first, stride // common, shift, gap // common)
+        )
+    return phases
+
+
+def _margins(phases: list[_Phase], size: int) -> tuple[int, int]:
+    """How far the phases read beyond each end of an output axis."""
+    live = [phase for phase in phases if phase.taps]
+    before = [(phase.taps - 1) * phase.back - phase.shift for phase in live]
+    after = [phase.length + phase.shift - size for phase in live]
+    return max([0, *before]), max([0, *after])
+
+
+def _padded(
+    graph: GraphBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]]
+) -> tuple[Node, tuple[int, ...]]:
+    """`x` with zeros around its spatial axes, and its row-major strides."""
+    whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))
+    lattice = Lattice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
+    return place(graph, x, lattice, shape, whole, _channels_last(whole)), row_major(whole)
+
+
+def _channels_last(shape: Shape) -> Strided:
+    image, *pixels, channel = row_major([shape[0], *shape[2:], shape[1]])
+    return Strided.of(shape, [image, channel, *pixels])

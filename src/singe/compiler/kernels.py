@@ -1,0 +1,132 @@
+"""Kernels as plain data. They hold no addresses, so equal ones are compiled once."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from singe.compiler.composites import Dim
+from singe.compiler.stages import Buffer, Step, Term
+from singe.compiler.tasks import round_up, task_count
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+
+ALIGNMENT = 64
+SCRATCH = -1
+"""The operand number of the memory that each thread has to itself."""
+
+
+class Address(NamedTuple):
+    """The attr of a kernel's LOAD, STORE and INDEX terms. Strides are in elements."""
+
+    operand: int | None
+    strides: tuple[int, ...]
+    offset: int = 0
+    block_strides: tuple[int, ...] = ()
+    """For partial results: added for each block, not each element, of a dimension."""
+
+
+class LoopKernel(NamedTuple):
+    """Loops over the kept dimensions; inside them, one loop over the reduced ones for each phase.
+
+    Vectors run along the last dimension, whether it is kept or reduced.
+    """
+
+    sizes: Shape
+    blocks: Shape
+    reduced: tuple[bool, ...]
+    terms: tuple[Term, ...]
+    phases: tuple[tuple[int, ...], ...]
+    """The REDUCE and STORE terms of each pass over the reduced dimensions."""
+    finals: tuple[int, ...]
+    """The STORE terms that run once for each row."""
+    scratch: int
+
+
+class Packing(enum.StrEnum):
+    """How a block of the right operand gets into the shape that register tiles read."""
+
+    NONE = enum.auto()
+    COPY = enum.auto()
+    TRANSPOSE = enum.auto()
+
+
+class Tiling(NamedTuple):
+    row_axis: int | None
+    rows: int
+    vectors: int
+    lanes: int
+    summed_blocks: Shape
+    packing: Packing
+    packs_left: bool
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class ProductKernel(NamedTuple):
+    """A contraction of operands 0 and 1, with elementwise code that runs on each finished strip."""
+
+    sizes: Shape
+    blocks: Shape
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    summed: tuple[Dim, ...]
+    dtype: DType
+    tiling: Tiling
+    terms: tuple[Term, ...]
+    stores: tuple[int, ...]
+
+    @property
+    def sums_in_blocks(self) -> bool:
+        return self.tiling.summed_blocks != tuple(dim.size for dim in self.summed)
+
+    @property
+    def block_columns(self) -> int:
+        return round_up(self.blocks[-1], self.tiling.columns)
+
+    def scratch_parts(self) -> tuple[int, int, int]:
+        """The bytes of the packed right block, the packed left strip, and the sums."""
+        tiling, depth = self.tiling, math.prod(self.tiling.summed_blocks)
+        rows = math.prod(self.blocks[:-1]) if self.sums_in_blocks else tiling.rows
+        right = depth * self.block_columns * (tiling.packing is not Packing.NONE)
+        left = depth * tiling.rows * tiling.packs_left
+        right, left, sums = (
+            round_up(count * self.dtype.itemsize, ALIGNMENT)
+            for count in (right, left, rows * self.block_columns)
+        )
+        return right, left, sums
+
+    @property
+    def scratch(self) -> int:
+        return sum(self.scratch_parts())
+
+
+Kernel = LoopKernel | ProductKernel
+
+
+class Operand(NamedTuple):
+    buffer: Buffer
+    offset: int
+    """In elements."""
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    operands: tuple[Operand, ...]
+
+    @property
+    def tasks(self) -> int:
+        return task_count(self.kernel.sizes, self.kernel.blocks)
+
+    def buffers(self, step: Step) -> dict[Buffer, set[tuple[int, Address]]]:
+        """What the kernel's LOAD or STORE terms touch, with each offset and address."""
+        found: dict[Buffer, set[tuple[int, Address]]] = {}
+        for term in self.kernel.terms:
+            if term.op is step and term.attr.operand != SCRATCH:
+                buffer, offset = self.operands[term.attr.operand]
+                strides = () if step is Step.LOAD and term.args else term.attr.strides
+                found.setdefault(buffer, set()).add((offset, Address(None, strides)))
+        return found

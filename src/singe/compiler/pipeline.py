@@ -1,0 +1,51 @@
+"""The passes, in order, from a traced graph to a schedule of kernel calls."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from singe.compiler import memory
+from singe.compiler.fusion import fuse
+from singe.compiler.kernels import Call
+from singe.compiler.lowering import lower
+from singe.compiler.merging import merge
+from singe.compiler.stages import Buffer, Step
+from singe.compiler.staging import Guard, stage
+from singe.compiler.target import Target
+from singe.core.backend import Backend
+from singe.core.graph import Graph
+
+
+class Plan(NamedTuple):
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    schedule: list[Call | Guard]
+    arena: memory.ArenaPlan
+    overwritable: dict[int, int]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [step for step in self.schedule if isinstance(step, Call)]
+
+
+def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
+    staged = stage(lower(graph, evaluator))
+    checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
+    calls = merge(fuse(staged.stages), {*staged.outputs, *checked}, target)
+    schedule = _with_guards(calls, staged.guards)
+    arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
+    overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
+    return Plan(staged.inputs, staged.outputs, schedule, arena, overwritable)
+
+
+def _with_guards(calls: list[Call], guards: list[Guard]) -> list[Call | Guard]:
+    """Each guard as early as it can be, but in the order of the checks, so the first one raises."""
+    written = {
+        buffer: time for time, call in enumerate(calls) for buffer in call.buffers(Step.STORE)
+    }
+    timed: list[tuple[float, Call | Guard]] = list(enumerate(calls))
+    time = -1
+    for guard in guards:
+        time = max(time, *(written.get(buffer, -1) for buffer in memory.buffers_of(guard)))
+        timed.append((time + 0.5, guard))
+    return [step for _, step in sorted(timed, key=lambda pair: pair[0])]

@@ -1,0 +1,1 @@
+"""Running programs: object code and its cache, threads, and memory."""

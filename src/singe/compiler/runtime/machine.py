@@ -1,0 +1,131 @@
+"""What all programs share: the driver, the worker threads and the arena."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from singe.compiler import target
+from singe.compiler.codegen import driver
+from singe.compiler.runtime import buffers, cores, linking
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+
+
+class Machine:
+    """Callers hold `lock` while they use it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.threads = 0
+        self.arena = np.empty(0, np.uint8)
+        self.arena_address = 0
+        self._reserved = (-1, -1)
+        self._sleepers: list[threading.Lock] = []
+        self._is_running = False
+        self._has_workers = False
+
+    def reserve(self, arena: int, scratch: int) -> None:
+        """Make room for a program's arena, and for its scratch memory in every thread."""
+        if arena <= self._reserved[0] and scratch <= self._reserved[1]:
+            return
+        if not self.threads:
+            self._set_up(cores.thread_count())
+        arena, scratch = max(arena, self._reserved[0]), max(scratch, self._reserved[1])
+        self.arena, self.arena_address = buffers.allocate(
+            (arena + self.threads * scratch,), self.arena.dtype
+        )
+        self._shared[driver.SCRATCH] = self.arena_address + arena
+        self._shared[driver.SCRATCH_STEP] = scratch
+        self._reserved = arena, scratch
+
+    def run(self, table: int, rows: int, slots: bytes, in_parallel: bool) -> int:
+        """Run a table with the GIL released. Returns the row of a failed guard, or -1."""
+        try:
+            if in_parallel:
+                self._is_running = True
+                self._wake()
+            failed: int = self._run(self._shared_address, table, rows, slots)
+        finally:
+            self._is_running = False
+        return failed
+
+    def _set_up(self, threads: int) -> None:
+        self._run, self._work = _driver()
+        words = driver.RANGES + threads * driver.LINE
+        self._shared, self._shared_address = buffers.allocate((words,), np.dtype(np.int64))
+        self._shared[:] = 0
+        self._shared[driver.THREADS] = threads
+        self._shared[driver.YIELD] = ctypes.cast(_yield_function(), _POINTER).value
+        self.threads = threads
+
+    def _wake(self) -> None:
+        if not self._has_workers:
+            self._has_workers = True
+            for number in range(1, self.threads):
+                worker = threading.Thread(
+                    None, self._serve, f"singe-{number}", (number,), daemon=True
+                )
+                try:
+                    worker.start()
+                except RuntimeError:  # the system allows no more, and the others do its tasks
+                    break
+        while self._sleepers:
+            try:
+                self._sleepers.pop().release()
+            except IndexError:  # a worker took the last one first
+                break
+
+    def _serve(self, number: int) -> None:
+        """Spin in native code while there is work; sleep here, on a lock, when there is none."""
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            self._work(self._shared_address, number)
+            self._sleepers.append(alarm)
+            if self._is_running:  # a program began while this thread waited for the GIL
+                self._wake()
+            alarm.acquire()
+
+
+@functools.cache
+def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    library = linking.driver_library(target.host())
+    # Workers may still be spinning in this code while the interpreter tears its modules down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    run, work = library.addresses
+    return (
+        ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _INT, ctypes.c_char_p)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
+    )
+
+
+def _yield_function() -> Any:
+    if os.name == "posix":
+        return ctypes.CDLL(None).sched_yield
+    return ctypes.CDLL("kernel32").SwitchToThread
+
+
+current = Machine()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of the workers."""
+    global current
+    current.lock.release()
+    current = Machine()
+
+
+if hasattr(os, "register_at_fork"):
+    # The lock also covers compiling, so the child never inherits LLVM in the middle of a call.
+    os.register_at_fork(
+        before=lambda: current.lock.acquire(),
+        after_in_parent=lambda: current.lock.release(),
+        after_in_child=_start_afresh,
+    )

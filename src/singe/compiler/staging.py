@@ -1,0 +1,215 @@
+"""A stage for each stored node. This is where loop orders, and so memory layouts, are chosen."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from singe.compiler.composites import Dim
+from singe.compiler.inlining import Home, Inliner, Read
+from singe.compiler.stages import Access, Buffer, Product, Stage, Step, Term
+from singe.compiler.storing import stored_nodes
+from singe.compiler.strided import (
+    Counter,
+    Misaligned,
+    Position,
+    Strided,
+    position_of,
+    with_refinement,
+)
+from singe.compiler.vocabulary import Assembly, Contraction, Low, Reduction
+from singe.core.graph import Graph, Node, Source
+from singe.core.ops import Op
+
+_STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
+_SMALL_PRODUCT = 2**14  # elements; too few to share among threads
+_SUM_PER_PART = 512
+_MOST_PARTS = 32
+
+
+class Guard(NamedTuple):
+    """Stops the program if a check has failed."""
+
+    failed: Buffer
+    witness: Buffer
+    error: Callable[[int], Exception]
+
+
+@dataclass
+class Staged:
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    stages: list[Stage]
+    guards: list[Guard]
+
+
+def stage(graph: Graph) -> Staged:
+    nodes = graph.nodes()
+    stored = stored_nodes(graph, nodes)
+    stager = _Stager()
+    inputs = [stager.receive(node) for node in graph.inputs]
+    outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
+    wanted = collections.defaultdict(list)
+    for node, buffer in zip(graph.outputs, outputs, strict=True):
+        wanted[node].append(buffer)
+    for node in nodes:
+        if node in stored and node.size:
+            stager.store(node, wanted[node])
+    homes = stager.homes
+    guards = [Guard(homes[c.failed].buffer, homes[c.witness].buffer, c.error) for c in graph.checks]
+    return Staged(inputs, outputs, stager.stages, guards)
+
+
+class _Stager:
+    def __init__(self) -> None:
+        self.homes: dict[Node, Home] = {}
+        self.stages: list[Stage] = []
+
+    def receive(self, node: Node) -> Buffer:
+        self.homes[node] = _row_major_home(node)
+        return self.homes[node].buffer
+
+    def store(self, node: Node, outputs: list[Buffer]) -> None:
+        """Give a node a home, and copy it to the outputs that it is."""
+        match node.op:
+            case Source.INPUT:
+                pass
+            case Low.ASSEMBLE:
+                self.homes[node] = self._assemble(node, node.attrs)
+            case Low.CONTRACT:
+                self.homes[node] = self._contract(node, node.attrs)
+            case Low.REDUCE:
+                self.homes[node] = self._compute(node, node.inputs[0], node.attrs)
+            case _ if outputs:
+                self.homes[node] = self._copy(node, Home(outputs[0], Strided.identity(node.size)))
+                outputs = outputs[1:]
+            case _:
+                self.homes[node] = self._compute(node, node, None)
+        for buffer in outputs:
+            self._copy(node, Home(buffer, Strided.identity(node.size)))
+
+    def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Home:
+        """Loop in the order in which the operands lie, and lay the result out in that order."""
+        kept = reduction.kept if reduction else Strided.identity(node.size)
+
+        def attempt(counters: list[Counter]) -> Home:
+            inliner, position = Inliner(self.homes), position_of(counters)
+            inliner.value(source, position)
+            moving = [counter for counter, _ in kept(position).terms]
+            order = _loop_order(counters, inliner.reads())
+            target = position_of([counter for counter in order if counter in moving])
+            buffer = Buffer(node.size, node.dtype)
+            join = reduction.join if reduction else None
+            self.stages.append(
+                Stage(inliner.terms(order), Access(buffer, target.over(order)), join)
+            )
+            return Home(buffer, target.over([counter for counter in counters if counter in moving]))
+
+        return with_refinement(kept.sizes, attempt)
+
+    def _copy(self, source: Node, home: Home) -> Home:
+        def attempt(counters: list[Counter]) -> None:
+            inliner, position = Inliner(self.homes), position_of(counters)
+            inliner.value(source, position)
+            target = home.layout(position)
+            order = _loop_order(counters, inliner.reads(), Read(home.buffer, target))
+            self.stages.append(Stage(inliner.terms(order), Access(home.buffer, target.over(order))))
+
+        with_refinement(home.layout.sizes, attempt)
+        return home
+
+    def _assemble(self, node: Node, assembly: Assembly) -> Home:
+        home = Home(Buffer(node.size, node.dtype), assembly.layout)
+        places = [assembly.layout.after(place) for place in assembly.places]
+        if None in places:
+            home, places = _row_major_home(node), list(assembly.places)
+        for piece, place in zip(node.inputs, places, strict=True):
+            assert place is not None
+            self._copy(piece, Home(home.buffer, place))
+        return home
+
+    def _contract(self, node: Node, contraction: Contraction) -> Home:
+        try:
+            dims, summed, bases = self._product_loops(node, contraction, self.homes)
+        except Misaligned:  # no loop nest reads the operands where they lie
+            copies = {x: self._copy(x, _row_major_home(x)) for x in node.inputs}
+            dims, summed, bases = self._product_loops(node, contraction, copies)
+
+        # Sum in the order in which the left operand lies, since that one isn't packed.
+        summed.sort(key=lambda dim: -abs(dim.left))
+        parts = _parts(node.size, summed)
+        if parts > 1:
+            size, left, right = summed[0]
+            summed[0] = Dim(size // parts, left, right)
+            dims.insert(0, Dim(parts, size // parts * left, size // parts * right))
+        sizes, *strides = zip(*dims, strict=True)
+        a, b = (
+            Access(base.buffer, Strided.of(sizes, steps, base.position.offset))
+            for base, steps in zip(bases, strides, strict=True)
+        )
+        product = Product(a, b, tuple(dim for dim in summed if dim.size > 1))
+        partial = Access(Buffer(parts * node.size, node.dtype), Strided.identity(parts * node.size))
+        self.stages.append(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
+        if parts == 1:
+            return Home(*partial)
+        home = _row_major_home(node)
+        total = Access(home.buffer, Strided.of([parts, node.size], [0, 1]))
+        self.stages.append(Stage((Term(Step.LOAD, (), node.dtype, partial),), total, Op.ADD))
+        return home
+
+    @staticmethod
+    def _product_loops(
+        node: Node, contraction: Contraction, homes: dict[Node, Home]
+    ) -> tuple[list[Dim], list[Dim], list[Read]]:
+        """The result's dimensions, the summed ones, and where the two operands are read."""
+
+        def attempt(counters: list[Counter]) -> tuple[list[Dim], list[Dim], list[Read]]:
+            reads = []
+            for x, strided in zip(node.inputs, contraction[2:], strict=True):
+                position = strided(position_of(counters))
+                while x not in homes:
+                    x, position = x.inputs[0], x.attrs(position)
+                reads.append(Read(homes[x].buffer, homes[x].layout(position)))
+            sizes = [counter.size for counter in counters]
+            dims = list(map(Dim, sizes, *(read.position.steps(counters) for read in reads)))
+            rank = next(n for n in range(len(sizes)) if math.prod(sizes[:n]) == node.size)
+            return dims[:rank], dims[rank:], reads
+
+        return with_refinement(contraction.sizes + contraction.summed, attempt)
+
+
+def _row_major_home(node: Node) -> Home:
+    return Home(Buffer(node.size, node.dtype), Strided.identity(node.size))
+
+
+def _parts(size: int, summed: list[Dim]) -> int:
+    """Into how many sums to cut a long one with few results, so that threads can share it."""
+    most = min(_MOST_PARTS, math.prod(dim.size for dim in summed) // _SUM_PER_PART)
+    most = min(most, _SMALL_PRODUCT * _MOST_PARTS // 4 // size)
+    return max((parts for parts in range(1, most + 1) if summed[0].size % parts == 0), default=1)
+
+
+def _loop_order(
+    counters: Sequence[Counter], reads: Sequence[Read], store: Read | None = None
+) -> list[Counter]:
+    """Outermost first, following the operands that agree on what is contiguous."""
+    voters: list[tuple[Position, float]] = []
+    if store is not None:
+        voters.append((store.position, _STORE_WEIGHT * store.buffer.dtype.itemsize))
+    voters += [(read.position, read.buffer.dtype.itemsize) for read in reads]
+    orders = []
+    votes: dict[Counter, float] = collections.defaultdict(float)
+    for position, weight in voters:
+        if counters and len(position.terms) == len(counters):
+            steps = dict(position.terms)
+            orders.append(sorted(counters, key=lambda counter: -abs(steps[counter])))
+            votes[orders[-1][-1]] += weight
+    # In a tie, a layout that was chosen (channels last) beats one that is merely row-major.
+    return max(
+        orders,
+        key=lambda order: (votes[order[-1]], order[-1] is not counters[-1]),
+        default=list(counters),
+    )

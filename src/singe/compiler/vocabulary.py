@@ -1,0 +1,61 @@
+"""The nodes of a lowered graph.
+
+Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape is nothing
+at all. Beside inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
+node's size, there are four kinds.
+"""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from singe.compiler.strided import Strided
+from singe.core import dtypes
+from singe.core.dtypes import DType, Number
+from singe.core.ops import Op, Shape
+
+
+class Low(enum.StrEnum):
+    VIEW = enum.auto()  # attrs: Strided, from this node's positions to its operand's
+    REDUCE = enum.auto()  # attrs: Reduction
+    CONTRACT = enum.auto()  # attrs: Contraction
+    ASSEMBLE = enum.auto()  # attrs: Assembly
+
+
+class Reduction(NamedTuple):
+    join: Op
+    kept: Strided
+    """From the operand's positions to the result's: the stride is 0 where it is reduced."""
+
+
+class Contraction(NamedTuple):
+    """result[i] = the sum over k of a[left(i, k)] * b[right(i, k)].
+
+    Only b may vary along the last of `sizes`, which becomes the vector dimension.
+    """
+
+    sizes: Shape
+    summed: Shape
+    left: Strided
+    right: Strided
+
+
+class Assembly(NamedTuple):
+    """A result put together from its operands, which cover it without overlap."""
+
+    places: tuple[Strided, ...]
+    layout: Strided
+    """Where each of the result's positions lies in memory."""
+
+
+def encode(number: Number, dtype: DType) -> bytes:
+    """A FULL's attrs. As bytes, NaN equals itself and -0.0 differs from 0.0."""
+    with np.errstate(all="ignore"):
+        rounded = np.asarray(number).astype(dtype.numpy)
+    return rounded.astype(dtypes.widened(dtype).numpy).tobytes()
+
+
+def decode(encoded: bytes, dtype: DType) -> Number:
+    number: Number = np.frombuffer(encoded, dtypes.widened(dtype).numpy).item()
+    return number
