@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint bench
+
+run: $(VENV)/.has-singe
+	$(BIN)/singe train
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/run.py
+
+$(VENV)/.has-singe: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# One stamp for each extra, so that `make run` installs no PyTorch.
+$(VENV)/.has-%: $(VENV)/.has-singe
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

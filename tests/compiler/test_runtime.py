@@ -1,0 +1,176 @@
+"""Threads, the disk cache and the pool of results."""
+
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import singe
+from singe.compiler.runtime import cache, cores
+
+TRAINING = """
+import hashlib, singe
+from singe import nn, optim
+from singe.models.digits import convnet
+
+@singe.jit
+def step(model, optimizer, x, y):
+    return optimizer.step(model, nn.cross_entropy(model(x), y).backward())
+
+def train():
+    singe.seed(0)
+    model = convnet(16)
+    optimizer = optim.Adam().init(model)
+    for _ in range(3):
+        batch = singe.random.normal((40, 1, 16, 16)), singe.arange(40) % 10
+        model, optimizer = step(model, optimizer, *batch)
+    weights = b"".join(x.numpy().tobytes() for x in model.tensors().values())
+    return hashlib.sha256(weights).hexdigest()
+"""
+SMALL = """
+import sys, singe
+y = singe.jit(lambda x: x * 3)(singe.tensor([2.0]))
+print(y.item(), "singe.compiler.codegen.loops" in sys.modules)
+"""
+
+
+def python(source, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_results_are_the_same_bits_at_any_thread_count():
+    assert len({python(f"{TRAINING}print(train())", SINGE_THREADS=n) for n in ("1", "2", "7")}) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_computes_with_workers_of_its_own():
+    fork = """
+import os, threading
+expected = train()
+if os.fork() == 0:
+    os._exit(0 if train() == expected and threading.active_count() == 3 else 1)
+print(os.wait()[1], train() == expected)
+"""
+    assert python(TRAINING + fork, SINGE_THREADS="3") == "0 True"
+
+
+def test_callers_on_several_threads_get_their_own_results():
+    function = singe.jit(lambda x: (x @ x).sum(0) - x[0])
+    results = {}
+
+    def work(number):
+        x = singe.full((200, 200), float(number))
+        results[number] = [function(x) for _ in range(50)]
+
+    threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for number in range(4):
+        np.testing.assert_array_equal(
+            [x.numpy() for x in results[number]], 40_000 * number**2 - number
+        )
+
+
+def test_a_bad_thread_count_is_named(monkeypatch):
+    monkeypatch.setenv("SINGE_THREADS", "many")
+    with pytest.raises(singe.SingeError, match=r"SINGE_THREADS.*'many'"):
+        cores.thread_count()
+
+
+def test_quotas_of_both_kinds_of_control_group(tmp_path):
+    files = {
+        "proc/self/cgroup": "0::/jobs/mine\n3:cpu,cpuacct:/old\n2:memory:/other\n",
+        "sys/fs/cgroup/jobs/mine/cpu.max": "max 100000\n",
+        "sys/fs/cgroup/jobs/cpu.max": "150000 100000\n",
+        "sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_quota_us": "300000\n",
+        "sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_period_us": "100000\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "-1\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(cores.quotas(tmp_path)) == [1.5, 3]
+
+
+def test_a_second_process_generates_no_code_unless_the_cache_is_damaged(tmp_path):
+    assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 True"
+    assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 False"
+    assert (tmp_path / "kernels").stat().st_mode & 0o777 == 0o700
+    for path in (tmp_path / "kernels").iterdir():
+        contents = bytearray(path.read_bytes())
+        contents[len(contents) // 2] ^= 1
+        path.write_bytes(contents)
+    assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 True"
+
+
+def test_an_unusable_cache_means_compiling_in_memory(tmp_path):
+    (tmp_path / "file").touch()
+    assert python(SMALL, SINGE_CACHE=str(tmp_path / "file")) == "6.0 True"
+
+
+def test_a_cache_that_others_can_write_is_not_trusted(tmp_path):
+    store = cache.Cache(tmp_path / "kernels")
+    store.put("key", b"code")
+    assert store.get("key") == b"code"
+    (tmp_path / "kernels").chmod(0o777)
+    assert store.get("key") is None
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    for number, key in enumerate("abc"):
+        cache.Cache(tmp_path / "kernels").put(key, bytes(1000))
+        os.utime(tmp_path / "kernels" / f"{key}.kernel", (number, number))
+    assert sorted(path.stem for path in (tmp_path / "kernels").iterdir()) == ["b", "c"]
+
+
+def test_without_llvmlite_the_cpu_device_says_so_once_and_still_works():
+    source = """
+import sys, warnings
+sys.modules["llvmlite"] = None
+import singe
+with warnings.catch_warnings(record=True, action="always") as caught:
+    print([singe.jit(lambda x: x + 1)(singe.tensor(n)).item() for n in (1, 2)], len(caught))
+"""
+    assert python(source) == "[2, 3] 1"
+
+
+def test_importing_loads_no_llvm():
+    source = """
+import sys, singe, singe.nn, singe.optim
+print({"llvmlite", "ml_dtypes", "rich", "torch"} & set(sys.modules))
+"""
+    assert python(source) == "set()"
+
+
+def test_a_view_keeps_its_result_out_of_the_pool():
+    triple = singe.jit(lambda x: x * 3)
+    views = [triple(singe.full((4, 4), float(n))).T[1:] for n in range(10)]
+    assert [view.numpy()[0, 0] for view in views] == [3 * n for n in range(10)]
+
+
+def test_freed_results_are_used_again():
+    function, x = singe.jit(lambda x: x + 1), singe.zeros(250_000)
+    x = function(function(x))
+    tracemalloc.start()
+    for _ in range(20):
+        x = function(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.numpy()[-1] == 22
+    assert peak < 100_000

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import singe
+from singe import nn, optim
+
+
+@pytest.fixture(params=["cpu", "numpy"], autouse=True)
+def device(request):
+    singe.set_default_device(request.param)
+    return request.param
+
+
+def step(model, optimizer, x, y):
+    return optimizer.step(model, nn.cross_entropy(model(x), y).backward())
+
+
+@pytest.fixture
+def training():
+    """A model and an optimizer that a compiled step has returned, so their memory can be reused."""
+    model = nn.Linear(40, 30)
+    donating = singe.jit(step, donate=("model", "optimizer"))
+    batch = singe.random.normal((8, 40)), singe.arange(8)
+    return donating, *donating(model, optim.Adam().init(model), *batch), batch
+
+
+def test_donated_arguments_cannot_be_read(training):
+    donating, model, optimizer, batch = training
+    donating(model, optimizer, *batch)
+    for read in (
+        lambda: model.weight,
+        lambda: optimizer.rule,
+        lambda: donating(model, optimizer, *batch),
+    ):
+        with pytest.raises(singe.SingeError, match="donated"):
+            read()
+    x = singe.ones(3)
+    assert singe.jit(lambda x: x, donate="x")(x).tolist() == [1, 1, 1]
+    with pytest.raises(singe.SingeError, match="donated"):
+        x.numpy()
+
+
+def test_memory_that_nothing_else_holds_is_reused(training, device):
+    donating, model, optimizer, batch = training
+    address = model.weight._data.ctypes.data
+    model, _ = donating(model, optimizer, *batch)
+    assert device != "cpu" or model.weight._data.ctypes.data == address
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda m: m.weight,
+        lambda m: m.weight.T[1:],
+        lambda m: m.valid().weight,
+        lambda m: m.weight.reshape(30, 40),
+    ],
+)
+def test_memory_that_something_else_holds_is_spared(training, keep):
+    donating, model, optimizer, batch = training
+    kept = keep(model)
+    before = kept.numpy()
+    for _ in range(4):
+        model, optimizer = donating(model, optimizer, *batch)
+    np.testing.assert_array_equal(kept.numpy(), before)
+
+
+def test_a_submodule_survives_for_its_parent(training):
+    donating, model, optimizer, batch = training
+    parent = nn.Sequential(model)
+    before = parent(batch[0]).numpy()
+    donating(model, optimizer, *batch)
+    np.testing.assert_array_equal(parent(batch[0]).numpy(), before)
+
+
+def test_a_bad_label_costs_nothing(training):
+    donating, model, optimizer, (x, y) = training
+    before = model.weight.numpy()
+    with pytest.raises(IndexError, match="label 32 is out of range for 30 classes"):
+        donating(model, optimizer, x, y + 25)
+    np.testing.assert_array_equal(model.weight.numpy(), before)
+    donating(model, optimizer, x, y)

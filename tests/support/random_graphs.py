@@ -1,0 +1,243 @@
+"""Random programs, whose compiled and uncompiled results must agree.
+
+For a long search: python tests/support/random_graphs.py FIRST_SEED LAST_SEED
+"""
+
+import math
+import operator
+import sys
+
+import numpy as np
+
+import singe
+from singe import nn
+from singe.backends import devices
+from singe.compiler import target
+
+SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 33, 40, 70, 130, 600, 1100]
+MOST_ELEMENTS = 60_000
+
+
+class Program:
+    """Replays one sequence of random choices on whatever tensors it is given.
+
+    Values are small whole numbers, so every sum is exact in any order, and a comparison never
+    hangs on rounding. The results must therefore be equal, not close.
+    """
+
+    def __init__(self, seed):
+        self.seed = seed
+        self.rng = np.random.default_rng(seed)
+        types = [singe.float32] * 6 + [singe.float64, singe.int32, singe.int64]
+        self.specs = [(self.shape(), self.pick(types)) for _ in range(self.rng.integers(1, 4))]
+
+    def inputs(self, device):
+        rng = np.random.default_rng(self.seed)
+        inputs = [singe.tensor(rng.integers(-3, 4, shape), t, device) for shape, t in self.specs]
+        if rng.random() < 0.3:
+            inputs.append(inputs[0] if rng.random() < 0.5 else inputs[0].reshape(-1)[::-1])
+        return inputs
+
+    def __call__(self, inputs):
+        self.rng = np.random.default_rng([self.seed, 1])
+        tracked = [x.require_grad() if x.dtype.is_float else x.detach() for x in inputs]
+        self.values = list(tracked)
+        for _ in range(self.rng.integers(3, 14)):
+            recent = self.values[-3:] if self.rng.random() < 0.7 else self.values
+            y = self.pick(STEPS)(self, self.pick(recent))
+            if y.size <= MOST_ELEMENTS:
+                self.values.append(y)
+        results = [self.values[-1], *(x for x in self.values if self.rng.random() < 0.25)]
+        last = self.values[-1]
+        if last.tracked and self.rng.random() < 0.7:
+            grads = last.backward(self.fresh(last.shape, last))
+            results += [x + grads[x] for x in tracked if x in grads]
+        return [x.detach() for x in results]
+
+    def pick(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def shape(self, rank=None):
+        rank = self.rng.integers(0, 5) if rank is None else rank
+        while True:
+            shape = tuple(0 if self.rng.random() < 0.01 else self.pick(SIZES) for _ in range(rank))
+            if math.prod(size or 1 for size in shape) <= MOST_ELEMENTS:
+                return shape
+
+    def fresh(self, shape, like):
+        return singe.tensor(self.rng.integers(-2, 3, shape), like.dtype, like.device)
+
+    def partner(self, x):
+        """Another value that broadcasts against x."""
+        alike = [y for y in self.values if y.size == x.size and y is not x]
+        if alike and self.rng.random() < 0.6:
+            return self.pick(alike).reshape(x.shape)
+        shape = [size if self.rng.random() < 0.6 else 1 for size in x.shape]
+        return self.fresh(shape[self.rng.integers(len(shape) + 1) :], x)
+
+    def axes(self, x):
+        return [axis for axis in range(x.ndim) if self.rng.random() < 0.5]
+
+
+def small(x):
+    """Keep values, and the gradients through them, far from where float32 has to round."""
+    return singe.clip(x, -5, 5)
+
+
+def elementwise(p, x):
+    op = p.pick([operator.add, operator.sub, operator.mul, operator.mod, operator.floordiv])
+    y = p.partner(x)
+    return small(op(x, y if op in (operator.add, operator.sub, operator.mul) else abs(y) + 1))
+
+
+def select(p, x):
+    return singe.where(
+        p.pick([operator.lt, operator.eq, operator.ge])(x, p.partner(x)), -x, p.partner(x)
+    )
+
+
+def cast(p, x):
+    narrow = p.pick([singe.int8, singe.int16, singe.bool, singe.float16, singe.float64])
+    # Untracked, since a gradient would be rounded to the narrow type.
+    return x.detach().astype(narrow).astype(x.dtype) + x
+
+
+def reshape(p, x):
+    shape, rest = [], x.size
+    for _ in range(p.rng.integers(0, 4)):
+        shape.append(p.pick([n for n in range(1, min(rest, 200) + 1) if rest % n == 0] or [2]))
+        rest //= shape[-1]
+    return x.reshape([int(n) for n in p.rng.permutation([*shape, rest])])
+
+
+def permute(p, x):
+    return singe.permute_dims(x, p.rng.permutation(x.ndim))
+
+
+def slice_(p, x):
+    def part(size):
+        start, stop = (p.pick([None, None, int(p.rng.integers(-size - 1, size + 1))]) for _ in "ab")
+        piece = slice(start, stop, p.pick([1, 1, 1, 2, 3, -1, -2]))
+        return piece if range(size)[piece] or p.rng.random() < 0.05 else slice(None)
+
+    return x[tuple(map(part, x.shape))]
+
+
+def broadcast(p, x):
+    return singe.broadcast_to(
+        x, (p.pick([1, 2, 3]), *(p.pick([1, 5]) if n == 1 else n for n in x.shape))
+    )
+
+
+def concat(p, x):
+    if not x.ndim:
+        return x
+    other = singe.broadcast_to(p.partner(x), x.shape)
+    return singe.concat([x, other, x][: p.rng.integers(2, 4)], axis=p.rng.integers(x.ndim))
+
+
+def reduce(p, x):
+    axes, keep = p.axes(x), p.rng.random() < 0.5
+    if not x.size or p.rng.random() < 0.6:
+        return x.sum(axes, keepdims=keep, dtype=x.dtype) % 7
+    # Untracked, since ties share a gradient in fractions.
+    return p.pick([singe.max, singe.min])(x.detach(), axis=axes, keepdims=keep)
+
+
+def normalize(p, x):
+    """Two rounds of sums that each feed back into the rows, as in softmax or layer norm."""
+    axes = p.axes(x)
+    centred = x - x.detach().sum(axes, keepdims=True, dtype=x.dtype) % 3
+    return small(centred + abs(centred).detach().sum(axes, keepdims=True, dtype=x.dtype) % 2)
+
+
+def argmax(p, x):
+    return x.argmax(p.rng.integers(x.ndim)).astype(x.dtype) % 5 if x.ndim and x.size else x
+
+
+def matmul(p, x):
+    if not x.ndim or x.size * max(x.shape) > 100 * MOST_ELEMENTS:
+        return x
+    columns = p.pick([n for n in SIZES if n * x.size <= 100 * MOST_ELEMENTS])
+    batch = x.shape[-3:-2] if p.rng.random() < 0.3 else ()
+    options = [
+        lambda: x @ p.fresh((*batch, x.shape[-1], columns), x),
+        lambda: x @ p.fresh((*batch, columns, x.shape[-1]), x).mT,
+        lambda: x @ x.mT if x.ndim > 1 else x @ x,
+        lambda: x.mT @ x if x.ndim > 1 else x @ x,
+    ]
+    return p.pick(options)() % 5
+
+
+def convolve(p, x):
+    if not x.dtype.is_float or not x.size or x.ndim < 2 or x.size > 20_000:
+        return x
+    x = x.reshape(-1, *(1, *x.shape)[-3:])
+    groups = p.pick([n for n in (1, 1, 2, 3, x.shape[1]) if x.shape[1] % n == 0])
+    stride, dilation = ([p.pick([1, 1, 2, 3]) for _ in "hw"] for _ in "sd")
+    padding = [p.pick([0, 0, 1, 2, 4]) for _ in "hw"]
+    kernel = [
+        min(p.pick([1, 2, 3, 5]), (size + 2 * pad - 1) // gap + 1)
+        for size, pad, gap in zip(x.shape[2:], padding, dilation, strict=True)
+    ]
+    weight = p.fresh(
+        (groups * p.pick([1, 3, 8, 19]), x.shape[1] // groups, *kernel), x
+    ).require_grad()
+    y = nn.conv2d(x, weight, None, stride, padding, dilation, groups)
+    if p.rng.random() < 0.3:
+        return singe.grad((y * p.fresh(y.shape, y)).sum(), weight) % 5
+    return y % 5
+
+
+def random(p, x):
+    return singe.where(singe.random.bernoulli(x.shape, 0.4, device=x.device), x, 1)
+
+
+def count(p, x):
+    return x + (singe.arange(x.size, device=x.device) % 3).reshape(x.shape[::-1]).astype(
+        x.dtype
+    ).reshape(x.shape)
+
+
+STEPS = [
+    *[elementwise, reshape, permute, slice_, reduce, matmul] * 2,
+    *[select, cast, broadcast, concat, normalize, argmax, convolve, random, count],
+]
+
+
+def check(seed):
+    program = Program(seed)
+    singe.seed(seed)
+    expected = program(program.inputs("numpy"))
+    kept = program.inputs("cpu")
+    # Results of a program, whose memory can be reused, beside views that must be spared.
+    donated = singe.jit(lambda inputs: [x * 2 - x for x in inputs])(kept)
+    spared = donated[-1].reshape(-1) if seed % 3 == 0 else kept[-1].reshape(-1)
+    for inputs, donate in ((kept, ()), (donated, "inputs")):
+        singe.seed(seed)
+        results = singe.jit(program, donate=donate)(inputs)
+        for result, reference in zip(results, expected, strict=True):
+            exact = np.abs(reference.numpy().astype(np.float64)).max(initial=0) < 2**17
+            tolerance = 0 if exact else 1e-5 * np.abs(reference.numpy()).max()
+            np.testing.assert_allclose(
+                result.numpy(), reference.numpy(), rtol=0, atol=tolerance, strict=True
+            )
+    for x, original in zip(
+        [*kept, spared], [*(originals := program.inputs("numpy")), originals[-1]], strict=True
+    ):
+        np.testing.assert_array_equal(x.numpy().ravel(), original.numpy().ravel())
+
+
+def search(first, last):
+    for seed in range(first, last):
+        lanes = (4, 8, 16)[seed // 3 % 3]
+        chosen = target.host()._replace(lanes=lanes, registers=16 if lanes == 8 else 32)
+        devices.backend_of("cpu").target = chosen
+        try:
+            check(seed)
+        except Exception as error:
+            print(f"seed {seed}, {lanes} lanes: {error!r:.300}", flush=True)
+
+
+if __name__ == "__main__":
+    search(*map(int, sys.argv[1:]))
