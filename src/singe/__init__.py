@@ -1,6 +1,6 @@
 """singe: a deep-learning framework that compiles the whole training step for the CPU."""
 
-from singe import data, random, train
+from singe import data, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -134,9 +134,11 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "nn",
     "not_equal",
     "ones",
     "ones_like",
+    "optim",
     "permute_dims",
     "pow",
     "random",
