@@ -80,3 +80,13 @@ def test_a_bad_label_costs_nothing(training):
         donating(model, optimizer, x, y + 25)
     np.testing.assert_array_equal(model.weight.numpy(), before)
     donating(model, optimizer, x, y)
+
+
+def test_a_donated_array_may_leave_the_pool_while_it_is_being_reused():
+    """Kept results of the same shape push it out."""
+    advance = singe.jit(lambda x: (x + 1, x * 2), donate="x")
+    x, kept = singe.zeros(100), []
+    for _ in range(20):
+        x, doubled = advance(x)
+        kept.append(doubled)
+    assert [y.tolist()[0] for y in kept] == list(range(0, 40, 2))

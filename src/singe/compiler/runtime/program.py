@@ -37,7 +37,7 @@ class NativeProgram:
         self._table, self._operands = self._build_table(self.plan)
         self._table_address = self._table.ctypes.data
         touched = {buffer for step in self.plan.schedule for buffer in memory.buffers_of(step)}
-        self._is_read = [buffer in touched for buffer in self.plan.inputs]
+        self._is_used = [buffer in touched for buffer in self._slots]
 
         self._shelves: dict[buffers.Shelf, list[int]] = collections.defaultdict(list)
         for number, node in enumerate(graph.outputs):
@@ -54,18 +54,19 @@ class NativeProgram:
         shared = machine.current
         with shared.lock:
             outputs = self._outputs(inputs, donated)
-            slots = list(map(buffers.addresses.get, map(id, inputs + outputs)))
+            arrays = inputs + outputs
+            slots = list(map(buffers.addresses.get, map(id, arrays)))
             copies = []  # alive until the program has run
             if None in slots:
-                for number, is_read in enumerate(self._is_read):
+                for number, is_used in enumerate(self._is_used):
                     if slots[number] is None:
-                        copies.append(_dense(inputs[number]) if is_read else shared.arena)
+                        copies.append(_dense(arrays[number]) if is_used else shared.arena)
                         slots[number] = copies[-1].ctypes.data
             shared.reserve(self.plan.arena.bytes, self._scratch)
             packed = self._pack_slots(*slots, shared.arena_address)
             failed = shared.run(self._table_address, len(self._table), packed, self._in_parallel)
             if failed >= 0:
-                raise self._error(failed, [*inputs, *outputs, shared.arena])
+                raise self._error(failed, [*arrays, shared.arena])
         return outputs
 
     def explain(self) -> str:
