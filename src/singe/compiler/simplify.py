@@ -50,7 +50,7 @@ def fold_constants(graph: GraphBuilder, node: Node) -> Node | None:
         return None
     values = [np.asarray(decode(x.attrs, x.dtype)).astype(x.dtype.numpy) for x in node.inputs]
     if node.op is not Low.VIEW:
-        values = [graph.evaluator.run(Op(node.op), values, (), node.dtype, None)]
+        values = [graph.evaluator.run(Op(node.op), values, (), node.dtype, node.attrs)]
     return graph.full(values[0].item(), node.size, node.dtype)
 
 
@@ -92,7 +92,7 @@ def compute_before_broadcast(graph: GraphBuilder, node: Node) -> Node | None:
         graph.node(Op.FULL, (), size, x.dtype, x.attrs) if x.op is Op.FULL else x.inputs[0]
         for x in node.inputs
     ]
-    return graph.mapped(graph.node(node.op, operands, size, node.dtype), strided)
+    return graph.mapped(graph.node(node.op, operands, size, node.dtype, node.attrs), strided)
 
 
 def is_constant(node: Node, number: Number) -> bool:

@@ -24,15 +24,16 @@ class Op(enum.StrEnum):
     EXP = enum.auto()
     EXPM1 = enum.auto()
     LOG = enum.auto()
-    COS = enum.auto()
-    SIN = enum.auto()
+    LOG1P = enum.auto()
     TANH = enum.auto()
     ERF = enum.auto()
+    FLOOR = enum.auto()  # floats only
+    ROUND = enum.auto()  # floats only; a tie goes to the even number
+    MATH = enum.auto()  # attrs: Math
     ADD = enum.auto()
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
     DIVIDE = enum.auto()  # floats only
-    POW = enum.auto()  # floats only
     FLOOR_DIVIDE = enum.auto()  # as Python's //; an int divided by zero gives 0
     REMAINDER = enum.auto()  # as Python's %; an int divided by zero leaves 0
     MAXIMUM = enum.auto()  # passes a NaN on
@@ -40,6 +41,8 @@ class Op(enum.StrEnum):
     AND = enum.auto()
     OR = enum.auto()
     XOR = enum.auto()
+    SHIFT_LEFT = enum.auto()  # a count that is negative or beyond the width shifts everything out
+    SHIFT_RIGHT = enum.auto()  # likewise; it keeps the sign
     EQUAL = enum.auto()
     NOT_EQUAL = enum.auto()
     LESS = enum.auto()
@@ -53,9 +56,22 @@ class Op(enum.StrEnum):
     SLICE = enum.auto()  # attrs: Lattice, in the operand
     PLACE = enum.auto()  # attrs: Lattice, in the result, which is zero elsewhere
     CONCAT = enum.auto()  # attrs: the axis
+    # attrs: Window, without groups. Its padding reads as zero.
+    UNFOLD = enum.auto()  # [batch, channels, *sizes] -> [batch, channels, *positions, *kernel]
+    FOLD = enum.auto()  # the other way, adding up where windows overlap
+
+    # Along the axis in attrs. An index is int64, in range, and has the rank of the other operands.
+    GATHER = enum.auto()  # (x, index), which broadcast to the result along the other axes
+    # (base, index, values): values has base's shape but along the axis, and index broadcasts to it.
+    SCATTER_ADD = enum.auto()
+    SCATTER = enum.auto()  # of values with one index, the last wins
+    ARGSORT = enum.auto()  # ascending and stable, with NaN last
+    CUMULATIVE_SUM = enum.auto()
+    CUMULATIVE_PROD = enum.auto()
 
     # Reductions. attrs: the sorted axes, which stay in the result with size 1.
     SUM = enum.auto()
+    PROD = enum.auto()
     MAX = enum.auto()
     MIN = enum.auto()
 
@@ -68,8 +84,32 @@ class Op(enum.StrEnum):
 
 _ORDER = list(Op)
 ELEMENTWISE = frozenset(_ORDER[_ORDER.index(Op.CAST) : _ORDER.index(Op.WHERE) + 1])
-REDUCTIONS = {Op.SUM: Op.ADD, Op.MAX: Op.MAXIMUM, Op.MIN: Op.MINIMUM}
+REDUCTIONS = {Op.SUM: Op.ADD, Op.PROD: Op.MULTIPLY, Op.MAX: Op.MAXIMUM, Op.MIN: Op.MINIMUM}
 """Each reduction, with the elementwise op that joins two of its terms."""
+
+
+class Math(enum.StrEnum):
+    """Float functions that get no kernel of their own, by their names in C and the array API."""
+
+    SIN = enum.auto()
+    COS = enum.auto()
+    TAN = enum.auto()
+    ASIN = enum.auto()
+    ACOS = enum.auto()
+    ATAN = enum.auto()
+    SINH = enum.auto()
+    COSH = enum.auto()
+    ASINH = enum.auto()
+    ACOSH = enum.auto()
+    ATANH = enum.auto()
+    LOG2 = enum.auto()
+    LOG10 = enum.auto()
+    # Of two operands.
+    POW = enum.auto()
+    ATAN2 = enum.auto()
+    HYPOT = enum.auto()
+    COPYSIGN = enum.auto()
+    NEXTAFTER = enum.auto()  # float32 and float64 only
 
 
 class Lattice(NamedTuple):
@@ -88,9 +128,9 @@ class Lattice(NamedTuple):
 
 
 class Window(NamedTuple):
-    """How a convolution's kernel slides. Each tuple has an entry per spatial axis."""
+    """How a kernel slides. Each tuple has an entry per spatial axis."""
 
     stride: tuple[int, ...]
     padding: tuple[tuple[int, int], ...]
     dilation: tuple[int, ...]
-    groups: int
+    groups: int = 1

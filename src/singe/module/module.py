@@ -22,6 +22,7 @@ from singe.core.errors import (
 )
 from singe.core.frozen import FrozenDict, FrozenList
 from singe.core.ids import ParamId
+from singe.core.keywords import reject_unknown
 from singe.module import modes, patterns, printing
 from singe.module.modes import Mode
 from singe.module.tensors import Identified, Param
@@ -57,7 +58,11 @@ class _Sealing(abc.ABCMeta):
         module: Any = Packable.__new__(cls)
         contents = attributes_of(module)
         contents.update(_mode=Mode(), _building=True)
-        module.__init__(*args, **kwargs)
+        try:
+            module.__init__(*args, **kwargs)
+        except TypeError:
+            reject_unknown(cls.__name__, cls.__init__, kwargs)
+            raise
         del contents["_building"]
         contents.update({name: _sealed(value) for name, value in module._split()[1].items()})
         return module
@@ -76,7 +81,11 @@ class Module(Packable, metaclass=_Sealing):
         raise ArgumentTypeError(f"{type(self).__name__} cannot be called: it defines no forward.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except TypeError:
+            reject_unknown(f"{type(self).__name__}.forward", self.forward, kwargs)
+            raise
 
     # Looking inside.
 

@@ -4,6 +4,7 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from singe.nn.softmax import log_softmax
 from singe.tensor import checks, conversion, creation, dispatch, logic
+from singe.tensor.along_axis import require_none
 from singe.tensor.base import Tensor
 from singe.tensor.movement import resized
 
@@ -78,10 +79,7 @@ def _checked_labels(name: str, input: Tensor, target: Tensor, axis: int, ignored
         )
 
     labels = target.astype(dtypes.int64)
-    if labels.size:
-        wrong = ((labels < 0) | (labels >= classes)) & (labels != ignored)
-        witness = logic.where(wrong, labels, dtypes.int64.limits[0]).max()
-        dispatch.require(wrong.any(), witness, error)
+    require_none(((labels < 0) | (labels >= classes)) & (labels != ignored), labels, error)
     return labels.reshape(resized(input.shape, axis, 1))
 
 

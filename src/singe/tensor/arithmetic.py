@@ -5,7 +5,7 @@ from __future__ import annotations
 from singe.core import dtypes
 from singe.core.dtypes import Kind
 from singe.core.errors import ArgumentError, DTypeError
-from singe.core.ops import Op
+from singe.core.ops import Math, Op
 from singe.tensor import checks, creation, functions, logic
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 from singe.tensor.operands import binary, numeric, python_operator, unary, unify
@@ -96,7 +96,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     def exponent_rule(grad: Tensor, a: Tensor, b: Tensor, y: Tensor) -> Tensor:
         return grad * y * functions.log(logic.where((a == 0) & (b >= 0), 1, a))
 
-    y = binary(Op.POW, a, b)
+    y = binary(Math.POW, a, b)
     return taped(y, wrt(a, base_rule, a, b), wrt(b, exponent_rule, a, b, y))
 
 

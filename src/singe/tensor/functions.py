@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from singe.core.ops import Op
+from singe.core.ops import Math, Op
 from singe.tensor import conversion, operands
 from singe.tensor.base import Tensor
 from singe.tensor.tape import taped, wrt
@@ -13,12 +13,12 @@ from singe.tensor.tape import taped, wrt
 Rule = Callable[[Tensor, Tensor], Tensor]
 
 
-def _from_input(op: Op, x: Tensor, rule: Rule) -> Tensor:
+def _from_input(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
     x = conversion.as_float(op, x)
     return taped(operands.unary(op, x), wrt(x, rule, x))
 
 
-def _from_result(op: Op, x: Tensor, rule: Rule) -> Tensor:
+def _from_result(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
     x = conversion.as_float(op, x)
     y = operands.unary(op, x)
     return taped(y, wrt(x, rule, y))
@@ -46,12 +46,12 @@ def log(x: Tensor, /) -> Tensor:
 
 def sin(x: Tensor, /) -> Tensor:
     """The sine of an angle in radians."""
-    return _from_input(Op.SIN, x, lambda grad, x: grad * cos(x))
+    return _from_input(Math.SIN, x, lambda grad, x: grad * cos(x))
 
 
 def cos(x: Tensor, /) -> Tensor:
     """The cosine of an angle in radians."""
-    return _from_input(Op.COS, x, lambda grad, x: -grad * sin(x))
+    return _from_input(Math.COS, x, lambda grad, x: -grad * sin(x))
 
 
 def tanh(x: Tensor, /) -> Tensor:

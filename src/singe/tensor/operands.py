@@ -12,7 +12,7 @@ from singe.backends import devices
 from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import DTypeError
-from singe.core.ops import Op
+from singe.core.ops import Math, Op, Shape
 from singe.tensor import checks, creation, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 
@@ -65,14 +65,20 @@ def numeric(name: str, *operands: Operand) -> list[Tensor]:
     return unified
 
 
-def binary(op: Op, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+def binary(op: Op | Math, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     """Run a primitive on two operands of one type."""
     shape = checks.broadcast(op, a._shape, b._shape)
-    return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
+    return _apply(op, (a, b), shape, dtype or a._dtype)
 
 
-def unary(op: Op, x: Tensor) -> Tensor:
-    return dispatch.apply(op, (x,), x._shape, x._dtype)
+def unary(op: Op | Math, x: Tensor) -> Tensor:
+    return _apply(op, (x,), x._shape, x._dtype)
+
+
+def _apply(op: Op | Math, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType) -> Tensor:
+    if isinstance(op, Math):
+        return dispatch.apply(Op.MATH, inputs, shape, dtype, op)
+    return dispatch.apply(op, inputs, shape, dtype)
 
 
 def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:

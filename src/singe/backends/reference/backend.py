@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from singe.backends.reference import convolution
+from singe.backends.reference import convolution, indexing
 from singe.backends.reference.erf import erf
 from singe.backends.reference.philox import random_bits
 from singe.core import dtypes
@@ -23,15 +23,15 @@ _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.EXP: np.exp,
     Op.EXPM1: np.expm1,
     Op.LOG: np.log,
-    Op.COS: np.cos,
-    Op.SIN: np.sin,
+    Op.LOG1P: np.log1p,
     Op.TANH: np.tanh,
     Op.ERF: erf,
+    Op.FLOOR: np.floor,
+    Op.ROUND: np.rint,
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.MULTIPLY: np.multiply,
     Op.DIVIDE: np.divide,
-    Op.POW: np.power,
     Op.FLOOR_DIVIDE: np.floor_divide,
     Op.REMAINDER: np.remainder,
     Op.MAXIMUM: np.maximum,
@@ -39,6 +39,8 @@ _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.AND: np.bitwise_and,
     Op.OR: np.bitwise_or,
     Op.XOR: np.bitwise_xor,
+    Op.SHIFT_LEFT: np.left_shift,
+    Op.SHIFT_RIGHT: np.right_shift,
     Op.EQUAL: np.equal,
     Op.NOT_EQUAL: np.not_equal,
     Op.LESS: np.less,
@@ -71,6 +73,8 @@ class NumpyBackend:
     ) -> Any:
         if op in _FUNCTIONS:
             return _FUNCTIONS[op](*inputs)
+        # NumPy sums pairwise only along the last axis; a wide total is accurate along any.
+        total = np.float64 if dtype.is_float else dtype.numpy
         match op:
             case Op.FULL:
                 number = np.asarray(attrs).astype(dtype.numpy)
@@ -81,10 +85,29 @@ class NumpyBackend:
                 return random_bits(int(inputs[0]), int(inputs[1]), math.prod(shape)).reshape(shape)
             case Op.CAST:
                 return _cast(inputs[0], dtype)
+            case Op.MATH:
+                return getattr(np, attrs)(*inputs)
+            case Op.UNFOLD:
+                return convolution.unfold(inputs[0], shape, attrs)
+            case Op.FOLD:
+                return convolution.fold(inputs[0], shape, attrs)
+            case Op.GATHER:
+                return indexing.gather(inputs[0], inputs[1], shape, attrs)
+            case Op.SCATTER | Op.SCATTER_ADD:
+                return indexing.scatter(*inputs, axis=attrs, add=op is Op.SCATTER_ADD)
+            case Op.ARGSORT:
+                x = inputs[0]
+                return _cast(x, dtypes.widened(dtypes.from_numpy(x.dtype))).argsort(
+                    attrs, stable=True
+                )
+            case Op.CUMULATIVE_SUM:
+                return inputs[0].cumsum(attrs, total)
+            case Op.CUMULATIVE_PROD:
+                return inputs[0].cumprod(attrs, total)
             case Op.SUM:
-                # NumPy sums pairwise only along the last axis; a wide total is exact along any.
-                total = np.float64 if dtype.is_float else dtype.numpy
                 return inputs[0].sum(attrs, total, keepdims=True)
+            case Op.PROD:
+                return inputs[0].prod(attrs, total, keepdims=True)
             case Op.MAX:
                 return inputs[0].max(attrs, keepdims=True)
             case Op.MIN:

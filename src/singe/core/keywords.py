@@ -1,0 +1,50 @@
+"""Keyword arguments that a call doesn't take, and above all PyTorch's spellings of ours."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec, TypeVar
+
+from singe.core.errors import ArgumentTypeError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SPELLINGS = {"dim": ("axis", "axes"), "dims": ("axes", "axis"), "keepdim": ("keepdims",)}
+_ADVICE = {
+    "requires_grad": "Call .require_grad() on the result.",
+    "inplace": "Tensors never change, and singe.jit reuses memory by itself.",
+    "out": "Tensors never change: use the result.",
+    "batch_first": "Sequences are always batch-first.",
+}
+
+
+def teaching(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a public function or method, to explain an unknown keyword in singe's terms."""
+
+    @functools.wraps(function)
+    def explained(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except TypeError:
+            reject_unknown(function.__name__, function, kwargs)
+            raise
+
+    return explained
+
+
+def reject_unknown(name: str, function: Callable[..., Any], keywords: Collection[str]) -> None:
+    """Raise if the function has no parameter for one of these keywords."""
+    parameters = inspect.signature(function).parameters
+    if function is object.__init__:  # whose signature claims to take anything
+        parameters = inspect.Signature().parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for keyword in keywords:
+        if keyword not in parameters:
+            spellings = [f"Use {s}=." for s in _SPELLINGS.get(keyword, ()) if s in parameters]
+            known = ", ".join(parameter for parameter in parameters if parameter != "self")
+            advice = (
+                spellings[0] if spellings else _ADVICE.get(keyword, f"It takes: {known or 'none'}.")
+            )
+            raise ArgumentTypeError(f"{name} has no argument {keyword}=. {advice}") from None
