@@ -60,3 +60,11 @@ class GELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return gelu(input, self.approximate)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-input))."""
+    checks.floats("sigmoid", input)
+    x = conversion.widen(input)
+    y = 1 / (1 + functions.exp(-x.detach()))
+    return taped(y, wrt(x, lambda grad, y: grad * y * (1 - y), y)).astype(input.dtype)

@@ -1,18 +1,25 @@
-"""Normalization layers."""
+"""The norms that treat each item of a batch on its own, and keep no running statistics."""
+
+from __future__ import annotations
 
 import math
 
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.errors import ShapeError
+from singe.core.errors import ArgumentError, DTypeError, ShapeError
+from singe.core.keywords import teaching
 from singe.core.ops import Shape
-from singe.module import Module, Param, State
+from singe.module import Module, Param
+from singe.nn import arguments
+from singe.nn.arguments import Sizes
 from singe.tensor import checks, conversion, creation
-from singe.tensor.base import Tensor
+from singe.tensor.base import Operand, Tensor
 from singe.tensor.tape import taped, wrt
 
+_EPSILON = {dtypes.float32: 2.0**-23, dtypes.float64: 2.0**-52}
 
-def standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+
+def standardize(x: Tensor, axes: Shape, eps: Operand) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 over these axes; and its mean and biased variance."""
     mean = x.mean(axes, keepdims=True)
     centred = x - mean
@@ -28,78 +35,187 @@ def standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Ten
     return taped(y, wrt(x, rule, y, scale)), mean.detach(), variance.detach()
 
 
-class BatchNorm2d(Module):
-    """Normalize each channel over batch, height and width: [batch, channels, height, width].
+def check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
+    """As in PyTorch, float32 parameters also serve an input in half precision."""
+    for role, parameter in parameters.items():
+        if parameter is None:
+            continue
+        checks.floats(name, parameter)
+        if parameter.shape != shape:
+            raise ShapeError(
+                f"{name}: an input of shape {input.shape} needs a {role} of shape {shape}, "
+                f"got {parameter.shape}."
+            )
+        if parameter.dtype not in (input.dtype, dtypes.widened(input.dtype)):
+            raise DTypeError(
+                f"{name}: the input is {input.dtype} and the {role} {parameter.dtype}. "
+                "Convert the input or the model with .astype(...)."
+            )
 
-    Training uses the batch's statistics, and inference their running averages. With
-    `momentum=None` those are plain averages over all batches.
+
+def along_channels(values: Tensor, x: Tensor) -> Tensor:
+    """[channels], widened and shaped to broadcast against [batch, channels, *sizes]."""
+    return conversion.widen(values).reshape((values.size, *(1,) * (x.ndim - 2)))
+
+
+def scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    y = x if weight is None else x * along_channels(weight, x)
+    return y if bias is None else y + along_channels(bias, x)
+
+
+def affine_parameters(
+    shape: Shape, affine: bool, bias: bool, device: str | None, dtype: DType | None
+) -> tuple[Param | None, Param | None]:
+    """A weight of ones and a bias of zeros, as far as they are wanted."""
+    if not affine:
+        return None, None
+    weight = Param(creation.ones(shape, dtype=dtype, device=device))
+    return weight, Param(creation.zeros_like(weight)) if bias else None
+
+
+@teaching
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sizes,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: Operand = 1e-5,
+) -> Tensor:
+    """Mean 0 and variance 1 over the last axes, then weight and bias: [..., *normalized_shape]."""
+    name = "layer_norm"
+    axes = _last_axes(name, input, normalized_shape, weight=weight, bias=bias)
+    y, _, _ = standardize(conversion.widen(input), axes, arguments.number(name, "eps", eps, 0))
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).astype(input.dtype)
+
+
+@teaching
+def rms_norm(
+    input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: Operand | None = None
+) -> Tensor:
+    """Mean square 1 over the last axes, then weight: [..., *normalized_shape].
+
+    By default `eps` is the machine epsilon of float32, or of float64 for such an input.
     """
+    name = "rms_norm"
+    axes = _last_axes(name, input, normalized_shape, weight=weight)
+    x = conversion.widen(input)
+    eps = _EPSILON[x.dtype] if eps is None else arguments.number(name, "eps", eps, 0)
+    y = x * (1 / ((x * x).mean(axes, keepdims=True) + eps).sqrt())
+    return (y if weight is None else y * weight).astype(input.dtype)
+
+
+@teaching
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: Operand = 1e-5,
+) -> Tensor:
+    """Mean 0 and variance 1 in each item's groups of channels: [batch, channels, *sizes]."""
+    name = "group_norm"
+    checks.floats(name, input)
+    groups = checks.integer(name, "num_groups", num_groups, least=1)
+    if input.ndim < 2 or input.shape[1] % groups:
+        raise ShapeError(
+            f"{name}: expected [batch, channels, ...] with channels that divide into {groups} "
+            f"groups, got shape {input.shape}."
+        )
+    batch, channels, *sizes = input.shape
+    check_parameters(name, input, (channels,), weight=weight, bias=bias)
+    x = conversion.widen(input).reshape(batch, groups, channels // groups, *sizes)
+    y, _, _ = standardize(x, tuple(range(2, x.ndim)), arguments.number(name, "eps", eps, 0))
+    return scale_channels(y.reshape(input.shape), weight, bias).astype(input.dtype)
+
+
+def _last_axes(name: str, input: Tensor, sizes: Sizes, **parameters: Tensor | None) -> Shape:
+    checks.floats(name, input)
+    shape = _normalized_shape(name, sizes)
+    if input.shape[-len(shape) :] != shape:
+        raise ShapeError(f"{name}: an input of shape {input.shape} doesn't end in {shape}.")
+    check_parameters(name, input, shape, **parameters)
+    return tuple(range(input.ndim - len(shape), input.ndim))
+
+
+def _normalized_shape(name: str, sizes: Sizes) -> Shape:
+    shape = checks.sizes(name, sizes)
+    if not shape:
+        raise ArgumentError(f"{name}: normalized_shape needs at least one size.")
+    return shape
+
+
+class LayerNorm(Module):
+    """`layer_norm` with a learned weight and bias: [..., *normalized_shape] -> the same."""
 
     def __init__(
         self,
-        num_features: int,
+        normalized_shape: Sizes,
         eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
+        elementwise_affine: bool = True,
+        bias: bool = True,
         device: str | None = None,
         dtype: DType | None = None,
     ) -> None:
-        name = type(self).__name__
-        self.num_features = checks.integer(name, "num_features", num_features, least=1)
-        self.eps = checks.between(name, "eps", eps, 0, math.inf)
-        self.momentum = (
-            None if momentum is None else checks.between(name, "momentum", momentum, 0, 1)
+        self.normalized_shape = _normalized_shape("LayerNorm", normalized_shape)
+        self.eps = checks.between("LayerNorm", "eps", eps, 0, math.inf)
+        self.weight, self.bias = affine_parameters(
+            self.normalized_shape, elementwise_affine, bias, device, dtype
         )
-        ones = creation.ones(num_features, dtype=dtype, device=device)
-        zeros = creation.zeros_like(ones)
-        count = creation.zeros((), dtype=dtypes.int64, device=device)
-        self.weight = Param(ones) if affine else None
-        self.bias = Param(zeros) if affine else None
-        self.running_mean = State(zeros) if track_running_stats else None
-        self.running_var = State(ones) if track_running_stats else None
-        self.num_batches_tracked = State(count) if track_running_stats else None
 
     def forward(self, input: Tensor) -> Tensor:
-        name = type(self).__name__
-        checks.floats(name, input)
-        if input.ndim != 4 or input.shape[1] != self.num_features:
-            raise ShapeError(
-                f"{name}: expected [batch, {self.num_features}, height, width], "
-                f"got shape {input.shape}."
-            )
-        x = conversion.widen(input)
-        channels = (self.num_features, *(1,) * (x.ndim - 2))
-        if self.training or self.running_mean is None or self.running_var is None:
-            y = self._by_batch(x)
-        else:
-            scale = 1 / (conversion.widen(self.running_var) + self.eps).sqrt()
-            y = (x - self.running_mean.reshape(channels)) * scale.reshape(channels)
-        if self.weight is not None and self.bias is not None:
-            y = y * self.weight.reshape(channels) + self.bias.reshape(channels)
-        return y.astype(input.dtype)
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
-    def _by_batch(self, x: Tensor) -> Tensor:
-        count = x.size // self.num_features
-        if count == 1:
-            raise ShapeError(
-                f"{type(self).__name__}: shape {x.shape} has one value per channel, which has no "
-                "variance. Use a larger batch (drop_last=True), or model.valid()."
+
+class RMSNorm(Module):
+    """`rms_norm` with a learned weight: [..., *normalized_shape] -> the same."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.normalized_shape = _normalized_shape("RMSNorm", normalized_shape)
+        self.eps = None if eps is None else checks.between("RMSNorm", "eps", eps, 0, math.inf)
+        self.weight, _ = affine_parameters(
+            self.normalized_shape, elementwise_affine, False, device, dtype
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(Module):
+    """`group_norm` with a weight and bias per channel: [batch, num_channels, ...] -> the same."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        name = "GroupNorm"
+        self.num_groups = checks.integer(name, "num_groups", num_groups, least=1)
+        self.num_channels = checks.integer(name, "num_channels", num_channels, least=1)
+        if num_channels % num_groups:
+            raise ArgumentError(
+                f"{name}: {num_channels} channels don't divide into {num_groups} groups."
             )
-        y = x
-        if count:
-            y, mean, variance = standardize(x, (0, *range(2, x.ndim)), self.eps)
-        if (
-            self.running_mean is None
-            or self.running_var is None
-            or self.num_batches_tracked is None
-        ):
-            return y
-        if count:
-            rate: Tensor | float | None = self.momentum
-            if rate is None:
-                rate = 1 / (self.num_batches_tracked + 1).astype(x.dtype)
-            unbiased = variance.reshape(-1) * (count / (count - 1))
-            y = self.running_mean.update(y, scale=1 - rate, add=rate * mean.reshape(-1))
-            y = self.running_var.update(y, scale=1 - rate, add=rate * unbiased)
-        return self.num_batches_tracked.update(y, add=1)
+        self.eps = checks.between(name, "eps", eps, 0, math.inf)
+        self.weight, self.bias = affine_parameters((num_channels,), affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        checks.tensors("GroupNorm", input)
+        if input.shape[1:2] != (self.num_channels,):
+            raise ShapeError(
+                f"GroupNorm: expected [batch, {self.num_channels}, ...], got shape {input.shape}."
+            )
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
