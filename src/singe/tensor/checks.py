@@ -7,6 +7,9 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from singe.backends import tracing
+from singe.core.backend import Array
+from singe.core.callsite import user_line
 from singe.core.dtypes import DType, Number
 from singe.core.errors import (
     ArgumentError,
@@ -14,6 +17,7 @@ from singe.core.errors import (
     AxisError,
     DTypeError,
     ShapeError,
+    TraceError,
 )
 from singe.core.ops import Shape
 from singe.tensor.base import Axes, Tensor
@@ -23,6 +27,30 @@ def tensors(name: str, *values: object) -> None:
     for value in values:
         if not isinstance(value, Tensor):
             raise not_a_tensor(name, value)
+
+
+def some_tensors(name: str, values: Iterable[Tensor]) -> list[Tensor]:
+    """A sequence of at least one tensor, as a list."""
+    if isinstance(values, Tensor) or not isinstance(values, Iterable):
+        raise ArgumentTypeError(
+            f"{name}: expected a list of tensors, got one {type(values).__name__}."
+        )
+    parts = list(values)
+    if not parts:
+        raise ArgumentError(f"{name}: there are no tensors to join.")
+    tensors(name, *parts)
+    return parts
+
+
+def shape_deciding(name: str, x: Tensor, instead: str) -> Array:
+    """Values on which a result's shape depends, only to be read. Under `jit` there are none."""
+    if isinstance(x._backend, tracing.Trace):
+        x._backend.require_recording()
+        raise TraceError(
+            f"jit: {user_line()} uses {name}, whose result has a shape that depends on values, "
+            f"but a compiled function's shapes are fixed. {instead}"
+        )
+    return x._read()
 
 
 def not_a_tensor(name: str, value: object) -> ArgumentTypeError:

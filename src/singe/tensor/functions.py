@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from singe.core.ops import Math, Op
-from singe.tensor import conversion, operands
+from singe.tensor import conversion, creation, operands
 from singe.tensor.base import Tensor
 from singe.tensor.tape import taped, wrt
 
@@ -42,6 +42,25 @@ def expm1(x: Tensor, /) -> Tensor:
 def log(x: Tensor, /) -> Tensor:
     """The natural logarithm."""
     return _from_input(Op.LOG, x, lambda grad, x: grad / x)
+
+
+def log1p(x: Tensor, /) -> Tensor:
+    """log(1 + x), accurate near 0."""
+    return _from_input(Op.LOG1P, x, lambda grad, x: grad / (1 + x))
+
+
+def sigmoid(x: Tensor, /) -> Tensor:
+    """1 / (1 + e ** -x)."""
+    x = conversion.as_float("sigmoid", x)
+    y = (1 / (1 + exp(-conversion.widen(x.detach())))).astype(x.dtype)
+    return taped(y, wrt(x, lambda grad, y: grad * (y * (1 - y)), y))
+
+
+def floor(x: Tensor, /) -> Tensor:
+    """Round down."""
+    if not x.dtype.is_float:
+        return x._again()
+    return taped(operands.unary(Op.FLOOR, x), wrt(x, creation.zeros_like))
 
 
 def sin(x: Tensor, /) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from singe.backends import devices
 from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
-from singe.core.errors import DTypeError
+from singe.core.errors import ArgumentError, DTypeError
 from singe.core.ops import Math, Op, Shape
 from singe.tensor import checks, creation, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
@@ -63,6 +63,22 @@ def numeric(name: str, *operands: Operand) -> list[Tensor]:
             f"{name}: bools have no arithmetic. Use &, | and ~, or .astype(singe.int64) first."
         )
     return unified
+
+
+def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
+    """A value that is to be written into `x`, in its type. Floats don't go into ints unasked."""
+    if not isinstance(value, Tensor):
+        number = creation.as_number(name, value)
+        exact = x._dtype.is_float or (x._dtype.is_int and number % 1 == 0) or number in (0, 1)
+        if exact:
+            return dispatch.constant(x._backend, checks.fitting(name, number, x._dtype), x._dtype)
+        raise ArgumentError(f"{name}: {number} does not fit {x._dtype}.")
+    if value._dtype.kind > x._dtype.kind:
+        raise DTypeError(
+            f"{name}: {value._dtype} values don't fit a tensor of {x._dtype}. "
+            "Convert one of them with .astype(...)."
+        )
+    return value.astype(x._dtype)
 
 
 def binary(op: Op | Math, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:

@@ -25,7 +25,7 @@ def sum(
         return any(x, axis=axes, keepdims=keepdims)
     x = x.astype(dtype)
     y = taped(_reduce(Op.SUM, x, axes), wrt(x, lambda grad: movement.broadcast_to(grad, shape)))
-    return _finish(y, axes, keepdims)
+    return finish(y, axes, keepdims)
 
 
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -80,7 +80,7 @@ def _extreme(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
         return logic.where(hits, conversion.widen(grad) / sum(hits, axis=axes, keepdims=True), 0)
 
     y = _reduce(op, x, axes)
-    return _finish(taped(y, wrt(x, rule, x, y)), axes, keepdims)
+    return finish(taped(y, wrt(x, rule, x, y)), axes, keepdims)
 
 
 def _hits(x: Tensor, extreme: Tensor) -> Tensor:
@@ -102,5 +102,5 @@ def _reduce(op: Op, x: Tensor, axes: Shape) -> Tensor:
     return x.detach() if shape == x.shape else apply(op, (x,), shape, x.dtype, axes)
 
 
-def _finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+def finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     return y if keepdims else y.reshape([n for axis, n in enumerate(y.shape) if axis not in axes])
