@@ -69,7 +69,14 @@ def test_long_sums_stay_accurate(shape, axis):
 
 @pytest.mark.parametrize(
     ("name", "low", "high", "ulps"),
-    [("exp", -86, 88.7, 2), ("log", 1e-37, 3e38, 2), ("erf", -6, 6, 7), ("tanh", -15, 15, 7)],
+    [
+        ("expm1", -20, 88, 5),
+        ("log1p", -0.99999, 5, 2),
+        ("exp", -86, 88.7, 2),
+        ("log", 1e-37, 3e38, 2),
+        ("erf", -6, 6, 7),
+        ("tanh", -15, 15, 7),
+    ],
 )
 def test_polynomials_keep_their_stated_error(name, low, high, ulps):
     near_one = np.linspace(0.5, 2, 100_000)

@@ -13,6 +13,9 @@ import singe
 from singe import nn
 from singe.backends import devices
 from singe.compiler import target
+from singe.core.ops import Op, Window
+from singe.tensor import along_axis, windows
+from singe.tensor.dispatch import apply
 
 SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 33, 40, 70, 130, 600, 1100]
 MOST_ELEMENTS = 60_000
@@ -180,6 +183,10 @@ def convolve(p, x):
         min(p.pick([1, 2, 3, 5]), (size + 2 * pad - 1) // gap + 1)
         for size, pad, gap in zip(x.shape[2:], padding, dilation, strict=True)
     ]
+    if p.rng.random() < 0.4:
+        window = Window(tuple(stride), tuple((pad, pad) for pad in padding), tuple(dilation))
+        unfolded = windows.unfold(x, tuple(kernel), window)
+        return p.pick([lambda y: y, lambda y: windows.fold(-y, x.shape, window) % 5])(unfolded)
     weight = p.fresh(
         (groups * p.pick([1, 3, 8, 19]), x.shape[1] // groups, *kernel), x
     ).require_grad()
@@ -187,6 +194,37 @@ def convolve(p, x):
     if p.rng.random() < 0.3:
         return singe.grad((y * p.fresh(y.shape, y)).sum(), weight) % 5
     return y % 5
+
+
+def index_for(p, x, axis, count):
+    shape = [size if p.rng.random() < 0.4 else 1 for size in x.shape]
+    shape[axis] = count
+    return singe.tensor(p.rng.integers(x.shape[axis], size=shape), device=x.device)
+
+
+def gather(p, x):
+    if not x.ndim or not x.size:
+        return x
+    axis = p.rng.integers(x.ndim)
+    count = p.pick([n for n in SIZES if n * x.size <= MOST_ELEMENTS * x.shape[axis]] or [1])
+    return along_axis.gather(x, index_for(p, x, axis, count), int(axis))
+
+
+def scatter(p, x):
+    if not x.ndim or not x.size:
+        return x
+    axis = int(p.rng.integers(x.ndim))
+    write = p.pick([along_axis.scatter, along_axis.scatter_add])
+    base = singe.broadcast_to(p.partner(x).astype(x.dtype), x.shape)
+    return write(base, index_for(p, x, axis, x.shape[axis]), x, axis) % 5
+
+
+def walk(p, x):
+    if not x.ndim:
+        return x
+    op, dtype = p.pick([(Op.ARGSORT, singe.int64), (Op.CUMULATIVE_SUM, x.dtype)])
+    walked = apply(op, (x,), x.shape, dtype, int(p.rng.integers(x.ndim)))
+    return (walked % 5).astype(x.dtype)
 
 
 def random(p, x):
@@ -202,6 +240,7 @@ def count(p, x):
 STEPS = [
     *[elementwise, reshape, permute, slice_, reduce, matmul] * 2,
     *[select, cast, broadcast, concat, normalize, argmax, convolve, random, count],
+    *[gather, scatter, walk, convolve],
 ]
 
 

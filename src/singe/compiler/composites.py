@@ -62,6 +62,10 @@ def reduce(graph: GraphBuilder, join: Op, x: Node, shape: Shape, axes: Sequence[
     return graph.node(Low.REDUCE, (x,), math.prod(sizes), x.dtype, Reduction(join, kept))
 
 
+def broadcast(graph: GraphBuilder, x: Node, own: Shape, shape: Shape) -> Node:
+    return graph.view(x, shape, broadcast_strides(own, len(shape)))
+
+
 def broadcast_strides(shape: Shape, rank: int) -> list[int]:
     strides = [
         0 if size == 1 else stride for size, stride in zip(shape, row_major(shape), strict=True)

@@ -1,4 +1,4 @@
-"""Convolution and its gradients as sums of products over strided windows.
+"""Sliding windows as strided views, and convolution and its gradients as sums of products of them.
 
 Nothing is unfolded in memory. Results and padded copies put the channels last, so that vectors run
 along them.
@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from singe.compiler.composites import Dim, assemble, lattice_map, place, sum_of_products
+from singe.compiler.composites import Dim, assemble, lattice_map, place, reduce, sum_of_products
 from singe.compiler.simplify import GraphBuilder
 from singe.compiler.strided import Strided, row_major
+from singe.core.dtypes import DType
 from singe.core.graph import Node
-from singe.core.ops import Lattice, Shape, Window
+from singe.core.ops import Lattice, Op, Shape, Window
 
 
 class Geometry(NamedTuple):
@@ -89,41 +91,84 @@ class _Phase(NamedTuple):
 
 
 def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
-    """One dense convolution for each phase of the stride, so no zeros are multiplied between."""
-    stride, padding, dilation, groups = geometry.window
+    groups = geometry.window.groups
     filters, channels, *kernel = geometry.weight
-    axes = list(map(_phases, geometry.input[2:], kernel, stride, padding, dilation))
+    axes = _phases_by_axis(geometry.input, kernel, geometry.window)
     margins = list(map(_margins, axes, geometry.output[2:]))
     grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins)
     filter_, depth, *taps = row_major(geometry.weight)
 
-    pieces = []
-    for phases in itertools.product(*axes):
-        shape = (*geometry.input[:2], *(phase.length for phase in phases))
+    def convolve(phases: Sequence[_Phase], shape: Shape) -> Node:
         dims = [
             Dim(shape[0], sample, 0),
             *(Dim(phase.length, spot, 0) for phase, spot in zip(phases, spots, strict=True)),
             Dim(groups, filters // groups * plane, filters // groups * filter_),
             Dim(channels, 0, depth),
         ]
-        summed, grad_offset, weight_offset = [], 0, 0
-        for phase, spot, tap, (margin, _) in zip(phases, spots, taps, margins, strict=True):
-            # The taps run backwards, so that the gradient is read forwards.
-            last = phase.taps - 1
-            summed.append(Dim(phase.taps, phase.back * spot, -phase.tap_step * tap))
-            grad_offset += (margin + phase.shift - last * phase.back) * spot
-            weight_offset += (phase.first_tap + last * phase.tap_step) * tap
+        summed, offsets = _taps_backwards(phases, margins, spots, taps)
         summed.append(Dim(filters // groups, plane, filter_))
-        if all(phase.taps for phase in phases):
-            piece = sum_of_products(
-                graph, (grad, weight), dims, summed, (grad_offset, weight_offset)
-            )
-            piece = graph.mapped(piece, _channels_last(shape))
-        else:
-            piece = graph.full(0, math.prod(shape), grad.dtype)
-        lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *stride))
-        pieces.append((piece, lattice_map(lattice, shape, geometry.input)))
-    return assemble(graph, pieces, _channels_last(geometry.input))
+        result = sum_of_products(graph, (grad, weight), dims, summed, offsets)
+        return graph.mapped(result, _channels_last(shape))
+
+    return _by_phase(graph, convolve, axes, geometry.input, geometry.window, grad.dtype)
+
+
+def unfold(graph: GraphBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, own, window.padding)
+    steps = map(operator.mul, window.stride + window.dilation, pixels * 2)
+    return graph.view(x, shape, [image, channel, *steps])
+
+
+def fold(graph: GraphBuilder, windows: Node, own: Shape, shape: Shape, window: Window) -> Node:
+    rank = len(shape) - 2
+    axes = _phases_by_axis(shape, own[-rank:], window)
+    margins = list(map(_margins, axes, own[2:-rank]))
+    windows, (image, channel, *steps) = _padded(graph, windows, own, margins + [(0, 0)] * rank)
+
+    def add_up(phases: Sequence[_Phase], part: Shape) -> Node:
+        summed, offsets = _taps_backwards(phases, margins, steps[:rank], steps[rank:])
+        sizes = (*part, *(dim.size for dim in summed))
+        strides = [image, channel, *steps[:rank], *(dim.left + dim.right for dim in summed)]
+        terms = graph.view(windows, sizes, strides, sum(offsets))
+        return reduce(graph, Op.ADD, terms, sizes, range(len(part), len(sizes)))
+
+    return _by_phase(graph, add_up, axes, shape, window, windows.dtype)
+
+
+def _by_phase(
+    graph: GraphBuilder,
+    compute: Callable[[Sequence[_Phase], Shape], Node],
+    axes: list[list[_Phase]],
+    whole: Shape,
+    window: Window,
+    dtype: DType,
+) -> Node:
+    """One dense piece for each phase of the stride, so that no zeros are summed in between."""
+    pieces = []
+    for phases in itertools.product(*axes):
+        shape = (*whole[:2], *(phase.length for phase in phases))
+        is_met = all(phase.taps for phase in phases)
+        piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
+        lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
+        pieces.append((piece, lattice_map(lattice, shape, whole)))
+    return assemble(graph, pieces, _channels_last(whole))
+
+
+def _taps_backwards(
+    phases: Sequence[_Phase], margins: list[tuple[int, int]], spots: list[int], taps: list[int]
+) -> tuple[list[Dim], tuple[int, int]]:
+    """Loops over the phases' taps that read the outputs forwards; and where both begin."""
+    dims, output_offset, tap_offset = [], 0, 0
+    for phase, spot, tap, (margin, _) in zip(phases, spots, taps, margins, strict=True):
+        last = phase.taps - 1
+        dims.append(Dim(phase.taps, phase.back * spot, -phase.tap_step * tap))
+        output_offset += (margin + phase.shift - last * phase.back) * spot
+        tap_offset += (phase.first_tap + last * phase.tap_step) * tap
+    return dims, (output_offset, tap_offset)
+
+
+def _phases_by_axis(shape: Shape, kernel: Sequence[int], window: Window) -> list[list[_Phase]]:
+    return list(map(_phases, shape[2:], kernel, window.stride, window.padding, window.dilation))
 
 
 def _phases(

@@ -3,7 +3,7 @@
 import collections
 import math
 
-from singe.compiler.kernels import Call, Kernel, LoopKernel
+from singe.compiler.kernels import Call, Kernel, LineKernel, LoopKernel
 from singe.compiler.pipeline import Plan
 from singe.compiler.stages import Step
 from singe.compiler.target import Target
@@ -29,6 +29,9 @@ def explain(plan: Plan, target: Target) -> str:
 
 
 def describe(kernel: Kernel) -> str:
+    if isinstance(kernel, LineKernel):
+        lines = kernel.lines
+        return f"{lines.op} {lines.outer}x[{lines.steps}]x{lines.inner}"
     if isinstance(kernel, LoopKernel):
         sizes = (
             f"[{n}]" if flag else str(n)

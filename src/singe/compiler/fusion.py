@@ -43,6 +43,7 @@ class Group:
         self.order = order
         self.size = first.size
         self.product: Product | None = first.product
+        self.walk = first.walk
         self.kept: Strided | None = None
         """From the loop's positions to rows, once a reduction has joined."""
         self.members: list[Member] = []
@@ -77,7 +78,7 @@ class Group:
         return True
 
     def _has_room(self, stage: Stage, cuts: set[int], buffers: set[Buffer]) -> bool:
-        if stage.product or self._terms + len(stage.terms) > _MOST_TERMS:
+        if stage.product or stage.walk or self.walk or self._terms + len(stage.terms) > _MOST_TERMS:
             return False
         if self.product:
             run, new_run = (min(places - {1}) for places in (self.cuts, cuts))
@@ -104,7 +105,7 @@ class Group:
 
 def spread_over(stage: Stage, kept: Strided) -> Stage | None:
     """A stage with one turn for each row, as seen from the loop over whole rows."""
-    if stage.join or stage.product or stage.size != _row_count(kept):
+    if stage.join or stage.product or stage.walk or stage.size != _row_count(kept):
         return None
     maps = {strided: strided.after(kept) for strided in stage.maps()}
     spread = {strided: result for strided, result in maps.items() if result is not None}

@@ -63,6 +63,8 @@ class Inliner:
         match node.op:
             case Low.VIEW:
                 return self.value(node.inputs[0], self._map(node.attrs, position))
+            case Low.GATHER:
+                return self._gather(node, position)
             case Op.IOTA:
                 return self._index(position)
             case Op.RANDOM_BITS:
@@ -70,6 +72,15 @@ class Inliner:
             case _:
                 args = tuple(self.value(operand, position) for operand in node.inputs)
         return self._code.add(node.op, args, node.dtype, node.attrs)
+
+    def _gather(self, node: Node, position: Position) -> int:
+        (source, index), (base, size, stride) = node.inputs, node.attrs
+        # A guard reports a bad index. Until it does, the clamp keeps the load inside its buffer.
+        clamped = self._with(
+            Op.MINIMUM, self._with(Op.MAXIMUM, self.value(index, position), 0), size - 1
+        )
+        terms, offset = self._map(base, position)
+        return self.value(source, Position.of([*terms, (Counter(size, clamped), stride)], offset))
 
     def _map(self, strided: Strided, position: Position) -> Position:
         try:

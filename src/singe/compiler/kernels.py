@@ -9,8 +9,9 @@ from typing import NamedTuple
 from singe.compiler.composites import Dim
 from singe.compiler.stages import Buffer, Step, Term
 from singe.compiler.tasks import round_up, task_count
+from singe.compiler.vocabulary import Lines
 from singe.core.dtypes import DType
-from singe.core.ops import Shape
+from singe.core.ops import Op, Shape
 
 ALIGNMENT = 64
 SCRATCH = -1
@@ -104,7 +105,25 @@ class ProductKernel(NamedTuple):
         return sum(self.scratch_parts())
 
 
-Kernel = LoopKernel | ProductKernel
+class LineKernel(NamedTuple):
+    lines: Lines
+    blocks: Shape
+
+    @property
+    def sizes(self) -> Shape:
+        return self.lines.outer, self.lines.inner
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Only to say that operand 0 is written."""
+        return (Term(Step.STORE, (), self.lines.dtype, Address(0, ())),)
+
+    @property
+    def scratch(self) -> int:
+        return round_up(2 * 8 * self.lines.length, ALIGNMENT) if self.lines.op is Op.ARGSORT else 0
+
+
+Kernel = LoopKernel | ProductKernel | LineKernel
 
 
 class Operand(NamedTuple):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from singe.compiler import composites, convolution
-from singe.compiler.composites import Dim, broadcast_strides, lattice_map
+from singe.compiler import along_axis, composites, convolution
+from singe.compiler.composites import Dim, broadcast, broadcast_strides, lattice_map
 from singe.compiler.convolution import Geometry
 from singe.compiler.simplify import GraphBuilder
 from singe.compiler.strided import row_major
@@ -46,16 +46,15 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
     shapes = [operand.shape for operand in node.inputs]
     if op is Op.FULL:
         return graph.full(attrs, node.size, node.dtype)
+    if op in (Op.SCATTER, Op.SCATTER_ADD) and node.size:
+        return along_axis.scatter(graph, node, *operands)
     if not node.size or (op is not Op.CONCAT and not all(x.size for x in operands)):
-        return graph.full(0, node.size, node.dtype)  # nothing, or a sum of nothing
-    if op in ELEMENTWISE or op is Op.BROADCAST:
+        return graph.full(int(op is Op.PROD), node.size, node.dtype)  # nothing, or a sum of nothing
+    if op in ELEMENTWISE:
         operands = [
-            graph.view(x, shape, broadcast_strides(own, len(shape)))
-            for x, own in zip(operands, shapes, strict=True)
+            broadcast(graph, x, own, shape) for x, own in zip(operands, shapes, strict=True)
         ]
-        return (
-            operands[0] if op is Op.BROADCAST else graph.node(op, operands, node.size, node.dtype)
-        )
+        return graph.node(op, operands, node.size, node.dtype, attrs)
     if op in REDUCTIONS:
         return composites.reduce(graph, REDUCTIONS[Op(op)], operands[0], shapes[0], attrs)
 
@@ -64,6 +63,8 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
             return graph.node(op, operands, node.size, node.dtype)
         case Op.RESHAPE:
             return operands[0]
+        case Op.BROADCAST:
+            return broadcast(graph, operands[0], shapes[0], shape)
         case Op.PERMUTE:
             return graph.view(operands[0], shape, [row_major(shapes[0])[axis] for axis in attrs])
         case Op.SLICE:
@@ -72,6 +73,14 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
             return composites.place(graph, operands[0], attrs, shapes[0], shape)
         case Op.CONCAT:
             return _concat(graph, operands, shapes, shape, attrs)
+        case Op.UNFOLD:
+            return convolution.unfold(graph, operands[0], shapes[0], shape, attrs)
+        case Op.FOLD:
+            return convolution.fold(graph, operands[0], shapes[0], shape, attrs)
+        case Op.GATHER:
+            return along_axis.gather(graph, node, *operands)
+        case Op.ARGSORT | Op.CUMULATIVE_SUM | Op.CUMULATIVE_PROD:
+            return along_axis.walk(graph, node, operands[0])
         case Op.MATMUL:
             return _matmul(graph, operands, shapes, shape, transposed)
     first, second = operands

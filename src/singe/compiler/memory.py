@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from singe.compiler.kernels import ALIGNMENT, Call, LoopKernel
+from singe.compiler.kernels import ALIGNMENT, Call, LineKernel, LoopKernel
 from singe.compiler.stages import Buffer, Step
 from singe.compiler.staging import Guard
 from singe.compiler.tasks import round_up
@@ -81,7 +81,7 @@ def overwritable_inputs(
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}
     pairs: dict[int, int] = {}
     for time, step in enumerate(schedule):
-        if isinstance(step, Guard):
+        if isinstance(step, Guard) or isinstance(step.kernel, LineKernel):
             continue
         kernel, reads = step.kernel, step.buffers(Step.LOAD)
         if isinstance(kernel, LoopKernel):

@@ -13,17 +13,18 @@ from singe.compiler.kernels import (
     SCRATCH,
     Address,
     Call,
+    LineKernel,
     LoopKernel,
     Operand,
     ProductKernel,
 )
-from singe.compiler.stages import Access, Buffer, Code, Stage, Step, Term
+from singe.compiler.stages import Access, Buffer, Code, Stage, Step, Term, Walk
 from singe.compiler.storing import work_of
 from singe.compiler.strided import Strided, row_major, sizes_between
 from singe.compiler.target import Target
 from singe.compiler.tasks import ceil_div, is_split, loop_blocks, round_up
 from singe.core import dtypes
-from singe.core.ops import Shape
+from singe.core.ops import Op, Shape
 
 _ROW_IN_SCRATCH = 2**14  # elements
 
@@ -38,7 +39,9 @@ def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) 
     }
     calls: list[Call] = []
     for group in reversed(groups):
-        if group.product:
+        if group.walk:
+            new = [_line_call(group.walk)]
+        elif group.product:
             new = [_product_call(group, needed, target)]
         elif group.kept is not None and is_split(group.kept):
             new = _split_calls(group, needed, target)
@@ -142,6 +145,13 @@ class _Merger:
 
 def _sizes(group: Group) -> Shape:
     return sizes_between(group.cuts) or (1,)
+
+
+def _line_call(walk: Walk) -> Call:
+    lines = walk.lines
+    work = lines.steps * (8 * lines.steps.bit_length() if lines.op is Op.ARGSORT else 4)
+    blocks = loop_blocks((lines.outer, lines.inner), (False, False), None, work)
+    return Call(LineKernel(lines, blocks), tuple(Operand(buffer, 0) for buffer in walk.buffers))
 
 
 def _product_call(group: Group, needed: Collection[Buffer], target: Target) -> Call:

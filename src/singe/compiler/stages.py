@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from singe.compiler.composites import Dim
 from singe.compiler.strided import Strided
+from singe.compiler.vocabulary import Lines
 from singe.core.dtypes import DType
 from singe.core.ops import Op
 
@@ -71,6 +72,13 @@ class Product(NamedTuple):
     summed: tuple[Dim, ...]
 
 
+class Walk(NamedTuple):
+    """Work on whole row-major buffers that fuses with nothing. The first is the result."""
+
+    lines: Lines
+    buffers: tuple[Buffer, ...]
+
+
 @dataclass(eq=False, frozen=True)
 class Stage:
     terms: tuple[Term, ...]
@@ -79,12 +87,15 @@ class Stage:
     join: Op | None = None
     """For a reduction: how values that go to one place combine."""
     product: Product | None = None
+    walk: Walk | None = None
 
     @property
     def size(self) -> int:
         return self.store.strided.size
 
     def loads(self) -> Iterator[Access]:
+        if self.walk:
+            yield from (Access(buffer, Strided(())) for buffer in self.walk.buffers)
         if self.product:
             yield from self.product[:2]
         yield from (term.attr for term in self.terms if term.op is Step.LOAD)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from singe.compiler.composites import Dim
 from singe.compiler.inlining import Home, Inliner, Read
-from singe.compiler.stages import Access, Buffer, Product, Stage, Step, Term
+from singe.compiler.stages import Access, Buffer, Product, Stage, Step, Term, Walk
 from singe.compiler.storing import stored_nodes
 from singe.compiler.strided import (
     Counter,
@@ -20,7 +20,7 @@ from singe.compiler.strided import (
     position_of,
     with_refinement,
 )
-from singe.compiler.vocabulary import Assembly, Contraction, Low, Reduction
+from singe.compiler.vocabulary import Assembly, Contraction, Lines, Low, Reduction
 from singe.core.graph import Graph, Node, Source
 from singe.core.ops import Op
 
@@ -81,6 +81,8 @@ class _Stager:
                 self.homes[node] = self._assemble(node, node.attrs)
             case Low.CONTRACT:
                 self.homes[node] = self._contract(node, node.attrs)
+            case Low.LINES:
+                self.homes[node] = self._walk(node, node.attrs)
             case Low.REDUCE:
                 self.homes[node] = self._compute(node, node.inputs[0], node.attrs)
             case _ if outputs:
@@ -131,11 +133,26 @@ class _Stager:
             self._copy(piece, Home(home.buffer, place))
         return home
 
+    def _walk(self, node: Node, lines: Lines) -> Home:
+        home, operands = _row_major_home(node), node.inputs
+        if lines.op in (Op.SCATTER, Op.SCATTER_ADD):
+            self._copy(operands[0], home)
+            operands = operands[1:]
+        walk = Walk(lines, (home.buffer, *(self._in_row_major(x).buffer for x in operands)))
+        self.stages.append(Stage((), Access(*home), walk=walk))
+        return home
+
+    def _in_row_major(self, node: Node) -> Home:
+        home = self.homes.get(node)
+        if home is not None and home.layout == Strided.identity(node.size):
+            return home
+        return self._copy(node, _row_major_home(node))
+
     def _contract(self, node: Node, contraction: Contraction) -> Home:
         try:
             dims, summed, bases = self._product_loops(node, contraction, self.homes)
         except Misaligned:  # no loop nest reads the operands where they lie
-            copies = {x: self._copy(x, _row_major_home(x)) for x in node.inputs}
+            copies = {x: self._in_row_major(x) for x in node.inputs}
             dims, summed, bases = self._product_loops(node, contraction, copies)
 
         # Sum in the order in which the left operand lies, since that one isn't packed.

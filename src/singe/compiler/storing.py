@@ -9,10 +9,11 @@ from singe.compiler.vocabulary import Low
 from singe.core.graph import Graph, Node, Source
 from singe.core.ops import Op
 
-_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE})
+_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.LINES})
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
 _SIMPLE = frozenset(
     {Op.CAST, Op.NEGATIVE, Op.ABS, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM}
+    | {Op.FLOOR, Op.ROUND, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
     | {Op.AND, Op.OR, Op.XOR, Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.WHERE}
 )
 _WORK_TO_REPEAT = 6
@@ -72,7 +73,7 @@ def _uses(nodes: list[Node], stored: set[Node]) -> dict[Node, float]:
     uses: dict[Node, float] = collections.defaultdict(float)
     for node in reversed(nodes):
         for operand in set(node.inputs):
-            if node.op is Low.VIEW:
+            if node.op is Low.VIEW or (node.op is Low.GATHER and operand is node.inputs[0]):
                 uses[operand] += (1 if node in stored else uses[node]) * node.size / operand.size
             else:
                 uses[operand] += node.size if node.op is Op.RANDOM_BITS else 1

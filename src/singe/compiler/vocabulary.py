@@ -2,7 +2,7 @@
 
 Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape is nothing
 at all. Beside inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
-node's size, there are four kinds.
+node's size, there are these kinds.
 """
 
 import enum
@@ -21,6 +21,8 @@ class Low(enum.StrEnum):
     REDUCE = enum.auto()  # attrs: Reduction
     CONTRACT = enum.auto()  # attrs: Contraction
     ASSEMBLE = enum.auto()  # attrs: Assembly
+    GATHER = enum.auto()  # (source, index); attrs: Gathering
+    LINES = enum.auto()  # attrs: Lines
 
 
 class Reduction(NamedTuple):
@@ -47,6 +49,28 @@ class Assembly(NamedTuple):
     places: tuple[Strided, ...]
     layout: Strided
     """Where each of the result's positions lies in memory."""
+
+
+class Gathering(NamedTuple):
+    """result[i] = source[base(i) + stride * index[i]], with the index held below `size`."""
+
+    base: Strided
+    size: int
+    stride: int
+
+
+class Lines(NamedTuple):
+    """A primitive that walks in order along the middle axis of [outer, length, inner]."""
+
+    op: Op
+    dtype: DType
+    """That of the values, which for ARGSORT is not the result's."""
+    outer: int
+    length: int
+    inner: int
+    steps: int
+    """The length of the values, which for a scatter is not the result's."""
+    index_per_column: bool = False
 
 
 def encode(number: Number, dtype: DType) -> bytes:

@@ -93,7 +93,11 @@ class Body:
             value = elements.convert(b, args[0], source, dtype)
         else:
             width = max(map(width_of, args))
-            value = elementwise.emit(b, Op(op), [b.splat(arg, width) for arg in args], source)
+            args = [b.splat(arg, width) for arg in args]
+            if op is Op.MATH:
+                value = elementwise.from_c_library(b, attr, args)
+            else:
+                value = elementwise.emit(b, Op(op), args, source)
         return elements.rounded(b, value, dtype)
 
     def _position(self, address: Address) -> Index:

@@ -29,10 +29,12 @@ _INT_INSTRUCTIONS = {
     Op.XOR: "xor",
 }
 _COMPARISONS = {Op.EQUAL: "==", Op.NOT_EQUAL: "!=", Op.LESS: "<", Op.LESS_EQUAL: "<="}
-_FLOAT_INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt"}
+_FLOAT_INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.ROUND: "rint"}
 _POLYNOMIALS = {
     Op.EXP: transcendental.exp,
+    Op.EXPM1: transcendental.expm1,
     Op.LOG: transcendental.log,
+    Op.LOG1P: transcendental.log1p,
     Op.ERF: transcendental.erf,
     Op.TANH: transcendental.tanh,
 }
@@ -70,7 +72,7 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op in _POLYNOMIALS and args[0].type.element == F32:
         return _POLYNOMIALS[op](b, args[0])
-    return _from_c_library(b, op.value, args)
+    return from_c_library(b, op.value, args)
 
 
 def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
@@ -79,10 +81,23 @@ def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
         return b.ir.select(_compare(b, "<", x, like(x, 0), dtype), b.ir.sub(like(x, 0), x), x)
     if op is Op.NEGATIVE:
         return b.ir.sub(like(args[0], 0), args[0])
+    if op in (Op.SHIFT_LEFT, Op.SHIFT_RIGHT):
+        return _shift(b, op, args[0], args[1], dtype)
     return getattr(b.ir, _INT_INSTRUCTIONS[op])(*args)
 
 
-def _from_c_library(b: Builder, name: str, args: Sequence[Value]) -> Value:
+def _shift(b: Builder, op: Op, x: Value, count: Value, dtype: DType) -> Value:
+    """LLVM leaves a shift by the width or more undefined. Unsigned, a negative count is such."""
+    most = like(x, 8 * dtype.itemsize - 1)
+    fits = b.ir.icmp_unsigned("<=", count, most)
+    count = b.ir.select(fits, count, most)
+    if op is Op.SHIFT_RIGHT and dtype.is_signed:
+        return b.ir.ashr(x, count)
+    shift = b.ir.shl if op is Op.SHIFT_LEFT else b.ir.lshr
+    return b.ir.select(fits, shift(x, count), like(x, 0))
+
+
+def from_c_library(b: Builder, name: str, args: Sequence[Value]) -> Value:
     """Lane by lane, with the math library that Python itself has loaded."""
     element = args[0].type.element
     result = Variable(b, args[0])
@@ -117,7 +132,7 @@ def _int_divmod(b: Builder, x: Value, y: Value, dtype: DType) -> tuple[Value, Va
 def _float_divmod(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """From the exact remainder, as Python does it: floor(x / y) is wrong for 1 // 0.1."""
     ir, zero = b.ir, like(x, 0.0)
-    rest = _from_c_library(b, "fmod", (x, y))
+    rest = from_c_library(b, "fmod", (x, y))
     quotient = ir.fdiv(ir.fsub(x, rest), y)
     opposite = ir.xor(ir.fcmp_ordered("<", rest, zero), ir.fcmp_ordered("<", y, zero))
     rounded_up = ir.and_(opposite, ir.fcmp_ordered("!=", rest, zero))

@@ -94,7 +94,9 @@ class _Loops:
         dtype = kernel.terms[source].dtype
         terms = math.prod(n for n, flag in zip(kernel.blocks, kernel.reduced, strict=True) if flag)
         per_lane = terms // self.width if kernel.reduced[-1] else terms
-        if dtype.is_float and join is Op.ADD and per_lane > _TERMS_IN_FLOAT32:
+        if dtype.is_float and (
+            join is Op.MULTIPLY or (join is Op.ADD and per_lane > _TERMS_IN_FLOAT32)
+        ):
             return dtypes.float64
         return dtypes.widened(dtype)
 

@@ -1,7 +1,7 @@
-"""exp, log, erf and tanh of float32 vectors. `tools/fit_polynomials.py` gives the coefficients.
+"""Transcendental functions of float32 vectors. `tools/fit_polynomials.py` gives the coefficients.
 
-The tests hold exp and log to 2 units in the last place, and erf and tanh to 7. NaN, infinities and
-saturation are exact. exp gives 0 below about 2e-38, in the spirit of flushing denormals.
+The tests hold exp, log and log1p to 2 units in the last place, expm1 to 5, and erf and tanh to 7.
+NaN, infinities and saturation are exact. exp gives 0 below about 2e-38, where denormals begin.
 """
 
 from __future__ import annotations
@@ -56,6 +56,21 @@ def log(b: Builder, x: Value) -> Value:
     y = ir.select(ir.fcmp_ordered("<", x, like(x, math.inf)), y, x)
     y = ir.select(ir.fcmp_ordered("<", x, like(x, 0.0)), like(x, math.nan), y)
     return ir.select(ir.fcmp_ordered("==", x, like(x, 0.0)), like(x, -math.inf), y)
+
+
+def expm1(b: Builder, x: Value) -> Value:
+    near_zero = b.fma(b.ir.fmul(x, x), _polynomial(b, x, _EXP), x)
+    is_small = b.ir.fcmp_ordered("<", b.intrinsic("fabs", x), like(x, math.log(2) / 2))
+    return b.ir.select(is_small, near_zero, b.ir.fsub(exp(b, x), like(x, 1.0)))
+
+
+def log1p(b: Builder, x: Value) -> Value:
+    """log(1 + x), and the first-order effect of what rounding that sum lost."""
+    ir, one = b.ir, like(x, 1.0)
+    total = ir.fadd(one, x)
+    lost = ir.fdiv(ir.fsub(x, ir.fsub(total, one)), total)
+    y = log(b, total)
+    return ir.select(ir.fcmp_unordered("uno", lost, lost), y, ir.fadd(y, lost))
 
 
 def erf(b: Builder, x: Value) -> Value:

@@ -13,7 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from singe.compiler.kernels import Kernel, LoopKernel
+from singe.compiler.kernels import Kernel, LineKernel, LoopKernel
 from singe.compiler.runtime import cache
 from singe.compiler.target import Target
 
@@ -52,8 +52,10 @@ def driver_library(target: Target) -> Library:
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
-    from singe.compiler.codegen import loops, products
+    from singe.compiler.codegen import lines, loops, products
 
+    if isinstance(kernel, LineKernel):
+        return lines.generate(kernel, target)
     if isinstance(kernel, LoopKernel):
         return loops.generate(kernel, target)
     return products.generate(kernel, target)
