@@ -240,3 +240,60 @@ def test_bad_options_and_mixed_devices():
         singe.jit(lambda x: x, donate="y")
     with pytest.raises(ValueError, match="different devices"):
         singe.jit(lambda a, b: a)(singe.ones(1), singe.ones(1, device="numpy"))
+
+
+def test_a_captured_model_is_not_taken_for_an_argument(mode):
+    nets, other, x = {"head": nn.Linear(2, 2)}, nn.Linear(2, 2), singe.ones((1, 2))
+    gradient = mode.wrap(lambda model: nets["head"](model(x)).sum().backward())
+    captured = mode.wrap(lambda model: nets["head"])
+    for model in (nets["head"].valid(), other.valid()):
+        assert list(gradient(model)) == list(nets["head"](x).sum().backward())
+        assert captured(model).param_ids() == nets["head"].param_ids()
+
+
+def test_one_model_as_an_argument_and_in_the_closure(mode):
+    model, x = nn.Linear(1, 1), singe.tensor([[3.0]])
+    gradient = mode.wrap(lambda given: (given(x) + model(x)).sum().backward())
+    assert gradient(model)[model.weight].item() == 6
+    with pytest.raises(singe.SingeError, match="two different values"):
+        gradient(model.map(lambda _, p: p + 1))
+
+
+def test_a_function_that_changes_a_variable_it_reads_is_not_stale():
+    scale, traces = 1.0, 0
+
+    @singe.jit
+    def halving(x):
+        nonlocal scale
+        y, scale = x * scale, scale / 2
+        return y
+
+    @singe.jit
+    def counting(x):
+        nonlocal traces
+        traces += 1
+        return -x
+
+    x = singe.tensor(8.0)
+    assert [halving(x).item() for _ in range(3)] == [8, 4, 2]
+    assert ([counting(x).item() for _ in range(3)], traces) == ([-8] * 3, 1)
+
+
+def test_equal_settings_of_different_types_are_different_programs():
+    frozen = dataclasses.make_dataclass("Frozen", ["k"], frozen=True)
+    settings = frozen(2)
+    scale = singe.jit(lambda x: x * settings.k)
+    assert scale(singe.arange(2)).dtype is singe.int64
+    settings = frozen(2.0)
+    assert scale(singe.arange(2)).dtype is singe.float32
+
+
+def test_static_covers_the_keywords_that_a_name_collects():
+    function = singe.jit(lambda x, **options: x if options["a"] > 0 else -x, static="options")
+    assert function(singe.tensor(2), a=-1.0).item() == -2
+
+
+def test_an_array_made_inside_belongs_to_the_caller():
+    function = singe.jit(lambda: np.zeros(2))
+    function()[0] = 5
+    assert function().tolist() == [0, 0]

@@ -3,6 +3,7 @@ import pytest
 
 import singe
 from singe import nn, optim
+from singe.compiler.runtime import machine
 
 
 @pytest.fixture(params=["cpu", "numpy"], autouse=True)
@@ -90,3 +91,35 @@ def test_a_donated_array_may_leave_the_pool_while_it_is_being_reused():
         x, doubled = advance(x)
         kept.append(doubled)
     assert [y.tolist()[0] for y in kept] == list(range(0, 40, 2))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_an_interrupt_leaves_a_model_and_an_optimizer_that_belong_together(
+    training, when, monkeypatch, device
+):
+    if device != "cpu":
+        pytest.skip("interrupts the native call")
+    donating, model, optimizer, batch = training
+    expected = step(model, optimizer, *batch)[0].weight if when == "after" else model.weight
+    expected, run = expected.numpy(), machine.current.run
+
+    def interrupted(*args):
+        if when == "after":
+            run(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(machine.current, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        donating(model, optimizer, *batch)
+    np.testing.assert_allclose(model.weight.numpy(), expected, atol=1e-6)
+    assert optimizer.state["weight"].step.item() == (2 if when == "after" else 1)
+
+
+def test_a_tensor_that_a_module_holds_is_spared():
+    class Start(nn.Module):
+        def __init__(self):
+            self.state = singe.ones(3)
+
+    for model in (Start(), Start().to(singe.ones(1).device)):
+        singe.jit(lambda x: x + 1, donate="x")(model.state)
+        assert model.state.tolist() == [1, 1, 1]

@@ -56,3 +56,22 @@ def test_a_history_that_backward_cannot_follow_is_reported():
     encoder, head = nn.Linear(2, 2), nn.Linear(2, 1)
     with pytest.warns(singe.SingeWarning, match="get no gradient"):
         singe.jit(lambda head, h: head(h).sum().backward())(head, encoder(singe.ones((1, 2))))
+
+
+def test_only_the_outputs_that_are_used_update_state(mode):
+    model, x = nn.BatchNorm2d(1), singe.arange(4.0).reshape(1, 1, 2, 2)
+    first, second = mode.run(lambda m, x: (m(x).sum(), m(x + 100).sum()), model, x)
+    optimizer = optim.SGD().init(model)
+    for grads, mean, count in [
+        (first.backward(), 0.15, 1),
+        (first.backward() + second.backward(), 10.285, 2),
+        ((second + first).backward(), 10.285, 2),
+    ]:
+        stepped, _ = optimizer.step(model, grads)
+        assert stepped.running_mean.item() == pytest.approx(mean)
+        assert stepped.num_batches_tracked.item() == count
+
+
+def test_a_result_can_be_made_tracked_inside(mode):
+    y = mode.run(lambda x: (x * 2).require_grad(), singe.ones(2))
+    assert (y * y).sum().backward()[y].tolist() == [4, 4]

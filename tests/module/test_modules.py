@@ -1,5 +1,8 @@
+import collections
 import copy
+import functools
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -122,3 +125,44 @@ def test_mistakes(mistake, message):
 def test_throwing_a_changed_copy_away_warns():
     with pytest.warns(singe.SingeWarning, match="changes nothing in place"):
         Net().to("numpy")
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda self: lambda x: self.fc(x),
+        lambda self: self.forward,
+        lambda self: functools.partial(nn.linear, weight=self.fc.weight),
+        lambda self: singe.jit(self.fc),
+        lambda self: [collections.deque([nn.Linear(1, 1)])],
+        lambda self: types.SimpleNamespace(layer=nn.Linear(1, 1)),
+    ],
+)
+def test_a_layer_that_a_step_could_not_reach_is_refused(hide):
+    class Hiding(nn.Module):
+        def __init__(self):
+            self.fc = nn.Linear(1, 1)
+            self.extra = hide(self)
+
+    with pytest.raises(TypeError, match=r"Hiding\.extra .* never be trained"):
+        Hiding()
+
+
+def test_a_closure_may_hold_a_model_that_is_not_trained():
+    teacher = nn.Linear(1, 1).valid()
+    assert nn.Sequential(lambda x: teacher(x)).num_params() == 0
+
+
+def test_cycles_and_cached_properties_are_refused():
+    class Parent(nn.Module):
+        def __init__(self):
+            self.child = nn.Sequential(self)
+
+    with pytest.raises(TypeError, match="Modules form a tree"):
+        Parent()
+    with pytest.raises(TypeError, match="plain property"):
+
+        class Cached(nn.Module):
+            @functools.cached_property
+            def scale(self):
+                return 1

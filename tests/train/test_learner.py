@@ -378,3 +378,37 @@ def test_a_terminal_gets_a_live_line_and_its_cursor_back(monkeypatch):
 def test_a_mistake_is_named(call, message):
     with pytest.raises(singe.SingeError, match=message):
         call()
+
+
+def test_weights_spoilt_by_the_last_step_are_not_saved(tmp_path):
+    def step(model, batch):
+        return train.Output((model.weight * 0).sqrt().sum())
+
+    with pytest.raises(train.Diverged, match="weight is no longer finite after step 1"):
+        train.Learner(nn.Linear(1, 1), optim.SGD(), step=step, directory="run").fit(numbers([1.0]))
+    assert not (tmp_path / "run/model.safetensors").exists()
+
+
+class Width(singe.Config):
+    heads: int = 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(Width(), Width(heads=4)), ("relu", "gelu"), (nn.relu, nn.gelu)]
+)
+def test_a_changed_config_name_or_function_in_the_model_is_refused(before, after):
+    class Net(nn.Module):
+        def __init__(self, setting):
+            self.setting = setting
+            self.w = nn.Param(singe.ones(1))
+
+    def fit(setting, epochs):
+        step = lambda model, batch: train.Output(model.w.sum())  # noqa: E731
+        train.Learner(Net(setting), optim.SGD(), step=step, epochs=epochs, directory="run").fit(
+            numbers([1.0])
+        )
+
+    fit(before, 1)
+    fit(before, 2)
+    with pytest.raises(singe.SingeError, match=r"setting.* was .* and is now"):
+        fit(after, 3)

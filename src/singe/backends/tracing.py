@@ -13,6 +13,7 @@ from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.graph import Check, Node, Source
+from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
 
 MAX_NODES = 200_000
@@ -26,6 +27,13 @@ thread = _Thread()
 """While `thread.trace` is set, it records every op of this thread on its device."""
 
 
+def identity(storage: Storage) -> int:
+    """Equal for one set of values, whether they are traced or not."""
+    if thread.trace is not None and isinstance(storage, Node):
+        return thread.trace.originals.get(storage, id(storage))
+    return id(storage)
+
+
 class Trace:
     """Stands in for `target`. Its storage is graph nodes."""
 
@@ -37,6 +45,10 @@ class Trace:
         self.stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
         """The seed and the number of earlier draws, as run-time inputs."""
         self.draws = 0
+        self.originals: dict[Node, int] = {}
+        """For each argument's node, the `id` of the storage that it stands in for."""
+        self.captured: dict[ParamId, Storage] = {}
+        """The parameters and state among the constants."""
         self._lifted: dict[int, Node] = {}
         self._nodes = 0
 

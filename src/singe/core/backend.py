@@ -41,7 +41,8 @@ class Executable(Protocol):
         """Compute the graph's outputs.
 
         An input at a position in `donated` may be overwritten if only `inputs` refers to it.
-        None is overwritten if a check fails.
+        None is overwritten if a check fails. Once any may have been, the outputs are appended to
+        `inputs`, where the caller finds them even if an interrupt cuts the call short.
         """
 
     def explain(self) -> str:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Self
-
-import numpy as np
 
 from singe.backends import devices
 from singe.core import dtypes, tree
@@ -20,14 +19,14 @@ from singe.core.errors import (
     ImmutableError,
     ShapeError,
 )
-from singe.core.frozen import FrozenDict, FrozenList
 from singe.core.ids import ParamId
 from singe.core.keywords import reject_unknown
 from singe.module import modes, patterns, printing
 from singe.module.modes import Mode
+from singe.module.sealing import mark_held, sealed
 from singe.module.tensors import Identified, Param
 from singe.module.traversal import members, rewrite, state_changer
-from singe.tensor import autodiff, checks, creation
+from singe.tensor import autodiff, checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.jit.packing import Packable, attributes_of
 
@@ -63,8 +62,13 @@ class _Sealing(abc.ABCMeta):
         except TypeError:
             reject_unknown(cls.__name__, cls.__init__, kwargs)
             raise
+        contents.update(
+            {
+                name: sealed(value, f"{cls.__name__}.{name}")
+                for name, value in module._split()[1].items()
+            }
+        )
         del contents["_building"]
-        contents.update({name: _sealed(value) for name, value in module._split()[1].items()})
         return module
 
 
@@ -76,6 +80,15 @@ class Module(Packable, metaclass=_Sealing):
     """
 
     _mode: Mode
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, value in vars(cls).items():
+            if isinstance(value, functools.cached_property):
+                raise ImmutableError(
+                    f"{cls.__name__}.{name} would keep its first value while the parameters "
+                    "change. Make it a plain property."
+                )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(f"{type(self).__name__} cannot be called: it defines no forward.")
@@ -285,36 +298,13 @@ class Module(Packable, metaclass=_Sealing):
         self: Self = Packable.__new__(cls)
         attributes_of(self).update(children, _mode=fixed)
         for child in children.values():
-            _mark_children(child)
+            mark_held(child)
         return self
-
-
-def _mark_children(value: Any) -> None:
-    if isinstance(value, Packable):
-        object.__setattr__(value, "_is_child", True)
-    elif isinstance(value, list | tuple | dict):
-        for child in value.values() if isinstance(value, dict) else value:
-            _mark_children(child)
-
-
-def _sealed(value: Any) -> Any:
-    """An attribute as a built module holds it: containers frozen, and arrays as tensors."""
-    if isinstance(value, Packable):
-        _mark_children(value)
-        return value
-    if type(value) is Tensor or isinstance(value, np.ndarray):
-        return creation.tensor(value)
-    if isinstance(value, tree.Opaque) or (parts := tree.split(value)) is None:
-        return value
-    form, children = parts
-    if isinstance(value, list | dict):
-        form = tree.Form(FrozenList if isinstance(value, list) else FrozenDict, form.keys)
-    return form.join([_sealed(child) for child in children])
 
 
 def _replaced(value: Any, steps: list[str], new: Any, path: str, root: Module) -> Any:
     if not steps:
-        return _sealed(new)
+        return sealed(new, path)
     form, children = tree.split(value) or (tree.Form(tuple, ()), ())
     names = [str(key) for key in form.keys]
     if steps[0] not in names:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -42,24 +43,33 @@ def rewrite(
 
     `change` is given a tensor's first path, the tensor, and the new mode of its module.
     """
-    done: dict[int, Tensor] = {}
-
-    def rebuild(path: str, part: Any) -> Any:
-        mode = mode_of(path, part)
-
-        def visit(leaf_path: str, leaf: Any) -> Any:
-            if isinstance(leaf, Identified):
-                if id(leaf) not in done:
-                    done[id(leaf)] = change(leaf_path, leaf, mode)
-                return done[id(leaf)]
-            if isinstance(leaf, Tensor):
-                return change(leaf_path, leaf, mode)
-            return rebuild(leaf_path, leaf) if _is_module(leaf) else leaf
-
-        return part._join(mode, tree.map_leaves(part._split()[1], visit, Packable, path))
-
-    result: M = rebuild("", module)
+    result: M = _Rewriter(change, mode_of).rebuild("", module)
     return result
+
+
+class _Rewriter:
+    """A class, since a recursive closure is a cycle that would keep old weights alive."""
+
+    def __init__(
+        self, change: Callable[[str, Tensor, Mode], Tensor], mode_of: Callable[[str, Module], Mode]
+    ) -> None:
+        self._change = change
+        self._mode_of = mode_of
+        self._done: dict[int, Tensor] = {}
+
+    def rebuild(self, path: str, module: Any) -> Any:
+        mode = self._mode_of(path, module)
+        visit = functools.partial(self._visit, mode)
+        return module._join(mode, tree.map_leaves(module._split()[1], visit, Packable, path))
+
+    def _visit(self, mode: Mode, path: str, leaf: Any) -> Any:
+        if isinstance(leaf, Identified):
+            if id(leaf) not in self._done:
+                self._done[id(leaf)] = self._change(path, leaf, mode)
+            return self._done[id(leaf)]
+        if isinstance(leaf, Tensor):
+            return self._change(path, leaf, mode)
+        return self.rebuild(path, leaf) if _is_module(leaf) else leaf
 
 
 def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:

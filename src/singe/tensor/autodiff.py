@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from singe.backends import tracing
 from singe.core.callsite import warn
 from singe.core.errors import GradientError, ShapeError
 from singe.core.ids import ParamId
@@ -121,10 +122,11 @@ def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> Non
 
 def _by_key(found: dict[TapeNode, Tensor]) -> dict[ParamId, Tensor]:
     totals: dict[ParamId, Tensor] = {}
-    values: dict[ParamId, object] = {}
+    values: dict[ParamId, int] = {}
     for node, share in reversed(found.items()):
         assert node.key is not None
-        if values.setdefault(node.key, node.values) is not node.values:
+        identity = tracing.identity(node.values)
+        if values.setdefault(node.key, identity) != identity:
             raise GradientError(
                 f"backward: two different values of one parameter, of shape {node.shape}, were "
                 "used. Call .valid() on the copy that isn't being trained (a target network), "

@@ -52,6 +52,9 @@ def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]
             x._backend.require_recording()
     if trace is None or trace.device != backend.device:
         return backend, storages
+    for x in inputs:
+        if x._backend is not trace and (key := x._role()[0]) is not None:
+            trace.captured[key] = x._data
     return trace, [
         x._data if x._backend is trace else trace.lift(x._data, x.shape, x.dtype) for x in inputs
     ]

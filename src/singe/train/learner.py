@@ -17,7 +17,7 @@ from singe.core.files import PathLike
 from singe.data import DataLoader
 from singe.module import Module
 from singe.optim import Rule
-from singe.tensor import checks, stream
+from singe.tensor import checks, logic, stream
 from singe.train import display as displays
 from singe.train import programs, run, setup
 from singe.train.checkpoints import Checkpoint
@@ -181,6 +181,7 @@ class Learner(Generic[M]):
                 tally.add(measures)
                 _require_finite(tally, "loss", "at", step, epoch)
                 display.advance(done, tally)
+        _require_finite_weights(model, step, epoch)
         history = [*state.history, {"epoch": epoch, **tally.results()}]
         return Checkpoint(model, optimizer, step, history)
 
@@ -220,6 +221,16 @@ def _require_finite(tally: Tally, name: str, when: str, step: int, epoch: int) -
             f"the {name} is {tally.total_loss} {when} step {step}, in epoch {epoch}. "
             "Lower the learning rate, and look for NaN in the data."
         )
+
+
+def _require_finite_weights(model: Module, step: int, epoch: int) -> None:
+    """A step's loss shows the damage of the step before, so the last step needs this."""
+    for path, param in model.parameters().items():
+        if not param.frozen and not logic.isfinite(param).all():
+            raise Diverged(
+                f"{path} is no longer finite after step {step}, in epoch {epoch}. "
+                "Lower the learning rate, and look for NaN in the gradients."
+            )
 
 
 def _require(role: str, value: object, holds: bool, expected: str) -> None:

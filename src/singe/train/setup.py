@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from typing import Any
 
 from singe.config import Config, plain, schema
@@ -34,8 +35,23 @@ def describe(
         "valid_loader": None if valid is None else valid._settings(),
         "monitor": monitor,
         "model": classes | tensors,
-        "model_settings": {path: x for path, x in leaves.items() if isinstance(x, int | float)},
+        "model_settings": {
+            path: setting for path, x in leaves.items() if (setting := _setting(x)) is not None
+        },
     }
+
+
+def _setting(leaf: object) -> Any:
+    """A module's attribute as JSON, if it is something that can be compared across processes."""
+    if isinstance(leaf, Config):
+        return plain.from_config(leaf, tagged=True)
+    return (
+        leaf.__name__
+        if inspect.isroutine(leaf)
+        else leaf
+        if isinstance(leaf, int | float | str)
+        else None
+    )
 
 
 def differences(stored: Setup, current: Setup) -> str:

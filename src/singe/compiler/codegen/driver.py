@@ -31,7 +31,7 @@ from singe.compiler.target import Target
 LINE = 16
 EPOCH, ACTIVE = 0, 1
 DONE = LINE
-CALL, SLOTS, SCRATCH, SCRATCH_STEP, THREADS, YIELD = range(2 * LINE, 2 * LINE + 6)
+CALL, SLOTS, SCRATCH, SCRATCH_STEP, THREADS, YIELD, OUTCOME = range(2 * LINE, 2 * LINE + 7)
 RANGES = 3 * LINE
 
 ROW = 3
@@ -44,13 +44,13 @@ _ARM_FLUSH = 1 << 24
 
 
 def generate(target: Target) -> ir.Module:
-    """`run(shared, table, rows, slots)` gives the row of a failed guard, or -1.
+    """`run(shared, table, rows, slots)` leaves in OUTCOME the row at which it stopped.
 
     `work(shared, thread)` helps until there has been nothing to do for a while.
     """
     module = ir.Module()
     drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
-    _run(_Function(module, "run", I64, [POINTER, POINTER, I64, POINTER], target), drain)
+    _run(_Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER], target), drain)
     _work(_Function(module, "work", VOID, [POINTER, I64], target), drain)
     return module
 
@@ -186,7 +186,8 @@ def _run(f: _Function, drain: ir.Function) -> None:
                                 f.leave_if(f.compare("==", f.read(DONE), tasks), done)
                                 f.wait(spins)
     f.write(ACTIVE, 0)
-    f.ir.ret(failed.get())
+    f.write(OUTCOME, f.ir.select(f.compare("<", failed.get(), 0), rows, failed.get()))
+    f.ir.ret_void()
 
 
 def _share(f: _Function, row: Value, tasks: Value, threads: Value) -> None:

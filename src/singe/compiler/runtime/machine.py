@@ -45,16 +45,24 @@ class Machine:
         self._shared[driver.SCRATCH_STEP] = scratch
         self._reserved = arena, scratch
 
-    def run(self, table: int, rows: int, slots: bytes, in_parallel: bool) -> int:
-        """Run a table with the GIL released. Returns the row of a failed guard, or -1."""
+    def run(self, table: int, rows: int, slots: bytes, in_parallel: bool) -> None:
+        """Run a table with the GIL released."""
         try:
             if in_parallel:
                 self._is_running = True
                 self._wake()
-            failed: int = self._run(self._shared_address, table, rows, slots)
+            self._run(self._shared_address, table, rows, slots)
         finally:
             self._is_running = False
-        return failed
+
+    def forget_outcome(self) -> None:
+        self._shared[driver.OUTCOME] = -1
+
+    @property
+    def outcome(self) -> int:
+        """The row of the guard that failed, or else the number of rows; -1 before a run."""
+        row: int = self._shared.item(driver.OUTCOME)
+        return row
 
     def _set_up(self, threads: int) -> None:
         self._run, self._work = _driver()
@@ -101,7 +109,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     run, work = library.addresses
     return (
-        ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _INT, ctypes.c_char_p)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, ctypes.c_char_p)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
     )
 

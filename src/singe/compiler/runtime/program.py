@@ -64,9 +64,14 @@ class NativeProgram:
                         slots[number] = copies[-1].ctypes.data
             shared.reserve(self.plan.arena.bytes, self._scratch)
             packed = self._pack_slots(*slots, shared.arena_address)
-            failed = shared.run(self._table_address, len(self._table), packed, self._in_parallel)
-            if failed >= 0:
-                raise self._error(failed, [*arrays, shared.arena])
+            shared.forget_outcome()
+            try:
+                shared.run(self._table_address, len(self._table), packed, self._in_parallel)
+            finally:  # Ctrl-C is raised right after the native call, which it cannot stop
+                if shared.outcome == len(self._table):
+                    inputs += outputs
+            if shared.outcome < len(self._table):
+                raise self._error(shared.outcome, [*arrays, shared.arena])
         return outputs
 
     def explain(self) -> str:

@@ -4,33 +4,50 @@ Once an argument has let go, a backend can tell whether anything else still hold
 """
 
 from collections.abc import Sequence
+from typing import Any
 
+from singe.core import tree
 from singe.tensor.base import Tensor
-from singe.tensor.jit.packing import Packable, Packed, Packer
+from singe.tensor.jit.packing import Packable, Packed, Packer, held_tensors
 
 
 class Donation:
     def __init__(self, arguments: Packer, spans: Sequence[range]) -> None:
-        """Empty the objects that hold the values at these positions."""
+        """Find the objects that hold the values at these positions."""
         self._values = arguments.values
         self._tensors: list[tuple[int, Tensor]] = []
         self._packables: list[tuple[int, Packable, Packed]] = []
         holders = {
             id(holder): (place, holder)
+            for span in spans
             for place, holder in arguments.holders.items()
-            if any(place in span for span in spans)
+            if place in span
         }
-        for place, holder in holders.values():
-            # Parameters and submodules are spared: the module that they belong to needs them.
-            if type(holder) is Tensor:
-                del holder._data
+        for key, (place, holder) in holders.items():
+            # What belongs to a module is spared, since the module still needs it.
+            if type(holder) is Tensor and key not in held_tensors:
                 self._tensors.append((place, holder))
             elif isinstance(holder, Packable) and not holder._is_child:
-                self._packables.append((place, holder, holder._pack()._replace(values=())))
-                holder._release()
+                layout, _, ids = holder._pack()
+                self._packables.append((place, holder, Packed(layout, (), ids)))
+
+    def take(self) -> None:
+        for _, x in self._tensors:
+            del x._data
+        for _, holder, _ in self._packables:
+            holder._release()
 
     def undo(self) -> None:
         for place, x in self._tensors:
             x._data = self._values[place]
-        for place, holder, packed in self._packables:
-            holder._hold(packed._replace(values=self._values[place : place + packed.layout.values]))
+        for place, holder, (layout, _, ids) in self._packables:
+            holder._hold(Packed(layout, self._values[place : place + layout.values], ids))
+
+    def salvage(self, result: Any) -> None:
+        """Put a result that the caller will never get into the arguments that it replaces."""
+        successors = [x._pack() for _, x in tree.walk(result, Packable) if isinstance(x, Packable)]
+        for _, holder, (layout, _, ids) in self._packables:
+            for packed in successors:
+                if packed.ids == ids and packed.layout.type is layout.type:
+                    holder._hold(packed)
+                    break

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import os
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -63,17 +64,14 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.compilations = 0
         self._function = function
-        self._positional, known = _parameter_names(function)
-        self._donate = _checked_names("donate", donate, known)
-        self._static = _checked_names("static", static, known)
+        self._positional, self._known = _parameter_names(function)
+        self._donate = _checked_names("donate", donate, self._known)
+        self._static = _checked_names("static", static, self._known)
         self._surroundings = Surroundings(function)
-        self._programs: collections.OrderedDict[Hashable, Specialization] = (
-            collections.OrderedDict()
-        )
-        self._twins: dict[Hashable, list[tuple[int, int]]] = {}
+        self._programs = collections.OrderedDict[Hashable, list[Specialization]]()
         self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
         self._last_traced: dict[str, Hashable] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -89,7 +87,7 @@ class Compiled(Generic[P, R]):
             result = self._specialize(arguments, backend, args, kwargs)(arguments, donated)
         else:
             result = self._call_uncompiled(args, kwargs, backend.device, renew=bool(donated))
-            Donation(arguments, donated)
+            Donation(arguments, donated).take()
         return result
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -102,7 +100,8 @@ class Compiled(Generic[P, R]):
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         names, extra = self._positional[:-1], self._positional[-1:] * len(args)
-        return [*zip(names + extra, args, strict=False), *kwargs.items()]
+        keywords = ((k if k in self._known else self._known[-1], v) for k, v in kwargs.items())
+        return [*zip(names + extra, args, strict=False), *keywords]
 
     def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[range]]:
         packer, donated = Packer(), []
@@ -124,38 +123,38 @@ class Compiled(Generic[P, R]):
             self._last_pattern = given, pattern
         return *arguments.tokens, *keywords, pattern, snapshot.key, backend
 
-    def _with_twins(self, key: Hashable, arguments: Packer) -> Hashable:
-        if not self._twins or key not in self._twins:
-            return key
-        return key, tuple(arguments.values[i] is arguments.values[j] for i, j in self._twins[key])
-
     def _specialize(
         self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
-        with self._lock:
-            key = self._with_twins(self._key(arguments, backend, kwargs), arguments)
-            found = self._programs.get(key)
-            if found is not None:
-                self._programs.move_to_end(key)
+        key = self._key(arguments, backend, kwargs)
+        if found := self._find(key, arguments):
+            return found
+
+        def call(values: list[Any]) -> Any:
+            keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+            function: Callable[..., R] = self._function
+            return function(*values[: len(args)], **keywords)
+
+        # A lock for each process, since a fork may copy one that another thread holds.
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if found := self._find(key, arguments):
                 return found
-
-            def call(values: list[Any]) -> Any:
-                keywords = dict(zip(kwargs, values[len(args) :], strict=True))
-                function: Callable[..., R] = self._function
-                return function(*values[: len(args)], **keywords)
-
             count = len(args) + len(kwargs)
             found = without_global_draws(lambda: Specialization(call, arguments, count, backend))
             _ = found.program.executable
-            # Taken again, so that a function that counts its own calls isn't traced for ever.
-            key = self._key(arguments, backend, kwargs)
-            if found.twins:
-                self._twins[key] = found.twins
-            self._programs[self._with_twins(key, arguments)] = found
-            if len(self._programs) > _PROGRAMS_KEPT:
+            self._programs[key] = [found, *self._programs.get(key, ())]
+            if sum(map(len, list(self._programs.values()))) > _PROGRAMS_KEPT:
                 self._programs.popitem(last=False)
             self._count(self._named(args, kwargs))
             return found
+
+    def _find(self, key: Hashable, arguments: Packer) -> Specialization | None:
+        try:
+            self._programs.move_to_end(key)
+            candidates = self._programs[key]
+        except KeyError:
+            return None
+        return next((found for found in candidates if found.coincidences.hold_for(arguments)), None)
 
     def _count(self, named: list[tuple[str, Any]]) -> None:
         self.compilations += 1
@@ -204,14 +203,16 @@ def _compiles(backend: Backend) -> bool:
 
 
 def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """The positional names, ending with that of any further arguments; and all the names."""
+    """The positional names, ending with that of any further arguments; and all the names,
+    the last of which takes any further keywords.
+    """
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a builtin
         parameters = []
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-    return [*positional, rest], [p.name for p in parameters]
+    return [*positional, rest], [p.name for p in parameters] or ["args"]
 
 
 def _checked_names(option: str, names: Names, known: list[str]) -> frozenset[str]:

@@ -70,6 +70,10 @@ class Packed(NamedTuple):
     ids: Sequence[ParamId]
 
 
+held_tensors: MutableMapping[int, Tensor] = weakref.WeakValueDictionary()
+"""By `id`, the plain tensors that a module holds."""
+
+
 class _Attributes:
     """Gives `Packable` its real `__dict__`, which that class hides behind a property."""
 
@@ -240,7 +244,7 @@ class Unpacker:
         if kind is Tie:
             return self._tensors[token.position]
         if kind is Static:
-            return token.value
+            return token.value.copy() if isinstance(token.value, np.ndarray) else token.value
         return self._take_ids(1)[0] if token is Mark.ID else self.number(self._take(1)[0])
 
     def packable(self, packed: Packed) -> Packable:

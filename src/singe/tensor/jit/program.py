@@ -15,7 +15,7 @@ from singe.core.ids import ParamId
 from singe.tensor import autodiff, tape
 from singe.tensor.base import Tensor
 from singe.tensor.stream import RandomState
-from singe.tensor.tape import JointNode, PartialGradients, StateUpdate, TapeNode
+from singe.tensor.tape import Edge, JointNode, PartialGradients, StateUpdate, TapeNode
 
 
 class Program:
@@ -32,6 +32,7 @@ class Program:
         self._untraced = [output for output in outputs if not isinstance(output, Node)]
 
         all_inputs = (*inputs, *constants, *(trace.stream if trace.draws else ()))
+        self._input_count = len(all_inputs)
         computed = tuple(dict.fromkeys(node for node in nodes if node.op is not Source.INPUT))
         self._graph = Graph(all_inputs, computed, tuple(trace.checks))
         places = {node: place for place, node in enumerate(all_inputs + computed)}
@@ -51,8 +52,14 @@ class Program:
         values += self._constants
         if self.draws:
             values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
-        everything = self.executable(values, donated)
-        everything[:0] = values
+        outputs = self.executable(values, donated)
+        return self._pick(values[: self._input_count] + outputs)
+
+    def overwritten_by(self, values: list[Storage]) -> list[Any] | None:
+        """After `run` was interrupted: its outputs, if it had begun to reuse donated memory."""
+        return self._pick(list(values)) if len(values) > self._input_count else None
+
+    def _pick(self, everything: list[Storage]) -> list[Any]:
         everything += self._untraced
         return [everything[place] for place in self._picks]
 
@@ -74,10 +81,22 @@ class Derivative:
         self._pullbacks: dict[Any, tuple[Program, Derivative | None, list[int]]] = {}
         positions = {x._node: position for position, x in enumerate(inputs) if x._node}
         roots = [y._node for y in outputs.values() if y._node]
-        self._nodes = autodiff.reachable(roots, lambda n: n in positions or n.serial < born)
-        self._ends = [n for n in self._nodes if n in positions or n.serial < born]
+
+        def is_end(node: TapeNode) -> bool:
+            return node in positions or node.serial < born
+
+        self._nodes = autodiff.reachable(roots, is_end)
+        self._ends = list(filter(is_end, self._nodes))
         self._positions = [positions.get(node) for node in self._ends]
-        self.updates = autodiff.state_updates(n for n in self._nodes if n.serial >= born)
+        carriers = [node for node in self._nodes if node.updates and node.serial >= born]
+        self.updates = autodiff.state_updates(carriers)
+        self._carried: dict[int, list[int]] = {}
+        """For each output, the numbers of the updates that ride on it."""
+        numbers = {id(update): number for number, update in enumerate(self.updates)}
+        for position, y in outputs.items():
+            behind = autodiff.reachable([y._node], is_end) if y._node and carriers else []
+            found = (numbers.get(id(update)) for update in autodiff.state_updates(behind))
+            self._carried[position] = [number for number in found if number is not None]
 
     def attach(
         self,
@@ -105,9 +124,14 @@ class Derivative:
             for node, position in zip(self._ends, self._positions, strict=True)
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
-        joint.updates = updates
+        carriers = [tape.carrying(update.add, update)._node for update in updates]
         for position, y in self._outputs.items():
-            outputs[position] = joint.output(position, self._as_tensor(outputs[position], y))
+            result = joint.output(position, self._as_tensor(outputs[position], y))
+            assert result._node is not None
+            # No gradient goes along these edges, since no parameter lies behind them.
+            riding = (carriers[number] for number in self._carried[position] if carriers)
+            result._node.edges += [Edge(node, Tensor.detach, []) for node in riding if node]
+            outputs[position] = result if y._role()[0] is None else result.require_grad()
 
     def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
         if isinstance(value, Tensor):
@@ -132,16 +156,8 @@ class Derivative:
             reached = [end for end, node in enumerate(self._ends) if node in found]
             shares = [found[self._ends[end]] for end in reached]
             inputs = [*self._inputs, *grads]
-            program = Program(trace, distinct_nodes(trace, inputs), [g._data for g in shares])
+            program = Program(trace, [x._data for x in inputs], [g._data for g in shares])
             tracked = {position: g for position, g in enumerate(shares) if g.tracked}
             derivative = Derivative(trace, self._born, inputs, tracked) if tracked else None
             self._pullbacks[used, create_graph] = program, derivative, reached
         return self._pullbacks[used, create_graph]
-
-
-def distinct_nodes(trace: Trace, inputs: Sequence[Tensor]) -> list[Node]:
-    """A graph input for each tensor. Where two share one, the later gets an unused stand-in."""
-    nodes: dict[Node, None] = {}
-    for x in inputs:
-        nodes[trace.input(x.shape, x.dtype) if x._data in nodes else x._data] = None
-    return list(nodes)

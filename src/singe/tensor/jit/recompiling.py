@@ -33,5 +33,6 @@ def message(name: str, count: int, before: dict[str, Hashable], now: dict[str, H
     cause = ", ".join(changed[:3]) or "a setting of a module or rule among its arguments"
     return (
         f"jit: {name} has been compiled {count} times. What changed last: {cause}. "
-        "Pass changing numbers as tensors or floats, and pad batches to a few shapes."
+        "Pass changing numbers as tensors or floats, leave changing text out of the arguments, "
+        "and pad batches to a few shapes."
     )

@@ -10,11 +10,12 @@ import numpy as np
 from singe.backends.tracing import Trace
 from singe.core import dtypes
 from singe.core.backend import Backend, Storage
-from singe.core.errors import SingeError, TraceError
+from singe.core.errors import TraceError
 from singe.core.graph import Node
 from singe.core.ids import ParamId
 from singe.tensor import autodiff, stream, tape
 from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.jit.coincidences import Coincidences
 from singe.tensor.jit.donation import Donation
 from singe.tensor.jit.packing import (
     Mark,
@@ -25,7 +26,7 @@ from singe.tensor.jit.packing import (
     Unpacker,
     value_tokens,
 )
-from singe.tensor.jit.program import Derivative, Program, distinct_nodes
+from singe.tensor.jit.program import Derivative, Program
 from singe.tensor.stream import RandomState
 from singe.tensor.tape import StateUpdate
 
@@ -38,25 +39,13 @@ class _Inputs:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.tensors: list[Tensor] = []
-        self.twins: list[tuple[int, int]] = []
-        """Pairs of tracked values under one id. Whether they are one value picks the program."""
-        self._tracked: dict[ParamId, list[tuple[int, Storage]]] = {}
 
     def add(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
-        def stand_in(node: Node) -> Tensor:
-            values = Tensor._of(self.trace, node, token.shape, token.dtype)
-            return token.type._in_role(values, key, token.settings)
-
-        x = stand_in(self.trace.input(token.shape, token.dtype))
-        if x.tracked and key is not None:
-            earlier = self._tracked.setdefault(key, [])
-            for position, storage in earlier:
-                self.twins.append((position, len(self.tensors)))
-                if storage is value:
-                    x = stand_in(self.tensors[position]._data)
-            earlier.append((len(self.tensors), value))
-        self.tensors.append(x)
-        return x
+        node = self.trace.input(token.shape, token.dtype)
+        self.trace.originals[node] = id(value)
+        values = Tensor._of(self.trace, node, token.shape, token.dtype)
+        self.tensors.append(token.type._in_role(values, key, token.settings))
+        return self.tensors[-1]
 
     def add_float(self) -> Tensor:
         node = self.trace.input((), dtypes.float64)
@@ -81,6 +70,17 @@ class _TracingUnpacker(Unpacker):
         return self._inputs.add_float()
 
 
+def _untraced_ids(result: Packer) -> list[ParamId]:
+    """The ids in those parts of a result that hold captured values."""
+    ids: list[ParamId] = []
+    for holder in result.holders.values():
+        part = Packer()
+        part.add(holder)
+        if not all(isinstance(value, Node | float) for value in part.values):
+            ids += part.ids
+    return ids
+
+
 class Specialization:
     def __init__(
         self,
@@ -101,7 +101,9 @@ class Specialization:
         if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
             raise TraceError("jit: the result holds a tensor that escaped from another trace.")
 
-        self.twins = inputs.twins
+        self.coincidences = Coincidences(
+            arguments, inputs.tensors, trace.captured, _untraced_ids(result)
+        )
         self._tokens = result.tokens
         self._inputs = inputs.tensors
         self._traced_ids = list(arguments.ids)
@@ -125,7 +127,7 @@ class Specialization:
         if tracked and autodiff.thread.backward_calls == backward_calls:
             self._derivative = Derivative(trace, born, inputs.tensors, tracked)
             outputs += [x._data for _, *pair in self._derivative.updates for x in pair]
-        self.program = Program(trace, distinct_nodes(trace, inputs.tensors), outputs)
+        self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
     def __call__(self, arguments: Packer, donated: Sequence[range]) -> Any:
         program, values = self.program, arguments.values
@@ -135,19 +137,27 @@ class Specialization:
         inputs = self._real_inputs(arguments) if self._derivative else ()
         state = stream.advance(program.draws) if program.draws else _NO_DRAWS
 
-        if donated:
-            donation = Donation(arguments, donated)
-            reusable = [p for span in donated for p in span if p not in program.passed_through]
-            try:
-                outputs = program.run(values, reusable, state)
-            except SingeError:
-                donation.undo()  # a failed check has overwritten nothing
-                raise
-        else:
-            outputs = program.run(values, (), state)
+        if not donated:
+            return self._result(arguments, program.run(values, (), state), inputs, state)
 
+        reusable = [p for span in donated for p in span if p not in program.passed_through]
+        donation = Donation(arguments, donated)
+        try:
+            donation.take()
+            return self._result(arguments, program.run(values, reusable, state), inputs, state)
+        except BaseException:  # a failed check, or Ctrl-C, must not cost the caller a model
+            outputs = program.overwritten_by(values)
+            if outputs is None:
+                donation.undo()
+            else:
+                donation.salvage(self._result(arguments, outputs, inputs, state))
+            raise
+
+    def _result(
+        self, arguments: Packer, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState
+    ) -> Any:
         for place in self._float_outputs:
-            outputs[place] = float(backend.to_numpy(outputs[place]))
+            outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
         if self._derivative:
             self._derivative.attach(inputs, outputs, state, self._updates(arguments, outputs))
         return Unpacker(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()

@@ -1,8 +1,10 @@
 """Keys for the values that pick a program."""
 
+import dataclasses
 import struct
 from typing import Any
 
+from singe.core.frozen import FrozenDict, FrozenList
 from singe.tensor.base import Tensor
 
 
@@ -28,6 +30,11 @@ def _key(value: Any) -> object:
         return float, struct.pack("d", value)  # NaN equals itself, and -0.0 is not 0.0
     if isinstance(value, tuple):
         return type(value), tuple(map(_key, value))
+    if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
+        fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        return type(value), _key(fields)
+    if isinstance(value, FrozenDict | FrozenList):
+        return type(value), _key(tuple(value.items() if isinstance(value, dict) else value))
     if not isinstance(value, Tensor):
         try:
             hash(value)

@@ -34,9 +34,12 @@ class Surroundings:
         cell_names: list[str] = []
         for layer in _layers(function):
             if inspect.isfunction(layer):
-                self._cells += layer.__closure__ or ()
-                cell_names += layer.__code__.co_freevars
-                names = dict.fromkeys(_global_names(layer.__code__))
+                reads = list(_reads(layer.__code__))
+                cells = zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True)
+                read_cells = {name: cell for name, cell in cells if ("LOAD_DEREF", name) in reads}
+                self._cells += read_cells.values()
+                cell_names += read_cells
+                names = dict.fromkeys(name for kind, name in reads if kind == "LOAD_GLOBAL")
                 self._globals += [(layer.__globals__, name) for name in names]
             else:
                 self._bound.append(layer)
@@ -72,13 +75,24 @@ def _layers(function: Any) -> Iterator[Any]:
                 yield method
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
-            yield instruction.argval
+def _reads(code: CodeType) -> Iterator[tuple[str, str]]:
+    """How the code loads each outer variable. `calls += 1` affects no result, and doesn't count."""
+    steps = list(dis.get_instructions(code))
+    for number, step in enumerate(steps):
+        kind = "LOAD_DEREF" if step.opname.endswith("DEREF") else step.opname
+        if step.opname.startswith("LOAD") and kind in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            following = [(s.opname, s.argval) for s in steps[number + 1 : number + 4]]
+            is_counter = (
+                len(following) == 3
+                and following[0][0] in ("LOAD_CONST", "LOAD_SMALL_INT")
+                and following[1][0] == "BINARY_OP"
+                and following[2] == (kind.replace("LOAD", "STORE"), step.argval)
+            )
+            if not is_counter:
+                yield kind, step.argval
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from _reads(constant)
 
 
 def _contents(cell: CellType) -> Any:

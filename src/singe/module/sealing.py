@@ -1,0 +1,87 @@
+"""Making a module's attributes safe to share: frozen containers, and nothing hidden from a step."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from singe.core import tree
+from singe.core.errors import ArgumentTypeError
+from singe.core.frozen import FrozenDict, FrozenList
+from singe.tensor import creation
+from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable, attributes_of, held_tensors
+
+_SEARCH_DEPTH = 3
+_PLAIN = (int, float, str, bytes, type, type(None), tree.Opaque)
+
+
+def sealed(value: Any, name: str) -> Any:
+    """An attribute as a built module holds it: containers frozen, and arrays as tensors."""
+    if type(value) is Tensor or isinstance(value, np.ndarray):
+        value = creation.tensor(value)
+    if isinstance(value, Packable | Tensor):
+        if _is_being_built(value):
+            raise ArgumentTypeError(f"{name} holds a module that contains it. Modules form a tree.")
+        mark_held(value)
+        return value
+    parts = tree.split(value)
+    if parts is None:
+        if _hides_a_network(value, _SEARCH_DEPTH):
+            raise ArgumentTypeError(
+                f"{name} is a {type(value).__name__} that holds a module or a parameter, which "
+                "would never be trained, moved or saved there. Keep layers in attributes, lists, "
+                "tuples or dicts, and call them, and the module's own methods, from forward."
+            )
+        return value
+    form, children = parts
+    if isinstance(value, list | dict):
+        form = tree.Form(FrozenList if isinstance(value, list) else FrozenDict, form.keys)
+    return form.join([sealed(child, name) for child in children])
+
+
+def mark_held(value: Any) -> None:
+    """Note what a module holds, so that donating a part of it doesn't spoil the module."""
+    if isinstance(value, Packable):
+        object.__setattr__(value, "_is_child", True)
+    elif type(value) is Tensor:
+        held_tensors[id(value)] = value
+    elif isinstance(value, list | tuple | dict):
+        for child in value.values() if isinstance(value, dict) else value:
+            mark_held(child)
+
+
+def _is_being_built(value: object) -> bool:
+    return isinstance(value, Packable) and "_building" in attributes_of(value)
+
+
+def _hides_a_network(value: Any, depth: int) -> bool:
+    """An untracked model, such as a teacher in a closure, is no fault: it isn't meant to train."""
+    if isinstance(value, _PLAIN) or inspect.ismodule(value):
+        return False
+    if isinstance(value, Packable | Tensor):
+        leaves = (leaf for _, leaf in tree.walk(value))
+        return _is_being_built(value) or any(isinstance(x, Tensor) and x.tracked for x in leaves)
+    return depth > 0 and any(_hides_a_network(part, depth - 1) for part in _parts(value))
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if inspect.ismethod(value):
+        yield value.__self__
+    elif inspect.isfunction(value):
+        yield from value.__defaults__ or ()
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # a variable that isn't bound yet
+                yield cell.cell_contents
+    elif isinstance(value, functools.partial):
+        yield from (value.func, *value.args, *value.keywords.values())
+    elif isinstance(value, list | tuple | set | frozenset | collections.deque):
+        yield from value
+    else:
+        yield from (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
