@@ -1,8 +1,40 @@
 """Optimizers: pure rules for one parameter, and the value that applies them to a model."""
 
-from singe.optim.adam import Adam
+from singe.optim.adagrad import Adagrad
+from singe.optim.adam import Adam, AdamW
+from singe.optim.muon import Muon
 from singe.optim.optimizer import Optimizer
+from singe.optim.rmsprop import RMSprop
 from singe.optim.rule import Rule
+from singe.optim.schedules import (
+    Constant,
+    Cosine,
+    Exponential,
+    Linear,
+    Noam,
+    OneCycle,
+    Schedule,
+    StepDecay,
+    WarmupCosine,
+)
 from singe.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "Optimizer", "Rule"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Constant",
+    "Cosine",
+    "Exponential",
+    "Linear",
+    "Muon",
+    "Noam",
+    "OneCycle",
+    "Optimizer",
+    "RMSprop",
+    "Rule",
+    "Schedule",
+    "StepDecay",
+    "WarmupCosine",
+]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import math
-from collections.abc import Hashable
+import operator
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+from singe.config import Config
 from singe.core import dtypes, tree
 from singe.core.callsite import returns_new_value
 from singe.core.errors import (
@@ -19,14 +23,25 @@ from singe.core.frozen import FrozenDict
 from singe.core.ids import ParamId
 from singe.module import Module, Param
 from singe.module.modes import Mode
-from singe.module.traversal import rewrite, state_changer
-from singe.optim.rule import Rule
-from singe.tensor import checks, conversion, creation
+from singe.module.traversal import members, rewrite, state_changer
+from singe.optim import groups
+from singe.optim.groups import Group
+from singe.optim.rule import Rate, Rule
+from singe.tensor import arithmetic, checks, conversion, creation
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.jit.packing import Packable, attributes_of
 
 M = TypeVar("M", bound=Module)
+
+_PYTORCH_HABITS = {
+    "zero_grad": "model, optimizer = optimizer.step(model, loss.backward()): "
+    "each backward returns new gradients",
+    "param_groups": "the rule's groups= for settings, and a schedule or step(lr=...) for the rate",
+    "add_param_group": "optimizer = optimizer.sync(model), and the rule's groups= for settings",
+    "state_dict": "singe.to_record(optimizer)",
+    "load_state_dict": "optimizer = singe.from_record(record, like=optimizer)",
+}
 
 
 class Entry(NamedTuple):
@@ -41,84 +56,97 @@ class Optimizer(Packable):
     """An immutable optimizer, made by `rule.init(model)`."""
 
     rule: Rule
+    updates: Tensor
+    """How many steps have finished, which is what a schedule is given."""
     state: FrozenDict[str, Entry]
-    """By the parameter's path, for records. Steps find an entry by its id."""
+    """By the parameter's path, for records and groups. Steps find an entry by its id."""
+    _ties: FrozenDict[str, tuple[str, ...]]
+    """All the paths of each tied parameter, by the first."""
     _floats_pick_program = False
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make an optimizer from a rule: optim.Adam().init(model).")
 
+    @classmethod
+    def _start(cls, rule: Rule, model: Module) -> Self:
+        _require_module("init", model)
+        device = next((param.device for param in model.parameters().values()), None)
+        updates = creation.zeros((), dtype=dtypes.int64, device=device)
+        return cls._join(FrozenDict(), {"rule": rule, "updates": updates, "state": {}}).sync(model)
+
     @returns_new_value("optimizer = optimizer.sync(model)")
     def sync(self, model: Module) -> Self:
         """With state for exactly the model's trainable parameters. Existing state is kept."""
-        _require_module("init", model)
-        known = {entry.id: entry for entry in self.state.values()}
-        paths: dict[ParamId, str] = {}
+        _require_module("sync", model)
+        paths = _paths_of_parameters(model)
+        # Frozen parameters count, so that a group can wait for `unfreeze`.
+        groups.check_patterns(self.rule, [path for tied in paths.values() for path in tied])
+        known = {entry.id: path for path, entry in self.state.items()}
+        places: dict[ParamId, str] = {}
         state = {}
         for path, param in model.parameters().items():
             if param.frozen:
                 continue
-            if paths.setdefault(param.id, path) != path:
+            if places.setdefault(param.id, path) != path:
                 raise ArgumentError(
-                    f"init: {paths[param.id]} and {path} are two parameters with one id. Give one "
+                    f"init: {places[param.id]} and {path} are two parameters with one id. Give one "
                     "of them its own with .clone(), or .freeze() the one that isn't trained."
                 )
-            state[path] = known.get(param.id) or self._fresh_entry(param)
-        return self._join(None, {"rule": self.rule, "state": state})
+            rule = groups.group_of(self.rule, paths[path]).rule
+            state[path] = self._entry_for(param, rule, known.get(param.id))
+        ties = FrozenDict({path: tied for path, tied in paths.items() if len(tied) > 1})
+        return self._join(ties, {"rule": self.rule, "updates": self.updates, "state": state})
 
     @returns_new_value("model, optimizer = optimizer.step(model, grads)")
     def step(self, model: M, grads: Gradients, lr: Operand | None = None) -> tuple[M, Self]:
         """The model after one update, with its running state advanced, and the next optimizer.
 
-        `lr` overrides the rule's rate. A parameter without a gradient stays as it is.
+        `lr` takes the place of the rule's rate or schedule. A parameter without a gradient stays
+        as it is.
         """
         _require_module("step", model)
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"step: expected loss.backward(), got {type(grads).__name__}.")
-        rate: Operand = self.rule.lr if lr is None else lr
-        if not isinstance(rate, Tensor):
-            checks.between("step", "lr", rate, 0, math.inf)
-        elif rate.ndim:
-            raise ShapeError(f"step: lr must be one number, got shape {rate.shape}.")
-        self._check(model, grads)
+        if lr is not None and not isinstance(lr, Tensor):
+            checks.between("step", "lr", lr, 0, math.inf)
+        own = self._gradients_of(model, grads)
+        if self.rule.clip_norm is not None:
+            own = _clipped(own, self.rule.clip_norm)
+        finished = self.updates.to(next(iter(own.values())).device)
+        rates = _Rates(finished)
 
         places = {entry.id: path for path, entry in self.state.items()}
         state = dict(self.state)
         advance = state_changer(grads._updates)
 
         def change(path: str, x: Tensor, _: Mode) -> Tensor:
-            if not isinstance(x, Param) or x.frozen or x not in grads:
+            if not isinstance(x, Param) or x.frozen or x.id not in own:
                 return advance(x)
             place = places[x.id]
-            values, state[place] = self._update(path, x, grads[x], state[place], rate)
+            group, grad = self._group_at(place), own[x.id]
+            rate = rates.beside(grad, group.rule.lr if lr is None or group.has_own_lr else lr)
+            rate = rate if group.lr_scale == 1 else rate * group.lr_scale
+            values, state[place] = _update(group.rule, path, x, grad, state[place], rate)
             return x._with_values(values)
 
-        return rewrite(model, change), self._join(None, {"rule": self.rule, "state": state})
+        stepped = rewrite(model, change)
+        children = {"rule": self.rule, "updates": finished + 1, "state": state}
+        return stepped, self._join(self._ties, children)
 
-    def _fresh_entry(self, param: Param) -> Entry:
-        step = creation.zeros((), dtype=dtypes.int64, device=param.device)
-        return Entry(param.id, step, self.rule.init_state(conversion.widen(param.detach())))
+    def _group_at(self, path: str) -> Group:
+        return groups.group_of(self.rule, self._ties.get(path, (path,)))
 
-    def _update(
-        self, path: str, param: Param, grad: Tensor, entry: Entry, rate: Operand
-    ) -> tuple[Tensor, Entry]:
-        if grad.shape != param.shape:
-            raise ShapeError(f"step: {path} has shape {param.shape}, its gradient {grad.shape}.")
+    def _entry_for(self, param: Param, rule: Rule, old_path: str | None) -> Entry:
+        """The entry that the parameter has, unless its new group needs other state."""
+        if old_path is not None and self._group_at(old_path).rule._with_lr(0) == rule._with_lr(0):
+            return self.state[old_path]
+        state = rule.init_state(conversion.widen(param.detach()))
+        if old_path is not None and _outline(self.state[old_path].state) == _outline(state):
+            return self.state[old_path]
+        return Entry(param.id, creation.zeros((), dtype=dtypes.int64, device=param.device), state)
 
-        def beside_param(_: str, leaf: Any) -> Any:
-            return leaf.detach().to(param.device) if isinstance(leaf, Tensor) else leaf
-
-        # Half-precision parameters are updated in float32, with float32 state.
-        values = conversion.widen(param.detach())
-        grad, step, state = tree.map_leaves((grad, entry.step, entry.state), beside_param)
-        lr = creation.tensor(rate, values.dtype, param.device)
-        step = step + 1
-        values, state = self.rule.update(values, grad.astype(values.dtype), state, lr=lr, step=step)
-        if values.shape != param.shape:
-            raise ShapeError(f"step: the rule gave {path} shape {values.shape}, not {param.shape}.")
-        return values.astype(param.dtype), Entry(entry.id, step, state)
-
-    def _check(self, model: Module, grads: Gradients) -> None:
+    def _gradients_of(self, model: Module, grads: Gradients) -> dict[ParamId, Tensor]:
+        """Those of the trainable parameters, on the device and in the type of each update."""
         known = {entry.id for entry in self.state.values()}
         trainable = {path: x for path, x in model.parameters().items() if not x.frozen}
         if unknown := [path for path, param in trainable.items() if param.id not in known]:
@@ -127,34 +155,94 @@ class Optimizer(Packable):
                 f"step: the optimizer has no state for {unknown[0]}{more}. Make it from this model "
                 "with rule.init(model), or call optimizer.sync(model) after unfreeze or replace."
             )
-        if not any(param in grads for param in trainable.values()):
+        own = {
+            param.id: grads[param].detach().to(param.device).astype(dtypes.widened(param.dtype))
+            for param in trainable.values()
+            if param in grads
+        }
+        if not own:
             raise GradientError(
                 "step: none of the gradients belongs to a trainable parameter of this model. "
                 "Compute the loss with the model that is stepped."
             )
+        return own
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise ImmutableError("an optimizer cannot be changed. For another rate, use step(lr=...).")
 
     def _missing(self, name: str) -> Exception:
-        if name == "zero_grad":
-            return ImmutableError(
-                "there is no zero_grad: each loss.backward() returns new gradients. "
-                "Use model, optimizer = optimizer.step(model, loss.backward())."
-            )
+        if name in _PYTORCH_HABITS:
+            return ImmutableError(f"there is no {name}. Use {_PYTORCH_HABITS[name]}.")
         return super()._missing(name)
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
-        return None, {"rule": self.rule, "state": self.state}
+        return self._ties, {"rule": self.rule, "updates": self.updates, "state": self.state}
 
     @classmethod
     def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
         self: Self = Packable.__new__(cls)
-        attributes_of(self).update(rule=children["rule"], state=FrozenDict(children["state"]))
+        attributes_of(self).update(children, state=FrozenDict(children["state"]), _ties=fixed)
         return self
 
     def __repr__(self) -> str:
         return f"Optimizer({self.rule!r}, {len(self.state)} parameters)"
+
+
+class _Rates:
+    """The rates of one step. Each schedule is evaluated once, however many parameters use it."""
+
+    def __init__(self, finished: Tensor) -> None:
+        self._scheduled = functools.cache(lambda schedule: schedule(finished))
+
+    def beside(self, grad: Tensor, rate: Operand | Rate) -> Tensor:
+        number = self._scheduled(rate) if isinstance(rate, Config) else rate
+        lr = creation.tensor(number, grad.dtype, grad.device)
+        if lr.ndim:
+            raise ShapeError(f"step: lr must be one number, got shape {lr.shape}.")
+        return lr
+
+
+def _update(
+    rule: Rule, path: str, param: Param, grad: Tensor, entry: Entry, lr: Tensor
+) -> tuple[Tensor, Entry]:
+    if grad.shape != param.shape:
+        raise ShapeError(f"step: {path} has shape {param.shape}, its gradient {grad.shape}.")
+
+    def beside_param(_: str, leaf: Any) -> Any:
+        return leaf.detach().to(param.device) if isinstance(leaf, Tensor) else leaf
+
+    step, state = tree.map_leaves((entry.step, entry.state), beside_param)
+    step = step + 1
+    # Half-precision parameters are updated in float32, with float32 state.
+    result = rule.update(conversion.widen(param.detach()), grad, state, lr=lr, step=step)
+    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Tensor):
+        raise ArgumentTypeError(f"step: {type(rule).__name__}.update must return (param, state).")
+    values, state = result
+    if values.shape != param.shape:
+        raise ShapeError(f"step: the rule gave {path} shape {values.shape}, not {param.shape}.")
+    return values.astype(param.dtype), Entry(entry.id, step, state)
+
+
+def _clipped(grads: Mapping[ParamId, Tensor], limit: float) -> dict[ParamId, Tensor]:
+    """As `Gradients.clip_norm`, for gradients that may differ in device and type."""
+    device = next(iter(grads.values())).device
+    squares = ((grad * grad).sum().to(device) for grad in grads.values())
+    norm = functools.reduce(operator.add, squares).sqrt()
+    factor = arithmetic.minimum(limit / (norm + 1e-6), 1.0)
+    return {key: grad * factor.astype(grad.dtype).to(grad.device) for key, grad in grads.items()}
+
+
+def _paths_of_parameters(model: Module) -> dict[str, tuple[str, ...]]:
+    """All the paths of each parameter, by the first."""
+    found = collections.defaultdict(list)
+    for path, member in members(model):
+        if isinstance(member, Param):
+            found[id(member)].append(path)
+    return {paths[0]: tuple(paths) for paths in found.values()}
+
+
+def _outline(state: Any) -> list[tuple[str, object]]:
+    return [(path, getattr(leaf, "shape", None)) for path, leaf in tree.walk(state)]
 
 
 def _require_module(name: str, model: object) -> None:

@@ -2,34 +2,59 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from singe.config import Config
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError
 from singe.module import Module
+from singe.optim import groups
+from singe.optim.schedules import Schedule
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 
 if TYPE_CHECKING:
     from singe.optim.optimizer import Optimizer
 
+Rate: TypeAlias = float | Schedule | Config
+"""Any config that can be called with the number of finished updates serves as a schedule."""
+
 
 class Rule(Config, tree.Branch):
-    """A subclass adds its settings as fields, and defines `init_state` and `update`."""
+    """A subclass adds its settings as fields, and defines `init_state` and `update`.
 
-    lr: float = 1e-3
+    `lr` is a number or a schedule. `clip_norm` limits the norm of all the model's gradients
+    together. `groups` maps patterns to the settings that differ for the parameters that they
+    match, among them `lr_scale`; for each setting, the first match wins.
+    """
 
-    def __post_init__(self) -> None:
-        self._require_non_negative("lr")
+    lr: Rate = 1e-3
+    clip_norm: float | None = None
+    groups: Mapping[str, Mapping[str, Any]] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # `lr: float = 0.1` asks for another default, and not to do without schedules.
+        if inspect.get_annotations(cls).get("lr") in (float, "float"):
+            cls.__annotations__["lr"] = Rate
+        super().__init_subclass__(**options)
+
+    def __init__(self, /, *unnamed: NoReturn, **values: Any) -> None:
+        # Not in __post_init__, which a subclass may replace.
+        super().__init__(*unnamed, **values)
+        if not (isinstance(self.lr, Config) and callable(self.lr)):
+            self._require_non_negative("lr")
+        if self.clip_norm is not None:
+            self._require_non_negative("clip_norm")
+        groups.check_settings(self)
 
     def init(self, model: Module) -> Optimizer:
         """An optimizer with fresh state for the model's trainable parameters."""
         from singe.optim.optimizer import Optimizer
 
-        return Optimizer._join(None, {"rule": self, "state": {}}).sync(model)
+        return Optimizer._start(self, model)
 
     def init_state(self, param: Tensor) -> Any:
         """The state to keep for one parameter: any nesting of tensors, or None."""
@@ -45,10 +70,14 @@ class Rule(Config, tree.Branch):
         for field in fields:
             checks.between(type(self).__name__, field, getattr(self, field), 0, math.inf)
 
+    def _with_lr(self, lr: Any) -> Self:
+        """A copy that is not checked, since under `jit` the rate is a tensor."""
+        return self._join(self, {"lr": lr})
+
     # The rate is a rule's only child, so it alone can change without a new compilation.
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
-        return self._join(self, {"lr": 0.0}), {"lr": self.lr}
+        return self._with_lr(0.0), {"lr": self.lr}
 
     @classmethod
     def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:

@@ -13,9 +13,10 @@ class SGD(Rule):
     dampening: float = 0.0
     nesterov: bool = False
     weight_decay: float = 0.0
+    maximize: bool = False
 
     def __post_init__(self) -> None:
-        self._require_non_negative("lr", "momentum", "weight_decay")
+        self._require_non_negative("momentum", "weight_decay")
         if self.nesterov and (not self.momentum or self.dampening):
             raise ArgumentError("SGD: nesterov needs momentum, and no dampening.")
 
@@ -25,6 +26,7 @@ class SGD(Rule):
     def update(
         self, param: Tensor, grad: Tensor, state: Tensor | None, *, lr: Tensor, step: Tensor
     ) -> tuple[Tensor, Tensor | None]:
+        grad = -grad if self.maximize else grad
         if self.weight_decay:
             grad = grad + self.weight_decay * param
         if state is None:
