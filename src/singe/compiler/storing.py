@@ -20,6 +20,7 @@ _WORK_TO_REPEAT = 6
 _USES_TO_REPEAT = 8
 _WORK_IN_ONE_STAGE = 200  # bounds the size of a kernel, and the recursion that inlines it
 _DEPTH_IN_ONE_STAGE = 60
+_OPERANDS_IN_ONE_STAGE = 8  # all stay in memory until it runs, so a long sum must not wait
 
 
 def work_of(op: str) -> int:
@@ -86,7 +87,8 @@ def _worth_storing(node: Node, cost: _Cost, uses: float) -> bool:
     if node.op in _FREE:
         return False
     if uses < 1.01:
-        return cost.work > _WORK_IN_ONE_STAGE
+        operands = sum(x.size >= node.size > 1 for x in cost.reads)
+        return cost.work > _WORK_IN_ONE_STAGE or operands > _OPERANDS_IN_ONE_STAGE
     if cost.work > _WORK_TO_REPEAT or (cost.reads and uses > _USES_TO_REPEAT):
         return True
     traffic = sum(min(x.size, node.size) * x.dtype.itemsize for x in cost.reads)

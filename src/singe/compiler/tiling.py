@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -23,11 +24,12 @@ _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
 
 
+@functools.lru_cache(maxsize=256)  # an unrolled loop asks the same again and again
 def plan(
     sizes: Shape,
-    left: Sequence[int],
-    right: Sequence[int],
-    summed: Sequence[Dim],
+    left: tuple[int, ...],
+    right: tuple[int, ...],
+    summed: tuple[Dim, ...],
     dtype: DType,
     target: Target,
 ) -> tuple[tuple[Dim, ...], Shape, Tiling]:

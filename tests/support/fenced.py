@@ -1,0 +1,71 @@
+"""Run random programs with every buffer against a page that cannot be touched.
+
+A kernel that reads or writes past an end then kills the process: python fenced.py FIRST LAST
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+
+import numpy as np
+import random_graphs
+
+from singe.compiler import memory
+from singe.compiler.runtime import buffers, machine, program
+
+libc = ctypes.CDLL(None)
+
+
+def fence(address):
+    assert libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+
+
+def pages(size):
+    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+def allocate(shape, dtype):
+    size = math.prod(shape) * dtype.itemsize
+    region = mmap.mmap(-1, pages(size) + 2 * mmap.PAGESIZE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(region))
+    fence(start)
+    fence(start + mmap.PAGESIZE + pages(size))
+    offset = mmap.PAGESIZE + pages(size) - size
+    return np.ndarray(shape, dtype, region, offset), start + offset
+
+
+def fenced_copy(array):
+    copy, _ = allocate(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def spread_out(schedule, outside):
+    """An arena in which each buffer ends at a page of its own."""
+    offsets, top = {}, 0
+    for buffer in dict.fromkeys(b for step in schedule for b in memory.buffers_of(step)):
+        if buffer not in outside:
+            offsets[buffer] = top + pages(buffer.bytes) - buffer.bytes
+            top += pages(buffer.bytes) + mmap.PAGESIZE
+    return memory.ArenaPlan(offsets, top)
+
+
+def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
+    shared, arena = machine.current, self.plan.arena
+    shared._reserved = (-1, -1)
+    shared.reserve(arena.bytes, self._scratch)  # the last thread's scratch ends at a fence
+    arena_memory, shared.arena_address = allocate((arena.bytes,), np.dtype(np.uint8))
+    for buffer, offset in arena.offsets.items():
+        fence(shared.arena_address + offset + buffer.bytes)
+    outputs = call(self, inputs, donated)
+    del arena_memory
+    return outputs
+
+
+if __name__ == "__main__":
+    buffers.allocate = allocate
+    program._dense = fenced_copy
+    memory.plan_arena = spread_out
+    program.NativeProgram.__call__ = fenced_call
+    random_graphs.search(*map(int, sys.argv[1:]))
