@@ -74,24 +74,25 @@ class _Stager:
 
     def store(self, node: Node, outputs: list[Buffer]) -> None:
         """Give a node a home, and copy it to the outputs that it is."""
+        plain = Home(outputs[0], Strided.identity(node.size)) if outputs else _row_major_home(node)
         match node.op:
             case Source.INPUT:
                 pass
             case Low.ASSEMBLE:
-                self.homes[node] = self._assemble(node, node.attrs)
+                self.homes[node] = self._assemble(node, node.attrs, plain)
             case Low.CONTRACT:
                 self.homes[node] = self._contract(node, node.attrs)
             case Low.LINES:
-                self.homes[node] = self._walk(node, node.attrs)
+                self.homes[node] = self._walk(node, node.attrs, plain)
             case Low.REDUCE:
                 self.homes[node] = self._compute(node, node.inputs[0], node.attrs)
             case _ if outputs:
-                self.homes[node] = self._copy(node, Home(outputs[0], Strided.identity(node.size)))
-                outputs = outputs[1:]
+                self.homes[node] = self._copy(node, plain)
             case _:
                 self.homes[node] = self._compute(node, node, None)
         for buffer in outputs:
-            self._copy(node, Home(buffer, Strided.identity(node.size)))
+            if buffer is not self.homes[node].buffer:
+                self._copy(node, Home(buffer, Strided.identity(node.size)))
 
     def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Home:
         """Loop in the order in which the operands lie, and lay the result out in that order."""
@@ -123,18 +124,18 @@ class _Stager:
         with_refinement(home.layout.sizes, attempt)
         return home
 
-    def _assemble(self, node: Node, assembly: Assembly) -> Home:
+    def _assemble(self, node: Node, assembly: Assembly, plain: Home) -> Home:
         home = Home(Buffer(node.size, node.dtype), assembly.layout)
         places = [assembly.layout.after(place) for place in assembly.places]
-        if None in places:
-            home, places = _row_major_home(node), list(assembly.places)
+        if None in places or home.layout == plain.layout:
+            home, places = plain, list(assembly.places)
         for piece, place in zip(node.inputs, places, strict=True):
             assert place is not None
             self._copy(piece, Home(home.buffer, place))
         return home
 
-    def _walk(self, node: Node, lines: Lines) -> Home:
-        home, operands = _row_major_home(node), node.inputs
+    def _walk(self, node: Node, lines: Lines, home: Home) -> Home:
+        operands = node.inputs
         if lines.op in (Op.SCATTER, Op.SCATTER_ADD):
             self._copy(operands[0], home)
             operands = operands[1:]
