@@ -19,4 +19,10 @@ class Mode(NamedTuple):
         return self.wrap(function)(*args)
 
 
-MODES = [Mode("numpy", False), Mode("cpu", False), Mode("cpu", True)]
+MODES = [
+    Mode("numpy", False),
+    Mode("cpu", False),
+    Mode("cpu", True),
+    Mode("torch", False),
+    Mode("torch", True),
+]

@@ -1,6 +1,8 @@
 """The table of devices, and which one is the default."""
 
 import os
+import re
+from types import ModuleType
 
 from singe.backends import tracing
 from singe.backends.cpu import CpuBackend
@@ -8,13 +10,21 @@ from singe.backends.reference import NumpyBackend
 from singe.core.backend import Backend
 from singe.core.errors import DeviceError
 
+NAMES = ("cpu", "numpy", "torch", "cuda", "torch:cuda:N", "torch:mps")
+"""What may be asked for, for messages. Finding out what works would import PyTorch."""
+
+_CUDA = re.compile(r"(?:torch:)?cuda(?::([0-9]+))?")
 _BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), "numpy": NumpyBackend()}
+"""The devices in use, by every name that they were asked for."""
 _default: Backend | None = None
 
 
 def devices() -> list[str]:
-    """The names of the devices that work on this machine."""
-    return list(_BACKENDS)
+    """The names of the devices that work on this machine. This imports PyTorch, if it is there."""
+    try:
+        return ["cpu", "numpy", *_pytorch("torch").available()]
+    except DeviceError:
+        return ["cpu", "numpy"]
 
 
 def set_default_device(device: str) -> None:
@@ -39,6 +49,31 @@ def backend_for_new(device: str | None) -> Backend:
 
 
 def _named(device: str, role: str) -> Backend:
-    if not isinstance(device, str) or device not in _BACKENDS:
-        raise DeviceError(f"unknown {role} {device!r}. Use one of: {', '.join(devices())}.")
-    return _BACKENDS[device]
+    if isinstance(device, str) and device in _BACKENDS:
+        return _BACKENDS[device]
+    name = _torch_name(device) if isinstance(device, str) else None
+    if name is None:
+        raise DeviceError(f"unknown {role} {device!r}. Use one of: {', '.join(NAMES)}.")
+    # Of two threads that open a device at once, both get the backend of the first.
+    backend = _BACKENDS.setdefault(name, _pytorch(device).open_device(name))
+    return _BACKENDS.setdefault(device, backend)
+
+
+def _torch_name(device: str) -> str | None:
+    """The one name that tensors report for a PyTorch device, or None if this isn't one."""
+    if cuda := _CUDA.fullmatch(device):
+        return f"torch:cuda:{int(cuda[1] or 0)}"
+    return {"torch": "torch", "torch:cpu": "torch", "torch:mps": "torch:mps"}.get(device)
+
+
+def _pytorch(device: str) -> ModuleType:
+    try:
+        import torch  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"the device {device!r} needs PyTorch, which cannot be imported ({error}). "
+            "Install the torch extra: pip install 'singe[torch]'."
+        ) from error
+    from singe.backends import pytorch
+
+    return pytorch

@@ -1,0 +1,162 @@
+"""The table from primitives to PyTorch.
+
+No tensor here ever requires a gradient, so PyTorch records nothing, and none is written to once
+it has been returned.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from singe.backends.pytorch import contractions, elementwise, indexing, movement
+from singe.backends.pytorch.philox import random_bits
+from singe.backends.pytorch.replay import Replay
+from singe.core import dtypes
+from singe.core.backend import Array, Executable
+from singe.core.dtypes import DType
+from singe.core.graph import Graph
+from singe.core.ops import Math, Op, Shape
+
+_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.DTYPES.items()}
+_HOST = torch.device("cpu")
+_ONLY_COPYING = frozenset({*movement.OPS, Op.WHERE, Op.GATHER, Op.SCATTER})
+"""Ops that round nothing, so half types need not be widened for them."""
+
+
+class TorchBackend:
+    def __init__(self, device: str, place: torch.device, *, has_float64: bool = True) -> None:
+        """On a `place` without float64, such tensors stay on the host and are computed there."""
+        self.device = device
+        self._place = place
+        self._has_float64 = has_float64
+
+    def run(
+        self, op: Op, inputs: Sequence[torch.Tensor], shape: Shape, dtype: DType, attrs: Any
+    ) -> torch.Tensor:
+        kind = _TYPES[dtype]
+        home = place = self._place_for(kind)
+        if 0 in shape:  # many of PyTorch's kernels refuse these
+            return torch.empty(shape, dtype=kind, device=home)
+        if not self._has_float64 and torch.float64 in (kind, *(x.dtype for x in inputs)):
+            place, inputs = _HOST, [x.to(_HOST) for x in inputs]
+        if dtype.is_half and op not in _ONLY_COPYING:
+            if attrs is Math.COPYSIGN:
+                return elementwise.copysign_of_halves(*inputs)
+            inputs = [x.float() if x.dtype == kind else x for x in inputs]
+        result = self._compute(op, inputs, shape, dtype, attrs, place)
+        if result.dtype != kind:
+            result = result.to(kind)
+        return result if place is home else result.to(home)
+
+    def _compute(
+        self,
+        op: Op,
+        inputs: Sequence[torch.Tensor],
+        shape: Shape,
+        dtype: DType,
+        attrs: Any,
+        place: torch.device,
+    ) -> torch.Tensor:
+        """The result, perhaps in a wider type."""
+        if op in elementwise.FUNCTIONS:
+            return elementwise.FUNCTIONS[op](*inputs)
+        if op in movement.OPS:
+            return movement.move(op, inputs, shape, attrs)
+        match op:
+            case Op.FULL:
+                return _scalar(attrs, dtype, place).expand(shape)
+            case Op.IOTA:
+                return torch.arange(math.prod(shape), device=place).reshape(shape)
+            case Op.RANDOM_BITS:
+                return random_bits(inputs[0], inputs[1], math.prod(shape)).reshape(shape)
+            case Op.CAST:
+                return elementwise.cast(inputs[0], dtype, _TYPES[dtypes.widened(dtype)])
+            case Op.MATH:
+                return getattr(torch, attrs)(*inputs)
+            case Op.FOLD:
+                return movement.fold(inputs[0], shape, attrs)
+            case Op.GATHER:
+                return indexing.gather(inputs[0], inputs[1], shape, attrs)
+            case Op.SCATTER:
+                return indexing.scatter(inputs[0], inputs[1], inputs[2], attrs)
+            case Op.SCATTER_ADD:
+                return indexing.scatter_add(inputs[0], inputs[1], inputs[2], attrs)
+            case Op.ARGSORT:
+                return indexing.argsort(inputs[0], attrs)
+            case Op.MATMUL:
+                return contractions.matmul(inputs[0], inputs[1], shape)
+            case Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
+                return contractions.convolution(op, inputs[0], inputs[1], shape, attrs)
+        return _reduce(op, inputs[0], attrs, self._total_type(inputs[0]))
+
+    def _total_type(self, x: torch.Tensor) -> torch.dtype:
+        """In which to add or multiply many elements. Ints wrap round alike in any width."""
+        if not x.is_floating_point():
+            return torch.int64
+        return torch.float64 if self._has_float64 else x.dtype
+
+    def _place_for(self, kind: torch.dtype) -> torch.device:
+        return self._place if self._has_float64 or kind != torch.float64 else _HOST
+
+    def from_numpy(self, array: Array) -> torch.Tensor:
+        dtype = dtypes.from_numpy(array.dtype)
+        if not _can_be_shared(array):
+            array = np.array(array, dtype.numpy, order="C")
+        # NumPy's bfloat16 is an extension that PyTorch doesn't know, so it travels as its bits.
+        bits = array.view(np.int16) if dtype is dtypes.bfloat16 else array
+        return torch.from_numpy(bits).view(_TYPES[dtype]).to(self._place_for(_TYPES[dtype]))
+
+    def to_numpy(self, storage: torch.Tensor) -> Array:
+        array: Array
+        if storage.dtype == torch.bfloat16:
+            array = storage.to(_HOST).view(torch.int16).numpy().view(dtypes.bfloat16.numpy)
+        else:
+            array = storage.to(_HOST).numpy()
+        array.flags.writeable = False
+        return array
+
+    def check(
+        self, failed: torch.Tensor, witness: torch.Tensor, error: Callable[[int], Exception]
+    ) -> None:
+        if failed.item():
+            raise error(int(witness.item()))
+
+    def can_compile(self) -> bool:
+        return True
+
+    def compile(self, graph: Graph) -> Executable:
+        return Replay(graph, self)
+
+
+def _can_be_shared(array: Array) -> bool:
+    whole_steps = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    return whole_steps and array.flags.writeable and array.flags.aligned and array.dtype.isnative
+
+
+def _scalar(number: dtypes.Number, dtype: DType, place: torch.device) -> torch.Tensor:
+    # Rounded by NumPy, since PyTorch refuses a number that overflows to infinity.
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(number).astype(dtype.numpy).item()
+    return torch.full((), rounded, dtype=_TYPES[dtype], device=place)
+
+
+def _reduce(op: Op, x: torch.Tensor, axes: Any, total: torch.dtype) -> torch.Tensor:
+    if axes == ():  # which PyTorch would take to mean all of them
+        return x
+    match op:
+        case Op.CUMULATIVE_SUM:
+            return x.cumsum(axes, dtype=total)
+        case Op.CUMULATIVE_PROD:
+            return x.cumprod(axes, dtype=total)
+        case Op.SUM:
+            return x.sum(axes, keepdim=True, dtype=total)
+        case Op.PROD:
+            for axis in axes:
+                x = x.prod(axis, keepdim=True, dtype=total)
+            return x
+    return {Op.MAX: torch.amax, Op.MIN: torch.amin}[op](x, axes, keepdim=True)
