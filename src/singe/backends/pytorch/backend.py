@@ -6,6 +6,7 @@ it has been returned.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,9 +90,11 @@ class TorchBackend:
             case Op.ARGSORT:
                 return indexing.argsort(inputs[0], attrs)
             case Op.MATMUL:
-                return contractions.matmul(inputs[0], inputs[1], shape)
+                with _without_autocast(place):
+                    return contractions.matmul(inputs[0], inputs[1], shape)
             case Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
-                return contractions.convolution(op, inputs[0], inputs[1], shape, attrs)
+                with _without_autocast(place):
+                    return contractions.convolution(op, inputs[0], inputs[1], shape, attrs)
         return _reduce(op, inputs[0], attrs, self._total_type(inputs[0]))
 
     def _total_type(self, x: torch.Tensor) -> torch.dtype:
@@ -131,6 +134,15 @@ class TorchBackend:
 
     def compile(self, graph: Graph) -> Executable:
         return Replay(graph, self)
+
+
+def _without_autocast(place: torch.device) -> contextlib.AbstractContextManager[object]:
+    """A caller's `torch.autocast` block is meant for their PyTorch code, not for singe's types."""
+    if torch.amp.is_autocast_available(place.type) and torch.is_autocast_enabled(place.type):
+        suspended: contextlib.AbstractContextManager[object]
+        suspended = torch.autocast(place.type, enabled=False)
+        return suspended
+    return contextlib.nullcontext()
 
 
 def _can_be_shared(array: Array) -> bool:
