@@ -9,7 +9,7 @@ from singe import optim
 
 def assert_close(x, expected, tolerance=1e-4):
     expected = expected.detach().numpy()
-    scale = max(1.0, float(np.abs(expected).max(initial=0)))
+    scale = max(1.0, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
     np.testing.assert_allclose(x.numpy(), expected, rtol=0, atol=tolerance * scale, strict=True)
 
 
@@ -33,6 +33,8 @@ def assert_twins(layer, twin, shape, mode):
         grads = y.backward(upstream)
         if layer.parameters():
             layer, _ = optim.SGD(lr=0).init(layer).step(layer, grads)
+        elif layer.tensors():
+            layer = layer.update_statistics(x)
         return layer, y, grads[x], grads
 
     for _ in range(2):
@@ -49,3 +51,23 @@ def assert_twins(layer, twin, shape, mode):
         for path, values in twin.state_dict().items():
             assert_close(layer.tensors()[path], values)
     assert_close(mode.run(layer.valid(), singe.tensor(x.detach())), twin.eval()(x))
+
+
+def assert_same_function(function, reference, arrays, mode):
+    """The result, and the gradient of each float array, against a PyTorch function."""
+    theirs = [torch.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
+    expected = reference(*theirs)
+    upstream = np.random.default_rng(0).normal(size=expected.shape).astype(arrays[0].dtype)
+    expected.backward(torch.tensor(upstream))
+
+    @mode.wrap
+    def run(inputs, upstream):
+        inputs = [x.require_grad() if x.dtype.is_float else x for x in inputs]
+        y = function(*inputs)
+        grads = y.backward(upstream)
+        return y, [grads[x] for x in inputs if x.dtype.is_float]
+
+    y, grads = run([singe.tensor(a) for a in arrays], singe.tensor(upstream))
+    assert_close(y, expected, 1e-5)
+    for grad, x in zip(grads, (x for x in theirs if x.requires_grad), strict=True):
+        assert_close(grad, x.grad, 1e-5)

@@ -24,9 +24,25 @@ def number(
     return value
 
 
+def static(name: str, role: str, value: float) -> float:
+    """A float setting that decides a shape or a formula, and so must be known while tracing."""
+    if isinstance(value, Tensor):
+        raise ArgumentTypeError(
+            f"{name}: {role} must be a Python number, not a tensor. If it is an argument of a "
+            "compiled function, name it in jit(static=...)."
+        )
+    return value
+
+
 def is_zero(value: Operand) -> bool:
     """Whether a setting is known to be 0 while tracing, so that its work can be left out."""
     return not isinstance(value, Tensor) and value == 0
+
+
+def nonzero(name: str, role: str, value: Operand) -> Operand:
+    if is_zero(value):
+        raise ArgumentError(f"{name}: {role} cannot be 0.")
+    return number(name, role, value)
 
 
 def choice(name: str, role: str, value: str, options: Collection[str]) -> str:
@@ -38,7 +54,7 @@ def choice(name: str, role: str, value: str, options: Collection[str]) -> str:
 
 def flag(name: str, role: str, value: bool) -> bool:
     """A bool. Anything else is most likely another argument in the wrong position."""
-    if value not in (False, True):
+    if isinstance(value, Tensor) or value not in (False, True):
         raise ArgumentTypeError(f"{name}: {role} must be True or False, got {value!r}.")
     return bool(value)
 
@@ -65,3 +81,9 @@ def batched(name: str, input: Tensor, rank: int) -> Tensor:
 def batched_as(input: Tensor, y: Tensor) -> Tensor:
     """The result without its batch axis, if the input had none."""
     return y if y.ndim == input.ndim else y[0]
+
+
+def optional_tensor(name: str, value: Tensor | None) -> Tensor | None:
+    if value is not None:
+        checks.tensors(name, value)
+    return value

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
-from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
 from singe.module import Module
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 
 Layer = Callable[..., Any]
+T = TypeVar("T")
 
 
 class Sequential(Module):
@@ -37,7 +38,7 @@ class Sequential(Module):
     def forward(self, input: Any) -> Any:
         for layer in self:
             input = layer(input)
-        return input
+        return input if len(self) else _unchanged(input)
 
     def __iter__(self) -> Iterator[Layer]:
         return (getattr(self, name) for name in self._names)
@@ -52,6 +53,25 @@ class Sequential(Module):
         if not -len(self) <= checks.integer("Sequential", "an index", index) < len(self):
             raise OutOfRangeError(f"Sequential: no layer {index} among {len(self)}.")
         return getattr(self, self._names[index])
+
+
+class ModuleList(list[T]):
+    """A list, under PyTorch's name. A module finds layers in any list, and seals it when built."""
+
+
+class ModuleDict(dict[str, T]):
+    """A dict, under PyTorch's name. A module finds layers in any dict, and seals it when built."""
+
+
+class Identity(Module):
+    """Its input, unchanged: it holds the place of a layer that is left out."""
+
+    def forward(self, input: Any) -> Any:
+        return _unchanged(input)
+
+
+def _unchanged(input: Any) -> Any:
+    return input._again() if isinstance(input, Tensor) else input
 
 
 class Flatten(Module):
@@ -69,3 +89,28 @@ class Flatten(Module):
         if start >= stop:
             raise ArgumentError(f"Flatten: start_dim comes after end_dim for shape {shape}.")
         return input.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
+
+
+class Unflatten(Module):
+    """Split one axis: [..., size, ...] -> [..., *unflattened_size, ...]. One size may be -1."""
+
+    def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
+        self.axis = checks.integer("Unflatten", "axis", axis)
+        self.unflattened_size = checks.sizes("Unflatten", unflattened_size, least=-1)
+        if not self.unflattened_size or self.unflattened_size.count(-1) > 1:
+            raise ArgumentError(
+                f"Unflatten: expected sizes of which at most one is -1, got {unflattened_size}."
+            )
+
+    def forward(self, input: Tensor) -> Tensor:
+        checks.tensors("Unflatten", input)
+        shape, wanted = input.shape, self.unflattened_size
+        axis = checks.axis("Unflatten", self.axis, len(shape))
+        # From this axis alone, since reshape cannot infer a size for an empty batch.
+        known = math.prod(size for size in wanted if size != -1)
+        sizes = [shape[axis] // max(known, 1) if size == -1 else size for size in wanted]
+        if math.prod(sizes) != shape[axis]:
+            raise ShapeError(
+                f"Unflatten: axis {axis} of shape {shape} doesn't split into {wanted}."
+            )
+        return input.reshape((*shape[:axis], *sizes, *shape[axis + 1 :]))

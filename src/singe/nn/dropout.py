@@ -1,28 +1,82 @@
-"""Dropout."""
+"""Dropout of elements or of whole channels. The layers do nothing in inference mode."""
 
+from singe.core.errors import ArgumentTypeError, ShapeError
+from singe.core.keywords import teaching
+from singe.core.ops import Shape
 from singe.module import Module
-from singe.tensor import checks, distributions, logic
-from singe.tensor.base import Tensor
+from singe.nn import arguments
+from singe.tensor import checks, conversion, distributions, logic
+from singe.tensor.base import Operand, Tensor
 
 
-def dropout(input: Tensor, p: float = 0.5, *, training: bool) -> Tensor:
-    """In training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."""
+@teaching
+def dropout(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
+    """In training, zero each element with probability `p` and scale the rest by 1 / (1 - p).
+
+    `training` is required.
+    """
     checks.floats("dropout", input)
-    if isinstance(p, Tensor):  # a float argument of a compiled function
-        scale = logic.where(p < 1, 1 / (1 - p), 0).astype(input.dtype)
-    else:
-        scale = 1 / (1 - p) if checks.between("dropout", "p", p, 0, 1) < 1 else 0
-    if not training or (not isinstance(p, Tensor) and p == 0):
+    return _drop("dropout", input, input.shape, p, training)
+
+
+@teaching
+def dropout1d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
+    """`dropout` of whole channels of [batch, channels, length]. The batch axis may be left out."""
+    arguments.batched("dropout1d", input, 1)
+    return _drop("dropout1d", input, (*input.shape[:-1], 1), p, training)
+
+
+@teaching
+def dropout2d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
+    """`dropout` of whole channels of [batch, channels, height, width]."""
+    checks.floats("dropout2d", input)
+    if input.ndim != 4:  # PyTorch reads three axes as a batch of sequences, not as one image
+        raise ShapeError(
+            f"dropout2d: expected [batch, channels, height, width], got shape {input.shape}. "
+            "Add a batch axis to an image, or use dropout1d for sequences."
+        )
+    return _drop("dropout2d", input, (*input.shape[:2], 1, 1), p, training)
+
+
+def _drop(name: str, input: Tensor, draws: Shape, p: Operand, training: bool | None) -> Tensor:
+    if training is None:
+        raise ArgumentTypeError(
+            f"{name} needs training=, or it would stay on in inference. "
+            "In a module, pass training=self.training."
+        )
+    p = arguments.number(name, "p", p, 0, 1)
+    if not arguments.flag(name, "training", training) or arguments.is_zero(p):
         return input._again()
-    dropped = distributions.bernoulli(input.shape, p, device=input.device)
-    return logic.where(dropped, 0, input * scale)
+    x = conversion.widen(input)
+    if isinstance(p, Tensor):
+        scale: Operand = logic.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
+    else:
+        scale = 1 / (1 - p) if p < 1 else 0
+    dropped = distributions.bernoulli(draws, p, device=input.device)
+    return logic.where(dropped, 0, x * scale).astype(input.dtype)
 
 
-class Dropout(Module):
-    """`dropout` as a layer, which does nothing in inference mode."""
-
+class _Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
-        self.p = checks.between("Dropout", "p", p, 0, 1)
+        self.p = checks.between(type(self).__name__, "p", p, 0, 1)
+
+
+class Dropout(_Dropout):
+    """`dropout` as a layer: any shape -> the same."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p, training=self.training)
+        return dropout(input, self.p, self.training)
+
+
+class Dropout1d(_Dropout):
+    """`dropout1d` as a layer: [batch, channels, length] -> the same."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout1d(input, self.p, self.training)
+
+
+class Dropout2d(_Dropout):
+    """`dropout2d` as a layer: [batch, channels, height, width] -> the same."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout2d(input, self.p, self.training)

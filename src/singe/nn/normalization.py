@@ -6,13 +6,14 @@ import math
 
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.errors import ArgumentError, DTypeError, ShapeError
+from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import teaching
 from singe.core.ops import Shape
 from singe.module import Module, Param
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
-from singe.tensor import checks, conversion, creation
+from singe.nn.weights import along_channels, check_types
+from singe.tensor import arithmetic, checks, conversion, creation, statistics
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.tape import taped, wrt
 
@@ -46,16 +47,8 @@ def check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tenso
                 f"{name}: an input of shape {input.shape} needs a {role} of shape {shape}, "
                 f"got {parameter.shape}."
             )
-        if parameter.dtype not in (input.dtype, dtypes.widened(input.dtype)):
-            raise DTypeError(
-                f"{name}: the input is {input.dtype} and the {role} {parameter.dtype}. "
-                "Convert the input or the model with .astype(...)."
-            )
-
-
-def along_channels(values: Tensor, x: Tensor) -> Tensor:
-    """[channels], widened and shaped to broadcast against [batch, channels, *sizes]."""
-    return conversion.widen(values).reshape((values.size, *(1,) * (x.ndim - 2)))
+        if parameter.dtype is not dtypes.widened(input.dtype):
+            check_types(name, input, parameter, role)
 
 
 def scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -127,6 +120,20 @@ def group_norm(
     x = conversion.widen(input).reshape(batch, groups, channels // groups, *sizes)
     y, _, _ = standardize(x, tuple(range(2, x.ndim)), arguments.number(name, "eps", eps, 0))
     return scale_channels(y.reshape(input.shape), weight, bias).astype(input.dtype)
+
+
+@teaching
+def normalize(input: Tensor, p: float = 2.0, axis: Sizes = 1, eps: Operand = 1e-12) -> Tensor:
+    """The input divided by its p-norm along an axis, or by `eps` if that is greater."""
+    name = "normalize"
+    checks.floats(name, input)
+    x = conversion.widen(input)
+    order = checks.between(name, "p", arguments.static(name, "p", p), 0, math.inf)
+    length = statistics.vector_norm(
+        x, axis=checks.axes(name, axis, x.ndim), keepdims=True, ord=order
+    )
+    floor = arguments.number(name, "eps", eps, 0)
+    return (x / arithmetic.clip(length, min=floor)).astype(input.dtype)
 
 
 def _last_axes(name: str, input: Tensor, sizes: Sizes, **parameters: Tensor | None) -> Shape:

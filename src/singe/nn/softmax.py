@@ -1,10 +1,12 @@
 """Softmax and its logarithm. Both subtract the maximum first, and compute in at least float32."""
 
+from singe.core.keywords import teaching
 from singe.tensor import checks, conversion
 from singe.tensor.base import Tensor
 from singe.tensor.tape import taped, wrt
 
 
+@teaching
 def softmax(input: Tensor, axis: int = -1) -> Tensor:
     """Probabilities along an axis, in proportion to exp(input)."""
     x, shifted = _prepared("softmax", input, axis)
@@ -17,6 +19,7 @@ def softmax(input: Tensor, axis: int = -1) -> Tensor:
     return taped(y, wrt(x, rule, y)).astype(input.dtype)
 
 
+@teaching
 def log_softmax(input: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     x, shifted = _prepared("log_softmax", input, axis)

@@ -17,13 +17,22 @@ def uniform_param(shape: Shape, fan_in: int, device: str | None, dtype: DType | 
 
 
 def check_operands(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int) -> None:
-    checks.floats(name, x, weight)
-    if x.dtype is not weight.dtype:
-        raise DTypeError(
-            f"{name}: the input is {x.dtype} and the weight {weight.dtype}. "
-            "Convert the input or the model with .astype(...)."
-        )
+    check_types(name, x, weight)
     if bias is not None:
-        checks.floats(name, bias)
+        check_types(name, x, bias, "bias")
         if bias.shape != (outputs,):
             raise ShapeError(f"{name}: the bias has shape {bias.shape}, not {(outputs,)}.")
+
+
+def check_types(name: str, x: Tensor, parameter: Tensor, role: str = "weight") -> None:
+    checks.floats(name, x, parameter)
+    if x.dtype is not parameter.dtype:
+        raise DTypeError(
+            f"{name}: the input is {x.dtype} and the {role} {parameter.dtype}. "
+            "Convert the input or the model with .astype(...)."
+        )
+
+
+def along_channels(values: Tensor, x: Tensor) -> Tensor:
+    """[channels], shaped to broadcast against [batch, channels, *sizes]."""
+    return values.reshape((values.size, *(1,) * (x.ndim - 2)))

@@ -1,0 +1,156 @@
+"""Pooling, resizing and transposed convolution, whose sizes and borders have many cases."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from support.modes import Mode
+from support.twins import assert_close, assert_same_function
+from torch.nn import functional
+
+import singe
+from singe import nn
+
+UNCOMPILED = Mode("cpu", False)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def with_ties(*shape):
+    return np.round(normal(*shape)) - 3
+
+
+def assert_agrees(name, arrays, *settings, mode=UNCOMPILED, **options):
+    """Both libraries give the same result and gradients, or both refuse."""
+
+    def ours(*inputs):
+        return getattr(nn, name)(*inputs, *settings, **options)
+
+    def theirs(*inputs):
+        return getattr(functional, name)(*inputs, *settings, **options)
+
+    try:
+        theirs(*(torch.tensor(a, requires_grad=True) for a in arrays))
+    except RuntimeError:
+        with pytest.raises(singe.SingeError, match=name):
+            ours(*map(singe.tensor, arrays))
+    else:
+        assert_same_function(ours, theirs, arrays, mode)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_pools_of_every_small_size(ceil_mode):
+    for size, kernel, stride, padding in itertools.product(
+        (1, 2, 5, 6), (1, 2, 3, 4), (1, 2, 3), (0, 1, 2)
+    ):
+        x, sliding = [with_ties(1, 2, size)], (kernel, stride, padding)
+        assert_agrees("max_pool1d", x, *sliding, 1, ceil_mode)
+        assert_agrees("avg_pool1d", x, *sliding, ceil_mode, True)
+        assert_agrees("avg_pool1d", x, *sliding, ceil_mode, False)
+        if size > 2:
+            assert_agrees("max_pool1d", x, *sliding, 2, ceil_mode)
+
+
+def test_adaptive_pools_of_every_small_size():
+    for size, count in itertools.product(range(1, 8), repeat=2):
+        for kind in ("avg", "max"):
+            assert_agrees(f"adaptive_{kind}_pool1d", [with_ties(1, 2, size)], count)
+            assert_agrees(f"adaptive_{kind}_pool2d", [with_ties(1, 2, 5, size)], (count, 3))
+
+
+def test_the_first_of_equal_maxima_gets_the_gradient(mode):
+    assert_agrees("max_pool2d", [with_ties(2, 3, 7, 9)], (3, 2), (2, 1), 1, mode=mode)
+    assert_agrees("adaptive_max_pool2d", [with_ties(2, 3, 7, 9)], (3, 4), mode=mode)
+
+
+@pytest.mark.parametrize(
+    ("values", "maxima", "gradient"),
+    [
+        ([-4, -2, -2, -7], [-2, -2, -2, -2], [0, 3, 1, 0]),
+        ([-math.inf] * 4, [-math.inf] * 4, [2, 1, 1, 0]),
+        ([1, math.nan, 5, 2], [math.nan, math.nan, math.nan, 5], [0, 3, 1, 0]),
+    ],
+)
+def test_padding_never_wins_a_max_pool(values, maxima, gradient, mode):
+    def run(x):
+        x = x.require_grad()
+        y = nn.max_pool1d(x, 3, 1, 1)
+        return y, singe.grad(y.sum(), x)
+
+    y, grad = mode.run(run, singe.tensor([values], singe.float32))
+    np.testing.assert_array_equal(y.numpy(), [maxima])
+    assert grad.tolist() == [gradient]
+
+
+def test_an_infinity_stays_in_its_own_adaptive_windows():
+    assert_agrees("adaptive_avg_pool1d", [np.float32([[1, math.inf, 2, 3, 4]])], 3)
+
+
+def test_average_pools_add_half_precision_in_float32(mode):
+    x = singe.full((1, 1, 3, 3), 30000, dtype=singe.float16)
+    results = mode.run(lambda x: (nn.avg_pool2d(x, 3), nn.adaptive_avg_pool2d(x, 1)), x)
+    assert [y.item() for y in results] == [30000, 30000]
+
+
+@pytest.mark.parametrize(
+    ("kind", "corners"),
+    [("nearest", None), ("nearest-exact", None), ("linear", False), ("linear", True)],
+)
+def test_resizing_of_every_small_size(kind, corners):
+    settings = {"mode": kind, "align_corners": corners}
+
+    def check(size, /, **options):
+        def call(library):
+            return lambda x: library.interpolate(x, **settings, **options)
+
+        assert_same_function(call(nn), call(functional), [normal(1, 2, size)], UNCOMPILED)
+
+    for size in (1, 2, 3, 7, 14):
+        for new in (1, 2, 3, 6, 7, 21, 46):
+            check(size, size=new)
+        for factor, recompute in itertools.product((1, 1.3, 1.7, 2, 2.5, 3), (None, True)):
+            # Here PyTorch's backward pass reads other elements than its forward pass does.
+            inconsistent = factor not in (1, 2) and int(size * factor) in (size, 2 * size)
+            if kind != "nearest" or recompute or not inconsistent:
+                check(size, scale_factor=factor, recompute_scale_factor=recompute)
+
+
+def test_nearest_follows_a_factor_that_leaves_the_size_as_it_is():
+    x = singe.tensor([[[1.0, 2]]]).require_grad()
+    y = nn.interpolate(x, scale_factor=1.3)
+    assert_close(y, functional.interpolate(torch.tensor(x.numpy()), scale_factor=1.3), 0)
+    assert singe.grad(y.sum(), x).tolist() == [[[2, 0]]]
+
+
+def test_nearest_resizes_a_mask_of_ints(mode):
+    mask = singe.tensor([[[1, 2]]], singe.uint8)
+    y = mode.run(lambda mask: nn.interpolate(mask, 5), mask)
+    assert (y.dtype, y.tolist()) == (singe.uint8, [[[1, 1, 1, 2, 2]]])
+
+
+def test_transposed_convolutions_of_every_small_size():
+    for size, kernel, stride, padding, extra, gap in itertools.product(
+        (2, 5), (1, 3), (1, 2, 3), (0, 1), (0, 1, 2), (1, 3)
+    ):
+        if (size - 1) * stride + gap * (kernel - 1) + 1 > 2 * padding:
+            arrays = [normal(2, 4, size), normal(4, 3, kernel), normal(6)]
+            assert_agrees("conv_transpose1d", arrays, stride, padding, extra, 2, gap)
+
+
+def test_convolution_functions_take_pytorchs_argument_order():
+    assert_agrees("conv1d", [normal(2, 4, 9), normal(6, 2, 3), normal(6)], 2, 1, 3, 2)
+    arrays = [normal(2, 4, 5, 3), normal(4, 3, 2, 3), normal(6)]
+    assert_agrees("conv_transpose2d", arrays, (2, 3), (1, 0), (0, 2), 2, (3, 1))
+
+
+@pytest.mark.parametrize("output_size", [(9, 7), (10, 8), (2, 3, 9, 9)])
+def test_output_size_chooses_the_output_padding(output_size):
+    twin = torch.nn.ConvTranspose2d(2, 3, 3, (2, 3), 1)
+    record = {path: x.numpy() for path, x in twin.state_dict().items()}
+    layer = singe.from_record(record, like=nn.ConvTranspose2d(2, 3, 3, (2, 3), 1))
+    x = normal(2, 2, 5, 3)
+    assert_close(layer(singe.tensor(x), output_size), twin(torch.tensor(x), output_size))
