@@ -1,5 +1,8 @@
 """singe: a deep-learning framework that compiles the whole training step for the CPU."""
 
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from singe import data, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
@@ -20,6 +23,8 @@ from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
 from singe.record import Record, from_record, load, save, to_record
+from singe.tensor import habits as _habits
+from singe.tensor import linalg
 from singe.tensor.arithmetic import (
     abs,
     add,
@@ -30,8 +35,10 @@ from singe.tensor.arithmetic import (
     minimum,
     multiply,
     negative,
+    positive,
     pow,
     remainder,
+    square,
     subtract,
 )
 from singe.tensor.autodiff import grad
@@ -39,6 +46,10 @@ from singe.tensor.base import Tensor
 from singe.tensor.conversion import astype
 from singe.tensor.creation import (
     arange,
+    asarray,
+    empty,
+    empty_like,
+    from_dlpack,
     full,
     full_like,
     ones,
@@ -48,22 +59,59 @@ from singe.tensor.creation import (
     zeros_like,
 )
 from singe.tensor.cumulative import cumulative_prod, cumulative_sum, diff
-from singe.tensor.functions import cos, erf, exp, expm1, floor, log, log1p, sigmoid, sin, sqrt, tanh
+from singe.tensor.custom import custom_gradient
+from singe.tensor.einsum import einsum
+from singe.tensor.functions import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    reciprocal,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
 from singe.tensor.gradients import Gradients
+from singe.tensor.grids import eye, linspace, meshgrid
 from singe.tensor.jit.function import jit
-from singe.tensor.linalg import matmul
+from singe.tensor.linalg import matmul, tensordot, vecdot
 from singe.tensor.logic import (
     bitwise_and,
     bitwise_invert,
+    bitwise_left_shift,
     bitwise_or,
+    bitwise_right_shift,
     bitwise_xor,
     equal,
     greater,
     greater_equal,
     isfinite,
+    isinf,
     isnan,
     less,
     less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
     not_equal,
     where,
 )
@@ -85,10 +133,32 @@ from singe.tensor.manipulation import (
 from singe.tensor.movement import broadcast_to, concat, matrix_transpose, permute_dims, reshape
 from singe.tensor.padding import pad
 from singe.tensor.pieces import split, stack, unstack
-from singe.tensor.reduction import all, any, argmax, max, mean, min, sum
-from singe.tensor.selection import gather, one_hot, take, take_along_axis
+from singe.tensor.reduction import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
+)
+from singe.tensor.rounding import ceil, copysign, floor, nextafter, round, sign, signbit, trunc
+from singe.tensor.selection import gather, one_hot, scatter_add, take, take_along_axis
+from singe.tensor.sets import (
+    isin,
+    nonzero,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from singe.tensor.sorting import argsort, searchsorted, sort, topk
 from singe.tensor.statistics import logsumexp, std, var, vector_norm
 from singe.tensor.stream import seed
+from singe.tensor.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
 
 __all__ = [
     "Config",
@@ -101,35 +171,59 @@ __all__ = [
     "Tensor",
     "__version__",
     "abs",
+    "acos",
+    "acosh",
     "add",
     "all",
     "any",
     "arange",
     "argmax",
+    "argmin",
+    "argsort",
+    "asarray",
+    "asin",
+    "asinh",
     "astype",
+    "atan",
+    "atan2",
+    "atanh",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
+    "bitwise_left_shift",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
+    "ceil",
     "clip",
     "concat",
+    "copysign",
     "cos",
+    "cosh",
+    "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_gradient",
     "data",
     "devices",
     "diff",
     "divide",
+    "e",
+    "einsum",
+    "empty",
+    "empty_like",
     "equal",
     "erf",
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
+    "finfo",
     "flatten",
     "flip",
     "float16",
@@ -137,6 +231,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "from_record",
     "full",
     "full_like",
@@ -144,30 +239,50 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hypot",
+    "iinfo",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
+    "isin",
+    "isinf",
     "isnan",
     "jit",
     "less",
     "less_equal",
+    "linalg",
+    "linspace",
     "load",
     "log",
     "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
     "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
     "negative",
+    "newaxis",
+    "nextafter",
     "nn",
+    "nonzero",
     "not_equal",
     "one_hot",
     "ones",
@@ -175,19 +290,33 @@ __all__ = [
     "optim",
     "pad",
     "permute_dims",
+    "pi",
+    "positive",
     "pow",
+    "prod",
     "random",
+    "reciprocal",
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "roll",
+    "round",
+    "rsqrt",
     "save",
+    "scatter_add",
+    "searchsorted",
     "seed",
     "set_default_device",
     "sigmoid",
+    "sign",
+    "signbit",
     "sin",
+    "sinh",
+    "sort",
     "split",
     "sqrt",
+    "square",
     "squeeze",
     "stack",
     "std",
@@ -196,18 +325,34 @@ __all__ = [
     "swapaxes",
     "take",
     "take_along_axis",
+    "tan",
     "tanh",
     "tensor",
+    "tensordot",
     "tile",
     "to_record",
+    "topk",
     "train",
     "tril",
     "triu",
+    "trunc",
     "uint8",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
+    "vecdot",
     "vector_norm",
     "where",
     "zeros",
     "zeros_like",
 ]
+
+newaxis = None
+
+if not _TYPE_CHECKING:  # or type checkers would accept any attribute
+
+    def __getattr__(name: str) -> None:
+        raise _habits.missing_function(name)

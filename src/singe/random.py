@@ -1,6 +1,15 @@
 """Random tensors, drawn from the calling thread's stream. `singe.seed` restarts it."""
 
-from singe.tensor.distributions import bernoulli, normal, uniform
+from singe.tensor.distributions import bernoulli, categorical, normal, permutation, randint, uniform
 from singe.tensor.stream import set_state, state
 
-__all__ = ["bernoulli", "normal", "set_state", "state", "uniform"]
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "normal",
+    "permutation",
+    "randint",
+    "set_state",
+    "state",
+    "uniform",
+]

@@ -12,7 +12,6 @@ from singe.core.ops import Op
 from singe.tensor import checks, creation, dispatch, logic, movement
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
-from singe.tensor.movement import resized
 from singe.tensor.tape import taped, wrt
 
 
@@ -25,14 +24,18 @@ def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """result[..., i, ...] = x[..., index[..., i, ...], ...]."""
-    others = checks.broadcast("gather", resized(x.shape, axis, 1), resized(index.shape, axis, 1))
-    whole = resized(others, axis, x.shape[axis])
+    others = checks.broadcast(
+        "gather", movement.resized(x.shape, axis, 1), movement.resized(index.shape, axis, 1)
+    )
+    whole = movement.resized(others, axis, x.shape[axis])
 
     def rule(grad: Tensor, index: Tensor) -> Tensor:
         zeros = creation.zeros(whole, dtype=grad.dtype, device=grad.device)
         return scatter_add(zeros, index, grad, axis)
 
-    y = apply(Op.GATHER, (x, index), resized(others, axis, index.shape[axis]), x.dtype, axis)
+    y = apply(
+        Op.GATHER, (x, index), movement.resized(others, axis, index.shape[axis]), x.dtype, axis
+    )
     return taped(y, wrt(x, rule, index))
 
 
@@ -48,8 +51,8 @@ def scatter_add(base: Tensor, index: Tensor, values: Tensor, axis: int) -> Tenso
 
 def scatter(base: Tensor, index: Tensor, values: Tensor, axis: int) -> Tensor:
     """`base` with each of the values written at its index. The last one at an index wins."""
-    index = movement.broadcast_to(index, resized(index.shape, axis, values.shape[axis]))
-    whole = resized(index.shape, axis, base.shape[axis])
+    index = movement.broadcast_to(index, movement.resized(index.shape, axis, values.shape[axis]))
+    whole = movement.resized(index.shape, axis, base.shape[axis])
 
     def winners(index: Tensor) -> Tensor:
         """For each place of the base, which of the values went there, or -1."""

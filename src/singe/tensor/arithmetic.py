@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from singe.core import dtypes
 from singe.core.dtypes import Kind
-from singe.core.errors import ArgumentError, DTypeError
+from singe.core.errors import ArgumentError
+from singe.core.keywords import teaching
 from singe.core.ops import Math, Op
-from singe.tensor import checks, creation, functions, logic
-from singe.tensor.base import Operand, RuntimeFloat, Tensor
+from singe.tensor import along_axis, checks, conversion, creation, functions, logic
+from singe.tensor.base import Operand, Tensor
 from singe.tensor.operands import binary, numeric, python_operator, unary, unify
 from singe.tensor.tape import taped, wrt
 
@@ -63,6 +64,20 @@ def remainder(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 @python_operator
+def positive(x: Tensor, /) -> Tensor:
+    """+x."""
+    (x,) = numeric("positive", x)
+    return x._again()
+
+
+@python_operator
+def square(x: Tensor, /) -> Tensor:
+    """x * x."""
+    (x,) = numeric("square", x)
+    return x * x
+
+
+@python_operator
 def negative(x: Tensor, /) -> Tensor:
     """-x."""
     (x,) = numeric("negative", x)
@@ -82,12 +97,12 @@ def abs(x: Tensor, /) -> Tensor:
 
 @python_operator
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
-    """x1 ** x2."""
+    """x1 ** x2. Between ints, a negative exponent raises."""
     a, b = numeric("pow", x1, x2)
     if isinstance(x2, int | float) and x2 in (1, 2):
         return a._again() if x2 == 1 else a * a
     if not a.dtype.is_float:
-        return _integer_power(a, x2)
+        return _power_by_bits(a, b) if isinstance(x2, Tensor) else _integer_power(a, int(x2))
 
     # Both rules swap in a harmless operand where the formula would give 0 * inf.
     def base_rule(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -100,15 +115,29 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     return taped(y, wrt(a, base_rule, a, b), wrt(b, exponent_rule, a, b, y))
 
 
-def _integer_power(base: Tensor, exponent: Operand) -> Tensor:
-    if isinstance(exponent, Tensor):
-        raise DTypeError("pow: an int tensor as the exponent needs a float base.")
+def _integer_power(base: Tensor, exponent: int) -> Tensor:
     if exponent < 0:
-        raise ArgumentError(f"pow: ints have no power {exponent}. Convert the base to floats.")
+        raise _negative_power(exponent)
     result = creation.ones_like(base)
-    for bit in f"{int(exponent):b}":
+    for bit in f"{exponent:b}":
         result = result * result * base if bit == "1" else result * result
     return result
+
+
+def _power_by_bits(base: Tensor, exponent: Tensor) -> Tensor:
+    checks.broadcast("pow", base.shape, exponent.shape)
+    along_axis.require_none(exponent < 0, exponent, _negative_power)
+    # Beyond 7 bits every base but 0, 1 and -1 has overflowed, and those need only the parity.
+    exponent = minimum(exponent, 126 + (exponent & 1))
+    result = creation.ones_like(base)
+    for bit in range(7):
+        result = logic.where(exponent & 2**bit != 0, result * base, result)
+        base = base * base
+    return result
+
+
+def _negative_power(exponent: int) -> ArgumentError:
+    return ArgumentError(f"pow: ints have no power {exponent}. Convert the base to floats.")
 
 
 def maximum(x1: Operand, x2: Operand, /) -> Tensor:
@@ -127,14 +156,16 @@ def _if_greater(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return logic.where(a < b, 0, logic.where(a == b, grad * 0.5, grad))
 
 
+@teaching
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` held between two bounds. At a bound the gradient still goes to `x`; NaN stays NaN."""
     checks.tensors("clip", x)
-    x = x.astype(dtypes.float32 if type(x) is RuntimeFloat else x.dtype)
-    if min is not None:
+    x = conversion.plain(x)
+    least, greatest = x.dtype.limits  # an int bound beyond these does nothing, and wouldn't fit
+    if min is not None and not (isinstance(min, int) and min < least):
         x, low = unify("clip", x, min)
         x = logic.where((x < low) | logic.isnan(low), low, x)
-    if max is not None:
+    if max is not None and not (isinstance(max, int) and max > greatest):
         x, high = unify("clip", x, max)
         x = logic.where((x > high) | logic.isnan(high), high, x)
     return x

@@ -10,7 +10,8 @@ from singe.backends import tracing
 from singe.core.callsite import warn
 from singe.core.errors import GradientError, ShapeError
 from singe.core.ids import ParamId
-from singe.tensor import checks, creation, dispatch
+from singe.core.keywords import teaching
+from singe.tensor import checks, conversion, creation, dispatch
 from singe.tensor.base import Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
@@ -39,6 +40,7 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     return Gradients(_by_key(found), state_updates(nodes))
 
 
+@teaching
 def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
     """The derivative of the one-element `y` with respect to the tracked tensor `x`.
 
@@ -116,7 +118,8 @@ def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> Non
         sizes = checks.padded(node.shape, share.ndim)
         axes = [axis for axis, size in enumerate(sizes) if size != share.shape[axis]]
         share = share.sum(axes).reshape(node.shape)
-    share = share.astype(node.dtype)
+    if share._dtype is not node.dtype:
+        share = conversion.astype(share, node.dtype)
     pending[node] = pending[node] + share if node in pending else share
 
 

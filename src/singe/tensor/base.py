@@ -1,34 +1,46 @@
-"""The `Tensor` class. Its methods hand over to the functions in the op modules."""
+"""The `Tensor` class. The ops that are also methods are in `methods` and `operators`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+import sys
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from singe.core.backend import Array, Backend, Storage
+from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
 from singe.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     DonatedError,
-    ImmutableError,
+    DTypeError,
     ShapeError,
 )
 from singe.core.ids import ParamId
+from singe.core.keywords import teaching
 from singe.core.ops import Shape
+from singe.tensor import habits
 
 if TYPE_CHECKING:
     from singe.tensor.gradients import Gradients
+    from singe.tensor.methods import Methods
+    from singe.tensor.operators import Operators
     from singe.tensor.tape import TapeNode
 
+    class _Ops(Methods, Operators): ...
+
+else:
+    _Ops = object  # the ops need Tensor first, so `part_of_tensor` adds them afterwards
+
+T = TypeVar("T")
 Operand: TypeAlias = "Tensor | bool | int | float"
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-class Tensor:
+class Tensor(_Ops):
     """An immutable array on a device. Make one with `singe.tensor`."""
 
     __slots__ = ("__weakref__", "_backend", "_data", "_dtype", "_node", "_shape")
@@ -39,7 +51,6 @@ class Tensor:
     _node: TapeNode | None
 
     __array_ufunc__ = None  # makes `array + tensor` come to __radd__
-    __hash__ = object.__hash__
 
     def __init__(self, *_args: object, **_kwargs: object) -> None:
         raise ArgumentTypeError("Tensor(...) makes no tensor. Use singe.tensor(values).")
@@ -100,6 +111,11 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
+        if habits.is_calling(sys._getframe(1)):
+            raise ArgumentTypeError(
+                "x.size is the number of elements, not a method. Use x.shape or x.shape[axis]."
+            )
         return math.prod(self._shape)
 
     @property
@@ -114,11 +130,16 @@ class Tensor:
                 f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
                 "or singe.permute_dims."
             )
-        return self.mT if self.ndim == 2 else self
+        return self.mT if self.ndim == 2 else self._again()
 
     @property
     def mT(self) -> Tensor:
         return movement.matrix_transpose(self)
+
+    @property
+    def at(self) -> updating.Indexer:
+        """`x.at[index].set(values)` and `x.at[index].add(values)` return changed copies."""
+        return updating.Indexer(self)
 
     # Reading values.
 
@@ -158,6 +179,14 @@ class Tensor:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self._shape or not self._dtype.is_int:
+            raise DTypeError(
+                f"only a zero-dimensional int tensor can stand for an int, and this one is "
+                f"{self._dtype} of shape {self._shape}."
+            )
+        return int(self)
+
     def __float__(self) -> float:
         return float(self.item())
 
@@ -172,9 +201,6 @@ class Tensor:
             raise ArgumentTypeError("a zero-dimensional tensor has no length.")
         return self._shape[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self.numpy(), self.device, *self._role())
 
@@ -186,13 +212,21 @@ class Tensor:
         def __getattr__(self, name: str) -> NoReturn:
             if name == "_data":
                 raise donated("tensor")
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            raise habits.missing_attribute(type(self).__name__, name)
+
+        data = habits.unassignable("data")
+        grad = habits.unassignable("grad")
+        requires_grad = habits.unassignable("requires_grad")
 
     # Conversions and gradients.
 
+    @returns_new_value("x = x.astype(dtype)")
     def astype(self, dtype: DType) -> Tensor:
+        """The same values in another element type."""
         return conversion.astype(self, dtype)
 
+    @returns_new_value("x = x.to(device)")
+    @teaching
     def to(self, device: str) -> Tensor:
         """The same values on a device. Gradients flow back across the move."""
         return conversion.to_device(self, device)
@@ -201,10 +235,12 @@ class Tensor:
         """The same values, not tracked."""
         return self._on_tape(None)
 
+    @returns_new_value("x = x.require_grad()")
     def require_grad(self) -> Tensor:
         """The same values, tracked: `backward` gives a gradient for the result."""
         return tape.require_grad(self)
 
+    @teaching
     def backward(self, grad: Tensor | None = None, *, create_graph: bool = False) -> Gradients:
         """The gradients of this tensor with respect to everything tracked that it came from.
 
@@ -212,148 +248,6 @@ class Tensor:
         the gradients can be differentiated again.
         """
         return autodiff.backward(self, grad, create_graph)
-
-    # Shapes and indexing.
-
-    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        sizes: Any = shape[0] if len(shape) == 1 else shape
-        return movement.reshape(self, sizes)
-
-    def __getitem__(self, index: Any) -> Tensor:
-        return indexing.get(self, index)
-
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise ImmutableError(
-            "tensors cannot be changed in place. Build a new one, for instance with singe.where."
-        )
-
-    # Reductions and functions of one argument.
-
-    def sum(
-        self, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
-    ) -> Tensor:
-        return reduction.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
-
-    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.mean(self, axis=axis, keepdims=keepdims)
-
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.max(self, axis=axis, keepdims=keepdims)
-
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.min(self, axis=axis, keepdims=keepdims)
-
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.any(self, axis=axis, keepdims=keepdims)
-
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.all(self, axis=axis, keepdims=keepdims)
-
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        return reduction.argmax(self, axis=axis, keepdims=keepdims)
-
-    def exp(self) -> Tensor:
-        return functions.exp(self)
-
-    def log(self) -> Tensor:
-        return functions.log(self)
-
-    def sqrt(self) -> Tensor:
-        return functions.sqrt(self)
-
-    def tanh(self) -> Tensor:
-        return functions.tanh(self)
-
-    def abs(self) -> Tensor:
-        return arithmetic.abs(self)
-
-    # Operators.
-
-    def __neg__(self) -> Tensor:
-        return arithmetic.negative(self)
-
-    def __abs__(self) -> Tensor:
-        return arithmetic.abs(self)
-
-    def __invert__(self) -> Tensor:
-        return logic.bitwise_invert(self)
-
-    def __add__(self, other: Operand) -> Tensor:
-        return arithmetic.add(self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return arithmetic.add(other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return arithmetic.subtract(self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return arithmetic.subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return arithmetic.multiply(self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return arithmetic.multiply(other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return arithmetic.divide(self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return arithmetic.divide(other, self)
-
-    def __floordiv__(self, other: Operand) -> Tensor:
-        return arithmetic.floor_divide(self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Tensor:
-        return arithmetic.floor_divide(other, self)
-
-    def __mod__(self, other: Operand) -> Tensor:
-        return arithmetic.remainder(self, other)
-
-    def __rmod__(self, other: Operand) -> Tensor:
-        return arithmetic.remainder(other, self)
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return arithmetic.pow(self, other)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return arithmetic.pow(other, self)
-
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return linalg.matmul(self, other)
-
-    def __rmatmul__(self, other: Tensor) -> Tensor:
-        return linalg.matmul(other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return logic.bitwise_and(self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return logic.bitwise_or(self, other)
-
-    def __xor__(self, other: Operand) -> Tensor:
-        return logic.bitwise_xor(self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
-    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
-        return logic.equal(self, other) if _is_numeric(other) else NotImplemented
-
-    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
-        return logic.not_equal(self, other) if _is_numeric(other) else NotImplemented
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return logic.less(self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return logic.less_equal(self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return logic.greater(self, other)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return logic.greater_equal(self, other)
 
 
 class RuntimeFloat(Tensor):
@@ -369,8 +263,12 @@ def donated(what: str) -> DonatedError:
     )
 
 
-def _is_numeric(value: object) -> bool:
-    return isinstance(value, Tensor | int | float | np.ndarray | np.generic | list | tuple)
+def part_of_tensor(part: type[T]) -> type[T]:
+    """Give `Tensor` the methods of a class, which type checkers see as one of its bases."""
+    for name, member in vars(part).items():
+        if callable(member):
+            setattr(Tensor, name, member)
+    return part
 
 
 def _restore(
@@ -380,16 +278,14 @@ def _restore(
 
 
 from singe.tensor import (  # noqa: E402
-    arithmetic,
+    arithmetic,  # noqa: F401  (first, since it loads the modules that the others build on)
     autodiff,
     conversion,
     creation,
-    functions,
-    indexing,
-    linalg,
-    logic,
+    methods,  # noqa: F401
     movement,
+    operators,  # noqa: F401
     printing,
-    reduction,
     tape,
+    updating,
 )

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from singe.backends import tracing
+from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.callsite import user_line
 from singe.core.dtypes import DType, Number
@@ -20,7 +21,7 @@ from singe.core.errors import (
     TraceError,
 )
 from singe.core.ops import Shape
-from singe.tensor.base import Axes, Tensor
+from singe.tensor.base import Axes, RuntimeFloat, Tensor
 
 
 def tensors(name: str, *values: object) -> None:
@@ -70,7 +71,8 @@ def floats(name: str, *values: Tensor) -> None:
 
 
 def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    inexact = isinstance(value, Tensor) and (value.ndim or not value.dtype.is_int)
+    if inexact or isinstance(value, bool) or not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{name}: {role} must be an int, got {value!r}.")
     number = operator.index(value)
     if least is not None and number < least:
@@ -78,7 +80,25 @@ def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def require_static(name: str, role: str, value: object) -> None:
+    """Refuse a float argument of a compiled function where its value is needed while tracing."""
+    if isinstance(value, RuntimeFloat):
+        raise TraceError(
+            f"jit: {user_line()} gives {name} a float argument as {role}, which must be known "
+            "while compiling. Name that argument in jit(static=...)."
+        )
+
+
+def float_type(name: str, dtype: DType | None) -> DType:
+    """A float type, which is float32 by default."""
+    dtype = dtypes.as_dtype(dtype or dtypes.float32)
+    if not dtype.is_float:
+        raise DTypeError(f"{name}: dtype must be a float type, got {dtype}.")
+    return dtype
+
+
 def between(name: str, role: str, value: Any, low: float, high: float) -> float:
+    require_static(name, role, value)
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}: {role} must be a number, got {value!r}.")
     if not low <= float(value) <= high:

@@ -7,7 +7,7 @@ from singe.backends.tracing import Trace
 from singe.core import dtypes
 from singe.core.callsite import user_line
 from singe.core.dtypes import DType
-from singe.core.errors import TraceError
+from singe.core.errors import ArgumentTypeError, TraceError
 from singe.core.ops import Op
 from singe.tensor import checks
 from singe.tensor.base import RuntimeFloat, Tensor
@@ -15,9 +15,14 @@ from singe.tensor.dispatch import apply
 from singe.tensor.tape import taped, wrt
 
 
-def astype(x: Tensor, dtype: DType, /) -> Tensor:
-    """Convert the elements. To an int type, floats truncate and saturate, and NaN gives 0."""
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: str | None = None) -> Tensor:
+    """Convert the elements. To an int type, floats truncate and saturate, and NaN gives 0.
+
+    Tensors never change, so the result is as good as a copy whatever `copy` is.
+    """
     checks.tensors("astype", x)
+    if device is not None:
+        return to_device(astype(x, dtype), device)
     if x._dtype is not dtype:
         dtype = dtypes.as_dtype(dtype)
     if x._dtype is dtype:
@@ -27,6 +32,8 @@ def astype(x: Tensor, dtype: DType, /) -> Tensor:
 
 
 def to_device(x: Tensor, device: str) -> Tensor:
+    if isinstance(device, DType):
+        raise ArgumentTypeError(f"to: {device} is no device. Use x.astype({device!r}).")
     source, target = x.device, devices.backend_of(device)
     if source == target.device:
         return x._again()
@@ -42,6 +49,11 @@ def to_device(x: Tensor, device: str) -> Tensor:
 def widen(x: Tensor) -> Tensor:
     """Half precision as float32, for formulas of several steps."""
     return astype(x, dtypes.float32) if x._dtype.is_half else x
+
+
+def plain(x: Tensor) -> Tensor:
+    """A float argument of a compiled function as the float32 that `singe.tensor` would make."""
+    return astype(x, dtypes.float32) if type(x) is RuntimeFloat else x._again()
 
 
 def as_float(name: str, x: Tensor) -> Tensor:

@@ -13,13 +13,15 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
 from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from singe.core.keywords import teaching
 from singe.core.ops import Op, Shape
-from singe.tensor import checks, dispatch, movement
+from singe.tensor import checks, conversion, dispatch, movement
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 
 ShapeLike = int | Sequence[int]
 
 
+@teaching
 def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Copy numbers, nested lists, a NumPy array or a DLPack object into a tensor.
 
@@ -38,6 +40,39 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
             checks.fitting("tensor", extreme.item(), target)
     with np.errstate(over="ignore"):
         return adopt(np.array(array, target.numpy, order="C"), device)
+
+
+@teaching
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """As `tensor`, but a tensor stays tracked. Anything else is copied, so `copy=False` raises."""
+    if isinstance(obj, Tensor):
+        x = conversion.plain(obj) if dtype is None else obj
+        return conversion.astype(x, dtype or x.dtype, device=device)
+    _require_copy("asarray", copy)
+    return tensor(obj, dtype, device)
+
+
+@teaching
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """Copy another library's array, keeping its type even if that is float64."""
+    if isinstance(x, Tensor):
+        return tensor(x, device=device)
+    if not hasattr(x, "__dlpack__"):
+        raise ArgumentTypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__.")
+    _require_copy("from_dlpack", copy)
+    return adopt(np.array(_to_array(x), order="C"), device)
+
+
+def _require_copy(name: str, copy: bool | None) -> None:
+    if copy is False:
+        raise ArgumentError(f"{name}: a tensor never shares memory, so copy=False cannot be met.")
 
 
 def adopt(array: Array, device: str | None = None) -> Tensor:
@@ -67,29 +102,45 @@ def _type_of(array: Array) -> DType:
     return dtypes.from_numpy(array.dtype)
 
 
+@teaching
 def full(
     shape: ShapeLike, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
     """A tensor filled with one value, whose type is the default for it unless `dtype` is given."""
     sizes = checks.sizes("full", shape)
     if isinstance(fill_value, Tensor):
-        return movement.broadcast_to(tensor(fill_value, dtype, device), sizes)
+        return movement.broadcast_to(asarray(fill_value, dtype=dtype, device=device), sizes)
     number = as_number("full", fill_value)
     dtype = dtypes.DEFAULTS[dtypes.kind_of(number)] if dtype is None else dtypes.as_dtype(dtype)
     backend = devices.backend_for_new(device)
     return dispatch.constant(backend, checks.fitting("full", number, dtype), dtype, sizes)
 
 
+@teaching
 def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """A tensor of zeros, float32 by default."""
     return full(checks.sizes("zeros", shape), 0.0, dtype=dtype, device=device)
 
 
+@teaching
 def ones(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """A tensor of ones, float32 by default."""
     return full(checks.sizes("ones", shape), 1.0, dtype=dtype, device=device)
 
 
+@teaching
+def empty(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Zeros: a tensor cannot be filled in later, so none is left uninitialised."""
+    return zeros(checks.sizes("empty", shape), dtype=dtype, device=device)
+
+
+@teaching
+def empty_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """As `zeros_like`."""
+    return zeros_like(x, dtype=dtype, device=device)
+
+
+@teaching
 def full_like(
     x: Tensor, /, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
@@ -98,16 +149,19 @@ def full_like(
     return full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
 
 
+@teaching
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Zeros in the shape of `x`, with its type and device by default."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
+@teaching
 def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Ones in the shape of `x`, with its type and device by default."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
+@teaching
 def arange(
     start: float,
     /,
@@ -119,18 +173,22 @@ def arange(
 ) -> Tensor:
     """Numbers from `start` up to, and without, `stop`: int64 if all three are ints."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
+    for bound in bounds:
+        checks.require_static("arange", "a bound or step", bound)
     start, stop, step = (as_number("arange", bound) for bound in bounds)
     if step == 0 or not all(map(math.isfinite, (start, stop, step))):
         raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        count, exact, default = len(range(start, stop, step)), dtypes.int64, dtypes.int64
+        count, default = len(range(start, stop, step)), dtypes.int64
     else:
-        count, exact, default = math.ceil((stop - start) / step), dtypes.float64, dtypes.float32
+        count, default = max(math.ceil((stop - start) / step), 0), dtypes.float32
     dtype = dtypes.as_dtype(dtype or default)
-    for extreme in (start, start + (count - 1) * step) if count > 0 else ():
+    for extreme in (start, start + (count - 1) * step) if count else ():
         checks.fitting("arange", extreme, dtype)
-    values = positions((max(count, 0),), device).astype(exact)
-    return (values if (start, step) == (0, 1) else values * step + start).astype(dtype)
+    if default.is_float:  # on the host, which has float64 even where the device hasn't
+        return tensor(np.arange(count, dtype=np.float64) * step + start, dtype, device)
+    values = positions((count,), device)
+    return conversion.astype(values if (start, step) == (0, 1) else values * step + start, dtype)
 
 
 def positions(shape: Shape, device: str | None) -> Tensor:

@@ -6,7 +6,7 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError
 from singe.core.keywords import teaching
-from singe.core.ops import Op
+from singe.core.ops import Op, Shape
 from singe.tensor import checks, conversion, creation, manipulation, movement
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
@@ -66,8 +66,22 @@ def diff(
     return y.astype(x.dtype)
 
 
-def products_before(x: Tensor, axis: int) -> Tensor:
-    """At each place along the axis, the product of all earlier elements."""
+def products_of_others(x: Tensor, axes: Shape) -> Tensor:
+    """At each place, the product of all other elements along the axes. It never divides by 0."""
+    if not axes:
+        return creation.ones_like(x)
+    last = range(-len(axes), 0)
+    moved = manipulation.moveaxis(x, axes, last)
+    lines = manipulation.flatten(moved, -len(axes))
+    axis = lines.ndim - 1
+    after = manipulation.flip(
+        _products_before(manipulation.flip(lines, axis=axis), axis), axis=axis
+    )
+    others = _products_before(lines, axis) * after
+    return manipulation.moveaxis(others.reshape(moved.shape), last, axes)
+
+
+def _products_before(x: Tensor, axis: int) -> Tensor:
     return _running_product(_delayed(x, axis, 1, 1), axis)
 
 
@@ -80,7 +94,7 @@ def _running_sum(x: Tensor, axis: int) -> Tensor:
 
 def _running_product(x: Tensor, axis: int) -> Tensor:
     def rule(grad: Tensor, x: Tensor) -> Tensor:
-        # The gradient is products_before(x) * t, where t[i] = grad[i] + x[i + 1] * t[i + 1].
+        # The gradient is _products_before(x) * t, where t[i] = grad[i] + x[i + 1] * t[i + 1].
         # Solving that by doubling never divides, so it holds at zeros, to every order.
         x = conversion.widen(x)
         total, factor, reach = conversion.widen(grad), _delayed(x, axis, -1, 0), 1
@@ -88,7 +102,7 @@ def _running_product(x: Tensor, axis: int) -> Tensor:
             total = total + factor * _delayed(total, axis, -reach, 0)
             factor = factor * _delayed(factor, axis, -reach, 0)
             reach *= 2
-        return products_before(x, axis) * total
+        return _products_before(x, axis) * total
 
     return taped(apply(Op.CUMULATIVE_PROD, (x,), x.shape, x.dtype, axis), wrt(x, rule, x))
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
 from singe.core import dtypes, tree
+from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentTypeError, GradientError, MissingGradientError
 from singe.core.ids import ParamId
 from singe.tensor import arithmetic, checks
@@ -67,6 +68,7 @@ class Gradients(tree.Branch):
     def __truediv__(self, divisor: Operand) -> Gradients:
         return self._map(lambda grad: grad / divisor)
 
+    @returns_new_value("grads = grads.to(device)")
     def to(self, device: str) -> Gradients:
         return tree.map_leaves(self, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
 
@@ -85,6 +87,7 @@ class Gradients(tree.Branch):
         wide = (grad.astype(dtypes.widened(grad.dtype)) for grad in self._grads.values())
         return functools.reduce(operator.add, ((grad * grad).sum() for grad in wide)).sqrt()
 
+    @returns_new_value("grads = grads.clip_norm(max_norm)")
     def clip_norm(self, max_norm: Operand) -> Gradients:
         """Scaled down so that the global norm is at most `max_norm`, as PyTorch does it."""
         _check_limit("clip_norm", max_norm)
@@ -92,6 +95,7 @@ class Gradients(tree.Branch):
             return self
         return self * arithmetic.minimum(max_norm / (self.norm() + 1e-6), 1.0)
 
+    @returns_new_value("grads = grads.clip_value(limit)")
     def clip_value(self, limit: Operand) -> Gradients:
         """With every element clamped to [-limit, limit]."""
         _check_limit("clip_value", limit)

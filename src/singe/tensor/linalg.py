@@ -1,15 +1,21 @@
-"""Matrix products."""
+"""Products of vectors, matrices and tensors, and norms."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from singe.core.errors import ShapeError
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.keywords import teaching
 from singe.core.ops import Op, Shape
-from singe.tensor import checks, operands
+from singe.tensor import checks, conversion, manipulation, movement, operands
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
+from singe.tensor.movement import matrix_transpose
+from singe.tensor.statistics import vector_norm
 from singe.tensor.tape import taped, wrt
+
+__all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot", "vector_norm"]
 
 
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
@@ -26,6 +32,49 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     if a.ndim == 1:
         return _product(a.reshape(1, a.size), b).reshape(*b.shape[:-2], b.shape[-1])
     return _product(a, b)
+
+
+@teaching
+def tensordot(
+    x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Tensor:
+    """Sum products over the last `axes` axes of x1 and the first of x2, or over listed pairs."""
+    checks.tensors("tensordot", x1, x2)
+    if not isinstance(axes, Sequence):
+        count = checks.integer("tensordot", "axes", axes, least=0)
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ArgumentError(f"tensordot: axes must be an int or two lists of axes, got {axes}.")
+    a, b = operands.numeric("tensordot", x1, x2)
+    left, right = (
+        checks.axes("tensordot", axes[0], a.ndim),
+        checks.axes("tensordot", axes[1], b.ndim),
+    )
+    inner = [a.shape[axis] for axis in left]
+    if inner != [b.shape[axis] for axis in right]:
+        raise ShapeError(
+            f"tensordot: axes {left} of shape {a.shape} don't match axes {right} of {b.shape}."
+        )
+    a = manipulation.moveaxis(a, left, range(-len(left), 0))
+    b = manipulation.moveaxis(b, right, range(len(right)))
+    rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+    m, k, n = map(math.prod, (rows, inner, columns))
+    return movement.reshape(_product(a.reshape(m, k), b.reshape(k, n)), rows + columns)
+
+
+@teaching
+def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+    """The dot products of the vectors along an axis of each operand. The other axes broadcast."""
+    checks.tensors("vecdot", x1, x2)
+    a, b = (
+        manipulation.moveaxis(x, checks.axis("vecdot", axis, x.ndim), -1)
+        for x in operands.numeric("vecdot", x1, x2)
+    )
+    if a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"vecdot: shapes {x1.shape} and {x2.shape} differ along axis {axis}.")
+    checks.broadcast("vecdot", a.shape, b.shape)
+    products = conversion.widen(a) * conversion.widen(b)
+    return products.sum(-1, dtype=products.dtype).astype(a.dtype)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import math
 from singe.core import dtypes
 from singe.core.errors import DTypeError
 from singe.core.ops import Op
-from singe.tensor import checks, dispatch, operands
+from singe.tensor import checks, creation, dispatch, operands
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.tape import taped, wrt
 
@@ -61,6 +61,11 @@ def isnan(x: Tensor, /) -> Tensor:
     return _compare("isnan", Op.NOT_EQUAL, x, x)
 
 
+def isinf(x: Tensor, /) -> Tensor:
+    """Where `x` is infinite, of either sign."""
+    return _compare("isinf", Op.EQUAL, x, math.inf) | (x == -math.inf)
+
+
 def isfinite(x: Tensor, /) -> Tensor:
     """Where `x` is neither infinite nor NaN."""
     return _compare("isfinite", Op.LESS, -math.inf, x) & (x < math.inf)
@@ -70,6 +75,7 @@ def _bitwise(name: str, op: Op, x1: Operand, x2: Operand) -> Tensor:
     a, b = operands.unify(name, x1, x2)
     if a.dtype.is_float:
         raise DTypeError(f"{name}: expected bools or ints, got {a.dtype}.")
+    checks.broadcast(name, a.shape, b.shape)
     return operands.binary(op, a, b)
 
 
@@ -95,12 +101,62 @@ def bitwise_invert(x: Tensor, /) -> Tensor:
     return _bitwise("bitwise_invert", Op.XOR, x, all_ones)
 
 
+def _shift(name: str, op: Op, x1: Operand, x2: Operand) -> Tensor:
+    a, b = operands.unify(name, x1, x2)
+    if not a.dtype.is_int:
+        raise DTypeError(f"{name}: expected ints, got {a.dtype}.")
+    checks.broadcast(name, a.shape, b.shape)
+    return operands.binary(op, a, b)
+
+
+def bitwise_left_shift(x1: Operand, x2: Operand, /) -> Tensor:
+    """x1 << x2. A count that is negative or beyond the type's width shifts everything out."""
+    return _shift("bitwise_left_shift", Op.SHIFT_LEFT, x1, x2)
+
+
+def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Tensor:
+    """x1 >> x2, keeping the sign. A negative or too large count shifts everything out."""
+    return _shift("bitwise_right_shift", Op.SHIFT_RIGHT, x1, x2)
+
+
+def _logical(name: str, op: Op, x1: Operand, x2: Operand) -> Tensor:
+    truths = (
+        x.astype(dtypes.bool_) if isinstance(x, Tensor) else bool(creation.as_number(name, x))
+        for x in (x1, x2)
+    )
+    a, b = operands.unify(name, *truths)
+    checks.broadcast(name, a.shape, b.shape)
+    return operands.binary(op, a, b)
+
+
+def logical_and(x1: Operand, x2: Operand, /) -> Tensor:
+    """Where neither operand is zero."""
+    return _logical("logical_and", Op.AND, x1, x2)
+
+
+def logical_or(x1: Operand, x2: Operand, /) -> Tensor:
+    """Where either operand isn't zero."""
+    return _logical("logical_or", Op.OR, x1, x2)
+
+
+def logical_xor(x1: Operand, x2: Operand, /) -> Tensor:
+    """Where exactly one operand isn't zero."""
+    return _logical("logical_xor", Op.XOR, x1, x2)
+
+
+def logical_not(x: Tensor, /) -> Tensor:
+    """Where `x` is zero."""
+    return _logical("logical_not", Op.XOR, x, True)
+
+
 def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     """x1 where the condition holds, and x2 elsewhere."""
     checks.tensors("where", condition)
     if condition.dtype is not dtypes.bool_:
         raise DTypeError(f"where: the condition must be bool, got {condition.dtype}. Try x != 0.")
     a, b = operands.unify("where", x1, x2, beside=condition)
+    if a.dtype is dtypes.float64 and operands.are_numbers(x1, x2):
+        a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
     shape = checks.broadcast("where", condition.shape, checks.broadcast("where", a.shape, b.shape))
     return taped(
         dispatch.apply(Op.WHERE, (condition, a, b), shape, a.dtype),

@@ -7,7 +7,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from singe.core.errors import ArgumentError, ShapeError
+from singe.core.errors import ShapeError
+from singe.core.keywords import teaching
 from singe.core.ops import Lattice, Op, Shape
 from singe.tensor import checks, operands
 from singe.tensor.base import Tensor
@@ -15,16 +16,20 @@ from singe.tensor.dispatch import apply
 from singe.tensor.tape import taped, wrt
 
 
-def reshape(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
-    """The same elements in row-major order, in another shape. One size may be -1."""
+def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
+    """The same elements in row-major order, in another shape. One size may be -1.
+
+    Tensors never change, so the result is as good as a copy, and as a view, whatever `copy` is.
+    """
     checks.tensors("reshape", x)
     original = x.shape
     wanted = sizes = checks.sizes("reshape", shape, least=-1)
+    count = math.prod(original)
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known:
-        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if -1 in sizes or math.prod(sizes) != x.size:
-        raise ShapeError(f"reshape: the {x.size} elements of shape {original} don't fit {wanted}.")
+        sizes = tuple(count // known if size == -1 else size for size in sizes)
+    if -1 in sizes or math.prod(sizes) != count:
+        raise ShapeError(f"reshape: the {count} elements of shape {original} don't fit {wanted}.")
     if sizes == original:
         return x._again()
     y = apply(Op.RESHAPE, (x,), sizes, x.dtype)
@@ -42,12 +47,15 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     return taped(apply(Op.BROADCAST, (x,), sizes, x.dtype), wrt(x, lambda grad: grad))
 
 
+@teaching
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in the order given."""
     checks.tensors("permute_dims", x)
     order = checks.axes("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"permute_dims: {tuple(axes)} must name each axis of shape {x.shape}.")
+    if order == tuple(range(x.ndim)):
+        return x._again()
     y = apply(Op.PERMUTE, (x,), tuple(x.shape[axis] for axis in order), x.dtype, order)
     inverse = sorted(range(x.ndim), key=order.__getitem__)
     return taped(y, wrt(x, lambda grad: permute_dims(grad, inverse)))
@@ -61,12 +69,10 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     return permute_dims(x, (*range(x.ndim - 2), -1, -2))
 
 
+@teaching
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis. With `axis=None` they are flattened first."""
-    parts = list(arrays)
-    if not parts:
-        raise ArgumentError("concat: there are no tensors to join.")
-    checks.tensors("concat", *parts)
+    parts = checks.some_tensors("concat", arrays)
     if axis is None:
         parts, axis = [reshape(part, (part.size,)) for part in parts], 0
     parts = operands.unify("concat", *parts)

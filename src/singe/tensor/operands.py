@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import ArgumentError, DTypeError
 from singe.core.ops import Math, Op, Shape
-from singe.tensor import checks, creation, dispatch
+from singe.tensor import checks, conversion, creation, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 
 P = ParamSpec("P")
@@ -46,7 +46,7 @@ def unify(
 
     backend = devices.backend_for_new(None) if beside is None else beside._backend
     return [
-        (x if x._dtype is dtype else x.astype(dtype))
+        (x if x._dtype is dtype else conversion.astype(x, dtype))
         if isinstance(x, Tensor)
         else dispatch.constant(
             backend, checks.fitting(name, creation.as_number(name, x), dtype), dtype
@@ -98,15 +98,35 @@ def _apply(op: Op | Math, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType
 
 
 def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """Mark an op that Python has for floats, so that `lr * 0.5` is still a float under `jit`."""
+    """Mark an op that Python has for floats, so that `lr * 0.5` is still a float under `jit`.
+
+    A number beside a half-precision tensor keeps float32's range and precision until the result
+    is rounded, so that `x * 65536` and `x / 1e5` work.
+    """
 
     @functools.wraps(function)
     def keeping_floats(*operands: P.args, **options: P.kwargs) -> Tensor:
+        if len(operands) == 2 and (half := _half_beside_number(*operands)):
+            wide: Any = (conversion.widen(x) if isinstance(x, Tensor) else x for x in operands)
+            return conversion.astype(function(*wide, **options), half)
         y = function(*operands, **options)
-        if y._dtype is dtypes.float64 and all(
-            type(x) is RuntimeFloat or not isinstance(x, Tensor) for x in operands
-        ):
+        if y._dtype is dtypes.float64 and are_numbers(*operands):
             return RuntimeFloat._of(y._backend, y._data, y._shape, y._dtype)
         return y
 
     return keeping_floats
+
+
+def are_numbers(*operands: object) -> bool:
+    """Whether each is a Python number, or stands for one under `jit`."""
+    return all(type(x) is RuntimeFloat or not isinstance(x, Tensor) for x in operands)
+
+
+def _half_beside_number(first: object, second: object) -> DType | None:
+    if isinstance(first, Tensor) and first._dtype.is_half:
+        x, other = first, second
+    elif isinstance(second, Tensor) and second._dtype.is_half:
+        x, other = second, first
+    else:
+        return None
+    return x._dtype if are_numbers(other) else None

@@ -26,7 +26,7 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     axis = _shared_axis("take_along_axis", x, indices, axis)
     others = (movement.resized(operand.shape, axis, 1) for operand in (x, indices))
     checks.broadcast("take_along_axis", *others)
-    return _gather_valid(x, validated("take_along_axis", indices, axis, x.shape[axis]), axis)
+    return along_axis.gather(x, validated("take_along_axis", indices, axis, x.shape[axis]), axis)
 
 
 @teaching
@@ -35,7 +35,7 @@ def gather(x: Tensor, /, axis: int, index: Tensor) -> Tensor:
     axis = _shared_axis("gather", x, index, axis)
     _require_inside("gather", index, x, axis)
     x = x[tuple(slice(None if n == axis else size) for n, size in enumerate(index.shape))]
-    return _gather_valid(x, validated("gather", index, axis, x.shape[axis]), axis)
+    return along_axis.gather(x, validated("gather", index, axis, x.shape[axis]), axis)
 
 
 @teaching
@@ -54,11 +54,10 @@ def scatter_add(x: Tensor, /, axis: int, index: Tensor, src: Operand) -> Tensor:
         _require_inside("scatter_add", index, values, None)
         values = values[corner]
     index = validated("scatter_add", index, axis, x.shape[axis])
-    if not index.size or not x.size:
-        return x._again()
     region = (*corner[:axis], slice(None), *corner[axis + 1 :])
     values = movement.broadcast_to(values, index.shape)
-    return x.at[region].set(along_axis.scatter_add(x[region], index, values, axis))
+    part = along_axis.scatter_add(x[region], index, values, axis)
+    return part if part.shape == x.shape else x.at[region].set(part)
 
 
 @teaching
@@ -81,6 +80,8 @@ def one_hot(labels: Tensor, /, num_classes: int, *, dtype: DType | None = None) 
 def validated(name: str, index: Tensor, axis: int, size: int) -> Tensor:
     """The indices as int64 counted from the front. One out of range raises, compiled or not."""
     _require_ints(name, "indices", index)
+    if index.size and not size:
+        raise OutOfRangeError(f"{name}: every index is out of range for axis {axis} of size 0.")
     index = index.astype(dtypes.int64)
     along_axis.require_none(
         (index < -size) | (index >= size), index, lambda i: out_of_range(name, i, axis, size)
@@ -96,16 +97,7 @@ def take_valid(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """`take`, for int64 indices that are known to be in range."""
     line = movement.reshape(index, movement.resized((1,) * x.ndim, axis, index.size))
     shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
-    return movement.reshape(_gather_valid(x, line, axis), shape)
-
-
-def _gather_valid(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    if not x.shape[axis]:
-        # Under jit the range check raises later, and until then there must be something to read.
-        x = movement.concat(
-            [x, creation.zeros_like(x.sum(axis, keepdims=True), dtype=x.dtype)], axis=axis
-        )
-    return along_axis.gather(x, index, axis)
+    return movement.reshape(along_axis.gather(x, line, axis), shape)
 
 
 def _require_ints(name: str, role: str, index: Tensor) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from singe.core.errors import ArgumentError
 from singe.core.keywords import teaching
 from singe.core.ops import Shape
 from singe.tensor import arithmetic, checks, conversion, creation, functions, logic, reduction
@@ -64,11 +63,6 @@ def vector_norm(
     """
     x = conversion.as_float("vector_norm", x)
     axes = checks.axes("vector_norm", axis, x.ndim)
-    if isinstance(ord, Tensor):
-        raise ArgumentError(
-            "vector_norm: ord picks the formula, so it must be a Python number. "
-            "Under jit, name it in jit(static=...)."
-        )
     ord = checks.between("vector_norm", "ord", ord, -math.inf, math.inf)
     return reduction.finish(_norm(conversion.widen(x), axes, ord), axes, keepdims).astype(x.dtype)
 

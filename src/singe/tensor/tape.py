@@ -146,7 +146,7 @@ def require_grad(x: Tensor) -> Tensor:
     if not x.dtype.is_float:
         raise DTypeError(f"require_grad: only floats have gradients, and this tensor is {x.dtype}.")
     if x._node is not None and x._node.key is not None:
-        return x
+        return x._again()
     return x._on_tape(leaf(x, ParamId.fresh(), _passing_through(x)))
 
 

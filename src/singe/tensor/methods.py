@@ -1,0 +1,157 @@
+# mypy: disable-error-code="misc"
+# (Each `self` is a Tensor, which mypy doesn't expect of a base class.)
+"""The methods of `Tensor` that are other spellings of functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from singe.core.dtypes import DType
+from singe.core.keywords import teaching
+from singe.tensor import (
+    arithmetic,
+    functions,
+    manipulation,
+    movement,
+    reduction,
+    rounding,
+    statistics,
+)
+from singe.tensor.base import Axes, Operand, Tensor, part_of_tensor
+
+
+@part_of_tensor
+class Methods:
+    def abs(self: Tensor) -> Tensor:
+        return arithmetic.abs(self)
+
+    def ceil(self: Tensor) -> Tensor:
+        return rounding.ceil(self)
+
+    @teaching
+    def clip(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        return arithmetic.clip(self, min, max)
+
+    def cos(self: Tensor) -> Tensor:
+        return functions.cos(self)
+
+    def erf(self: Tensor) -> Tensor:
+        return functions.erf(self)
+
+    def exp(self: Tensor) -> Tensor:
+        return functions.exp(self)
+
+    def expm1(self: Tensor) -> Tensor:
+        return functions.expm1(self)
+
+    def floor(self: Tensor) -> Tensor:
+        return rounding.floor(self)
+
+    def log(self: Tensor) -> Tensor:
+        return functions.log(self)
+
+    def log1p(self: Tensor) -> Tensor:
+        return functions.log1p(self)
+
+    def reciprocal(self: Tensor) -> Tensor:
+        return functions.reciprocal(self)
+
+    def round(self: Tensor) -> Tensor:
+        return rounding.round(self)
+
+    def rsqrt(self: Tensor) -> Tensor:
+        return functions.rsqrt(self)
+
+    def sigmoid(self: Tensor) -> Tensor:
+        return functions.sigmoid(self)
+
+    def sign(self: Tensor) -> Tensor:
+        return rounding.sign(self)
+
+    def sin(self: Tensor) -> Tensor:
+        return functions.sin(self)
+
+    def sqrt(self: Tensor) -> Tensor:
+        return functions.sqrt(self)
+
+    def square(self: Tensor) -> Tensor:
+        return arithmetic.square(self)
+
+    def tanh(self: Tensor) -> Tensor:
+        return functions.tanh(self)
+
+    @teaching
+    def flatten(self: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+        return manipulation.flatten(self, start_axis, end_axis)
+
+    @teaching
+    def squeeze(self: Tensor, axis: int | Sequence[int]) -> Tensor:
+        return manipulation.squeeze(self, axis)
+
+    @teaching
+    def swapaxes(self: Tensor, axis1: int, axis2: int) -> Tensor:
+        return manipulation.swapaxes(self, axis1, axis2)
+
+    def reshape(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
+        """As `singe.reshape`. The sizes may also be given one by one."""
+        sizes: Any = shape[0] if len(shape) == 1 else shape
+        return movement.reshape(self, sizes)
+
+    # Unlike the functions, the reductions take their axis by position too.
+
+    @teaching
+    def sum(
+        self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
+    ) -> Tensor:
+        return reduction.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    @teaching
+    def prod(
+        self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
+    ) -> Tensor:
+        return reduction.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    @teaching
+    def mean(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.mean(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def max(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.max(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def min(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.min(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def any(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.any(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def all(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.all(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def logsumexp(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return statistics.logsumexp(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def argmax(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.argmax(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def argmin(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return reduction.argmin(self, axis=axis, keepdims=keepdims)
+
+    @teaching
+    def var(
+        self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
+    ) -> Tensor:
+        return statistics.var(self, axis=axis, correction=correction, keepdims=keepdims)
+
+    @teaching
+    def std(
+        self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
+    ) -> Tensor:
+        return statistics.std(self, axis=axis, correction=correction, keepdims=keepdims)
