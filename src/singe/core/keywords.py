@@ -36,8 +36,6 @@ def teaching(function: Callable[P, R]) -> Callable[P, R]:
 def reject_unknown(name: str, function: Callable[..., Any], keywords: Collection[str]) -> None:
     """Raise if the function has no parameter for one of these keywords."""
     parameters = inspect.signature(function).parameters
-    if function is object.__init__:  # whose signature claims to take anything
-        parameters = inspect.Signature().parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return
     for keyword in keywords:

@@ -81,6 +81,9 @@ class Module(Packable, metaclass=_Sealing):
 
     _mode: Mode
 
+    def __init__(self) -> None:
+        """Nothing to set up. Unlike `object`'s here, it refuses arguments that nobody takes."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for name, value in vars(cls).items():

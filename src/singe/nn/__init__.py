@@ -54,6 +54,9 @@ from singe.nn.adaptive_pooling import (
     adaptive_max_pool1d,
     adaptive_max_pool2d,
 )
+from singe.nn.attention import scaled_dot_product_attention
+from singe.nn.attention_cache import KeyValueCache
+from singe.nn.attention_layer import MultiheadAttention
 from singe.nn.class_losses import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
 from singe.nn.containers import Flatten, Identity, ModuleDict, ModuleList, Sequential, Unflatten
 from singe.nn.convolution import Conv1d, Conv2d, conv1d, conv2d
@@ -93,6 +96,9 @@ from singe.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
+from singe.nn.positions import RotaryPositions, SinusoidalPositions
+from singe.nn.recurrent import GRU, LSTM, RNN
+from singe.nn.recurrent_cells import GRUCell, LSTMCell, RNNCell
 from singe.nn.resampling import Upsample, interpolate
 from singe.nn.running_norms import (
     BatchNorm1d,
@@ -103,6 +109,14 @@ from singe.nn.running_norms import (
     instance_norm,
 )
 from singe.nn.softmax import log_softmax, softmax
+from singe.nn.transformer import (
+    DecoderCache,
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from singe.nn.transposed_convolution import (
     ConvTranspose1d,
     ConvTranspose2d,
@@ -115,6 +129,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -131,11 +148,13 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "CrossEntropyLoss",
+    "DecoderCache",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -145,7 +164,9 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "KLDivLoss",
+    "KeyValueCache",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -158,20 +179,29 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Param",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
+    "RotaryPositions",
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "SinusoidalPositions",
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
     "State",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "adaptive_avg_pool1d",
@@ -220,6 +250,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",

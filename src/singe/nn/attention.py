@@ -8,8 +8,8 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.keywords import teaching
 from singe.core.ops import Shape
-from singe.nn.attention_checks import check_mask
 from singe.nn.dropout import dropout
+from singe.nn.sequence_checks import check_mask
 from singe.tensor import checks, creation
 from singe.tensor.base import Tensor
 from singe.tensor.conversion import widen

@@ -10,9 +10,9 @@ from singe.module import Module, Param
 from singe.nn import init
 from singe.nn.attention import Causal, attend, causal_mask, wants_causal
 from singe.nn.attention_cache import KeyValueCache
-from singe.nn.attention_checks import check_dtype, check_input, check_mask, require_batch_first
 from singe.nn.linear import Linear, linear
 from singe.nn.positions import RotaryPositions
+from singe.nn.sequence_checks import check_dtype, check_input, check_mask, require_batch_first
 from singe.tensor import checks, creation
 from singe.tensor.base import Tensor
 from singe.tensor.movement import broadcast_to, concat, permute_dims, resized

@@ -10,11 +10,11 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from singe.core.ops import Shape
 from singe.module import Module
-from singe.nn.attention_checks import check_input, require_batch_first
 from singe.nn.dropout import dropout
 from singe.nn.linear import linear
 from singe.nn.recurrent_cells import initial_state
 from singe.nn.recurrent_steps import Hidden, RepeatedLinear, Step, elman_step, gru_step, lstm_step
+from singe.nn.sequence_checks import check_input, require_batch_first
 from singe.nn.weights import uniform_param
 from singe.tensor import checks, creation
 from singe.tensor.along_axis import require_none

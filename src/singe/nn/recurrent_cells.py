@@ -8,9 +8,9 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.core.ops import Shape
 from singe.module import Module
-from singe.nn.attention_checks import check_dtype, check_input
 from singe.nn.linear import linear
 from singe.nn.recurrent_steps import Hidden, Step, elman_step, gru_step, lstm_step
+from singe.nn.sequence_checks import check_dtype, check_input
 from singe.nn.weights import uniform_param
 from singe.tensor import checks, creation
 from singe.tensor.base import Tensor

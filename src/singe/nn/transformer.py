@@ -18,12 +18,12 @@ from singe.nn import init
 from singe.nn.activations import gelu, relu
 from singe.nn.attention import Causal, causal_mask
 from singe.nn.attention_cache import KeyValueCache
-from singe.nn.attention_checks import check_input, require_batch_first
 from singe.nn.attention_layer import MultiheadAttention
 from singe.nn.dropout import Dropout
 from singe.nn.linear import Linear
 from singe.nn.normalization import LayerNorm
 from singe.nn.positions import RotaryPositions
+from singe.nn.sequence_checks import check_input, require_batch_first
 from singe.tensor import checks, creation
 from singe.tensor.base import Tensor
 from singe.tensor.logic import where
