@@ -1,11 +1,15 @@
 import os
 
 import pytest
+import torch
 from support.modes import MODES
 
 import singe
 from singe.backends import devices
 from singe.compiler import target
+
+# Tests run side by side, and PyTorch's idle threads would spin on the other workers' cores.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

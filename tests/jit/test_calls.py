@@ -297,3 +297,8 @@ def test_an_array_made_inside_belongs_to_the_caller():
     function = singe.jit(lambda: np.zeros(2))
     function()[0] = 5
     assert function().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("function", [singe.maximum, singe.hypot, singe.logaddexp, singe.atan2])
+def test_a_function_of_floats_gives_float32_either_way(function, mode):
+    assert mode.run(lambda a: function(a, 0.1), 0.3).dtype is singe.float32

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -123,3 +125,15 @@ def test_a_tensor_that_a_module_holds_is_spared():
     for model in (Start(), Start().to(singe.ones(1).device)):
         singe.jit(lambda x: x + 1, donate="x")(model.state)
         assert model.state.tolist() == [1, 1, 1]
+
+
+def test_values_derived_from_others_are_donated_alone():
+    model, x = nn.BatchNorm1d(2), singe.random.normal((3, 2))
+    loss, vector = (model(x) * x).sum(), singe.ones(2)
+    grads, take = loss.backward(), singe.jit(lambda value: None, donate="value")
+    for value in (grads.only(model), grads * 0.5, grads[model.bias], vector.T, copy.copy(vector)):
+        take(value)
+    for usable in (grads, loss.backward()):
+        stepped, _ = optim.SGD().init(model).step(model, usable)
+        assert stepped.num_batches_tracked.item() == 1
+    assert vector.tolist() == [1, 1]

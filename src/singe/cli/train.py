@@ -48,7 +48,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--model", choices=_RECIPES, default="convnet", help="default: convnet")
     parser.add_argument("--epochs", type=_positive, default=6, metavar="N", help="default: 6")
     parser.add_argument(
-        "--device", metavar="D", help=f"one of {', '.join(devices.devices())} (default: cpu)"
+        "--device", metavar="D", help=f"one of {', '.join(devices.NAMES)} (default: cpu)"
     )
     parser.add_argument(
         "--out",

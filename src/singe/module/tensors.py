@@ -58,8 +58,10 @@ class Identified(_Held):
         """The same values under a new id."""
         return self._in_role(self, ParamId.fresh(), self._role()[1])
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._renamed()
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        copy = self._renamed()
+        memo[self._id] = copy.id  # for an optimizer that is copied in the same call
+        return copy
 
 
 class Training(NamedTuple):
@@ -114,8 +116,12 @@ class State(Identified):
         The change travels with the gradients of whatever is computed from the result, and
         `optimizer.step` applies it.
         """
+        return self._update(y, scale, add, averages=False)
+
+    def _update(self, y: Tensor, scale: Operand, add: Operand, *, averages: bool) -> Tensor:
         checks.tensors("update", y)
-        return tape.carrying(y, tape.StateUpdate(self._id, self._term(scale), self._term(add)))
+        update = tape.StateUpdate(self._id, self._term(scale), self._term(add), averages)
+        return tape.carrying(y, update)
 
     def _term(self, value: Operand) -> Tensor:
         fractional = value.dtype.is_float if isinstance(value, Tensor) else isinstance(value, float)
@@ -128,8 +134,11 @@ class State(Identified):
 
     def _after(self, updates: list[tape.StateUpdate]) -> Tensor:
         values = self.detach()
-        for update in updates:
-            values = update.scale * values + update.add
+        for earlier, (_, scale, add, averages) in enumerate(updates):
+            new = scale * values + add
+            if averages and earlier:  # its weight 1 / n didn't count the updates still pending
+                new = values + (new - values) / (1 + earlier * (1 - scale))
+            values = new
         return self._with_values(values.astype(self.dtype))
 
 

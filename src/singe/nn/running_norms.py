@@ -62,6 +62,7 @@ def _norm(
     eps: Operand,
     *,
     pooled: bool,
+    averages: bool = False,
 ) -> Tensor:
     """`measure` takes the statistics from the input, and `pooled` takes them across the batch."""
     checks.floats(name, input)
@@ -81,7 +82,7 @@ def _norm(
     eps = arguments.number(name, "eps", eps, 0)
     x = conversion.widen(input)
     if measure:
-        y = _measured(name, x, running, momentum, eps, pooled)
+        y = _measured(name, x, running, momentum, eps, pooled, averages)
     elif mean is None or variance is None:
         raise ArgumentError(f"{name}: outside training it needs running_mean and running_var.")
     else:
@@ -97,6 +98,7 @@ def _measured(
     rate: Operand,
     eps: Operand,
     pooled: bool,
+    averages: bool,
 ) -> Tensor:
     states = [state for state in running if isinstance(state, State)]
     if len(states) < 2 and any(state is not None for state in running):
@@ -119,8 +121,8 @@ def _measured(
     if not pooled:
         mean, variance = mean.mean(0), variance.mean(0)
     unbiased = variance.reshape(-1) * (count / (count - 1))
-    y = states[0].update(y, scale=1 - rate, add=rate * mean.reshape(-1))
-    return states[1].update(y, scale=1 - rate, add=rate * unbiased)
+    y = states[0]._update(y, 1 - rate, rate * mean.reshape(-1), averages=averages)
+    return states[1]._update(y, 1 - rate, rate * unbiased, averages=averages)
 
 
 class _RunningNorm(Module):
@@ -146,11 +148,22 @@ class _RunningNorm(Module):
         self.running_var = State(ones) if track_running_stats else None
         self.num_batches_tracked = State(count) if track_running_stats else None
 
-    def _normalized(self, x: Tensor, rate: Operand, *, pooled: bool) -> Tensor:
+    def _normalized(
+        self, x: Tensor, rate: Operand, *, pooled: bool, averages: bool = False
+    ) -> Tensor:
         name, running = type(self).__name__, (self.running_mean, self.running_var)
         measure = self.training or self.running_mean is None
         return _norm(
-            name, x, running, self.weight, self.bias, measure, rate, self.eps, pooled=pooled
+            name,
+            x,
+            running,
+            self.weight,
+            self.bias,
+            measure,
+            rate,
+            self.eps,
+            pooled=pooled,
+            averages=averages,
         )
 
 
@@ -187,7 +200,8 @@ class _BatchNorm(_RunningNorm):
         rate: Operand | None = self.momentum
         if rate is None:
             rate = 1 / (counter + 1).astype(dtypes.widened(input.dtype))
-        return counter.update(self._normalized(input, rate, pooled=True), add=1)
+        y = self._normalized(input, rate, pooled=True, averages=self.momentum is None)
+        return counter.update(y, add=1)
 
 
 class BatchNorm1d(_BatchNorm):

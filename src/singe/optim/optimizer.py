@@ -27,7 +27,7 @@ from singe.module.traversal import members, rewrite, state_changer
 from singe.optim import groups
 from singe.optim.groups import Group
 from singe.optim.rule import Rate, Rule
-from singe.tensor import arithmetic, checks, conversion, creation
+from singe.tensor import arithmetic, checks, conversion, creation, dispatch, retiring
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.jit.packing import Packable, attributes_of
@@ -107,7 +107,9 @@ class Optimizer(Packable):
         _require_module("step", model)
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"step: expected loss.backward(), got {type(grads).__name__}.")
-        if lr is not None and not isinstance(lr, Tensor):
+        if isinstance(lr, Tensor):
+            dispatch.require(~(lr >= 0).all(), self.updates.to(lr.device), _negative_rate)
+        elif lr is not None:
             checks.between("step", "lr", lr, 0, math.inf)
         own = self._gradients_of(model, grads)
         if self.rule.clip_norm is not None:
@@ -131,15 +133,16 @@ class Optimizer(Packable):
 
         stepped = rewrite(model, change)
         children = {"rule": self.rule, "updates": finished + 1, "state": state}
-        return stepped, self._join(self._ties, children)
+        following = self._join(self._ties, children)
+        recent = attributes_of(self).get("_recent_losses", ())
+        attributes_of(following)["_recent_losses"] = retiring.after_update(recent, grads._losses)
+        return stepped, following
 
     def _group_at(self, path: str) -> Group:
         return groups.group_of(self.rule, self._ties.get(path, (path,)))
 
     def _entry_for(self, param: Param, rule: Rule, old_path: str | None) -> Entry:
-        """The entry that the parameter has, unless its new group needs other state."""
-        if old_path is not None and self._group_at(old_path).rule._with_lr(0) == rule._with_lr(0):
-            return self.state[old_path]
+        """The entry that the parameter has, unless a new shape or group needs other state."""
         state = rule.init_state(conversion.widen(param.detach()))
         if old_path is not None and _outline(self.state[old_path].state) == _outline(state):
             return self.state[old_path]
@@ -184,6 +187,11 @@ class Optimizer(Packable):
         attributes_of(self).update(children, state=FrozenDict(children["state"]), _ties=fixed)
         return self
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """Copied after its model in one call, it follows the model's copy to its new ids."""
+        state = {path: e._replace(id=memo.get(e.id, e.id)) for path, e in self.state.items()}
+        return self._join(self._ties, {**self._split()[1], "state": state})
+
     def __repr__(self) -> str:
         return f"Optimizer({self.rule!r}, {len(self.state)} parameters)"
 
@@ -220,7 +228,26 @@ def _update(
     values, state = result
     if values.shape != param.shape:
         raise ShapeError(f"step: the rule gave {path} shape {values.shape}, not {param.shape}.")
+    _check_state(type(rule).__name__, entry.state, state)
     return values.astype(param.dtype), Entry(entry.id, step, state)
+
+
+def _check_state(name: str, before: Any, after: Any) -> None:
+    """A checkpoint is loaded into the initial state, so one that outgrows it could never resume."""
+    if _outline(before) != _outline(after):
+        raise ArgumentError(
+            f"step: {name}.update must return state of the form that init_state gives, with "
+            f"tensors of the same shapes: {_outline(before)} became {_outline(after)}."
+        )
+    for _, leaf in tree.walk(after):
+        if leaf is not None and not isinstance(leaf, Tensor):
+            raise ArgumentTypeError(
+                f"step: the state of {name} holds a {type(leaf).__name__}. Keep numbers in tensors."
+            )
+
+
+def _negative_rate(updates: int) -> Exception:
+    return ArgumentError(f"step: lr is negative or NaN, after {updates} updates.")
 
 
 def _clipped(grads: Mapping[ParamId, Tensor], limit: float) -> dict[ParamId, Tensor]:

@@ -11,7 +11,7 @@ from singe.core.callsite import warn
 from singe.core.errors import GradientError, ShapeError
 from singe.core.ids import ParamId
 from singe.core.keywords import teaching
-from singe.tensor import checks, conversion, creation, dispatch
+from singe.tensor import checks, conversion, creation, dispatch, retiring, slice_gradients
 from singe.tensor.base import Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
@@ -37,7 +37,8 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
         raise _untracked("backward")
     found = propagate(nodes, [(root, seed)], leaves, create_graph)
     thread.backward_calls += 1
-    return Gradients(_by_key(found), state_updates(nodes))
+    losses = () if create_graph else retiring.losses_among(nodes)
+    return Gradients(_by_key(found), state_updates(nodes), losses)
 
 
 @teaching
@@ -67,6 +68,11 @@ def reachable(
     pending = list(seen)
     while pending:
         node = pending.pop()
+        if node.is_retired:
+            raise GradientError(
+                "backward: this depends on the loss of an update that is long past, whose history "
+                "has been freed. Compute it again, or detach() it."
+            )
         for parent in () if is_boundary(node) else node.parents:
             if parent not in seen:
                 seen.add(parent)
@@ -96,8 +102,11 @@ def propagate(
     pending: dict[TapeNode, Any] = {}
     for node, seed in seeds:
         _accumulate(pending, node, seed)
+    slices: dict[TapeNode, list[slice_gradients.SliceGradient]] = {}
     found = {}
     for node in reversed(nodes):
+        if node in slices:
+            _accumulate(pending, node, slice_gradients.total(slices.pop(node), node.shape))
         total = pending.pop(node, None)
         if total is None:
             continue
@@ -105,7 +114,10 @@ def propagate(
             found[node] = total
         if through_targets or node not in ends:
             for parent, share in node.pull(total, useful.__contains__, create_graph):
-                _accumulate(pending, parent, share)
+                if isinstance(share, slice_gradients.SliceGradient):
+                    slices.setdefault(parent, []).append(share)
+                else:
+                    _accumulate(pending, parent, share)
     return found
 
 

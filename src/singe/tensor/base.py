@@ -204,8 +204,8 @@ class Tensor(_Ops):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self.numpy(), self.device, *self._role())
 
-    def __copy__(self) -> Self:
-        return self
+    def __copy__(self) -> Tensor:
+        return self._again() if type(self) is Tensor else self
 
     if not TYPE_CHECKING:  # or type checkers would accept any attribute
 

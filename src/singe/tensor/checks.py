@@ -71,10 +71,14 @@ def floats(name: str, *values: Tensor) -> None:
 
 
 def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
-    inexact = isinstance(value, Tensor) and (value.ndim or not value.dtype.is_int)
-    if inexact or isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TraceError:
+        raise
+    except TypeError:
+        number = None
+    if number is None:
         raise ArgumentTypeError(f"{name}: {role} must be an int, got {value!r}.")
-    number = operator.index(value)
     if least is not None and number < least:
         raise ArgumentError(f"{name}: {role} must be at least {least}, got {number}.")
     return number
@@ -118,10 +122,14 @@ def fitting(name: str, number: Number, dtype: DType) -> Number:
     return int(number)
 
 
+def each(value: Any) -> Iterable[Any]:
+    """The entries of an argument that may be one int, or several."""
+    return value if isinstance(value, Iterable) and getattr(value, "ndim", 1) else (value,)
+
+
 def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:
     """A shape given as an int or a sequence of ints."""
-    items = shape if isinstance(shape, Iterable) else (shape,)
-    result = tuple(integer(name, "each size", size) for size in items)
+    result = tuple(integer(name, "each size", size) for size in each(shape))
     if any(size < least for size in result):
         raise ShapeError(f"{name}: shape {result} has a negative size.")
     return result
@@ -139,8 +147,7 @@ def axes(name: str, value: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes counted from the front, in the order given. None means all."""
     if value is None:
         return tuple(range(ndim))
-    items = value if isinstance(value, Iterable) else (value,)
-    result = tuple(axis(name, item, ndim) for item in items)
+    result = tuple(axis(name, item, ndim) for item in each(value))
     if len(set(result)) != len(result):
         raise AxisError(f"{name}: axes {value} name an axis twice.")
     return result

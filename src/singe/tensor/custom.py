@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeGuard, TypeVar
 
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.tensor import creation
-from singe.tensor.base import Tensor
+from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.tape import JointNode, PartialGradients, taped, wrt
 
 P = ParamSpec("P")
@@ -30,7 +30,7 @@ def custom_gradient(
 
     @functools.wraps(function)
     def differentiable(*args: P.args, **kwargs: P.kwargs) -> Output:
-        untracked: Any = [x.detach() if isinstance(x, Tensor) and x.tracked else x for x in args]
+        untracked: Any = [x.detach() if _is_input(x) else x for x in args]
         result = function(*untracked, **kwargs)
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
             raise ArgumentTypeError(
@@ -52,7 +52,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
             f"{name}: its output comes from a tracked tensor that isn't a positional argument, "
             "which would get no gradient. Pass that tensor as one, or detach() it."
         )
-    places = [place for place, x in enumerate(args) if isinstance(x, Tensor)]
+    places = [place for place, x in enumerate(args) if _is_input(x)]
     inputs, count = [args[place]._again() for place in places], len(args)
     if not floats or not any(x.tracked for x in inputs):
         return output
@@ -86,6 +86,11 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
     return tree.map_leaves(
         output, lambda path, y: joint.output(positions[path], y) if path in positions else y
     )
+
+
+def _is_input(argument: object) -> TypeGuard[Tensor]:
+    """Whether the pullback owes it a gradient. A float is owed none, compiled or not."""
+    return isinstance(argument, Tensor) and not isinstance(argument, RuntimeFloat)
 
 
 def _check(name: str, shares: Sequence[Any], inputs: Sequence[Tensor]) -> None:

@@ -14,6 +14,7 @@ from singe.core.errors import ArgumentTypeError, GradientError, MissingGradientE
 from singe.core.ids import ParamId
 from singe.tensor import arithmetic, checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.retiring import Losses
 from singe.tensor.tape import StateUpdate
 
 
@@ -24,15 +25,24 @@ class Gradients(tree.Branch):
     state travel along, in order, and are never scaled or clipped.
     """
 
-    __slots__ = ("_grads", "_updates")
+    __slots__ = ("_grads", "_losses", "_updates")
 
-    def __init__(self, grads: dict[ParamId, Tensor], updates: tuple[StateUpdate, ...] = ()) -> None:
-        self._grads = grads
-        self._updates = updates
+    def __init__(
+        self,
+        grads: dict[ParamId, Tensor],
+        updates: tuple[StateUpdate, ...] = (),
+        losses: Losses = (),
+    ) -> None:
+        # Tensor objects of its own, so that donating these gradients spoils no others.
+        self._grads = {key: grad._again() for key, grad in grads.items()}
+        self._updates = tuple(
+            u._replace(scale=u.scale._again(), add=u.add._again()) for u in updates
+        )
+        self._losses = losses
 
     def get(self, x: Tensor | ParamId, default: Tensor | None = None) -> Tensor | None:
         key = _key(x)
-        return default if key is None else self._grads.get(key, default)
+        return self._grads[key]._again() if key in self._grads else default
 
     def __getitem__(self, x: Tensor | ParamId) -> Tensor:
         grad = self.get(x)
@@ -58,7 +68,7 @@ class Gradients(tree.Branch):
         grads = dict(self._grads)
         for key, grad in other._grads.items():
             grads[key] = grads[key] + grad if key in grads else grad
-        return Gradients(grads, self._updates + other._updates)
+        return Gradients(grads, self._updates + other._updates, self._losses + other._losses)
 
     def __mul__(self, factor: Operand) -> Gradients:
         return self._map(lambda grad: grad * factor)
@@ -70,7 +80,8 @@ class Gradients(tree.Branch):
 
     @returns_new_value("grads = grads.to(device)")
     def to(self, device: str) -> Gradients:
-        return tree.map_leaves(self, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
+        moved = tree.map_leaves(self, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
+        return Gradients(moved._grads, moved._updates, self._losses)
 
     def only(self, model: object) -> Gradients:
         """The gradients and state updates that belong to this model."""
@@ -78,6 +89,7 @@ class Gradients(tree.Branch):
         return Gradients(
             {key: grad for key, grad in self._grads.items() if key in keys},
             tuple(update for update in self._updates if update.key in keys),
+            self._losses,
         )
 
     def norm(self) -> Tensor:
@@ -103,7 +115,10 @@ class Gradients(tree.Branch):
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Gradients:
         grads = {key: change(grad).astype(grad.dtype) for key, grad in self._grads.items()}
-        return Gradients(grads, self._updates)
+        return Gradients(grads, self._updates, self._losses)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gradients, (self._grads, self._updates)
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
         # Ids are leaves, not keys, so that they don't pick a compiled program.

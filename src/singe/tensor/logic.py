@@ -155,8 +155,6 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     if condition.dtype is not dtypes.bool_:
         raise DTypeError(f"where: the condition must be bool, got {condition.dtype}. Try x != 0.")
     a, b = operands.unify("where", x1, x2, beside=condition)
-    if a.dtype is dtypes.float64 and operands.are_numbers(x1, x2):
-        a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
     shape = checks.broadcast("where", condition.shape, checks.broadcast("where", a.shape, b.shape))
     return taped(
         dispatch.apply(Op.WHERE, (condition, a, b), shape, a.dtype),

@@ -27,9 +27,11 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 
 @teaching
-def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
-    """`x` without these axes, each of which must have size 1."""
+def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
+    """`x` without these axes, each of which must have size 1. None means all that have."""
     checks.tensors("squeeze", x)
+    if axis is None:
+        axis = [place for place, size in enumerate(x.shape) if size == 1]
     axes = checks.axes("squeeze", axis, x.ndim)
     for place in axes:
         if x.shape[place] != 1:
@@ -142,8 +144,9 @@ def repeat(
         if not repeats.dtype.is_int:
             raise DTypeError(f"repeat: the counts must be ints, got {repeats.dtype}.")
         repeats = checks.shape_deciding("repeat", repeats, "Give the counts as ints.").tolist()
-    each = repeats if isinstance(repeats, Sequence) else [repeats]
-    counts = [checks.integer("repeat", "each count", count, least=0) for count in each]
+    counts = [
+        checks.integer("repeat", "each count", count, least=0) for count in checks.each(repeats)
+    ]
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) == 1:
         copies = movement.broadcast_to(expand_dims(x, axis + 1), (*before, size, *counts, *after))

@@ -86,7 +86,7 @@ class Methods:
         return manipulation.flatten(self, start_axis, end_axis)
 
     @teaching
-    def squeeze(self: Tensor, axis: int | Sequence[int]) -> Tensor:
+    def squeeze(self: Tensor, axis: Axes = None) -> Tensor:
         return manipulation.squeeze(self, axis)
 
     @teaching

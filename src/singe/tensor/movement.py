@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from singe.core.errors import ShapeError
 from singe.core.keywords import teaching
 from singe.core.ops import Lattice, Op, Shape
-from singe.tensor import checks, operands
+from singe.tensor import checks, operands, slice_gradients
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
 from singe.tensor.tape import taped, wrt
@@ -97,9 +97,8 @@ def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 def take_lattice(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:
     """The elements of `x` at a lattice's positions, which must lie inside it."""
-    whole = x.shape
     y = apply(Op.SLICE, (x,), shape, x.dtype, lattice)
-    return taped(y, wrt(x, lambda grad: place(grad, lattice, whole)))
+    return taped(y, wrt(x, lambda grad: slice_gradients.SliceGradient(grad, lattice)))
 
 
 def place(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:

@@ -18,6 +18,13 @@ from singe.tensor.base import Operand, RuntimeFloat, Tensor
 
 P = ParamSpec("P")
 
+_PYTHON_OPERATORS = frozenset(
+    {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"}
+    | {"abs", "negative", "positive", "equal", "not_equal"}
+    | {"less", "less_equal", "greater", "greater_equal"}
+)
+"""Between Python floats these compute in float64, so under `jit` they do too."""
+
 
 def unify(
     name: str, *operands: Operand, least: Kind = Kind.BOOL, beside: Tensor | None = None
@@ -39,7 +46,7 @@ def unify(
             kind = max(kind, dtypes.kind_of(creation.as_number(name, operand)))
         else:
             raise checks.not_a_tensor(name, operand)
-    if dtype is None and any(type(operand) is RuntimeFloat for operand in operands):
+    if dtype is None and name in _PYTHON_OPERATORS and RuntimeFloat in map(type, operands):
         dtype = dtypes.float64
     if dtype is None or dtype.kind < kind:
         dtype = dtypes.DEFAULTS[kind]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from singe.core.errors import ShapeError
 from singe.core.keywords import teaching
@@ -39,7 +39,7 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tupl
     checks.tensors("split", x)
     axis = checks.axis("split", axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(sections, Sequence):
+    if isinstance(sections, Iterable):
         cuts = (checks.integer("split", "each position", cut) for cut in sections)
         bounds = [0, *(cut + size if cut < 0 else cut for cut in cuts), size]
         lengths = [stop - start for start, stop in itertools.pairwise(bounds)]

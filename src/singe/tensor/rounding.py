@@ -80,8 +80,10 @@ def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
 def _next_half(a: Tensor, b: Tensor) -> Tensor:
     info = typeinfo.finfo(a.dtype)
     start, goal = conversion.widen(a), conversion.widen(b)
+    # Scaling keeps a small step from being a denormal, which compiled code would flush.
+    scale = logic.where(abs(start) < 1, 2.0**24, 1.0)
     # 5/8 of eps * |x| is always over half of the gap to a neighbour, and under one and a half.
-    step = arithmetic.maximum(abs(start) * (0.625 * info.eps), info.smallest_normal * info.eps)
-    moved = start + sign(goal - start) * step
+    step = arithmetic.maximum(abs(start), info.smallest_normal / 0.625) * scale * (0.625 * info.eps)
+    moved = (start * scale + sign(goal * scale - start * scale) * step) / scale
     moved = logic.where(logic.isinf(start) & ~logic.isnan(goal), sign(start) * info.max, moved)
     return logic.where(start == goal, goal, moved).astype(a.dtype)

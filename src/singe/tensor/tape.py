@@ -25,20 +25,33 @@ class StateUpdate(NamedTuple):
     key: ParamId
     scale: Tensor
     add: Tensor
+    averages: bool = False
+    """Whether this adds one more term to a plain average, and so shrinks after earlier ones."""
 
 
 class Edge(NamedTuple):
     """The way back to one input: its gradient is `rule(grad, *saved)`."""
 
     parent: TapeNode
-    rule: Callable[..., Tensor]
+    rule: Callable[..., Any]
     saved: list[Tensor]
 
 
 class TapeNode:
     """The place of one tensor on the tape. A node with a `key` has its gradient reported."""
 
-    __slots__ = ("dtype", "edges", "key", "result", "serial", "shape", "updates", "values")
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "edges",
+        "is_retired",
+        "key",
+        "result",
+        "serial",
+        "shape",
+        "updates",
+        "values",
+    )
 
     def __init__(self, of: Tensor, edges: Sequence[Edge] = ()) -> None:
         self.shape = of._shape
@@ -51,6 +64,11 @@ class TapeNode:
         self.result: Tensor | None = None
         """The node's own untracked values, if a rule saved them."""
         self.updates: Sequence[StateUpdate] = ()
+        self.is_retired = False
+
+    def retire(self) -> None:
+        """Let go of everything behind this node. No gradient can pass it any more."""
+        self.edges, self.updates, self.result, self.is_retired = [], (), None, True
 
     @property
     def parents(self) -> Sequence[TapeNode]:
@@ -110,7 +128,7 @@ def next_serial() -> int:
     return next(_serials)
 
 
-def wrt(x: Tensor, rule: Callable[..., Tensor], *saved: Tensor) -> Edge | None:
+def wrt(x: Tensor, rule: Callable[..., Any], *saved: Tensor) -> Edge | None:
     """State that the gradient with respect to `x` is `rule(grad, *saved)`.
 
     A rule takes the tensors that it needs through `saved`, never through its closure: that is how

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import ArgumentError, DTypeError
@@ -84,7 +86,7 @@ def result_type(*arrays_and_dtypes: Operand | DType) -> DType:
     for item in arrays_and_dtypes:
         if isinstance(item, RuntimeFloat):
             kind = Kind.FLOAT
-        elif isinstance(item, int | float):
+        elif isinstance(item, int | float | np.generic):
             kind = max(kind, dtypes.kind_of(creation.as_number("result_type", item)))
         else:
             types.append(_type_of(item))

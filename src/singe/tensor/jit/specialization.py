@@ -126,7 +126,7 @@ class Specialization:
         self._derivative = None
         if tracked and autodiff.thread.backward_calls == backward_calls:
             self._derivative = Derivative(trace, born, inputs.tensors, tracked)
-            outputs += [x._data for _, *pair in self._derivative.updates for x in pair]
+            outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
     def __call__(self, arguments: Packer, donated: Sequence[range]) -> Any:
@@ -191,8 +191,13 @@ class Specialization:
         renamed, traced = self._renaming(arguments.ids), self._derivative.updates
         values = iter(outputs[len(outputs) - 2 * len(traced) :])
         return [
-            StateUpdate(renamed.get(key, key), *(self._like(x, next(values)) for x in pair))
-            for key, *pair in traced
+            StateUpdate(
+                renamed.get(key, key),
+                self._like(scale, next(values)),
+                self._like(add, next(values)),
+                averages,
+            )
+            for key, scale, add, averages in traced
         ]
 
     def _like(self, traced: Tensor, value: Storage) -> Tensor:
