@@ -7,14 +7,13 @@ import singe
 
 def assert_gradients(function, arrays, rng, wrap=lambda function: function):
     """Compare the gradients for a random upstream gradient with central differences, in float64."""
-    inputs = [singe.tensor(a, singe.float64 if a.dtype.kind == "f" else None) for a in arrays]
-    floats = [number for number, a in enumerate(arrays) if a.dtype.kind == "f"]
-    weights = rng.standard_normal(function(*inputs).shape)
+    assert_gradients_are(function, arrays, *finite_differences(function, arrays, rng), wrap)
 
-    def gradients(inputs, upstream):
-        inputs = [x.require_grad() if n in floats else x for n, x in enumerate(inputs)]
-        grads = function(*inputs).backward(upstream)
-        return [grads.get(inputs[n], singe.zeros_like(inputs[n])) for n in floats]
+
+def finite_differences(function, arrays, rng):
+    """A random upstream gradient, and the gradient that it should give each float array."""
+    inputs = _in_float64(arrays)
+    weights = rng.standard_normal(function(*inputs).shape)
 
     def weighted(number, values):
         moved = [
@@ -22,16 +21,32 @@ def assert_gradients(function, arrays, rng, wrap=lambda function: function):
         ]
         return np.sum(function(*moved).numpy() * weights)
 
-    found = wrap(gradients)(inputs, singe.tensor(weights, singe.float64))
-    for number, grad in zip(floats, found, strict=True):
-        values, step = inputs[number].numpy(), 1e-6
-        expected = np.zeros_like(values)
+    def slopes(number, step=1e-6):
+        values = inputs[number].numpy()
+        result = np.zeros_like(values)
         for position in np.ndindex(values.shape):
             nudge = np.zeros_like(values)
             nudge[position] = step
             rise = weighted(number, values + nudge) - weighted(number, values - nudge)
-            expected[position] = rise / (2 * step)
-        np.testing.assert_allclose(grad.numpy(), expected, rtol=1e-5, atol=1e-7, strict=True)
+            result[position] = rise / (2 * step)
+        return result
+
+    return weights, [slopes(number) for number, x in enumerate(inputs) if x.dtype.is_float]
+
+
+def assert_gradients_are(function, arrays, weights, expected, wrap):
+    def gradients(inputs, upstream):
+        inputs = [x.require_grad() if x.dtype.is_float else x for x in inputs]
+        grads = function(*inputs).backward(upstream)
+        return [grads.get(x, singe.zeros_like(x)) for x in inputs if x.dtype.is_float]
+
+    found = wrap(gradients)(_in_float64(arrays), singe.tensor(weights, singe.float64))
+    for grad, slopes in zip(found, expected, strict=True):
+        np.testing.assert_allclose(grad.numpy(), slopes, rtol=1e-5, atol=1e-7, strict=True)
+
+
+def _in_float64(arrays):
+    return [singe.tensor(a, singe.float64 if a.dtype.kind == "f" else None) for a in arrays]
 
 
 def derivative_of(function, rng):

@@ -1,136 +1,169 @@
-"""One table of ops, on every device, compiled and not: values, and first and second derivatives."""
+"""The table of ops on every device, compiled and not: values, types and derivatives."""
 
-import math
-import operator
+import functools
+import inspect
+import warnings
+import zlib
 
 import numpy as np
 import pytest
-import torch
-from support.cases import Case
-from support.gradients import assert_gradients, derivative_of
+from support.gradients import (
+    assert_gradients,
+    assert_gradients_are,
+    derivative_of,
+    finite_differences,
+)
+from tensor.op_table import CASES
 
 import singe
-from singe import nn
+from singe.backends import devices
+from singe.backends.tracing import Trace
+from singe.core.graph import ancestors
 
-
-def same(name, function, *shapes, **options):
-    """An expression that means the same for tensors and for arrays."""
-    return Case(name, function, function, shapes, **options)
-
-
-def named(name, *shapes, **options):
-    return Case(name, getattr(singe, name), getattr(np, name), shapes, **options)
-
-
-def like_torch(name, op, reference, *shapes):
-    return Case(name, op, lambda *xs: reference(*map(torch.from_numpy, xs)).numpy(), shapes)
-
-
-def conv(name, *shapes, **options):
-    return like_torch(
-        f"conv2d-{name}",
-        lambda *xs: nn.conv2d(*xs, **options),
-        lambda *xs: torch.nn.functional.conv2d(*xs, **options),
-        *shapes,
-    )
-
-
-CASES = [
-    *(named(name, (3, 7)) for name in ["negative", "abs", "exp", "expm1", "sin", "cos", "tanh"]),
-    *(named(name, (19,), low=0.1) for name in ["log", "sqrt"]),
-    Case("erf", singe.erf, np.vectorize(math.erf, otypes="f"), [(21,)]),
-    *(named(name, (4, 1), (3,)) for name in ["add", "subtract", "multiply", "maximum", "minimum"]),
-    *(
-        named(name, (2, 5), (5,), low=0.3)
-        for name in ["divide", "pow", "remainder", "floor_divide"]
-    ),
-    *(named(name, (5,), (2, 1), smooth=False) for name in ["less", "greater_equal", "not_equal"]),
-    same("scalars", lambda x: 1 - 2 / (x**2 + 3) * 2**x, (6,)),
-    same("zero-dimensional", operator.mul, (), ()),
-    Case("clip", lambda x: singe.clip(x, -1, 0.5), lambda x: np.clip(x, -1, 0.5), [(20,)]),
-    Case(
-        "where",
-        lambda a, b: singe.where(a > 0, a, b),
-        lambda a, b: np.where(a > 0, a, b),
-        [(3, 4), (4,)],
-    ),
-    same("reshape-transposed", lambda x: x.T.reshape(4, -1) * 2, (4, 6)),
-    same("slice", lambda x: x[1:, None, ::-2] + x[-1, ..., :3], (4, 5)),
-    same("slice-empty", lambda x: x[3:1], (4, 5)),
-    Case(
-        "permute",
-        lambda x: singe.permute_dims(x, (2, 0, 1)),
-        lambda x: x.transpose(2, 0, 1),
-        [(2, 3, 4)],
-    ),
-    Case(
-        "broadcast",
-        lambda x: singe.broadcast_to(x, (2, 3, 4)),
-        lambda x: np.broadcast_to(x, (2, 3, 4)),
-        [(3, 1)],
-    ),
-    Case(
-        "concat",
-        lambda *xs: singe.concat(xs, axis=1),
-        lambda *xs: np.concat(xs, 1),
-        [(2, 3), (2, 0), (2, 5)],
-    ),
-    same("sum", lambda x: x.sum(), (5, 7)),
-    same("sum-columns", lambda x: x.sum(axis=(0, 2), keepdims=True), (3, 4, 5)),
-    same("sum-empty", lambda x: x.sum(axis=0), (0, 3)),
-    same("mean", lambda x: x.mean(axis=-1), (3, 19)),
-    same("max", lambda x: x.max(axis=0), (5, 9)),
-    same("min", lambda x: x.min(axis=1), (2, 21)),
-    same("argmax", lambda x: x.argmax(axis=1), (4, 11), smooth=False),
-    same("any-all", lambda x: (x > 1).any(axis=0) ^ (x > -1).all(axis=0), (3, 9), smooth=False),
-    same("matmul", operator.matmul, (5, 3), (3, 9)),
-    same("matmul-batches", operator.matmul, (2, 1, 3, 4), (3, 4, 2)),
-    same("matmul-vectors", lambda v, m: v @ m @ v, (3,), (3, 3)),
-    same("matmul-transposed", lambda a, b: (a.mT @ b.mT).mT, (3, 5), (4, 3)),
-    same("matmul-empty", operator.matmul, (2, 0), (0, 3)),
-    like_torch("relu", nn.relu, torch.relu, (23,)),
-    like_torch("gelu", nn.gelu, torch.nn.functional.gelu, (23,)),
-    like_torch("gelu-tanh", nn.GELU("tanh"), torch.nn.GELU("tanh"), (23,)),
-    like_torch("softmax", lambda x: nn.softmax(x, 0), lambda x: x.softmax(0), (5, 3)),
-    like_torch("log_softmax", nn.log_softmax, lambda x: x.log_softmax(-1), (3, 19)),
-    like_torch("mse_loss", nn.mse_loss, torch.nn.functional.mse_loss, (3, 2), (3, 2)),
-    like_torch(
-        "cross_entropy",
-        lambda x: nn.cross_entropy(x, singe.tensor([2, -100, 0, 4])),
-        lambda x: torch.nn.functional.cross_entropy(x, torch.tensor([2, -100, 0, 4])),
-        (4, 5),
-    ),
-    like_torch(
-        "batch_norm",
-        lambda x: nn.BatchNorm2d(3, affine=False, track_running_stats=False)(x),
-        torch.nn.BatchNorm2d(3, affine=False, track_running_stats=False),
-        (2, 3, 2, 3),
-    ),
-    conv("plain", (2, 2, 4, 5), (3, 2, 3, 2), (3,)),
-    conv("strided", (1, 2, 7, 6), (2, 2, 3, 2), stride=(2, 3), padding=(1, 2)),
-    conv("dilated", (1, 1, 8, 5), (2, 1, 2, 3), stride=(2, 1), padding=(0, 3), dilation=(2, 3)),
-    conv("grouped", (2, 4, 3, 3), (6, 2, 2, 2), groups=2),
-    conv("depthwise", (1, 3, 4, 4), (3, 1, 3, 3), groups=3, padding="same"),
-]
 SMOOTH = [case for case in CASES if case.smooth]
+TYPES = {
+    "f": [singe.float16, singe.bfloat16, singe.float64],
+    "i": [singe.int8, singe.int16, singe.int32, singe.int64, singe.uint8],
+    "b": [singe.bool],
+}
+# Half precision may be off by one rounding, and by what float32 loses before that.
+TOLERANCES = {
+    singe.float16: {"rtol": 2**-11 + 1e-5, "atol": 2e-6},
+    singe.bfloat16: {"rtol": 2**-8 + 1e-5, "atol": 2e-6},
+    singe.float32: {"rtol": 1e-5, "atol": 2e-6},
+    singe.float64: {"rtol": 1e-12, "atol": 1e-14},
+}
+# No row can hold these: their results are no tensors, depend on the type, or have no fixed shape.
+TESTED_APART = {
+    "test_types.py": "broadcast_shapes can_cast finfo iinfo isdtype nextafter result_type",
+    "test_sets.py": "nonzero unique_all unique_counts unique_inverse unique_values",
+    "test_custom_gradient.py": "custom_gradient",
+    "test_autodiff.py": "grad",
+    "test_random.py": "seed",
+}
+
+
+def listed(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def tensors(arrays):
+    return [singe.tensor(array, array.dtype) for array in arrays]
+
+
+def is_float(array):
+    return array.dtype.kind not in "biu"
+
+
+def assert_matches(case, results, arrays):
+    """Compare with the reference in float64. A float result has the operands' type, or float32."""
+    floats = singe.result_type(arrays[0].dtype, 1.0) if arrays else singe.float32
+    with warnings.catch_warnings(action="ignore"):
+        expected = case.reference(*(a.astype(np.float64) if is_float(a) else a for a in arrays))
+        wanted = list(map(np.asarray, listed(expected)))
+        if wanted and is_float(wanted[0]) and arrays and not is_float(arrays[0]):
+            # NumPy would compute the functions of small ints in half precision.
+            wanted = list(map(np.asarray, listed(case.reference(*(a * 1.0 for a in arrays)))))
+    for result, array in zip(listed(results), wanted, strict=True):
+        if is_float(array):
+            assert result.dtype is floats
+            found = result.numpy().astype(np.float64)
+            np.testing.assert_allclose(found, array, **TOLERANCES[floats], strict=True)
+        else:
+            array = array.astype(np.int64) if array.dtype == np.uint64 else array
+            np.testing.assert_array_equal(result.numpy(), array, strict=True)
+
+
+def with_special_values(array, rng):
+    special = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], array.shape)
+    return np.where(rng.random(array.shape) < 0.3, special, array).astype(array.dtype)
+
+
+def as_view(array):
+    """The same values, lying backwards, transposed and with gaps."""
+    if not array.ndim:
+        return singe.tensor(array)
+    spread = singe.tensor(np.flip(array).T.repeat(2, axis=-1))
+    return singe.permute_dims(singe.flip(spread)[..., ::2], range(array.ndim)[::-1])
+
+
+def joined(op):
+    """The op, with all its float results in one tensor."""
+    return lambda *xs: singe.concat([y for y in listed(op(*xs)) if y.dtype.is_float], axis=None)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_values(case, mode):
-    arrays = case.arrays(np.random.default_rng(0))
-    result = mode.run(case.op, *map(singe.tensor, arrays))
-    expected = np.asarray(case.reference(*arrays))
-    assert result.device == mode.device
-    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-5, atol=2e-6, strict=True)
+    rng = np.random.default_rng(0)
+    op, arrays = mode.wrap(case.op), case.arrays(rng)
+    results = op(*tensors(arrays))
+    assert {y.device for y in listed(results)} == {singe.zeros(()).device}
+    assert_matches(case, results, arrays)
+    assert_matches(case, op(*map(as_view, arrays)), arrays)
+    for _ in range(4 if case.special and case.kinds[0] == "f" else 0):
+        special = [with_special_values(array, rng) for array in arrays]
+        assert_matches(case, op(*tensors(special)), special)
 
 
-@pytest.mark.parametrize("case", SMOOTH, ids=str)
-def test_gradients(case, mode):
+@pytest.mark.parametrize("case", [case for case in CASES if case.edges], ids=str)
+def test_empty_and_zero_dimensional_operands(case, mode):
     rng = np.random.default_rng(1)
-    assert_gradients(case.op, case.arrays(rng), rng, mode.wrap)
+    for shapes in case.edges:
+        arrays = case.arrays(rng, shapes=shapes)
+        assert_matches(case, mode.run(case.op, *tensors(arrays)), arrays)
+        if case.smooth and not mode.compiled and listed(case.op(*tensors(arrays))):
+            assert_gradients(joined(case.op), arrays, rng)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.shapes], ids=str)
+def test_element_types(case, mode):
+    rng = np.random.default_rng(2)
+    types = [t for kind in case.kinds for t in TYPES[kind] if case.one_op or not t.is_half]
+    if mode.compiled:  # each type costs a compilation, so the rows take turns
+        types = [types[zlib.crc32(case.name.encode()) % len(types)]]
+    for dtype in types:
+        arrays = case.arrays(rng, dtype)
+        assert_matches(case, mode.run(case.op, *tensors(arrays)), arrays)
+
+
+@functools.cache
+def derivative_problem(row, order):
+    """A function, its operands and its finite differences, which every mode shares."""
+    case, rng = SMOOTH[row], np.random.default_rng(3)
+    function, arrays = joined(case.op), case.arrays(rng)
+    function = function if order == 1 else derivative_of(function, rng)
+    return function, arrays, *finite_differences(function, arrays, rng)
+
+
+@pytest.mark.parametrize("order", [1, 2], ids=["first", "second"])
+@pytest.mark.parametrize("row", range(len(SMOOTH)), ids=lambda row: SMOOTH[row].name)
+def test_derivatives(row, order, mode):
+    assert_gradients_are(*derivative_problem(row, order), mode.wrap)
 
 
 @pytest.mark.parametrize("case", SMOOTH, ids=str)
-def test_second_derivatives(case):
-    rng = np.random.default_rng(2)
-    assert_gradients(derivative_of(case.op, rng), case.arrays(rng), rng)
+def test_float32_needs_no_float64(case):
+    """Apple's GPUs have none."""
+    trace = Trace(devices.backend_of("numpy"))
+    arrays = case.arrays(np.random.default_rng(4))
+    with trace.recording():
+        inputs = [x.require_grad() for x in tensors(arrays)]
+        y = joined(case.op)(*inputs).sum()
+        grads = y.backward()
+    nodes = ancestors([y._data, *(grads[key]._data for key in grads)])
+    assert singe.float64 not in {node.dtype for node in nodes}
+
+
+def test_every_public_function_has_a_row(request):
+    public = {name: getattr(singe, name) for name in singe.__all__}
+    functions = {
+        name
+        for name, value in public.items()
+        if inspect.isfunction(value) and value.__module__.rpartition(".")[0] == "singe.tensor"
+    }
+    covered = {case.name.partition("-")[0] for case in CASES}
+    for file, names in TESTED_APART.items():
+        text = request.path.with_name(file).read_text()
+        covered |= {name for name in names.split() if f"singe.{name}" in text}
+    assert len(functions) > 100
+    assert functions - covered == set()

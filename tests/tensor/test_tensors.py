@@ -10,6 +10,7 @@ import torch
 import singe
 from singe import nn
 from singe.backends.reference.erf import erf
+from singe.tensor.methods import Methods
 
 
 @pytest.mark.parametrize(
@@ -119,3 +120,31 @@ def test_errors_name_the_cause(mistake, builtin, message, mode):
     with pytest.raises(builtin, match=message) as caught:
         mode.run(mistake)
     assert isinstance(caught.value, singe.SingeError)
+
+
+def test_an_op_that_changes_nothing_returns_a_new_object():
+    """Or donating its operand would spoil its result."""
+    x = singe.arange(3)
+    results = [+x, x.T, x[...], x.round(), x.flatten(), x.clip(), x**1, x.at[:0].set(0)]
+    results += [singe.pad(x, 0), singe.pad(x, 0, "edge"), singe.roll(x, 3, axis=0)]
+    results += [singe.asarray(x), singe.einsum("i", x), singe.diff(x, n=0), singe.tile(x, 1)]
+    results += [*singe.split(x, 1), *singe.broadcast_arrays(x), singe.permute_dims(x, [0])]
+    assert all(y is not x and y.tolist() == [0, 1, 2] for y in results)
+
+
+def test_printing_is_short_and_says_what_the_values_do_not():
+    x = singe.arange(6.0).reshape(2, 3).require_grad() / 4
+    assert repr(x) == "tensor([[0.  , 0.25, 0.5 ],\n        [0.75, 1.  , 1.25]], tracked)"
+    assert repr(singe.tensor(1 / 3, singe.bfloat16)) == "tensor(0.334, dtype=bfloat16)"
+    assert repr(singe.ones(2000, dtype=singe.int64)) == (
+        "tensor([1, 1, 1, ..., 1, 1, 1], shape=(2000,), dtype=int64)"
+    )
+    assert singe.jit(repr)(x.detach()) == "tensor(<traced>, shape=(2, 3), dtype=float32)"
+
+
+def test_methods_are_the_functions_of_their_names():
+    x = singe.tensor([[0.3, 1.7], [2.5, 0.9]])
+    names = {name for name in vars(Methods) if not name.startswith("_")}
+    for name in names - {"reshape", "squeeze", "swapaxes"}:
+        assert getattr(x, name)().tolist() == getattr(singe, name)(x).tolist(), name
+    assert x[None].squeeze(0).swapaxes(0, 1).tolist() == x.T.tolist()
