@@ -124,7 +124,7 @@ def fitting(name: str, number: Number, dtype: DType) -> Number:
 
 def each(value: Any) -> Iterable[Any]:
     """The entries of an argument that may be one int, or several."""
-    return value if isinstance(value, Iterable) and getattr(value, "ndim", 1) else (value,)
+    return value if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0 else (value,)
 
 
 def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:

@@ -65,7 +65,7 @@ def slices(x: Tensor, axis: int) -> Iterator[Tensor]:
 
 
 def _cut(x: Tensor, axis: int, lengths: list[int], reshaped: Shape | None) -> Iterator[Tensor]:
-    """Pieces whose gradients meet in one concat, where plain slices would each fill a whole `x`."""
+    """Pieces that share one tape node, so that their gradients meet in one concat."""
     whole, dtype, device = x.shape, x.dtype, x.device
 
     def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor]:
