@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from singe import data, nn, optim, random, train
+from singe import data, linalg, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -24,7 +24,6 @@ from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
 from singe.record import Record, from_record, load, save, to_record
 from singe.tensor import habits as _habits
-from singe.tensor import linalg
 from singe.tensor.arithmetic import (
     abs,
     add,

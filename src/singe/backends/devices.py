@@ -72,7 +72,7 @@ def _pytorch(device: str) -> ModuleType:
     except (ImportError, OSError) as error:
         raise DeviceError(
             f"the device {device!r} needs PyTorch, which cannot be imported ({error}). "
-            "Install the torch extra: pip install 'singe[torch]'."
+            "Install singe's torch extra, or PyTorch itself: pip install torch."
         ) from error
     from singe.backends import pytorch
 

@@ -11,11 +11,7 @@ from singe.core.ops import Op, Shape
 from singe.tensor import checks, conversion, manipulation, movement, operands
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
-from singe.tensor.movement import matrix_transpose
-from singe.tensor.statistics import vector_norm
 from singe.tensor.tape import taped, wrt
-
-__all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot", "vector_norm"]
 
 
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
