@@ -77,7 +77,7 @@ def test_a_missing_pytorch_names_the_extra(none_opened, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert singe.devices() == ["cpu", "numpy"]
     for device in ("torch", "cuda"):
-        with pytest.raises(singe.SingeError, match=r"singe\[torch\]"):
+        with pytest.raises(singe.SingeError, match="torch extra"):
             singe.ones(1, device=device)
 
 

@@ -27,7 +27,9 @@ def signature(function):
         p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"
     ]
     for number, p in enumerate(parameters):
-        if inspect.isroutine(p.default):
+        if type(p.default) is object:  # a sentinel, which prints its address
+            parameters[number] = p.replace(default=...)
+        elif inspect.isroutine(p.default):
             parameters[number] = p.replace(default=p.default.__name__)
     return str(found.replace(parameters=parameters, return_annotation=found.empty))
 
