@@ -11,7 +11,7 @@ import numpy as np
 from singe.backends import devices
 from singe.core import tree
 from singe.core.backend import Array
-from singe.core.errors import ArgumentTypeError
+from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import batching, prefetch, randomness
 from singe.data.arrays import ArrayDataset
 from singe.data.dataset import Dataset, located
@@ -73,17 +73,25 @@ class DataLoader:
                     self._finished_epochs = max(self._finished_epochs, epoch)
                 yield batch
 
-    def epoch(self, n: int) -> Generator[Any, None, None]:
-        """The batches of epoch `n`, counted from 1. They are the same on every call."""
+    def epoch(self, n: int, *, start: int = 0) -> Generator[Any, None, None]:
+        """The batches of epoch `n`, counted from 1. They are the same on every call.
+
+        The first `start` batches are skipped without being loaded.
+        """
         epoch = checks.integer("DataLoader.epoch", "the epoch", n, least=1)
+        start = checks.integer("DataLoader.epoch", "start", start, least=0)
+        if start > len(self):
+            raise ArgumentError(
+                f"DataLoader.epoch: start is {start}, but an epoch has {len(self)} batches."
+            )
         order, size = self._order(epoch), self.batch_size
 
         def make(number: int) -> Any:
             return self._batch(epoch, number, order[number * size : (number + 1) * size])
 
         if self.workers:
-            return prefetch.in_threads(make, range(len(self)), self.workers)
-        return (make(number) for number in range(len(self)))
+            return prefetch.in_threads(make, range(start, len(self)), self.workers)
+        return (make(number) for number in range(start, len(self)))
 
     def _settings(self) -> dict[str, Any]:
         """What decides the batches, as far as it can be written down."""
