@@ -1,0 +1,146 @@
+"""Downloading a file whose hash is known, from the first mirror that has it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from singe.core.errors import FileError
+from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder
+
+_WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
+_TIMEOUT = 20.0
+_CHUNK = 1 << 16
+_WORTH_RETRYING = (408, 425, 429)
+
+
+class DownloadError(FileError):
+    """No mirror delivered a file."""
+
+
+class Remote(NamedTuple):
+    """A published file. Its size bounds what a wrong server can make us store."""
+
+    name: str
+    size: int
+    sha256: str
+
+
+class _MirrorError(Exception):
+    def __init__(self, cause: str, *, lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.lasting = lasting
+
+
+def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
+    """The verified file in `folder`. Of several processes, one downloads and the others wait."""
+    import filelock
+
+    target = folder / remote.name
+    with naming(target, "write"):
+        if _is_intact(target, remote):
+            return target
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / ".download.lock"):
+            if not _is_intact(target, remote):
+                # One name, under the lock, so that a killed download's remains are overwritten.
+                partial = folder / f".{remote.name}{PARTIAL_SUFFIX}"
+                try:
+                    _try_mirrors(remote, mirrors, partial)
+                    partial.replace(target)
+                finally:
+                    partial.unlink(missing_ok=True)
+                sync_folder(folder)
+    return target
+
+
+def _is_intact(path: Path, remote: Remote) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256
+
+
+def _try_mirrors(remote: Remote, mirrors: Sequence[str], partial: Path) -> None:
+    urls = [mirror + remote.name for mirror in mirrors]
+    failures: dict[str, _MirrorError] = {}
+    with _progress(remote) as show:
+        for wait in _WAITS_BEFORE_ROUNDS:
+            hopeful = [url for url in urls if url not in failures or not failures[url].lasting]
+            if hopeful:
+                time.sleep(wait)
+            for url in hopeful:
+                try:
+                    return _save(url, remote, partial, show)
+                except _MirrorError as failure:
+                    failures[url] = failure
+    causes = "".join(f"\n  {url}: {failure}" for url, failure in failures.items())
+    raise DownloadError(
+        f"cannot download {remote.name}:{causes}\n"
+        f"Check the connection, or fetch the file another way and put it in {partial.parent}."
+    )
+
+
+def _save(url: str, remote: Remote, partial: Path, show: Callable[[int], None]) -> None:
+    digest, size = hashlib.sha256(), 0
+    with partial.open("wb") as file:
+        for chunk in _receive(url):
+            size += len(chunk)
+            if size > remote.size:
+                raise _MirrorError(f"it sent more than {remote.size} bytes", lasting=True)
+            digest.update(chunk)
+            file.write(chunk)
+            show(size)
+        if size < remote.size:
+            raise _MirrorError(f"it sent {size} bytes of {remote.size}")
+        if digest.hexdigest() != remote.sha256:
+            raise _MirrorError(f"its SHA-256 is {digest.hexdigest()}, not {remote.sha256}")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _receive(url: str) -> Iterator[bytes]:
+    """A generator, so that a full disk in the caller is not blamed on the mirror."""
+    import http.client
+    import urllib.error
+    import urllib.request
+
+    try:
+        with urllib.request.build_opener().open(url, timeout=_TIMEOUT) as response:
+            while chunk := response.read(_CHUNK):
+                yield chunk
+    except urllib.error.HTTPError as error:
+        error.close()
+        lasting = error.code < 500 and error.code not in _WORTH_RETRYING
+        raise _MirrorError(f"HTTP {error.code}", lasting=lasting) from error
+    except (OSError, http.client.HTTPException) as error:
+        raise _MirrorError(str(getattr(error, "reason", error))) from error
+
+
+@contextlib.contextmanager
+def _progress(remote: Remote) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal or in Jupyter, and one line elsewhere. Both go to standard error."""
+    from rich import console, progress
+
+    screen = console.Console(stderr=True)
+    if not (screen.is_terminal or screen.is_jupyter):
+        print(f"Downloading {remote.name} ({remote.size:,} bytes)", file=sys.stderr)
+        yield lambda size: None
+        return
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=screen,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(remote.name, total=remote.size)
+        yield lambda size: bar.update(task, completed=size)
