@@ -5,64 +5,89 @@ from __future__ import annotations
 import math
 import os
 import sys
-import time
 from collections.abc import Mapping
+from time import monotonic
+from typing import Any
 
-from singe.train.tally import Tally
+from singe.core.errors import ArgumentError
+from singe.train.status import Status
 
-CHOICES = ("auto", "plain", "none")
+CHOICES = ("auto", "dashboard", "plain", "none")
 
 
 class Display:
-    """Shows nothing. Subclasses override `say` and `_draw`."""
+    """Shows nothing. Every method is called on the training thread."""
 
-    _seconds_between_draws = math.inf
-    _label = ""
-    _batches = 0
-    _next_draw = math.inf
+    def start(self, status: Status) -> None:
+        """Begin to follow `status`."""
+
+    def update(self) -> None:
+        """The status has changed. Called for every batch, so it does no work between draws."""
 
     def say(self, line: str) -> None:
         """Show a line that stays."""
 
-    def begin(self, label: str, batches: int) -> None:
-        """Start a pass over a loader."""
-        self._label, self._batches = label, batches
-        self._next_draw = time.monotonic() + self._seconds_between_draws
+    def epoch_ended(self, line: str) -> None:
+        """The history has a new entry, which `line` describes."""
 
-    def advance(self, done: int, tally: Tally) -> None:
-        """Called for every batch, so it does no work between draws."""
-        if time.monotonic() >= self._next_draw:
-            self._draw(done, format_results(tally.results()))
-            self._next_draw = time.monotonic() + self._seconds_between_draws
-
-    def close(self) -> None:
-        """Leave the terminal as it was found."""
-
-    def _draw(self, done: int, results: str) -> None:
-        """Show how far the pass is."""
+    def close(self, outcome: str) -> None:
+        """Leave the terminal as it was found. `outcome` is a phrase such as "finished"."""
 
 
 class Plain(Display):
     """Whole lines, for pipes and logs."""
 
-    _seconds_between_draws = 30.0
+    SECONDS_BETWEEN_LINES = 30.0
+
+    _status: Status
+    _next_line = math.inf
+
+    def start(self, status: Status) -> None:
+        self._status = status
+        self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
+
+    def update(self) -> None:
+        if monotonic() >= self._next_line and self._status.done:
+            status = self._status
+            label = f"epoch {status.epoch}/{status.epochs}" if status.epochs else "evaluating"
+            results = format_results(status.results())
+            self.say(f"{label}  batch {status.done}/{batches_in_pass(status)}  {results}")
+            self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
 
     def say(self, line: str) -> None:
-        print(line, flush=True)
+        print(printable(line, encoding_of(sys.stdout)), flush=True)
 
-    def _draw(self, done: int, results: str) -> None:
-        self.say(f"{self._label}  batch {done}/{self._batches}  {results}")
+    def epoch_ended(self, line: str) -> None:
+        self.say(line)
+        if self._next_line < math.inf:
+            self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
 
 
 def choose(choice: str) -> Display:
+    if choice not in CHOICES:
+        choices = ", ".join(map(repr, CHOICES))
+        raise ArgumentError(f"display must be one of {choices}, got {choice!r}.")
     if choice == "none":
         return Display()
-    is_terminal = sys.stdout is not None and sys.stdout.isatty()
-    if choice == "auto" and is_terminal and os.environ.get("TERM") not in ("dumb", "unknown"):
-        from singe.train.live import Live  # rich is slow to import
-
-        return Live()
     return Plain()
+
+
+def batches_in_pass(status: Status) -> int:
+    return status.train_batches if status.split == "train" else status.valid_batches
+
+
+def encoding_of(stream: Any) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """`text` with escapes for control codes and for whatever `encoding` lacks."""
+    shown = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(shown).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def format_number(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
 def format_results(results: Mapping[str, float]) -> str:
@@ -70,6 +95,5 @@ def format_results(results: Mapping[str, float]) -> str:
     splits: dict[str, str] = {}
     for key, value in results.items():
         split, _, name = key.partition("/")
-        number = f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
-        splits[split] = f"{splits.get(split, split)} {name} {number}"
+        splits[split] = f"{splits.get(split, split)} {name}".rstrip() + f" {format_number(value)}"
     return "  ".join(splits.values())
