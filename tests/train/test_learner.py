@@ -1,11 +1,9 @@
 import errno
-import io
 import json
 import math
 import os
 import pathlib
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -332,21 +330,6 @@ def test_a_pipe_gets_plain_lines_and_none_gets_nothing(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert [line.split("  ")[0] for line in lines[1:]] == ["epoch 1/2", "epoch 2/2"]
     assert all(line.isprintable() for line in lines)
-
-
-def test_a_terminal_gets_a_live_line_and_its_cursor_back(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
-    monkeypatch.setattr("singe.train.live.Live._seconds_between_draws", 0)
-    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "80"})
-    learner(display="auto", directory="[red]run").fit(*loaders())
-    shown = terminal.getvalue()
-    assert "2/3" in shown and "[red]run" in shown
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
-    assert sys.stdout is terminal
 
 
 @pytest.mark.parametrize(

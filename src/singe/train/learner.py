@@ -24,6 +24,7 @@ from singe.train.checkpoints import Checkpoint
 from singe.train.errors import Diverged
 from singe.train.metrics import Loss, Metric
 from singe.train.programs import Step
+from singe.train.status import Status
 from singe.train.tally import History, Monitor, Tally
 
 M = TypeVar("M", bound=Module)
@@ -52,7 +53,7 @@ class Learner(Generic[M]):
         keep: int = 2,
         monitor: str | None = None,
         jit: bool = True,
-        display: Literal["auto", "plain", "none"] = "auto",
+        display: Literal["auto", "dashboard", "plain", "none"] = "auto",
     ) -> None:
         _require("model", model, isinstance(model, Module), "an nn.Module")
         _require("rule", rule, isinstance(rule, Rule), "a rule such as optim.Adam(), before init")
@@ -120,6 +121,8 @@ class Learner(Generic[M]):
             aside = folder.move_aside() if restart else None
             state = folder.open(current, state)
             self._latest, self._history = state.model, state.history
+            status = self._status(self._epochs, train_loader, valid_loader, monitor.key)
+            display.start(status)
             if aside:
                 report(f"Moved the earlier run to {aside}.")
             if state.epoch >= self._epochs:
@@ -136,18 +139,20 @@ class Learner(Generic[M]):
             validate = programs.for_validation(self._valid_step, self._metrics, self._jit)
             while state.epoch < self._epochs:
                 started, label = time.monotonic(), f"epoch {state.epoch + 1}/{self._epochs}"
-                display.begin(label, len(train_loader))
-                state = self._train_epoch(update, state, train_loader, display)
+                status.epoch = state.epoch + 1
+                state = self._train_epoch(update, state, train_loader, display, status)
                 if valid_loader is not None:
-                    display.begin(label, len(valid_loader))
-                    tally = self._validate(validate, state.model, valid_loader, display)
+                    tally = self._validate(validate, state.model, valid_loader, display, status)
                     _require_finite(tally, "validation loss", "after", state.step, state.epoch)
                     state.history[-1] |= tally.results()
                 folder.commit(state)
                 self._latest, self._history = state.model, state.history
                 results = {key: x for key, x in state.history[-1].items() if key != "epoch"}
                 seconds = time.monotonic() - started
-                report(f"{label}  {displays.format_results(results)}  {seconds:.1f}s")
+                line = f"{label}  {displays.format_results(results)}  {seconds:.1f}s"
+                status.history = state.history
+                folder.log(line)
+                display.epoch_ended(line)
         return self._latest.valid()
 
     def evaluate(self, loader: DataLoader) -> dict[str, float]:
@@ -155,8 +160,9 @@ class Learner(Generic[M]):
         _check_loader("loader", loader)
         validate = programs.for_validation(self._valid_step, self._metrics, self._jit)
         with self._session() as display:
-            display.begin("evaluating", len(loader))
-            return self._validate(validate, self._latest, loader, display).results()
+            status = self._status(0, None, loader, "valid/loss")
+            display.start(status)
+            return self._validate(validate, self._latest, loader, display, status).results()
 
     def best(self) -> M:
         """The model of the best epoch by `monitor`, as `valid()`."""
@@ -164,15 +170,26 @@ class Learner(Generic[M]):
             raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
         return record.load(self._directory / run.BEST, like=self._initial.valid())
 
+    def _status(
+        self, epochs: int, train: DataLoader | None, valid: DataLoader | None, monitor: str
+    ) -> Status:
+        splits = ("train", "valid")
+        better = {f"{s}/{m.name}": m.higher_is_better for s in splits for m in self._metrics}
+        sizes = len(train or ()), len(valid or ())
+        return Status(epochs, *sizes, better, monitor, self._history, str(self._directory or ""))
+
     def _train_epoch(
         self,
         update: programs.Update,
         state: Checkpoint[M],
         loader: DataLoader,
         display: displays.Display,
+        status: Status,
     ) -> Checkpoint[M]:
         model, optimizer = programs.donatable((state.model, state.optimizer))
         epoch, step, tally = state.epoch + 1, state.step, Tally(self._metrics, "train")
+        status.split, status.done = "train", 0
+        status.results = status.recent = tally.results
         with contextlib.closing(loader.epoch(epoch)) as batches:
             for done, batch in enumerate(batches, 1):
                 step += 1
@@ -180,31 +197,41 @@ class Learner(Generic[M]):
                 model, optimizer, measures = update(model, optimizer, batch)
                 tally.add(measures)
                 _require_finite(tally, "loss", "at", step, epoch)
-                display.advance(done, tally)
+                status.done = done
+                display.update()
         _require_finite_weights(model, step, epoch)
         history = [*state.history, {"epoch": epoch, **tally.results()}]
         return Checkpoint(model, optimizer, step, history)
 
     def _validate(
-        self, validate: programs.Validate, model: M, loader: DataLoader, display: displays.Display
+        self,
+        validate: programs.Validate,
+        model: M,
+        loader: DataLoader,
+        display: displays.Display,
+        status: Status,
     ) -> Tally:
         """Always on the same batches and draws, so that epochs can be compared."""
         model, tally = model.valid(), Tally(self._metrics, "valid")
+        status.split, status.done = "valid", 0
+        status.results = status.recent = tally.results
         with contextlib.closing(loader.epoch(1)) as batches:
             for done, batch in enumerate(batches, 1):
                 stream.set_state(stream.derived("valid", self._seed, done))
                 tally.add(validate(model, batch))
-                display.advance(done, tally)
+                status.done = done
+                display.update()
         return tally
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[displays.Display]:
         """A display. Afterwards the terminal and the caller's random state are as they were."""
-        random_state = stream.state()
+        random_state, display, outcome = stream.state(), displays.choose(self._display), "failed"
         try:
-            with contextlib.closing(displays.choose(self._display)) as display:
-                yield display
+            yield display
+            outcome = "finished"
         finally:
+            display.close(outcome)
             stream.set_state(random_state)
 
     def _monitor_given(self, valid_loader: DataLoader | None) -> Monitor:

@@ -38,8 +38,8 @@ class Tally:
         return float(self._sums["loss", "total"])
 
     def results(self) -> dict[str, float]:
-        results = {}
-        for metric in self._metrics:
+        results: dict[str, float] = {}
+        for metric in self._metrics if self._sums else ():
             sums = {
                 name: np.asarray(value, np.float64)[()]
                 for (owner, name), value in self._sums.items()
