@@ -1,0 +1,187 @@
+"""Metrics of predicted classes."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from singe import nn
+from singe.core.backend import Array
+from singe.core.errors import (
+    ArgumentError,
+    ShapeError,
+)
+from singe.tensor import checks, conversion, creation, logic
+from singe.tensor.base import Operand, Tensor
+from singe.train.metrics.base import Loss
+from singe.train.metrics.labels import OfDecisions, OfLabels
+from singe.train.output import Output
+from singe.train.steps import IGNORED_LABEL
+
+_AVERAGES = (None, "binary", "macro", "micro")
+
+
+class Accuracy(OfDecisions):
+    """The share of right predictions. Of equal scores the first wins, and NaN is never right.
+
+    With `threshold`, every element is a decision of its own: class 1 if it is above that.
+    """
+
+    name = "accuracy"
+
+    def measure(self, output: Output) -> Mapping[str, Operand]:
+        predicted, expected, counted, _ = self._decide(output)
+        return {"total": ((predicted == expected) & counted).sum(), "count": counted.sum()}
+
+
+class TopKAccuracy(OfLabels):
+    """The share of targets among the `k` highest scores. Of equal scores, the first is higher."""
+
+    higher_is_better = True
+
+    def __init__(
+        self,
+        k: int = 5,
+        *,
+        ignore_index: int = IGNORED_LABEL,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> None:
+        self._k = checks.integer("TopKAccuracy", "k", k, least=1)
+        self.name = f"top{self._k}_accuracy"
+        super().__init__(ignore_index=ignore_index, axis=axis, name=name)
+
+    def measure(self, output: Output) -> Mapping[str, Operand]:
+        scores = self._scores(self._tensors(output)[0])
+        if scores.ndim < 2 or scores.shape[-1] < max(self._k, 2):
+            raise ShapeError(
+                f"TopKAccuracy: k={self._k} needs rows of scores for at least {max(self._k, 2)} "
+                f"classes, but the predictions have shape {output.predictions.shape}."
+            )
+        labels, counted = self._labels_for(scores, output)
+        # Counting the scores that beat the target's needs no sort.
+        classes, labels = creation.positions_along(scores, scores.ndim - 1), labels[..., None]
+        own = logic.where(classes == labels, scores, -math.inf).max(-1, keepdims=True)
+        ahead = ((scores > own) | ((scores == own) & (classes < labels))).sum(-1)
+        right = (ahead < self._k) & counted & ~logic.isnan(scores.max(-1))
+        return {"total": right.sum(), "count": counted.sum()}
+
+
+class Perplexity(OfLabels):
+    """e to the mean cross-entropy of the logits against the labels.
+
+    If the step gives no logits, its loss is taken to be that cross-entropy.
+    """
+
+    name = "perplexity"
+    higher_is_better = False
+
+    def measure(self, output: Output) -> Mapping[str, Operand]:
+        if not isinstance(output.predictions, Tensor) or not output.predictions.dtype.is_float:
+            return Loss().measure(output)
+        logits = conversion.widen(self._scores(self._tensors(output)[0]))
+        if output.targets.shape != logits.shape[:-1]:
+            raise self._misfit(output, logits.shape[:-1])
+        labels, counted = self._checked(output.targets, logits.shape[-1])
+        total = nn.cross_entropy(
+            logits, labels, ignore_index=self._ignored, reduction="sum", axis=-1
+        )
+        return {"total": total, "count": counted.sum()}
+
+    def compute(self, sums: Mapping[str, Any]) -> float:
+        try:
+            return math.exp(super().compute(sums))
+        except OverflowError:
+            return math.inf
+
+
+class _ByClass(OfDecisions):
+    """A share of each class's true positives. The formulas are scikit-learn's."""
+
+    def __init__(
+        self,
+        *,
+        average: Literal["binary", "macro", "micro"] | None = None,
+        num_classes: int | None = None,
+        threshold: float | None = None,
+        ignore_index: int = IGNORED_LABEL,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(threshold=threshold, ignore_index=ignore_index, axis=axis, name=name)
+        if average not in _AVERAGES:
+            choices = ", ".join(map(repr, _AVERAGES))
+            raise ArgumentError(
+                f"{self._title}: average must be one of {choices}, got {average!r}."
+            )
+        if num_classes is not None:
+            num_classes = checks.integer(self._title, "num_classes", num_classes, least=2)
+        self._average, self._classes = average, num_classes
+
+    @abc.abstractmethod
+    def _whole(self, predicted: Array, actual: Array) -> Array:
+        """What the true positives are a share of."""
+
+    def measure(self, output: Output) -> Mapping[str, Operand]:
+        predicted, expected, counted, found = self._decide(output)
+        classes = found or self._classes or 2
+        if self._classes not in (None, classes) or (self._average == "binary" and classes != 2):
+            raise ShapeError(
+                f"{self._title}: average={self._average!r} and num_classes={self._classes} don't "
+                f"fit the {classes} classes of these predictions."
+            )
+        if found is None:
+            fix = "Say how many there are with num_classes=."
+            for labels in (expected, predicted):
+                self._checked(logic.where(counted, labels, 0), classes, fix)
+        every = creation.positions((1, classes), predicted.device)
+        counted = counted.reshape(-1, 1)
+        said, actual = ((x.reshape(-1, 1) == every) & counted for x in (predicted, expected))
+        return {"right": (said & actual).sum(0), "predicted": said.sum(0), "actual": actual.sum(0)}
+
+    def compute(self, sums: Mapping[str, Any]) -> float:
+        right, predicted, actual = (np.asarray(sums[k]) for k in ("right", "predicted", "actual"))
+        if not actual.any():
+            return math.nan
+        whole = self._whole(predicted, actual)
+        if self._average == "micro":
+            return float(right.sum() / whole.sum()) if right.any() else 0.0
+        shares = right / np.where(right > 0, whole, 1)
+        if self._average != "macro" and len(shares) == 2:
+            return float(shares[1])
+        return float(shares[predicted + actual > 0].mean())
+
+
+class Precision(_ByClass):
+    """The share of a class's predictions that are right.
+
+    `average` is "binary" (class 1 alone; the default for two classes), "macro" (the mean over the
+    classes that occur; the default for more) or "micro" (all classes' counts together).
+    """
+
+    name = "precision"
+
+    def _whole(self, predicted: Array, actual: Array) -> Array:
+        return predicted
+
+
+class Recall(_ByClass):
+    """The share of a class's targets that are found. `average` is as for `Precision`."""
+
+    name = "recall"
+
+    def _whole(self, predicted: Array, actual: Array) -> Array:
+        return actual
+
+
+class F1(_ByClass):
+    """The harmonic mean of a class's precision and recall. `average` is as for `Precision`."""
+
+    name = "f1"
+
+    def _whole(self, predicted: Array, actual: Array) -> Array:
+        return (predicted + actual) / 2

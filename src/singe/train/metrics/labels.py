@@ -1,0 +1,157 @@
+"""Reading classes from the many forms that predictions and targets take."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from singe.core import dtypes
+from singe.core.errors import (
+    ArgumentError,
+    DTypeError,
+    OutOfRangeError,
+    ShapeError,
+)
+from singe.tensor import along_axis, checks, conversion, logic, manipulation
+from singe.tensor.base import Tensor
+from singe.train.metrics.base import Ready
+from singe.train.output import Output
+from singe.train.steps import IGNORED_LABEL
+
+_NO_CLASS = -1
+"""What NaN predicts, so that it is never right."""
+
+
+class OfLabels(Ready):
+    """Counts the targets that are not `ignore_index`. Scores have their classes along `axis`."""
+
+    def __init__(
+        self, *, ignore_index: int = IGNORED_LABEL, axis: int = -1, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self._ignored = checks.integer(self._title, "ignore_index", ignore_index)
+        self._axis = checks.integer(self._title, "axis", axis)
+
+    def _scores(self, predictions: Tensor) -> Tensor:
+        """[..., classes]"""
+        checks.floats(f"{self._title}: predictions", predictions)
+        axis = checks.axis(self._title, self._axis, predictions.ndim)
+        return manipulation.moveaxis(predictions, axis, -1)
+
+    def _labels_for(self, scores: Tensor, output: Output) -> tuple[Tensor, Tensor]:
+        """Each row's class, and whether it counts."""
+        targets = output.targets
+        if targets.dtype.is_float and targets.shape == output.predictions.shape:
+            return self._likeliest(targets)
+        if targets.shape != scores.shape[:-1]:
+            raise self._misfit(output, scores.shape[:-1])
+        return self._checked(targets, scores.shape[-1])
+
+    def _likeliest(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's class, and whether it counts: a row of zeros is padding."""
+        shares = conversion.widen(self._scores(probabilities))
+        sums = shares.sum(-1)
+        along_axis.require_none(
+            sums > 1.5,
+            sums.round(),
+            lambda n: ArgumentError(
+                f"{self._title}: float targets are the probabilities of the classes, but a row "
+                f"adds up to about {n}. For a logit per element, give threshold=0."
+            ),
+        )
+        return shares.argmax(-1), sums > 0
+
+    def _checked(self, labels: Tensor, classes: int | None, fix: str = "") -> tuple[Tensor, Tensor]:
+        """The labels as int64, and which of them count."""
+        if labels.dtype.is_float:
+            raise DTypeError(
+                f"{self._title}: class labels must be ints or bools, got {labels.dtype}. "
+                "Convert them with .astype(singe.int64)."
+            )
+        labels = labels.astype(dtypes.int64)
+        counted = labels != self._ignored
+        outside = labels < 0 if classes is None else (labels < 0) | (labels >= classes)
+        limit = "" if classes is None else f" for {classes} classes"
+        fix = fix or "To leave it out, give the metric ignore_index=."
+        along_axis.require_none(
+            outside & counted,
+            labels,
+            lambda n: OutOfRangeError(f"{self._title}: label {n} is out of range{limit}. {fix}"),
+        )
+        return labels, counted
+
+    def _misfit(self, output: Output, expected: tuple[int, ...]) -> ShapeError:
+        found = output.targets.shape
+        if found == output.predictions.shape:
+            fix = "For one-hot targets, use floats. For a logit per element, give threshold=0."
+        elif output.predictions.dtype.is_float and output.predictions.ndim > 1:
+            fix = f"The classes are taken to lie along axis={self._axis}."
+        else:
+            fix = "A metric never broadcasts."
+        return ShapeError(
+            f"{self._title}: predictions of shape {output.predictions.shape} need targets of "
+            f"shape {expected}, got {found}. {fix}"
+        )
+
+
+class Decisions(NamedTuple):
+    predicted: Tensor
+    expected: Tensor
+    counted: Tensor
+    classes: int | None
+    """None if only labels were given."""
+
+
+class OfDecisions(OfLabels):
+    """Predictions are scores for each class, one logit for two classes, or labels."""
+
+    higher_is_better = True
+
+    def __init__(
+        self,
+        *,
+        threshold: float | None = None,
+        ignore_index: int = IGNORED_LABEL,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(ignore_index=ignore_index, axis=axis, name=name)
+        if threshold is not None:
+            threshold = checks.between(self._title, "threshold", threshold, -math.inf, math.inf)
+        self._threshold = threshold
+
+    def _decide(self, output: Output) -> Decisions:
+        predictions, targets = self._tensors(output)
+        if self._threshold is not None:
+            checks.floats(f"{self._title}: predictions to compare with threshold", predictions)
+        if not predictions.dtype.is_float:
+            if targets.dtype.is_float and predictions.dtype is dtypes.bool_:
+                return self._yes_or_no(predictions.astype(dtypes.int64), output)
+            is_soft = targets.dtype.is_float and targets.ndim == predictions.ndim + 1
+            expected, counted = (
+                self._likeliest(targets) if is_soft else self._checked(targets, None)
+            )
+            if expected.shape != predictions.shape:
+                raise self._misfit(output, predictions.shape)
+            return Decisions(predictions.astype(dtypes.int64), expected, counted, None)
+        scores = self._scores(predictions) if predictions.ndim > 1 else None
+        if scores is None or scores.shape[-1] == 1 or self._threshold is not None:
+            above = conversion.widen(predictions) > (self._threshold or 0.0)
+            predicted = logic.where(logic.isnan(predictions), _NO_CLASS, above.astype(dtypes.int64))
+            return self._yes_or_no(predicted, output)
+        predicted = logic.where(logic.isnan(scores.max(-1)), _NO_CLASS, scores.argmax(-1))
+        return Decisions(predicted, *self._labels_for(scores, output), scores.shape[-1])
+
+    def _yes_or_no(self, predicted: Tensor, output: Output) -> Decisions:
+        targets = output.targets
+        if predicted.ndim == targets.ndim + 1 > 1 and predicted.shape[self._axis] == 1:
+            predicted = manipulation.squeeze(predicted, axis=self._axis)
+        if targets.shape != predicted.shape:
+            raise self._misfit(output, predicted.shape)
+        if targets.dtype.is_float:
+            # Smoothed targets go to the nearer class. NaN is missing, and the rest is refused.
+            is_share = (targets >= 0) & (targets <= 1)
+            outside = logic.where(targets < 0, targets.floor(), targets.ceil())
+            outside = logic.where(logic.isnan(targets), self._ignored, outside.astype(dtypes.int64))
+            targets = logic.where(is_share, (targets > 0.5).astype(dtypes.int64), outside)
+        return Decisions(predicted, *self._checked(targets, 2), 2)
