@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 from collections.abc import Mapping
 from time import monotonic
@@ -69,7 +68,15 @@ def choose(choice: str) -> Display:
         raise ArgumentError(f"display must be one of {choices}, got {choice!r}.")
     if choice == "none":
         return Display()
-    return Plain()
+    if choice == "plain":
+        return Plain()
+    from singe.train.dashboard import board, notebook, screen, terminal
+
+    if notebook.is_running():
+        return board.Dashboard(notebook.Notebook())
+    if terminal.is_free():
+        return board.Dashboard(terminal.Terminal())
+    return Plain() if choice == "auto" else board.Dashboard(screen.Screen())
 
 
 def batches_in_pass(status: Status) -> int:

@@ -184,4 +184,4 @@ class F1(_ByClass):
     name = "f1"
 
     def _whole(self, predicted: Array, actual: Array) -> Array:
-        return (predicted + actual) / 2
+        return np.asarray((predicted + actual) / 2)

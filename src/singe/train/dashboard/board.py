@@ -1,0 +1,105 @@
+"""The dashboard as a display: when to sample, and when to draw."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable
+from time import monotonic, thread_time
+
+from singe.train.dashboard import layout
+from singe.train.dashboard.progress import Progress
+from singe.train.dashboard.screen import Screen
+from singe.train.display import Plain
+from singe.train.status import Status
+
+_SECONDS_BETWEEN_SAMPLES = 0.02
+_SHARE_FOR_DRAWING = 0.02
+_LONGEST_PAUSE = 5.0
+
+
+class Dashboard(Plain):
+    """Draws on the training thread, between steps, where it takes no core from a step.
+
+    While that thread is compiling or in a long step, a second one keeps the clock running.
+    """
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._progress: Progress | None = None
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, name="singe-dashboard", daemon=True)
+        self._next_sample = self._next_draw = math.inf
+        self._is_stale = False
+        """The last frame was the ticker's, which cannot fetch new values."""
+
+    def start(self, status: Status) -> None:
+        super().start(status)
+        self._progress = Progress(status, monotonic())
+        self._next_sample = 0.0
+        if self._screen.is_live:
+            self._draw(self._progress, monotonic)
+            self._ticker.start()
+
+    def update(self) -> None:
+        if (now := monotonic()) < self._next_sample or (progress := self._progress) is None:
+            return
+        with self._lock:
+            progress.sample(now)
+            # The first batch is always sampled: it shows where the curves began.
+            self._next_sample = now + _SECONDS_BETWEEN_SAMPLES if progress.has_moved else 0.0
+            if not self._screen.is_live:
+                super().update()
+            elif now >= self._next_draw or self._is_stale:
+                self._is_stale = False
+                progress.read_values()
+                self._draw(progress, monotonic)
+
+    def say(self, line: str) -> None:
+        self._screen.say(line)
+
+    def epoch_ended(self, line: str) -> None:
+        if self._progress is not None:
+            with self._lock:
+                self._progress.read_history()
+        if not self._screen.is_live:
+            super().epoch_ended(line)
+
+    def close(self, outcome: str) -> None:
+        self._closed.set()
+        progress, self._progress, frame = self._progress, None, []
+        with self._lock:
+            try:
+                if progress is not None and progress.status.epochs:
+                    progress.read_history()
+                    frame = self._page(progress).summary(outcome)
+            finally:
+                # A terminal that is gone must not hide why the run ended.
+                with contextlib.suppress(OSError):
+                    self._screen.close(frame)
+        if self._ticker.is_alive():
+            self._ticker.join()
+
+    def _page(self, progress: Progress) -> layout.Page:
+        return layout.Page(progress, self._screen.symbols, *self._screen.size(), monotonic())
+
+    def _draw(self, progress: Progress, clock: Callable[[], float]) -> None:
+        began = clock()
+        with contextlib.suppress(OSError):  # the run is worth more than its picture
+            self._screen.draw(self._page(progress).live())
+        pause = min((clock() - began) / _SHARE_FOR_DRAWING, _LONGEST_PAUSE)
+        self._next_draw = monotonic() + max(pause, self._screen.seconds_between_draws)
+
+    def _tick(self) -> None:
+        patience = self._screen.seconds_between_draws
+        while not self._closed.wait(patience):
+            with self._lock:
+                if (progress := self._progress) is None:
+                    return
+                progress.note_compiling()
+                if monotonic() >= self._next_draw + patience:
+                    self._is_stale = True
+                    # Waiting for the GIL costs the training thread nothing.
+                    self._draw(progress, thread_time)
