@@ -167,6 +167,14 @@ def test_a_resumed_run_plots_its_earlier_epochs():
     assert curves["train/loss"].points == [(1, 0.1), (2, 0.2), (3, 0.3), (3 + 46 / 90, 0.125)]
 
 
+def test_a_point_waits_for_enough_batches():
+    status = status_of(losses=(), done=0)
+    progress = Progress(status, 0.0)
+    for status.epoch, status.done in [(1, 1), (1, 41), (1, 81), (2, 1), (2, 36)]:
+        progress.sample(1.0)
+    assert [round(x * 90) for x, _ in progress.curves["train/loss"].points] == [1, 41, 81, 126]
+
+
 def test_the_best_is_the_earliest_and_never_nan():
     assert followed(status_of((NAN, 0.4, None, 0.4, INF))).best["valid/loss"] == (0.4, 2)
 

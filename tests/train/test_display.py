@@ -228,7 +228,7 @@ def test_what_the_program_writes_stays_above(clock, attach):
 def test_the_frame_follows_the_size(clock, attach, monkeypatch):
     screen = attach()
     with Run(clock) as run:
-        for columns, rows, height in [(40, 8, 7), (160, 50, 42), (80, 24, 20), (20, 2, 1)]:
+        for columns, rows, height in [(40, 6, 5), (160, 50, 42), (80, 24, 20), (20, 2, 1)]:
             monkeypatch.setenv("COLUMNS", str(columns))
             monkeypatch.setenv("LINES", str(rows))
             screen.height = rows

@@ -66,10 +66,12 @@ class Progress:
         self.started = now
         self._epochs_read = 0
         self._plotted_to = 0.0
+        self._point_batches = 0
         self._mark: tuple[float, float] | None = None
         self._timed_seconds = self._timed_work = 0.0
         self.read_history()
         self._work_before = self.work_done
+        self._plotted_to = max(self._plotted_to, self.position)
 
     @property
     def position(self) -> float:
@@ -120,8 +122,10 @@ class Progress:
         if self.has_moved and (self._mark is None or work > self._mark[1]):
             self._mark = now, work
         self.note_compiling()
-        if status.split == "train" and status.done and self.position > self._plotted_to:
-            self._plotted_to = self.position
+        batches = round(min((self.position - self._plotted_to) * status.train_batches, status.done))
+        # A point from far fewer batches than the one before, as when an epoch starts, is a spike.
+        if status.split == "train" and batches > self._point_batches // 2:
+            self._plotted_to, self._point_batches = self.position, batches
             self._extend(self.position, status.recent())
 
     def read_values(self) -> None:
