@@ -100,3 +100,13 @@ def test_the_default_eps_of_rms_norm_depends_on_the_type(dtype):
     x = np.array([1e-4, 2e-4], dtype)
     y = nn.rms_norm(singe.tensor(x, getattr(singe, dtype)), 2)
     assert_close(y, functional.rms_norm(torch.tensor(x), (2,)), 1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_cosine_similarity(axis, mode):
+    assert_same_function(
+        lambda a, b: nn.cosine_similarity(a, b, axis),
+        lambda a, b: functional.cosine_similarity(a, b, axis),
+        [normal(3, 5, 7), normal(5, 1) + normal(7)],
+        mode,
+    )

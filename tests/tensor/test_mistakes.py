@@ -1,11 +1,15 @@
 """Errors that name the cause, and that teach the singe spelling of a PyTorch habit."""
 
+import collections
+import types
 import warnings
 
 import numpy as np
 import pytest
+import torch
 
 import singe
+from singe import nn, optim
 
 HABITS = [
     ("x.grad", AttributeError, r"grads = loss.backward\(\), and then grads\[x\]"),
@@ -29,6 +33,16 @@ HABITS = [
     ("singe.concat([x], dim=0)", TypeError, "Use axis="),
     ("x.flatten(start_dim=1)", TypeError, "start_axis"),
     ("singe.zeros(2, requires_grad=True)", TypeError, r"require_grad\(\)"),
+    ("singe.zeros(2, 3)", TypeError, r"zeros\(\(2, 3\)\)"),
+    ("singe.grad(x.sum(), [x])", TypeError, r"y.backward\(\)\[x\]"),
+    ("nn.Parameter", AttributeError, "Use nn.Param"),
+    ("nn.functional", AttributeError, r"nn.relu\(x\)"),
+    ("nn.init.zeros_", AttributeError, "Use zeros, which returns new values"),
+    ("nn.ReLU().children()", AttributeError, r"model.modules\(\)"),
+    ("nn.Sequential().append(abs)", AttributeError, r"nn.Sequential\(\*layers\)"),
+    ("nn.ReLU().to(singe.float16)", TypeError, r"model.astype\(singe.float16\)"),
+    ("optim.Adam(nn.ReLU().parameters())", TypeError, r"Adam\(lr=...\).init\(model\)"),
+    ("optim.SGD().init(nn.Linear(1, 1)).step()", TypeError, r"step\(model, loss.backward"),
     ("singe.cat([x])", AttributeError, "singe.concat"),
     ("singe.no_grad()", AttributeError, r"model.valid\(\)"),
     ("singe.split(x, [2, 1], axis=1)", ValueError, "not how long the pieces are"),
@@ -95,7 +109,8 @@ BAD_ARGUMENTS = [
 
 
 def run(statement):
-    exec(statement, {"singe": singe, "np": np, "x": singe.ones((2, 3)), "i": singe.arange(3)})
+    modules = {"singe": singe, "nn": nn, "optim": optim, "np": np}
+    exec(statement, {**modules, "x": singe.ones((2, 3)), "i": singe.arange(3)})
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["uncompiled", "compiled"])
@@ -119,6 +134,7 @@ def test_a_tensor_does_not_pass_for_pytorchs():
         "x.to('numpy')",
         "x.astype(singe.int8)",
         "x.require_grad()",
+        "nn.init.xavier_uniform(x)",
         "x.at[0].set(2)",
         "x.at[0].add(2)",
         "x.require_grad().sum().backward().clip_norm(1)",
@@ -135,3 +151,37 @@ def test_throwing_a_result_away_warns(call):
 def test_a_float_argument_that_picks_the_program_must_be_static(use):
     with pytest.raises(singe.SingeError, match=r"jit\(static=\.\.\.\)"):
         singe.jit(lambda k: use(k))(2.0)
+
+
+@pytest.mark.parametrize("use", [lambda k: {0.5: 1}.get(k), lambda k: f"{k}"], ids=["key", "text"])
+def test_a_float_argument_is_never_taken_for_a_fixed_value(use):
+    with pytest.raises(singe.SingeError, match=r"jit\(static=\.\.\.\)"):
+        singe.jit(lambda k: use(k))(0.5)
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x: collections.UserDict(x=x),
+        lambda x: types.SimpleNamespace(x=[x]),
+        lambda x: collections.deque([x.numpy()]),
+    ],
+)
+def test_jit_refuses_tensors_that_it_would_take_for_constants(hide):
+    with pytest.raises(TypeError, match="would be taken for constants"):
+        singe.jit(lambda _: 1)(hide(singe.ones(2)))
+    assert singe.jit(lambda settings: settings.width)(types.SimpleNamespace(width=3)) == 3
+
+
+def test_numpy_functions_take_tensors_as_arrays():
+    x = singe.tensor([[1.0, 2], [3, 4]])
+    assert (np.sum(x), np.mean(x, axis=0).tolist(), np.argmax(x)) == (10, [2, 3], 3)
+    assert np.concatenate([x, x]).shape == (4, 2)
+
+
+def test_bfloat16_comes_from_pytorch_and_says_why_it_cannot_go_back():
+    x = singe.tensor(torch.tensor([1.5, 3e38], dtype=torch.bfloat16))
+    assert (x.dtype, x[0].item()) == (singe.bfloat16, 1.5)
+    assert 2.9e38 < x[1].item() < 3.1e38
+    with pytest.raises(singe.SingeError, match=r"astype\(singe.float32\)"):
+        x.__dlpack__()

@@ -45,7 +45,7 @@ def backend_for_new(device: str | None) -> Backend:
     trace = tracing.thread.trace
     if trace is not None and (device is None or backend_of(device) is trace.target):
         return trace
-    return backend_of(device)
+    return (tracing.thread.home if device is None else None) or backend_of(device)
 
 
 def _named(device: str, role: str) -> Backend:

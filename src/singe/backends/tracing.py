@@ -21,6 +21,8 @@ MAX_NODES = 200_000
 
 class _Thread(threading.local):
     trace: Trace | None = None
+    home: Backend | None = None
+    """Where a function under `jit` that runs uncompiled makes tensors, as its trace would."""
 
 
 thread = _Thread()

@@ -1,4 +1,4 @@
-"""Keyword arguments that a call doesn't take, and above all PyTorch's spellings of ours."""
+"""Arguments that a call doesn't take, and above all PyTorch's spellings of ours."""
 
 import functools
 import inspect
@@ -28,9 +28,33 @@ def teaching(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         except TypeError:
             reject_unknown(function.__name__, function, kwargs)
+            _reject_loose_sizes(function, args)
             raise
 
     return explained
+
+
+def needs_arguments(advice: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Decorate a method that PyTorch's users call with no arguments."""
+
+    def decorate(method: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(method)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+            if len(args) == 1 and not kwargs:
+                raise ArgumentTypeError(f"{method.__name__} needs arguments. Use {advice}.")
+            return method(*args, **kwargs)
+
+        return checked
+
+    return decorate
+
+
+def _reject_loose_sizes(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
+    if positional == ["shape"] and len(args) > 1:
+        name = function.__name__
+        raise ArgumentTypeError(f"{name}: the shape is one argument: {name}({args}).") from None
 
 
 def reject_unknown(name: str, function: Callable[..., Any], keywords: Collection[str]) -> None:

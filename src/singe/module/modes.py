@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from singe.core import tree
 from singe.module import patterns
 from singe.module.tensors import Param
-from singe.module.traversal import members, rewrite
+from singe.module.traversal import is_module, members, rewrite
 from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable
 
 if TYPE_CHECKING:
     from singe.module.module import Module
@@ -22,6 +24,8 @@ class Mode(NamedTuple):
     frozen: bool = False
     forced: bool | None = None
     """Set by `with_mode`."""
+    by_name: bool = False
+    """Whether a pattern froze this very module, and not something that holds it."""
 
     @property
     def training(self) -> bool:
@@ -32,7 +36,18 @@ def set_training(module: M, training: bool) -> M:
     def track(_path: str, x: Tensor, _mode: Mode) -> Tensor:
         return x._set(training=training, frozen=x.frozen) if isinstance(x, Param) else x
 
-    return rewrite(module, track, lambda _, m: Mode(training, m._mode.frozen))
+    return rewrite(module, track, lambda _, m: m._mode._replace(wanted=training, forced=None))
+
+
+def following(owner: Mode, part: Any) -> Any:
+    """A new part for a module, which is no less in inference mode than the module is."""
+
+    def adapt(_path: str, leaf: Any) -> Any:
+        if isinstance(leaf, Param):
+            return leaf._set(training=False, frozen=leaf.frozen) if leaf.tracked else leaf
+        return leaf.valid() if is_module(leaf) and leaf._mode.wanted else leaf
+
+    return part if owner.wanted else tree.map_leaves(part, adapt, Packable)
 
 
 def set_frozen(module: M, chosen: Sequence[str], frozen: bool, keep_mode: bool) -> M:
@@ -41,6 +56,11 @@ def set_frozen(module: M, chosen: Sequence[str], frozen: bool, keep_mode: bool) 
     paths = patterns.matching(name, chosen, everything) if chosen else set(everything)
     named = {id(everything[path]) for path in paths}  # a tie is named by any of its paths
     whole: list[str] = []
+    owners = [path for path, part in everything.items() if not isinstance(part, Tensor)]
+    thawed: set[str] = set()
+
+    def owner_of(path: str) -> str:
+        return max((p for p in owners if path.startswith(f"{p}.")), key=len, default="")
 
     def mark(_path: str, x: Tensor, mode: Mode) -> Tensor:
         if isinstance(x, Param) and id(x) in named:
@@ -51,11 +71,16 @@ def set_frozen(module: M, chosen: Sequence[str], frozen: bool, keep_mode: bool) 
         params = part.parameters().values()
         touched = id(part) in named or any(id(param) in named for param in params)
         if not frozen:
-            return part._mode._replace(frozen=False) if touched else part._mode
+            follows_owner = not params and not part._mode.by_name and owner_of(path) in thawed
+            if not touched and not follows_owner:
+                return part._mode
+            thawed.add(path)
+            return part._mode._replace(frozen=False, by_name=False)
         if touched and all(param.frozen or id(param) in named for param in params):
             whole.append(f"{path}." if path else "")
         if f"{path}.".startswith(tuple(whole)):
-            return part._mode._replace(frozen=not keep_mode)
+            by_name = part._mode.by_name or (path in paths and owner_of(path) not in paths)
+            return part._mode._replace(frozen=not keep_mode, by_name=by_name and not params)
         return part._mode
 
     return rewrite(module, mark, mode_of)

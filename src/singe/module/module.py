@@ -26,7 +26,7 @@ from singe.module.modes import Mode
 from singe.module.sealing import mark_held, sealed
 from singe.module.tensors import Identified, Param
 from singe.module.traversal import members, rewrite, state_changer
-from singe.tensor import autodiff, checks
+from singe.tensor import autodiff, checks, conversion, logic
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.jit.packing import Packable, attributes_of
 
@@ -46,6 +46,12 @@ _PYTORCH_HABITS = {
     "register_buffer": "an attribute that holds a tensor, nn.State or nn.Constant",
     "register_parameter": "an attribute that holds an nn.Param",
     "apply": "model = model.map(fn)",
+    "children": "model.modules(), which has every module by its path",
+    "named_children": "model.modules(), which has every module by its path",
+    "buffers": "model.tensors(), which has parameters, state and other tensors by path",
+    "named_buffers": "model.tensors(), which has parameters, state and other tensors by path",
+    "add_module": "an attribute, set in __init__",
+    "append": "a list of the layers, and then nn.Sequential(*layers)",
 }
 _changed_copy = returns_new_value("model = model.<method>(...)")
 
@@ -161,13 +167,19 @@ class Module(Packable, metaclass=_Sealing):
             if not isinstance(target, Tensor) or target.shape != x.shape:
                 found = f"shape {target.shape}" if isinstance(target, Tensor) else "no tensor"
                 raise ShapeError(f"lerp: {path} has shape {x.shape}, and the other has {found}.")
-            return ((1 - t) * x.detach() + t * target.detach()).astype(x.dtype)
+            start, end = conversion.widen(x.detach()), conversion.widen(target.detach())
+            gap = end - start  # measured from the nearer end, so that 0 and 1 are exact
+            if isinstance(t, Tensor):
+                return logic.where(t < 0.5, start + t * gap, end - (1 - t) * gap).astype(x.dtype)
+            return (start + t * gap if t < 0.5 else end - (1 - t) * gap).astype(x.dtype)
 
         return self._map_values(blend)
 
     @_changed_copy
     def to(self, device: str) -> Self:
         """With every tensor on this device."""
+        if isinstance(device, DType):
+            raise ArgumentTypeError(f"to: {device} is no device. Use model.astype({device!r}).")
         target = devices.backend_of(device).device
         return self._map_values(lambda _, x: x.detach().to(target))
 
@@ -196,7 +208,7 @@ class Module(Packable, metaclass=_Sealing):
             if isinstance(old, Identified) and type(new) is Tensor:
                 result = result._with_tensor(old, new)
             else:
-                result = _replaced(result, path.split("."), new, path, result)
+                result = _replaced(result, path.split("."), new, path, result, result._mode)
         return result
 
     def _with_tensor(self, old: Tensor, values: Tensor) -> Self:
@@ -232,9 +244,9 @@ class Module(Packable, metaclass=_Sealing):
         return modes.set_training(self, False)
 
     @_changed_copy
-    def train(self) -> Self:
-        """Undo `valid()`. Frozen parts stay frozen."""
-        return modes.set_training(self, True)
+    def train(self, mode: bool = True) -> Self:
+        """Undo `valid()`. Frozen parts stay frozen. As in PyTorch, `train(False)` is `valid()`."""
+        return modes.set_training(self, bool(mode))
 
     @_changed_copy
     def freeze(self, *patterns: str, keep_mode: bool = False) -> Self:
@@ -268,6 +280,14 @@ class Module(Packable, metaclass=_Sealing):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_building" not in attributes_of(self):
             self._refuse_change(name)
+        if name in _METHODS:
+            raise ArgumentError(
+                f"{type(self).__name__}.{name} would hide what every module has under that name. "
+                "Choose another."
+            )
+        earlier = attributes_of(self).get(name)
+        if isinstance(earlier, Identified) and type(value) is Tensor:
+            value = earlier._with_values(value)  # as in self.weight = nn.init.zeros(self.weight)
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -305,14 +325,18 @@ class Module(Packable, metaclass=_Sealing):
         return self
 
 
-def _replaced(value: Any, steps: list[str], new: Any, path: str, root: Module) -> Any:
+_METHODS = frozenset(name for name in vars(Module) if name[0] != "_") - {"forward"}
+
+
+def _replaced(value: Any, steps: list[str], new: Any, path: str, root: Module, mode: Mode) -> Any:
     if not steps:
-        return sealed(new, path)
+        return modes.following(mode, sealed(new, path))
+    mode = value._mode if isinstance(value, Module) else mode
     form, children = tree.split(value) or (tree.Form(tuple, ()), ())
     names = [str(key) for key in form.keys]
     if steps[0] not in names:
         hint = patterns.suggest(path, dict(members(root)))
         raise ArgumentError(f"replace: there is nothing at {path!r}. {hint}")
     changed, index = list(children), names.index(steps[0])
-    changed[index] = _replaced(changed[index], steps[1:], new, path, root)
+    changed[index] = _replaced(changed[index], steps[1:], new, path, root, mode)
     return form.join(changed)

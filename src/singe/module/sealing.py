@@ -24,6 +24,11 @@ _PLAIN = (int, float, str, bytes, type, type(None), tree.Opaque)
 
 def sealed(value: Any, name: str) -> Any:
     """An attribute as a built module holds it: containers frozen, and arrays as tensors."""
+    if type(value) is Tensor and value.tracked:
+        raise ArgumentTypeError(
+            f"{name} is a tracked tensor but no nn.Param, so it would never be trained. Wrap the "
+            "finished values, as in nn.Param(values * 0.02), or detach() them."
+        )
     if type(value) is Tensor or isinstance(value, np.ndarray):
         value = creation.tensor(value)
     if isinstance(value, Packable | Tensor):

@@ -135,6 +135,7 @@ class State(Identified):
     def _after(self, updates: list[tape.StateUpdate]) -> Tensor:
         values = self.detach()
         for earlier, (_, scale, add, averages) in enumerate(updates):
+            scale, add = scale.to(self.device), add.to(self.device)
             new = scale * values + add
             if averages and earlier:  # its weight 1 / n didn't count the updates still pending
                 new = values + (new - values) / (1 + earlier * (1 - scale))

@@ -30,7 +30,7 @@ def members(module: Module, path: str = "") -> Iterator[tuple[str, Module | Tens
     for child_path, child in children(module, path):
         if isinstance(child, Tensor):
             yield child_path, child
-        elif _is_module(child):
+        elif is_module(child):
             yield from members(child, child_path)
 
 
@@ -69,7 +69,7 @@ class _Rewriter:
             return self._done[id(leaf)]
         if isinstance(leaf, Tensor):
             return self._change(path, leaf, mode)
-        return self.rebuild(path, leaf) if _is_module(leaf) else leaf
+        return self.rebuild(path, leaf) if is_module(leaf) else leaf
 
 
 def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:
@@ -80,5 +80,5 @@ def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:
     return lambda x: x._after(by_id[x.id]) if isinstance(x, State) and x.id in by_id else x
 
 
-def _is_module(value: object) -> bool:
+def is_module(value: object) -> bool:
     return isinstance(value, Packable) and hasattr(type(value), "forward")

@@ -1,5 +1,7 @@
 """Layers, losses and their functions, with PyTorch's names, formulas and weight layouts."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from singe.module import Constant, Module, Param, State
 from singe.nn import init
 from singe.nn.activation_layers import (
@@ -81,11 +83,13 @@ from singe.nn.normalization import (
     GroupNorm,
     LayerNorm,
     RMSNorm,
+    cosine_similarity,
     group_norm,
     layer_norm,
     normalize,
     rms_norm,
 )
+from singe.nn.padding import pad
 from singe.nn.pooling import (
     AvgPool1d,
     AvgPool2d,
@@ -123,6 +127,8 @@ from singe.nn.transposed_convolution import (
     conv_transpose1d,
     conv_transpose2d,
 )
+from singe.tensor import habits as _habits
+from singe.tensor.selection import one_hot
 
 __all__ = [
     "CELU",
@@ -217,6 +223,7 @@ __all__ = [
     "conv2d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout1d",
@@ -246,6 +253,8 @@ __all__ = [
     "mse_loss",
     "nll_loss",
     "normalize",
+    "one_hot",
+    "pad",
     "prelu",
     "relu",
     "relu6",
@@ -259,3 +268,18 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+_PYTORCH_HABITS = {
+    "Buffer": "a plain tensor attribute, nn.State or nn.Constant",
+    "DataParallel": "train.Learner(devices=[...])",
+    "Parameter": "nn.Param",
+    "ParameterDict": "a dict of nn.Param",
+    "ParameterList": "a list of nn.Param",
+    "functional": "the functions of singe.nn itself, as in nn.relu(x)",
+    "utils": "the rule's clip_norm=, or grads.clip_norm(n), to clip; and data.pad to pad",
+}
+
+if not _TYPE_CHECKING:  # or type checkers would accept any attribute
+
+    def __getattr__(name: str) -> None:
+        raise _habits.missing_in(__name__, name, _PYTORCH_HABITS)

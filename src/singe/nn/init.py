@@ -6,13 +6,15 @@ Apply them with `model.map(...)`, or wrap the result in an `nn.Param`.
 
 import math
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from singe.core import dtypes
+from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import teaching
-from singe.tensor import checks, creation, distributions, logic
+from singe.tensor import checks, creation, distributions, habits, logic
 from singe.tensor.base import Tensor
 
 __all__ = [
@@ -38,6 +40,13 @@ _GAINS = {
     "relu": math.sqrt(2),
     "selu": 3 / 4,
 }
+_new_values = returns_new_value("nn.Param(values), or model = model.map(fn)")
+
+if not TYPE_CHECKING:  # or type checkers would accept any attribute
+
+    def __getattr__(name: str) -> None:
+        advice = "{}, which returns new values for nn.Param(...) or model.map(...)".format
+        raise habits.missing_in(__name__, name, {f"{known}_": advice(known) for known in __all__})
 
 
 @teaching
@@ -46,6 +55,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _gain("calculate_gain", nonlinearity, param)
 
 
+@_new_values
 @teaching
 def constant(tensor: Tensor, val: float) -> Tensor:
     """`val` everywhere."""
@@ -53,6 +63,7 @@ def constant(tensor: Tensor, val: float) -> Tensor:
     return creation.full_like(tensor, val)
 
 
+@_new_values
 @teaching
 def ones(tensor: Tensor) -> Tensor:
     """Ones everywhere."""
@@ -60,6 +71,7 @@ def ones(tensor: Tensor) -> Tensor:
     return creation.ones_like(tensor)
 
 
+@_new_values
 @teaching
 def zeros(tensor: Tensor) -> Tensor:
     """Zeros everywhere."""
@@ -67,6 +79,7 @@ def zeros(tensor: Tensor) -> Tensor:
     return creation.zeros_like(tensor)
 
 
+@_new_values
 @teaching
 def eye(tensor: Tensor) -> Tensor:
     """A matrix with ones on its diagonal."""
@@ -77,6 +90,7 @@ def eye(tensor: Tensor) -> Tensor:
     return (rows == columns).astype(tensor.dtype)
 
 
+@_new_values
 @teaching
 def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Values spread evenly from `a` to `b`."""
@@ -84,6 +98,7 @@ def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     return distributions.uniform(tensor.shape, a, b, dtype=tensor.dtype, device=tensor.device)
 
 
+@_new_values
 @teaching
 def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Normally distributed values."""
@@ -91,6 +106,7 @@ def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     return distributions.normal(tensor.shape, mean, std, dtype=tensor.dtype, device=tensor.device)
 
 
+@_new_values
 @teaching
 def trunc_normal(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
@@ -129,6 +145,7 @@ def _truncated_candidates(like: Tensor, low: float, high: float) -> tuple[Tensor
     return offsets + peak, uniform(like) < (-offsets * (peak + offsets / 2)).exp()
 
 
+@_new_values
 @teaching
 def xavier_uniform(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Uniform, with a variance of gain ** 2 * 2 / (fan_in + fan_out)."""
@@ -136,12 +153,14 @@ def xavier_uniform(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return uniform(tensor, -bound, bound)
 
 
+@_new_values
 @teaching
 def xavier_normal(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Normal, with a variance of gain ** 2 * 2 / (fan_in + fan_out)."""
     return normal(tensor, 0, _xavier_std("xavier_normal", tensor, gain))
 
 
+@_new_values
 @teaching
 def kaiming_uniform(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
@@ -151,6 +170,7 @@ def kaiming_uniform(
     return uniform(tensor, -bound, bound)
 
 
+@_new_values
 @teaching
 def kaiming_normal(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
@@ -159,6 +179,7 @@ def kaiming_normal(
     return normal(tensor, 0, _kaiming_std("kaiming_normal", tensor, a, mode, nonlinearity))
 
 
+@_new_values
 @teaching
 def orthogonal(tensor: Tensor, gain: float = 1) -> Tensor:
     """`gain` times a random matrix [rows, all other axes] with orthonormal rows or columns.

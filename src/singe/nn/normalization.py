@@ -13,7 +13,7 @@ from singe.module import Module, Param
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
 from singe.nn.weights import along_channels, check_types
-from singe.tensor import arithmetic, checks, conversion, creation, statistics
+from singe.tensor import arithmetic, checks, conversion, creation, movement, statistics, typeinfo
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.tape import taped, wrt
 
@@ -134,6 +134,20 @@ def normalize(input: Tensor, p: float = 2.0, axis: Sizes = 1, eps: Operand = 1e-
     )
     floor = arguments.number(name, "eps", eps, 0)
     return (x / arithmetic.clip(length, min=floor)).astype(input.dtype)
+
+
+@teaching
+def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: Operand = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along an axis, after broadcasting."""
+    name = "cosine_similarity"
+    checks.floats(name, x1)
+    checks.floats(name, x2)
+    shape = checks.broadcast(name, x1.shape, x2.shape)
+    axis = checks.axis(name, axis, len(shape))
+    first, second = (
+        normalize(movement.broadcast_to(conversion.widen(x), shape), 2, axis, eps) for x in (x1, x2)
+    )
+    return (first * second).sum(axis).astype(typeinfo.result_type(x1, x2))
 
 
 def _last_axes(name: str, input: Tensor, sizes: Sizes, **parameters: Tensor | None) -> Shape:

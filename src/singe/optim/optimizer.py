@@ -21,6 +21,7 @@ from singe.core.errors import (
 )
 from singe.core.frozen import FrozenDict
 from singe.core.ids import ParamId
+from singe.core.keywords import needs_arguments
 from singe.module import Module, Param
 from singe.module.modes import Mode
 from singe.module.traversal import members, rewrite, state_changer
@@ -98,6 +99,7 @@ class Optimizer(Packable):
         return self._join(ties, {"rule": self.rule, "updates": self.updates, "state": state})
 
     @returns_new_value("model, optimizer = optimizer.step(model, grads)")
+    @needs_arguments("model, optimizer = optimizer.step(model, loss.backward())")
     def step(self, model: M, grads: Gradients, lr: Operand | None = None) -> tuple[M, Self]:
         """The model after one update, with its running state advanced, and the next optimizer.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from singe.config import Config
@@ -43,6 +43,11 @@ class Rule(Config, tree.Branch):
 
     def __init__(self, /, *unnamed: NoReturn, **values: Any) -> None:
         # Not in __post_init__, which a subclass may replace.
+        if unnamed and isinstance(unnamed[0], Module | Iterable):
+            raise ArgumentTypeError(
+                f"a rule takes no parameters. Use optimizer = {type(self).__name__}(lr=...)"
+                ".init(model), and groups= for settings that differ."
+            )
         super().__init__(*unnamed, **values)
         if not (isinstance(self.lr, Config) and callable(self.lr)):
             self._require_non_negative("lr")

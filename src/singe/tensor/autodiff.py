@@ -8,7 +8,7 @@ from typing import Any
 
 from singe.backends import tracing
 from singe.core.callsite import warn
-from singe.core.errors import GradientError, ShapeError
+from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.core.ids import ParamId
 from singe.core.keywords import teaching
 from singe.tensor import checks, conversion, creation, dispatch, retiring, slice_gradients
@@ -47,6 +47,8 @@ def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
 
     With `create_graph` the result can be differentiated again.
     """
+    if isinstance(x, list | tuple | dict):
+        raise ArgumentTypeError("grad: x is one tensor. For several, use y.backward()[x] for each.")
     checks.tensors("grad", y, x)
     root, seed = _start("grad", y, None, create_graph)
     target = x._node

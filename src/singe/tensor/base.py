@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from singe.core import tree
 from singe.core.backend import Array, Backend, Storage
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
@@ -167,7 +168,16 @@ class Tensor(_Ops):
             raise ArgumentError("a tensor never shares its memory, so copy=False cannot be met.")
         return np.array(self._read(), dtype, order="C")
 
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get arrays. Some would otherwise call a method, with `out=`."""
+        args, kwargs = tree.map_leaves(
+            (args, kwargs), lambda _, x: x.numpy() if isinstance(x, Tensor) else x
+        )
+        return function._implementation(*args, **kwargs)
+
     def __dlpack__(self, **options: Any) -> Any:
+        if self._dtype.name == "bfloat16":  # the copy is a NumPy array, which can't export it
+            raise DTypeError("bfloat16 cannot leave by DLPack. Use x.astype(singe.float32).")
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -254,6 +264,14 @@ class RuntimeFloat(Tensor):
     """A Python float argument inside a compiled function. Like a float, it widens no tensor."""
 
     __slots__ = ()
+
+    # Either would quietly give the same answer for every value of the argument.
+
+    def __hash__(self) -> int:
+        return hash(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec)
 
 
 def donated(what: str) -> DonatedError:

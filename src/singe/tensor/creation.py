@@ -86,6 +86,8 @@ def adopt(array: Array, device: str | None = None) -> Tensor:
 def _to_array(values: Any) -> Array:
     if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack__"):
         try:
+            if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # which NumPy can't import
+                return np.from_dlpack(values.float()).astype(dtypes.bfloat16.numpy)
             return np.from_dlpack(values)
         except (BufferError, RuntimeError) as error:
             raise ArgumentTypeError(f"tensor: cannot read {type(values)}: {error}") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import opcode
 import sys
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -98,9 +99,14 @@ def missing_attribute(owner: str, name: str) -> AttributeError:
 
 def missing_function(name: str) -> AttributeError:
     """The error for a name that the package lacks."""
-    absent = f"module 'singe' has no attribute {name!r}"
-    if name in _FOR_THE_PACKAGE:
-        return HabitError(f"{absent}. Use {_FOR_THE_PACKAGE[name]}.")
+    return missing_in("singe", name, _FOR_THE_PACKAGE)
+
+
+def missing_in(module: str, name: str, spellings: Mapping[str, str]) -> AttributeError:
+    """The error for a name that a module lacks, with our spelling if there is one."""
+    absent = f"module {module!r} has no attribute {name!r}"
+    if name in spellings:
+        return HabitError(f"{absent}. Use {spellings[name]}.")
     return AttributeError(absent)
 
 

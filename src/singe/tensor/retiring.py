@@ -5,6 +5,7 @@ step's activations. An optimizer therefore cuts a loss loose a few updates after
 that loss's gradients.
 """
 
+import math
 import weakref
 from collections.abc import Iterable
 
@@ -17,7 +18,8 @@ Losses = tuple[weakref.ref[TapeNode], ...]
 
 def losses_among(nodes: Iterable[TapeNode]) -> Losses:
     """Every computed scalar, since the one that a caller keeps may be a term of the whole loss."""
-    return tuple(weakref.ref(n) for n in nodes if n.edges and n.key is None and not n.shape)
+    computed = (node for node in nodes if node.edges and node.key is None)
+    return tuple(weakref.ref(node) for node in computed if math.prod(node.shape) == 1)
 
 
 def after_update(recent: tuple[Losses, ...], newest: Losses) -> tuple[Losses, ...]:

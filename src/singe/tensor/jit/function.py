@@ -26,7 +26,7 @@ from singe.tensor.jit.donation import Donation
 from singe.tensor.jit.generators import without_global_draws
 from singe.tensor.jit.packing import Packable, Packer
 from singe.tensor.jit.specialization import Specialization
-from singe.tensor.jit.static import Static
+from singe.tensor.jit.static import Static, reject_hidden_tensors
 from singe.tensor.jit.surroundings import Surroundings
 
 P = ParamSpec("P")
@@ -86,7 +86,7 @@ class Compiled(Generic[P, R]):
         if _compiles(backend):
             result = self._specialize(arguments, backend, args, kwargs)(arguments, donated)
         else:
-            result = self._call_uncompiled(args, kwargs, backend.device, renew=bool(donated))
+            result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
             Donation(arguments, donated).take()
         return result
 
@@ -130,6 +130,8 @@ class Compiled(Generic[P, R]):
         if found := self._find(key, arguments):
             return found
 
+        reject_hidden_tensors(arguments.tokens)
+
         def call(values: list[Any]) -> Any:
             keywords = dict(zip(kwargs, values[len(args) :], strict=True))
             function: Callable[..., R] = self._function
@@ -166,9 +168,10 @@ class Compiled(Generic[P, R]):
             warn(recompiling.message(name, self.compilations, self._last_traced, traits))
 
     def _call_uncompiled(
-        self, args: Sequence[Any], kwargs: dict[str, Any], device: str | None, *, renew: bool
+        self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool
     ) -> Any:
         """Call the function itself, with the arguments and results that a program would have."""
+        device = backend.device if backend else None
 
         def convert(_: str, leaf: Any) -> Any:
             return creation.tensor(leaf, device=device) if isinstance(leaf, np.ndarray) else leaf
@@ -183,7 +186,11 @@ class Compiled(Generic[P, R]):
         args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
         backward_calls = autodiff.thread.backward_calls
         function: Callable[..., R] = self._function
-        result = function(*args, **kwargs)
+        outer, tracing.thread.home = tracing.thread.home, backend
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            tracing.thread.home = outer
         called_backward = autodiff.thread.backward_calls != backward_calls
         return tree.map_leaves(result, finish, Packable)
 

@@ -2,8 +2,15 @@
 
 import dataclasses
 import struct
+from collections import UserList, deque
+from collections.abc import Iterable, Mapping, ValuesView
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from singe.core import tree
+from singe.core.errors import ArgumentTypeError
 from singe.core.frozen import FrozenDict, FrozenList
 from singe.tensor.base import Tensor
 
@@ -23,6 +30,20 @@ class Static:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self._key == other._key
+
+
+def reject_hidden_tensors(tokens: Iterable[object]) -> None:
+    """Raise for a container that `jit` can't see into, whose tensors would go stale."""
+    for value in (token.value for token in tokens if isinstance(token, Static)):
+        held = vars(value) if isinstance(value, SimpleNamespace) else value
+        held = held.values() if isinstance(held, Mapping) else held
+        if isinstance(held, ValuesView | deque | UserList) and any(
+            isinstance(leaf, Tensor | np.ndarray) for _, leaf in tree.walk(list(held))
+        ):
+            raise ArgumentTypeError(
+                f"jit: an argument holds tensors in a {type(value).__name__}, where they would be "
+                "taken for constants. Use a dict, a list, a tuple or a dataclass."
+            )
 
 
 def _key(value: Any) -> object:

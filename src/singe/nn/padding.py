@@ -1,0 +1,45 @@
+"""Padding, in PyTorch's spelling."""
+
+from collections.abc import Sequence
+
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.keywords import teaching
+from singe.tensor import checks, padding
+from singe.tensor.base import Tensor
+
+_MODES: dict[str, padding.PadMode] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+@teaching
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """`pad` is (before, after) for the last axis, then for the one before it, and so on.
+
+    A negative width cuts elements off.
+    """
+    checks.tensors("pad", input)
+    if mode not in _MODES:
+        raise ArgumentError(f"pad: mode must be one of {tuple(_MODES)}, got {mode!r}.")
+    if value and mode != "constant":
+        raise ArgumentError(f"pad: value needs mode='constant', not {mode!r}.")
+    if not isinstance(pad, Sequence) or len(pad) % 2 or len(pad) > 2 * input.ndim:
+        raise ShapeError(
+            f"pad: {pad} doesn't fit shape {input.shape}. Give two widths an axis, last axis first."
+        )
+    widths = [checks.integer("pad", "each width", width) for width in pad]
+    pairs = [(0, 0)] * (input.ndim - len(pad) // 2)
+    pairs += reversed(list(zip(widths[::2], widths[1::2], strict=True)))
+    kept = []
+    for size, (before, after) in zip(input.shape, pairs, strict=True):
+        start, stop = max(-before, 0), size + min(after, 0)
+        if start > stop:
+            raise ShapeError(f"pad: {pad} cuts more than there is of shape {input.shape}.")
+        kept.append(slice(start, stop))
+    border = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    return padding.pad(input[tuple(kept)], border, _MODES[mode], constant_values=value or None)
