@@ -17,7 +17,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/learner.py
+	$(BIN)/python benchmarks/reading.py
 
 $(VENV)/.has-singe: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -1,0 +1,89 @@
+"""Time `Learner.fit` on the small MLP, with the dashboard on, against the bare compiled loop."""
+
+import itertools
+import json
+import os
+import pty
+import statistics
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from pathlib import Path
+
+import numpy as np
+import with_singe
+import workloads
+
+import singe
+from singe import data, optim, train
+
+WORKLOAD = "mlp-small"
+ITEMS = 60_000
+EPOCHS = 8
+ROUNDS = 3
+STEPS = EPOCHS * -(-ITEMS // workloads.BATCH)
+
+
+def bare_loop():
+    """Its batches are made beforehand, so loading them counts against the learner."""
+    step, _, _ = with_singe.prepare(WORKLOAD)
+    batches = [tuple(map(singe.tensor, batch)) for batch in workloads.batches(WORKLOAD)]
+    start = time.perf_counter()
+    for batch in itertools.islice(itertools.cycle(batches), STEPS):
+        step(*batch)
+    return time.perf_counter() - start
+
+
+def fit(dataset):
+    """All of it: tracing, shuffling, metrics, logs, drawing, and a checkpoint for each epoch."""
+    loader = data.DataLoader(dataset, batch_size=workloads.BATCH, shuffle=True)
+    with tempfile.TemporaryDirectory() as folder:
+        learner = train.Learner(
+            with_singe.build(WORKLOAD),
+            optim.Adam(lr=workloads.RATE),
+            step=train.classify,
+            metrics=[train.Accuracy()],
+            epochs=EPOCHS,
+            directory=folder,
+            display="dashboard",
+        )
+        start = time.perf_counter()
+        learner.fit(loader)
+        return time.perf_counter() - start
+
+
+def measure(report):
+    rng = np.random.default_rng(0)
+    images = rng.random((ITEMS, *workloads.INPUT_SHAPES[WORKLOAD]), np.float32)
+    dataset = data.ArrayDataset(images, rng.integers(workloads.CLASSES, size=ITEMS))
+    rounds = [(bare_loop(), fit(dataset)) for _ in range(ROUNDS)]
+    Path(report).write_text(json.dumps(rounds))
+
+
+def main():
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    with tempfile.NamedTemporaryFile() as report:
+        command, environment = [sys.executable, __file__, report.name], {"TERM": "xterm-256color"}
+        child = subprocess.Popen(command, stdout=terminal, env=os.environ | environment)
+        os.close(terminal)
+        try:
+            while os.read(screen, 2**16):
+                pass
+        except OSError:  # how Linux says that the child has closed its terminal
+            pass
+        if child.wait():
+            sys.exit("the learner's benchmark failed")
+        rounds = json.loads(report.read())
+    print(f"\nLearner.fit on {WORKLOAD} ({ITEMS:,} items, {EPOCHS} epochs, dashboard at 80x24)")
+    for name, times in zip(("bare loop", "Learner.fit"), zip(*rounds, strict=True), strict=True):
+        print(f"  {name:24}{statistics.median(times) / STEPS * 1e3:9.3f} ms a step")
+    ratios = sorted(learner / bare for bare, learner in rounds)
+    spread = f"rounds: {ratios[0]:.2f} to {ratios[-1]:.2f}"
+    print(f"  the learner takes {statistics.median(ratios):.2f} times as long ({spread})")
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1]) if len(sys.argv) > 1 else main()
