@@ -1,70 +1,172 @@
-"""The two functions that a learner compiles: one update, and one batch of validation."""
+"""The functions that a learner compiles around a step, and calling them batch after batch."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import numbers
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from singe.config import Config
+from singe.backends import devices
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, GradientError
 from singe.module import Module
+from singe.module.traversal import rewrite, state_changer
 from singe.optim import Optimizer
-from singe.tensor.base import Tensor
-from singe.tensor.jit.function import jit
+from singe.tensor import creation, logic
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.gradients import Gradients
+from singe.tensor.jit import function as jitting
+from singe.tensor.jit.packing import Packable
+from singe.train import batches, tally, withholding
 from singe.train.metrics import Metric
 from singe.train.output import Output, TrainOutput
-from singe.train.tally import Measures
+from singe.train.window import Window
 
-T = TypeVar("T")
+P = TypeVar("P", bound=Packable)
 Step = Callable[[Any, Any], Output | TrainOutput]
-Update = Callable[[Any, Optimizer, Any], tuple[Any, Optimizer, Measures]]
-Validate = Callable[[Any, Any], Measures]
+WhileCompiling = Callable[[], contextlib.AbstractContextManager[None]]
 
 
-def for_training(step: Step, metrics: Sequence[Metric], compiled: bool) -> Update:
-    """The model and the optimizer are donated: pass `donatable` copies of any that must last."""
+class Placement(NamedTuple):
+    device: str
+    moves_batches: bool
+    jit: bool
 
-    def train_step(
-        model: Module, optimizer: Optimizer, batch: Any
-    ) -> tuple[Module, Optimizer, Measures]:
-        result = step(model, batch)
-        output = _output_of(result)
-        grads = result.grads if isinstance(result, TrainOutput) else output.loss.backward()
-        model, optimizer = optimizer.step(model, grads)
-        return model, optimizer, _measure(metrics, output, batch)
-
-    return jit(train_step, donate=("model", "optimizer")) if compiled else train_step
+    @property
+    def compiles(self) -> bool:
+        return self.jit and jitting._compiles(devices.backend_of(self.device))
 
 
-def for_validation(step: Step, metrics: Sequence[Metric], compiled: bool) -> Validate:
-    def valid_step(model: Module, batch: Any) -> Measures:
+class Programs:
+    """Each takes a batch and some state, and returns the new state, then the layout and the vector
+    of the batch's sums, then the output. Those that train take the memory of the state that they
+    are given, so whatever must last needs a `twin`.
+
+    The output is returned even if no callback reads it. Leaving it out could change how the step
+    is fused, and so the bits of a run that is continued with other callbacks.
+    """
+
+    def __init__(
+        self,
+        steps: tuple[Step, Step],
+        metrics: Sequence[Metric],
+        placement: Placement,
+        while_compiling: WhileCompiling,
+    ) -> None:
+        self._step, self._valid_step = steps
+        self._metrics = metrics
+        self._compiles = placement.compiles
+        program = functools.partial(_Program, placement, while_compiling)
+        self.update = program(self._update, self._step, donate=True)
+        # Two objects, so that neither counts the other's compilations towards a warning.
+        self.open_window = program(self._accumulate, self._step, donate=True)
+        self.add_to_window = program(self._accumulate, self._step, donate=True)
+        self.close_window = program(_close_window, _close_window, donate=True)
+        self.validate = program(self._validate, self._valid_step, donate=False)
+
+    def twin(self, value: P) -> P:
+        """Another object on the same memory, which no program then writes to. It copies nothing."""
+        return Packable._from_packed(value._pack()) if self._compiles else value  # type: ignore[return-value]
+
+    def _update(self, batch: Any, model: Module, optimizer: Optimizer) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch)
+        return *optimizer.step(model, grads), *tally.measure(self._metrics, output), output
+
+    def _accumulate(self, batch: Any, model: Module, window: Window | None) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch)
+        assert output.count is not None
+        share = Window.of(model, grads, output.count, output.loss)
+        # Running state moves on now. Pending updates would give each batch its own program.
+        advance = state_changer(grads._updates)
+        model = rewrite(model, lambda _, x, mode: advance(x))
+        window = share if window is None else window + share
+        return model, window, *tally.measure(self._metrics, output), output
+
+    def _validate(self, batch: Any, model: Module) -> tuple[Any, ...]:
         try:
-            result = step(model, batch)
+            result = self._valid_step(model, batch)
         except GradientError as error:
             raise GradientError(
                 "Learner: validation is given model.valid(), which has no gradients. Pass a "
                 f"valid_step= that does not call backward. The step raised: {error}"
             ) from error
-        return _measure(metrics, _output_of(result), batch)
+        output = _finished(_output_of(result), batch)
+        return *tally.measure(self._metrics, output), output
 
-    return jit(valid_step) if compiled else valid_step
+    def _gradients(self, model: Module, batch: Any) -> tuple[Gradients, Output]:
+        result = self._step(model, batch)
+        output = _output_of(result)
+        grads = result.grads if isinstance(result, TrainOutput) else output.loss.backward()
+        output = _finished(output, batch)
+        return grads._map(functools.partial(_zero_if_empty, output.count)), output
 
 
-def donatable(value: T) -> T:
-    """New tensor objects on the same memory, which `jit` copies before it writes to it."""
-    twins: dict[int, Tensor] = {}
+def _close_window(_batch: None, model: Module, optimizer: Optimizer, window: Window) -> Any:
+    return optimizer.step(model, window.mean(model))
 
-    def twin(_path: str, leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        return twins.setdefault(id(leaf), leaf._with_values(leaf))
 
-    return tree.map_leaves(value, twin, stop=Config)
+class _NotAnnounced(BaseException):
+    """A call has to compile, and nobody has been told yet."""
+
+
+class _Program:
+    def __init__(
+        self,
+        placement: Placement,
+        while_compiling: WhileCompiling,
+        function: Callable[..., Any],
+        step: Callable[..., Any],
+        *,
+        donate: bool,
+    ) -> None:
+        self._device, self._moves_batches, _ = placement
+        self._while_compiling = while_compiling
+        self._function = function
+        self._withholder = withholding.Withholder(placement.device)
+        self._is_announced = False
+
+        def traced(batch: Any, *state: Any) -> Any:
+            # A display reads tensors as it draws, so it cannot be told from inside a trace.
+            if not self._is_announced:
+                raise _NotAnnounced
+            return withholding.call_with_stand_ins(self._function, batch, *state)
+
+        # As the step's wrapper, it is traced again when a variable that the step names changes.
+        vars(traced).update(__signature__=inspect.signature(traced), __wrapped__=step)
+        traced.__name__ = getattr(step, "__name__", "the step")
+        donated = "state" if donate else ()
+        self._compiled = jitting.jit(traced, donate=donated) if placement.compiles else None
+
+    def __call__(self, batch: Any, *state: Any) -> Any:
+        batch = batches.with_tensors(batch, self._device, self._moves_batches)
+        if self._compiled is None:
+            return self._function(batch, *state)
+        held: list[withholding.Held] = []
+        try:
+            result = self._compiled(self._withholder.hide(batch, held), *state)
+        except _NotAnnounced:
+            result = None  # compiled below, where an error of the step is not chained to this
+        if result is None:
+            with self._while_compiling():
+                result = self._compile(batch, held, state)
+        return (*result[:-1], withholding.restored(result[-1], held)) if held else result
+
+    def _compile(self, batch: Any, held: list[withholding.Held], state: Sequence[Any]) -> Any:
+        assert self._compiled is not None
+        self._is_announced = True
+        try:
+            while True:
+                held.clear()
+                try:
+                    return self._compiled(self._withholder.hide(batch, held), *state)
+                except withholding.Needed as needed:
+                    slot = needed.slot
+                self._withholder.give_more(held, slot)
+        finally:
+            self._is_announced = False
 
 
 def _output_of(result: object) -> Output:
@@ -77,29 +179,28 @@ def _output_of(result: object) -> Output:
     return result
 
 
-def _measure(metrics: Sequence[Metric], output: Output, batch: Any) -> Measures:
+def _finished(output: Output, batch: Any) -> Output:
+    """Untracked, with a count, and with the loss and the count as scalars."""
     count = _length(batch) if output.count is None else output.count
-    output = dataclasses.replace(
-        tree.map_leaves(output, lambda _, x: x.detach() if isinstance(x, Tensor) else x),
-        loss=output.loss.detach().reshape(()),
-        count=count.detach().reshape(()) if isinstance(count, Tensor) else count,
+    if isinstance(count, Tensor):
+        count = count.detach().reshape(())
+    detached = tree.map_leaves(
+        output, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Packable
     )
-    measures: Measures = {}
-    for metric in metrics:
-        sums = metric.measure(output)
-        if not isinstance(sums, Mapping) or not all(
-            isinstance(value, Tensor | numbers.Real) for value in sums.values()
-        ):
-            raise ArgumentTypeError(
-                f"metric {metric.name!r}: measure must return a dict of tensors or numbers."
-            )
-        measures |= {(metric.name, name): value for name, value in sums.items()}
-    return measures
+    loss = _zero_if_empty(count, detached.loss.reshape(()))
+    return dataclasses.replace(detached, loss=loss, count=count)
+
+
+def _zero_if_empty(count: Operand | None, mean: Tensor) -> Tensor:
+    """A mean over nothing is often NaN, which multiplying by its count would not remove."""
+    if isinstance(count, Tensor):
+        return logic.where((count == 0).to(mean.device), 0, mean)
+    return mean if count else creation.zeros_like(mean)
 
 
 def _length(batch: Any) -> int:
     for _, leaf in tree.walk(batch):
-        if isinstance(leaf, Tensor | np.ndarray) and leaf.ndim:
+        if isinstance(leaf, Tensor) and leaf.ndim:
             return len(leaf)
     if isinstance(batch, list):
         return len(batch)

@@ -1,17 +1,17 @@
 """A run's folder.
 
-Only `config.json` and `checkpoints/` are ever read to continue a run. The other files follow from
-them, and are written again on resuming, so a crash between two writes leaves nothing stale.
+Only `config.json` and `checkpoints/` decide how a run continues. The other files are brought into
+line with them on resuming, so a crash between two writes leaves nothing stale.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,19 @@ from singe import record
 from singe._version import __version__
 from singe.core.errors import FileError, FormatError
 from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder, write_atomically
-from singe.train import setup
+from singe.train import origin, setup, tensorboard
+from singe.train.background import Background
 from singe.train.checkpoints import Checkpoint, Checkpoints, M
 from singe.train.errors import RunConflict
-from singe.train.tally import History, Monitor
+from singe.train.journal import LOG, METRICS, Journal, Row, strict_json
+from singe.train.signals import Interruption
+from singe.train.tally import Monitor
 
 VERSION = 1
-CONFIG, CHECKPOINTS, LOG = "config.json", "checkpoints", "train.log"
+CONFIG, CHECKPOINTS, HISTORY = "config.json", "checkpoints", "history.json"
 LAST, BEST = "model.safetensors", "best.safetensors"
-HISTORY, METRICS = "history.json", "metrics.jsonl"
-_RESULTS = (LAST, BEST, HISTORY, METRICS)
-_VERSION_KEY = "singe_run_format"
+_RESULTS = (LAST, BEST, HISTORY)
+_VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
 
 
 def new_folder() -> Path:
@@ -52,34 +54,157 @@ def _create_first_free(path: Path) -> Path:
 
 
 class Run:
+    """`open` works on the caller's thread. After it, only the writer's thread touches the files."""
+
+    writer: Background
+
     def __init__(self, folder: Path, keep: int, monitor: Monitor) -> None:
-        self._folder = folder.absolute()  # a step or a dataset may change the working directory
+        self._folder = folder
         self._keep = keep
         self._monitor = monitor
-        self._checkpoints = Checkpoints(self._folder / CHECKPOINTS)
+        self._checkpoints = Checkpoints(folder / CHECKPOINTS)
+        self._journal = Journal(folder)
+        self._best: dict[str, Any] | None = None
+        """The entry of the history whose model is in `best.safetensors`."""
+        self._dropped = 0
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder. The system releases it if the process dies."""
+    def locked(self, interruption: Interruption) -> Iterator[None]:
+        """Hold the folder until all is written. The system releases it if the process dies."""
         import filelock
 
         if self._folder.is_file():
             raise FileError(f"{self._folder} is a file, but a run needs a folder.")
         with naming(self._folder, "use the folder"):
             self._folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self._folder / ".lock", timeout=0)
+            lock = filelock.FileLock(self._folder / ".lock", timeout=0, thread_local=False)
             try:
                 lock.acquire()
             except filelock.Timeout:
-                raise FileError(f"{self._folder} is in use by another training run.") from None
+                raise FileError(
+                    f"{self._folder} is in use by another training run. Wait for that one to end, "
+                    "or use another directory."
+                ) from None
+
+        ending = contextlib.ExitStack()
+        ending.callback(lock.release)
+        ending.callback(self._journal.close)
+        # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
+        self.writer = Background(at_end=ending.close)
         try:
             yield
-        finally:
-            lock.release()
+        except BaseException as error:
+            self.writer.close(wait=not interruption.is_urgent)
+            if self.writer.error not in (None, error):
+                error.add_note(f"The run's last files could not be written: {self.writer.error}")
+            raise
+        self.writer.close()
+        self.writer.wait()
 
-    def move_aside(self) -> Path | None:
+    def open(
+        self, current: setup.Setup, start: Checkpoint[M], restart: bool, resume_from: Path | None
+    ) -> tuple[Checkpoint[M], Path | None]:
+        """Where to go on from, which is `start` for a new run; and where an old run was moved."""
+        is_new = restart or not self._checkpoints.paths()
+        source = None if resume_from is None else resume_from.as_posix()
+        inherited = []
+        if is_new and resume_from is not None:  # first, since it may be about to be moved
+            inherited = origin.inherit(resume_from, start, self._monitor)
+        aside = self._move_aside() if restart else None
+        stored = self._stored_setup()
+        if is_new:
+            # A run that was killed before its first checkpoint leaves rows in its log.
+            if results := self._present(*_RESULTS, *([METRICS] if stored is None else [])):
+                raise RunConflict(f"{self._folder} holds {results[0]}, but no checkpoint.")
+            header = {_VERSION_KEY: VERSION, "singe": __version__, _ORIGIN_KEY: source}
+            self._write_json(CONFIG, header | current)
+        elif stored is None:
+            raise RunConflict(f"{self._folder} holds checkpoints, but no {CONFIG}.")
+        elif source not in (None, stored.get(_ORIGIN_KEY)):
+            raise RunConflict(
+                f"resume_from starts a new run, but {self._folder} holds one that did not start "
+                f"from {source}. To continue that one, leave resume_from out."
+            )
+        elif changes := setup.differences(stored, current):
+            raise RunConflict(f"{self._folder} holds a run with another set-up: {changes}.")
+
+        self._remove_partial_files()
+        if is_new:
+            self._journal.rewind([], 0)
+        for checkpoint in inherited:
+            self._checkpoints.write(checkpoint)
+        if self._checkpoints.paths():
+            start = self._checkpoints.newest(start)
+            self._journal.rewind(start.history, start.batch)
+            self._best = self._recover_best(start)
+            self._publish(start)
+        return start, aside
+
+    def connect(self, boards: Sequence[tensorboard.TensorBoard], step: int) -> None:
+        self.writer.put(functools.partial(self._journal.connect, boards, step))
+
+    def commit(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
+        """Save in the background, after any earlier checkpoint. `row` is that of a whole epoch."""
+        dropped, self._dropped = self._dropped, 0
+        self.writer.put(functools.partial(self._write, checkpoint, row, dropped))
+
+    def log_row(self, row: Row) -> None:
+        self._dropped += not self.writer.offer(functools.partial(self._journal.add, row))
+
+    def log(self, line: str) -> None:
+        note = functools.partial(self._journal.note, line, time.time())
+        self._dropped += not self.writer.offer(note)
+
+    def _write(self, checkpoint: Checkpoint[Any], row: Row | None, dropped: int) -> None:
+        try:
+            if row is not None:
+                self._journal.add(row)
+            self._journal.sync()
+            self._checkpoints.write(checkpoint)
+        except FileError as error:
+            raise FileError(
+                f"{str(error).rstrip('.')}. The checkpoint of {checkpoint.place} is not saved. "
+                "Earlier ones are kept, and fitting again continues from them."
+            ) from error
+        if not checkpoint.batch:
+            entry = checkpoint.history[-1]
+            if self._monitor.best([self._best or entry, entry]) is entry:
+                self._write_model(BEST, checkpoint)
+                self._best = entry
+        self._publish(checkpoint)
+        if dropped:
+            line = f"The disk was too slow, so {dropped} lines of the logs were left out."
+            self._journal.note(line, time.time())
+
+    def _recover_best(self, newest: Checkpoint[Any]) -> dict[str, Any] | None:
+        """The best epoch whose model still exists, which is then in `best.safetensors`."""
+        stored = None
+        with contextlib.suppress(FileError):
+            stored = strict_json(record.load(self._folder / BEST).metadata)
+        for entry in self._monitor.ranked(newest.history):
+            if stored == strict_json(entry):
+                return entry
+            if checkpoint := self._checkpoints.of_epoch(entry["epoch"], newest):
+                self._write_model(BEST, checkpoint)
+                return entry
+        return None
+
+    def _publish(self, checkpoint: Checkpoint[Any]) -> None:
+        self._write_model(LAST, checkpoint)
+        self._write_json(HISTORY, list(map(strict_json, checkpoint.history)))
+        self._checkpoints.prune(self._keep, self._best["epoch"] if self._best else 0)
+
+    def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
+        unfinished = {"epoch": checkpoint.epoch + 1, "batch": checkpoint.batch}
+        metadata = unfinished if checkpoint.batch else checkpoint.history[-1]
+        record.save(checkpoint.model, self._folder / name, metadata=metadata)
+
+    def _write_json(self, name: str, value: Any) -> None:
+        write_atomically(self._folder / name, f"{json.dumps(value, indent=2)}\n".encode())
+
+    def _move_aside(self) -> Path | None:
         """Move the run's own files to a new folder beside this one, if there are any."""
-        present = self._present(CHECKPOINTS, *_RESULTS, LOG, CONFIG)
+        present = self._present(CHECKPOINTS, *_RESULTS, METRICS, LOG, tensorboard.FOLDER, CONFIG)
         if not present:
             return None
         folder = self._folder.resolve()
@@ -89,53 +214,6 @@ class Run:
                 (folder / name).rename(aside / name)
         sync_folder(folder)
         return aside
-
-    def open(self, current: setup.Setup, start: Checkpoint[M]) -> Checkpoint[M]:
-        """Where to go on from: the newest checkpoint, or `start` if the run has none."""
-        stored = self._stored_setup()
-        if not self._checkpoints.exist():
-            if results := self._present(*_RESULTS):
-                raise RunConflict(f"{self._folder} holds {results[0]}, but no checkpoint.")
-            self._write_json(CONFIG, {_VERSION_KEY: VERSION, "singe": __version__, **current})
-            self._remove_partial_files()
-            return start
-        if stored is None:
-            raise RunConflict(f"{self._folder} holds checkpoints, but no {CONFIG}.")
-        if changes := setup.differences(stored, current):
-            raise RunConflict(f"{self._folder} holds a run with another set-up: {changes}.")
-
-        self._remove_partial_files()
-        newest = self._checkpoints.newest(start)
-        best_epoch = self._monitor.best_epoch(newest.history)
-        if best_epoch != newest.epoch and (best := self._checkpoints.of_epoch(best_epoch, start)):
-            self._write_model(BEST, best)
-        self._publish(newest)
-        return newest
-
-    def commit(self, checkpoint: Checkpoint[Any]) -> None:
-        self._checkpoints.write(checkpoint)
-        self._publish(checkpoint)
-
-    def log(self, line: str) -> None:
-        path = self._folder / LOG
-        with naming(path, "write"), path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
-
-    def _publish(self, checkpoint: Checkpoint[Any]) -> None:
-        best_epoch = self._monitor.best_epoch(checkpoint.history)
-        self._write_model(LAST, checkpoint)
-        if best_epoch == checkpoint.epoch:
-            self._write_model(BEST, checkpoint)
-        history = _strict_json(checkpoint.history)
-        self._write_json(HISTORY, history)
-        write_atomically(self._folder / METRICS, *(f"{json.dumps(e)}\n".encode() for e in history))
-        self._checkpoints.prune(self._keep, best_epoch)
-
-    def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
-        record.save(checkpoint.model, self._folder / name, metadata=checkpoint.history[-1])
-
-    def _write_json(self, name: str, value: Any) -> None:
-        write_atomically(self._folder / name, f"{json.dumps(value, indent=2)}\n".encode())
 
     def _stored_setup(self) -> setup.Setup | None:
         path = self._folder / CONFIG
@@ -165,11 +243,3 @@ class Run:
             for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 with naming(path, "delete"):
                     path.unlink()
-
-
-def _strict_json(history: History) -> History:
-    """JSON has no NaN and no infinity."""
-    return [
-        {key: value if math.isfinite(value) else None for key, value in entry.items()}
-        for entry in history
-    ]

@@ -9,17 +9,22 @@ from typing import Any
 from singe.config import Config, plain, schema
 from singe.core import tree
 from singe.core.errors import SingeError
-from singe.data import DataLoader
 from singe.module import Module
 from singe.optim import Rule
 from singe.tensor.base import Tensor
+from singe.train.batches import Batches
 
 Setup = dict[str, Any]
 _SHOWN = 3
 
 
+def batching(train: Batches, accumulate: int) -> Setup:
+    """What decides which batches make each update."""
+    return {"train_loader": train.settings(), "accumulate": accumulate}
+
+
 def describe(
-    model: Module, rule: Rule, seed: int, monitor: str, train: DataLoader, valid: DataLoader | None
+    model: Module, rule: Rule, seed: int, monitor: str, batching: Setup, valid: Batches | None
 ) -> Setup:
     leaves = dict(tree.walk(model, stop=Config))
     classes = {path or "class": type(part).__name__ for path, part in model.modules().items()}
@@ -31,8 +36,8 @@ def describe(
     return {
         "seed": seed,
         "rule": plain.from_config(rule, tagged=True),
-        "train_loader": train._settings(),
-        "valid_loader": None if valid is None else valid._settings(),
+        **batching,
+        "valid_loader": None if valid is None else valid.settings(),
         "monitor": monitor,
         "model": classes | tensors,
         "model_settings": {
@@ -57,6 +62,7 @@ def _setting(leaf: object) -> Any:
 def differences(stored: Setup, current: Setup) -> str:
     """The first few, as a phrase. Empty if there are none."""
     old = {key: stored.get(key) for key in current}
+    old["accumulate"] = stored.get("accumulate", 1)
     # A newer singe may give rules and layers more settings. That alone must not end a run.
     with contextlib.suppress(SingeError, TypeError, ValueError):
         old["rule"] = plain.from_config(schema.from_table(Rule, stored.get("rule", {}), ""), True)
@@ -64,7 +70,11 @@ def differences(stored: Setup, current: Setup) -> str:
         old["model_settings"] = {
             path: settings.get(path, value) for path, value in current["model_settings"].items()
         }
-    found = _compare(old, current, "")
+    return compare(old, current)
+
+
+def compare(old: Setup, new: Setup) -> str:
+    found = _compare(old, new, "")
     more = f"; and {len(found) - _SHOWN} more" if len(found) > _SHOWN else ""
     return "; ".join(found[:_SHOWN]) + more
 

@@ -1,0 +1,126 @@
+"""What a learner takes its batches from: singe's loader, or any sized iterable."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from singe.core import tree
+from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.data import DataLoader
+from singe.tensor import creation
+from singe.tensor.base import Tensor
+
+Loader = DataLoader | Iterable[Any]
+
+_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray)
+_ONLY_TENSORS = frozenset([Tensor])
+
+
+class Batches:
+    def __init__(self, role: str, loader: Loader) -> None:
+        self._role = role
+        self._loader = loader
+        self._count = _checked_length(role, loader)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the batches, as far as it can be written down."""
+        if isinstance(self._loader, DataLoader):
+            return self._loader._settings()
+        size = getattr(self._loader, "batch_size", None)
+        return {"batches": self._count, "batch_size": size if isinstance(size, int) else None}
+
+    def epoch(self, number: int, start: int = 0) -> Generator[Any, None, None]:
+        """The batches of an epoch, without the first `start`."""
+        if isinstance(self._loader, DataLoader):
+            batches = self._loader.epoch(number, start=start)
+        else:
+            batches = (batch for batch in itertools.islice(self._loader, start, None))
+        done = start
+        with contextlib.closing(batches):
+            for done, batch in enumerate(batches, start + 1):
+                if done > self._count:
+                    break
+                yield batch
+        if done != self._count:
+            raise ArgumentError(
+                f"Learner: {self._role} had the length {self._count}, but gave "
+                f"{'more' if done > self._count else 'fewer'} batches in epoch {number}."
+            )
+
+
+def with_tensors(batch: Any, device: str, move: bool) -> Any:
+    """The batch with other libraries' arrays as tensors on `device`. `move` moves its own too."""
+    if not move and is_only_tensors(batch):
+        return batch
+    if isinstance(batch, Tensor):
+        return batch.to(device) if move else batch
+    if _is_array(batch):
+        return creation.tensor(batch, device=device)
+    if not holds_arrays(batch):
+        return batch
+    parts = _split(batch)
+    assert parts is not None
+    return parts[0].join([with_tensors(child, device, move) for child in parts[1]])
+
+
+def is_only_tensors(batch: Any) -> bool:
+    """A quick test for the usual batch, which needs nothing done to it."""
+    if type(batch) is tuple:
+        return _ONLY_TENSORS.issuperset(map(type, batch))
+    return type(batch) is dict and _ONLY_TENSORS.issuperset(map(type, batch.values()))
+
+
+def holds_arrays(value: Any) -> bool:
+    if isinstance(value, str):
+        return False
+    if _is_array(value):
+        return True
+    parts = _split(value)
+    return parts is not None and any(map(holds_arrays, parts[1]))
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OUSMm"
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
+def _split(value: Any) -> tuple[tree.Form, Any] | None:
+    # A tokenizer's result is a mapping, but not a dict.
+    is_other_mapping = isinstance(value, Mapping) and not isinstance(value, dict)
+    return tree.split(dict(value) if is_other_mapping else value)
+
+
+def _checked_length(role: str, loader: Any) -> int:
+    def refusal(problem: str) -> Exception:
+        return ArgumentTypeError(
+            f"Learner: {role} must be a data.DataLoader, or batches with a length that can be "
+            f"iterated again for each epoch, but this {type(loader).__name__} {problem}"
+        )
+
+    if isinstance(loader, Iterator):
+        raise refusal("can be iterated only once. Use list(...).")
+    if isinstance(loader, _NOT_LOADERS) or _is_array(loader) or not isinstance(loader, Iterable):
+        raise refusal("holds no batches. Use data.DataLoader(dataset, batch_size).")
+    try:
+        count = len(loader)  # type: ignore[arg-type]
+    except TypeError as error:
+        raise refusal("has no length.") from error
+    if not count:
+        cause = ""
+        if isinstance(loader, DataLoader):
+            cause = (
+                f": it has {len(loader.dataset)} items, batch_size={loader.batch_size} and "
+                f"drop_last={loader.drop_last}"
+            )
+        raise ArgumentError(f"Learner: {role} gives no batch{cause}.")
+    return count

@@ -1,0 +1,96 @@
+"""Callbacks, and what they are told."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.train.output import Output
+from singe.train.tensorboard import TensorBoard
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Event:
+    """What a callback is told. It may be kept: training never changes what it holds."""
+
+    epoch: int
+    """From 1."""
+    iteration: int
+    """The batch's number in this pass over the training or validation data, from 1."""
+    progress: float
+    """The share of this pass that is done, up to 1."""
+    step: int
+    """How many updates the run has made."""
+    output: Output = dataclasses.field(repr=False)
+    """Of this batch; at the end of a pass, of its last."""
+    model: Any = dataclasses.field(repr=False)
+    """After this batch. In validation it is `model.valid()`."""
+    _metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
+    _readings: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
+    _stop: Callable[[], None] = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, float]:
+        """Those of the epoch so far, by key of the history."""
+        return self._metrics()
+
+    @functools.cached_property
+    def readings(self) -> dict[str, float]:
+        """`lr` at this step; and `items_per_second` and the gauges when this is first read."""
+        return self._readings()
+
+    def stop(self) -> None:
+        """Save and return from `fit`. After the last training batch, the epoch is finished."""
+        self._stop()
+
+
+Hooks = Sequence[Callable[[Event], object]]
+
+
+class Callbacks(NamedTuple):
+    on_train_item: Hooks
+    on_train_epoch_end: Hooks
+    on_valid_item: Hooks
+    on_valid_epoch_end: Hooks
+    boards: Sequence[TensorBoard]
+    """They are given the rows of the log, on the thread that writes it."""
+
+    @classmethod
+    def of(cls, callbacks: Iterable[object]) -> Callbacks:
+        hooks: dict[str, list[Any]] = {name: [] for name in cls._fields if name != "boards"}
+        boards = []
+        for callback in callbacks:
+            own = _hooks_of(callback, list(hooks))
+            for name, hook in own.items():
+                hooks[name].append(hook)
+            if isinstance(callback, TensorBoard):
+                boards.append(callback)
+            elif not own:
+                raise ArgumentTypeError(
+                    f"Learner: a callback has at least one of the methods {', '.join(hooks)}, "
+                    f"but this {type(callback).__name__} has none."
+                )
+        return cls(**hooks, boards=boards)
+
+
+def _hooks_of(callback: object, names: list[str]) -> dict[str, Callable[[Event], object]]:
+    if isinstance(callback, type):
+        raise ArgumentTypeError(
+            f"Learner: a callback is an object, got the class {callback.__name__}. "
+            f"Use {callback.__name__}()."
+        )
+    hooks = {}
+    for name in dir(callback):
+        if name.startswith("on_") and callable(hook := getattr(callback, name)):
+            if name in names:
+                hooks[name] = hook
+            elif near := difflib.get_close_matches(name, names, n=1):
+                raise ArgumentError(
+                    f"Learner: {type(callback).__name__}.{name} would never be called. "
+                    f"Did you mean {near[0]}? The hooks are {', '.join(names)}."
+                )
+    return hooks

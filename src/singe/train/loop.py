@@ -1,0 +1,275 @@
+"""The training loop: epochs, batches, and when to save and to stop."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Generic, TypeVar, cast
+
+from singe.module import Module
+from singe.tensor import stream
+from singe.train import display, health
+from singe.train.batches import Batches
+from singe.train.checkpoints import Checkpoint, M
+from singe.train.events import Event, Hooks
+from singe.train.journal import Row
+from singe.train.output import Output
+from singe.train.plan import Plan
+from singe.train.programs import Programs
+from singe.train.progress import Progress
+from singe.train.run import Run
+from singe.train.signals import Interruption
+from singe.train.tally import Monitor, Tally
+
+T = TypeVar("T")
+
+UPDATES_PER_ROW = 100
+
+
+def validation(
+    programs: Programs, model: Module, batches: Batches, seed: int, tally: Tally
+) -> Generator[tuple[int, float, float, Output], None, None]:
+    """Each batch's number, loss, count and output. Every epoch has the same batches and draws."""
+    key = stream.derived("valid", seed).seed
+    with contextlib.closing(batches.epoch(1)) as source:
+        for done, batch in enumerate(source, 1):
+            stream.set_state(stream.RandomState(key + done, 0))
+            layout, vector, output = programs.validate(batch, model)
+            yield done, *tally.add(layout, vector), output
+
+
+class Loop(Generic[M]):
+    """Between two batches, its fields are those of a checkpoint."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        monitor: Monitor,
+        loaders: tuple[Batches, Batches | None],
+        run: Run,
+        progress: Progress,
+        interruption: Interruption,
+        start: Checkpoint[M],
+    ) -> None:
+        self._plan = plan
+        self._monitor = monitor
+        self._train, self._valid = loaders
+        self._run = run
+        self._progress = progress
+        self._programs = Programs(plan.steps, plan.metrics, plan.placement, progress.compiling)
+        self._stop = threading.Event()
+        self._interruption = interruption
+        self.saved = start
+        """The newest checkpoint. It may still be on its way to the disk."""
+
+        twin = self._programs.twin
+        self._model, self._optimizer = twin(start.model), twin(start.optimizer)
+        self._window = None if start.window is None else twin(start.window)
+        self._step, self._history, self._batch = start.step, start.history, start.batch
+        self._tally, self._logged = Tally(plan.metrics, "train", start.sums), start.logged
+        progress.step = self._step
+        progress.begin(self._epoch, "train", self._batch, self._tally)
+
+    @property
+    def model(self) -> M:
+        """The present model, which later steps leave as it is."""
+        return self._programs.twin(self._model)
+
+    @property
+    def _epoch(self) -> int:
+        return len(self._history) + 1
+
+    def train(self, report: Callable[[str], None]) -> str:
+        """Until there is a reason to end, which is returned. The run is saved by then."""
+        while (reason := self._reason_to_end()) is None:
+            self._run_epoch()
+            self._save()
+        if reason == "interrupted":
+            report(f"Interrupted after {self.saved.place}. Saving; Ctrl-C again leaves at once.")
+        elif reason == "stopped":
+            report(f"A callback stopped the run after {self.saved.place}.")
+        elif reason == "stopped early":
+            best = self._monitor.best(self._history)["epoch"]
+            report(f"Stopped early: {self._monitor.key} has not improved since epoch {best}.")
+        return reason
+
+    def _reason_to_end(self) -> str | None:
+        if self._interruption.signal:
+            return "interrupted"
+        if len(self._history) >= self._plan.epochs:
+            return "finished"
+        if not self._batch and self._plan.is_out_of_patience(self._history, self._monitor):
+            return "stopped early"
+        return "stopped" if self._stop.is_set() else None
+
+    def _run_epoch(self) -> None:
+        """As much of it as a request to stop allows."""
+        started, epoch, total = time.monotonic(), self._epoch, len(self._train)
+        self._progress.begin(epoch, "train", self._batch, self._tally)
+        if self._batch < total:
+            self._train_pass()
+        if self._batch < total:
+            return
+        results, readings, last_event = self._tally.results(), self._progress.readings(), None
+        if self._valid is not None:
+            self._check_weights()
+            if (last_event := self._valid_pass(self._valid, results)) is None:
+                return
+            results = dict(last_event.metrics)
+
+        entry = {"epoch": epoch, **results}
+        self._save({**entry, "step": self._step, **readings}, entry)
+        label, seconds = f"epoch {epoch}/{self._plan.epochs}", time.monotonic() - started
+        line = f"{label}  {display.format_results(results)}  {seconds:.1f}s"
+        self._progress.status.history = self._history
+        self._run.log(line)
+        self._progress.display.epoch_ended(line)
+        if last_event is not None:
+            _call(self._plan.callbacks.on_valid_epoch_end, last_event)
+
+    def _train_pass(self) -> None:
+        plan, epoch, total = self._plan, self._epoch, len(self._train)
+        key, writer = stream.derived("train", plan.seed, epoch).seed, self._run.writer
+        item_hooks, every = plan.callbacks.on_train_item, plan.checkpoint_every
+        with contextlib.closing(self._saving_on_error(self._train.epoch(epoch, self._batch))) as it:
+            for done, batch in enumerate(it, self._batch + 1):
+                stream.set_state(stream.RandomState(key + done, 0))
+                updates = done % plan.accumulate == 0 or done == total
+                output = self._learn(batch, done, updates)
+                self._progress.advance(done)
+                if updates and self._step % UPDATES_PER_ROW == 0:
+                    self._log_recent_batches()
+                if item_hooks:
+                    _call(item_hooks, self._train_event(output))
+                if writer.error is not None:
+                    raise writer.error
+                if done == total:
+                    _call(plan.callbacks.on_train_epoch_end, self._train_event(output))
+                elif self._stop.is_set() or self._interruption.signal:
+                    return
+                elif updates and every and self._step % every == 0:
+                    self._save()
+                del output  # or the next step would need memory for two
+
+    def _learn(self, batch: Any, done: int, updates: bool) -> Output:
+        programs = self._programs
+        if self._plan.accumulate == 1:
+            self._model, self._optimizer, layout, vector, output = programs.update(
+                batch, self._model, self._optimizer
+            )
+        else:
+            add = programs.open_window if self._window is None else programs.add_to_window
+            self._model, self._window, layout, vector, output = add(
+                batch, self._model, self._window
+            )
+        loss, count = self._tally.add(layout, vector)
+        if not health.is_sound(loss, count):
+            where = f"at step {self._step + 1}, in epoch {self._epoch}, batch {done}"
+            health.refuse("loss", loss, count, where)
+        if updates and self._window is not None:
+            self._model, self._optimizer = programs.close_window(
+                None, self._model, self._optimizer, self._window
+            )
+            self._window = None
+        self._step, self._batch = self._step + updates, done
+        self._progress.step = self._step
+        return cast("Output", output)
+
+    def _valid_pass(self, batches: Batches, results: dict[str, float]) -> Event | None:
+        """The event of its last batch. None if a signal cut it short, so it must be repeated."""
+        plan, model, tally = self._plan, self._model.valid(), Tally(self._plan.metrics, "valid")
+        if self._interruption.signal:
+            return None
+        self._progress.begin(self._epoch, "valid", 0, tally)
+
+        def event(done: int, output: Output) -> Event:
+            sums = tally.sums
+            return self._event(done, batches, output, model, lambda: results | tally.results(sums))
+
+        last_event = None
+        measured = validation(self._programs, model, batches, plan.seed, tally)
+        with contextlib.closing(self._saving_on_error(measured)) as it:
+            for done, loss, count, output in it:
+                if not health.is_sound(loss, count):
+                    health.refuse("validation loss", loss, count, self._after_step())
+                self._progress.advance(done)
+                if plan.callbacks.on_valid_item:
+                    _call(plan.callbacks.on_valid_item, event(done, output))
+                if done == len(batches):
+                    last_event = event(done, output)
+                elif self._interruption.signal:
+                    break
+        return last_event
+
+    def _saving_on_error(self, source: Generator[T, None, None]) -> Generator[T, None, None]:
+        """A failure of a loader or of validation says nothing against the training so far."""
+        try:
+            yield from source
+        except Exception as error:
+            if self._interruption.signal:
+                return  # the signal has reached the loader's workers too
+            try:
+                self._save()
+            except Exception as failure:
+                error.add_note(f"The run could not be saved: {failure}")
+            raise
+
+    def _save(self, row: Row | None = None, entry: dict[str, Any] | None = None) -> None:
+        """Unless nothing has happened since the last time. With an `entry`, the epoch ends."""
+        here = len(self._history), self._batch
+        if entry is None and here == (self.saved.epoch, self.saved.batch):
+            return
+        self._check_weights()
+        if entry is not None:
+            self._history, self._batch = [*self._history, entry], 0
+            self._tally, self._logged = Tally(self._plan.metrics, "train"), {}
+        twin = self._programs.twin
+        checkpoint = Checkpoint(
+            twin(self._model),
+            twin(self._optimizer),
+            self.saved.batching,
+            self._step,
+            self._history,
+            self._batch,
+            None if self._window is None else twin(self._window),
+            self._tally.sums,
+            self._logged,
+        )
+        self._run.commit(checkpoint, row)
+        self.saved = checkpoint
+
+    def _check_weights(self) -> None:
+        health.check_weights(self._model, self._window, self._after_step())
+
+    def _after_step(self) -> str:
+        return f"after step {self._step}, in epoch {self._epoch}"
+
+    def _log_recent_batches(self) -> None:
+        place = {"epoch": self._epoch, "batch": self._batch, "step": self._step}
+        recent = self._tally.results_since(self._logged)
+        self._run.log_row({**place, **recent, **self._progress.readings()})
+        self._logged = self._tally.sums
+
+    def _train_event(self, output: Output) -> Event:
+        metrics = functools.partial(self._tally.results, self._tally.sums)
+        return self._event(self._batch, self._train, output, self.model, metrics)
+
+    def _event(
+        self,
+        done: int,
+        batches: Batches,
+        output: Output,
+        model: M,
+        metrics: Callable[[], dict[str, float]],
+    ) -> Event:
+        readings = functools.partial(self._progress.readings, self._step)
+        place = self._epoch, done, done / len(batches), self._step
+        return Event(*place, output, model, metrics, readings, self._stop.set)
+
+
+def _call(hooks: Hooks, event: Event) -> None:
+    for hook in hooks:
+        hook(event)

@@ -1,0 +1,94 @@
+"""A learner's settings, checked."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from singe.backends import devices
+from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.optim import Rule
+from singe.train.events import Callbacks
+from singe.train.metrics import Loss, Metric
+from singe.train.programs import Placement, Step
+from singe.train.system import CpuUsage, Gauge, MemoryUsage
+from singe.train.tally import History, Monitor
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    rule: Rule
+    steps: tuple[Step, Step]
+    """For training and for validation."""
+    epochs: int
+    metrics: Sequence[Metric]
+    gauges: Sequence[Gauge]
+    seed: int
+    accumulate: int
+    placement: Placement
+    checkpoint_every: int | None
+    patience: int | None
+    callbacks: Callbacks
+
+    def is_out_of_patience(self, history: History, monitor: Monitor) -> bool:
+        if self.patience is None or not history:
+            return False
+        return bool(len(history) - monitor.best(history)["epoch"] >= self.patience)
+
+
+def require(role: str, value: object, holds: bool, expected: str) -> None:
+    if not holds:
+        found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise ArgumentTypeError(f"Learner: {role} must be {expected}, got {found}.")
+
+
+def listed(role: str, values: Iterable[Any]) -> list[Any]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    require(role, values, is_list, "a list")
+    return list(values)
+
+
+def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], list[Gauge]]:
+    """With the loss, the CPU's use and the memory, which are always measured."""
+    metrics: dict[str, Metric] = {"loss": Loss()}
+    gauges: dict[type, Gauge] = {}
+    for metric in listed("metrics", given):
+        if isinstance(metric, Gauge):
+            if gauges.setdefault(type(metric), metric) is not metric:
+                raise ArgumentError(f"Learner: metrics can hold only one {type(metric).__name__}.")
+            continue
+        parts = ("name", "higher_is_better", "measure", "compute")
+        whole = not isinstance(metric, type) and all(hasattr(metric, part) for part in parts)
+        require("each metric", metric, whole, f"an object with {', '.join(parts)}")
+        require("a metric's name", metric.name, isinstance(metric.name, str), "a string")
+        if metric.name in metrics and type(metric) is not Loss:
+            raise ArgumentError(f"Learner: two metrics are called {metric.name!r}.")
+        metrics[metric.name] = metric
+    usual: dict[type, Gauge] = {CpuUsage: CpuUsage(), MemoryUsage: MemoryUsage()}
+    return list(metrics.values()), list((usual | gauges).values())
+
+
+def directions(metrics: Iterable[Metric]) -> dict[str, bool]:
+    """Whether higher is better, by key of the history."""
+    return {f"{s}/{m.name}": m.higher_is_better for m in metrics for s in ("valid", "train")}
+
+
+def monitor_of(key: str, metrics: Iterable[Metric]) -> Monitor:
+    choices = directions(metrics)
+    if not isinstance(key, str) or key not in choices:
+        raise ArgumentError(f"Learner: monitor must be one of {', '.join(choices)}, got {key!r}.")
+    return Monitor(key, choices[key])
+
+
+def only_device(given: Iterable[str] | None) -> str | None:
+    if given is None:
+        return None
+    names = [given] if isinstance(given, str) else listed("devices", given)
+    if len(names) != 1:
+        raise ArgumentError(
+            f"Learner: devices names {len(names)} devices, but training runs on exactly one. For a "
+            "batch that is too large for it, use accumulate=."
+        )
+    require("each device", names[0], isinstance(names[0], str), "a name such as 'cpu'")
+    return devices.backend_of(names[0]).device

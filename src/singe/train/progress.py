@@ -1,0 +1,96 @@
+"""Keeping a display's status up to date, and the readings that go with the metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from singe.config import Config
+from singe.tensor import creation
+from singe.train.display import Display
+from singe.train.errors import Diverged
+from singe.train.plan import Plan
+from singe.train.status import Status
+from singe.train.tally import Tally
+
+
+class Progress:
+    def __init__(self, display: Display, status: Status, plan: Plan) -> None:
+        self.display = display
+        self.status = status
+        self.step: int | None = None
+        """The number of updates so far. None where nothing is trained."""
+        self.outcome = "finished"
+        self._plan = plan
+        self._tally = Tally((), status.split)
+        self._drawn = self._tally.sums
+        self._restart_clock()
+        status.readings = self.readings
+        status.recent = self._recent
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        try:
+            self.display.start(self.status)
+            yield
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+            raise
+        except BaseException as error:
+            self.outcome = "diverged" if isinstance(error, Diverged) else "failed"
+            raise
+        finally:
+            self.display.close(self.outcome)
+
+    def begin(self, epoch: int, split: str, done: int, tally: Tally) -> None:
+        """A pass over the training or the validation data begins, or goes on after `done`."""
+        status = self.status
+        status.epoch, status.split, status.done, status.results = epoch, split, done, tally.results
+        self._tally, self._drawn = tally, tally.sums
+        self._restart_clock()
+
+    def advance(self, done: int) -> None:
+        self.status.done = done
+        self.display.update()
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.status.is_compiling = True
+        try:
+            self.display.update()
+            started = time.perf_counter()
+            yield
+            self._started += time.perf_counter() - started
+        finally:
+            self.status.is_compiling = False
+
+    def readings(self, step: int | None = None) -> dict[str, float]:
+        """The rate of update `step` or else of the last, this pass's speed, and the gauges."""
+        step = self.step if step is None else step
+        readings = {} if step is None else {"lr": self._rate_of_update(step)}
+        seconds = time.perf_counter() - self._started
+        if (items := self._tally.count - self._counted) and seconds > 0:
+            readings["items_per_second"] = items / seconds
+        for gauge in self._plan.gauges:
+            readings |= {name: float(value) for name, value in gauge.read().items()}
+        return readings
+
+    def notices(self) -> list[str]:
+        """Why some gauges have nothing to read."""
+        return [gauge.notice for gauge in self._plan.gauges if not gauge.read() and gauge.notice]
+
+    def _recent(self) -> dict[str, float]:
+        earlier, self._drawn = self._drawn, self._tally.sums
+        return self._tally.results_since(earlier)
+
+    def _restart_clock(self) -> None:
+        self._started, self._counted = time.perf_counter(), self._tally.count
+
+    def _rate_of_update(self, step: int) -> float:
+        rate: Any = self._plan.rule.lr
+        if not isinstance(rate, Config):
+            return float(rate)
+        assert callable(rate)
+        return float(rate(creation.tensor(max(step - 1, 0), device=self._plan.placement.device)))

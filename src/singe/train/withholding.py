@@ -1,0 +1,183 @@
+"""Keeping a batch's names, ids and other changing values from picking the compiled program.
+
+Whatever is not a tensor is replaced by a numbered slot, which is the same for every batch. The
+step gets a stand-in for each slot. If it looks at one, tracing starts again with a little more:
+a list with stand-ins inside, an int as a tensor, and at last the value itself.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from singe.backends import tracing
+from singe.core import callsite, tree
+from singe.core.errors import ArgumentTypeError, TraceError
+from singe.tensor import creation
+from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable
+from singe.train import batches
+
+# Floats are run-time inputs. The others have few values, and `is` would not notice a stand-in.
+_NEVER_WITHHELD = (Tensor, Packable, float, np.floating, bool, type(None), enum.Enum, type)
+
+_Place = tuple[str, type]
+
+
+class Needed(BaseException):
+    """The step needs more of a slot; of any, if `slot` is None. No `except Exception` hides it."""
+
+    def __init__(self, slot: int | None) -> None:
+        self.slot = slot
+
+
+class _Given(enum.IntEnum):
+    NOTHING = 0
+    AS_TENSOR = 1
+    ITSELF = 2
+
+
+class Held(NamedTuple):
+    value: Any
+    place: _Place
+
+
+class _Slot(int):
+    __slots__ = ()
+
+
+class _IntSlot(NamedTuple):
+    slot: _Slot
+    tensor: Tensor
+
+
+class Withholder:
+    """Remembers how much of each place in a batch one step has needed."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._given: dict[_Place, _Given] = {}
+
+    def hide(self, value: Any, held: list[Held], path: str = "") -> Any:
+        """`value` with slots, whose numbers are positions in `held`."""
+        if batches.is_only_tensors(value) or isinstance(value, _NEVER_WITHHELD):
+            return value
+        place, has_tensors = (path, type(value)), batches.holds_arrays(value)
+        given = _Given.ITSELF if has_tensors else self._given.get(place, _Given.NOTHING)
+        if given is not _Given.ITSELF:
+            slot = _Slot(len(held))
+            held.append(Held(value, place))
+            if given is _Given.NOTHING:
+                return slot
+            return _IntSlot(slot, creation.tensor(value, device=self._device))
+        if (parts := tree.split(value)) is None:
+            return value
+        form, children = parts
+        # The items of a list are one place, or a step that reads each would be traced for each.
+        is_list = isinstance(value, list) or type(value) is tuple
+        keys = ["*"] * len(children) if is_list and not has_tensors else form.keys
+        pairs = zip(keys, children, strict=True)
+        return form.join([self.hide(x, held, tree.child_path(path, key)) for key, x in pairs])
+
+    def give_more(self, held: list[Held], slot: int | None) -> None:
+        if slot is not None:
+            suspects = [held[slot]]
+        else:  # an error does not say which stand-in caused it, and ints are the likeliest
+            suspects = [one for one in held if _is_int(one.value)] or held
+        for place, value in {one.place: one.value for one in suspects}.items():
+            if tree.split(value) is None and batches.holds_arrays(getattr(value, "__dict__", None)):
+                raise ArgumentTypeError(
+                    f"Learner: a batch keeps its tensors in a {type(value).__name__}, which a "
+                    "compiled step cannot look into. Use a dataclass, a dict or a tuple."
+                )
+            is_first = place not in self._given
+            self._given[place] = _Given.AS_TENSOR if is_first and _is_int(value) else _Given.ITSELF
+
+
+def call_with_stand_ins(function: Callable[..., Any], batch: Any, *values: Any) -> Any:
+    """Trace `function` on what `hide` gave. Stand-ins in its result become slots again."""
+    slots = []
+
+    def stand_in(_: str, leaf: Any) -> Any:
+        if type(leaf) is _Slot:
+            slots.append(leaf)
+            return _StandIn(leaf)
+        if type(leaf) is _IntSlot:
+            slots.append(leaf.slot)
+            return _TracedInt.of(*leaf)
+        return leaf
+
+    def slot(_: str, leaf: Any) -> Any:
+        return leaf._slot if type(leaf) in (_StandIn, _TracedInt) else leaf
+
+    batch = tree.map_leaves(batch, stand_in, (Packable, _IntSlot))
+    try:
+        result = function(batch, *values)
+    except Exception:
+        if slots:
+            raise Needed(None) from None
+        raise
+    return tree.map_leaves(result, slot, Packable) if slots else result
+
+
+def restored(value: Any, held: list[Held]) -> Any:
+    """`value` with what its slots stood for."""
+    return tree.map_leaves(value, lambda _, x: held[x].value if type(x) is _Slot else x, Packable)
+
+
+def _is_int(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and -(2**63) <= int(value) < 2**63
+
+
+def _needed(self: Any, *_args: Any, **_kwargs: Any) -> NoReturn:
+    if tracing.thread.trace is None:
+        raise TraceError(
+            f"Learner: {callsite.user_line()} uses a part of a batch that escaped from the "
+            "compiled step. Return it in Output(extras=...), and read it in a callback."
+        )
+    raise Needed(self._slot)
+
+
+def _class_of(self: Any) -> type:
+    """`isinstance` asks for this. singe's own code does so all the time, to find the tensors."""
+    if tracing.thread.trace is not None and not callsite.is_internal(sys._getframe(1)):
+        raise Needed(self._slot)
+    return type(self)
+
+
+class _StandIn:
+    __slots__ = ("_slot",)
+    __class__ = property(_class_of)
+
+    def __init__(self, slot: _Slot) -> None:
+        self._slot = slot
+
+    def __repr__(self) -> str:
+        return "<a part of a batch>" if tracing.thread.trace is None else _needed(self)
+
+
+_OPERATORS = [name for name in vars(operator) if hasattr(0, name) and callable(getattr(0, name))]
+_REFLECTED = [name for name in (f"__r{name[2:]}" for name in _OPERATORS) if hasattr(0, name)]
+_PROTOCOLS = "getattr hash bool len iter getitem contains call int float format fspath"
+for _name in (*_OPERATORS, *_REFLECTED, *(f"__{name}__" for name in _PROTOCOLS.split())):
+    setattr(_StandIn, _name, _needed)
+
+
+class _TracedInt(Tensor):
+    """Raises wherever a plain tensor would quietly behave unlike the int."""
+
+    __slots__ = ("_slot",)
+    _slot: _Slot
+    __class__ = property(_class_of)
+    __hash__ = __repr__ = _needed
+
+    @classmethod
+    def of(cls, slot: _Slot, x: Tensor) -> _TracedInt:
+        self = cls._of(x._backend, x._data, x.shape, x.dtype)
+        self._slot = slot
+        return self
