@@ -22,7 +22,7 @@ from singe.core.dtypes import (
 from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
-from singe.record import Record, from_record, load, save, to_record
+from singe.record import Record, dumps, from_record, load, loads, save, to_record
 from singe.tensor import habits as _habits
 from singe.tensor.arithmetic import (
     abs,
@@ -212,6 +212,7 @@ __all__ = [
     "devices",
     "diff",
     "divide",
+    "dumps",
     "e",
     "einsum",
     "empty",
@@ -256,6 +257,7 @@ __all__ = [
     "linalg",
     "linspace",
     "load",
+    "loads",
     "log",
     "log1p",
     "log2",

@@ -1,41 +1,20 @@
 import errno
 import math
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
+from record.samples import ENDINGS, Net, Options, values
 
 import singe
 from singe import nn, optim
 
 
-class Net(nn.Module):
-    def __init__(self, width=3, tied=True):
-        self.first = nn.Linear(2, width)
-        self.again = self.first.weight if tied else nn.Param(singe.zeros((width, 2)))
-        self.seen = nn.State(singe.random.uniform((), 0, 1000).astype(singe.int64))
-        self.table = singe.random.normal((2,))
-        self.mask = nn.Constant(singe.random.normal((2,)))
-        self.label = f"width {width}"
-        self.activation = nn.relu
-
-    def forward(self, x):
-        return self.activation(self.first(x)) @ self.again
-
-
-class Options(singe.Config):
-    size: int = 1
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "value.safetensors"
-
-
-def values(value):
-    return {name: x.tolist() for name, x in singe.to_record(value).items()}
+@pytest.fixture(params=ENDINGS)
+def path(request, tmp_path):
+    return tmp_path / f"value{request.param}"
 
 
 def stepped(model, optimizer):
@@ -52,13 +31,6 @@ def test_a_model_comes_back_with_its_values_ids_and_ties(path):
     assert loaded.mask.tolist() == like.mask.tolist()
 
 
-def test_other_programs_find_the_tensors_under_their_paths(path):
-    singe.save(Net(), path, metadata={"format": "pt"})
-    with safetensors.safe_open(path, "np") as file:
-        assert file.keys() == ["first.bias", "first.weight", "seen", "table"]
-        assert file.metadata()["format"] == "pt"
-
-
 def test_loading_keeps_device_types_mode_and_frozen_parts(path):
     singe.save(Net(), path)
     like = Net().to("numpy").astype(singe.float64).freeze("first.bias").valid()
@@ -68,19 +40,20 @@ def test_loading_keeps_device_types_mode_and_frozen_parts(path):
     assert loaded.train().again.tracked and not loaded.train().first.bias.tracked
 
 
-def test_a_model_and_its_optimizer_go_on_alike_from_separate_files(tmp_path):
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_model_and_its_optimizer_go_on_alike_from_separate_files(tmp_path, ending):
     model = Net()
     model, optimizer = stepped(model, optim.Adam(lr=0.1).init(model))
-    singe.save(model, tmp_path / "m.safetensors")
-    singe.save(optimizer, tmp_path / "o.safetensors")
+    singe.save(model, tmp_path / f"m{ending}")
+    singe.save(optimizer, tmp_path / f"o{ending}")
     loaded = (
-        singe.load(tmp_path / "m.safetensors", like=Net()),
-        singe.load(tmp_path / "o.safetensors", like=optim.Adam().init(Net())),
+        singe.load(tmp_path / f"m{ending}", like=Net()),
+        singe.load(tmp_path / f"o{ending}", like=optim.Adam().init(Net())),
     )
     assert loaded[1].rule == optimizer.rule
     assert values(stepped(*loaded)) == values(stepped(model, optimizer))
     with pytest.raises(singe.SingeError, match="'Adam' is no kind of SGD"):
-        singe.load(tmp_path / "o.safetensors", like=optim.SGD(lr=1).init(Net()))
+        singe.load(tmp_path / f"o{ending}", like=optim.SGD(lr=1).init(Net()))
 
 
 def test_plain_values_and_metadata_come_back(path):
@@ -109,7 +82,8 @@ def test_a_bare_tensor_can_be_saved(path):
     assert singe.load(path, like=singe.zeros(2)).tolist() == [1, 2]
 
 
-def test_a_foreign_file_keeps_the_ids_of_like(path):
+def test_a_foreign_file_keeps_the_ids_of_like(tmp_path):
+    path = tmp_path / "other.safetensors"
     source, like = Net(), Net()
     arrays = {name: x.numpy() for name, x in singe.to_record(source).items() if name != "again"}
     safetensors.numpy.save_file(arrays, path, metadata={"by": "other"})
@@ -158,7 +132,7 @@ def test_everything_that_does_not_fit_is_listed_at_once(path):
         f"{path} does not fit this dict:",
         "  a: expected shape (3,), found (2,)",
         "  n: expected an array, found a number, a string or None",
-        "  f: its float32 values do not fit int64",
+        "  f: its float32 value 0.5 does not fit int64",
         "  missing: c",
         "  extra: b",
     ]
@@ -193,15 +167,79 @@ def test_throwing_the_result_away_warns(path):
         singe.load(path, like=Net())
 
 
-def test_no_flipped_bit_and_no_truncation_goes_unnoticed(path):
-    singe.save({"w": nn.Param(singe.ones(2)), "n": 1}, path, metadata={"k": "v"})
-    whole = path.read_bytes()
-    for place in range(len(whole)):
-        flipped = whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
-        for damaged in (flipped, whole[:place]):
-            path.write_bytes(damaged)
-            with pytest.raises(singe.SingeError, match=r"value\.safetensors"):
-                singe.load(path)
+def test_bytes_serve_as_a_file_does(path):
+    saved = Net()
+    data = singe.dumps(saved, float_dtype=singe.float64, metadata={"n": 1})
+    assert (singe.loads(data)["table"].dtype, singe.loads(data).metadata) == (
+        singe.float64,
+        {"n": 1},
+    )
+    singe.save(saved, path)
+    for source in (data, bytearray(data), memoryview(path.read_bytes())):
+        loaded = singe.loads(source, like=Net())
+        assert (values(loaded), loaded.param_ids()) == (values(saved), saved.param_ids())
+    with pytest.warns(singe.SingeWarning, match=r"model = singe\.loads"):
+        singe.loads(data, like=Net())
+    with pytest.raises(singe.SingeError, match="the data is damaged"):
+        singe.loads(data[:-1])
+
+
+def test_a_record_can_be_saved_again_and_used_twice(path):
+    saved = Net()
+    record = singe.loads(singe.dumps(saved, metadata={"n": 1}))
+    singe.save(record, path)
+    assert singe.load(path).metadata == {"n": 1}
+    for source in (record, record, singe.load(path)):
+        loaded = singe.from_record(source, like=Net())
+        assert (values(loaded), loaded.param_ids()) == (values(saved), saved.param_ids())
+
+
+def test_gradients_come_back_under_their_ids(path):
+    model, other = Net(), Net()
+    grads = model(singe.ones((1, 2))).sum().backward()
+    singe.save(grads, path)
+    loaded = singe.load(path, like=other(singe.ones((1, 2))).sum().backward())
+    assert loaded[model.again].tolist() == grads[model.again].tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
+def test_from_record_takes_pytorch_tensors_and_parameters(dtype):
+    layer = torch.nn.Linear(3, 2).to(dtype)
+    like = nn.Linear(3, 2).astype(singe.float64)
+    for mapping in (layer.state_dict(), dict(layer.named_parameters())):
+        assert singe.from_record(mapping, like).weight.tolist() == layer.weight.tolist()
+
+
+def test_from_record_takes_a_nested_checkpoint():
+    checkpoint = {"model": {"w": np.ones(1)}, "epoch": 3, "name": "a", "groups": [{"lr": 0.5}]}
+    like = {"model": {"w": singe.zeros(1)}, "epoch": 0, "name": "", "groups": [{"lr": 0.0}]}
+    loaded = singe.from_record(checkpoint, like)
+    assert values(loaded.pop("model")) == {"w": [1]}
+    assert loaded == {"epoch": 3, "name": "a", "groups": [{"lr": 0.5}]}
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        (np.int8(-1), singe.uint8),
+        (np.int64(2), singe.bool),
+        (np.int64(2**24 + 1), singe.float32),
+        (np.float32("nan"), singe.int32),
+        (np.float64(2.0**63), singe.int64),
+        (np.float64(1e39), singe.bfloat16),
+    ],
+    ids=str,
+)
+def test_a_value_that_the_type_of_like_cannot_hold_is_refused(stored, dtype):
+    with pytest.raises(singe.SingeError, match=f"x: its {stored.dtype} value .* not fit {dtype}"):
+        singe.from_record({"x": stored}, like={"x": singe.zeros((), dtype=dtype)})
+
+
+def test_a_prefix_in_the_record_gets_the_rename_that_removes_it():
+    with pytest.raises(singe.SingeError) as caught:
+        singe.from_record({"module.w": np.ones(1), "\x1b[2J": np.ones(1)}, {"w": singe.ones(1)})
+    assert 'rename={r"^module\\.": ""}' in str(caught.value)
+    assert "\x1b" not in str(caught.value)
 
 
 def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
@@ -210,7 +248,7 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
 
     singe.save({"n": 1}, path)
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match=r"value\.safetensors: No space"):
+    with pytest.raises(OSError, match=f"{path.name}: No space"):
         singe.save({"n": 2}, path)
     assert singe.load(path, like={"n": 0}) == {"n": 1}
     assert list(path.parent.iterdir()) == [path]
@@ -222,26 +260,26 @@ def test_a_file_has_the_usual_permissions(path):
     assert path.stat().st_mode == path.with_name("other").stat().st_mode
 
 
-def test_a_file_of_format_1_stays_readable():
-    fixture = Path(__file__).with_name("format-1.safetensors")
-    like = {"model": Net(width=1), "options": Options(), "epoch": 0}
-    loaded = singe.load(fixture, like=like)
-    assert values(loaded["model"]) == {
-        "first.weight": [[1, 2]],
-        "first.bias": [3],
-        "again": [[1, 2]],
-        "seen": 4,
-        "table": [5, 6],
-    }
-    assert (loaded["options"], loaded["epoch"]) == (Options(size=7), 8)
-    assert loaded["model"].again.id == "53c081a8497f5283fcd1"
-    assert singe.load(fixture).metadata == {"note": "format 1", "count": 9}
+def test_a_private_file_stays_private(path):
+    path.touch(0o600)
+    singe.save({"n": 1}, path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_a_newer_format_asks_for_an_upgrade(path):
-    safetensors.numpy.save_file({}, path, metadata={"singe.format": "2"})
-    with pytest.raises(singe.SingeError, match="Upgrade"):
-        singe.load(path)
+def test_the_longest_name_can_be_saved(tmp_path):
+    path = tmp_path / f"{'語' * 83}.json"
+    singe.save(1, path)
+    assert singe.load(path, like=0) == 1
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+def containing_itself():
+    items = []
+    items.append(items)
+    return items
 
 
 @pytest.mark.parametrize(
@@ -252,8 +290,14 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         (lambda path: singe.save({"a": np.array(["x"])}, path), "array at 'a'"),
         (lambda path: singe.save(1, path, metadata={"k": len}), "JSON"),
         (lambda path: singe.save(1, path, metadata={"singe.format": "9"}), "reserved"),
-        (lambda path: singe.save(1, path.with_suffix(".pkl")), r"end in \.safetensors"),
         (lambda path: singe.save(path, Net()), "path must be"),
+        (lambda path: singe.save(containing_itself(), path), "contains itself"),
+        (lambda path: singe.save(1, path, metadata={"k": nested(70)}), "deeper than 64"),
+        (lambda path: singe.save(np.ma.masked_less([1, 2], 2), path), "masked"),
+        (lambda path: singe.save(1, path, float_dtype=singe.int8), "float_dtype must be one of"),
+        (lambda path: singe.save(1, path, int_dtype=singe.bool), "int_dtype must be one of"),
+        (lambda path: singe.save(1, path.with_name("a.pt")), r"end in \.safetensors"),
+        (lambda path: singe.loads(str(path)), "expected bytes"),
         (lambda path: singe.load(path), "No such file"),
         (lambda path: singe.load(path, strict=False), "like="),
     ],

@@ -1,9 +1,11 @@
 """Writing files so that a crash leaves either the old contents or the new."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from singe.core.errors import FileError, SingeError
 
@@ -22,14 +24,21 @@ def naming(path: PathLike, action: str) -> Iterator[None]:
         raise FileError(f"cannot {action} {path}: {error.strerror or error}") from error
 
 
-def write_atomically(path: PathLike, *chunks: bytes | memoryview, durable: bool = True) -> None:
-    """Write beside `path`, sync, then rename. Without `durable`, a power cut may lose the file."""
+@contextlib.contextmanager
+def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A new file beside `path`, which is synced and takes its place if the block ends well.
+
+    Without `durable`, a power cut may lose the file.
+    """
     target = Path(path)
-    partial = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
+    # A name has room for 255 bytes, and a character takes up to four.
+    partial = target.parent / f".{target.name[:50]}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
     with naming(target, "write"):
         try:
             with partial.open("xb") as file:
-                file.writelines(chunks)
+                with contextlib.suppress(OSError):  # there is no older file, or no modes here
+                    partial.chmod(target.stat().st_mode & 0o777)
+                yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -40,11 +49,24 @@ def write_atomically(path: PathLike, *chunks: bytes | memoryview, durable: bool 
             sync_folder(target.parent)
 
 
+def write_atomically(path: PathLike, *chunks: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.writelines(chunks)
+
+
+def make_parents(path: PathLike) -> None:
+    with naming(path, "write"):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+
+
 def sync_folder(folder: Path) -> None:
     """Make renames in a folder survive a power cut, where the system allows it."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems
+                raise
         finally:
             os.close(descriptor)

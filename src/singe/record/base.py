@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
+A = TypeVar("A")
+B = TypeVar("B")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Contents:
+class Contents(Generic[A]):
     """A value taken apart. Everything but `metadata` is keyed by path."""
 
-    arrays: dict[str, Array]
+    arrays: dict[str, A]
     """Never to be changed. The paths of a tie share one array."""
     ids: dict[str, str] = dataclasses.field(default_factory=dict)
     """Of parameters and running state, and of leaves that are ids themselves."""
@@ -27,21 +30,31 @@ class Contents:
     """Numbers, strings and None as they are, and configs as tables."""
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     foreign: bool = False
-    """Whether this came from elsewhere, and so can hold nothing but arrays."""
+    """Whether this came from elsewhere, and so holds no ids and no configs."""
+
+    def map(self, change: Callable[[str, A], B]) -> Contents[B]:
+        """With `change(path, array)` for each array. A tie is changed once, and stays one."""
+        changed = {path: change(path, array) for path, array in self.untied().items()}
+        arrays = {path: changed[self.ties.get(path, path)] for path in self.arrays}
+        return Contents(arrays, self.ids, self.ties, self.values, self.metadata, self.foreign)
+
+    def untied(self) -> dict[str, A]:
+        """Each array once, under its first path."""
+        return {path: array for path, array in self.arrays.items() if path not in self.ties}
 
 
 class Record(Mapping[str, Tensor]):
     """A mapping from path to tensor. `singe.load` and `singe.to_record` make one."""
 
     __slots__ = ("_contents", "_source")
-    _contents: Contents
+    _contents: Contents[Array]
     _source: str
 
     def __init__(self, *_args: object, **_kwargs: object) -> None:
         raise ArgumentTypeError("Record(...) makes no record. Use singe.to_record(value).")
 
     @classmethod
-    def _of(cls, contents: Contents, source: str = "the record") -> Record:
+    def _of(cls, contents: Contents[Array], source: str = "the record") -> Record:
         self = object.__new__(cls)
         self._contents = contents
         self._source = source

@@ -18,17 +18,27 @@ from singe.record import leaves
 from singe.record.base import Contents, Record
 from singe.tensor.base import Tensor
 
+Held = Tensor | Array
+
 
 def to_record(value: Any) -> Record:
     """What `save` would write, in memory."""
-    return Record._of(capture(value, copy_arrays=True))
-
-
-def capture(value: Any, *, copy_arrays: bool) -> Contents:
-    """Without `copy_arrays`, the result shares memory with the caller's NumPy arrays."""
     if isinstance(value, Record):
-        return value._contents
-    contents = Contents({})
+        return value
+    return Record._of(capture(value).map(_snapshot))
+
+
+def _snapshot(_: str, held: Held) -> Array:
+    if isinstance(held, Tensor):
+        return held._read()
+    return held.astype(dtypes.from_numpy(held.dtype).numpy, order="C")
+
+
+def capture(value: Any) -> Contents[Held]:
+    """Nothing is copied, nor fetched from its device."""
+    if isinstance(value, Record):
+        return value._contents.map(lambda _, array: array)
+    contents: Contents[Held] = Contents({})
     first_paths: dict[int, str] = {}
     for path, (leaf, _) in leaves.recorded(value).items():
         if leaves.has_id(leaf):
@@ -36,11 +46,10 @@ def capture(value: Any, *, copy_arrays: bool) -> Contents:
             first = first_paths.setdefault(id(leaf), path)
             if first != path:
                 contents.ties[path] = first
-            contents.arrays[path] = leaf._read() if first == path else contents.arrays[first]
-        elif isinstance(leaf, Tensor):
-            contents.arrays[path] = leaf._read()
+        if isinstance(leaf, Tensor):
+            contents.arrays[path] = leaf._again()  # which outlasts a donation of the leaf
         elif isinstance(leaf, np.ndarray):
-            contents.arrays[path] = _native(leaf, path, copy_arrays)
+            contents.arrays[path] = _checked(leaf, path)
         elif isinstance(leaf, ParamId):
             contents.ids[path] = str(leaf)
         else:
@@ -48,30 +57,32 @@ def capture(value: Any, *, copy_arrays: bool) -> Contents:
     return contents
 
 
-def with_metadata(contents: Contents, metadata: Mapping[str, Any] | None) -> Contents:
+def with_metadata(contents: Contents[Held], metadata: Mapping[str, Any] | None) -> Contents[Held]:
     if metadata is None:
         return contents
     if not isinstance(metadata, Mapping) or not all(isinstance(key, str) for key in metadata):
         raise ArgumentTypeError(f"save: metadata must be a dict with str keys, got {metadata!r}.")
     try:
         text = json.dumps(dict(metadata), default=_python_scalar)
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save: metadata must fit JSON: {error}.") from error
     return dataclasses.replace(contents, metadata=json.loads(text))
 
 
 def _python_scalar(value: Any) -> Any:
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | Tensor) and value.ndim == 0:
         return value.item()
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _native(array: Array, path: str, copy: bool) -> Array:
+def _checked(array: Array, path: str) -> Array:
     try:
-        dtype = dtypes.from_numpy(array.dtype)
+        dtypes.from_numpy(array.dtype)
     except DTypeError as error:
         raise DTypeError(f"cannot record the array at {path!r}: {error}") from None
-    return np.asarray(array).astype(dtype.numpy, copy=copy)
+    if hasattr(array, "mask"):
+        raise ArgumentTypeError(f"cannot record the masked array at {path!r}. Use its .filled().")
+    return np.asarray(array)
 
 
 def _plain(leaf: Any, path: str) -> Any:

@@ -24,7 +24,11 @@ class Leaf(NamedTuple):
 def recorded(value: Any) -> dict[str, Leaf]:
     """The leaves by path. Of a module only the tensors count: its code supplies the rest."""
     leaves: dict[str, Leaf] = {}
-    for path, leaf in _walk(value):
+    try:
+        found = list(_walk(value))
+    except RecursionError:
+        raise ArgumentError("cannot record a value that contains itself.") from None
+    for path, leaf in found:
         if path in leaves:
             raise ArgumentError(f"two entries have the path {path!r}. Rename a key of one.")
         leaves[path] = leaf

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from singe.config import Config, schema
-from singe.core import callsite, dtypes, tree
+from singe.core import callsite, tree
 from singe.core.backend import Array
-from singe.core.errors import ArgumentTypeError, DTypeError, FormatError, SingeError
+from singe.core.errors import FormatError, SingeError
 from singe.core.ids import ParamId
-from singe.record import leaves
+from singe.module import Module
+from singe.record import elements, leaves, mappings
 from singe.record.base import Contents, Record
 from singe.record.leaves import Leaf
 from singe.record.renaming import Rename, Renaming
@@ -21,6 +24,8 @@ from singe.tensor import creation
 from singe.tensor.base import Tensor
 
 T = TypeVar("T")
+
+_PLAIN = "a number, a string or None"
 
 
 class _Misfit(Exception):
@@ -35,48 +40,70 @@ def from_record(
 
     The arguments are those of `load`.
     """
-    if not isinstance(record, Record):
-        record = Record._of(_foreign(record))
-    return restore(record, like, strict, rename)
+    if isinstance(record, Record):
+        contents = dataclasses.replace(record._contents, arrays=dict(record._contents.arrays))
+        return restore(contents, record._source, like, strict, Renaming(rename))
+    return restore(mappings.contents_of(record), "the record", like, strict, Renaming(rename))
 
 
-def restore(record: Record, like: T, strict: bool, rename: Rename | None) -> T:
-    contents, renaming = record._contents, Renaming(rename)
+def restore(contents: Contents[Array], name: str, like: T, strict: bool, renaming: Renaming) -> T:
+    """Empties `contents.arrays` on the way, so that an array is freed once it is converted."""
     wanted = leaves.recorded(like)
-    if contents.foreign:
-        wanted = {path: leaf for path, leaf in wanted.items() if leaves.is_array(leaf.value)}
-    sources, dropped = renaming.apply({**contents.arrays, **contents.values, **contents.ids})
+    # The numbers that PyTorch users keep beside a state dict are no concern of a module's.
+    values = {} if contents.foreign and isinstance(like, Module) else contents.values
+    sources, dropped = renaming.apply(dict.fromkeys([*contents.arrays, *values, *contents.ids]))
 
     filler = _Filler(contents, sources)
     filler.fill(wanted)
     missing = [
         path
-        for path in wanted
+        for path, leaf in wanted.items()
         if path not in filler.filled
         and path not in sources
         and path not in dropped
         and not renaming.drops(path)
+        and _could_hold(contents, leaf.value)
     ]
     extra = [path for path in sources if path not in wanted]
     problems = [
-        f"{kind}: {', '.join(path or '(the whole value)' for path in paths)}"
+        f"{kind}: {', '.join(map(_shown, paths))}"
         for kind, paths in (("missing", missing), ("extra", extra))
         if paths
     ]
     if filler.misfits or (problems and (strict or not filler.filled)):
         if not filler.filled and not filler.misfits:
-            problems.append("No path matches. rename= can change those of the record.")
+            problems.append(f"No path matches. {_advice(missing, extra)}")
         lines = "".join(f"\n  {line}" for line in filler.misfits + problems)
-        raise FormatError(f"{record._source} does not fit this {type(like).__name__}:{lines}")
+        raise FormatError(f"{name} does not fit this {type(like).__name__}:{lines}")
     if problems:
-        callsite.warn(f"{record._source} was loaded in part; {'; '.join(problems)}")
+        callsite.warn(f"{name} was loaded in part; {'; '.join(problems)}")
     return tree.map_leaves(like, filler.filled.get, stop=Config)
+
+
+def _could_hold(contents: Contents[Array], leaf: Any) -> bool:
+    """Whether to miss this leaf. Other programs write no ids or configs, and often only arrays."""
+    if not contents.foreign or leaves.is_array(leaf):
+        return True
+    return bool(contents.values) and leaf is not None and _kind_of(leaf) == _PLAIN
+
+
+def _shown(path: str) -> str:
+    return (path or "(the whole value)") if path.isprintable() else repr(path)
+
+
+def _advice(missing: list[str], extra: list[str]) -> str:
+    """Most often the record's paths have a prefix, such as `module.` or `state_dict.`."""
+    for ending in missing[:1]:
+        for path in extra:
+            if path.endswith(f".{ending}") and path.isprintable():
+                return f'Try rename={{r"^{re.escape(path.removesuffix(ending))}": ""}}.'
+    return "rename= can change those of the record."
 
 
 class _Filler:
     """Makes the new leaf for every path that the record supplies."""
 
-    def __init__(self, contents: Contents, sources: dict[str, str]) -> None:
+    def __init__(self, contents: Contents[Array], sources: dict[str, str]) -> None:
         self._contents = contents
         self._sources = sources
         self._taken_ids: set[tuple[str | None, str]] = set()
@@ -108,7 +135,8 @@ class _Filler:
             return True
         first, *others = (self._contents.arrays.get(source) for source in stored)
         return len({self._contents.ids.get(source) for source in stored}) == 1 and all(
-            other is first or _same_bits(other, first) for other in others
+            first is not None and other is not None and elements.same_bits(other, first)
+            for other in others
         )
 
     def _fill_tie(self, paths: list[str], leaf: Leaf) -> None:
@@ -119,7 +147,9 @@ class _Filler:
         try:
             self.filled |= dict.fromkeys(paths, self._new_leaf(self._sources[path], leaf))
         except _Misfit as misfit:
-            self.misfits.append(f"{path or '(the whole value)'}: {misfit}")
+            self.misfits.append(f"{_shown(path)}: {misfit}")
+        for path in self._sources.keys() & paths:
+            self._contents.arrays.pop(self._sources[path], None)
 
     def _new_leaf(self, source: str, leaf: Leaf) -> Any:
         contents, old = self._contents, leaf.value
@@ -129,6 +159,8 @@ class _Filler:
             found = _kind_of(contents.values[source])
         else:
             found = "an id"
+        if contents.foreign and (found, _kind_of(old)) == ("an array", _PLAIN):
+            return _number(contents.arrays[source])
         if found != _kind_of(old):
             raise _Misfit(f"expected {_kind_of(old)}, found {found}")
 
@@ -169,41 +201,20 @@ def _kind_of(value: Any) -> str:
     if isinstance(value, Config | dict):
         return "a config"
     if value is None or isinstance(value, int | float | str | np.generic):
-        return "a number, a string or None"
+        return _PLAIN
     return f"a {type(value).__name__}"
 
 
-def _same_bits(first: Array | None, second: Array | None) -> bool:
-    if first is None or second is None:
-        return False
-    same_layout = (first.shape, first.dtype) == (second.shape, second.dtype)
-    return same_layout and first.tobytes() == second.tobytes()
+def _number(array: Array) -> Any:
+    if array.ndim:
+        raise _Misfit(f"expected {_PLAIN}, found an array")
+    return array.item()
 
 
 def _converted(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """The array in this type. Floats may be rounded, but nothing else may change."""
     if array.shape != shape:
         raise _Misfit(f"expected shape {shape}, found {array.shape}")
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = array.astype(dtype)
-        kept = result == array if dtype.kind in "biu" else np.isfinite(result) == np.isfinite(array)
-    if not np.all(kept):
-        raise _Misfit(f"its {array.dtype} values do not fit {dtype}")
-    return result
-
-
-def _foreign(mapping: Mapping[str, Any]) -> Contents:
-    if not isinstance(mapping, Mapping):
-        raise ArgumentTypeError(
-            f"from_record: expected a mapping from path to array, got {type(mapping).__name__}."
-        )
-    arrays = {}
-    for path, values in mapping.items():
-        try:
-            array = np.asarray(values)
-            arrays[str(path)] = array.astype(dtypes.from_numpy(array.dtype).numpy, order="C")
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise DTypeError(f"from_record: cannot read {path!r} as an array: {error}") from error
-    return Contents(arrays, foreign=True)
+    try:
+        return array if array.dtype == dtype else elements.converted(array, dtype)
+    except elements.DoesNotFit as value:
+        raise _Misfit(f"its {array.dtype} value {value} does not fit {dtype}") from None

@@ -1,120 +1,134 @@
-"""Records as `.safetensors` files.
+"""Records as `.safetensors` files: eight bytes of length, a header in JSON, and the elements.
 
-Tensors lie under their paths, so any reader of the format can use them. The rest goes in three
-metadata entries: the format's version, an index in JSON, and a checksum over everything.
+The safetensors package is not used, because it builds a whole file in memory to write it, maps
+one beside the copy that it reads, and cannot read bfloat16 from bytes. Tests compare with it.
 """
 
 from __future__ import annotations
 
 import json
-import zlib
-from pathlib import Path
-from typing import Any
+import math
+from typing import IO, Any, NamedTuple
 
-import numpy as np
-
-from singe._version import __version__
 from singe.core import dtypes
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError, FormatError
-from singe.core.files import PathLike, naming, write_atomically
+from singe.core.dtypes import DType
+from singe.core.errors import ArgumentError
+from singe.core.ops import Shape
+from singe.record import elements, envelope, limits
 from singe.record.base import Contents
+from singe.record.limits import Unreadable, damaged, quoted
+from singe.record.outgoing import Outgoing
 
-VERSION = 1
-_FORMAT, _INDEX, _CHECKSUM = _OWN_KEYS = "singe.format", "singe.index", "singe.checksum"
-_READABLE_TYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"}
-
-
-def write(path: PathLike, contents: Contents) -> None:
-    import safetensors.numpy
-
-    reserved = contents.metadata.keys() & _OWN_KEYS | contents.arrays.keys() & {"__metadata__"}
-    if reserved:
-        raise ArgumentError(f"save: the name {min(reserved)!r} is reserved by the file format.")
-    # safetensors writes an array's memory as it lies, whatever the strides.
-    arrays = {
-        name: np.asarray(array, order="C")
-        for name, array in contents.arrays.items()
-        if name not in contents.ties
-    }
-    # Text stays where other programs look for it. The format allows nothing else there.
-    header = {key: item for key, item in contents.metadata.items() if isinstance(item, str)}
-    index = {
-        "writer": f"singe {__version__}",
-        "paths": list(contents.arrays),
-        "ids": contents.ids,
-        "ties": contents.ties,
-        "values": contents.values,
-        "metadata": {key: item for key, item in contents.metadata.items() if key not in header},
-        "foreign": contents.foreign,
-    }
-    header |= {_FORMAT: str(VERSION), _INDEX: json.dumps(index, separators=(",", ":"))}
-    header[_CHECKSUM] = _checksum(header, arrays)
-    # The library's own save_file neither syncs nor respects the umask.
-    write_atomically(path, safetensors.numpy.save(arrays, header))
+_METADATA = "__metadata__"
+_LENGTH_BYTES = 8
+_TYPES = {
+    "BOOL": dtypes.bool_,
+    "U8": dtypes.uint8,
+    "I8": dtypes.int8,
+    "I16": dtypes.int16,
+    "I32": dtypes.int32,
+    "I64": dtypes.int64,
+    "F16": dtypes.float16,
+    "BF16": dtypes.bfloat16,
+    "F32": dtypes.float32,
+    "F64": dtypes.float64,
+}
+_CODES = {dtype: code for code, dtype in _TYPES.items()}
 
 
-def read(path: PathLike) -> Contents:
-    header, arrays = _read_raw(path)
-    if header.keys().isdisjoint(_OWN_KEYS):
-        return Contents(arrays, metadata=header, foreign=True)
+class _Entry(NamedTuple):
+    start: int
+    end: int
+    name: str
+    shape: Shape
+    dtype: DType
 
-    version = header.get(_FORMAT, "")
-    if version.isdecimal() and len(version) < 9 and int(version) > VERSION:
-        raise FormatError(
-            f"{path} has record format {version}, and singe {__version__} reads up to {VERSION}. "
-            "Upgrade singe."
-        )
-    if header.pop(_CHECKSUM, None) != _checksum(header, arrays):
-        raise FormatError(f"{path} is damaged: its checksum does not match its contents.")
+
+def recognises(start: bytes) -> bool:
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
+    if _METADATA in contents.arrays:
+        raise ArgumentError(f"save: the name {_METADATA!r} is reserved by the file format.")
+    tensors, texts = contents.untied(), envelope.texts_of(contents)
+    entries, end = {}, 0
+    # The widest types first, so that every tensor is aligned for readers that map the file.
+    for name in sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name)):
+        tensor = tensors[name]
+        start, end = end, end + tensor.nbytes
+        entries[name] = _Entry(start, end, name, tensor.shape, tensor.dtype)
+
+    # The header goes in last, with the checksum, whose length never changes.
+    checksum = envelope.Checksum(texts, tensors)
+    draft = _header(texts, checksum, entries)
+    limits.parse_json(draft)
+    for name in sorted(tensors):
+        file.seek(_LENGTH_BYTES + len(draft) + entries[name].start)
+        for piece in tensors[name].pieces():
+            checksum.add(piece)
+            file.write(elements.raw(piece))
+    file.seek(0)
+    file.write(len(draft).to_bytes(_LENGTH_BYTES, "little"))
+    file.write(_header(texts, checksum, entries).encode())
+
+
+def _header(texts: envelope.Texts, checksum: envelope.Checksum, entries: dict[str, _Entry]) -> str:
+    header: dict[str, Any] = {_METADATA: texts | {envelope.CHECKSUM: str(checksum)}}
+    for start, end, name, shape, dtype in entries.values():
+        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":"))
+    return text + " " * (-len(text) % 8)
+
+
+def read(file: IO[bytes], size: int) -> Contents[Array]:
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    data_size = size - _LENGTH_BYTES - length
+    if data_size < 0:
+        raise Unreadable("is damaged, or not a safetensors file: it ends inside its header.")
+    limits.check_header(length)
     try:
-        index = json.loads(header[_INDEX])
-        text = {key: item for key, item in header.items() if key not in _OWN_KEYS}
-        return Contents(
-            {name: arrays[index["ties"].get(name, name)] for name in index["paths"]},
-            ids=dict(index["ids"]),
-            ties=dict(index["ties"]),
-            values=dict(index["values"]),
-            metadata=text | index["metadata"],
-            foreign=index["foreign"],
-        )
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise FormatError(f"{path} is damaged: its index cannot be read ({error!r}).") from error
+        header = limits.parse_json(file.read(length).decode())
+    except UnicodeDecodeError as error:
+        raise damaged("its header is not UTF-8") from error
+    if not isinstance(header, dict):
+        raise damaged("its header is not a JSON object")
+    texts = _texts(header.pop(_METADATA, None))
+
+    entries = sorted((_entry(*item) for item in header.items()), key=lambda entry: entry[:2])
+    end = 0
+    for entry in entries:
+        if entry.start != end:
+            raise damaged(f"{quoted(entry.name)} starts at byte {entry.start}, not {end}")
+        end = entry.end
+    if end != data_size:
+        raise damaged(f"it has {size:,} bytes, and its header describes {size - data_size + end:,}")
+    arrays = {e.name: elements.read(file, e.name, e.shape, e.dtype) for e in entries}
+    if envelope.is_ours(texts):
+        return envelope.contents_of(texts, arrays)
+    return Contents(arrays, metadata=texts, foreign=True)
 
 
-def _read_raw(path: PathLike) -> tuple[dict[str, str], dict[str, Array]]:
-    import safetensors
-
-    opener: Any = safetensors.safe_open
-    with naming(path, "read"):
-        with Path(path).open("rb") as probe:  # the library's messages for this are obscure
-            start = probe.read(16)
-        try:
-            with opener(path, framework="np") as file:
-                names = file.offset_keys()
-                for name in names:
-                    _prepare_type(path, name, file.get_slice(name).get_dtype())
-                return dict(file.metadata() or {}), {name: file.get_tensor(name) for name in names}
-        except FormatError:
-            raise
-        except (safetensors.SafetensorError, ValueError, OverflowError) as error:
-            if start.startswith(b"version https://"):
-                raise FormatError(f"{path} is a Git LFS pointer. Run `git lfs pull`.") from error
-            raise FormatError(f"{path} is damaged, or not a safetensors file: {error}") from error
+def _texts(table: object) -> envelope.Texts:
+    if table is None:
+        return {}
+    if isinstance(table, dict):
+        envelope.check_version(table.get(envelope.FORMAT))
+        if all(isinstance(text, str) for text in table.values()):
+            return table
+    raise damaged("its metadata is not all text")
 
 
-def _prepare_type(path: PathLike, name: str, code: str) -> None:
-    if code not in _READABLE_TYPES:
-        raise FormatError(f"{path}: {name!r} has the element type {code}, which singe lacks.")
-    if code == "BF16":
-        _ = dtypes.bfloat16.numpy  # the library finds this type only once NumPy knows it
-
-
-def _checksum(header: dict[str, str], arrays: dict[str, Array]) -> str:
-    """CRC-32: it is there to catch damage, and runs at the speed of a disk."""
-    names = sorted(arrays)
-    layout = [(name, arrays[name].dtype.name, arrays[name].shape) for name in names]
-    checksum = zlib.crc32(json.dumps([sorted(header.items()), layout]).encode())
-    for name in names:
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
-    return f"crc32:{checksum:08x}"
+def _entry(name: str, description: object) -> _Entry:
+    match description:
+        case {"dtype": str(code), "shape": sizes, "data_offsets": [start, end]} if all(
+            map(limits.is_count, (start, end))
+        ):
+            if code not in _TYPES:
+                raise elements.lacking(name, code)
+            shape = limits.checked_shape(name, sizes)
+            if end - start != math.prod(shape) * _TYPES[code].itemsize:
+                raise damaged(f"{quoted(name)} has {end - start} bytes for {code} of shape {shape}")
+            return _Entry(start, end, name, shape, _TYPES[code])
+    raise damaged(f"{quoted(name)} is described as {quoted(description)}")

@@ -1,0 +1,97 @@
+"""Reading, walking and converting an array's elements, a small piece at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+from singe.record.limits import Unreadable, damaged, quoted
+
+PIECE = 1 << 15
+_READ_BYTES = 1 << 18
+
+
+class DoesNotFit(Exception):
+    """A value that another element type cannot hold."""
+
+
+def pieces(array: Array) -> Iterator[Array]:
+    """The elements in row-major order, as contiguous vectors of at most `PIECE`."""
+    if array.size <= PIECE:
+        if array.size:
+            yield array.ravel()
+    elif array.ndim > 1 and array.flags.c_contiguous:
+        yield from pieces(array.ravel())
+    elif rows := PIECE // (array.size // len(array)):
+        for start in range(0, len(array), rows):
+            yield array[start : start + rows].ravel()
+    else:
+        for row in array:
+            yield from pieces(row)
+
+
+def raw(array: Array) -> memoryview:
+    """The bytes of a contiguous array, without a copy."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def read(file: IO[bytes], name: str, shape: Shape, dtype: DType) -> Array:
+    """The next bytes of a file as an array. The caller has checked that it may be this large."""
+    array = np.empty(shape, dtype.numpy)
+    memory = raw(array)
+    for start in range(0, len(memory), _READ_BYTES):
+        target = memory[start : start + _READ_BYTES]
+        if file.readinto(target) != len(target):  # type: ignore[attr-defined]
+            raise damaged(f"it ends inside {quoted(name)}")
+    # Compiled code counts on a bool being 0 or 1.
+    if dtype is dtypes.bool_ and array.view(np.uint8).max(initial=0) > 1:
+        raise damaged(f"{quoted(name)} holds a bool that is neither true nor false")
+    return array
+
+
+def lacking(name: str, dtype: object) -> Unreadable:
+    return Unreadable(
+        f"holds {quoted(name)} with the element type {quoted(dtype)}, which singe lacks. "
+        f"It has {', '.join(dtypes.DTYPES)}."
+    )
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
+
+
+def converted(array: Array, dtype: np.dtype[Any]) -> Array:
+    """A new array of this type. See `cast`."""
+    result = np.empty(array.shape, dtype)
+    flat, start = result.reshape(-1), 0
+    for piece in pieces(array):
+        flat[start : start + piece.size] = cast(piece, dtype)
+        start += piece.size
+    return result
+
+
+def cast(piece: Array, dtype: np.dtype[Any], *, may_vanish: bool = True) -> Array:
+    """A vector in this type. A float may be rounded to a float; nothing else may change."""
+    if piece.dtype == dtype:
+        return piece
+    with np.errstate(all="ignore"):
+        result = piece.astype(dtype)
+        if piece.dtype.kind in "biu" or dtype.kind in "biu":
+            # The way back alone would miss a wrap between signed and unsigned.
+            lost = (result.astype(piece.dtype) != piece) | (result != piece)
+        else:
+            lost = np.isinf(result) & ~np.isinf(piece)
+            if not may_vanish:  # a denormal is as good as zero: compiled code flushes it
+                lost |= (result == 0) & (np.abs(piece) >= np.finfo(np.float32).tiny)
+    if lost.any():
+        raise DoesNotFit(piece[lost.argmax()])
+    return result

@@ -1,0 +1,243 @@
+"""Files from `torch.save`."""
+
+import argparse
+import collections
+import functools
+import pickle
+import struct
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from record.samples import Net, members_of, torch_bytes, values, zip_of
+
+import singe
+from singe import nn
+from singe.core.dtypes import DTYPES
+
+
+@pytest.fixture(
+    params=[(True, 2), (True, 5), (False, 2), (False, 4)],
+    ids=["zip", "zip-5", "legacy", "legacy-4"],
+)
+def saved(request, tmp_path):
+    """Writes a value in one of PyTorch's formats, and gives the path."""
+
+    def save(value):
+        zipped, protocol = request.param
+        (tmp_path / "w.pt").write_bytes(torch_bytes(value, zipped=zipped, protocol=protocol))
+        return tmp_path / "w.pt"
+
+    return save
+
+
+def assert_holds(record, tensors):
+    assert list(record) == list(tensors)
+    for name, tensor in tensors.items():
+        x = record[name]
+        assert (f"torch.{x.dtype}", x.shape) == (str(tensor.dtype), tensor.shape)
+        assert x.tolist() == (x * True).tolist() == tensor.tolist()
+
+
+def test_every_type_and_view_is_read(saved):
+    tensors = {}
+    for name in DTYPES:
+        base = (torch.arange(24) % 7 * 1.5).to(getattr(torch, name)).reshape(2, 3, 4)
+        views = [base, base.permute(2, 0, 1), base[1], base[:, 1:, ::2], base[1, 2, 3], base[:0]]
+        views += [base[1, 1].expand(9, 4), base.flatten().unfold(0, 5, 1), base.new_empty(0, 3)]
+        tensors |= {f"{name}.{number}": view for number, view in enumerate(views)}
+    tensors["negated"] = torch._neg_view(torch.arange(3.0))
+    assert_holds(singe.load(saved(tensors)), tensors)
+
+
+def test_a_state_dict_loads_into_the_same_layers_and_computes_the_same(saved):
+    theirs = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 2), torch.nn.BatchNorm2d(3))
+    theirs = theirs.to(memory_format=torch.channels_last)
+    x = torch.linspace(-1, 1, 36).reshape(2, 2, 3, 3)
+    theirs(x)
+    like = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3)).valid()
+    ours = singe.load(saved(theirs.state_dict()), like=like)
+    assert ours.param_ids() == like.param_ids()
+    expected = theirs.eval()(x).detach().numpy()
+    np.testing.assert_allclose(ours(singe.tensor(x)).numpy(), expected, atol=1e-6)
+
+
+def test_parameters_ties_attributes_and_a_bare_tensor_are_read(saved):
+    weight, marked = torch.nn.Parameter(torch.ones(3, 2)), torch.arange(2.0)
+    bias = torch.nn.Parameter(torch.zeros(3))
+    marked.note = bias.note = "an attribute"
+    tensors = {"first.weight": weight, "first.bias": bias, "again": weight.detach()}
+    tensors |= {"seen": torch.tensor(4), "table": marked}
+    loaded = singe.load(saved(collections.OrderedDict(tensors)), like=Net())
+    assert_holds(singe.to_record(loaded), tensors)
+    assert loaded.again is loaded.first.weight
+    assert singe.load(saved(marked), like=singe.zeros(2)).tolist() == [0, 1]
+
+
+def test_a_checkpoint_gives_its_model_and_its_numbers(saved):
+    layer = torch.nn.Linear(2, 1)
+    path = saved({"model": layer.state_dict(), "epoch": 3})
+    loaded = singe.load(path, like={"model": nn.Linear(2, 1), "epoch": 0})
+    assert (loaded["epoch"], loaded["model"].weight.tolist()) == (3, layer.weight.tolist())
+    alone = singe.load(path, like=nn.Linear(2, 1), rename={r"^model\.": ""})
+    assert values(alone) == values(loaded["model"])
+    with pytest.raises(singe.SingeError, match="missing: step\n  extra: epoch"):
+        singe.load(path, like={"model": nn.Linear(2, 1), "step": 0})
+
+
+def test_what_checkpoints_hold_besides_tensors_is_metadata(saved):
+    layer = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.Adam(layer.parameters(), lr=0.5)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [30])
+    layer(torch.ones(2)).backward()
+    optimizer.step()
+    others = [np.float64(0.25), np.int32(-2), None, "é", -(2**70), torch.Size([7]), {9}, b"ab"]
+    others += [torch.float16, torch.device("cuda", 1), torch.device("cpu"), {(1, 2): True}]
+    record = singe.load(
+        saved({"o": optimizer.state_dict(), "s": schedule.state_dict(), "x": others})
+    )
+    assert record["o.state.0.exp_avg"].tolist() == optimizer.state[layer.weight]["exp_avg"].tolist()
+    assert (record.metadata["o.param_groups.0.lr"], record.metadata["s.milestones.30"]) == (0.5, 1)
+    assert [value for path, value in record.metadata.items() if path.startswith("x.")] == [
+        *(0.25, -2, None, "é", -(2**70), 7, 9, "ab", "float16", "cuda:1", "cpu", True)
+    ]
+    assert singe.loads(singe.dumps(record)).metadata == record.metadata
+
+
+def test_tensors_that_were_on_a_gpu_are_read(saved, monkeypatch):
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda _: "cuda:3")
+    path = saved({"w": torch.ones(2)})
+    assert b"cuda:3" in path.read_bytes()
+    assert values(singe.load(path)) == {"w": [1, 1]}
+
+
+def test_an_archive_may_be_packed_big_endian_or_without_checksums():
+    tensors = {"w": torch.arange(3.0), "b": torch.arange(2.0).bfloat16()}
+    members = members_of(torch_bytes(tensors))
+    assert_holds(singe.loads(zip_of(members, zipfile.ZIP_DEFLATED)), tensors)
+    members["byteorder"] = b"big"
+    for name, code in (("data/0", "u4"), ("data/1", "u2")):
+        members[name] = np.frombuffer(members[name], code).byteswap().tobytes()
+    assert_holds(singe.loads(zip_of(members)), tensors)
+    torch.serialization.set_crc32_options(False)
+    try:
+        assert_holds(singe.loads(torch_bytes(tensors)), tensors)
+    finally:
+        torch.serialization.set_crc32_options(True)
+
+
+def test_an_ordered_dict_as_python_2_pickled_it_is_read():
+    program = b"\x80\x02ccollections\nOrderedDict\n]](U\x02\xc3\xa9K\x07ea\x85R."
+    assert singe.loads(zip_of({"data.pkl": program})).metadata == {"é": 7}
+
+
+def test_pytorch_is_not_imported(tmp_path):
+    torch.save({"w": torch.ones(1)}, tmp_path / "w.pth")
+    code = "import singe, sys; print(singe.load('w.pth')['w'].item(), 'torch' in sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert output.split() == ["1.0", "False"]
+
+
+class Toucher:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+def test_no_code_is_run(saved, tmp_path):
+    with pytest.raises(singe.SingeError, match=r"w\.pt needs '_?io\.open'.*runs no code"):
+        singe.load(saved({"w": torch.ones(1), "x": Toucher(tmp_path / "ran")}))
+    assert not Path(tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (torch.nn.Linear(1, 1), r"torch\.nn\.modules\.linear\.Linear.*state_dict\(\)"),
+        ({"args": argparse.Namespace()}, r"argparse\.Namespace"),
+        ({"w": torch.eye(2).to_sparse()}, "sparse"),
+        ({"w": torch.ones(1, dtype=torch.complex64)}, "'w' with the element type 'ComplexFloat'"),
+        ({"w": torch.ones(1, dtype=torch.uint16)}, "'w' with the element type 'torch.uint16'"),
+        ({"w": torch.ones(1).expand(2**20, 2**20)}, "unpacks to more than"),
+        ({"a.b": 1, "a": {"b": 2}}, "two entries with the path 'a.b'"),
+        (functools.reduce(lambda inner, _: [inner, inner], range(50), [0]), "repeats its parts"),
+        (functools.reduce(lambda inner, _: [inner], range(70), 0), "deeper than 64"),
+    ],
+    ids=lambda item: item[:20] if isinstance(item, str) else "",
+)
+def test_what_cannot_be_read_is_named(saved, value, message):
+    with pytest.raises(singe.SingeError, match=rf"w\.pt .*{message}"):
+        singe.load(saved(value))
+
+
+HOSTILE = {
+    "a huge length": (pickle.BINBYTES8 + struct.pack("<Q", 2**60), "limit of 64 MiB"),
+    "a length beyond the end": (pickle.BINUNICODE + struct.pack("<I", 2**20), "ends inside"),
+    "a list inside itself": (b"]q\0h\0a", "deeper than 64"),
+    "deep tuples": (b")" + pickle.TUPLE1 * 100_000, "deeper than 64"),
+    "a deep key": (b"})" + pickle.TUPLE1 * 100_000 + b"Ns", "cannot be in a path"),
+    "a key that takes for ever to hash": (
+        b"})" + b"q\0h\0\x86" * 99 + b"Ns",
+        "cannot be in a path",
+    ),
+    "a registered extension": (pickle.EXT1 + b"\1", "instruction"),
+    "an instance": (b"(ios\ngetcwd\n", "instruction"),
+    "a name in two strings": (b"\x8c\2os\x8c\6getcwd\x93)R", "needs 'os.getcwd'"),
+}
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_pickle_that_would_harm_an_unpickler_is_refused(kind):
+    program, message = HOSTILE[kind]
+    with pytest.raises(singe.SingeError, match=message):
+        singe.loads(zip_of({"data.pkl": b"\x80\2" + program + b"."}))
+
+
+def test_a_huge_memo_index_costs_nothing():
+    program = b"\x80\2K\7" + pickle.LONG_BINPUT + b"\xff\xff\xff\xff."
+    assert singe.loads(zip_of({"data.pkl": program}), like=0) == 7
+
+
+def test_a_view_beyond_its_storage_is_refused():
+    members = members_of(torch_bytes({"w": torch.ones(9)[6:]}))
+    members["data.pkl"] = members["data.pkl"].replace(b"QK\6", b"QK\7")
+    with pytest.raises(singe.SingeError, match="'w' reaches beyond its storage"):
+        singe.loads(zip_of(members))
+
+
+def test_archives_of_other_kinds_are_refused():
+    members = members_of(torch_bytes({"w": torch.ones(1)}))
+    for data, message in [
+        (zip_of(members | {"constants.pkl": b""}), "TorchScript"),
+        (zip_of({"w.npy": b""}), "not written by torch.save"),
+        (zip_of(members, zipfile.ZIP_BZIP2), "packed in a way"),
+    ]:
+        with pytest.raises(singe.SingeError, match=message):
+            singe.loads(data)
+
+
+def test_every_truncation_is_noticed(saved):
+    path = saved({"w": torch.ones(2)})
+    whole = path.read_bytes()
+    for size in range(len(whole)):
+        with pytest.raises(singe.SingeError, match="the data"):
+            singe.loads(whole[:size])
+
+
+def test_no_flipped_bit_in_an_archive_changes_what_is_read():
+    whole, noticed = torch_bytes({"w": torch.arange(4.0), "n": 1}), 0
+    for place in range(len(whole)):
+        flipped = whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+        try:
+            record = singe.loads(flipped)
+        except singe.SingeError:
+            noticed += 1
+        else:  # much of an archive is padding, dates and members that say nothing of the tensors
+            assert (values(record), record.metadata) == ({"w": [0, 1, 2, 3]}, {"n": 1})
+    assert noticed > len(members_of(whole)["data.pkl"])
