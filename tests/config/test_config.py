@@ -172,6 +172,29 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
     assert Setup.load(tmp_path / name) == Setup(folder="é")
 
 
+def test_json_may_have_comments_and_trailing_commas(tmp_path):
+    (tmp_path / "c.json").write_text(
+        """// it's a "trial
+        {
+          "lr": 1e-3, # "lr": 1
+          /* "clip": 1,
+             "limit": 2 */
+          "betas": [0, 1, /* both */ ],
+          "names": {"1": "a//b /* c */ #d ,] \\" {", "2": "\\\\",},
+        }"""
+    )
+    names = {1: 'a//b /* c */ #d ,] " {', 2: "\\"}
+    assert Setup.load(tmp_path / "c.json") == Setup(lr=0.001, betas=(0.0, 1.0), names=names)
+
+
+def test_nan_and_an_undecodable_name_come_back_in_a_new_folder(tmp_path):
+    setup, path = Setup(limit=float("nan"), folder="caf\udce9"), tmp_path / "new" / "c.json"
+    setup.save(path)
+    assert {Setup.load(path), setup} == {setup}
+    with pytest.raises(SingeError, match="as JSON"):
+        setup.save(tmp_path / "c.toml")
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -185,7 +208,32 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
         ("c.toml", "", "is empty"),
         ("c.json", '{"net": {"width": 1.5}}', "must be int"),
         ("c.json", "[]", "one JSON object"),
-        pytest.param("c.json", "[" * 100_000, "not valid JSON", id="deep"),
+        pytest.param("c.json", "[" * 100_000, "deeper than 64", id="deep"),
+        pytest.param("c.toml", "a" + ".a" * 70 + " = 1", "deeper than 64", id="deep-toml"),
+        pytest.param("c.json", "{}" + " " * 2**24, "limit of 16 MiB", id="large"),
+        pytest.param("c.json", '"\\' * 200_000, "not valid JSON", id="quotes"),
+        (
+            "c.json",
+            '{"net": {"width": 1,\n "width": 2}}',
+            "'width' is given twice: line 2 column 2",
+        ),
+        ("c.toml", "lr = 1\nlr = 2\n", "line 2.*near 'lr = 2'"),
+        ("c.json", '/* a\nb */ {"lr": 1,, }', "line 2 column 15"),
+        ("c.json", '{"betas": [,]}', "column 12"),
+        ("c.json", '{"lr": 1} /* ', "comment has no end"),
+        ("c.json", "{'lr': 1}", "plain double quotes"),
+        ("c.toml", "folder = \u201ca\u201d", "plain double quotes"),
+        ("c.json", r'{"folder": "C:\data"}', "two backslashes"),
+        ("c.toml", r'folder = "C:\new"', "Setup.folder.*two backslashes"),
+        ("c.json", '{"lr": "1e-3"}', "Setup.lr must be float.*without quotes"),
+        ("c.toml", "learning-rate = 1", "Did you mean 'lr'"),
+        ("c.toml", "Folder = 'a'", "Did you mean 'folder'"),
+        ("c.toml", "width = 1", "put it under 'net'"),
+        ("c.toml", "lr.every = 1", "field of Halving.*__type__"),
+        ("c.toml", "lr.__type__ = 'halving'", "Did you mean 'Halving'"),
+        ("c.toml", "net.activation = 'GELU'", "Did you mean 'gelu'"),
+        ("c.toml", "net.padding = 'full'", "Use one of: same, valid"),
+        ("c.toml", "net.dtype = 'flaot32'", "Did you mean 'float32'"),
         ("c.toml", "lr = ", "not valid TOML"),
         ("c.yaml", "lr: 1", ".json or .toml"),
         ("c.json", None, "No such file"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Hashable
 from typing import Any, NoReturn, Self, dataclass_transform
 
@@ -85,6 +86,8 @@ def _comparable(value: Any) -> Hashable:
         return dict, *((key, _comparable(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
         return tuple(map(_comparable, value))
+    if isinstance(value, float) and math.isnan(value):
+        return math.nan  # tuples find one object equal to itself, so a config equals its copy
     key: Hashable = value
     return key
 

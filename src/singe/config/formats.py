@@ -3,46 +3,66 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from singe.core.errors import ArgumentError, FormatError
-from singe.core.files import PathLike, naming, write_atomically
+from singe.config import json_text, nesting
+from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
+from singe.core.files import PathLike, make_parents, naming, write_atomically
+
+_LARGEST = 16 << 20
 
 
 def read(path: PathLike) -> dict[str, Any]:
     import tomllib
 
     language = _language(path)
-    with naming(path, "read"):
-        raw = Path(path).read_bytes()
+    with naming(path, "read"), Path(path).open("rb") as file:
+        raw = file.read(_LARGEST + 1)
     if not raw:
         raise FormatError(f"{path} is empty.")
+    if len(raw) > _LARGEST:
+        raise FormatError(f"{path} is above the limit of {_LARGEST >> 20} MiB for a config.")
     text = ""
     try:
         text = _decode(raw)
-        if language == "TOML":
-            return tomllib.loads(text)
-        table = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(
-            f"{path} is not valid {language}: {error}{_quote(text, error)}"
-        ) from error
+        table = tomllib.loads(text) if language == "TOML" else json_text.parse(text)
+    except RecursionError:
+        raise FormatError(f"{path} {nesting.TOO_DEEP}.") from None
+    except ValueError as error:
+        raise FormatError(f"{path} is not valid {language}: {_explain(error, text)}") from error
+    if nesting.is_too_deep(table):
+        raise FormatError(f"{path} {nesting.TOO_DEEP}.")
     if not isinstance(table, dict):
         raise FormatError(f'{path} must hold one JSON object, such as {{"width": 64}}.')
     return table
 
 
 def write(path: PathLike, table: dict[str, Any]) -> None:
-    if _language(path) == "TOML":
+    is_toml = _language(path) == "TOML"
+    if is_toml:
         text = "\n".join(_toml_lines(table, ())).lstrip()
     else:
         text = json.dumps(table, indent=2, ensure_ascii=False)
-    write_atomically(path, f"{text}\n".encode())
+    try:
+        # The name of a file that is not UTF-8 has lone surrogates, which JSON can spell.
+        data = f"{text}\n".encode(errors="strict" if is_toml else "backslashreplace")
+    except UnicodeEncodeError as error:
+        near = text[max(error.start - 30, 0) : error.end]
+        raise ArgumentError(f"TOML cannot hold {near!r}. Save the config as JSON.") from error
+    if len(data) > _LARGEST or nesting.is_too_deep(table):
+        raise ArgumentError(f"{path}: this config is too large or too deep to be loaded again.")
+    make_parents(path)
+    write_atomically(path, data)
 
 
 def _language(path: PathLike) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"a config's path must be a file's name, got {type(path).__name__}."
+        )
     language = Path(path).suffix[1:].upper()
     if language not in ("JSON", "TOML"):
         raise ArgumentError(f"{path}: the name of a config file ends in .json or .toml.")
@@ -61,22 +81,21 @@ def _decode(raw: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _quote(text: str, error: Exception) -> str:
-    """The line that a parser's message points at, with invisible characters spelled out."""
-    place = re.search(r"line (\d+),? column (\d+)", str(error))
+def _explain(error: Exception, text: str) -> str:
+    """A parser's message, the line that it points at, and how to mend a common slip there."""
+    place = re.search(r"line (\d+),? column (\d+)(?!.*column)", str(error))
     if place is None:
-        return ""
+        return f"{error}."
     line, start = text.split("\n")[int(place[1]) - 1], max(int(place[2]) - 30, 0)
-    return f", near {line[start : start + 60]!r}"
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key {key!r} is given twice")
-        table[key] = value
-    return table
+    near = line[start : start + 60]
+    is_json = isinstance(error, json.JSONDecodeError)
+    if re.search("[\u201c\u201d\u2018\u2019]", near) or (is_json and "'" in near):
+        fix = ' Text goes between plain double quotes: "text".'
+    elif "\\" in near:
+        fix = " In a path, write / or two backslashes."
+    else:
+        fix = ""
+    return f"{error}, near {near!r}.{fix}"
 
 
 def _toml_lines(table: dict[str, Any], path: tuple[str, ...]) -> list[str]:

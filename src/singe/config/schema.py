@@ -7,18 +7,20 @@ containers nor open families of subclasses. It checks the leaves.
 from __future__ import annotations
 
 import dataclasses
-import difflib
+import decimal
 import inspect
+import re
 import reprlib
 import types
 import typing
 import weakref
 from collections import abc
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 import numpy as np
 
+from singe.config import advice
 from singe.config.base import Config
 from singe.core.dtypes import DTYPES, DType
 from singe.core.errors import ArgumentError, ArgumentTypeError, SingeError
@@ -36,7 +38,8 @@ class _Mismatch(ArgumentTypeError, ValueError):
     """A value is not of the annotated kind at all, as opposed to being wrong further in."""
 
     def __init__(self, where: str, hint: Any, value: Any) -> None:
-        super().__init__(f"{where} must be {_describe(hint)}, got {reprlib.repr(value)}.")
+        fault = f"{where} must be {_describe(hint)}, got {reprlib.repr(value)}."
+        super().__init__(f"{fault} {advice.for_value(value, hint)}".rstrip())
         self.where = where
 
 
@@ -103,7 +106,7 @@ def checked_fields(
     hints = hints_of(cls)
     for name in values:
         if name not in hints:
-            raise _UnknownField(f"{where} has no field {name!r}. {_suggest(name, list(hints))}")
+            raise _UnknownField(f"{where} has no field {name!r}. {_field_advice(cls, name)}")
     fields = {}
     for field in dataclasses.fields(cls):
         if field.name in values:
@@ -137,14 +140,24 @@ def _tagged(base: type[C], tag: object, where: str) -> type[C]:
     names = sorted({cls.__name__ for cls in members.values()})
     raise ArgumentError(
         f"{where}: {tag!r} is no kind of {base.__name__} that has been imported. "
-        + _suggest(str(tag), names)
+        + advice.for_name(tag, names)
     )
 
 
-def _suggest(wrong: str, names: list[str]) -> str:
-    if nearest := difflib.get_close_matches(str(wrong).strip().lower(), names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
-    return f"Use one of: {', '.join(names)}." if names else "It takes none."
+def _field_advice(cls: type[Config], wrong: str) -> str:
+    """The name may be misspelt, belong a level down, or belong to a subclass that isn't named."""
+    hints = hints_of(cls)
+    for name, hint in hints.items():
+        if isinstance(hint, type) and issubclass(hint, Config) and wrong in _field_names(hint):
+            return f"Did you mean to put it under {name!r}?"
+    owners = [other.__name__ for other in family(cls) if wrong in _field_names(other)]
+    if owners and advice.nearest(wrong, hints) is None:
+        return f"It is a field of {' and '.join(owners)}. A file names a class with {TAG}."
+    return advice.for_name(wrong, list(hints))
+
+
+def _field_names(cls: type[Config]) -> abc.Collection[str]:
+    return getattr(cls, "__dataclass_fields__", ())
 
 
 def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
@@ -185,7 +198,13 @@ def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
             raise _Mismatch(where, hint, value)
         return value
     if from_file and hint is int and isinstance(value, float) and value.is_integer():
-        return int(value)  # JSON has one kind of number, and people write 1e5
+        # JSON has one kind of number, and people write 1e5.
+        return int(decimal.Decimal(repr(value)))
+    if from_file and hint is Path and isinstance(value, str) and re.search("[\b\f\n\r\t]", value):
+        raise ArgumentError(
+            f"{where} is {value!r}, in which a backslash became a control character. In a path, "
+            "write / or two backslashes."
+        )
     return _checked_leaf(value, hint, where)
 
 

@@ -1,0 +1,42 @@
+"""JSON as people type it: with comments and trailing commas, and now and then a key twice."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+# A string or comment without an end runs as far as it can, so that no text is searched twice.
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|(\Z))")
+_TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{,]\s*+,)|,(?=\s*+[\]}}])")
+_KEY_OR_BRACE = re.compile(rf"({_STRING})(\s*+:)?|[{{}}]")
+
+
+def parse(text: str) -> Any:
+    """Raises `json.JSONDecodeError`, whose line and column are those in `text`."""
+    text = _TRAILING_COMMA.sub(lambda found: found[1] or " ", _COMMENT.sub(_blanked, text))
+    value = json.loads(text)
+    _refuse_repeated_keys(text)
+    return value
+
+
+def _blanked(found: re.Match[str]) -> str:
+    if found[2] is not None:
+        raise json.JSONDecodeError("A comment has no end", found.string, found.start())
+    return found[1] or re.sub(r".", " ", found[0])
+
+
+def _refuse_repeated_keys(text: str) -> None:
+    """For valid JSON. The parser's hook for this is told no places."""
+    objects: list[set[str]] = []
+    for found in _KEY_OR_BRACE.finditer(text):
+        if found[0] == "{":
+            objects.append(set())
+        elif found[0] == "}":
+            objects.pop()
+        elif found[2]:
+            key = json.loads(found[1])
+            if key in objects[-1]:
+                raise json.JSONDecodeError(f"The key {key!r} is given twice", text, found.start())
+            objects[-1].add(key)

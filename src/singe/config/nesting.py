@@ -1,0 +1,19 @@
+"""How deeply a file may nest, so that whatever walks its contents has stack to spare."""
+
+from typing import Any
+
+LIMIT = 64
+TOO_DEEP = f"nests deeper than {LIMIT} levels"
+
+
+def is_too_deep(value: Any) -> bool:
+    """For the dicts and lists that a parser gives."""
+    level = [value]
+    for _ in range(LIMIT + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [
+            x for item in containers for x in (item.values() if isinstance(item, dict) else item)
+        ]
+    return True
