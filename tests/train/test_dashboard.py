@@ -10,7 +10,7 @@ from rich.console import Console
 from singe.train.dashboard import lines, panels
 from singe.train.dashboard.layout import Page
 from singe.train.dashboard.plot import Plot, plot
-from singe.train.dashboard.progress import Curve, Progress
+from singe.train.dashboard.tracker import Curve, Tracker
 from singe.train.status import Status
 
 UNICODE, ASCII = lines.symbols_for("utf-8"), lines.symbols_for("ascii")
@@ -50,11 +50,11 @@ def status_of(losses=(0.7, 0.2, 0.5), names=("loss", "accuracy"), **fields):
 
 
 def followed(status):
-    progress = Progress(status, 0.0)
+    tracker = Tracker(status, 0.0)
     status.done += 1
-    progress.sample(1.0)
-    progress.read_values()
-    return progress
+    tracker.sample(1.0)
+    tracker.read_values()
+    return tracker
 
 
 def page(status, width=79, height=20, symbols=UNICODE):
@@ -96,6 +96,7 @@ def test_the_axis_suits_the_curve():
     assert (top, bottom) == (1, 1e-4) and middle < 0.02  # logarithmic
     top, _, bottom = ends([0.1, 0.6, *(0.9 + k / 400 for k in range(39))])
     assert 0.8 < bottom < 0.9 < top <= 1  # without the start
+    assert ends([0, 0.5, *(1 + k % 2 * 1e-12 for k in range(39))])[::2] == (1, 0)
     assert ends([k / 40 for k in range(41)])[::2] == (1, 0)
 
 
@@ -169,10 +170,17 @@ def test_a_resumed_run_plots_its_earlier_epochs():
 
 def test_a_point_waits_for_enough_batches():
     status = status_of(losses=(), done=0)
-    progress = Progress(status, 0.0)
+    tracker = Tracker(status, 0.0)
     for status.epoch, status.done in [(1, 1), (1, 41), (1, 81), (2, 1), (2, 36)]:
-        progress.sample(1.0)
-    assert [round(x * 90) for x, _ in progress.curves["train/loss"].points] == [1, 41, 81, 126]
+        tracker.sample(1.0)
+    assert [round(x * 90) for x, _ in tracker.curves["train/loss"].points] == [1, 41, 81, 126]
+
+
+def test_validation_leaves_the_speed_of_training_on_show():
+    tracker = followed(status := status_of())
+    status.split, status.readings = "valid", lambda: {"items_per_second": 1.0, "cpu_percent": 2.0}
+    tracker.read_values()
+    assert tracker.readings == READINGS | {"cpu_percent": 2.0}
 
 
 def test_the_best_is_the_earliest_and_never_nan():
@@ -181,15 +189,15 @@ def test_the_best_is_the_earliest_and_never_nan():
 
 def test_time_left_counts_neither_compiling_nor_earlier_processes():
     status = status_of(epochs=5, done=40)
-    progress = Progress(status, 0.0)
+    tracker = Tracker(status, 0.0)
     for now, done, is_compiling in [(1, 40, True), (60, 41, False)]:
         status.done, status.is_compiling = done, is_compiling
-        progress.sample(now)
-        assert progress.seconds_left() is None
+        tracker.sample(now)
+        assert tracker.seconds_left() is None
     for now, done, is_compiling in [(64, 43, False), (64, 43, True), (99, 44, False)]:
         status.done, status.is_compiling = done, is_compiling
-        progress.sample(now)
-    assert progress.seconds_left() == pytest.approx((2 * 46, 2 * (46 + 10 + 100)))
+        tracker.sample(now)
+    assert tracker.seconds_left() == pytest.approx((2 * 46, 2 * (46 + 10 + 100)))
 
 
 def test_the_summary_says_how_the_run_ended():
@@ -199,7 +207,7 @@ def test_the_summary_says_how_the_run_ended():
 
 
 def test_a_run_that_did_nothing_has_no_summary():
-    assert Page(Progress(status_of(), 0.0), UNICODE, 79, 20, 1.0).summary("failed") == []
+    assert Page(Tracker(status_of(), 0.0), UNICODE, 79, 20, 1.0).summary("failed") == []
 
 
 AWKWARD = {
@@ -214,9 +222,9 @@ AWKWARD = {
 @pytest.mark.parametrize("symbols", [UNICODE, ASCII], ids=["utf-8", "ascii"])
 @pytest.mark.parametrize("run", AWKWARD)
 def test_a_page_fits_any_screen(run, symbols):
-    progress = followed(status_of(**AWKWARD[run]))
+    tracker = followed(status_of(**AWKWARD[run]))
     for width, height in itertools.product((0, 9, 37, 38, 79, 114, 240), (0, 1, 4, 5, 16, 20, 56)):
-        shown = Page(progress, symbols, width, height, 1.0)
+        shown = Page(tracker, symbols, width, height, 1.0)
         live, summary = shown.live(), shown.summary("finished")
         assert min(height, 1) <= len(live) <= height
         for row in lines.plain_text(live + summary).split("\n"):

@@ -325,7 +325,8 @@ def test_a_notebook_has_one_output_that_is_updated(clock, monkeypatch, capsys):
 
 def test_a_learner_leaves_a_summary_and_evaluating_leaves_nothing(attach):
     screen = attach()
-    learner, loader = fit(metrics=[train.Accuracy()])
+    learner, loader = fit(metrics=[train.Accuracy()], jit=True)
+    assert "compiling" in screen.raw and "memory" in screen.raw
     best = min(entry["valid/loss"] for entry in learner.history)
     assert screen.lines[-1] == f" best valid loss {best:.4f} at epoch 2"
     assert screen.shows("singe  [red]run") and screen.shows("2 of 2 epochs")

@@ -9,6 +9,7 @@ import pynvml
 import pytest
 
 import singe
+from singe import data, nn, optim, train
 from singe.train import system
 
 
@@ -86,6 +87,17 @@ def test_no_gpu_is_said_once_and_quietly(lack, driver, monkeypatch, caplog, caps
     reason = {"package": "nvidia extra", "answer": "does not answer"}.get(lack, "was not found")
     assert reason in gauge.notice
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("index", [0, 2])
+def test_a_learner_takes_the_gauge_among_its_metrics(index, driver, tmp_path, capsys):
+    loader = data.DataLoader(data.ArrayDataset(np.ones((2, 1)), np.ones((2, 1))))
+    options = {"metrics": [train.GpuUsage(index)], "directory": tmp_path, "jit": False}
+    learner = train.Learner(nn.Linear(1, 1), optim.SGD(lr=0.1), step=train.regress, **options)
+    learner.fit(loader)
+    assert list(learner.history[0]) == ["epoch", "train/loss"]
+    assert ("gpu_percent" in (tmp_path / "metrics.jsonl").read_text()) == (index == 0)
+    assert capsys.readouterr().out.count("No GPU readings") == (index == 2)
 
 
 def test_a_wrong_index_is_refused():

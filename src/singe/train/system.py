@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import logging
 import os
 import sys
@@ -79,10 +80,8 @@ class GpuUsage(Gauge):
             return {}
         nvml, readings = self._nvml, {}
         # Each query can fail alone: a GPU split by MIG reports no utilisation.
-        try:
+        with contextlib.suppress(nvml.NVMLError):
             readings["gpu_percent"] = float(nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu)
-        except nvml.NVMLError:
-            pass
         try:
             memory = nvml.nvmlDeviceGetMemoryInfo(self._handle)
         except nvml.NVMLError as error:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from time import monotonic, thread_time
 
 from singe.train.dashboard import layout
-from singe.train.dashboard.progress import Progress
 from singe.train.dashboard.screen import Screen
+from singe.train.dashboard.tracker import Tracker
 from singe.train.display import Plain
 from singe.train.status import Status
 
@@ -27,7 +27,7 @@ class Dashboard(Plain):
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self._progress: Progress | None = None
+        self._tracker: Tracker | None = None
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._ticker = threading.Thread(target=self._tick, name="singe-dashboard", daemon=True)
@@ -37,44 +37,43 @@ class Dashboard(Plain):
 
     def start(self, status: Status) -> None:
         super().start(status)
-        self._progress = Progress(status, monotonic())
+        self._tracker = Tracker(status, monotonic())
         self._next_sample = 0.0
         if self._screen.is_live:
-            self._draw(self._progress, monotonic)
+            self._draw(self._tracker, monotonic)
             self._ticker.start()
 
     def update(self) -> None:
-        if (now := monotonic()) < self._next_sample or (progress := self._progress) is None:
+        if (now := monotonic()) < self._next_sample or (tracker := self._tracker) is None:
             return
         with self._lock:
-            progress.sample(now)
+            tracker.sample(now)
             # The first batch is always sampled: it shows where the curves began.
-            self._next_sample = now + _SECONDS_BETWEEN_SAMPLES if progress.has_moved else 0.0
+            self._next_sample = now + _SECONDS_BETWEEN_SAMPLES if tracker.has_moved else 0.0
             if not self._screen.is_live:
                 super().update()
-            elif now >= self._next_draw or self._is_stale:
+            elif now >= self._next_draw or self._is_stale or self._status.is_compiling:
                 self._is_stale = False
-                progress.read_values()
-                self._draw(progress, monotonic)
+                self._draw(tracker, monotonic, fetch=True)
 
     def say(self, line: str) -> None:
         self._screen.say(line)
 
     def epoch_ended(self, line: str) -> None:
-        if self._progress is not None:
+        if self._tracker is not None:
             with self._lock:
-                self._progress.read_history()
+                self._tracker.read_history()
         if not self._screen.is_live:
             super().epoch_ended(line)
 
     def close(self, outcome: str) -> None:
         self._closed.set()
-        progress, self._progress, frame = self._progress, None, []
+        tracker, self._tracker, frame = self._tracker, None, []
         with self._lock:
             try:
-                if progress is not None and progress.status.epochs:
-                    progress.read_history()
-                    frame = self._page(progress).summary(outcome)
+                if tracker is not None and tracker.status.epochs:
+                    tracker.read_history()
+                    frame = self._page(tracker).summary(outcome)
             finally:
                 # A terminal that is gone must not hide why the run ended.
                 with contextlib.suppress(OSError):
@@ -82,13 +81,15 @@ class Dashboard(Plain):
         if self._ticker.is_alive():
             self._ticker.join()
 
-    def _page(self, progress: Progress) -> layout.Page:
-        return layout.Page(progress, self._screen.symbols, *self._screen.size(), monotonic())
+    def _page(self, tracker: Tracker) -> layout.Page:
+        return layout.Page(tracker, self._screen.symbols, *self._screen.size(), monotonic())
 
-    def _draw(self, progress: Progress, clock: Callable[[], float]) -> None:
+    def _draw(self, tracker: Tracker, clock: Callable[[], float], fetch: bool = False) -> None:
         began = clock()
+        if fetch:
+            tracker.read_values()
         with contextlib.suppress(OSError):  # the run is worth more than its picture
-            self._screen.draw(self._page(progress).live())
+            self._screen.draw(self._page(tracker).live())
         pause = min((clock() - began) / _SHARE_FOR_DRAWING, _LONGEST_PAUSE)
         self._next_draw = monotonic() + max(pause, self._screen.seconds_between_draws)
 
@@ -96,10 +97,10 @@ class Dashboard(Plain):
         patience = self._screen.seconds_between_draws
         while not self._closed.wait(patience):
             with self._lock:
-                if (progress := self._progress) is None:
+                if (tracker := self._tracker) is None:
                     return
-                progress.note_compiling()
+                tracker.note_compiling()
                 if monotonic() >= self._next_draw + patience:
                     self._is_stale = True
                     # Waiting for the GIL costs the training thread nothing.
-                    self._draw(progress, thread_time)
+                    self._draw(tracker, thread_time)

@@ -9,7 +9,7 @@ import math
 from singe.train.dashboard import lines, panels
 from singe.train.dashboard.lines import BAD, BOLD, FAINT, GOOD, TRAIN, WARNING, Line, Symbols
 from singe.train.dashboard.plot import Plot, Points
-from singe.train.dashboard.progress import PLOTTED_READINGS, Progress
+from singe.train.dashboard.tracker import PLOTTED_READINGS, Tracker
 from singe.train.display import batches_in_pass, format_number
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 38, 7
@@ -22,7 +22,7 @@ _SUMMARY_PLOT_HEIGHT = 16
 
 @dataclasses.dataclass
 class Page:
-    progress: Progress
+    tracker: Tracker
     symbols: Symbols
     width: int
     height: int
@@ -30,10 +30,10 @@ class Page:
 
     def live(self) -> list[Line]:
         """What matters least is left out first: plots, readings, the heading, then metrics."""
-        status, symbols = self.progress.status, self.symbols
+        status, symbols = self.tracker.status, self.symbols
         top = [self._heading(self._state()), *self._bars()]
-        table = panels.metrics_table(self.progress, self.width - 1, symbols)
-        pairs = panels.readings(self.progress.readings, symbols)
+        table = panels.metrics_table(self.tracker, self.width - 1, symbols)
+        pairs = panels.readings(self.tracker.readings, symbols)
         # The line is there from the start, so that nothing jumps when the readings arrive.
         foot = [_indented(line) for line in panels.flowed(pairs, self.width - 1, symbols)] or [[]]
         if self.height < len(top) + 2:
@@ -46,19 +46,19 @@ class Page:
 
     def summary(self, outcome: str) -> list[Line]:
         """What stays on the screen. A run that did nothing leaves nothing."""
-        progress, symbols = self.progress, self.symbols
-        if not progress.has_moved:
+        tracker, symbols = self.tracker, self.symbols
+        if not tracker.has_moved:
             return []
-        status = progress.status
+        status = tracker.status
         is_bad = outcome.startswith(("diverged", "failed"))
         colour = GOOD if outcome.startswith("finished") else BAD if is_bad else WARNING
         ending = [
             (symbols.text(outcome), f"{BOLD} {colour}"),
-            (f" after {panels.duration(self.now - progress.started)}", ""),
+            (f" after {panels.duration(self.now - tracker.started)}", ""),
             (f", with {len(status.history)} of {status.epochs} epochs done", ""),
         ]
         frame = [self._heading([])]
-        table = panels.metrics_table(progress, self.width - 1, symbols)
+        table = panels.metrics_table(tracker, self.width - 1, symbols)
         if self.width < _PLOT_WIDTH:
             frame += map(_indented, table)
         else:
@@ -68,7 +68,7 @@ class Page:
             room = min(self.height - len(tables) - 3, _SUMMARY_PLOT_HEIGHT)
             frame += [*self._plots(room), *tables]
         frame.append(_indented(ending))
-        if best := progress.best.get(status.monitor):
+        if best := tracker.best.get(status.monitor):
             title = symbols.text(status.monitor.replace("/", " ", 1))
             value = (format_number(best.value), BOLD)
             frame.append([(f" best {title} ", ""), value, (f" at epoch {best.epoch}", "")])
@@ -78,27 +78,27 @@ class Page:
         return [lines.fit(line, self.width) for line in frame[: self.height]]
 
     def _state(self) -> Line:
-        status, spinner = self.progress.status, self.symbols.spinner
+        status, spinner = self.tracker.status, self.symbols.spinner
         word = "training" if status.split == "train" else "validating"
         word = "compiling" if status.is_compiling else word if status.epochs else "evaluating"
         colour = WARNING if status.is_compiling else panels.SPLIT_COLOURS[status.split]
-        elapsed = self.now - self.progress.started
+        elapsed = self.now - self.tracker.started
         spin = spinner[int(elapsed * 8) % len(spinner)]
         return [(f"{spin} {word}", f"{BOLD} {colour}"), (f"  {panels.duration(elapsed)} ", FAINT)]
 
     def _heading(self, state: Line) -> Line:
         room = self.width - lines.length(state) - 10
-        folder = self.symbols.text(self.progress.status.directory)
+        folder = self.symbols.text(self.tracker.status.directory)
         if lines.length([(folder, "")]) > room:  # a path's end says the most
             folder = self.symbols.shortened(folder[::-1], room)[::-1] if room > 5 else ""
         name = [(" singe", f"{BOLD} {TRAIN}"), (f"  {folder}", FAINT)]
         return lines.spread(name, state, self.width) if room >= -1 else _indented(state)
 
     def _bars(self) -> list[Line]:
-        progress, status = self.progress, self.progress.status
-        batches, left = batches_in_pass(status), progress.seconds_left() or (None, None)
+        tracker, status = self.tracker, self.tracker.status
+        batches, left = batches_in_pass(status), tracker.seconds_left() or (None, None)
         label = f"epoch {status.epoch}/{status.epochs}" if status.epochs else "batches"
-        share = progress.work_done / (progress.total_work or 1)
+        share = tracker.work_done / (tracker.total_work or 1)
         colour = panels.SPLIT_COLOURS[status.split]
         rows = [
             (label, status.done / max(batches, 1), colour, f"{status.done}/{batches}", left[0]),
@@ -118,16 +118,16 @@ class Page:
 
     def _tables(self, height: int) -> list[Line]:
         """The metrics, and the last epochs beside them if the screen is wide."""
-        progress, symbols = self.progress, self.symbols
+        tracker, symbols = self.tracker, self.symbols
         is_wide = self.width >= 2 * _METRICS_WIDTH - 10
         width = max(self.width * 2 // 5, _METRICS_WIDTH) if is_wide else self.width
-        table = panels.metrics_table(progress, width - 4, symbols)
+        table = panels.metrics_table(tracker, width - 4, symbols)
         rows = height - 2 if is_wide else min(height - 2, len(table))
         note = [(f"{len(table) - rows} more", FAINT)] if len(table) > rows else []
         blocks = [lines.boxed([("metrics", BOLD)], note, _padded(table, rows), width, symbols)]
         if is_wide:
             rest = self.width - width - 1
-            table = _padded(panels.epochs_table(progress, rest - 4, rows, symbols), rows)
+            table = _padded(panels.epochs_table(tracker, rest - 4, rows, symbols), rows)
             blocks.append(lines.boxed([("epochs", BOLD)], [], table, rest, symbols))
         return lines.beside(blocks, 1)
 
@@ -135,7 +135,7 @@ class Page:
         """The metrics in rows, and beneath them the readings if there is room left."""
         if height < _PLOT_HEIGHT:
             return []
-        names = panels.metric_names(self.progress)
+        names = panels.metric_names(self.tracker)
         across = min((self.width + 1) // (_PLOT_WIDTH + 1), _MOST_PLOTS_IN_A_ROW)
         most_rows = max(height // _ROOMY_PLOT_HEIGHT, 1)
         count = min(math.ceil(len(names) / across), most_rows)
@@ -152,17 +152,17 @@ class Page:
         return [line for row in zip(grid, heights, strict=True) for line in self._plot_row(*row)]
 
     def _metric_series(self, name: str) -> tuple[str, dict[str, Points]]:
-        return name, {s: self._points(f"{s}/{name}") for s in panels.splits(self.progress)}
+        return name, {s: self._points(f"{s}/{name}") for s in panels.splits(self.tracker)}
 
     def _reading_series(self, name: str) -> tuple[str, dict[str, Points]]:
         return panels.READING_TITLES[name], {name: self._points(name)}
 
     def _points(self, key: str) -> Points:
-        return curve.points if (curve := self.progress.curves.get(key)) else []
+        return curve.points if (curve := self.tracker.curves.get(key)) else []
 
     def _plot_row(self, row: list[tuple[str, dict[str, Points]]], height: int) -> list[Line]:
         symbols, boxes = self.symbols, []
-        x_range = 0, min(_rounded_up(self.progress.position), self.progress.status.epochs)
+        x_range = 0, min(_rounded_up(self.tracker.position), self.tracker.status.epochs)
         widths = _shares(self.width - len(row) + 1, len(row))
         for (name, series), width in zip(row, widths, strict=True):
             plot = Plot(series, width, height, x_range=x_range)

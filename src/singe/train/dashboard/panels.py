@@ -7,23 +7,24 @@ from collections.abc import Mapping, Sequence
 
 from singe.train.dashboard import lines
 from singe.train.dashboard.lines import BAD, BOLD, FAINT, GOOD, TRACK, TRAIN, VALID, Line, Symbols
-from singe.train.dashboard.progress import Progress, results_of
+from singe.train.dashboard.tracker import Tracker, results_of
 from singe.train.display import format_number
 
 SPLIT_COLOURS = {"train": TRAIN, "valid": VALID}
 READING_TITLES = {"lr": "learning rate", "items_per_second": "items/s"}
 _NUMBER_WIDTH = 11
+_LEAST_NAME_WIDTH = 14
 
 
-def metric_names(progress: Progress) -> list[str]:
+def metric_names(tracker: Tracker) -> list[str]:
     """The loss and the monitored metric first, since the rest may not fit."""
-    status = progress.status
+    status = tracker.status
     names = [key.partition("/")[2] for key in status.higher_is_better]
     return list(dict.fromkeys([*names[:1], status.monitor.partition("/")[2], *names]))
 
 
-def splits(progress: Progress) -> list[str]:
-    batches = {"train": progress.status.train_batches, "valid": progress.status.valid_batches}
+def splits(tracker: Tracker) -> list[str]:
+    batches = {"train": tracker.status.train_batches, "valid": tracker.status.valid_batches}
     return [split for split, count in batches.items() if count]
 
 
@@ -33,35 +34,35 @@ def bar(share: float, width: int, colour: str, symbols: Symbols) -> Line:
     return [(symbols.full * full + symbols.half * half, colour), (empty, TRACK)]
 
 
-def metrics_table(progress: Progress, width: int, symbols: Symbols) -> list[Line]:
+def metrics_table(tracker: Tracker, width: int, symbols: Symbols) -> list[Line]:
     """A heading, then each metric's latest values and its best epoch."""
-    shown, names = splits(progress), metric_names(progress)
-    room = max(width - _NUMBER_WIDTH * (len(shown) + 1) - len(" epoch 99"), 8)
+    shown, names = splits(tracker), metric_names(tracker)
+    room = max(width - _NUMBER_WIDTH * (len(shown) + 1) - len(" epoch 99"), _LEAST_NAME_WIDTH)
     titles = [symbols.shortened(name, room) for name in names]
     margin = max(lines.length([(title, "")]) for title in titles)
     heading: Line = [(" " * margin, ""), *(_cell(s, SPLIT_COLOURS[s]) for s in shown)]
-    table = [[*heading, _cell("best", GOOD)] if progress.status.epochs else heading]
+    table = [[*heading, _cell("best", GOOD)] if tracker.status.epochs else heading]
     for name, title in zip(names, titles, strict=True):
         row = lines.fit([(title, "")], margin)
-        row += [_number(progress.latest.get(f"{split}/{name}"), BOLD) for split in shown]
-        monitor = progress.status.monitor
+        row += [_number(tracker.latest.get(f"{split}/{name}"), BOLD) for split in shown]
+        monitor = tracker.status.monitor
         key = monitor if monitor.partition("/")[2] == name else f"{shown[-1]}/{name}"
-        if progress.status.epochs and (best := progress.best.get(key)):
+        if tracker.status.epochs and (best := tracker.best.get(key)):
             row += [_number(best.value, ""), (f" epoch {best.epoch}", FAINT)]
         table.append(_whole_pieces(row, width))
     return [_whole_pieces(table[0], width), *table[1:]]
 
 
-def epochs_table(progress: Progress, width: int, height: int, symbols: Symbols) -> list[Line]:
+def epochs_table(tracker: Tracker, width: int, height: int, symbols: Symbols) -> list[Line]:
     """A heading, then the last epochs, with a star at the best."""
-    status = progress.status
-    keys = [f"{split}/{name}" for name in metric_names(progress) for split in splits(progress)]
+    status = tracker.status
+    keys = [f"{split}/{name}" for name in metric_names(tracker) for split in splits(tracker)]
     titles = [symbols.shortened(key.replace("/", " ", 1), 20) for key in keys]
     widths = [max(lines.length([(title, "")]) + 2, _NUMBER_WIDTH) for title in titles]
     table: list[Line] = [[("epoch  ", FAINT)]]
     for key, title, size in zip(keys, titles, widths, strict=True):
         table[0].append(_cell(title, SPLIT_COLOURS[key.partition("/")[0]], size))
-    best = progress.best.get(status.monitor)
+    best = tracker.best.get(status.monitor)
     for entry in status.history[-max(height - 1, 1) :]:
         is_best, values = best and best.epoch == entry["epoch"], results_of(entry, status)
         style = GOOD if is_best else ""

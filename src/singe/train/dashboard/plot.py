@@ -114,7 +114,8 @@ class _Axis:
         if low > 0 and high > 10 * low and np.mean(values < low + (high - low) / 5) > 0.7:
             return cls(math.log10(low), math.log10(high), is_log=True)
         least, most = _extent(settled)
-        if len(settled) and 0 < most - least < (high - low) / 3:
+        # A flat rest, such as a rate after its warm-up, has only rounding errors to enlarge.
+        if len(settled) and (high - low) / 1e6 < most - least < (high - low) / 3:
             low, high = max(low, least - (most - least) / 2), min(high, most + (most - least) / 2)
         return cls(*_widened(low, high))
 
@@ -123,7 +124,7 @@ class _Axis:
         if self.is_log:
             values = np.log10(np.where(values > 0, values, np.nan))
         extent = self.high - self.low
-        return (values - self.low).clip(-extent, 2 * extent) / extent
+        return np.asarray((values - self.low).clip(-extent, 2 * extent) / extent)
 
     def row_labels(self, rows: int) -> dict[int, str]:
         """The ends, and rows between them, with the fewest digits that tell them apart."""

@@ -53,7 +53,7 @@ class Best(NamedTuple):
     epoch: int
 
 
-class Progress:
+class Tracker:
     """Only `sample` and `read_values` call into the learner, so they need the training thread."""
 
     def __init__(self, status: Status, now: float) -> None:
@@ -131,7 +131,10 @@ class Progress:
     def read_values(self) -> None:
         """Fetch the numbers that are shown, which is too slow for every sample."""
         status = self.status
-        self.readings |= status.readings()
+        readings = dict(status.readings())
+        if status.epochs and status.split == "valid":
+            readings.pop("items_per_second", None)  # or it would jump in every epoch
+        self.readings |= readings
         if status.done:
             self.latest |= status.results()
             if status.split == "train":
