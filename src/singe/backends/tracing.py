@@ -12,7 +12,7 @@ from singe.core.backend import Array, Backend, Storage
 from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.errors import TraceError
-from singe.core.graph import Check, Node, Source
+from singe.core.graph import NOWHERE, Check, Node, Origin, Source
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
 
@@ -27,6 +27,16 @@ class _Thread(threading.local):
 
 thread = _Thread()
 """While `thread.trace` is set, it records every op of this thread on its device."""
+
+
+def origin() -> Origin:
+    return NOWHERE if thread.trace is None else thread.trace.origin
+
+
+def attribute(layer: str, activity: str) -> None:
+    """Say whom the ops that follow are for, if they are being traced."""
+    if thread.trace is not None:
+        thread.trace.origin = Origin(layer, activity)
 
 
 def identity(storage: Storage) -> int:
@@ -51,6 +61,9 @@ class Trace:
         """For each argument's node, the `id` of the storage that it stands in for."""
         self.captured: dict[ParamId, Storage] = {}
         """The parameters and state among the constants."""
+        self.origin = NOWHERE
+        self.layer_names: dict[int, tuple[str, object]] = {}
+        """By `id`, the path of each module that has been met, and the module, to keep its id."""
         self._lifted: dict[int, Node] = {}
         self._nodes = 0
 
@@ -80,7 +93,7 @@ class Trace:
                 f"jit: the graph passed {MAX_NODES:,} ops at {user_line()}. Python loops are "
                 "unrolled: compile the body of the loop and call that instead."
             )
-        return Node(op, tuple(inputs), shape, dtype, attrs)
+        return Node(op, tuple(inputs), shape, dtype, attrs, self.origin)
 
     def from_numpy(self, array: Array) -> Node:
         dtype = dtypes.from_numpy(array.dtype)

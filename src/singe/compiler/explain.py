@@ -15,10 +15,10 @@ def explain(plan: Plan, target: Target) -> str:
     lines = [
         f"{len(calls)} kernel calls ({len({call.kernel for call in calls})} distinct) "
         f"for {target.cpu}, {target.lanes} lanes",
-        f"memory: inputs {_amount(sum(buffer.bytes for buffer in plan.inputs))}, "
-        f"results {_amount(sum(buffer.bytes for buffer in plan.outputs))} "
+        f"memory: inputs {amount(sum(buffer.bytes for buffer in plan.inputs))}, "
+        f"results {amount(sum(buffer.bytes for buffer in plan.outputs))} "
         f"({len(plan.overwritable)} of {len(plan.outputs)} in place if donated), "
-        f"arena {_amount(plan.arena.bytes)}",
+        f"arena {amount(plan.arena.bytes)}",
     ]
     for number, step in enumerate(plan.schedule):
         if isinstance(step, Call):
@@ -49,5 +49,5 @@ def describe(kernel: Kernel) -> str:
     return f"{head}: {', '.join(f'{count} {op}' for op, count in counts.items())}"
 
 
-def _amount(count: int) -> str:
+def amount(count: int) -> str:
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from singe.compiler.stages import Access, Buffer, Code, Step, Term
+from singe.compiler.storing import work_of
 from singe.compiler.strided import Counter, Misaligned, Position, Strided, row_major
 from singe.compiler.vocabulary import Low, encode
 from singe.core.dtypes import int64
-from singe.core.graph import Node
+from singe.core.graph import Node, Origin
 from singe.core.ops import Op
 
 _ORIGIN = Position((), 0)
@@ -43,6 +44,10 @@ class Inliner:
 
     def reads(self) -> list[Read]:
         return [term.attr for term in self._code.terms if term.op is Step.LOAD]
+
+    def origins(self) -> tuple[Origin, ...]:
+        computed = (n for n, _ in self._values if n not in self._homes and work_of(n.op))
+        return tuple(dict.fromkeys(node.origin for node in computed))
 
     def terms(self, order: Sequence[Counter]) -> tuple[Term, ...]:
         """The code for loops nested in this order."""

@@ -11,6 +11,7 @@ from singe.compiler.stages import Buffer, Step, Term
 from singe.compiler.tasks import round_up, task_count
 from singe.compiler.vocabulary import Lines
 from singe.core.dtypes import DType
+from singe.core.graph import Origin
 from singe.core.ops import Op, Shape
 
 ALIGNMENT = 64
@@ -135,6 +136,7 @@ class Operand(NamedTuple):
 class Call(NamedTuple):
     kernel: Kernel
     operands: tuple[Operand, ...]
+    origins: tuple[Origin, ...] = ()
 
     @property
     def tasks(self) -> int:

@@ -23,6 +23,7 @@ def lower(graph: Graph, evaluator: Backend) -> Graph:
     lowered = {node: node for node in graph.inputs}
     for node in nodes:
         if node not in lowered:
+            builder.origin = node.origin
             operands = [lowered[operand] for operand in node.inputs]
             lowered[node] = _lower(builder, node, operands, node in transposed)
     checks = (Check(lowered[c.failed], lowered[c.witness], c.error) for c in graph.checks)

@@ -48,7 +48,8 @@ def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) 
         else:
             new = [_loop_call(group, needed)]
         needed.update(operand.buffer for call in new for operand in call.operands)
-        calls += reversed(new)
+        origins = tuple(dict.fromkeys(o for member in group.members for o in member.stage.origins))
+        calls += (call._replace(origins=origins) for call in reversed(new))
     return calls[::-1]
 
 

@@ -14,13 +14,14 @@ from singe.compiler.strided import Strided
 from singe.compiler.vocabulary import Low, decode, encode
 from singe.core.backend import Backend
 from singe.core.dtypes import DType, Number
-from singe.core.graph import Node
+from singe.core.graph import NOWHERE, Node
 from singe.core.ops import ELEMENTWISE, Op, Shape
 
 
 class GraphBuilder:
     def __init__(self, evaluator: Backend) -> None:
         self.evaluator = evaluator
+        self.origin = NOWHERE
         self._known: dict[Any, Node] = {}
 
     def node(
@@ -28,7 +29,7 @@ class GraphBuilder:
     ) -> Node:
         key = (op, *inputs, size, dtype, attrs)
         if key not in self._known:
-            node = Node(op, tuple(inputs), (size,), dtype, attrs)
+            node = Node(op, tuple(inputs), (size,), dtype, attrs, self.origin)
             self._known[key] = next(filter(None, (rule(self, node) for rule in _RULES)), node)
         return self._known[key]
 

@@ -11,6 +11,7 @@ from singe.compiler.composites import Dim
 from singe.compiler.strided import Strided
 from singe.compiler.vocabulary import Lines
 from singe.core.dtypes import DType
+from singe.core.graph import Origin
 from singe.core.ops import Op
 
 
@@ -88,6 +89,7 @@ class Stage:
     """For a reduction: how values that go to one place combine."""
     product: Product | None = None
     walk: Walk | None = None
+    origins: tuple[Origin, ...] = ()
 
     @property
     def size(self) -> int:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from singe.compiler.composites import Dim
@@ -21,7 +21,7 @@ from singe.compiler.strided import (
     with_refinement,
 )
 from singe.compiler.vocabulary import Assembly, Contraction, Lines, Low, Reduction
-from singe.core.graph import Graph, Node, Source
+from singe.core.graph import NOWHERE, Graph, Node, Source
 from singe.core.ops import Op
 
 _STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
@@ -38,7 +38,7 @@ class Guard(NamedTuple):
     error: Callable[[int], Exception]
 
 
-@dataclass
+@dataclasses.dataclass
 class Staged:
     inputs: list[Buffer]
     outputs: list[Buffer]
@@ -67,6 +67,7 @@ class _Stager:
     def __init__(self) -> None:
         self.homes: dict[Node, Home] = {}
         self.stages: list[Stage] = []
+        self._origin = NOWHERE
 
     def receive(self, node: Node) -> Buffer:
         self.homes[node] = _row_major_home(node)
@@ -74,6 +75,7 @@ class _Stager:
 
     def store(self, node: Node, outputs: list[Buffer]) -> None:
         """Give a node a home, and copy it to the outputs that it is."""
+        self._origin = node.origin
         plain = Home(outputs[0], Strided.identity(node.size)) if outputs else _row_major_home(node)
         match node.op:
             case Source.INPUT:
@@ -94,6 +96,10 @@ class _Stager:
             if buffer is not self.homes[node].buffer:
                 self._copy(node, Home(buffer, Strided.identity(node.size)))
 
+    def _add(self, stage: Stage, inliner: Inliner | None = None) -> None:
+        origins = (*(inliner.origins() if inliner else ()), self._origin)
+        self.stages.append(dataclasses.replace(stage, origins=origins))
+
     def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Home:
         """Loop in the order in which the operands lie, and lay the result out in that order."""
         kept = reduction.kept if reduction else Strided.identity(node.size)
@@ -106,8 +112,8 @@ class _Stager:
             target = position_of([counter for counter in order if counter in moving])
             buffer = Buffer(node.size, node.dtype)
             join = reduction.join if reduction else None
-            self.stages.append(
-                Stage(inliner.terms(order), Access(buffer, target.over(order)), join)
+            self._add(
+                Stage(inliner.terms(order), Access(buffer, target.over(order)), join), inliner
             )
             return Home(buffer, target.over([counter for counter in counters if counter in moving]))
 
@@ -119,7 +125,7 @@ class _Stager:
             inliner.value(source, position)
             target = home.layout(position)
             order = _loop_order(counters, inliner.reads(), Read(home.buffer, target))
-            self.stages.append(Stage(inliner.terms(order), Access(home.buffer, target.over(order))))
+            self._add(Stage(inliner.terms(order), Access(home.buffer, target.over(order))), inliner)
 
         with_refinement(home.layout.sizes, attempt)
         return home
@@ -140,7 +146,7 @@ class _Stager:
             self._copy(operands[0], home)
             operands = operands[1:]
         walk = Walk(lines, (home.buffer, *(self._in_row_major(x).buffer for x in operands)))
-        self.stages.append(Stage((), Access(*home), walk=walk))
+        self._add(Stage((), Access(*home), walk=walk))
         return home
 
     def _in_row_major(self, node: Node) -> Home:
@@ -170,12 +176,12 @@ class _Stager:
         )
         product = Product(a, b, tuple(dim for dim in summed if dim.size > 1))
         partial = Access(Buffer(parts * node.size, node.dtype), Strided.identity(parts * node.size))
-        self.stages.append(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
+        self._add(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
         if parts == 1:
             return Home(*partial)
         home = _row_major_home(node)
         total = Access(home.buffer, Strided.of([parts, node.size], [0, 1]))
-        self.stages.append(Stage((Term(Step.LOAD, (), node.dtype, partial),), total, Op.ADD))
+        self._add(Stage((Term(Step.LOAD, (), node.dtype, partial),), total, Op.ADD))
         return home
 
     @staticmethod

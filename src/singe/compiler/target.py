@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from singe.core.errors import ArgumentError
 
 
 class Target(NamedTuple):
@@ -35,4 +38,15 @@ def host() -> Target:
         lanes, registers, has_fma = 16, 32, True
     else:
         lanes, registers, has_fma = 8 if features.get("avx") else 4, 16, bool(features.get("fma"))
+    if _is_limited_to_avx2(triple, features):
+        return Target(triple, "haswell", "", 8, 16, True)
     return Target(triple, llvm.get_host_cpu_name(), features.flatten(), lanes, registers, has_fma)
+
+
+def _is_limited_to_avx2(triple: str, features: llvm.FeatureMap) -> bool:
+    choice = os.environ.get("SINGE_ISA", "").strip().lower()
+    if choice not in ("", "avx2"):
+        raise ArgumentError(f"SINGE_ISA must be 'avx2' or unset, got {choice!r}.")
+    if choice and not (triple.startswith("x86_64") and features.get("avx2")):
+        raise ArgumentError("SINGE_ISA is 'avx2', which this CPU doesn't have.")
+    return bool(choice)

@@ -48,6 +48,9 @@ class Executable(Protocol):
     def explain(self) -> str:
         """Describe the kernels and memory, for people."""
 
+    def profile(self, inputs: list[Storage], donated: Sequence[int]) -> str:
+        """Time the kernels, for people, as they would run with these donations. None is made."""
+
 
 @runtime_checkable
 class CompilingBackend(Backend, Protocol):

@@ -21,14 +21,32 @@ class Source(enum.StrEnum):
     INPUT = enum.auto()
 
 
+class Origin(NamedTuple):
+    """The part of a model for which something is computed. It changes no result."""
+
+    layer: str = ""
+    activity: str = ""
+    """Empty for the forward pass."""
+
+
+NOWHERE = Origin()
+
+
 class Node:
     """One op applied to earlier nodes. Nodes compare by identity and are never changed."""
 
-    __slots__ = ("attrs", "dtype", "inputs", "op", "serial", "shape", "size")
+    __slots__ = ("attrs", "dtype", "inputs", "op", "origin", "serial", "shape", "size")
 
     def __init__(
-        self, op: str, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attrs: Any = None
+        self,
+        op: str,
+        inputs: tuple[Node, ...],
+        shape: Shape,
+        dtype: DType,
+        attrs: Any = None,
+        origin: Origin = NOWHERE,
     ) -> None:
+        self.origin = origin
         self.op = op
         self.inputs = inputs
         self.shape = shape

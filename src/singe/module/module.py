@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Self
 
-from singe.backends import devices
+from singe.backends import devices, tracing
 from singe.core import dtypes, tree
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
@@ -103,11 +103,19 @@ class Module(Packable, metaclass=_Sealing):
         raise ArgumentTypeError(f"{type(self).__name__} cannot be called: it defines no forward.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outer = tracing.origin()
+        if (trace := tracing.thread.trace) is not None:
+            if id(self) not in trace.layer_names:
+                for path, part in self.modules().items():
+                    trace.layer_names.setdefault(id(part), (path or type(part).__name__, part))
+            tracing.attribute(trace.layer_names[id(self)][0], outer.activity)
         try:
             return self.forward(*args, **kwargs)
         except TypeError:
             reject_unknown(f"{type(self).__name__}.forward", self.forward, kwargs)
             raise
+        finally:
+            tracing.attribute(*outer)
 
     # Looking inside.
 

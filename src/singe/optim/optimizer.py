@@ -9,6 +9,7 @@ import operator
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+from singe.backends import tracing
 from singe.config import Config
 from singe.core import dtypes, tree
 from singe.core.callsite import returns_new_value
@@ -121,16 +122,18 @@ class Optimizer(Packable):
 
         places = {entry.id: path for path, entry in self.state.items()}
         state = dict(self.state)
-        advance = state_changer(grads._updates)
+        advance, outer = state_changer(grads._updates), tracing.origin()
 
         def change(path: str, x: Tensor, _: Mode) -> Tensor:
             if not isinstance(x, Param) or x.frozen or x.id not in own:
                 return advance(x)
+            tracing.attribute(path.rpartition(".")[0] or type(model).__name__, "update")
             place = places[x.id]
             group, grad = self._group_at(place), own[x.id]
             rate = rates.beside(grad, group.rule.lr if lr is None or group.has_own_lr else lr)
             rate = rate if group.lr_scale == 1 else rate * group.lr_scale
             values, state[place] = _update(group.rule, path, x, grad, state[place], rate)
+            tracing.attribute(*outer)
             return x._with_values(values)
 
         stepped = rewrite(model, change)

@@ -105,8 +105,9 @@ def propagate(
     for node, seed in seeds:
         _accumulate(pending, node, seed)
     slices: dict[TapeNode, list[slice_gradients.SliceGradient]] = {}
-    found = {}
+    found, outer = {}, tracing.origin()
     for node in reversed(nodes):
+        tracing.attribute(node.layer, "backward")
         if node in slices:
             _accumulate(pending, node, slice_gradients.total(slices.pop(node), node.shape))
         total = pending.pop(node, None)
@@ -120,6 +121,7 @@ def propagate(
                     slices.setdefault(parent, []).append(share)
                 else:
                     _accumulate(pending, parent, share)
+    tracing.attribute(*outer)
     return found
 
 

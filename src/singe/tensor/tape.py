@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from singe.backends import tracing
 from singe.core.backend import Storage
 from singe.core.errors import DTypeError
 from singe.core.ids import ParamId
@@ -46,6 +47,7 @@ class TapeNode:
         "edges",
         "is_retired",
         "key",
+        "layer",
         "result",
         "serial",
         "shape",
@@ -58,6 +60,7 @@ class TapeNode:
         self.dtype = of._dtype
         self.edges = list(edges)
         self.serial = next_serial()
+        self.layer = tracing.origin().layer
         self.key: ParamId | None = None
         self.values: Storage = None
         """With a key: tells two copies of one parameter from two different values."""

@@ -44,6 +44,9 @@ class Replay:
                 del values[node]
         return [values[node] for node in self._outputs]
 
+    def profile(self, inputs: list[Storage], donated: Sequence[int]) -> str:
+        return "PyTorch runs this device's kernels: time them with torch.profiler."
+
     def explain(self) -> str:
         lines: list[str] = []
         live = peak = ops = 0

@@ -5,10 +5,11 @@ from __future__ import annotations
 import collections
 import struct
 from collections.abc import Sequence
+from time import perf_counter
 
 import numpy as np
 
-from singe.compiler import memory
+from singe.compiler import memory, profile
 from singe.compiler.codegen import driver
 from singe.compiler.explain import explain
 from singe.compiler.kernels import Operand
@@ -19,6 +20,9 @@ from singe.compiler.staging import Guard
 from singe.compiler.target import Target
 from singe.core.backend import Array, Backend
 from singe.core.graph import Graph
+
+_PROFILE_SECONDS = 1.0
+_PROFILE_ROUNDS = 7
 
 
 class NativeProgram:
@@ -76,6 +80,32 @@ class NativeProgram:
 
     def explain(self) -> str:
         return explain(self.plan, self._target)
+
+    def profile(self, inputs: list[Array], donated: Sequence[int]) -> str:
+        """Run the table a row at a time, in its real order, so that the caches are as usual."""
+        self(list(inputs), ())  # raises if a check fails
+        arrays = [*map(_dense, inputs), *self._outputs(inputs, ())]
+        originals = {n: arrays[n] for n in self._heirs.keys() & donated}
+        for donor in originals:
+            arrays[donor] = arrays[len(inputs) + self._heirs[donor]]
+        shared, rounds = machine.current, list[list[float]]()
+        with shared.lock:
+            packed = self._pack_slots(*(x.ctypes.data for x in arrays), shared.arena_address)
+
+            def timed(row: int, count: int) -> float:
+                address, start = self._table_address + row * self._table.strides[0], perf_counter()
+                shared.run(address, count, packed, self._in_parallel)
+                return perf_counter() - start
+
+            rows = [n for n, step in enumerate(self.plan.schedule) if not isinstance(step, Guard)]
+            deadline = perf_counter() + _PROFILE_SECONDS
+            while len(rounds) < _PROFILE_ROUNDS or perf_counter() < deadline:
+                for donor, values in originals.items():
+                    np.copyto(arrays[donor], values)
+                rounds.append([timed(row, 0) for row in range(3)] + [timed(r, 1) for r in rows])
+        medians = np.median(rounds, 0)
+        seconds = np.maximum(medians[3:] - medians[2], 1e-9)  # less what an empty call takes
+        return profile.report(self.plan.calls, seconds.tolist(), shared.threads)
 
     def _outputs(self, inputs: list[Array], donated: Sequence[int]) -> list[Array]:
         outputs: dict[int, Array] = {}

@@ -35,6 +35,7 @@ Names = str | Iterable[str]
 
 _PROGRAMS_KEPT = 64
 _COMPILATIONS_BEFORE_WARNING = 8
+_NOT_COMPILED = "Not compiled: the {!r} device runs one op at a time."
 
 
 @overload
@@ -95,8 +96,19 @@ class Compiled(Generic[P, R]):
         arguments, _ = self._pack(args, kwargs)
         backend = _backend_of(arguments)
         if not _compiles(backend):
-            return f"Not compiled: the {backend.device!r} device runs one op at a time."
+            return _NOT_COMPILED.format(backend.device)
         return self._specialize(arguments, backend, args, kwargs).program.executable.explain()
+
+    def profile(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Tables of the time, GFLOP/s and bytes of each kernel, and the time of each layer.
+
+        It runs the program for about a second. Nothing is donated and no random number is used up.
+        """
+        arguments, donated = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if not _compiles(backend):
+            return _NOT_COMPILED.format(backend.device)
+        return self._specialize(arguments, backend, args, kwargs).profile(arguments, donated)
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         names, extra = self._positional[:-1], self._positional[-1:] * len(args)

@@ -49,11 +49,15 @@ class Program:
 
     def run(self, values: list[Storage], donated: Sequence[int], state: RandomState) -> list[Any]:
         """The outputs' storage. `values` grows, since a copy would keep donated memory in use."""
+        outputs = self.executable(self.complete(values, state), donated)
+        return self._pick(values[: self._input_count] + outputs)
+
+    def complete(self, values: list[Storage], state: RandomState) -> list[Storage]:
+        """Append the executable's other inputs to the arguments' values."""
         values += self._constants
         if self.draws:
             values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
-        outputs = self.executable(values, donated)
-        return self._pick(values[: self._input_count] + outputs)
+        return values
 
     def overwritten_by(self, values: list[Storage]) -> list[Any] | None:
         """After `run` was interrupted: its outputs, if it had begun to reuse donated memory."""

@@ -130,17 +130,14 @@ class Specialization:
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
     def __call__(self, arguments: Packer, donated: Sequence[range]) -> Any:
-        program, values = self.program, arguments.values
-        backend = program.backend
-        for place in self._host_inputs:
-            values[place] = backend.from_numpy(np.asarray(values[place]))
+        program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
         state = stream.advance(program.draws) if program.draws else _NO_DRAWS
 
         if not donated:
             return self._result(arguments, program.run(values, (), state), inputs, state)
 
-        reusable = [p for span in donated for p in span if p not in program.passed_through]
+        reusable = self._reusable(donated)
         donation = Donation(arguments, donated)
         try:
             donation.take()
@@ -152,6 +149,18 @@ class Specialization:
             else:
                 donation.salvage(self._result(arguments, outputs, inputs, state))
             raise
+
+    def profile(self, arguments: Packer, donated: Sequence[range]) -> str:
+        values = self.program.complete(self._on_device(arguments.values), _NO_DRAWS)
+        return self.program.executable.profile(values, self._reusable(donated))
+
+    def _on_device(self, values: list[Any]) -> list[Storage]:
+        for place in self._host_inputs:
+            values[place] = self.program.backend.from_numpy(np.asarray(values[place]))
+        return values
+
+    def _reusable(self, donated: Sequence[range]) -> list[int]:
+        return [p for span in donated for p in span if p not in self.program.passed_through]
 
     def _result(
         self, arguments: Packer, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState

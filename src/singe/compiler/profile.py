@@ -1,0 +1,95 @@
+"""Measured times of a plan's kernels, as tables for people."""
+
+import collections
+import math
+from collections.abc import Iterable, Sequence
+
+from singe.compiler.explain import amount, describe
+from singe.compiler.kernels import Call, Kernel, ProductKernel
+from singe.compiler.stages import Buffer, Step
+from singe.core.graph import NOWHERE, Origin
+
+_KERNELS_SHOWN = 60
+_ORIGINS_SHOWN = 3
+_ACTIVITIES = ("", "backward", "update")
+
+
+def report(calls: Sequence[Call], seconds: Sequence[float], threads: int) -> str:
+    total, work = sum(seconds), sum(map(flops, calls))
+    head = f"{total * 1e3:.3f} ms in {len(calls)} kernel calls on {threads} threads"
+    if not calls:
+        return head
+    timed = list(zip(calls, seconds, strict=True))
+    head += f"; {work / total / 1e9:.0f} GFLOP/s in matmul and convolution, over all that time"
+    return "\n".join([head, "", *_by_kernel(timed, total), "", *_by_layer(timed, total)])
+
+
+def flops(call: Call) -> int:
+    """Those of a matmul or convolution, at two for each multiply-add."""
+    kernel = call.kernel
+    if not isinstance(kernel, ProductKernel):
+        return 0
+    return 2 * math.prod(kernel.sizes) * math.prod(dim.size for dim in kernel.summed)
+
+
+def traffic(call: Call) -> int:
+    """The bytes that it reads and writes, each counted once."""
+    kernel = call.kernel
+
+    def touched(buffer: Buffer, places: int) -> int:
+        return min(buffer.size, places * math.prod(kernel.sizes)) * buffer.dtype.itemsize
+
+    total = sum(
+        touched(buffer, len(places))
+        for step in (Step.LOAD, Step.STORE)
+        for buffer, places in call.buffers(step).items()
+    )
+    if isinstance(kernel, ProductKernel):
+        for side, strides in enumerate((kernel.left, kernel.right)):
+            moving = [size for size, stride in zip(kernel.sizes, strides, strict=True) if stride]
+            buffer, depth = call.operands[side].buffer, math.prod(d.size for d in kernel.summed)
+            total += min(buffer.size, math.prod(moving) * depth) * buffer.dtype.itemsize
+    return total
+
+
+def _by_kernel(timed: Sequence[tuple[Call, float]], total: float) -> Iterable[str]:
+    rows: dict[Kernel, list[tuple[Call, float]]] = collections.defaultdict(list)
+    for call, seconds in timed:
+        rows[call.kernel].append((call, seconds))
+    spent = {kernel: sum(seconds for _, seconds in runs) for kernel, runs in rows.items()}
+    ranked = sorted(rows, key=lambda kernel: -spent[kernel])
+    yield "      ms share calls GFLOP/s bytes a call  GB/s  layers | kernel"
+    for kernel in ranked[:_KERNELS_SHOWN]:
+        call, count = rows[kernel][0][0], len(rows[kernel])
+        giga_rate = count / spent[kernel] / 1e9
+        speed = f"{flops(call) * giga_rate:.0f}" if flops(call) else ""
+        layers = _names(origin for call, _ in rows[kernel] for origin in call.origins)
+        yield (
+            f"{spent[kernel] * 1e3:8.3f} {spent[kernel] / total:5.0%} {count:5} {speed:>7} "
+            f"{amount(traffic(call)):>12} {traffic(call) * giga_rate:5.0f}  "
+            f"{layers} | {describe(kernel)}"
+        )
+    if rest := ranked[_KERNELS_SHOWN:]:
+        seconds = sum(spent[kernel] for kernel in rest)
+        yield f"{seconds * 1e3:8.3f} {seconds / total:5.0%}  in {len(rest)} more kernels"
+
+
+def _by_layer(timed: Sequence[tuple[Call, float]], total: float) -> Iterable[str]:
+    """A fused kernel counts for the layer of its product, or else equally for all of its own."""
+    layers: dict[str, dict[str, float]] = collections.defaultdict(
+        lambda: dict.fromkeys(_ACTIVITIES, 0.0)
+    )
+    for call, seconds in timed:
+        origins = call.origins[: 1 if flops(call) else None] or (NOWHERE,)
+        for layer, activity in origins:
+            layers[layer][activity] += seconds / len(origins)
+    yield " forward backward   update share  layer (ms)"
+    for layer, times in layers.items():
+        cells = " ".join(f"{seconds * 1e3:8.3f}" for seconds in times.values())
+        yield f"{cells} {sum(times.values()) / total:5.0%}  {layer or '(in no layer)'}"
+
+
+def _names(origins: Iterable[Origin]) -> str:
+    names = list(dict.fromkeys(" ".join(filter(None, origin)) for origin in origins if any(origin)))
+    more = f" and {len(names) - _ORIGINS_SHOWN} more" if len(names) > _ORIGINS_SHOWN else ""
+    return (", ".join(names[:_ORIGINS_SHOWN]) or "(in no layer)") + more
