@@ -17,19 +17,20 @@ import with_singe
 import workloads
 
 import singe
-from singe import data, optim, train
+from singe import data, train
 
 WORKLOAD = "mlp-small"
+SPEC = workloads.WORKLOADS[WORKLOAD]
 ITEMS = 60_000
 EPOCHS = 8
 ROUNDS = 3
-STEPS = EPOCHS * -(-ITEMS // workloads.BATCH)
+STEPS = EPOCHS * -(-ITEMS // SPEC.batch)
 
 
 def bare_loop():
     """Its batches are made beforehand, so loading them counts against the learner."""
     step, _, _ = with_singe.prepare(WORKLOAD)
-    batches = [tuple(map(singe.tensor, batch)) for batch in workloads.batches(WORKLOAD)]
+    batches = [tuple(map(singe.tensor, batch)) for batch in workloads.batches(WORKLOAD, 16)]
     start = time.perf_counter()
     for batch in itertools.islice(itertools.cycle(batches), STEPS):
         step(*batch)
@@ -38,11 +39,11 @@ def bare_loop():
 
 def fit(dataset):
     """All of it: tracing, shuffling, metrics, logs, drawing, and a checkpoint for each epoch."""
-    loader = data.DataLoader(dataset, batch_size=workloads.BATCH, shuffle=True)
+    loader = data.DataLoader(dataset, batch_size=SPEC.batch, shuffle=True)
     with tempfile.TemporaryDirectory() as folder:
         learner = train.Learner(
             with_singe.build(WORKLOAD),
-            optim.Adam(lr=workloads.RATE),
+            with_singe.rule(WORKLOAD),
             step=train.classify,
             metrics=[train.Accuracy()],
             epochs=EPOCHS,
@@ -56,8 +57,8 @@ def fit(dataset):
 
 def measure(report):
     rng = np.random.default_rng(0)
-    images = rng.random((ITEMS, *workloads.INPUT_SHAPES[WORKLOAD]), np.float32)
-    dataset = data.ArrayDataset(images, rng.integers(workloads.CLASSES, size=ITEMS))
+    images = rng.random((ITEMS, *SPEC.model.item_shape), np.float32)
+    dataset = data.ArrayDataset(images, rng.integers(SPEC.model.classes, size=ITEMS))
     rounds = [(bare_loop(), fit(dataset)) for _ in range(ROUNDS)]
     Path(report).write_text(json.dumps(rounds))
 
