@@ -1,5 +1,7 @@
 import gzip
+import os
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -43,12 +45,24 @@ def test_wide_types_are_big_endian(tmp_path, code, dtype):
         (gzip.compress(BYTES)[:-6], "gzip"),
         (b"<!DOCTYPE html><html>", "not an IDX file.*HTML"),
         (b"", "not an IDX file.*empty"),
+        (gzip.compress(gzip.compress(BYTES)), "gzipped twice"),
+        (b"PK\x03\x04", "zip archive"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
     with pytest.raises(singe.SingeError, match=f"sample.*{message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="pipes have no path")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pipe_is_read(pack):
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(pack(BYTES))
+        assert data.read_idx(f"/dev/fd/{reading}").tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_a_missing_file_is_an_os_error(tmp_path):

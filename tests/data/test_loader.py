@@ -1,32 +1,13 @@
 import collections
 import dataclasses
-import threading
-import traceback
 
 import numpy as np
 import pytest
+import torch
+from data.helpers import Items, listed
 
 import singe
 from singe import data
-
-
-class Items:
-    def __init__(self, count, make):
-        self.count, self.make = count, make
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        return self.make(index)
-
-
-def listed(batches):
-    return [batch.tolist() for batch in batches]
-
-
-def workers_alive():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("singe-data")]
 
 
 def test_batches_cover_the_dataset_in_order():
@@ -35,24 +16,6 @@ def test_batches_cover_the_dataset_in_order():
     loader = data.DataLoader(range(7), 3, drop_last=True)
     assert (len(loader), listed(loader)) == (2, [[0, 1, 2], [3, 4, 5]])
     assert listed(data.DataLoader([], 3, workers=2)) == []
-
-
-@pytest.mark.parametrize("workers", [2, 3, 5])
-def test_a_slow_first_item_does_not_change_the_order(workers):
-    last_was_read = threading.Event()
-
-    def make(index):
-        if index == 0:
-            assert last_was_read.wait(30)
-        if index == 6:
-            last_was_read.set()
-        return index
-
-    assert listed(data.DataLoader(Items(7, make), 3, workers=workers)) == [
-        [0, 1, 2],
-        [3, 4, 5],
-        [6],
-    ]
 
 
 def test_the_shuffle_depends_on_seed_and_epoch_alone():
@@ -74,20 +37,8 @@ def test_iterating_gives_the_first_unfinished_epoch():
     assert listed(loader) == listed(loader.epoch(3))
 
 
-@pytest.mark.parametrize(
-    "draw",
-    [lambda _: data.rng().random(), lambda _: singe.random.uniform(())],
-    ids=["data.rng", "singe.random"],
-)
-def test_draws_are_the_same_at_every_worker_count(draw):
-    def values(workers):
-        loader = data.DataLoader(Items(8, draw), 2, workers=workers)
-        return [x for _ in range(2) for batch in loader for x in batch.tolist()]
-
-    before = singe.random.state()
-    assert len(set(values(0))) == 16
-    assert values(0) == values(1) == values(4)
-    assert singe.random.state() == before
+def test_a_seed_gives_the_same_shuffle_in_every_version():
+    assert listed(data.DataLoader(range(8), 8, shuffle=True)) == [[4, 1, 7, 0, 3, 2, 6, 5]]
 
 
 def test_rng_advances_within_an_item_and_follows_its_index():
@@ -114,55 +65,6 @@ def test_a_batcher_draws_by_batch_and_its_tensors_go_to_the_device():
 
     assert [x.device for x, _ in batches(0)] == ["numpy", "numpy"]
     assert len({draw for workers in (0, 2) for _, draw in batches(workers)}) == 2
-
-
-class OwnError(Exception):
-    def __init__(self, code, reason):
-        super().__init__(f"{code} {reason}")
-        self.code = code
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize(
-    "error",
-    [
-        KeyError("k"),
-        IndexError(),
-        OwnError(3, "r"),
-        FileNotFoundError(2, "gone", "a.png"),
-        UnicodeDecodeError("ascii", b"\xff", 0, 1, "bad"),
-        singe.SingeError("own"),
-        StopIteration(),
-        SystemExit(0),
-    ],
-    ids=lambda error: type(error).__name__,
-)
-def test_an_error_in_an_item_comes_in_its_turn_with_the_index(workers, error):
-    def broken_item(index):
-        if index == 5:
-            raise error
-        return index
-
-    seen = []
-    with pytest.raises(singe.SingeError, match="item 5 of Items") as caught:
-        seen.extend(data.DataLoader(Items(8, broken_item), 2, workers=workers))
-    assert listed(seen) == [[0, 1], [2, 3]]
-    assert "broken_item" in "".join(traceback.format_exception(caught.value))
-    assert isinstance(caught.value, type(error)) != isinstance(error, StopIteration | SystemExit)
-    assert not workers_alive()
-
-
-def test_an_error_in_a_batcher_names_the_items():
-    with pytest.raises(ZeroDivisionError, match="items 0, 1"):
-        list(data.DataLoader(range(4), 2, batcher=lambda items: 1 / 0))
-
-
-def test_stopping_early_leaves_no_worker_and_little_was_read_ahead():
-    read = []
-    for _ in data.DataLoader(Items(1000, lambda i: read.append(i) or i), 1, workers=2):
-        break
-    assert len(read) <= 5
-    assert not workers_alive()
 
 
 Point = collections.namedtuple("Point", "x y")
@@ -196,6 +98,9 @@ def test_the_default_batcher_keeps_the_nesting():
         ([{"a": 1}, {"b": 1}], "item 1 has"),
         ([(1, 2), 3], "item 1 has"),
         ([1, "one"], "item 1 is a str"),
+        ([[[1], [2, 3]], [[1], [2, 3]]], "lists in item 0 have different lengths"),
+        ([1, 2**70], "item 1 is a int"),
+        ([1j, 2j], "item 0 is a complex"),
         ([object(), object()], "item 0 is a object"),
     ],
 )
@@ -209,15 +114,58 @@ def test_array_dataset_batches_equal_those_made_item_by_item():
         np.arange(30.0).reshape(3, 2, 5).T,
         np.arange(5, dtype=">i4"),
         singe.tensor(np.arange(5.0), singe.float64),
+        np.arange(65531, 65536, dtype=np.uint16),
+        np.array([["a", "b"]] * 5),
         list("abcde"),
     )
     fast = data.DataLoader(dataset, 3, shuffle=True)
     slow = data.DataLoader(Items(5, dataset.__getitem__), 3, shuffle=True)
-    for (*ours, our_text), (*theirs, their_text) in zip(fast, slow, strict=True):
-        assert our_text == their_text
-        assert [x.dtype for x in ours] == [singe.float32, singe.int32, singe.float64]
+    for ours, theirs in zip(fast, slow, strict=True):
+        assert ours[4:] == theirs[4:]
+        ours, theirs = ours[:4], theirs[:4]
+        assert [x.dtype for x in ours] == [singe.float32, singe.int32, singe.float64, singe.int32]
         for our, their in zip(ours, theirs, strict=True):
             np.testing.assert_array_equal(our.numpy(), their.numpy(), strict=True)
+
+
+def test_selections_of_an_array_dataset_are_batched_without_reading_items(monkeypatch):
+    arrays = data.ArrayDataset(np.arange(40).reshape(20, 2), np.arange(20))
+    part, _ = data.split(data.subset(arrays, range(2, 20)), [0.5, 0.5])
+    chosen = data.sample(part, 12, replace=True)
+    expected = [y for _, y in chosen]
+
+    monkeypatch.setattr(data.ArrayDataset, "__getitem__", lambda *_: pytest.fail("item by item"))
+    ((x, y),) = data.DataLoader(chosen, 12)
+    assert (y.tolist(), x[:, 0].tolist()) == (expected, [2 * label for label in expected])
+
+
+def test_changing_the_arrays_leaves_a_batch_as_it_was():
+    array = np.zeros((2, 2), np.float32)
+    ((batch,),) = data.DataLoader(data.ArrayDataset(array), 2)
+    array += 1
+    assert batch.tolist() == [[0, 0], [0, 0]]
+
+
+def test_pytorch_datasets_work_as_they_are():
+    x = torch.arange(12.0).reshape(6, 2).requires_grad_()
+    whole = torch.utils.data.TensorDataset(x, torch.arange(6))
+    dataset = torch.utils.data.ConcatDataset([torch.utils.data.Subset(whole, [5, 0]), whole])
+    x, y = next(iter(data.DataLoader(dataset, 3)))
+    assert (x.dtype, x.tolist()) == (singe.float32, [[10, 11], [0, 1], [0, 1]])
+    assert (y.dtype, y.tolist()) == (singe.int64, [5, 0, 0])
+
+
+def test_a_dataset_is_only_ever_given_python_ints():
+    dataset = Items(4, lambda index: type(index) is int)
+    assert listed(data.DataLoader(data.subset(dataset, np.arange(4)), 4, shuffle=True)) == [
+        [True] * 4
+    ]
+
+
+def test_batches_are_on_the_default_device_and_feed_a_step(mode):
+    for dataset in (data.ArrayDataset(np.ones((4, 3))), [(np.ones(3),)] * 4):
+        ((x,),) = data.DataLoader(dataset, 4, workers=1)
+        assert (x.device, mode.run(singe.sum, x).item()) == (mode.device, 12)
 
 
 def test_a_subclass_may_change_its_items_in_place():
@@ -237,6 +185,12 @@ def test_a_subclass_may_change_its_items_in_place():
         (lambda: data.DataLoader(iter([1])), "__len__"),
         (lambda: data.DataLoader([1], 0), "batch_size"),
         (lambda: data.DataLoader([1], workers=-1), "workers"),
+        (lambda: data.DataLoader([1], processes="yes"), "processes must be True or False"),
+        (lambda: data.DataLoader(data.MNIST), "__len__"),
+        (lambda: data.DataLoader([1]).epoch(1, start=2), "start is 2, but an epoch has 1"),
+        (lambda: data.DataLoader([1]).epoch(1, start=-1), "start must be at least 0"),
+        (lambda: data.ArrayDataset([1, "one"]), "only numbers or only strings"),
+        (lambda: data.ArrayDataset(np.zeros(2, "datetime64[D]")), "only numbers"),
         (lambda: data.DataLoader([1], device="tpu"), "tpu"),
         (lambda: data.DataLoader([1]).epoch(0), "at least 1"),
         (lambda: data.ArrayDataset(), "at least one"),

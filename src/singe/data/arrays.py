@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.data import batching
-from singe.tensor import checks, creation
+from singe.data.dataset import position
+from singe.tensor import creation
 from singe.tensor.base import Tensor
 
 
@@ -19,7 +20,7 @@ class ArrayDataset:
     def __init__(self, *arrays: Any) -> None:
         if not arrays:
             raise ArgumentError("ArrayDataset: give at least one array.")
-        self._arrays = tuple(_column(array, position) for position, array in enumerate(arrays))
+        self._arrays = tuple(_column(array, number) for number, array in enumerate(arrays))
         # A tensor's type was chosen on purpose, so float64 stays; an array's becomes float32.
         self._is_tensor = tuple(isinstance(array, Tensor) for array in arrays)
         lengths = [len(array) for array in self._arrays]
@@ -30,9 +31,7 @@ class ArrayDataset:
         return len(self._arrays[0])
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        index = checks.integer("ArrayDataset", "the index", index)
-        if not -len(self) <= index < len(self):
-            raise OutOfRangeError(f"ArrayDataset: there is no item {index} among {len(self)}.")
+        index = position(self, index)
         # Copies, so that augmenting an item in place leaves the dataset as it was.
         rows = (array[index].copy() if array.ndim > 1 else array[index] for array in self._arrays)
         return tuple(
@@ -45,22 +44,24 @@ class ArrayDataset:
         batch: list[Any] = []
         for array, is_tensor in zip(self._arrays, self._is_tensor, strict=True):
             rows = array[indices]
-            if rows.dtype.kind in "OUS":
-                batch.append(rows.tolist())
+            if batching.is_numeric(rows):
+                batch.append(batching.to_tensor(rows, device, keep_type=is_tensor))
             else:
-                batch.append((creation.adopt if is_tensor else batching.to_tensor)(rows, device))
+                batch.append(rows.tolist())
         return tuple(batch)
 
 
-def _column(values: Any, position: int) -> Array:
+def _column(values: Any, number: int) -> Array:
+    # NumPy would turn numbers beside strings into strings, and pad each string to the longest.
+    has_text = isinstance(values, list | tuple) and any(isinstance(row, str) for row in values)
     try:
-        array = np.asarray(values)
+        array = np.asarray(values, object if has_text else None)
     except ValueError as error:
-        raise ShapeError(f"ArrayDataset: the rows of array {position} differ in length.") from error
+        raise ShapeError(f"ArrayDataset: the rows of array {number} differ in length.") from error
     if array.ndim == 0:
-        raise ShapeError(
-            f"ArrayDataset: array {position} is one {type(values).__name__}, not rows."
-        )
-    if array.dtype.kind == "O" and not all(isinstance(row, str) for row in array):
-        raise DTypeError(f"ArrayDataset: array {position} must hold only numbers or only strings.")
+        raise ShapeError(f"ArrayDataset: array {number} is one {type(values).__name__}, not rows.")
+    if array.dtype.kind == "O" and array.ndim == 1 and all(isinstance(row, str) for row in array):
+        return array
+    if not batching.is_numeric(array) and array.dtype.kind not in "UST":
+        raise DTypeError(f"ArrayDataset: array {number} must hold only numbers or only strings.")
     return array

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,33 +18,37 @@ from singe.tensor.base import Tensor
 _AS_THEY_ARE = frozenset(
     np.dtype(name) for name in dtypes.DTYPES if name not in ("float64", "bfloat16")
 )
+# Token ids are often stored unsigned, and singe has only uint8.
+_SIGNED_FOR_BYTES = {2: dtypes.int32, 4: dtypes.int64, 8: dtypes.int64}
 _OWN_BATCHER = "Change the dataset, or give the loader a batcher=."
 
 
-def stack(items: Sequence[Any], indices: Sequence[int], device: str | None, path: str = "") -> Any:
-    """One batch. `indices` are the items' places in the dataset, for messages."""
+def stack(
+    items: Sequence[Any], describe: Callable[[int], str], device: str | None, path: str = ""
+) -> Any:
+    """One batch. `describe` names the item at a position in it, for messages."""
 
     def name(position: int) -> str:
-        return f"{f'field {path} of ' if path else ''}item {indices[position]}"
+        return f"{f'field {path} of ' if path else ''}{describe(position)}"
+
+    def stack_field(key: object, values: Sequence[Any]) -> Any:
+        return stack(values, describe, device, tree.child_path(path, key))
+
+    # The usual items skip the look at each one below, which would cost more than a small step.
+    kinds = set(map(type, items))
+    if kinds == {tuple} and len(set(map(len, items))) == 1:
+        return tuple(stack_field(*field) for field in enumerate(zip(*items, strict=True)))
+    if all(issubclass(kind, np.ndarray | np.number | int | float) for kind in kinds):
+        return _stack_leaves(items, name, device)
 
     for position, item in enumerate(items):
         if item is None:
             raise ArgumentTypeError(f"DataLoader: {name(position)} is None. {_OWN_BATCHER}")
     if all(map(_is_text, items)) and any(item != [] for item in items):
         return list(items)
-
     parts = [_split(item) for item in items]
     if not any(parts):
-        arrays = [_to_array(item, name(position)) for position, item in enumerate(items)]
-        for position, array in enumerate(arrays):
-            if array.shape != arrays[0].shape:
-                raise ShapeError(
-                    f"DataLoader: {name(0)} has shape {arrays[0].shape}, but {name(position)} has "
-                    f"{array.shape}. Pad them in the dataset or in a batcher=."
-                )
-        if isinstance(items[0], Tensor):
-            return creation.adopt(np.stack(arrays), device)
-        return to_tensor(np.stack(arrays), device)
+        return _stack_leaves(items, name, device)
 
     rows = [dict(zip(part[0].keys, part[1], strict=True)) if part else {} for part in parts]
     for position, row in enumerate(rows):
@@ -53,19 +58,68 @@ def stack(items: Sequence[Any], indices: Sequence[int], device: str | None, path
                 f"{list(row)}. {_OWN_BATCHER}"
             )
     form = next(part[0] for part in parts if part)
-    return form.join(
-        [
-            stack([row[key] for row in rows], indices, device, tree.child_path(path, key))
-            for key in form.keys
-        ]
-    )
+    return form.join([stack_field(key, [row[key] for row in rows]) for key in form.keys])
 
 
-def to_tensor(array: Array, device: str | None) -> Tensor:
-    """Like `singe.tensor`, but it takes over a fresh array instead of copying it."""
-    if array.dtype in _AS_THEY_ARE and array.flags.c_contiguous:
-        return creation.adopt(array, device)
-    return creation.tensor(array, device=device)
+def to_array(item: Any) -> Array:
+    """A leaf's numbers, only to be read. Anything else is a TypeError or a ValueError."""
+    if isinstance(item, Tensor):
+        return item._read()
+    if (torch := sys.modules.get("torch")) and isinstance(item, torch.Tensor):
+        item = item.detach().cpu()
+    array = np.asarray(item)
+    if not is_numeric(array):
+        raise TypeError(f"NumPy takes it for {array.dtype.name}")
+    return array
+
+
+def is_numeric(array: Array) -> bool:
+    return array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
+
+
+def to_tensor(array: Array, device: str | None, *, keep_type: bool = False) -> Tensor:
+    """Like `singe.tensor`, but it takes over a fresh array instead of copying it.
+
+    `keep_type` is for values that were tensors: their float64 was chosen on purpose.
+    """
+    if array.dtype in _AS_THEY_ARE or (keep_type and array.dtype == np.float64):
+        return creation.adopt(np.ascontiguousarray(array), device)
+    signed = _SIGNED_FOR_BYTES.get(array.itemsize) if array.dtype.kind == "u" else None
+    return creation.tensor(array, signed, device)
+
+
+def moved(batch: Any, device: str | None) -> Any:
+    """The batch with its tensors on a device. None leaves them where they are."""
+    if device is None:
+        return batch
+    return tree.map_leaves(batch, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
+
+
+def _stack_leaves(items: Sequence[Any], name: Callable[[int], str], device: str | None) -> Any:
+    if all(isinstance(item, np.ndarray) and item.dtype.kind in "UST" for item in items):
+        return [item.tolist() for item in items]
+    arrays: list[Array] = []
+    for position, item in enumerate(items):
+        try:
+            arrays.append(to_array(item))
+        except ValueError as error:
+            raise ShapeError(
+                f"DataLoader: the lists in {name(position)} have different lengths."
+            ) from error
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"DataLoader: {name(position)} is a {type(item).__name__}, which cannot be "
+                f"stacked into a tensor ({error}). {_OWN_BATCHER}"
+            ) from error
+        if arrays[-1].shape != arrays[0].shape:
+            fix = "Pad them with data.pad in a batcher=."
+            if arrays[0].ndim == 3:
+                fix = "For images, give the dataset size= and mode=. Otherwise use a batcher=."
+            raise ShapeError(
+                f"DataLoader: {name(0)} has shape {arrays[0].shape}, but {name(position)} has "
+                f"{arrays[-1].shape}. {fix}"
+            )
+    return to_tensor(np.array(arrays), device, keep_type=isinstance(items[0], Tensor))
 
 
 def _is_text(item: Any) -> bool:
@@ -82,22 +136,8 @@ def _split(item: Any) -> tuple[tree.Form, Sequence[Any]] | None:
     return tree.split(item)
 
 
-def _is_numbers(item: Any) -> bool:
-    if isinstance(item, list):
+def _is_numbers(item: list[Any]) -> bool:
+    kinds = set(map(type, item))
+    if kinds == {list}:
         return all(map(_is_numbers, item))
-    return isinstance(item, int | float | np.number | np.bool_)
-
-
-def _to_array(item: Any, name: str) -> Array:
-    if isinstance(item, Tensor):
-        return item._read()
-    try:
-        array = np.asarray(item)
-    except ValueError as error:
-        raise ShapeError(f"DataLoader: the lists in {name} have different lengths.") from error
-    if array.dtype.kind in "OUSMm":
-        raise ArgumentTypeError(
-            f"DataLoader: {name} is a {type(item).__name__}, which cannot be stacked into a "
-            f"tensor. {_OWN_BATCHER}"
-        )
-    return array
+    return all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds)

@@ -1,11 +1,11 @@
-"""What a dataset is, and how its errors are reported."""
+"""What a dataset is, and how messages name its items."""
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
-from singe.core.errors import ArgumentTypeError, OutOfRangeError, SingeError
+from singe.core.errors import ArgumentTypeError, OutOfRangeError
 from singe.tensor import checks
 
 
@@ -17,12 +17,43 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+class Derived:
+    """A dataset whose items are made from something else when they are asked for."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, index: int) -> Any:
+        return self._item(position(self, index))
+
+    def __iter__(self) -> Iterator[Any]:
+        # Left to Python, iterating would take an IndexError inside an item for the end.
+        return (self[index] for index in range(len(self)))
+
+    def _item(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def _origin(self, index: int) -> str:
+        """Where an item comes from, for messages."""
+        raise NotImplementedError
+
+
+def is_dataset(value: object) -> bool:
+    return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")
+
+
 def require_dataset(name: str, dataset: object) -> None:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+    if not is_dataset(dataset):
         raise ArgumentTypeError(
             f"{name}: a dataset needs __len__ and __getitem__, which "
             f"{type(dataset).__name__} lacks. For an iterable, use list(...)."
         )
+
+
+def require_flag(name: str, role: str, flag: object) -> bool:
+    if flag not in (False, True):
+        raise ArgumentTypeError(f"{name}: {role} must be True or False, got {flag!r}.")
+    return bool(flag)
 
 
 def position(dataset: Dataset, index: int) -> int:
@@ -34,30 +65,19 @@ def position(dataset: Dataset, index: int) -> int:
     return index % count
 
 
-def origin(dataset: Dataset, index: int) -> str | None:
-    """Where an item comes from, for messages, if the dataset can say more than its index."""
-    describe = getattr(type(dataset), "_origin", None)
-    ours = getattr(describe, "__module__", "").startswith("singe.")
-    return describe(dataset, index) if describe and ours else None
+def origin(dataset: Dataset, index: int) -> str:
+    """The file behind an item, or else its index in the dataset beneath all transforms."""
+    return _own_origin(dataset, index) or describe(dataset, index)
 
 
-class DatasetError(SingeError):
-    """A dataset or a batcher raised. The original error is the cause."""
-
-    def __init__(self, message: str) -> None:
-        self.args = (message,)
-
-    def __str__(self) -> str:
-        return str(self.args[0])
+def describe(dataset: Dataset, index: int, *, with_class: bool = True) -> str:
+    """An item's index, and where it comes from if the dataset can say."""
+    name = f"item {index} of {type(dataset).__name__}" if with_class else f"item {index}"
+    source = _own_origin(dataset, index)
+    return f"{name} ({source})" if source else name
 
 
-def located(error: BaseException, place: str) -> DatasetError:
-    """An error that names `place`, and that handlers of the original's class still catch."""
-    message = f"{place} raised {type(error).__name__}: {error}"
-    # As a StopIteration or a SystemExit, it could end an epoch or the program quietly.
-    if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        with contextlib.suppress(TypeError):  # a class that is final, or has its own __new__
-            both: DatasetError = type("DatasetError", (DatasetError, type(error)), {})(message)
-            vars(both).update(vars(error))
-            return both
-    return DatasetError(message)
+def _own_origin(dataset: Any, index: int) -> str | None:
+    # Someone else's subclass may number its items differently.
+    is_ours = str(getattr(type(dataset).__getitem__, "__module__", "")).startswith("singe.")
+    return dataset._origin(index) if is_ours and hasattr(type(dataset), "_origin") else None

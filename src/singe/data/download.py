@@ -15,7 +15,7 @@ from singe.core.errors import FileError
 from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder
 
 _WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
-_TIMEOUT = 20.0
+TIMEOUT = 20.0
 _CHUNK = 1 << 16
 _WORTH_RETRYING = (408, 425, 429)
 
@@ -36,6 +36,13 @@ class _MirrorError(Exception):
     def __init__(self, cause: str, *, lasting: bool = False) -> None:
         super().__init__(cause)
         self.lasting = lasting
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept, unless the user names a place."""
+    import platformdirs
+
+    return Path(os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe")) / "datasets"
 
 
 def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
@@ -112,7 +119,7 @@ def _receive(url: str) -> Iterator[bytes]:
     import urllib.request
 
     try:
-        with urllib.request.build_opener().open(url, timeout=_TIMEOUT) as response:
+        with urllib.request.build_opener().open(url, timeout=TIMEOUT) as response:
             while chunk := response.read(_CHUNK):
                 yield chunk
     except urllib.error.HTTPError as error:

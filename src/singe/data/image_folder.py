@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import unicodedata
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 import numpy as np
 
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
 from singe.core.files import PathLike, naming
 from singe.data import images
-from singe.data.dataset import position
+from singe.data.dataset import Derived
 
 _ENDINGS = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
@@ -25,9 +25,10 @@ _LEFT_BY_SYSTEMS = frozenset(
     {"$recycle.bin", "@eadir", "__macosx", "__pycache__", "desktop.ini", "lost+found"}
     | {"system volume information", "thumbs.db"}
 )
+_SPLITS = frozenset({"dev", "test", "testing", "train", "training", "val", "valid", "validation"})
 
 
-class ImageFolder:
+class ImageFolder(Derived):
     """Items are `(uint8 array [channels, height, width], label)`, from `root/<class>/...`.
 
     `classes` gives the names in the order of their labels; by default they are the subfolders,
@@ -61,6 +62,11 @@ class ImageFolder:
                 f"{self.root} has no subfolder with images. Put each class's images in a folder "
                 f"of its own, as in {self.root / 'cat' / 'first.jpg'}."
             )
+        if given is None and _holds_splits(self.root, found):
+            warn(
+                f"ImageFolder: the classes of {self.root} are {self.classes}, which look like "
+                f"splits. Did you mean a folder such as {self.root / self.classes[0]}?"
+            )
         self.labels: list[int] = np.repeat(
             np.arange(len(label_of)), [len(found.get(name, ())) for name in label_of]
         ).tolist()
@@ -68,8 +74,7 @@ class ImageFolder:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Array, int]:
-        index = position(self, index)
+    def _item(self, index: int) -> tuple[Array, int]:
         return images.read_image(self.paths[index], self.size, self.mode), self.labels[index]
 
     def _origin(self, index: int) -> str:
@@ -78,12 +83,18 @@ class ImageFolder:
 
 def _checked(classes: Sequence[str]) -> list[str]:
     # A set has no order, so its labels would differ from one run to the next.
-    names = None if isinstance(classes, str | set | frozenset) else list(classes)
+    is_list = isinstance(classes, Iterable) and not isinstance(classes, str | Set | Mapping)
+    names = list(classes) if is_list else None
     if names is None or not all(isinstance(name, str) for name in names):
         raise ArgumentTypeError(f"ImageFolder: classes must be a list of names, got {classes!r}.")
     if len(set(map(_composed, names))) < len(names):
         raise ArgumentError(f"ImageFolder: classes names a class twice: {names}.")
     return names
+
+
+def _holds_splits(root: Path, found: dict[str, list[Path]]) -> bool:
+    is_nested = any(path.parent.parent != root for paths in found.values() for path in paths)
+    return is_nested and all(name.lower() in _SPLITS for name in found)
 
 
 def _composed(name: str) -> str:
@@ -92,25 +103,23 @@ def _composed(name: str) -> str:
 
 
 def _images_by_class(root: Path) -> dict[str, list[Path]]:
-    """An empty folder is a class, so that it keeps the labels after it in their places."""
+    """A folder with no image is a class too, so that it keeps the later labels in their places."""
     endings = _ENDINGS | _ENDINGS_OF_PLUGINS.intersection(images.pillow().registered_extensions())
     found: dict[str, list[Path]] = {}
     unreadable: list[Path] = []
     for entry in _visible(root):
-        if not entry.is_dir():
+        if _is_dangling(entry) and not Path(entry.name).suffix:
+            raise FileError(f"{entry.path} is a link to nothing, so a class may be missing.")
+        if not _is_folder(entry):
             continue
         files = list(_files_under(root / entry.name, {os.path.realpath(root)}))
         paths = [path for path in files if path.suffix.lower() in endings]
-        lost = [path for path in files if path.suffix.lower() in _ENDINGS_OF_PLUGINS - endings]
-        unreadable += lost
-        if paths or lost or not files:
-            found.setdefault(_composed(entry.name), []).extend(paths)
+        found.setdefault(_composed(entry.name), []).extend(paths)
+        unreadable += [p for p in files if p.suffix.lower() in _ENDINGS_OF_PLUGINS - endings]
     if unreadable:
-        warnings.warn(
+        warn(
             f"ImageFolder: {len(unreadable)} images such as {unreadable[0]} are left out, because "
-            "Pillow has no plugin for their format. Convert them to JPEG or PNG.",
-            SingeWarning,
-            stacklevel=3,
+            "Pillow has no plugin for their format. Convert them to JPEG or PNG."
         )
     return found
 
@@ -120,10 +129,19 @@ def _files_under(folder: Path, above: set[str]) -> Iterator[Path]:
     if (real := os.path.realpath(folder)) in above:
         return
     for entry in _visible(folder):
-        if entry.is_dir():
+        if _is_folder(entry):
             yield from _files_under(folder / entry.name, above | {real})
-        elif entry.is_file() or entry.is_symlink():
+        elif _is_dangling(entry) or entry.is_file():  # reading a dangling link names it
             yield folder / entry.name
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return not _is_dangling(entry) and entry.is_dir()
+
+
+def _is_dangling(entry: os.DirEntry[str]) -> bool:
+    # Path.exists raises for a target that may not be entered.
+    return entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,12 @@ from singe.tensor import checks
 Size = int | Sequence[int] | None
 
 _MODES = ("RGB", "L", "RGBA")
+# Not all of Pillow's: it would draw EPS by running Ghostscript, whatever the file is called.
+# TGA has no signature to be recognised by, so it is tried last.
+_FORMATS = (
+    *("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF", "JXL"),
+    "TGA",
+)
 _WHITE_OF_WIDE_MODES = {"I": 65535, "F": 1}
 
 
@@ -59,30 +66,28 @@ def _decode(file: IO[bytes], place: str, shape: tuple[int, int] | None, mode: st
     library, operations = pillow(), pillow("ImageOps")
     library.init()
     try:
-        # Pillow draws EPS by running Ghostscript on the file, whatever the file is called.
-        image = library.open(file, formats=[name for name in library.ID if name != "EPS"])
+        image = library.open(file, formats=[name for name in _FORMATS if name in library.OPEN])
         if shape is not None:
             # JPEG decodes faster at a fraction of its size. Twice the target loses nothing visible.
             image.draft(None, (2 * max(shape),) * 2)
         image.load()
-        image = _with_8_bits(_upright(image, operations))
+        # Cameras and editors write broken EXIF blocks around sound pixels. In place, the picture
+        # is turned before the block is rewritten, which is the step that most often fails.
+        with contextlib.suppress(Exception):
+            operations.exif_transpose(image, in_place=True)
+        image = _with_8_bits(image)
         image = _in_mode(image, mode or ("L" if image.mode in ("1", "L", "LA") else "RGB"))
         if shape is not None:
             image = image.resize(shape[::-1], library.Resampling.BILINEAR)
     except library.UnidentifiedImageError as error:
         file.seek(0)
         cause = f"it starts with {start!r}" if (start := file.read(16)) else "it is empty"
-        raise FormatError(f"{place} is not an image that Pillow can read: {cause}.") from error
+        raise FormatError(
+            f"{place} is not an image in a format that singe reads: {cause}."
+        ) from error
     except Exception as error:  # Pillow's decoders share no class of error
         raise FormatError(f"{place} is a damaged or unsupported image: {error}") from error
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
-
-
-def _upright(image: Any, operations: Any) -> Any:
-    try:
-        return operations.exif_transpose(image)
-    except Exception:  # cameras and editors write broken EXIF blocks around sound pixels
-        return image
 
 
 def _with_8_bits(image: Any) -> Any:

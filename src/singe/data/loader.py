@@ -9,21 +9,19 @@ from typing import Any
 import numpy as np
 
 from singe.backends import devices
-from singe.core import tree
-from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.data import batching, prefetch, randomness
-from singe.data.arrays import ArrayDataset
-from singe.data.dataset import Dataset, located
+from singe.data import prefetch, randomness
+from singe.data.dataset import Dataset, require_dataset, require_flag
+from singe.data.epoch import Epoch
 from singe.tensor import checks
-from singe.tensor.base import Tensor
 
 
 class DataLoader:
     """Batches of a dataset. They depend on the seed and the epoch, and never on `workers`.
 
     `batcher(items)` makes a batch from a list of items. The default stacks tuples, dicts and
-    dataclasses into tensors, and keeps strings as lists. `workers` threads prepare batches ahead.
+    dataclasses into tensors, and keeps strings as lists. `workers` threads prepare batches ahead,
+    or as many processes if `processes` is set.
     """
 
     def __init__(
@@ -35,26 +33,21 @@ class DataLoader:
         seed: int = 0,
         batcher: Callable[[list[Any]], Any] | None = None,
         workers: int = 0,
+        processes: bool = False,
         drop_last: bool = False,
         device: str | None = None,
     ) -> None:
-        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-            raise ArgumentTypeError(
-                f"DataLoader: a dataset needs __len__ and __getitem__, which "
-                f"{type(dataset).__name__} lacks. For an iterable, use list(...)."
-            )
+        require_dataset("DataLoader", dataset)
         if batcher is not None and not callable(batcher):
             raise ArgumentTypeError(f"DataLoader: batcher must be a function, got {batcher!r}.")
-        for role, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
-            if flag not in (False, True):
-                raise ArgumentTypeError(f"DataLoader: {role} must be True or False, got {flag!r}.")
         self.dataset = dataset
         self.batch_size = checks.integer("DataLoader", "batch_size", batch_size, least=1)
-        self.shuffle = bool(shuffle)
+        self.shuffle = require_flag("DataLoader", "shuffle", shuffle)
         self.seed = checks.integer("DataLoader", "seed", seed)
         self.batcher = batcher
         self.workers = checks.integer("DataLoader", "workers", workers, least=0)
-        self.drop_last = bool(drop_last)
+        self.processes = require_flag("DataLoader", "processes", processes)
+        self.drop_last = require_flag("DataLoader", "drop_last", drop_last)
         self.device = None if device is None else devices.backend_of(device).device
         self._finished_epochs = 0
 
@@ -78,20 +71,29 @@ class DataLoader:
 
         The first `start` batches are skipped without being loaded.
         """
-        epoch = checks.integer("DataLoader.epoch", "the epoch", n, least=1)
+        n = checks.integer("DataLoader.epoch", "the epoch", n, least=1)
         start = checks.integer("DataLoader.epoch", "start", start, least=0)
         if start > len(self):
             raise ArgumentError(
                 f"DataLoader.epoch: start is {start}, but an epoch has {len(self)} batches."
             )
-        order, size = self._order(epoch), self.batch_size
+        count, numbers = len(self.dataset), range(start, len(self))
+        order = (
+            randomness.permutation(count, "order", self.seed, n)
+            if self.shuffle
+            else np.arange(count)
+        )
+        epoch = Epoch(
+            self.dataset, order, self.batch_size, (self.seed, n), self.batcher, self.device
+        )
+        workers = min(self.workers, len(numbers))
+        if not workers:
+            return (epoch.batch(number) for number in numbers)
+        if self.processes:
+            from singe.data import processes
 
-        def make(number: int) -> Any:
-            return self._batch(epoch, number, order[number * size : (number + 1) * size])
-
-        if self.workers:
-            return prefetch.in_threads(make, range(start, len(self)), self.workers)
-        return (make(number) for number in range(start, len(self)))
+            return processes.in_order(epoch, numbers, workers)
+        return prefetch.in_order([prefetch.InThread(epoch.batch) for _ in range(workers)], numbers)
 
     def _settings(self) -> dict[str, Any]:
         """What decides the batches, as far as it can be written down."""
@@ -102,46 +104,3 @@ class DataLoader:
             "seed": self.seed,
             "drop_last": self.drop_last,
         }
-
-    def _order(self, epoch: int) -> Array:
-        count = len(self.dataset)
-        if not self.shuffle:
-            return np.arange(count)
-        # NumPy promises the same raw bits in every version, but not the same permutation().
-        bits = randomness.generator_for("order", self.seed, epoch).bit_generator
-        return np.argsort(bits.random_raw(count), kind="stable")
-
-    def _batch(self, epoch: int, number: int, positions: Array) -> Any:
-        dataset = self.dataset
-        if (
-            self.batcher is None
-            and isinstance(dataset, ArrayDataset)
-            and type(dataset).__getitem__ is ArrayDataset.__getitem__
-        ):
-            return dataset._batch(positions, self.device)
-
-        indices = positions.tolist()
-        with randomness.isolated("data", self.seed, epoch, number):
-            items = [self._item(epoch, index) for index in indices]
-            if self.batcher is None:
-                return batching.stack(items, indices, self.device)
-            randomness.move_to("batch", self.seed, epoch, number)
-            try:
-                batch = self.batcher(items)
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                shown = ", ".join(map(str, indices[:8])) + (", ..." if indices[8:] else "")
-                raise located(error, f"the batcher, given items {shown},") from error
-        if (device := self.device) is None:
-            return batch
-        return tree.map_leaves(batch, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
-
-    def _item(self, epoch: int, index: int) -> Any:
-        randomness.move_to("item", self.seed, epoch, index)
-        try:
-            return self.dataset[index]
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise located(error, f"item {index} of {type(self.dataset).__name__}") from error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -120,7 +119,8 @@ def idx_folder(name: str, root: PathLike | None = None) -> Path:
 def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> list[Path]:
     source = SOURCES[name]
     if root is None:
-        base, theirs = _cache(), [Path(source.system_folder)] if source.system_folder else []
+        base = download.cache_folder()
+        theirs = [Path(source.system_folder)] if source.system_folder else []
     else:
         base = Path(root).expanduser()
         theirs = [base, base / source.torchvision_folder]
@@ -133,12 +133,6 @@ def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> li
             raise FileError(f"{folder} has {found[0].name}, but not {lacking}.")
     # A folder of its own, because both sets give their files the same names.
     return [_kept_or_fetched(remote, source, base / name) for remote in remotes]
-
-
-def _cache() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe")) / "datasets"
 
 
 def _find(folder: Path, remote: Remote) -> Path | None:

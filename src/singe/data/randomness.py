@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from singe.core.backend import Array
 from singe.tensor import stream
 
 
@@ -34,6 +35,20 @@ def rng() -> np.random.Generator:
 
 def generator_for(*labels: int | str) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(stream.derived(*labels).seed % 2**64))
+
+
+def permutation(count: int, *labels: int | str) -> Array:
+    return np.argsort(_bits(count, labels), kind="stable")
+
+
+def uniform(count: int, *labels: int | str) -> Array:
+    """Numbers between 0 and 1, and never either."""
+    return ((_bits(count, labels) >> 12) + 0.5) / 2**52
+
+
+def _bits(count: int, labels: tuple[int | str, ...]) -> Array:
+    """NumPy promises the same raw bits in every version, but not the same draws made of them."""
+    return generator_for(*labels).bit_generator.random_raw(count)
 
 
 def move_to(*labels: int | str) -> None:

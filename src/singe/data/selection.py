@@ -1,0 +1,120 @@
+"""Choosing some of a dataset's items: by index, or at random from a seed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
+from singe.data import randomness
+from singe.data.dataset import Dataset, require_dataset, require_flag
+from singe.data.transforms import Subset
+from singe.tensor import checks
+
+
+def subset(dataset: Dataset, indices: Any) -> Subset:
+    """The items at these indices, in that order. A slice or a mask of bools works too."""
+    require_dataset("data.subset", dataset)
+    count = len(dataset)
+    if isinstance(indices, slice):
+        return Subset(dataset, np.arange(*indices.indices(count)))
+    array = _row("data.subset", "indices", indices, kinds="biu", of="ints or bools")
+    if array.dtype.kind == "b":
+        _require_one_each("data.subset", "the mask", array, count)
+        return Subset(dataset, np.flatnonzero(array))
+    if (outside := array[(array < -count) | (array >= count)]).size:
+        raise OutOfRangeError(f"data.subset: there is no item {outside[0]} among {count}.")
+    return Subset(dataset, array.astype(np.int64) % max(count, 1))
+
+
+def split(dataset: Dataset, fractions: Sequence[float], *, seed: int = 0) -> list[Subset]:
+    """Shuffled parts that hold each item once. `fractions` sum to 1, or are counts of items."""
+    require_dataset("data.split", dataset)
+    seed, count = checks.integer("data.split", "seed", seed), len(dataset)
+    shares = _row("data.split", "fractions", fractions, kinds="iuf", of="numbers, as [0.9, 0.1]")
+    _require_weights("data.split", "fractions", shares)
+    if shares.dtype.kind != "f" and shares.sum() == count:
+        sizes = shares.astype(np.int64)
+    elif math.isclose(shares.sum(), 1, abs_tol=1e-6):
+        sizes = _apportioned(count, shares.astype(np.float64))
+    else:
+        raise ArgumentError(
+            f"data.split: {shares.tolist()} sum to {shares.sum():g}. Give fractions that sum to 1, "
+            f"or counts that sum to the {count} items."
+        )
+    if ((sizes == 0) & (shares > 0)).any():
+        warn(f"data.split: a part is empty: {count} items split into {sizes.tolist()}.")
+    order = randomness.permutation(count, "split", seed)
+    edges = itertools.pairwise([0, *np.cumsum(sizes)])
+    return [Subset(dataset, order[start:stop]) for start, stop in edges]
+
+
+def sample(
+    dataset: Dataset, count: int, *, replace: bool = False, weights: Any = None, seed: int = 0
+) -> Subset:
+    """`count` items, drawn once from `seed`. With `replace` an item can be drawn again.
+
+    `weights` has a number for each item, in proportion to its chance.
+    """
+    require_dataset("data.sample", dataset)
+    count = checks.integer("data.sample", "count", count, least=0)
+    seed = checks.integer("data.sample", "seed", seed)
+    replace = require_flag("data.sample", "replace", replace)
+    chances = np.ones(len(dataset))
+    if weights is not None:
+        chances = _row("data.sample", "weights", weights, kinds="biuf", of="numbers").astype(float)
+        _require_one_each("data.sample", "weights", chances, len(dataset))
+        _require_weights("data.sample", "weights", chances)
+    possible = np.flatnonzero(chances)
+    if count > len(possible) and not (replace and len(possible)):
+        raise ArgumentError(
+            f"data.sample: cannot draw {count} of {len(possible)} items"
+            f"{'' if weights is None else ' that have a weight'}."
+            f"{' Pass replace=True to allow repeats.' if len(possible) else ''}"
+        )
+    if not count:
+        return Subset(dataset, possible[:0])
+    chances = chances[possible] / chances.max()  # so that their sum cannot overflow
+    if replace:
+        edges = np.cumsum(chances)
+        chosen = np.searchsorted(edges, randomness.uniform(count, "sample", seed) * edges[-1])
+    else:
+        # Each item waits an exponential time at the rate of its weight, and the first ones win.
+        waits = -np.log(randomness.uniform(len(chances), "sample", seed))
+        with np.errstate(over="ignore", divide="ignore"):
+            chosen = np.argsort(waits / chances, kind="stable")[:count]
+    return Subset(dataset, possible[chosen])
+
+
+def _apportioned(count: int, shares: Array) -> Array:
+    """Round each part down, and give what is left to the parts that lost most."""
+    exact = shares / shares.sum() * count
+    sizes: Array = exact.astype(np.int64)
+    sizes[np.argsort(sizes - exact, kind="stable")[: count - sizes.sum()]] += 1
+    return sizes
+
+
+def _row(name: str, role: str, values: Any, *, kinds: str, of: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:  # lists of unequal lengths
+        array = np.asarray(None)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
+        raise ArgumentTypeError(f"{name}: {role} must be a list of {of}, got {values!r:.80}.")
+    return array
+
+
+def _require_one_each(name: str, role: str, array: Array, count: int) -> None:
+    if len(array) != count:
+        raise ShapeError(f"{name}: there are {count} items, but {len(array)} entries in {role}.")
+
+
+def _require_weights(name: str, role: str, array: Array) -> None:
+    if (wrong := array[~np.isfinite(array) | (array < 0)]).size:
+        raise ArgumentError(f"{name}: {role} must be finite and not negative, got {wrong[0]}.")
