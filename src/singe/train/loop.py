@@ -36,7 +36,7 @@ def validation(
     key = stream.derived("valid", seed).seed
     with contextlib.closing(batches.epoch(1)) as source:
         for done, batch in enumerate(source, 1):
-            stream.set_state(stream.RandomState(key + done, 0))
+            _fix_draws(key, done)
             layout, vector, output = programs.validate(batch, model)
             yield done, *tally.add(layout, vector), output
 
@@ -136,7 +136,7 @@ class Loop(Generic[M]):
         item_hooks, every = plan.callbacks.on_train_item, plan.checkpoint_every
         with contextlib.closing(self._saving_on_error(self._train.epoch(epoch, self._batch))) as it:
             for done, batch in enumerate(it, self._batch + 1):
-                stream.set_state(stream.RandomState(key + done, 0))
+                _fix_draws(key, done)
                 updates = done % plan.accumulate == 0 or done == total
                 output = self._learn(batch, done, updates)
                 self._progress.advance(done)
@@ -268,6 +268,11 @@ class Loop(Generic[M]):
         readings = functools.partial(self._progress.readings, self._step)
         place = self._epoch, done, done / len(batches), self._step
         return Event(*place, output, model, metrics, readings, self._stop.set)
+
+
+def _fix_draws(key: int, batch: int) -> None:
+    """Give the batch a stream of its own, without the cost of `set_state`'s checks."""
+    stream._thread.state = stream.RandomState(key ^ batch, 0)
 
 
 def _call(hooks: Hooks, event: Event) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import operator
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -21,6 +22,7 @@ from singe.core.errors import ArgumentTypeError, TraceError
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Packable
+from singe.tensor.jit.static import Static
 from singe.train import batches
 
 # Floats are run-time inputs. The others have few values, and `is` would not notice a stand-in.
@@ -76,7 +78,7 @@ class Withholder:
                 return slot
             return _IntSlot(slot, creation.tensor(value, device=self._device))
         if (parts := tree.split(value)) is None:
-            return value
+            return Static(value) if isinstance(value, np.ndarray) else value  # one of text
         form, children = parts
         # The items of a list are one place, or a step that reads each would be traced for each.
         is_list = isinstance(value, list) or type(value) is tuple
@@ -87,8 +89,8 @@ class Withholder:
     def give_more(self, held: list[Held], slot: int | None) -> None:
         if slot is not None:
             suspects = [held[slot]]
-        else:  # an error does not say which stand-in caused it, and ints are the likeliest
-            suspects = [one for one in held if _is_int(one.value)] or held
+        else:  # the error did not say which, and an int that became a tensor is the likeliest
+            suspects = [one for one in held if one.place in self._given] or held
         for place, value in {one.place: one.value for one in suspects}.items():
             if tree.split(value) is None and batches.holds_arrays(getattr(value, "__dict__", None)):
                 raise ArgumentTypeError(
@@ -106,22 +108,24 @@ def call_with_stand_ins(function: Callable[..., Any], batch: Any, *values: Any) 
     def stand_in(_: str, leaf: Any) -> Any:
         if type(leaf) is _Slot:
             slots.append(leaf)
-            return _StandIn(leaf)
+            # A class for each, since an error about a wrong argument names only its class.
+            return type(f"_StandIn{leaf:d}", (_StandIn,), {})(leaf)
         if type(leaf) is _IntSlot:
             slots.append(leaf.slot)
             return _TracedInt.of(*leaf)
-        return leaf
+        return leaf.value if type(leaf) is Static else leaf
 
     def slot(_: str, leaf: Any) -> Any:
-        return leaf._slot if type(leaf) in (_StandIn, _TracedInt) else leaf
+        return leaf._slot if isinstance(leaf, _StandIn | _TracedInt) else leaf
 
     batch = tree.map_leaves(batch, stand_in, (Packable, _IntSlot))
     try:
         result = function(batch, *values)
-    except Exception:
-        if slots:
-            raise Needed(None) from None
-        raise
+    except Exception as error:
+        if not slots:
+            raise
+        named = re.search(r"_StandIn(\d+)", str(error))
+        raise Needed(int(named[1]) if named else None) from None
     return tree.map_leaves(result, slot, Packable) if slots else result
 
 

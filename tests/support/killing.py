@@ -1,0 +1,165 @@
+"""Kill a run with SIGKILL again and again, and compare its end with the unbroken run's.
+
+PYTHONPATH=tests python -m support.killing [KILLS [SEED]]
+"""
+
+import collections
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import singe
+from singe import data, nn, optim, train
+from support import training
+
+BATCHES = 211  # so that each epoch ends with a short window, and with a short batch
+_SHORTEST_RUN = 2
+_KILLS_PER_EPOCH = 4
+
+
+class Augmented(data.ArrayDataset):
+    def __getitem__(self, index):
+        image, label = super().__getitem__(index)
+        image = image[..., ::-1] if data.rng().random() < 0.5 else image
+        return image + data.rng().normal(0, 0.1, image.shape), label
+
+
+def fit(folder, epochs, callbacks=()):
+    """Large enough for its kernels to be split among threads."""
+    images = np.random.default_rng(0).standard_normal((BATCHES * 8 - 3, 1, 12, 12))
+    labels = images[:, 0, :4].mean(-1).argmax(-1)
+    singe.seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(1, 16, 3),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.2),
+        nn.Linear(1600, 64),
+        nn.ReLU(),
+        nn.Linear(64, 4),
+    )
+    learner = train.Learner(
+        model,
+        optim.AdamW(lr=optim.WarmupCosine(peak=1e-3, warmup=20, total=2000), clip_norm=1.0),
+        step=train.classify,
+        metrics=[train.Accuracy()],
+        epochs=epochs,
+        directory=folder,
+        accumulate=3,
+        checkpoint_every=5,
+        callbacks=callbacks,
+        display="none",
+    )
+    learner.fit(
+        data.DataLoader(Augmented(images, labels), 8, shuffle=True, workers=2),
+        data.DataLoader(data.ArrayDataset(images[:400], labels[:400]), 8),
+    )
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def victim(folder, epochs, batches, delay):
+    """The clock starts after some batches, so that kills don't all land in start-up."""
+    seen = itertools.count(1)
+
+    def count(split):
+        def hook(_event):
+            number = next(seen)
+            os.write(1, f"{split}\n".encode())
+            if number == batches:
+                threading.Timer(delay, die).start()
+            elif number == batches + 20:  # on a busy machine, the timer must not come too late
+                die()
+
+        return hook
+
+    warnings.simplefilter("error")
+    hooks = training.callback(on_train_item=count("training"), on_valid_item=count("validation"))
+    fit(folder, epochs, [hooks])
+
+
+def start(code, threads=1):
+    tests = str(Path(__file__).parents[1])
+    return subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path.insert(0, {tests!r})\n{code}"],
+        env=os.environ | {"SINGE_THREADS": str(threads)},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def compare(root, kills, seed):
+    """Returns what was going on at each kill."""
+    chance, moments = random.Random(seed), collections.Counter()
+    epochs = max(_SHORTEST_RUN, -(-kills // _KILLS_PER_EPOCH))
+    unbroken, broken = str(Path(root, "unbroken")), str(Path(root, "broken"))
+    fit(unbroken, epochs)
+    # No life is long enough for the run to finish before its last kill.
+    longest = epochs * (BATCHES + 50) // kills
+    for _ in range(kills):
+        moment = chance.randint(1, longest - 20), chance.uniform(0, 0.02)
+        call = f"killing.victim({broken!r}, {epochs}, *{moment})"
+        ended = start(f"from support import killing; {call}", chance.choice([1, 2, 3, 4]))
+        assert ended.returncode == -signal.SIGKILL, ended.stderr
+        moments[ended.stdout.split()[-1]] += 1
+        moments["while a file was half written"] += any(Path(broken).rglob("*.partial"))
+    ended = start(f"from support import killing; killing.fit({broken!r}, {epochs})", threads=3)
+    assert ended.returncode == 0, ended.stderr
+    assert training.contents(broken) == training.contents(unbroken)
+    return moments
+
+
+def at_each_write():
+    """Kill a small run before each sync, rename and deletion in turn. Prints how many there are."""
+
+    def small(folder):
+        trainer = training.counter(
+            optim.SGD(lr=1, momentum=0.5), epochs=2, checkpoint_every=3, keep=1, directory=folder
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # no checkpoint may ever be found damaged
+            warnings.filterwarnings("ignore", ".* has already finished")
+            trainer.fit(training.numbers([0, 0]))
+
+    def mortal(function, calls, fatal):
+        def call(*args, **kwargs):
+            if next(calls) == fatal:
+                die()
+            return function(*args, **kwargs)
+
+        return call
+
+    small("unbroken")
+    for fatal in itertools.count():
+        if (child := os.fork()) == 0:
+            calls = itertools.count()
+            for name in ("fsync", "replace", "unlink"):
+                setattr(os, name, mortal(getattr(os, name), calls, fatal))
+            small(f"run-{fatal}")
+            os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL)
+        small(f"run-{fatal}")
+        assert training.contents(f"run-{fatal}") == training.contents("unbroken"), fatal
+        if status == 0:
+            print(fatal)
+            return
+
+
+if __name__ == "__main__":
+    kills, seed = [*map(int, sys.argv[1:]), *(50, 0)[len(sys.argv) - 1 :]]
+    with tempfile.TemporaryDirectory() as root:
+        print(f"Equal bit for bit after {kills} kills: {dict(compare(root, kills, seed))}")
