@@ -123,11 +123,17 @@ def test_a_variable_that_the_step_names_is_never_stale():
     [
         ([print], "has none"),
         ([train.TensorBoard], r"Use TensorBoard\(\)"),
-        ([callback(on_epoch_end=print)], "on_epoch_end would never be called"),
-        ([callback(on_train_item=print, on_valid_iten=print)], "Did you mean on_valid_item"),
+        ([callback(on_epoch_end=print)], "one of the methods on_train_item, "),
+        ([callback(on_train_item=3)], "on_train_item is not a method"),
         (callback(on_train_item=print), "callbacks must be a list"),
     ],
 )
 def test_a_callback_that_would_not_be_called_is_refused(callbacks, message):
     with pytest.raises(singe.SingeError, match=message):
         learner(callbacks=callbacks)
+
+
+def test_a_misspelt_hook_warns_and_an_alias_does_not():
+    with pytest.warns(singe.SingeWarning, match="on_valid_iten .* Did you mean on_valid_item"):
+        learner(callbacks=[callback(on_train_item=print, on_valid_iten=repr)])
+    learner(callbacks=[callback(on_train_item=print, on_item=print, on_valid_item=None)])

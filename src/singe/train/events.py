@@ -8,7 +8,8 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.core import callsite
+from singe.core.errors import ArgumentTypeError
 from singe.train.output import Output
 from singe.train.tensorboard import TensorBoard
 
@@ -83,14 +84,19 @@ def _hooks_of(callback: object, names: list[str]) -> dict[str, Callable[[Event],
             f"Learner: a callback is an object, got the class {callback.__name__}. "
             f"Use {callback.__name__}()."
         )
-    hooks = {}
-    for name in dir(callback):
-        if name.startswith("on_") and callable(hook := getattr(callback, name)):
-            if name in names:
-                hooks[name] = hook
-            elif near := difflib.get_close_matches(name, names, n=1):
-                raise ArgumentError(
-                    f"Learner: {type(callback).__name__}.{name} would never be called. "
-                    f"Did you mean {near[0]}? The hooks are {', '.join(names)}."
-                )
+    hooks = {name: hook for name in names if (hook := getattr(callback, name, None)) is not None}
+    for name, hook in hooks.items():
+        if not callable(hook):
+            raise ArgumentTypeError(f"Learner: {type(callback).__name__}.{name} is not a method.")
+    for name in dir(callback) if hooks else ():
+        near = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
+        if (
+            name.startswith("on_")
+            and near
+            and getattr(callback, name) not in [*hooks.values(), None]
+        ):
+            callsite.warn(
+                f"Learner: {type(callback).__name__}.{name} is not a hook, and will not be called. "
+                f"Did you mean {near[0]}?"
+            )
     return hooks
