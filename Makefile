@@ -16,10 +16,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# For a part of it: make bench ARGS="steps memory convnet"
 bench: $(VENV)/.has-bench
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/learner.py
-	$(BIN)/python benchmarks/reading.py
+	@$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(VENV)/.has-singe: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import report
+import turns
 import with_singe
 import workloads
 
@@ -55,19 +57,19 @@ def fit(dataset):
         return time.perf_counter() - start
 
 
-def measure(report):
+def measure(path):
     rng = np.random.default_rng(0)
     images = rng.random((ITEMS, *SPEC.model.item_shape), np.float32)
     dataset = data.ArrayDataset(images, rng.integers(SPEC.model.classes, size=ITEMS))
     rounds = [(bare_loop(), fit(dataset)) for _ in range(ROUNDS)]
-    Path(report).write_text(json.dumps(rounds))
+    Path(path).write_text(json.dumps(rounds))
 
 
 def main():
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    with tempfile.NamedTemporaryFile() as report:
-        command, environment = [sys.executable, __file__, report.name], {"TERM": "xterm-256color"}
+    with tempfile.NamedTemporaryFile() as results:
+        command, environment = [sys.executable, __file__, results.name], {"TERM": "xterm-256color"}
         child = subprocess.Popen(command, stdout=terminal, env=os.environ | environment)
         os.close(terminal)
         try:
@@ -77,13 +79,15 @@ def main():
             pass
         if child.wait():
             sys.exit("the learner's benchmark failed")
-        rounds = json.loads(report.read())
-    print(f"\nLearner.fit on {WORKLOAD} ({ITEMS:,} items, {EPOCHS} epochs, dashboard at 80x24)")
-    for name, times in zip(("bare loop", "Learner.fit"), zip(*rounds, strict=True), strict=True):
-        print(f"  {name:24}{statistics.median(times) / STEPS * 1e3:9.3f} ms a step")
-    ratios = sorted(learner / bare for bare, learner in rounds)
-    spread = f"rounds: {ratios[0]:.2f} to {ratios[-1]:.2f}"
-    print(f"  the learner takes {statistics.median(ratios):.2f} times as long ({spread})")
+        rounds = json.loads(results.read())
+    report.heading(
+        "The learner",
+        f"A step of `Learner.fit` on {WORKLOAD} ({ITEMS:,} items, {EPOCHS} epochs, dashboard at "
+        "80x24) against one of the bare compiled loop.",
+    )
+    bare, learner = zip(*rounds, strict=True)
+    medians = (report.duration(statistics.median(times) / STEPS) for times in (learner, bare))
+    report.table(("Learner.fit", "Bare loop", "Ratio"), [(*medians, turns.ratio(learner, bare))])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+import report
 import torch
 
 import singe
@@ -58,16 +59,16 @@ def seconds(path, write, read, count):
     return min(timeit.repeat(lambda: read(path), "import gc; gc.enable()", number=1, repeat=3))
 
 
+def row(path, write, read, count):
+    small, large = (seconds(path, write, read, n) for n in (count, 10 * count))
+    return path.name, f"{count:,}", report.duration(small), report.Ratio(large / small)
+
+
 def main():
-    print("\nReading ten times the rows or tensors (the best of three)")
+    report.heading("Reading files", "The best of three.")
     with tempfile.TemporaryDirectory() as folder:
-        for name, (write, read, count) in READERS.items():
-            small, large = (
-                seconds(Path(folder, name), write, read, n) for n in (count, 10 * count)
-            )
-            print(
-                f"  {name:20}{count:8,}: {small * 1e3:7.1f} ms, then {large / small:4.1f} times as long"
-            )
+        rows = [row(Path(folder, name), *reader) for name, reader in READERS.items()]
+    report.table(("File", "Rows or tensors", "Time", "With ten times as many"), rows)
 
 
 if __name__ == "__main__":

@@ -1,87 +1,107 @@
-"""Time a training step in singe and its peers: each in a process of its own, taking turns."""
+"""A compiled training step against the fastest peer's, and against the machine's peak."""
 
-import argparse
-import importlib
-import importlib.metadata
-import itertools
-import json
-import math
+import os
 import statistics
-import subprocess
-import sys
-import time
+from typing import NamedTuple
 
-import workloads
+import flops
+import machine
+import peak
+import report
+import turns
+from report import Target, duration
 
-ENTRANTS = {
-    "singe": ("with_singe", "prepare"),
-    "PyTorch": ("with_pytorch", "prepare"),
-    "PyTorch, channels last": ("with_pytorch", "prepare_channels_last"),
-    "JAX": ("with_jax", "prepare"),
+PYTORCH = ("PyTorch", "PyTorch, channels last", "torch.compile", "torch.compile, channels last")
+PEERS = (*PYTORCH, "JAX")
+
+
+class Goal(NamedTuple):
+    """How many times as fast as the fastest of its rivals a step must be, and what is aimed at."""
+
+    least: float
+    aim: float | None = None
+    rivals: tuple[str, ...] = PEERS
+
+
+GOALS = {
+    "mlp-small": Goal(2.5, aim=4),
+    "mlp-wide": Goal(1.3, aim=2),
+    "convnet": Goal(2.5, aim=5),
+    "transformer": Goal(1.8, aim=3),
+    "mlp-odd": Goal(1.8),
+    "convnet-odd": Goal(2),
+    "transformer-odd": Goal(1.8),
+    "resnet18": Goal(1, rivals=PYTORCH),
+    "lstm": Goal(1, rivals=PYTORCH),
 }
-WARM_UP_STEPS = 20
+ONLY_AVX2 = {
+    "SINGE_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2".strip(),
+}
 
 
-def measure(entrant, workload, seconds):
-    """The median of whole steps, called from Python with the loss read back."""
-    module, function = ENTRANTS[entrant]
-    step, to_tensor, params = getattr(importlib.import_module(module), function)(workload)
-    batches = itertools.cycle(
-        [tuple(map(to_tensor, batch)) for batch in workloads.batches(workload)]
+def native(names, pace):
+    report.heading(
+        "A training step",
+        "The median of whole float32 steps, called from Python with the loss read back. Each "
+        f"entrant has its own process, and they take turns for {pace.rounds} rounds of "
+        f"{pace.seconds:g} s. A ratio's brackets hold its range over the rounds.",
     )
-    first_loss = step(*next(batches))
-    for _ in range(WARM_UP_STEPS):
-        step(*next(batches))
-    times, losses, deadline = [], [], time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline:
-        losses.append(step(*next(batches)))
-        times.append(time.perf_counter() - start)
-    if not all(map(math.isfinite, losses)) or min(losses) >= first_loss:
-        sys.exit(f"{entrant} does not train {workload}: its time means nothing.")
-    return {"seconds": statistics.median(times), "params": params}
+    compare(names, pace, machine.instruction_set())
 
 
-def compare(workload, rounds, seconds):
-    entrants = [name for name in ENTRANTS if workload == "convnet" or "channels" not in name]
-    times, sizes = {name: [] for name in entrants}, set()
-    for _, name in itertools.product(range(rounds), entrants):
-        command = [sys.executable, __file__, workload, "--only", name, "--seconds", str(seconds)]
-        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        times[name].append(result["seconds"] * 1e3)
-        sizes.add(result["params"])
-    if len(sizes) > 1:
-        sys.exit(f"the {workload} models differ in size: {sizes}")
-    print(f"\n{workload} ({sizes.pop():,} parameters, batch {workloads.BATCH})")
-    medians = {name: statistics.median(values) for name, values in times.items()}
-    for name, values in times.items():
-        print(
-            f"  {name:24}{medians[name]:9.3f} ms  (rounds: {min(values):.3f} to {max(values):.3f})"
-        )
-    peer = min(entrants[1:], key=medians.get)
-    ratio = medians[peer] / medians["singe"]
-    print(f"  singe is {ratio:.2f} times as fast as the fastest peer: {peer}")
+def avx2(names, pace):
+    found = machine.instruction_set()
+    if found == "AVX-512":
+        report.heading("With AVX2 only", "The same, with every entrant limited to AVX2.")
+        compare(names, pace, "AVX2", ONLY_AVX2)
+    elif found == "AVX2":
+        report.heading("With AVX2 only", "This CPU has no AVX-512: the main tables already are so.")
+    else:
+        report.heading("With AVX2 only", "Skipped: this CPU has no AVX2.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(workloads.INPUT_SHAPES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=2.0, help="of timed steps in each round")
-    parser.add_argument("--only", choices=ENTRANTS, help="time one entrant here, and print JSON")
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - workloads.INPUT_SHAPES.keys():
-        parser.error(f"unknown workloads: {', '.join(unknown)}")
-    if options.only:
-        print(json.dumps(measure(options.only, options.workloads[0], options.seconds)))
-        return
+def compare(names, pace, instruction_set, environment=None):
+    if not machine.cxx_compiler():
+        print("\ntorch.compile is skipped: it needs a C++ compiler. Install one, or set CXX.")
+    limit, entrants = peak.flops_per_second(instruction_set), ("singe", *PEERS)
+    races = report.each(names, lambda name: turns.race(entrants, name, pace, environment))
+    ran = [entrant for entrant in entrants if any(entrant in times for times, _ in races.values())]
+    report.table(
+        ("Workload", *ran),
+        [
+            (name, *(duration(statistics.median(times[e])) if e in times else "" for e in ran))
+            for name, (times, _) in races.items()
+        ],
+    )
+    report.table(
+        ("Workload", "Fastest peer", "singe's speedup", "Target", "Aim"),
+        [speedup_row(name, times) for name, (times, _) in races.items()],
+    )
     print(
-        ", ".join(
-            f"{name} {importlib.metadata.version(name)}" for name in ("singe", "torch", "jax")
-        )
+        "\nThe arithmetic is that of the matrix products and direct convolutions, and the peak "
+        f"with {instruction_set} is {limit / 1e9:.0f} GFLOP/s."
     )
-    for workload in options.workloads:
-        compare(workload, options.rounds, options.seconds)
+    report.table(
+        ("Workload", "Parameters", "GFLOP", "At the peak", "singe's share", "Fastest peer's share"),
+        [share_row(name, *race, limit) for name, race in races.items()],
+    )
 
 
-if __name__ == "__main__":
-    main()
+def speedup_row(name, times):
+    goal = GOALS[name]
+    peer, rival = turns.fastest(times, PEERS), turns.fastest(times, goal.rivals)
+    speedup, judged = (turns.ratio(times[other], times["singe"]) for other in (peer, rival))
+    verdict = Target(goal.least, at_least=True).judge(*judged)
+    if rival != peer:
+        verdict += f", with {judged.value:.2f}x against {rival}"
+    return name, peer, speedup, verdict, f"{goal.aim:g}x" if goal.aim else ""
+
+
+def share_row(name, times, params, limit):
+    work, entrants = flops.of_step(name), ("singe", turns.fastest(times, PEERS))
+    shares = (f"{work / limit / statistics.median(times[entrant]):.0%}" for entrant in entrants)
+    return name, f"{params:,}", f"{work / 1e9:.3g}", duration(work / limit), *shares

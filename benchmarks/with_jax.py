@@ -1,96 +1,133 @@
-"""The workloads in JAX: the whole step under `jit`, buffers donated, channels last."""
+"""The workloads in JAX: the whole step under `jit`, with its buffers donated."""
 
 import functools
-import itertools
-import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import workloads
+from jax_layers import Scope, gelu, max_pool
+
+# Every loss is read back at once, so handing the step to another thread would only cost time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def uniform(rng, shape, fan_in):
-    return jnp.asarray(rng.uniform(-1, 1, shape) / math.sqrt(fan_in), jnp.float32)
+def mlp(spec, scope, x):
+    for index, width in enumerate(spec.hidden):
+        x = jax.nn.relu(scope.linear(f"hidden{index}", x, width))
+    return scope.linear("head", x, spec.classes)
 
 
-def mlp(rng):
-    pairs = itertools.pairwise(workloads.MLP_WIDTHS)
-    params = [(uniform(rng, (m, n), m), uniform(rng, n, m)) for m, n in pairs]
-
-    def forward(params, statistics, x, key):
-        for weight, bias in params[:-1]:
-            x = jax.nn.relu(x @ weight + bias)
-        return x @ params[-1][0] + params[-1][1], statistics
-
-    return forward, params, ()
+def convnet(spec, scope, x):
+    for index, channels in enumerate(spec.channels[1:]):
+        x = gelu(scope.batch_norm(f"norm{index}", scope.conv(f"conv{index}", x, channels, 3)))
+    x = gelu(scope.linear("hidden", x.reshape(len(x), -1), spec.hidden, bias=False))
+    return scope.linear("head", scope.dropout(x, spec.dropout), spec.classes, bias=False)
 
 
-def convnet(rng):
-    features, hidden = workloads.CONV_FEATURES, workloads.CONV_HIDDEN
-    blocks = [
-        (uniform(rng, (3, 3, m, n), 9 * m), uniform(rng, n, 9 * m), jnp.ones(n), jnp.zeros(n))
-        for m, n in itertools.pairwise(workloads.CONV_CHANNELS)
-    ]
-    head = (
-        uniform(rng, (features, hidden), features),
-        uniform(rng, (hidden, workloads.CLASSES), hidden),
+def transformer(spec, scope, ids):
+    x = scope.table("tokens", (spec.tokens, spec.width))[ids]
+    x += scope.table("positions", (spec.length, spec.width))
+    for layer in range(spec.layers):
+        y = scope.layer_norm(f"{layer}.norm1", x)
+        y = scope.attention(f"{layer}.attention", y, spec.heads, spec.dropout)
+        x += scope.dropout(y, spec.dropout)
+        y = scope.layer_norm(f"{layer}.norm2", x)
+        y = scope.dropout(gelu(scope.linear(f"{layer}.in", y, spec.feed_forward)), spec.dropout)
+        x += scope.dropout(scope.linear(f"{layer}.out", y, spec.width), spec.dropout)
+    return scope.linear("head", scope.layer_norm("norm", x).mean(1), spec.classes)
+
+
+def resnet(spec, scope, x):
+    def normed_conv(name, x, outputs, size, stride):
+        y = scope.conv(f"{name}.conv", x, outputs, size, stride, padding=size // 2, bias=False)
+        return scope.batch_norm(f"{name}.norm", y)
+
+    x = max_pool(jax.nn.relu(normed_conv("stem", x, spec.stages[0], 7, 2)), 3, 2, padding=1)
+    for block, (_, outputs, stride) in enumerate(spec.blocks):
+        y = jax.nn.relu(normed_conv(f"{block}.first", x, outputs, 3, stride))
+        y = normed_conv(f"{block}.second", y, outputs, 3, 1)
+        shortcut = x if stride == 1 else normed_conv(f"{block}.shortcut", x, outputs, 1, stride)
+        x = jax.nn.relu(y + shortcut)
+    return scope.linear("head", x.mean((1, 2)), spec.classes)
+
+
+def lstm(spec, scope, x):
+    x = x.swapaxes(0, 1)
+    for layer in range(spec.layers):
+        x = scope.lstm(f"lstm{layer}", x)
+    return scope.linear("head", x[-1], spec.classes)
+
+
+def adam(rule, params, grads, slots, count):
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, slots[0], grads)
+    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, slots[1], grads)
+    rate, correction = rule.lr / (1 - 0.9**count), jax.lax.rsqrt(1 - 0.999**count)
+    params = jax.tree.map(
+        lambda p, m, v: p - rate * m / (jnp.sqrt(v) * correction + 1e-8), params, means, squares
     )
-
-    def forward(params, statistics, x, key):
-        blocks, (first, second) = params
-        x, updated = x.transpose(0, 2, 3, 1), []
-        for (weight, bias, gain, shift), old in zip(blocks, statistics, strict=True):
-            layout = ("NHWC", "HWIO", "NHWC")
-            x = (
-                jax.lax.conv_general_dilated(x, weight, (1, 1), "VALID", dimension_numbers=layout)
-                + bias
-            )
-            mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
-            updated.append((0.9 * old[0] + 0.1 * mean, 0.9 * old[1] + 0.1 * variance))
-            x = (x - mean) * jax.lax.rsqrt(variance + 1e-5) * gain + shift
-            x = jax.nn.gelu(x, approximate=False)
-        x = jax.nn.gelu(x.reshape(len(x), -1) @ first, approximate=False)
-        keep = 1 - workloads.DROPOUT
-        return jnp.where(jax.random.bernoulli(key, keep, x.shape), x / keep, 0) @ second, updated
-
-    return (
-        forward,
-        (blocks, head),
-        [(jnp.zeros(n), jnp.ones(n)) for n in workloads.CONV_CHANNELS[1:]],
-    )
+    return params, [means, squares]
 
 
-def prepare(workload):
-    forward, params, statistics = {"mlp-small": mlp, "convnet": convnet}[workload](
-        np.random.default_rng(0)
-    )
+def sgd(rule, params, grads, slots, count):
+    if rule.momentum:
+        grads = jax.tree.map(lambda v, g: rule.momentum * v + g, slots[0], grads)
+        slots = [grads]
+    return jax.tree.map(lambda p, g: p - rule.lr * g, params, grads), slots
 
-    def loss_of(params, statistics, x, y, key):
-        logits, statistics = forward(params, statistics, x, key)
-        return -jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], 1).mean(), statistics
+
+MODELS = {
+    workloads.Mlp: mlp,
+    workloads.Convnet: convnet,
+    workloads.Transformer: transformer,
+    workloads.ResNet: resnet,
+    workloads.Lstm: lstm,
+}
+
+
+def to_tensor(array):
+    return jnp.asarray(array.transpose(0, 2, 3, 1) if array.ndim == 4 else array)
+
+
+def random_key(count):
+    return jax.random.key(count, impl="rbg")
+
+
+def build(name):
+    """The forward function, and its first parameters and running statistics."""
+    spec = workloads.WORKLOADS[name].model
+    forward = functools.partial(MODELS[type(spec)], spec)
+    scope = Scope({}, {}, random_key(0), np.random.default_rng(0))
+    jax.eval_shape(lambda x: forward(scope, x), to_tensor(workloads.batches(name, 1)[0][0]))
+    return forward, scope.params, scope.statistics
+
+
+def prepare(name):
+    """A step from a batch to its loss, what turns an array into its input, and the model's size."""
+    forward, params, statistics = build(name)
+    rule = workloads.WORKLOADS[name].rule
+    apply, slot_count = (adam, 2) if isinstance(rule, workloads.Adam) else (sgd, rule.momentum > 0)
+
+    def loss_of(params, statistics, key, x, y):
+        scope = Scope(params, statistics, key)
+        scores = jax.nn.log_softmax(forward(scope, x))
+        return -jnp.take_along_axis(scores, y[:, None], 1).mean(), scope.statistics
 
     @functools.partial(jax.jit, donate_argnums=0)
     def update(state, x, y):
-        params, statistics, means, squares, count = state
-        key, count = jax.random.fold_in(jax.random.key(0), count), count + 1
+        params, statistics, slots, count = state
         (loss, statistics), grads = jax.value_and_grad(loss_of, has_aux=True)(
-            params, statistics, x, y, key
+            params, statistics, random_key(count), x, y
         )
-        means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, grads)
-        squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, grads)
-        rate, correction = workloads.RATE / (1 - 0.9**count), 1 / jnp.sqrt(1 - 0.999**count)
-        params = jax.tree.map(
-            lambda p, m, v: p - rate * m / (jnp.sqrt(v) * correction + 1e-8), params, means, squares
-        )
-        return (params, statistics, means, squares, count), loss
+        params, slots = apply(rule, params, grads, slots, count)
+        return (params, statistics, slots, count + 1), loss
 
-    means, squares = (jax.tree.map(jnp.zeros_like, params) for _ in range(2))
-    state = params, statistics, means, squares, jnp.zeros((), jnp.int32)
+    slots = [jax.tree.map(np.zeros_like, params) for _ in range(slot_count)]
+    state = jax.tree.map(jnp.array, (params, statistics, slots, np.int32(1)))
 
     def step(x, y):
         nonlocal state
         state, loss = update(state, x, y)
         return float(loss)
 
-    return step, jnp.asarray, sum(leaf.size for leaf in jax.tree.leaves(params))
+    return step, to_tensor, sum(param.size for param in params.values())

@@ -1,5 +1,6 @@
-"""The workloads in PyTorch, with its fused Adam."""
+"""The workloads in PyTorch, with its fused optimizers."""
 
+import dataclasses
 import itertools
 
 import torch
@@ -7,38 +8,125 @@ import workloads
 from torch import nn
 
 
-def build(workload):
-    if workload == "mlp-small":
-        pairs = itertools.pairwise(workloads.MLP_WIDTHS)
-        layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())]
-        return nn.Sequential(*layers[:-1])
+def mlp(spec):
+    pairs = itertools.pairwise(spec.widths)
+    layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
+    return nn.Sequential(*layers[:-1])
+
+
+def convnet(spec):
     blocks = [
         nn.Sequential(nn.Conv2d(inputs, outputs, 3), nn.BatchNorm2d(outputs), nn.GELU())
-        for inputs, outputs in itertools.pairwise(workloads.CONV_CHANNELS)
+        for inputs, outputs in itertools.pairwise(spec.channels)
     ]
     return nn.Sequential(
         *blocks,
         nn.Flatten(),
-        nn.Linear(workloads.CONV_FEATURES, workloads.CONV_HIDDEN, bias=False),
+        nn.Linear(spec.features, spec.hidden, bias=False),
         nn.GELU(),
-        nn.Dropout(workloads.DROPOUT),
-        nn.Linear(workloads.CONV_HIDDEN, workloads.CLASSES, bias=False),
+        nn.Dropout(spec.dropout),
+        nn.Linear(spec.hidden, spec.classes, bias=False),
     )
 
 
-def prepare(workload, memory_format=torch.contiguous_format):
-    model = build(workload).to(memory_format=memory_format)
-    optimizer = torch.optim.Adam(model.parameters(), lr=workloads.RATE, fused=True)
+class Transformer(nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+        self.tokens = nn.Embedding(spec.tokens, spec.width)
+        self.positions = nn.Embedding(spec.length, spec.width)
+        settings = spec.width, spec.heads, spec.feed_forward, spec.dropout, "gelu"
+        self.layers = nn.Sequential(
+            *(
+                nn.TransformerEncoderLayer(*settings, batch_first=True, norm_first=True)
+                for _ in range(spec.layers)
+            )
+        )
+        self.norm = nn.LayerNorm(spec.width)
+        self.head = nn.Linear(spec.width, spec.classes)
+
+    def forward(self, ids):
+        x = self.layers(self.tokens(ids) + self.positions.weight)
+        return self.head(self.norm(x).mean(1))
+
+
+def normed_conv(inputs, outputs, size, stride):
+    conv = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.first = normed_conv(inputs, outputs, 3, stride)
+        self.second = normed_conv(outputs, outputs, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else normed_conv(inputs, outputs, 1, stride)
+
+    def forward(self, x):
+        return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
+
+
+def resnet(spec):
+    return nn.Sequential(
+        normed_conv(3, spec.stages[0], 7, 2),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(3, 2, padding=1),
+        *(BasicBlock(*block) for block in spec.blocks),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(spec.stages[-1], spec.classes),
+    )
+
+
+class Lstm(nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+        self.lstm = nn.LSTM(spec.width, spec.width, spec.layers, batch_first=True)
+        self.head = nn.Linear(spec.width, spec.classes)
+
+    def forward(self, x):
+        return self.head(self.lstm(x)[0][:, -1])
+
+
+MODELS = {
+    workloads.Mlp: mlp,
+    workloads.Convnet: convnet,
+    workloads.Transformer: Transformer,
+    workloads.ResNet: resnet,
+    workloads.Lstm: Lstm,
+}
+RULES = {workloads.Adam: torch.optim.Adam, workloads.Sgd: torch.optim.SGD}
+
+
+def build(name):
+    spec = workloads.WORKLOADS[name].model
+    return MODELS[type(spec)](spec)
+
+
+def prepare(name, channels_last=False, compiled=False):
+    """A step from a batch to its loss, what turns an array into its input, and the model's size."""
+    # singe and JAX flush denormals too. Threads inherit the mode, so it is set before they start.
+    torch.set_flush_denormal(True)
+    torch.manual_seed(0)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    model, rule = build(name).to(memory_format=layout), workloads.WORKLOADS[name].rule
+    optimizer = RULES[type(rule)](model.parameters(), **dataclasses.asdict(rule), fused=True)
+
+    def loss_of(x, y):
+        return nn.functional.cross_entropy(model(x), y)
+
+    if compiled:
+        # Left to itself, Inductor makes every convolution channels last, which may be slower.
+        loss_of = torch.compile(loss_of, options={"layout_optimization": channels_last})
 
     def step(x, y):
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(x), y)
+        loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         return loss.item()
 
-    return step, torch.from_numpy, sum(param.numel() for param in model.parameters())
+    def to_tensor(array):
+        tensor = torch.from_numpy(array)
+        return tensor.contiguous(memory_format=layout) if tensor.ndim == 4 else tensor
 
-
-def prepare_channels_last(workload):
-    return prepare(workload, torch.channels_last)
+    return step, to_tensor, sum(param.numel() for param in model.parameters())

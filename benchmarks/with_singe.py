@@ -7,6 +7,7 @@ import workloads
 
 import singe
 from singe import nn, optim
+from singe.models import digits
 
 
 def mlp(spec):
@@ -93,6 +94,8 @@ RULES = {workloads.Adam: optim.Adam, workloads.Sgd: optim.SGD}
 
 
 def build(name):
+    if name == "convnet":  # should it ever depart from its spec, the peers' sizes will differ
+        return digits.convnet()
     spec = workloads.WORKLOADS[name].model
     return MODELS[type(spec)](spec)
 

@@ -1,0 +1,64 @@
+"""Who is timed, and the process that each of them runs in."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import machine
+import workloads
+from report import Failure
+
+# The module whose `prepare` makes each entrant's step, and its arguments.
+ENTRANTS = {
+    "singe": ("with_singe", {}),
+    "singe, uncompiled": ("with_singe", {"compiled": False}),
+    "PyTorch": ("with_pytorch", {}),
+    "PyTorch, channels last": ("with_pytorch", {"channels_last": True}),
+    "torch.compile": ("with_pytorch", {"compiled": True}),
+    "torch.compile, channels last": ("with_pytorch", {"compiled": True, "channels_last": True}),
+    "JAX": ("with_jax", {}),
+}
+ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
+
+
+def takes_part(entrant, workload):
+    if entrant.startswith("torch.compile") and not machine.cxx_compiler():
+        return False
+    model = workloads.WORKLOADS[workload].model
+    return "channels last" not in entrant or isinstance(model, workloads.Convnet | workloads.ResNet)
+
+
+class Process(contextlib.AbstractContextManager):
+    """An entrant training one workload in a process of its own, which sleeps between requests."""
+
+    def __init__(self, entrant, workload, environment=None):
+        self.entrant = entrant
+        self.child = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("worker.py"), entrant, workload],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ON_CPU | (environment or {}),
+            bufsize=0,
+        )
+
+    def ask(self, method, **arguments):
+        """Call a method of the process's `worker.Trainer`."""
+        self.send(method, **arguments)
+        return self.receive()
+
+    def send(self, method, **arguments):
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports it
+            self.child.stdin.write(json.dumps([method, arguments]).encode() + b"\n")
+
+    def receive(self):
+        if line := self.child.stdout.readline():
+            return json.loads(line)
+        raise Failure(f"{self.entrant} stopped with status {self.child.wait()}")
+
+    def __exit__(self, error, *_):
+        if error:
+            self.child.kill()
+        self.child.communicate()

@@ -1,0 +1,34 @@
+"""What a new process measures: the time of its first step, and its peak memory."""
+
+import functools
+import tempfile
+from typing import NamedTuple
+
+from entrants import Process
+
+LATER_STEPS = 7
+
+
+class Start(NamedTuple):
+    first_step: float
+    peak_memory: int
+
+
+def _start(entrant, workload, environment):
+    with Process(entrant, workload, environment) as process:
+        first_step = process.ask("timed_step")
+        process.ask("time_steps", steps=LATER_STEPS)
+        peak_memory = process.ask("peak_memory")
+        process.ask("check_training")
+    return Start(first_step, peak_memory)
+
+
+@functools.cache
+def of_singe(workload):
+    """With an empty cache of compiled code, and then with the cache which that process left."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [_start("singe", workload, {"SINGE_CACHE": cache}) for _ in range(2)]
+
+
+def of_peer(entrant, workload):
+    return _start(entrant, workload, {"JAX_ENABLE_COMPILATION_CACHE": "false"})

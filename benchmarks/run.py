@@ -1,0 +1,102 @@
+"""Measure singe against PyTorch and JAX, and print each figure beside its target."""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import aging
+import machine
+import memory
+import peak
+import report
+import sharing
+import startup
+import steps
+import uncompiled
+import workloads
+from turns import Pace
+
+RACED = tuple(steps.GOALS)
+MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
+ON_DIGITS = ("mlp-small", "convnet")
+
+
+class Section(NamedTuple):
+    run: Callable
+    usual: Sequence[str] = ()
+    """Its workloads, unless some are named."""
+    possible: Sequence[str] = ()
+
+
+def script(name):
+    def run(*_):
+        if subprocess.run([sys.executable, Path(__file__).with_name(name)]).returncode:
+            report.failures.append(f"{name} stopped with an error")
+
+    return run
+
+
+SECTIONS = {
+    "steps": Section(steps.native, RACED, RACED),
+    "avx2": Section(steps.avx2, MAIN, RACED),
+    "import": Section(startup.imports),
+    "first-step": Section(startup.first_steps, RACED, RACED),
+    "long-lstm": Section(startup.long_lstm, ["lstm-long"], ["lstm-long"]),
+    "memory": Section(memory.compare, RACED, RACED),
+    "uncompiled": Section(uncompiled.compare, MAIN, RACED),
+    "aging": Section(aging.compare, ON_DIGITS, (*ON_DIGITS, "mlp-wide")),
+    "busy": Section(sharing.busy, MAIN, RACED),
+    "idle": Section(sharing.idle, ON_DIGITS, RACED),
+    "learner": Section(script("learner.py")),
+    "reading": Section(script("reading.py")),
+}
+
+
+def parse():
+    """The workloads of each section to run, and the pace."""
+    choices = f"Sections: {', '.join(SECTIONS)}. Workloads: {', '.join(workloads.WORKLOADS)}."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=choices)
+    parser.add_argument("names", nargs="*", help="sections and workloads; by default, all")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each entrant takes")
+    parser.add_argument("--seconds", type=float, default=0.3, help="of timed steps in each turn")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.names if name not in SECTIONS | workloads.WORKLOADS]:
+        parser.error(f"no section or workload is called {', '.join(unknown)}. {choices}")
+    if options.rounds < 1 or not 0 <= options.seconds < float("inf"):
+        parser.error("--rounds must be 1 or more, and --seconds finite and not negative.")
+
+    titles = [name for name in SECTIONS if name in options.names]
+    picked = [name for name in workloads.WORKLOADS if name in options.names]
+    plan = {}
+    for title in titles or SECTIONS:
+        section = SECTIONS[title]
+        names = [name for name in picked if name in section.possible] if picked else section.usual
+        if names or not picked or (titles and not section.possible):
+            plan[title] = names
+        elif titles:
+            parser.error(f"{title} runs only on {', '.join(section.possible)}.")
+    if unused := [name for name in picked if not any(name in names for names in plan.values())]:
+        parser.error(f"none of these sections runs {', '.join(unused)}.")
+    return plan, Pace(options.rounds, options.seconds)
+
+
+def main():
+    plan, pace = parse()
+    start, facts = time.perf_counter(), machine.describe()
+    limit = peak.flops_per_second(machine.instruction_set())
+    facts["Measured float32 peak"] = f"{limit / 1e9:.0f} GFLOP/s of multiply-adds, on all cores"
+    print("## The machine")
+    report.table(("Part", "Found"), facts.items())
+    for title, names in plan.items():
+        SECTIONS[title].run(names, pace)
+    print(f"\nMeasured in {(time.perf_counter() - start) / 60:.1f} minutes.")
+    if report.failures:
+        sys.exit("\n".join(["Some measurements failed:", *report.failures]))
+
+
+if __name__ == "__main__":
+    main()

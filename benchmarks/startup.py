@@ -1,0 +1,61 @@
+"""How long a program waits for its imports, and for its first step."""
+
+import functools
+import subprocess
+import sys
+
+import fresh
+import report
+import turns
+from report import Ratio, Target, duration
+
+IMPORTS = {"singe": "import singe, singe.nn, singe.optim", "PyTorch": "import torch"}
+IMPORT_SHARE = Target(0.2)
+EMPTY_CACHE_SHARE, WARM_CACHE_SHARE = Target(1), Target(0.25)
+LONG_LSTM_SECONDS = Target(15, unit=" s")
+
+
+def import_time(statement):
+    script = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def imports(_, pace):
+    report.heading("Importing", "`singe`, `nn` and `optim` against `torch`, in new processes.")
+    measures = {name: functools.partial(import_time, line) for name, line in IMPORTS.items()}
+    turns.alternate(measures, 1)  # writes bytecode, and brings the files into memory
+    times = turns.alternate(measures, pace.rounds)
+    report.table((*times, "Ratio", "Target"), [turns.compared(*times.values(), IMPORT_SHARE)])
+
+
+def first_steps(names, _):
+    report.heading(
+        "The first step",
+        "One call in a new process, tracing and compiling included, once the model is built.",
+    )
+    against = ("Against JAX", "Target")
+    report.table(
+        ("Workload", "JAX", "singe, empty cache", *against, "singe, warm cache", *against),
+        report.each(names, first_step_row).values(),
+    )
+
+
+def first_step_row(name):
+    peer = fresh.of_peer("JAX", name).first_step
+    row = [name, duration(peer)]
+    targets = EMPTY_CACHE_SHARE, WARM_CACHE_SHARE
+    for start, target in zip(fresh.of_singe(name), targets, strict=True):
+        share = Ratio(start.first_step / peer)
+        row += duration(start.first_step), share, target.judge(*share)
+    return row
+
+
+def long_lstm(names, _):
+    report.heading("A 500-step LSTM", "Its first training step, in a new process.")
+
+    def row(name):
+        empty, warm = (start.first_step for start in fresh.of_singe(name))
+        return name, duration(empty), LONG_LSTM_SECONDS.judge(empty), duration(warm)
+
+    header = ("Workload", "Empty cache", "Target", "Warm cache")
+    report.table(header, report.each(names, row).values())

@@ -1,0 +1,68 @@
+"""Timing in turns: on a noisy machine, only what alternates can be compared."""
+
+import contextlib
+import functools
+import statistics
+from typing import NamedTuple
+
+from entrants import Process, takes_part
+from report import Failure, Ratio, duration
+
+FEWEST_STEPS = 3  # so that the median leaves out the step that wakes the threads and fills caches
+
+
+class Pace(NamedTuple):
+    rounds: int
+    seconds: float
+
+
+def alternate(measures, rounds):
+    """Each measure's result in every round. Every other round goes backwards, to cancel drift."""
+    results = {name: [] for name in measures}
+    for index in range(rounds):
+        for name in reversed(measures) if index % 2 else measures:
+            results[name].append(measures[name]())
+    return results
+
+
+def ratio(above, below):
+    """Of the medians of two lists of rounds."""
+    rounds = [a / b for a, b in zip(above, below, strict=True)]
+    return Ratio(statistics.median(above) / statistics.median(below), rounds)
+
+
+def compared(above, below, target):
+    """The cells of a table for two lists of rounds: both times, their ratio, and the verdict."""
+    share, medians = ratio(above, below), map(statistics.median, (above, below))
+    return *map(duration, medians), share, target.judge(*share)
+
+
+def fastest(times, names):
+    return min((name for name in names if name in times), key=lambda n: statistics.median(times[n]))
+
+
+def median_step(process, seconds, steps=FEWEST_STEPS):
+    return process.ask("time_steps", steps=steps, seconds=seconds)["median"]
+
+
+def race(entrants, workload, pace, environment=None):
+    """Each entrant's median step in every round, and the number of parameters."""
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(Process(entrant, workload, environment))
+            for entrant in entrants
+            if takes_part(entrant, workload)
+        ]
+        # Nothing is timed yet, so they may all compile at once.
+        for process in processes:
+            process.send("timed_step")
+        for process in processes:
+            process.receive()
+        sizes = {process.entrant: process.ask("size") for process in processes}
+        if len(set(sizes.values())) > 1:
+            raise Failure(f"the models differ in size: {sizes}")
+        measures = {p.entrant: functools.partial(median_step, p, pace.seconds) for p in processes}
+        times = alternate(measures, pace.rounds)
+        for process in processes:
+            process.ask("check_training")
+    return times, sizes[entrants[0]]

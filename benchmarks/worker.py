@@ -1,0 +1,114 @@
+"""An entrant's process: it trains one workload as `entrants.Process` asks it to."""
+
+import importlib
+import itertools
+import json
+import math
+import os
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import workloads
+from entrants import ENTRANTS
+
+REQUIRED_FALL = 0.05
+PATIENCE = 100
+
+
+class Trainer:
+    def __init__(self, entrant, workload):
+        module, arguments = ENTRANTS[entrant]
+        prepare = importlib.import_module(module).prepare
+        self.step, self.to_tensor, self.params = prepare(workload, **arguments)
+        self.entrant, self.workload, self.losses = entrant, workload, []
+        self.feed(workloads.batches(workload))
+
+    def feed(self, batches):
+        self.batches = itertools.cycle([tuple(map(self.to_tensor, batch)) for batch in batches])
+
+    def use_digits(self):
+        """Real digits have blank pixels, so some of Adam's moments decay into denormals."""
+        from singe.data import digits
+
+        images, labels = digits.load()
+        workload = workloads.WORKLOADS[self.workload]
+        images = (images / np.float32(255)).reshape(-1, *workload.model.item_shape)
+        order = np.random.default_rng(0).permutation(len(labels))
+        rows = order[: len(order) - len(order) % workload.batch].reshape(-1, workload.batch)
+        self.feed((images[row], labels[row].astype(np.int64)) for row in rows)
+
+    def size(self):
+        return self.params
+
+    def timed_step(self):
+        batch, start = next(self.batches), time.perf_counter()
+        loss = self.step(*batch)
+        seconds = time.perf_counter() - start
+        self.losses.append(loss)
+        return seconds
+
+    def time_steps(self, steps, seconds=0.0):
+        """The median and mean time of at least this many steps, lasting at least this long."""
+        times, deadline = [], time.perf_counter() + seconds
+        while len(times) < steps or time.perf_counter() < deadline:
+            times.append(self.timed_step())
+        return {"median": statistics.median(times), "mean": statistics.fmean(times)}
+
+    def check_training(self):
+        """Stop, unless the loss has fallen, or does within a few more steps."""
+        count = workloads.BATCHES
+        for _ in range(PATIENCE):
+            if not all(map(math.isfinite, self.losses)):
+                break
+            first, last = self.losses[:count], self.losses[count:][-count:]
+            if len(last) == count and sum(last) < (1 - REQUIRED_FALL) * sum(first):
+                return
+            self.timed_step()
+        sys.exit(f"{self.entrant} does not train {self.workload}: its figures mean nothing.")
+
+    def peak_memory(self):
+        """The most bytes that were resident at once."""
+        status = Path("/proc/self/status")
+        if not status.exists():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        # On Linux, ru_maxrss starts from the parent's peak.
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+
+    def cpu_after_step(self):
+        """CPU seconds used in the first idle second after a step, and in the next."""
+        self.timed_step()
+        return [cpu_while_asleep(1), cpu_while_asleep(1)]
+
+
+def cpu_while_asleep(seconds):
+    start = time.process_time()
+    time.sleep(seconds)
+    return time.process_time() - start
+
+
+def wait_until_quiet():
+    """Thread pools spin after a step, which would slow whoever is timed next."""
+    for _ in range(250):
+        if cpu_while_asleep(0.02) < 0.001:
+            return
+    sys.exit("Threads are still spinning after 5 s. Is OMP_WAIT_POLICY set to ACTIVE?")
+
+
+def serve(entrant, workload):
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints must not pass for a reply
+    trainer = Trainer(entrant, workload)
+    wait_until_quiet()
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        reply = getattr(trainer, method)(**arguments)
+        wait_until_quiet()
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
