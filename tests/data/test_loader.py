@@ -100,6 +100,7 @@ def test_the_default_batcher_keeps_the_nesting():
         ([1, "one"], "item 1 is a str"),
         ([[[1], [2, 3]], [[1], [2, 3]]], "lists in item 0 have different lengths"),
         ([1, 2**70], "item 1 is a int"),
+        ([1, 2**63], "item 1 is a int.*does not fit int64"),
         ([1j, 2j], "item 0 is a complex"),
         ([object(), object()], "item 0 is a object"),
     ],
@@ -137,6 +138,10 @@ def test_selections_of_an_array_dataset_are_batched_without_reading_items(monkey
     monkeypatch.setattr(data.ArrayDataset, "__getitem__", lambda *_: pytest.fail("item by item"))
     ((x, y),) = data.DataLoader(chosen, 12)
     assert (y.tolist(), x[:, 0].tolist()) == (expected, [2 * label for label in expected])
+
+
+def test_signed_and_unsigned_ints_stay_exact():
+    assert listed(data.DataLoader([-1, np.uint64(2**62 + 1)], 2)) == [[-1, 2**62 + 1]]
 
 
 def test_changing_the_arrays_leaves_a_batch_as_it_was():

@@ -70,6 +70,10 @@ def to_array(item: Any) -> Array:
     array = np.asarray(item)
     if not is_numeric(array):
         raise TypeError(f"NumPy takes it for {array.dtype.name}")
+    if array.dtype == np.uint64:  # beside an int64, NumPy would round both to floats
+        if array.size and array.max() > np.iinfo(np.int64).max:
+            raise TypeError(f"{array.max()} does not fit int64")
+        return array.astype(np.int64)
     return array
 
 

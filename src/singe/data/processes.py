@@ -107,7 +107,7 @@ class _Child:
             resource_tracker.ensure_running()  # or start() would, and unblock the signals
         try:
             with _signals_held(), warnings.catch_warnings():
-                # singe's own threads are safe to fork, and the worker avoids the others' locks.
+                # Python 3.12 warns of any thread, and singe's own, always there, are safe to fork.
                 warnings.filterwarnings("ignore", ".*is multi-threaded", DeprecationWarning)
                 self._process.start()
         except OSError as error:
