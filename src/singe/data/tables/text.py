@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import os
 import re
 import zlib
 from pathlib import Path
@@ -33,7 +34,8 @@ _OTHER_SCRIPT = re.compile(rb"[\x81-\x84\x86-\x90\x98-\x9f\xa1-\xff]{4}")
 def read(path: PathLike, encoding: str | None) -> str:
     """The file's text, with no byte-order mark and with every line end as a line feed."""
     with naming(path, "read"):
-        raw = Path(path).expanduser().read_bytes()
+        # pathlib's own would raise on a name such as ~$book.csv.
+        raw = Path(os.path.expanduser(path)).read_bytes()  # noqa: PTH111
     if raw.startswith(b"\x1f\x8b"):
         raw = _unpacked(raw, path)
     for start, kind in _OTHER_FORMATS.items():
