@@ -1,17 +1,17 @@
-"""Parsing the command line, and turning every expected failure into one line."""
+"""Parsing the command line, and turning every failure into one line."""
 
 from __future__ import annotations
 
 import argparse
-import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from singe._version import __version__
-from singe.cli import train
+from singe.cli import inspect, predict, train
+from singe.cli.messages import tell
 from singe.core.errors import SingeError
 
 # The last two are what a shell reports for a process that the signal ended.
@@ -23,48 +23,62 @@ class _UsageError(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         raise _UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = _Parser(prog="singe", description="Train neural networks with compiled steps.")
-    parser.add_argument("--version", action="version", version=f"singe {__version__}")
-    train.add_command(parser.add_subparsers(title="commands", metavar="COMMAND", required=True))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path may not fit the encoding
     try:
-        arguments = parser.parse_args(argv)
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_args, **_kwargs: _tell(f"warning: {message}")
-            arguments.run(arguments)
-        sys.stdout.flush()
+        try:
+            return _run(argv)
+        finally:
+            _flush()
     except _UsageError as error:
-        _tell(f"error: {error}")
+        tell(f"error: {error}")
         return _MISUSED
     except KeyboardInterrupt as interrupt:
-        _tell(f"interrupted. {interrupt}")
+        tell(f"interrupted. {interrupt}".strip())
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python flushes standard output once more on its way out, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _tell("stopped, because the output was closed.")
         return _PIPE_CLOSED
     except (SingeError, OSError) as error:
-        _tell(f"error: {error}")
-        return _FAILED
+        tell(f"error: {error}")
     except MemoryError as error:
-        _tell(f"error: out of memory. {error}")
-        return _FAILED
-    return 0
+        tell(f"error: out of memory. {error}")
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        tell(
+            f"error: unexpected {type(error).__name__}: {error}. For a traceback, run the "
+            "command as `python -X dev -m singe ...`."
+        )
+    return _FAILED
 
 
-def _tell(message: str) -> None:
-    """One line on standard error. A file's name must not be able to control the terminal."""
-    line = " ".join(part.strip() for part in message.splitlines())
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+def _run(argv: Sequence[str] | None) -> int:
+    parser = _Parser(prog="singe", description="Train neural networks with compiled steps.")
+    parser.add_argument("--version", action="version", version=f"singe {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, command in (("train", train), ("predict", predict), ("inspect", inspect)):
+        own = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY)
+        command.add_arguments(own)
+        own.set_defaults(command=command.run)
+    arguments = parser.parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_args, **_kwargs: tell(f"warning: {message}")
+        return 0 if arguments.command(arguments) else _FAILED
+
+
+def _flush() -> None:
     try:
-        print(f"singe: {shown}", file=sys.stderr, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        # Python flushes once more on its way out, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

@@ -1,4 +1,4 @@
-"""Finding the IDX files in a folder, under the names that they are published with."""
+"""Labelled images from a folder of IDX files, under the names that they are published with."""
 
 from __future__ import annotations
 
@@ -6,7 +6,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from singe.core.errors import FileError
+import numpy as np
+
+from singe import data
+from singe.cli.source import Part, Source, with_validation
+from singe.core.backend import Array
+from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
 
 # Such as train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte or emnist-digits-test-images.idx
@@ -19,15 +24,42 @@ class Pair(NamedTuple):
     labels: Path
 
 
-def find(folder: Path) -> tuple[Pair, Pair | None]:
+def are_in(folder: Path) -> bool:
+    return any(
+        "images" in files or "idx" in files["labels"].name for files in _by_prefix(folder).values()
+    )
+
+
+def beneath(folder: Path) -> Path | None:
+    """A folder further down that seems to hold IDX files."""
+    found = (path for pattern in ("*/*ubyte*", "*/*/*ubyte*") for path in folder.glob(pattern))
+    return next((path.parent for path in found), None)
+
+
+def load(folder: Path) -> Source:
+    train_files, valid_files = _find(folder)
+    train = _read(train_files)
+    notes = _check_classes(train.labels, train_files.labels)
+    classes = list(map(str, range(int(train.labels.max()) + 1)))
+    if valid_files is None:
+        return with_validation(train, None, classes, notes)
+    valid = _read(valid_files)
+    if valid.images.shape[2:] != train.images.shape[2:]:
+        raise FormatError(
+            f"{valid_files.images} has images of size {valid.images.shape[2:]}, but those for "
+            f"training have size {train.images.shape[2:]}."
+        )
+    if (largest := valid.labels.max()) >= len(classes):
+        raise FormatError(
+            f"{valid_files.labels} has the label {largest}, but training has only "
+            f"{len(classes)} classes, 0 to {len(classes) - 1}."
+        )
+    return with_validation(train, valid, classes, notes)
+
+
+def _find(folder: Path) -> tuple[Pair, Pair | None]:
     """The training pair and the validation pair, or the only pair and None."""
-    if folder.is_file():
-        raise FileError(f"{folder} is a file. Give the folder that holds the IDX files.")
-    if not folder.exists():
-        raise FileError(f"the data folder {folder} does not exist.")
     pairs = {prefix: _pair(folder, files) for prefix, files in _by_prefix(folder).items()}
-    if not pairs:
-        raise FileError(f"{folder} holds no IDX files. {_hint(folder)}")
     if len(pairs) == 1:
         return next(iter(pairs.values())), None
     valid = [pair for prefix, pair in pairs.items() if _VALIDATION.search(prefix)]
@@ -56,8 +88,40 @@ def _pair(folder: Path, files: dict[str, Path]) -> Pair:
     return Pair(files["images"], files["labels"])
 
 
-def _hint(folder: Path) -> str:
-    for pattern in ("*/*ubyte*", "*/*/*ubyte*"):
-        if nested := next(folder.glob(pattern), None):
-            return f"Did you mean {nested.parent}?"
-    return "Expected names such as train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."
+def _read(files: Pair) -> Part:
+    images, labels = data.read_idx(files.images), data.read_idx(files.labels)
+    if images.ndim != 3 or images.dtype != np.uint8 or not images.size:
+        raise FormatError(
+            f"{files.images} must hold grey images, as uint8 of shape (count, height, width), "
+            f"but holds {images.dtype} of shape {images.shape}."
+        )
+    if labels.ndim != 1 or labels.dtype.kind == "f":
+        raise FormatError(
+            f"{files.labels} must hold one whole number an image, but holds {labels.dtype} of "
+            f"shape {labels.shape}."
+        )
+    if len(images) != len(labels):
+        raise FormatError(
+            f"{files.images} has {len(images)} images, but {files.labels.name} has "
+            f"{len(labels)} labels."
+        )
+    if labels.min() < 0:
+        raise FormatError(f"{files.labels} has the label {labels.min()}. Labels count from 0.")
+    return Part(images[:, None], labels.astype(np.int64))
+
+
+def _check_classes(labels: Array, path: Path) -> tuple[str, ...]:
+    """Gaps are usual, as in a subset or in labels from 1. A label far from the rest is not."""
+    used = np.unique(labels)
+    largest = int(used[-1])
+    if len(used) == 1:
+        raise FormatError(f"every label in {path} is {largest}. Training needs two classes.")
+    if largest >= 2 * len(used) + 10:
+        raise FormatError(
+            f"{path} has the label {largest} (item {labels.argmax()}), but only {len(used)} "
+            "classes. Labels must number the classes from 0."
+        )
+    unused = ", ".join(map(str, np.setdiff1d(np.arange(largest), used)))
+    return (
+        (f"Labels run from 0 to {largest}, but no training image has {unused}.",) if unused else ()
+    )

@@ -3,117 +3,110 @@
 from __future__ import annotations
 
 import argparse
-import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from singe import data, nn, optim, train
+from singe import data, nn, train
 from singe.backends import devices
-from singe.cli import images
+from singe.cli import run_folder, settings, sources
+from singe.cli.classifier import Classifier, Training
+from singe.cli.messages import say, tell
+from singe.cli.recipes import RECIPES, epochs_for
+from singe.cli.source import Source
 from singe.core.errors import FileError
-from singe.models import digits
 from singe.tensor import stream
+from singe.tensor.base import Tensor
 from singe.train.errors import RunConflict
+from singe.train.tally import History
 
-_SEED = 42
-_PIXEL_MEAN, _PIXEL_STD = 0.1307, 0.3081  # of MNIST, as in Burn's example
+SUMMARY = "Train an image classifier. The same command again continues its run."
 
-
-class _Recipe(NamedTuple):
-    build: Callable[[tuple[int, int], int], nn.Module]
-    rule: optim.Rule
-    batch_size: int
-    workers: int
+add_arguments = settings.add_arguments
 
 
-_RECIPES = {
-    "convnet": _Recipe(digits.convnet, optim.Adam(lr=1e-3), batch_size=64, workers=0),
-    "mlp": _Recipe(digits.mlp, optim.SGD(lr=0.055), batch_size=128, workers=8),
-}
-
-
-def add_command(commands: Any) -> None:
-    summary = "train an image classifier"
-    parser = commands.add_parser("train", help=summary, description=f"{summary.capitalize()}.")
-    parser.add_argument(
-        "data",
-        nargs="?",
-        type=_path,
-        metavar="DATA",
-        help="a folder of IDX files (default: 5,000 bundled MNIST digits)",
-    )
-    parser.add_argument("--model", choices=_RECIPES, default="convnet", help="default: convnet")
-    parser.add_argument("--epochs", type=_positive, default=6, metavar="N", help="default: 6")
-    parser.add_argument(
-        "--device", metavar="D", help=f"one of {', '.join(devices.NAMES)} (default: cpu)"
-    )
-    parser.add_argument(
-        "--out",
-        type=_path,
-        metavar="DIR",
-        help="the run's folder; a run that is there is continued (default: a new one in runs/)",
-    )
-    parser.set_defaults(run=run)
-
-
-def run(arguments: argparse.Namespace) -> None:
-    device = devices.backend_of(arguments.device).device
+def run(flags: argparse.Namespace) -> bool:
+    chosen = settings.chosen(flags)
+    device = devices.backend_of(chosen.device).device
     devices.set_default_device(device)
-    recipe = _RECIPES[arguments.model]
-    source = images.bundled() if arguments.data is None else images.from_folder(arguments.data)
-    stream.seed(_SEED)
-    model = recipe.build(source.size, source.classes)
-    for note in source.notes:
-        print(note)
-    print(
-        f"Training {arguments.model} ({model.num_params():,} parameters) on {device}: "
-        f"{len(source.train.labels):,} training and {len(source.valid.labels):,} validation "
-        f"images in {source.classes} classes."
+    source = sources.load(chosen.data, chosen.image_size)
+    wanted = _describe(chosen, source, device)
+    stream.seed(chosen.seed)
+    model = wanted.build()
+    folder = run_folder.default_for(wanted) if chosen.out is None else Path(chosen.out)
+
+    with run_folder.claimed(folder, wanted):
+        for note in source.notes:
+            say(note)
+        say(
+            f"Training {wanted.model} ({model.num_params():,} parameters) on {device}: "
+            f"{len(source.train.labels):,} training and {len(source.valid.labels):,} validation "
+            f"images in {len(source.classes)} classes, {wanted.images}."
+        )
+        last = _fit(model, wanted, source, folder)[-1]
+    split, name = ("valid", "Validation") if "valid/accuracy" in last else ("train", "Training")
+    say(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
+    return True
+
+
+def _describe(chosen: settings.Settings, source: Source, device: str) -> Classifier:
+    recipe = RECIPES[chosen.model]
+    count, _, height, width = source.train.images.shape
+    batch_size = chosen.batch_size or recipe.batch_size_for(count)
+    return Classifier(
+        model=chosen.model,
+        classes=tuple(source.classes),
+        size=(height, width),
+        mean=source.mean,
+        std=source.std,
+        training=Training(
+            data=source.name,
+            fingerprint=source.fingerprint(),
+            epochs=chosen.epochs or epochs_for(count, batch_size),
+            batch_size=batch_size,
+            lr=chosen.lr or recipe.lr,
+            seed=chosen.seed,
+            device=device,
+        ),
     )
 
+
+def _fit(model: nn.Module, wanted: Classifier, source: Source, folder: Path) -> History:
+    # Inside the compiled step, so that the images stay in memory as bytes.
+    def step(model: nn.Module, batch: tuple[Tensor, Tensor]) -> train.Output:
+        return train.classify(model, (wanted.standardise(batch[0]), batch[1]))
+
+    training = wanted.training
     learner = train.Learner(
         model,
-        recipe.rule,
-        step=train.classify,
-        epochs=arguments.epochs,
+        RECIPES[wanted.model].rule(lr=training.lr),
+        step=step,
+        epochs=training.epochs,
         metrics=[train.Accuracy()],
-        directory=arguments.out,
-        seed=_SEED,
+        directory=folder,
+        seed=training.seed,
     )
+    advice = f"To continue the run in {folder}, start the same command again."
     try:
-        learner.fit(_loader(source.train, recipe, True), _loader(source.valid, recipe, False))
+        learner.fit(*_loaders(source, wanted))
     except RunConflict as conflict:
-        raise FileError(f"{conflict.args[0]} Give --out another folder.") from conflict
+        raise FileError(f"{conflict.args[0]} {run_folder.ELSEWHERE}") from conflict
     except KeyboardInterrupt:
-        if not learner.history:
-            raise
-        raise KeyboardInterrupt(
-            f"To continue after epoch {len(learner.history)}, repeat the command with "
-            f"--out {shlex.quote(str(learner.directory))}"
-        ) from None
-    accuracy = learner.history[-1]["valid/accuracy"]
-    print(f"Validation accuracy {accuracy:.2%}. The run is in {learner.directory}.")
+        raise KeyboardInterrupt(advice) from None
+    except SystemExit:  # after SIGTERM
+        tell(advice)
+        raise
+    return learner.history
 
 
-def _loader(part: images.Part, recipe: _Recipe, shuffle: bool) -> data.DataLoader:
-    levels = ((np.arange(256) / 255 - _PIXEL_MEAN) / _PIXEL_STD).astype(np.float32)
-    dataset = data.ArrayDataset(levels[part.images[:, None]], part.labels.astype(np.int64))
-    return data.DataLoader(
-        dataset, recipe.batch_size, shuffle=shuffle, seed=_SEED, workers=recipe.workers
+def _loaders(source: Source, wanted: Classifier) -> tuple[data.DataLoader, data.DataLoader | None]:
+    size, workers = wanted.training.batch_size, RECIPES[wanted.model].workers
+    shuffled = data.DataLoader(
+        data.ArrayDataset(*source.train),
+        size,
+        shuffle=True,
+        seed=wanted.training.seed,
+        workers=workers,
+        # One image gives batch norm poor statistics, or none. Each epoch leaves out another.
+        drop_last=len(source.train.labels) % size == 1,
     )
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
-    return int(text)
-
-
-def _path(text: str) -> Path:
-    # An unset shell variable would otherwise mean the current folder.
-    if not text:
-        raise argparse.ArgumentTypeError("expected a folder, got an empty name")
-    return Path(text)
+    valid = data.DataLoader(data.ArrayDataset(*source.valid), size, workers=workers)
+    return shuffled, valid if len(valid) else None

@@ -1,4 +1,4 @@
-"""Two classifiers of small grey images: [batch, 1, height, width] -> [batch, classes]."""
+"""Two classifiers of small images: [batch, channels, height, width] -> [batch, classes]."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ import itertools
 from singe import nn
 from singe.core.errors import ShapeError
 
-_CHANNELS = (1, 8, 16, 24)
+_CHANNELS = (8, 16, 24)
 _MLP_WIDTH = 3024
 
 
-def convnet(image_size: int | tuple[int, int] = 28, classes: int = 10) -> nn.Sequential:
+def convnet(
+    image_size: int | tuple[int, int] = 28, classes: int = 10, channels: int = 1
+) -> nn.Sequential:
     """Three blocks of unpadded 3x3 convolution, batch norm and GELU, and two linear layers."""
     height, width = _sides(image_size)
-    lost = 2 * (len(_CHANNELS) - 1)
+    lost = 2 * len(_CHANNELS)
     if min(height, width) <= lost:
         raise ShapeError(
             f"convnet: images must be at least {lost + 1}x{lost + 1}, got {height}x{width}."
         )
     blocks = (
         nn.Sequential(nn.Conv2d(inputs, outputs, 3), nn.BatchNorm2d(outputs), nn.GELU())
-        for inputs, outputs in itertools.pairwise(_CHANNELS)
+        for inputs, outputs in itertools.pairwise((channels, *_CHANNELS))
     )
     return nn.Sequential(
         *blocks,
@@ -33,12 +35,14 @@ def convnet(image_size: int | tuple[int, int] = 28, classes: int = 10) -> nn.Seq
     )
 
 
-def mlp(image_size: int | tuple[int, int] = 28, classes: int = 10) -> nn.Sequential:
+def mlp(
+    image_size: int | tuple[int, int] = 28, classes: int = 10, channels: int = 1
+) -> nn.Sequential:
     """The model of Burn's MNIST example: four wide ReLU layers between two linear ones."""
     height, width = _sides(image_size)
     return nn.Sequential(
         nn.Flatten(),
-        nn.Linear(height * width, _MLP_WIDTH),
+        nn.Linear(channels * height * width, _MLP_WIDTH),
         *(nn.Sequential(nn.Linear(_MLP_WIDTH, _MLP_WIDTH), nn.ReLU()) for _ in range(4)),
         nn.Linear(_MLP_WIDTH, classes),
     )

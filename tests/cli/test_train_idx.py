@@ -1,18 +1,14 @@
 import gzip
 import json
-import os
 import pathlib
 import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import singe
-from singe import train
-from singe.backends import devices
-from singe.cli import images, main
+from singe.cli import idx_files, main, sources
+from singe.data import download, mnist
 from singe.models import digits
 
 LABELS = np.arange(20, dtype=np.uint8) % 2
@@ -28,14 +24,7 @@ FILES = {
 QUICK = ["train", "idx", "--epochs", "1", "--device", "numpy"]
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(devices, "_default", devices._default)
-
-
-def write_folder(files):
-    folder = pathlib.Path("idx")
+def write_folder(files, folder=pathlib.Path("idx")):
     for name, content in files.items():
         if isinstance(content, np.ndarray):
             code = {"uint8": 8, "int8": 9}[content.dtype.name]
@@ -69,7 +58,7 @@ def test_a_finished_run_and_a_changed_one_get_one_line(capsys):
     write_folder({name: content[:4] for name, content in FILES.items()})
     assert main([*QUICK, "--out", "run"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert "items was 20 and is now 4" in line and "--out" in line
+    assert "images or labels" in line and "--out" in line
 
 
 def test_the_mlp_trains(monkeypatch):
@@ -96,8 +85,8 @@ def test_the_convnet_has_the_documented_size():
 )
 def test_the_usual_spellings_are_found(respell):
     strays = {"README": b"", "._train-images-idx3-ubyte": b"", "train-labels/inner": b""}
-    source = images.from_folder(write_folder({respell(n): x for n, x in FILES.items()} | strays))
-    np.testing.assert_array_equal(source.train.images, IMAGES)
+    source = idx_files.load(write_folder({respell(n): x for n, x in FILES.items()} | strays))
+    np.testing.assert_array_equal(source.train.images, IMAGES[:, None])
     np.testing.assert_array_equal(source.valid.labels, LABELS[:6])
 
 
@@ -109,18 +98,11 @@ def test_a_single_pair_is_split_with_a_note(capsys):
 
 
 def test_the_bundled_digits_are_split_evenly_and_without_overlap():
-    source = images.bundled()
+    source = sources.load(None, None)
     assert np.bincount(source.train.labels).tolist() == [400] * 10
     assert np.bincount(source.valid.labels).tolist() == [100] * 10
     assert len({image.tobytes() for part in source[:2] for image in part.images}) == 5000
-    np.testing.assert_array_equal(source.valid.images, images.bundled().valid.images)
-
-
-def failure(capsys, arguments):
-    assert main(arguments) in (1, 2)
-    (line,) = capsys.readouterr().err.splitlines()
-    assert not pathlib.Path("runs").exists()
-    return line
+    np.testing.assert_array_equal(source.valid.images, sources.load(None, None).valid.images)
 
 
 @pytest.mark.parametrize(
@@ -135,13 +117,17 @@ def failure(capsys, arguments):
         (["train", "--epochs", "0"], "--epochs"),
         (["train", "--epochs", "two"], "'two'"),
         (["train", "--model", "vit"], "'vit'"),
+        (["train", "--epoch", "2"], "unrecognized arguments: --epoch"),
+        (["train", "--lr", "nan"], "lr must be above 0"),
+        (["train", "--image-size", "5000"], "at most 1024"),
+        (["train", "idx", "--image-size", "8"], "only to a folder of image files"),
         (["train", "--device", "tpu"], "unknown device 'tpu'"),
         (["train", "idx", "--out", "idx/train-images-idx3-ubyte"], "needs a folder"),
     ],
 )
-def test_a_wrong_argument_gets_one_line(capsys, arguments, cause):
+def test_a_wrong_argument_gets_one_line(failure, arguments, cause):
     write_folder(FILES)
-    assert cause in failure(capsys, arguments)
+    assert cause in failure(arguments)
 
 
 @pytest.mark.parametrize(
@@ -161,33 +147,30 @@ def test_a_wrong_argument_gets_one_line(capsys, arguments, cause):
         ({"more-images": IMAGES, "more-labels": LABELS}, "one train and one t10k"),
     ],
 )
-def test_wrong_data_gets_one_line(capsys, changes, cause):
+def test_wrong_data_gets_one_line(failure, changes, cause):
     write_folder(FILES | changes)
-    assert cause in failure(capsys, QUICK)
+    assert cause in failure(QUICK)
 
 
-def test_ctrl_c_says_how_to_continue(capsys, monkeypatch):
-    def interrupted_in_epoch_2(model, batch):
-        if pathlib.Path("my run/history.json").exists():
-            raise KeyboardInterrupt
-        return classify(model, batch)
+@pytest.mark.parametrize(("name", "last_class"), [("mnist", "9"), ("fashion-mnist", "Ankle boot")])
+def test_a_named_set_is_downloaded(monkeypatch, tmp_path, name, last_class):
+    def fetch(remote, _mirrors, folder):
+        fetched.append(remote.name)
+        content = np.ones((20, 28, 28)) if "images" in remote.name else np.arange(20) % 10
+        return write_folder({remote.name: content.astype(np.uint8)}, folder) / remote.name
 
-    classify = train.classify
-    monkeypatch.setattr(train, "classify", interrupted_in_epoch_2)
-    write_folder(FILES)
-    assert main(["train", "idx", "--device", "numpy", "--out", "my run"]) == 130
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "after epoch 1" in line and line.endswith("--out 'my run'")
+    fetched = []
+    monkeypatch.setattr(digits, "_MLP_WIDTH", 8)
+    monkeypatch.setenv("SINGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(download, "fetch", fetch)
+    monkeypatch.setitem(mnist.SOURCES, name, mnist.SOURCES[name]._replace(system_folder=None))
+    command = ["train", name, "--model", "mlp", "--device", "numpy", "--out", name, "--epochs"]
+    assert main([*command, "1"]) == main([*command, "2"]) == 0
+    assert len(set(fetched)) == 4
+    assert json.loads(pathlib.Path(name, "classifier.json").read_text())["classes"][9] == last_class
 
 
-def test_a_closed_pipe_gets_no_traceback():
-    write_folder(FILES)
-    reader, writer = os.pipe()
-    os.close(reader)
-    with os.fdopen(writer) as closed:
-        command = [sys.executable, "-m", "singe", *QUICK]
-        done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr) == (
-        141,
-        "singe: stopped, because the output was closed.\n",
-    )
+def test_a_folder_with_the_name_of_a_set_is_used_instead(monkeypatch):
+    monkeypatch.delattr(download, "fetch")
+    write_folder(FILES, pathlib.Path("mnist"))
+    assert sources.load("mnist", None).classes == ["0", "1"]

@@ -1,0 +1,104 @@
+"""`classifier.json`: what the command adds to a run, to predict with it and to recognise it."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from singe import nn
+from singe._version import __version__
+from singe.cli.recipes import RECIPES, ModelName
+from singe.config import Config, formats, plain, schema
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.errors import ArgumentError, FormatError, SingeError
+from singe.core.files import write_atomically
+from singe.data.images import read_image
+from singe.tensor import creation
+from singe.tensor.base import Tensor
+
+FILE = "classifier.json"
+VERSION = 1
+MAX_SIDE = 1024
+_VERSION_KEY = "singe_classifier_format"
+_MODES = {1: "L", 3: "RGB"}
+
+
+class Training(Config):
+    """How the weights come about."""
+
+    data: str
+    """Where it was, for people to read."""
+    fingerprint: str
+    epochs: int
+    batch_size: int
+    lr: float
+    seed: int
+    device: str
+
+
+class Classifier(Config):
+    """The model, its classes in the order of their labels, and how an image is prepared for it."""
+
+    model: ModelName
+    classes: tuple[str, ...]
+    size: tuple[int, int]
+    """Height and width."""
+    mean: tuple[float, ...]
+    """By channel, of pixels scaled to 0..1."""
+    std: tuple[float, ...]
+    training: Training
+
+    def __post_init__(self) -> None:
+        if not all(1 <= side <= MAX_SIDE for side in self.size):
+            raise ArgumentError(f"an image's sides must be 1 to {MAX_SIDE}, got {self.size}.")
+        if len(self.mean) not in _MODES or len(self.std) != len(self.mean):
+            raise ArgumentError("mean and std must both have one value, or both three.")
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
+            raise ArgumentError("mean and std must be finite, and std above 0.")
+        if len(self.classes) < 2:
+            raise ArgumentError("there must be at least two classes.")
+
+    @property
+    def images(self) -> str:
+        """Such as "28x28 grey"."""
+        return f"{self.size[0]}x{self.size[1]} {'grey' if len(self.mean) == 1 else 'colour'}"
+
+    def build(self) -> nn.Module:
+        return RECIPES[self.model].build(self.size, len(self.classes), len(self.mean))
+
+    def read(self, path: str) -> Array:
+        return read_image(path, self.size, _MODES[len(self.mean)])
+
+    def standardise(self, pixels: Tensor) -> Tensor:
+        """uint8 [batch, channels, height, width] -> the model's input."""
+        mean, std = (creation.tensor(x).reshape((-1, 1, 1)) for x in (self.mean, self.std))
+        return (pixels.astype(dtypes.float32) / 255 - mean) / std
+
+    def table(self) -> dict[str, Any]:
+        return dict(plain.from_config(self))
+
+
+def write(classifier: Classifier, folder: Path) -> None:
+    # With escapes, unlike Config.save: a folder's name need not be valid Unicode.
+    text = json.dumps({_VERSION_KEY: VERSION, **classifier.table()}, indent=2)
+    write_atomically(folder / FILE, f"{text}\n".encode())
+
+
+def read(folder: Path) -> Classifier:
+    path = folder / FILE
+    table = formats.read(path)
+    version = table.pop(_VERSION_KEY, None)
+    if not isinstance(version, int):
+        raise FormatError(f"{path} was not written by `singe train`.")
+    if version > VERSION:
+        raise FormatError(
+            f"{path} has format {version}, and singe {__version__} reads up to {VERSION}. "
+            "Upgrade singe."
+        )
+    try:
+        return schema.from_table(Classifier, table, "classifier")
+    except SingeError as error:
+        raise FormatError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,54 @@
+"""All that the command prints. No text from a user's file may control the terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.cells import cell_len
+
+from singe.train.display import encoding_of, printable
+
+_WIDEST_COLUMN = 80
+
+
+def say(*fields: str) -> None:
+    """One line on standard output, with tabs between the fields."""
+    print(*map(_harmless, fields), sep="\t")
+
+
+def tell(message: str) -> None:
+    """One line on standard error."""
+    line = " ".join(part.strip() for part in message.split("\n"))
+    with contextlib.suppress(OSError):  # there is nowhere left to report it
+        print(f"singe: {printable(line, encoding_of(sys.stderr))}", file=sys.stderr, flush=True)
+
+
+def section(title: str, rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> None:
+    """A table under a title, unless it has no rows. `right` lists the columns aligned right."""
+    table = [list(map(_harmless, row)) for row in rows]
+    if not table:
+        return
+    widths = [min(max(map(cell_len, cells)), _WIDEST_COLUMN) for cells in zip(*table, strict=True)]
+    say()
+    say(title)
+    for row in table:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        cells = (
+            gap + cell if index in right else cell + gap
+            for index, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+        )
+        print(f"  {'  '.join(cells)}".rstrip())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def _harmless(text: str) -> str:
+    return printable(text, encoding_of(sys.stdout))

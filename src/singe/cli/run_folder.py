@@ -1,0 +1,80 @@
+"""Which folder a command's run has, and whether the run in a folder is that command's."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from singe.cli import classifier
+from singe.cli.classifier import Classifier
+from singe.cli.messages import shortened
+from singe.core.errors import FileError
+from singe.core.files import naming
+from singe.train import run, setup
+from singe.train.checkpoints import Checkpoints
+
+ELSEWHERE = "Give --out another folder."
+
+
+def default_for(wanted: Classifier) -> Path:
+    """Named after all that decides the weights, so that only the same command finds it again."""
+    table = wanted.table()
+    words = re.findall(r"\w+", Path(table["training"].pop("data")).name)
+    digest = hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
+    return Path("runs", "-".join(["-".join(words)[:40] or "data", wanted.model, digest[:8]]))
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, wanted: Classifier) -> Iterator[None]:
+    """Describe the run in its folder, and keep other commands from describing theirs there.
+
+    The learner's own lock comes too late for that, and it sees neither pixels nor class names.
+    """
+    import filelock
+
+    if folder.is_file():
+        raise FileError(f"{folder} is a file, but a run needs a folder.")
+    lock = filelock.FileLock(folder / ".command.lock", timeout=0)
+    with naming(folder, "use the folder"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise FileError(f"{folder} is in use by another `singe train`.") from None
+    try:
+        _refuse_other_run(folder, wanted)
+        classifier.write(wanted, folder)
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_other_run(folder: Path, wanted: Classifier) -> None:
+    if not (folder / classifier.FILE).exists():
+        for name in (run.CONFIG, run.CHECKPOINTS, run.LAST):
+            if (folder / name).exists():
+                raise FileError(f"{folder} holds {name}, but no run of `singe train`. {ELSEWHERE}")
+        return
+    stored = classifier.read(folder)
+    if not (Checkpoints(folder / run.CHECKPOINTS).paths() or (folder / run.LAST).exists()):
+        return  # nothing was learned, so nothing is lost
+    if changes := _changes(stored, wanted):
+        raise FileError(f"{folder} holds another run: {changes}. {ELSEWHERE}")
+
+
+def _changes(stored: Classifier, wanted: Classifier) -> str:
+    """A run may get more epochs, another device, and its data from another place."""
+    if stored.images != wanted.images:
+        return f"its images were {stored.images} and are now {wanted.images}"
+    if stored.training.fingerprint != wanted.training.fingerprint:
+        return f"its images or labels, from {stored.training.data}, were not the same"
+    old, new = (
+        {"model": one.model, "classes": list(one.classes)}
+        | {name: getattr(one.training, name) for name in ("batch_size", "lr", "seed")}
+        for one in (stored, wanted)
+    )
+    return shortened(setup.compare(old, new), 300)

@@ -1,0 +1,190 @@
+"""What `singe inspect` shows of a run. It changes nothing, and goes on past a damaged file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import filesize
+from rich.console import Console
+
+from singe import record
+from singe.cli import classifier
+from singe.cli.classifier import Classifier
+from singe.cli.messages import counted, say, section, shortened, tell
+from singe.cli.record_report import entries
+from singe.config import formats, schema
+from singe.core.errors import FileError, FormatError
+from singe.core.files import naming
+from singe.train import journal, run
+from singe.train.checkpoints import Checkpoints
+from singe.train.dashboard.plot import Plot
+from singe.train.display import format_number
+
+Row = dict[str, float]
+
+_EPOCHS_SHOWN = 10
+_PLOT_WIDTH, _PLOT_HEIGHT = 100, 12
+
+
+def show(folder: Path) -> None:
+    _require_run(folder)
+    described, config, history = None, {}, []
+    with _reporting(folder / classifier.FILE):
+        described = classifier.read(folder)
+    with _reporting(folder / run.CONFIG):
+        config = formats.read(folder / run.CONFIG)
+    with _reporting(folder / run.HISTORY):
+        history = _history(folder / run.HISTORY)
+
+    say(f"{folder}: {_state(folder, len(history), described)}")
+    section("Settings", entries(dict(_settings(config, described))))
+    _show_curves(history)
+    _show_epochs(history)
+    section("Checkpoints", _files(_checkpoints(folder)), right=(1,))
+    section("Models", _files([folder / run.LAST, folder / run.BEST]), right=(1,))
+
+
+def _is_run(folder: Path) -> bool:
+    if any((folder / name).exists() for name in (classifier.FILE, run.CHECKPOINTS, journal.LOG)):
+        return True
+    # Published models have a config.json too.
+    with contextlib.suppress(FileError):
+        return run._VERSION_KEY in formats.read(folder / run.CONFIG)
+    return False
+
+
+def _require_run(folder: Path) -> None:
+    if _is_run(folder):
+        return
+    with naming(folder, "list"):
+        inner = sorted(folder.iterdir())
+    likely = [p for p in inner if p.suffix == ".safetensors" or (p.is_dir() and _is_run(p))]
+    hint = f" Did you mean {shortened(' or '.join(map(str, likely)))}?" if likely else ""
+    raise FileError(f"{folder} is not a run's folder.{hint}")
+
+
+@contextlib.contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    """A file that is absent has not been written yet."""
+    try:
+        yield
+    except FileError as error:
+        if path.exists():
+            tell(f"warning: {error}")
+
+
+def _history(path: Path) -> list[Row]:
+    with naming(path, "read"):
+        raw = path.read_bytes()
+    try:
+        return [
+            {key: math.nan if value is None else float(value) for key, value in entry.items()}
+            for entry in json.loads(raw)
+        ]
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise FormatError(f"{path} is damaged: {error}. Continuing the run restores it.") from error
+
+
+def _state(folder: Path, done: int, described: Classifier | None) -> str:
+    is_training = _is_locked(folder)
+    if described is None:  # only the script knows how many epochs it wants
+        return f"{'training' if is_training else 'not training'}, {counted(done, 'epoch')} done"
+    wanted = described.training.epochs
+    if done >= wanted and not is_training:
+        return f"finished, {counted(done, 'epoch')}"
+    return f"{'training' if is_training else 'unfinished'}, {done:,} of {wanted:,} epochs done"
+
+
+def _is_locked(folder: Path) -> bool:
+    import filelock
+
+    try:
+        if (folder / ".lock").exists():
+            with filelock.FileLock(folder / ".lock", timeout=0):
+                pass
+    except OSError as error:  # such as a folder that may only be read
+        return isinstance(error, filelock.Timeout)
+    return False
+
+
+def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterator[tuple[str, Any]]:
+    if described is not None:
+        yield "data", described.training.data
+        yield "images", described.images
+        yield "classes", f"{len(described.classes):,}: {', '.join(described.classes)}"
+        yield "model", described.model
+        yield "device", described.training.device
+    elif isinstance(model := config.get("model"), dict):
+        yield "model", model.get("class")
+    for key, value in config.items():
+        if value is not None and key not in ("model", "model_settings", run._VERSION_KEY):
+            yield key, _as_call(value) if isinstance(value, dict) else value
+
+
+def _as_call(table: Mapping[str, Any]) -> str:
+    """Such as `Adam(lr=0.001)`, or the settings alone for a table that names no class."""
+    settings = ", ".join(
+        f"{key}={_as_call(value) if isinstance(value, dict) else value}"
+        for key, value in table.items()
+        if key != schema.TAG and value not in (None, {})
+    )
+    return f"{table[schema.TAG]}({settings})" if schema.TAG in table else settings
+
+
+def _keys(history: list[Row]) -> list[str]:
+    return list(dict.fromkeys(key for row in history for key in row if key != "epoch"))
+
+
+def _show_curves(history: list[Row]) -> None:
+    curves: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    for key in _keys(history):
+        split, _, metric = key.partition("/")
+        points = [(epoch, row.get(key, math.nan)) for epoch, row in enumerate(history, 1)]
+        curves.setdefault(metric, {})[split] = [(float(x), y) for x, y in points]
+    console = Console()
+    for metric, series in curves.items():
+        # We write and flush, since rich ends the program in its own way at a closed pipe.
+        print(flush=True)
+        with console.capture() as drawn:
+            console.print(Plot(series, _PLOT_WIDTH, _PLOT_HEIGHT, title=f"{metric} by epoch"))
+        print(*map(str.rstrip, drawn.get().splitlines()), sep="\n")
+
+
+def _show_epochs(history: list[Row]) -> None:
+    keys = _keys(history)
+    rows = [
+        (str(epoch), *(format_number(row[key]) if key in row else "" for key in keys))
+        for epoch, row in list(enumerate(history, 1))[-_EPOCHS_SHOWN:]
+    ]
+    title = "Epochs" if len(rows) == len(history) else f"The last {len(rows)} epochs"
+    section(title, [("epoch", *keys), *rows] if rows else [], right=range(len(keys) + 1))
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    inner = folder / run.CHECKPOINTS
+    return [*Checkpoints(inner).paths(), *sorted(inner.glob("*.damaged"))] if inner.is_dir() else []
+
+
+def _files(paths: list[Path]) -> Iterator[tuple[str, str, str]]:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # a run in progress prunes its checkpoints
+            condition = _condition(path)
+            yield path.name, filesize.decimal(path.stat().st_size), condition
+
+
+def _condition(path: Path) -> str:
+    if path.suffix == ".damaged":
+        return "damaged, and set aside"
+    try:
+        metadata = record.load(path).metadata
+    except FileError as error:
+        return shortened(f"unusable: {str(error).removeprefix(f'{path} ')}")
+    if "epoch" not in metadata:
+        return "whole"
+    batch = f"batch {metadata['batch']} of " if metadata.get("batch") else ""
+    return f"whole, after {batch}epoch {metadata['epoch']}"

@@ -1,0 +1,72 @@
+"""The labelled images that `singe train` learns from."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.data import randomness
+
+_HELD_OUT_ONE_IN = 5
+
+
+class Part(NamedTuple):
+    images: Array
+    """uint8 [count, channels, height, width]"""
+    labels: Array
+    """int64 [count]"""
+
+    def at(self, indices: Array) -> Part:
+        return Part(self.images[indices], self.labels[indices])
+
+
+class Source(NamedTuple):
+    train: Part
+    valid: Part
+    """Empty if there are too few images."""
+    classes: Sequence[str]
+    notes: Sequence[str] = ()
+    """What the user should know about how the data was read."""
+    # By channel. These are MNIST's, as in Burn's example.
+    mean: tuple[float, ...] = (0.1307,)
+    std: tuple[float, ...] = (0.3081,)
+    name: str = "digits"
+    """A folder's whole path, or else what the set is called."""
+
+    def fingerprint(self) -> str:
+        """Changes with any pixel or label, and not with where the files are."""
+        digest = hashlib.sha256()
+        for array in (*self.train, *self.valid):
+            digest.update(str(array.shape).encode())
+            digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel().data)
+        return digest.hexdigest()
+
+
+def with_validation(
+    train: Part, valid: Part | None, classes: Sequence[str], notes: Sequence[str]
+) -> Source:
+    """Where no images are given to validate on, some are taken from those for training."""
+    if valid is not None:
+        return Source(train, valid, classes, notes)
+    train, valid = split(train)
+    note = (
+        "There is one set of images, so a fifth of each class is split off to validate."
+        if len(valid.labels)
+        else f"No class has {_HELD_OUT_ONE_IN} images, so none are split off to validate."
+    )
+    return Source(train, valid, classes, (*notes, note))
+
+
+def split(whole: Part) -> tuple[Part, Part]:
+    """Hold out a fifth of each class, the same on every machine, and mix the classes."""
+    order = randomness.permutation(len(whole.labels), "validation split")
+    shuffled_labels = whole.labels[order]
+    held_out = np.zeros(len(order), bool)
+    for label in np.unique(shuffled_labels):
+        members = np.flatnonzero(shuffled_labels == label)
+        held_out[members[: len(members) // _HELD_OUT_ONE_IN]] = True
+    return whole.at(order[~held_out]), whole.at(order[held_out])
