@@ -22,6 +22,8 @@ from singe import data, nn, optim, train
 from support import training
 
 BATCHES = 211  # so that each epoch ends with a short window, and with a short batch
+_VALID_BATCHES = 25
+_PER_EPOCH = BATCHES + _VALID_BATCHES
 _SHORTEST_RUN = 2
 _KILLS_PER_EPOCH = 4
 
@@ -62,7 +64,7 @@ def fit(folder, epochs, callbacks=()):
     )
     learner.fit(
         data.DataLoader(Augmented(images, labels), 8, shuffle=True, workers=2),
-        data.DataLoader(data.ArrayDataset(images[:400], labels[:400]), 8),
+        data.DataLoader(data.ArrayDataset(images[:200], labels[:200]), 200 // _VALID_BATCHES),
     )
 
 
@@ -70,24 +72,26 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def victim(folder, epochs, batches, delay):
-    """The clock starts after some batches, so that kills don't all land in start-up."""
-    seen = itertools.count(1)
+def victim(folder, epochs, target, delay):
+    """Dies `delay` seconds after the run's batch number `target`, and never during start-up."""
+    late = itertools.count()
 
-    def count(split):
-        def hook(_event):
-            number = next(seen)
-            os.write(1, f"{split}\n".encode())
-            if number == batches:
+    def watch(split, offset):
+        def hook(event):
+            os.write(1, f"{split} {event.epoch}\n".encode())
+            number = (event.epoch - 1) * _PER_EPOCH + offset + event.iteration
+            since = next(late) if number >= target else None
+            if since == 0:
                 threading.Timer(delay, die).start()
-            elif number == batches + 20:  # on a busy machine, the timer must not come too late
+            # On a busy machine, the timer must not let the run get far ahead, or finish.
+            if since == 20 or number == epochs * _PER_EPOCH:
                 die()
 
         return hook
 
     warnings.simplefilter("error")
-    hooks = training.callback(on_train_item=count("training"), on_valid_item=count("validation"))
-    fit(folder, epochs, [hooks])
+    hooks = {"on_train_item": watch("training", 0), "on_valid_item": watch("validation", BATCHES)}
+    fit(folder, epochs, [training.callback(**hooks)])
 
 
 def start(code, threads=1):
@@ -107,14 +111,12 @@ def compare(root, kills, seed):
     epochs = max(_SHORTEST_RUN, -(-kills // _KILLS_PER_EPOCH))
     unbroken, broken = str(Path(root, "unbroken")), str(Path(root, "broken"))
     fit(unbroken, epochs)
-    # No life is long enough for the run to finish before its last kill.
-    longest = epochs * (BATCHES + 50) // kills
-    for _ in range(kills):
-        moment = chance.randint(1, longest - 20), chance.uniform(0, 0.02)
-        call = f"killing.victim({broken!r}, {epochs}, *{moment})"
+    for target in sorted(chance.sample(range(1, epochs * _PER_EPOCH), kills)):
+        call = f"killing.victim({broken!r}, {epochs}, {target}, {chance.uniform(0, 0.02)})"
         ended = start(f"from support import killing; {call}", chance.choice([1, 2, 3, 4]))
         assert ended.returncode == -signal.SIGKILL, ended.stderr
-        moments[ended.stdout.split()[-1]] += 1
+        split, epoch = ended.stdout.split()[-2:]
+        moments.update([split, f"epoch {epoch}"])
         moments["while a file was half written"] += any(Path(broken).rglob("*.partial"))
     ended = start(f"from support import killing; killing.fit({broken!r}, {epochs})", threads=3)
     assert ended.returncode == 0, ended.stderr

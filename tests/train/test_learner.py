@@ -7,6 +7,7 @@ import pytest
 from support.training import (
     Scalar,
     checkpoint_epochs,
+    counter,
     learner,
     loaders,
     network,
@@ -144,6 +145,10 @@ def test_a_pipe_gets_plain_lines_and_none_gets_nothing(capsys):
         (lambda: learner(metrics=[train.Accuracy(), train.Accuracy()]), "two metrics"),
         (lambda: learner(monitor="accuracy"), "one of valid/loss, train/loss"),
         (lambda: learner(monitor="valid/loss").fit(loaders()[0]), "needs a valid_loader"),
+        (
+            lambda: counter(step=lambda m, _: m.w.item(), jit=True).fit(numbers([1])),
+            "jit=False",
+        ),
         (lambda: learner(accumulate=0), "accumulate must be at least 1"),
         (lambda: learner(checkpoint_every=0), "checkpoint_every must be at least 1"),
         (lambda: learner(patience=0), "patience must be at least 1"),

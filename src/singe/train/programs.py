@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from singe.backends import devices
 from singe.core import tree
-from singe.core.errors import ArgumentTypeError, GradientError
+from singe.core.errors import ArgumentTypeError, GradientError, TraceError
 from singe.module import Module
 from singe.module.traversal import rewrite, state_changer
 from singe.optim import Optimizer
@@ -165,6 +165,9 @@ class _Program:
                 except withholding.Needed as needed:
                     slot = needed.slot
                 self._withholder.give_more(held, slot)
+        except TraceError as error:
+            error.add_note("Learner(..., jit=False) runs the step uncompiled.")
+            raise
         finally:
             self._is_announced = False
 
