@@ -198,7 +198,7 @@ def run(kind, seeds, folder):
             refused += not _loads(path, samples.like)
             assert tracemalloc.get_traced_memory()[1] < MOST_MEMORY
         except Exception as error:
-            error.add_note(f"{kind}, seed {seed}")
+            error.add_note(f"{kind}, seed {seed}: {path.read_bytes()!r}")  # ids differ by run
             raise
         finally:
             tracemalloc.stop()

@@ -217,6 +217,7 @@ def test_archives_of_other_kinds_are_refused():
         (zip_of(members | {"constants.pkl": b""}), "TorchScript"),
         (zip_of({"w.npy": b""}), "not written by torch.save"),
         (zip_of(members, zipfile.ZIP_BZIP2), "packed in a way"),
+        (zip_of({"data.pkl": b"]" * 2**22}, zipfile.ZIP_DEFLATED), "pickle above the limit"),
     ]:
         with pytest.raises(singe.SingeError, match=message):
             singe.loads(data)

@@ -64,9 +64,17 @@ def with_metadata(contents: Contents[Held], metadata: Mapping[str, Any] | None) 
         raise ArgumentTypeError(f"save: metadata must be a dict with str keys, got {metadata!r}.")
     try:
         text = json.dumps(dict(metadata), default=_python_scalar)
+        table = json.loads(text, object_pairs_hook=_without_repeats)
     except (RecursionError, TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save: metadata must fit JSON: {error}.") from error
-    return dataclasses.replace(contents, metadata=json.loads(text))
+    return dataclasses.replace(contents, metadata=table)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        raise ValueError("two keys of a dict are the same as text")
+    return table
 
 
 def _python_scalar(value: Any) -> Any:

@@ -66,7 +66,7 @@ def same_bits(first: Array, second: Array) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
     bits = f"u{first.itemsize}"
-    return np.array_equal(first.view(bits), second.view(bits))
+    return first is second or np.array_equal(first.view(bits), second.view(bits))
 
 
 def converted(array: Array, dtype: np.dtype[Any]) -> Array:

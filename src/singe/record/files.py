@@ -143,4 +143,7 @@ def _name_of(call: str, path: PathLike) -> str:
             f"{call}: path must be a file's name, got {type(path).__name__}. For bytes, there are "
             "singe.dumps and singe.loads."
         )
-    return os.fspath(path)
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise ArgumentError(f"{call}: {name!r} is no file's name. For bytes, there is singe.loads.")
+    return name

@@ -12,6 +12,7 @@ from singe.record.limits import Unreadable, quoted
 
 _BLOCK = 1 << 16
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_SIMPLE_STRING = re.compile(r'[ \t\r\n]*+"([^"\\\x00-\x1f]*+)"')
 _INSIDE_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 
@@ -51,6 +52,9 @@ class Scanner:
         self._expect("}")
 
     def string(self) -> str:
+        if simple := _SIMPLE_STRING.match(self._text, self._place):
+            self._skip_header(len(simple[0]))
+            return simple[1]
         self._expect('"')
         parts = []
         while True:

@@ -16,6 +16,8 @@ HEADER_ITEMS = 4_000_000
 """JSON values or pickle instructions. Each may become a Python object, however short it is."""
 UNPACKED_BYTES = 256 << 20
 UNPACKED_RATIO = 100
+PICKLE_BYTES = 1 << 20
+PICKLE_RATIO = 20
 AXES = 64  # NumPy's limit
 
 _brief = reprlib.Repr()
@@ -37,6 +39,15 @@ def check_header(size: int, items: int = 0) -> None:
         raise Unreadable(f"has a header above the limit of {HEADER_BYTES >> 20} MiB.")
     if items > HEADER_ITEMS:
         raise Unreadable(f"has a header above the limit of {HEADER_ITEMS:,} items.")
+
+
+def check_packed_pickle(size: int, file_size: int) -> None:
+    """A pickle is slow to parse, so a small archive must not unpack to a long one."""
+    if size > PICKLE_BYTES + PICKLE_RATIO * file_size:
+        raise Unreadable(
+            f"has a pickle above the limit of {PICKLE_BYTES >> 20} MiB plus {PICKLE_RATIO} times "
+            "its size."
+        )
 
 
 def too_deep() -> Unreadable:

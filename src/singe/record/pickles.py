@@ -45,6 +45,9 @@ class Reference:
 
     key: Any
 
+    def __repr__(self) -> str:
+        return "a bare storage"
+
 
 _CONSTANTS = {opcodes.NONE: None, opcodes.NEWTRUE: True, opcodes.NEWFALSE: False}
 _NUMBERS = {
@@ -84,8 +87,9 @@ class Parser:
             while (code := self._read(1)) != opcodes.STOP:
                 self.instructions += 1
                 if not self._push(code) and not self._arrange(code):
-                    raise damaged(
-                        f"its pickle has the instruction {code!r}, which singe cannot read"
+                    raise limits.Unreadable(
+                        f"is damaged, or has a pickle of a protocol below 2 or of more than data: "
+                        f"singe cannot read the instruction {code!r}."
                     )
             return self._stack.pop()
         except (LookupError, ValueError) as error:

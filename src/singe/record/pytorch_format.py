@@ -142,6 +142,7 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> Contents[Array]:
 
     def whole(name: str) -> bytes:
         limits.check_header(members[name].file_size)
+        limits.check_packed_pickle(members[name].file_size, size)
         with open_member(members[name]) as member:
             return member.read(members[name].file_size)
 

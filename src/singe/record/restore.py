@@ -13,7 +13,7 @@ import numpy as np
 from singe.config import Config, schema
 from singe.core import callsite, tree
 from singe.core.backend import Array
-from singe.core.errors import FormatError, SingeError
+from singe.core.errors import ArgumentTypeError, FormatError, SingeError
 from singe.core.ids import ParamId
 from singe.module import Module
 from singe.record import elements, leaves, mappings
@@ -48,6 +48,9 @@ def from_record(
 
 def restore(contents: Contents[Array], name: str, like: T, strict: bool, renaming: Renaming) -> T:
     """Empties `contents.arrays` on the way, so that an array is freed once it is converted."""
+    if isinstance(like, type | Record):
+        found = "a Record" if isinstance(like, Record) else f"the class {like.__name__}"
+        raise ArgumentTypeError(f"like= takes a value to fill, such as a new model, not {found}.")
     wanted = leaves.recorded(like)
     # The numbers that PyTorch users keep beside a state dict are no concern of a module's.
     values = {} if contents.foreign and isinstance(like, Module) else contents.values
