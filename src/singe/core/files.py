@@ -70,3 +70,11 @@ def sync_folder(folder: Path) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+def cache_folder() -> Path:
+    """Where compiled code and downloads are kept."""
+    import platformdirs  # slow to import
+
+    chosen = os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe")
+    return Path(chosen).expanduser().absolute()

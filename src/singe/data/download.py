@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from singe.core.errors import FileError
-from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder
+from singe.core.files import PARTIAL_SUFFIX, cache_folder, naming, sync_folder
 
 _WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
 TIMEOUT = 20.0
@@ -40,9 +40,7 @@ class _MirrorError(Exception):
 
 def cache_folder() -> Path:
     """Where downloads are kept, unless the user names a place."""
-    import platformdirs
-
-    return Path(os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe")) / "datasets"
+    return cache_folder() / "datasets"
 
 
 def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:

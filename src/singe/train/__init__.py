@@ -17,7 +17,7 @@ from singe.train.metrics import (
 )
 from singe.train.output import Output, TrainOutput
 from singe.train.steps import classify, regress
-from singe.train.system import CpuUsage, GpuUsage, MemoryUsage
+from singe.train.system import GpuUsage
 from singe.train.tensorboard import TensorBoard
 
 __all__ = [
@@ -25,13 +25,11 @@ __all__ = [
     "MAE",
     "RMSE",
     "Accuracy",
-    "CpuUsage",
     "Diverged",
     "Event",
     "GpuUsage",
     "Learner",
     "Loss",
-    "MemoryUsage",
     "Metric",
     "Output",
     "Perplexity",

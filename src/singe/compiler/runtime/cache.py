@@ -8,10 +8,8 @@ import hashlib
 import os
 from pathlib import Path
 
-import platformdirs
-
 from singe.core.errors import FileError
-from singe.core.files import PARTIAL_SUFFIX, write_atomically
+from singe.core.files import PARTIAL_SUFFIX, cache_folder, write_atomically
 
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".kernel"
@@ -70,13 +68,13 @@ class Cache:
 
 
 def current() -> Cache:
-    return _cache_in(os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe"))
+    return _cache_in(cache_folder())
 
 
 @functools.cache
-def _cache_in(folder: str) -> Cache:
+def _cache_in(folder: Path) -> Cache:
     # A subfolder of our own, whose mode we choose and whose files we may delete.
-    return Cache(Path(folder).expanduser().absolute() / "kernels")
+    return Cache(folder / "kernels")
 
 
 def _checksum(key: str, code: bytes) -> bytes:
