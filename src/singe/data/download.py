@@ -38,7 +38,7 @@ class _MirrorError(Exception):
         self.lasting = lasting
 
 
-def cache_folder() -> Path:
+def default_root() -> Path:
     """Where downloads are kept, unless the user names a place."""
     return cache_folder() / "datasets"
 

@@ -43,7 +43,7 @@ def fetch(repo: str, split: str, config: str | None, revision: str | None) -> li
 
     # The Hub's cache alone cannot tell a whole split from the start of an interrupted one.
     key = hashlib.sha256(json.dumps([repo, split, config, revision]).encode()).hexdigest()[:32]
-    receipt = download.cache_folder() / "hub" / f"{key}.json"
+    receipt = download.default_root() / "hub" / f"{key}.json"
     try:
         paths = _download(hub.HfApi(), repo, split, config, revision)
     except (ArgumentError, FormatError):

@@ -119,7 +119,7 @@ def idx_folder(name: str, root: PathLike | None = None) -> Path:
 def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> list[Path]:
     source = SOURCES[name]
     if root is None:
-        base = download.cache_folder()
+        base = download.default_root()
         theirs = [Path(source.system_folder)] if source.system_folder else []
     else:
         base = Path(root).expanduser()
