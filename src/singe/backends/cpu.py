@@ -1,22 +1,82 @@
-"""The `cpu` device: NumPy arrays, with functions under `jit` compiled to native programs."""
+"""The `cpu` device: NumPy arrays, single kernels for large ops, and native programs under `jit`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from singe.backends.reference import NumpyBackend
-from singe.core.backend import Executable
+from singe.backends.reference.backend import quiet_context
+from singe.core import dtypes
+from singe.core.backend import Array, Executable
 from singe.core.callsite import warn
+from singe.core.dtypes import DType
 from singe.core.graph import Graph
+from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
 
 if TYPE_CHECKING:
     from singe.compiler.target import Target
+
+LEAST_ELEMENTS = {
+    **dict.fromkeys(ELEMENTWISE, 2**17),
+    **dict.fromkeys([*REDUCTIONS, Op.WHERE, Op.UNFOLD, Op.FOLD], 2**16),
+    **dict.fromkeys([Op.ERF, Op.RANDOM_BITS], 2**15),
+}
+"""The size from which an op gets a kernel: about where NumPy takes several times a call's cost."""
+LEAST_MULTIPLY_ADDS = {
+    Op.MATMUL: 2**23,
+    **dict.fromkeys([Op.CONV, Op.CONV_INPUT_GRAD, Op.CONV_WEIGHT_GRAD], 2**20),
+}
+_SHRINKING = frozenset({*REDUCTIONS, Op.FOLD})
+_KERNELS = "singe.compiler.eager.plans"
+_run_numpy = NumpyBackend.run
 
 
 class CpuBackend(NumpyBackend):
     device = "cpu"
     target: Target | None = None
     """The CPU to generate code for, if not this one with its widest vectors."""
+
+    def run(self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any) -> Array:
+        least = LEAST_ELEMENTS.get(op)
+        if least is not None:
+            if (inputs[0].size if op in _SHRINKING else math.prod(shape)) >= least:
+                return self._run_large(op, inputs, shape, dtype, attrs)
+        elif op in LEAST_MULTIPLY_ADDS:
+            return self._contract(op, inputs, shape, dtype, attrs)
+        return _run_numpy(self, op, inputs, shape, dtype, attrs)
+
+    def _run_large(
+        self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
+    ) -> Array:
+        result: Array | None = None
+        if kernels := _kernels():
+            result = quiet_context().run(kernels.run, self.target, op, inputs, shape, dtype, attrs)
+        return _run_numpy(self, op, inputs, shape, dtype, attrs) if result is None else result
+
+    def _contract(
+        self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
+    ) -> Array:
+        a, b = inputs
+        if op is Op.MATMUL and a.ndim == b.ndim == 2 and _is_transposed(a) and b.flags.c_contiguous:
+            # A weight's gradient, x.mT @ grad, is transposed once more before it meets the weight.
+            return self._contract_as_given(op, (b.T, a.T), shape[::-1], dtype, attrs).T
+        return self._contract_as_given(op, inputs, shape, dtype, attrs)
+
+    def _contract_as_given(
+        self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
+    ) -> Array:
+        if _multiply_adds(op, inputs, shape) < LEAST_MULTIPLY_ADDS[op]:
+            return _run_numpy(self, op, inputs, shape, dtype, attrs)
+        if not dtype.is_half:
+            return self._run_large(op, inputs, shape, dtype, attrs)
+        wide = [self.run(Op.CAST, (x,), x.shape, dtypes.float32, None) for x in inputs]
+        result = self._run_large(op, wide, shape, dtypes.float32, attrs)
+        return self.run(Op.CAST, (result,), shape, dtype, None)
 
     def can_compile(self) -> bool:
         try:
@@ -30,4 +90,30 @@ class CpuBackend(NumpyBackend):
         from singe.compiler import target
         from singe.compiler.runtime.program import NativeProgram
 
-        return NativeProgram(graph, self.target or target.host(), self)
+        if _KERNELS in sys.modules:  # a program has memory of its own
+            sys.modules[_KERNELS].release_memory()
+        return NativeProgram(graph, self.target or target.host(), NumpyBackend())
+
+
+@functools.cache
+def _kernels() -> ModuleType | None:
+    """Imported at the first large op, since LLVM is slow to load and may be missing."""
+    try:
+        import llvmlite.binding  # noqa: F401
+    except (ImportError, OSError):
+        return None
+    from singe.compiler.eager import plans
+
+    return plans
+
+
+def _is_transposed(matrix: Array) -> bool:
+    return matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+
+
+def _multiply_adds(op: Op, inputs: Sequence[Array], shape: Shape) -> int:
+    a, b = inputs
+    if op is Op.MATMUL:
+        return math.prod(shape) * int(a.shape[-1])
+    outputs = math.prod(shape) if op is Op.CONV else a.size
+    return outputs * math.prod((shape if op is Op.CONV_WEIGHT_GRAD else b.shape)[1:])

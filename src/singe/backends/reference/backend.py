@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +14,8 @@ from singe.backends.reference.erf import erf
 from singe.backends.reference.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
-from singe.core.dtypes import DType
-from singe.core.ops import Op, Shape
+from singe.core.dtypes import DType, Number
+from singe.core.ops import Lattice, Op, Shape
 
 _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.NEGATIVE: np.negative,
@@ -53,20 +54,41 @@ _CONVOLUTIONS = {
     Op.CONV_INPUT_GRAD: convolution.input_gradient,
     Op.CONV_WEIGHT_GRAD: convolution.weight_gradient,
 }
-_MOVEMENTS = frozenset({Op.RESHAPE, Op.BROADCAST, Op.PERMUTE, Op.SLICE, Op.PLACE, Op.CONCAT})
+_MOVEMENTS: dict[Op, Callable[[Sequence[Array], Shape, Any], Array]] = {
+    Op.RESHAPE: lambda inputs, shape, _: inputs[0].reshape(shape),
+    Op.BROADCAST: lambda inputs, shape, _: np.broadcast_to(inputs[0], shape),
+    Op.PERMUTE: lambda inputs, _, axes: inputs[0].transpose(axes),
+    Op.SLICE: lambda inputs, shape, lattice: inputs[0][(*lattice.slices(shape), ...)],
+    Op.PLACE: lambda inputs, shape, lattice: _place(inputs[0], shape, lattice),
+    Op.CONCAT: lambda inputs, _, axis: np.concatenate(inputs, axis),
+}
+
+# Overflow and NaN are values here, as they are in compiled code, not warnings. Entering a copy of
+# this context takes a tenth of the time of `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+quiet_context = _QUIET.copy
 
 
 class NumpyBackend:
     device = "numpy"
 
     def run(self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any) -> Array:
+        function = _FUNCTIONS.get(op)
+        if function is not None and not dtype.is_half:
+            return np.asarray(quiet_context().run(function, *inputs), dtype.numpy)
         if op in _MOVEMENTS:
-            return _move(op, inputs, shape, attrs)
-        # Overflow and NaN are values here, as they are in compiled code, not warnings.
-        with np.errstate(all="ignore"):
-            if dtype.is_half:
-                inputs = [x.astype(np.float32) if x.dtype == dtype.numpy else x for x in inputs]
-            return np.asarray(self._compute(op, inputs, shape, dtype, attrs), dtype.numpy)
+            return _MOVEMENTS[op](inputs, shape, attrs)
+        if not inputs:
+            return quiet_context().run(_source, shape, dtype, attrs)
+        return quiet_context().run(self._rounded, op, inputs, shape, dtype, attrs)
+
+    def _rounded(
+        self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
+    ) -> Array:
+        if dtype.is_half:
+            inputs = [x.astype(np.float32) if x.dtype == dtype.numpy else x for x in inputs]
+        return np.asarray(self._compute(op, inputs, shape, dtype, attrs), dtype.numpy)
 
     def _compute(
         self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
@@ -76,15 +98,12 @@ class NumpyBackend:
         # NumPy sums pairwise only along the last axis; a wide total is accurate along any.
         total = np.float64 if dtype.is_float else dtype.numpy
         match op:
-            case Op.FULL:
-                number = np.asarray(attrs).astype(dtype.numpy)
-                return np.broadcast_to(number, shape) if shape else number
-            case Op.IOTA:
-                return np.arange(math.prod(shape)).reshape(shape)
-            case Op.RANDOM_BITS:
-                return random_bits(int(inputs[0]), int(inputs[1]), math.prod(shape)).reshape(shape)
+            case Op.SUM:
+                return np.add.reduce(inputs[0], attrs, total, keepdims=True)
             case Op.CAST:
                 return _cast(inputs[0], dtype)
+            case Op.RANDOM_BITS:
+                return random_bits(int(inputs[0]), int(inputs[1]), math.prod(shape)).reshape(shape)
             case Op.MATH:
                 return getattr(np, attrs)(*inputs)
             case Op.UNFOLD:
@@ -104,8 +123,6 @@ class NumpyBackend:
                 return inputs[0].cumsum(attrs, total)
             case Op.CUMULATIVE_PROD:
                 return inputs[0].cumprod(attrs, total)
-            case Op.SUM:
-                return inputs[0].sum(attrs, total, keepdims=True)
             case Op.PROD:
                 return inputs[0].prod(attrs, total, keepdims=True)
             case Op.MAX:
@@ -125,22 +142,18 @@ class NumpyBackend:
             raise error(int(witness))
 
 
-def _move(op: Op, inputs: Sequence[Array], shape: Shape, attrs: Any) -> Array:
-    x = inputs[0]
-    match op:
-        case Op.RESHAPE:
-            return x.reshape(shape)
-        case Op.BROADCAST:
-            return np.broadcast_to(x, shape)
-        case Op.PERMUTE:
-            return x.transpose(attrs)
-        case Op.SLICE:
-            return x[(*attrs.slices(shape), ...)]
-        case Op.PLACE:
-            result = np.zeros(shape, x.dtype)
-            result[attrs.slices(x.shape)] = x
-            return result
-    return np.concatenate(inputs, attrs)
+def _source(shape: Shape, dtype: DType, number: Number | None) -> Array:
+    """`FULL`, or without a number `IOTA`."""
+    if number is None:
+        return np.arange(math.prod(shape), dtype=dtype.numpy).reshape(shape)
+    value = np.asarray(number).astype(dtype.numpy)
+    return np.broadcast_to(value, shape) if shape else value
+
+
+def _place(x: Array, shape: Shape, lattice: Lattice) -> Array:
+    result = np.zeros(shape, x.dtype)
+    result[lattice.slices(x.shape)] = x
+    return result
 
 
 def _cast(x: Array, dtype: DType) -> Array:

@@ -1,0 +1,66 @@
+"""A kernel with its sizes and strides, ready to run on the machine's threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.compiler.eager import layout, pool
+from singe.compiler.runtime import linking, machine
+from singe.compiler.target import Target
+from singe.core.backend import Array
+
+Plan = Callable[..., Array]
+"""Computes one op from arrays of the layouts that it was made for. Its caller holds the lock."""
+
+
+class Kernel(NamedTuple):
+    """`generate(target, *variant)` gives its code. A variant never holds a size or a stride."""
+
+    generate: Callable[..., Any]
+    target: Target
+    variant: tuple[Hashable, ...] = ()
+
+
+class Launch:
+    def __init__(
+        self,
+        kernel: Kernel,
+        spans: Sequence[layout.Span],
+        settings: Sequence[int] = (),
+        scratch: int = 0,
+    ) -> None:
+        tasks = math.prod(span.blocks for span in spans)
+        self._words = np.array(layout.words(spans, settings), np.int64)
+        self._row = np.array([_library(kernel).addresses[0], tasks, self._words.ctypes.data])
+        self._row_address = self._row.ctypes.data
+        self._pack = struct.Struct(f"{len(spans[0].axes[0].strides)}Q").pack
+        self._scratch = scratch
+        self._in_parallel = tasks > 1
+
+    def __call__(self, *addresses: int) -> None:
+        """The caller keeps the operands alive, and holds the machine's lock."""
+        shared = machine.current
+        shared.reserve(0, self._scratch)
+        shared.run(self._row_address, 1, self._pack(*addresses), self._in_parallel)
+
+
+def allocate(result: layout.Layout) -> tuple[Array, int]:
+    return pool.results.take(result.shape, result.dtype.numpy, result.strides)
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+@functools.cache
+def _library(kernel: Kernel) -> linking.Library:
+    generate, target, variant = kernel
+    name = f"{generate.__module__} {variant}"
+    code = linking._cached(name, target, lambda: generate(target, *variant))
+    return linking.Library(code, ["kernel"])
