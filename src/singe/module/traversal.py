@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="Module")
 
+_LEAVES = (Packable, Tensor, int, float, str, type(None))
+"""Where a walk stops. All but the first would be leaves anyway, but are then told much sooner."""
+
 
 def children(module: Module, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves and submodules directly inside a module, through lists, tuples and dicts."""
-    return tree.walk(module._split()[1], Packable, path)
+    return tree.walk(module._split()[1], _LEAVES, path)
 
 
 def members(module: Module, path: str = "") -> Iterator[tuple[str, Module | Tensor]]:
@@ -60,7 +63,7 @@ class _Rewriter:
     def rebuild(self, path: str, module: Any) -> Any:
         mode = self._mode_of(path, module)
         visit = functools.partial(self._visit, mode)
-        return module._join(mode, tree.map_leaves(module._split()[1], visit, Packable, path))
+        return module._join(mode, tree.map_leaves(module._split()[1], visit, _LEAVES, path))
 
     def _visit(self, mode: Mode, path: str, leaf: Any) -> Any:
         if isinstance(leaf, Identified):

@@ -36,6 +36,8 @@ from singe.tensor.jit.packing import Packable, attributes_of
 
 M = TypeVar("M", bound=Module)
 
+_LEAVES = (Tensor, type(None))  # naming them only makes a walk quicker
+
 _PYTORCH_HABITS = {
     "zero_grad": "model, optimizer = optimizer.step(model, loss.backward()): "
     "each backward returns new gradients",
@@ -144,6 +146,8 @@ class Optimizer(Packable):
         return stepped, following
 
     def _group_at(self, path: str) -> Group:
+        if not self.rule.groups:
+            return Group(self.rule)
         return groups.group_of(self.rule, self._ties.get(path, (path,)))
 
     def _entry_for(self, param: Param, rule: Rule, old_path: str | None) -> Entry:
@@ -164,9 +168,11 @@ class Optimizer(Packable):
                 "with rule.init(model), or call optimizer.sync(model) after unfreeze or replace."
             )
         own = {
-            param.id: grads[param].detach().to(param.device).astype(dtypes.widened(param.dtype))
+            param.id: conversion.astype(
+                _untracked_on(param.device, grads[param.id]), dtypes.widened(param.dtype)
+            )
             for param in trainable.values()
-            if param in grads
+            if param.id in grads
         }
         if not own:
             raise GradientError(
@@ -208,6 +214,8 @@ class _Rates:
         self._scheduled = functools.cache(lambda schedule: schedule(finished))
 
     def beside(self, grad: Tensor, rate: Operand | Rate) -> Tensor:
+        if type(rate) is float and tracing.thread.trace is None:
+            return dispatch.constant(grad._backend, rate, grad.dtype)
         number = self._scheduled(rate) if isinstance(rate, Config) else rate
         lr = creation.tensor(number, grad.dtype, grad.device)
         if lr.ndim:
@@ -221,10 +229,14 @@ def _update(
     if grad.shape != param.shape:
         raise ShapeError(f"step: {path} has shape {param.shape}, its gradient {grad.shape}.")
 
-    def beside_param(_: str, leaf: Any) -> Any:
-        return leaf.detach().to(param.device) if isinstance(leaf, Tensor) else leaf
+    device, outline = param.device, list[tuple[str, object]]()
 
-    step, state = tree.map_leaves((entry.step, entry.state), beside_param)
+    def beside_param(place: str, leaf: Any) -> Any:
+        outline.append((place, getattr(leaf, "shape", None)))
+        return _untracked_on(device, leaf) if isinstance(leaf, Tensor) else leaf
+
+    step = _untracked_on(device, entry.step)
+    state = tree.map_leaves(entry.state, beside_param, _LEAVES)
     step = step + 1
     # Half-precision parameters are updated in float32, with float32 state.
     result = rule.update(conversion.widen(param.detach()), grad, state, lr=lr, step=step)
@@ -233,18 +245,23 @@ def _update(
     values, state = result
     if values.shape != param.shape:
         raise ShapeError(f"step: the rule gave {path} shape {values.shape}, not {param.shape}.")
-    _check_state(type(rule).__name__, entry.state, state)
-    return values.astype(param.dtype), Entry(entry.id, step, state)
+    _check_state(type(rule).__name__, outline, state)
+    return conversion.astype(values, param.dtype), Entry(entry.id, step, state)
 
 
-def _check_state(name: str, before: Any, after: Any) -> None:
+def _untracked_on(device: str, x: Tensor) -> Tensor:
+    return x.detach() if x.device == device else conversion.to_device(x.detach(), device)
+
+
+def _check_state(name: str, before: list[tuple[str, object]], after: Any) -> None:
     """A checkpoint is loaded into the initial state, so one that outgrows it could never resume."""
-    if _outline(before) != _outline(after):
+    leaves = list(tree.walk(after, _LEAVES))
+    if before != [(place, getattr(leaf, "shape", None)) for place, leaf in leaves]:
         raise ArgumentError(
             f"step: {name}.update must return state of the form that init_state gives, with "
-            f"tensors of the same shapes: {_outline(before)} became {_outline(after)}."
+            f"tensors of the same shapes: {before} became {_outline(after)}."
         )
-    for _, leaf in tree.walk(after):
+    for _, leaf in leaves:
         if leaf is not None and not isinstance(leaf, Tensor):
             raise ArgumentTypeError(
                 f"step: the state of {name} holds a {type(leaf).__name__}. Keep numbers in tensors."

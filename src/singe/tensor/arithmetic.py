@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from singe.core import dtypes
 from singe.core.dtypes import Kind
 from singe.core.errors import ArgumentError
@@ -31,9 +33,9 @@ def subtract(x1: Operand, x2: Operand, /) -> Tensor:
 def multiply(x1: Operand, x2: Operand, /) -> Tensor:
     """x1 * x2. For two bools, their conjunction."""
     a, b = unify("multiply", x1, x2)
-    if a.dtype is dtypes.bool_:
+    if a._dtype is dtypes.bool_:
         return a & b
-    return taped(binary(Op.MULTIPLY, a, b), wrt(a, multiply, b), wrt(b, multiply, a))
+    return taped(binary(Op.MULTIPLY, a, b), wrt(a, operator.mul, b), wrt(b, operator.mul, a))
 
 
 @python_operator

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -79,7 +80,7 @@ def reachable(
             if parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=operator.attrgetter("serial"))
 
 
 def state_updates(nodes: Iterable[TapeNode]) -> tuple[StateUpdate, ...]:
@@ -105,9 +106,10 @@ def propagate(
     for node, seed in seeds:
         _accumulate(pending, node, seed)
     slices: dict[TapeNode, list[slice_gradients.SliceGradient]] = {}
-    found, outer = {}, tracing.origin()
+    found, outer, is_traced = {}, tracing.origin(), tracing.thread.trace is not None
     for node in reversed(nodes):
-        tracing.attribute(node.layer, "backward")
+        if is_traced:
+            tracing.attribute(node.layer, "backward")
         if node in slices:
             _accumulate(pending, node, slice_gradients.total(slices.pop(node), node.shape))
         total = pending.pop(node, None)
@@ -129,7 +131,7 @@ def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> Non
     if isinstance(share, PartialGradients):
         pending.setdefault(node, PartialGradients()).update(share)
         return
-    if share.shape != node.shape:
+    if share._shape != node.shape:
         # The one place where broadcasts are undone.
         sizes = checks.padded(node.shape, share.ndim)
         axes = [axis for axis, size in enumerate(sizes) if size != share.shape[axis]]

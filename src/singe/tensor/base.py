@@ -39,6 +39,7 @@ else:
 T = TypeVar("T")
 Operand: TypeAlias = "Tensor | bool | int | float"
 Axes: TypeAlias = int | Sequence[int] | None
+_new = object.__new__
 
 
 class Tensor(_Ops):
@@ -65,7 +66,7 @@ class Tensor(_Ops):
         dtype: DType,
         node: TapeNode | None = None,
     ) -> Self:
-        self = object.__new__(cls)
+        self = _new(cls)
         self._backend = backend
         self._data = data
         self._shape = shape
@@ -75,11 +76,11 @@ class Tensor(_Ops):
 
     def _on_tape(self, node: TapeNode | None) -> Tensor:
         """The same values as a plain tensor, at this place on the tape."""
-        return Tensor._of(self._backend, self._data, self._shape, self._dtype, node)
+        return _tensor_of(self._backend, self._data, self._shape, self._dtype, node)
 
     def _again(self) -> Tensor:
         """The result of an op that changes nothing: a new object, which outlives a donation."""
-        return self._on_tape(self._node)
+        return _tensor_of(self._backend, self._data, self._shape, self._dtype, self._node)
 
     def _role(self) -> tuple[ParamId | None, Hashable]:
         """What besides its values makes this tensor what it is: an id, and settings."""
@@ -243,7 +244,7 @@ class Tensor(_Ops):
 
     def detach(self) -> Tensor:
         """The same values, not tracked."""
-        return self._on_tape(None)
+        return _tensor_of(self._backend, self._data, self._shape, self._dtype)
 
     @returns_new_value("x = x.require_grad()")
     def require_grad(self) -> Tensor:
@@ -258,6 +259,9 @@ class Tensor(_Ops):
         the gradients can be differentiated again.
         """
         return autodiff.backward(self, grad, create_graph)
+
+
+_tensor_of = Tensor._of
 
 
 class RuntimeFloat(Tensor):

@@ -63,7 +63,7 @@ def not_a_tensor(name: str, value: object) -> ArgumentTypeError:
 def floats(name: str, *values: Tensor) -> None:
     tensors(name, *values)
     for x in values:
-        if not x.dtype.is_float:
+        if not x._dtype.is_float:
             raise DTypeError(
                 f"{name}: expected a float tensor, got {x.dtype}. "
                 "Convert it with .astype(singe.float32)."
@@ -71,6 +71,8 @@ def floats(name: str, *values: Tensor) -> None:
 
 
 def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
+    if type(value) is int and (least is None or value >= least):
+        return value
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TraceError:
@@ -124,13 +126,15 @@ def fitting(name: str, number: Number, dtype: DType) -> Number:
 
 def each(value: Any) -> Iterable[Any]:
     """The entries of an argument that may be one int, or several."""
+    if type(value) is tuple or type(value) is list:
+        return value
     return value if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0 else (value,)
 
 
 def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:
     """A shape given as an int or a sequence of ints."""
-    result = tuple(integer(name, "each size", size) for size in each(shape))
-    if any(size < least for size in result):
+    result = tuple([n if type(n) is int else integer(name, "each size", n) for n in each(shape)])
+    if result and min(result) < least:
         raise ShapeError(f"{name}: shape {result} has a negative size.")
     return result
 
@@ -147,7 +151,7 @@ def axes(name: str, value: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes counted from the front, in the order given. None means all."""
     if value is None:
         return tuple(range(ndim))
-    result = tuple(axis(name, item, ndim) for item in each(value))
+    result = tuple([axis(name, item, ndim) for item in each(value)])
     if len(set(result)) != len(result):
         raise AxisError(f"{name}: axes {value} name an axis twice.")
     return result
@@ -159,6 +163,8 @@ def broadcast(name: str, first: Shape, second: Shape) -> Shape:
         return first
     if not first:
         return second
+    if first[-len(second) :] == second:
+        return first
     rank = max(len(first), len(second))
     result = []
     for left, right in zip(padded(first, rank), padded(second, rank), strict=True):

@@ -210,6 +210,6 @@ def as_number(name: str, value: object) -> Number:
     """A Python or NumPy scalar as a Python one, so that it widens nothing."""
     if isinstance(value, np.generic):
         value = value.item()
-    if not isinstance(value, int | float):
+    if not isinstance(value, (int, float)):
         raise ArgumentTypeError(f"{name}: expected a number, got {type(value).__name__}.")
     return value

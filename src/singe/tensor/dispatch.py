@@ -12,12 +12,22 @@ from singe.core.errors import DeviceError
 from singe.core.ops import Op, Shape
 from singe.tensor.base import Tensor
 
+# Looked up once, since every op passes through here.
+_FULL = Op.FULL
+_tensor_of = Tensor._of
+
 
 def apply(
     op: Op, inputs: Sequence[Tensor], shape: Shape, dtype: DType, attrs: Any = None
 ) -> Tensor:
-    backend, storages = locate(op, inputs)
-    return Tensor._of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
+    backend, storages = inputs[0]._backend, []
+    for x in inputs:
+        if x._backend is backend:
+            storages.append(x._data)
+    trace = tracing.thread.trace
+    if len(storages) < len(inputs) or (trace is not None and trace is not backend):
+        backend, storages = locate(op, inputs)
+    return _tensor_of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
 
 
 def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) -> Tensor:
@@ -25,7 +35,7 @@ def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) 
     trace = tracing.thread.trace
     if trace is not None and trace.target is backend:
         backend = trace
-    return Tensor._of(backend, backend.run(Op.FULL, (), shape, dtype, number), shape, dtype)
+    return _tensor_of(backend, backend.run(_FULL, (), shape, dtype, number), shape, dtype)
 
 
 def require(failed: Tensor, witness: Tensor, error: Callable[[int], Exception]) -> None:
@@ -38,10 +48,6 @@ def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]
     """The backend that is to compute with these tensors, and its storage for each."""
     backend = inputs[0]._backend
     trace = tracing.thread.trace
-    storages = [x._data for x in inputs if x._backend is backend]
-    if len(storages) == len(inputs) and (trace is None or trace is backend):
-        return backend, storages
-
     for x in inputs:
         if x.device != backend.device:
             raise DeviceError(
@@ -51,7 +57,7 @@ def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]
         if isinstance(x._backend, tracing.Trace):
             x._backend.require_recording()
     if trace is None or trace.device != backend.device:
-        return backend, storages
+        return backend, [x._data for x in inputs]
     for x in inputs:
         if x._backend is not trace and (key := x._role()[0]) is not None:
             trace.captured[key] = x._data

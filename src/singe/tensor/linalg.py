@@ -17,8 +17,10 @@ from singe.tensor.tape import taped, wrt
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """x1 @ x2, as in NumPy: leading axes broadcast, and a vector is a row or a column."""
     checks.tensors("matmul", x1, x2)
-    _check_sizes(x1.shape, x2.shape)
+    _check_sizes(x1._shape, x2._shape)
     a, b = operands.numeric("matmul", x1, x2)
+    if len(a._shape) == len(b._shape) == 2:
+        return _product(a, b)
     if b.ndim == 1:
         return matmul(a, b.reshape(b.size, 1)).reshape(a.shape[:-1])
     if b.ndim == 2:
@@ -74,9 +76,10 @@ def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    batch = checks.broadcast("matmul", a.shape[:-2], b.shape[:-2])
+    left, right = a._shape, b._shape
+    batch = checks.broadcast("matmul", left[:-2], right[:-2])
     return taped(
-        apply(Op.MATMUL, (a, b), (*batch, a.shape[-2], b.shape[-1]), a.dtype),
+        apply(Op.MATMUL, (a, b), (*batch, left[-2], right[-1]), a._dtype),
         wrt(a, lambda grad, b: grad @ b.mT, b),
         wrt(b, lambda grad, a: a.mT @ grad, a),
     )

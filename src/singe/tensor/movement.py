@@ -22,17 +22,18 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     Tensors never change, so the result is as good as a copy, and as a view, whatever `copy` is.
     """
     checks.tensors("reshape", x)
-    original = x.shape
+    original = x._shape
     wanted = sizes = checks.sizes("reshape", shape, least=-1)
+    if sizes == original:
+        return x._again()
     count = math.prod(original)
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known:
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes = tuple(count // known if size == -1 else size for size in sizes)
     if -1 in sizes or math.prod(sizes) != count:
         raise ShapeError(f"reshape: the {count} elements of shape {original} don't fit {wanted}.")
     if sizes == original:
         return x._again()
-    y = apply(Op.RESHAPE, (x,), sizes, x.dtype)
+    y = apply(Op.RESHAPE, (x,), sizes, x._dtype)
     return taped(y, wrt(x, lambda grad: reshape(grad, original)))
 
 
@@ -54,19 +55,23 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     order = checks.axes("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"permute_dims: {tuple(axes)} must name each axis of shape {x.shape}.")
-    if order == tuple(range(x.ndim)):
-        return x._again()
-    y = apply(Op.PERMUTE, (x,), tuple(x.shape[axis] for axis in order), x.dtype, order)
-    inverse = sorted(range(x.ndim), key=order.__getitem__)
-    return taped(y, wrt(x, lambda grad: permute_dims(grad, inverse)))
+    return x._again() if order == tuple(range(x.ndim)) else _permuted(x, order)
+
+
+def _permuted(x: Tensor, order: Shape) -> Tensor:
+    def rule(grad: Tensor) -> Tensor:
+        return _permuted(grad, tuple(sorted(range(len(order)), key=order.__getitem__)))
+
+    shape = tuple(map(x._shape.__getitem__, order))
+    return taped(apply(Op.PERMUTE, (x,), shape, x._dtype, order), wrt(x, rule))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """`x` with its last two axes swapped."""
     checks.tensors("matrix_transpose", x)
-    if x.ndim < 2:
+    if (rank := len(x._shape)) < 2:
         raise ShapeError(f"matrix_transpose: shape {x.shape} has fewer than two axes.")
-    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+    return _permuted(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 @teaching
@@ -91,8 +96,9 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
 
 
 def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
-    lattice = Lattice(resized((0,) * x.ndim, axis, start), (1,) * x.ndim)
-    return take_lattice(x, lattice, resized(x.shape, axis, length))
+    rank = len(x._shape)
+    lattice = Lattice(resized((0,) * rank, axis, start), (1,) * rank)
+    return take_lattice(x, lattice, resized(x._shape, axis, length))
 
 
 def take_lattice(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:

@@ -12,7 +12,7 @@ from singe.backends import devices
 from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import ArgumentError, DTypeError
-from singe.core.ops import Math, Op, Shape
+from singe.core.ops import Math, Op
 from singe.tensor import checks, conversion, creation, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 
@@ -24,6 +24,7 @@ _PYTHON_OPERATORS = frozenset(
     | {"less", "less_equal", "greater", "greater_equal"}
 )
 """Between Python floats these compute in float64, so under `jit` they do too."""
+_NUMBERS = (int, float, np.generic)
 
 
 def unify(
@@ -33,6 +34,8 @@ def unify(
 
     Numbers are placed on the device of a tensor operand, or else on that of `beside`.
     """
+    if len(operands) == 2 and (pair := _float_pair(*operands)):
+        return pair
     dtype: DType | None = None
     kind = least
     for operand in operands:
@@ -42,7 +45,7 @@ def unify(
                 kind = Kind.FLOAT
             else:
                 dtype = operand._dtype if dtype is None else dtypes.promote(dtype, operand._dtype)
-        elif isinstance(operand, int | float | np.generic):
+        elif isinstance(operand, _NUMBERS):
             kind = max(kind, dtypes.kind_of(creation.as_number(name, operand)))
         else:
             raise checks.not_a_tensor(name, operand)
@@ -62,8 +65,21 @@ def unify(
     ]
 
 
+def _float_pair(a: Operand, b: Operand) -> list[Tensor] | None:
+    """`unify`, quickly, for a float tensor beside one of its own type or a Python number."""
+    x, other = (a, b) if isinstance(a, Tensor) else (b, a)
+    if not isinstance(x, Tensor) or type(x) is RuntimeFloat or not (dtype := x._dtype).is_float:
+        return None
+    if type(other) is float or type(other) is int:
+        number = dispatch.constant(x._backend, float(other), dtype)
+        return [x, number] if x is a else [number, x]
+    return [x, other] if isinstance(other, Tensor) and other._dtype is dtype else None
+
+
 def numeric(name: str, *operands: Operand) -> list[Tensor]:
     """As `unify`, for ops that mean nothing on bools."""
+    if len(operands) == 2 and (pair := _float_pair(*operands)):
+        return pair
     unified = unify(name, *operands)
     if unified[0]._dtype is dtypes.bool_:
         raise DTypeError(
@@ -90,18 +106,18 @@ def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
 
 def binary(op: Op | Math, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     """Run a primitive on two operands of one type."""
-    shape = checks.broadcast(op, a._shape, b._shape)
-    return _apply(op, (a, b), shape, dtype or a._dtype)
+    shape, other = a._shape, b._shape
+    if other and shape != other:
+        shape = checks.broadcast(op, shape, other)
+    if type(op) is Op:
+        return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
+    return dispatch.apply(Op.MATH, (a, b), shape, dtype or a._dtype, op)
 
 
 def unary(op: Op | Math, x: Tensor) -> Tensor:
-    return _apply(op, (x,), x._shape, x._dtype)
-
-
-def _apply(op: Op | Math, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType) -> Tensor:
-    if isinstance(op, Math):
-        return dispatch.apply(Op.MATH, inputs, shape, dtype, op)
-    return dispatch.apply(op, inputs, shape, dtype)
+    if type(op) is Op:
+        return dispatch.apply(op, (x,), x._shape, x._dtype)
+    return dispatch.apply(Op.MATH, (x,), x._shape, x._dtype, op)
 
 
 def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:

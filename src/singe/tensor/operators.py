@@ -10,12 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from singe.core.errors import ArgumentTypeError
+from singe.core.ops import Op
 from singe.tensor import arithmetic, indexing, linalg, logic, pieces, reduction, updating
 from singe.tensor.base import Operand, Tensor, part_of_tensor
+from singe.tensor.shortcuts import arithmetic_operator
 
 
 def _is_numeric(value: object) -> bool:
-    return isinstance(value, Tensor | int | float | np.ndarray | np.generic | list | tuple)
+    return isinstance(value, (Tensor, int, float, np.ndarray, np.generic, list, tuple))
 
 
 @part_of_tensor
@@ -32,15 +34,19 @@ class Operators:
     def __invert__(self: Tensor) -> Tensor:
         return logic.bitwise_invert(self)
 
+    @arithmetic_operator(Op.ADD)
     def __add__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.add(self, other)
 
+    @arithmetic_operator(Op.SUBTRACT)
     def __sub__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.subtract(self, other)
 
+    @arithmetic_operator(Op.MULTIPLY)
     def __mul__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.multiply(self, other)
 
+    @arithmetic_operator(Op.DIVIDE)
     def __truediv__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.divide(self, other)
 
@@ -71,15 +77,19 @@ class Operators:
     def __rshift__(self: Tensor, other: Operand) -> Tensor:
         return logic.bitwise_right_shift(self, other)
 
+    @arithmetic_operator(Op.ADD, reflected=True)
     def __radd__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.add(other, self)
 
+    @arithmetic_operator(Op.SUBTRACT, reflected=True)
     def __rsub__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.subtract(other, self)
 
+    @arithmetic_operator(Op.MULTIPLY, reflected=True)
     def __rmul__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.multiply(other, self)
 
+    @arithmetic_operator(Op.DIVIDE, reflected=True)
     def __rtruediv__(self: Tensor, other: Operand) -> Tensor:
         return arithmetic.divide(other, self)
 

@@ -18,6 +18,7 @@ from singe.core.ids import ParamId
 from singe.tensor.base import Tensor
 
 _serials = itertools.count()
+_new_tuple = tuple.__new__  # a named tuple's own constructor takes three times as long
 
 
 class StateUpdate(NamedTuple):
@@ -59,7 +60,7 @@ class TapeNode:
         self.shape = of._shape
         self.dtype = of._dtype
         self.edges = list(edges)
-        self.serial = next_serial()
+        self.serial = next(_serials)
         self.layer = tracing.origin().layer
         self.key: ParamId | None = None
         self.values: Storage = None
@@ -84,7 +85,9 @@ class TapeNode:
         shares = []
         for parent, rule, saved in self.edges:
             if wanted(parent):
-                if create_graph:
+                if not saved:
+                    values = saved
+                elif create_graph:
                     values = [x._on_tape(self) if x is self.result else x for x in saved]
                 else:
                     values = [x if x._node is None else x.detach() for x in saved]
@@ -138,7 +141,8 @@ def wrt(x: Tensor, rule: Callable[..., Any], *saved: Tensor) -> Edge | None:
     they come untracked for a first derivative and tracked for a second. It may leave its result
     broadcast.
     """
-    return None if x._node is None else Edge(x._node, rule, list(saved))
+    node = x._node
+    return None if node is None else _new_tuple(Edge, (node, rule, list(saved)))
 
 
 def taped(result: Tensor, *edges: Edge | None) -> Tensor:
@@ -147,11 +151,12 @@ def taped(result: Tensor, *edges: Edge | None) -> Tensor:
         return result
     node = TapeNode(result)
     for edge in filter(None, edges):
-        for index, x in enumerate(edge.saved):
-            if x is result:
-                node.result = result
-            else:
-                edge.saved[index] = x._again()  # the caller may donate its own object
+        if saved := edge.saved:
+            for index, x in enumerate(saved):
+                if x is result:
+                    node.result = result
+                else:
+                    saved[index] = x._again()  # the caller may donate its own object
         node.edges.append(edge)
     return result._on_tape(node)
 

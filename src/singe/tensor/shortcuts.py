@@ -1,0 +1,57 @@
+"""A short way through the commonest ops, for uncompiled code whose time goes to Python.
+
+Gradient rules and optimizers are mostly arithmetic on untracked floats of one type. That needs no
+promotion, no tape and no tensor for a number. Anything else takes the op's ordinary way.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from singe.backends import tracing
+from singe.core import dtypes
+from singe.core.backend import Backend, Storage
+from singe.core.dtypes import DType
+from singe.core.ops import Op
+from singe.tensor.base import Operand, Tensor
+
+Method = Callable[[Tensor, Operand], Tensor]
+
+_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
+_tensor_of = Tensor._of
+
+
+def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], Method]:
+    """Decorate an operator of `Tensor` that is one primitive. If `reflected`, `self` is second."""
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def quickly(self: Tensor, other: Operand) -> Tensor:
+            if type(self) is not Tensor or self._node is not None:
+                return method(self, other)
+            backend, shape, dtype = self._backend, self._shape, self._dtype
+            if dtype not in _WIDE_FLOATS or tracing.thread.trace is not None:
+                return method(self, other)
+            if type(other) is Tensor:
+                if other._node is not None or other._dtype is not dtype:
+                    return method(self, other)
+                sizes = other._shape
+                if other._backend is not backend or (sizes != shape and sizes and shape):
+                    return method(self, other)
+                values, shape = other._data, shape or sizes
+            elif (type(other) is float or type(other) is int) and other:  # 0.0 == -0.0 as a key
+                values = _number(backend, other, dtype)
+            else:
+                return method(self, other)
+            inputs = (values, self._data) if reflected else (self._data, values)
+            return _tensor_of(backend, backend.run(op, inputs, shape, dtype, None), shape, dtype)
+
+        return quickly
+
+    return decorate
+
+
+@functools.lru_cache(maxsize=256)
+def _number(backend: Backend, number: float, dtype: DType) -> Storage:
+    return backend.run(Op.FULL, (), (), dtype, float(number))
