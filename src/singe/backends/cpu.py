@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from singe.compiler.target import Target
 
 LEAST_ELEMENTS = {
-    **dict.fromkeys(ELEMENTWISE, 2**17),
+    **dict.fromkeys([*ELEMENTWISE, Op.RANDOM_BITS], 2**17),
     **dict.fromkeys([*REDUCTIONS, Op.WHERE, Op.UNFOLD, Op.FOLD], 2**16),
-    **dict.fromkeys([Op.ERF, Op.RANDOM_BITS], 2**15),
+    Op.ERF: 2**15,
 }
 """The size from which an op gets a kernel: about where NumPy takes several times a call's cost."""
 LEAST_MULTIPLY_ADDS = {
