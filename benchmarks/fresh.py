@@ -14,7 +14,7 @@ class Start(NamedTuple):
     peak_memory: int
 
 
-def _start(entrant, workload, environment):
+def start(entrant, workload, environment=None):
     with Process(entrant, workload, environment) as process:
         first_step = process.ask("timed_step")
         process.ask("time_steps", steps=LATER_STEPS)
@@ -27,8 +27,9 @@ def _start(entrant, workload, environment):
 def of_singe(workload):
     """With an empty cache of compiled code, and then with the cache which that process left."""
     with tempfile.TemporaryDirectory() as cache:
-        return [_start("singe", workload, {"SINGE_CACHE": cache}) for _ in range(2)]
+        return [start("singe", workload, {"SINGE_CACHE": cache}) for _ in range(2)]
 
 
-def of_peer(entrant, workload):
-    return _start(entrant, workload, {"JAX_ENABLE_COMPILATION_CACHE": "false"})
+def first_step_of_jax(workload):
+    with Process("JAX", workload, {"JAX_ENABLE_COMPILATION_CACHE": "false"}) as process:
+        return process.ask("timed_step")

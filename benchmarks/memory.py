@@ -22,6 +22,6 @@ def compare(names, _):
 
 def row(name):
     own = [start.peak_memory for start in fresh.of_singe(name)]
-    peer = fresh.of_peer("PyTorch", name).peak_memory
+    peer = fresh.start("PyTorch", name).peak_memory
     share, target = Ratio(max(own) / peer), SHARES.get(name, OTHER_SHARE)
     return name, *(f"{size / 2**20:.0f} MiB" for size in (*own, peer)), share, target.judge(*share)

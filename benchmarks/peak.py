@@ -17,7 +17,7 @@ ATTEMPTS = 20
 
 
 def kernel(lanes, chains):
-    """`spin(vectors)` repeats v = v * a + b on each chain's vector. The last two are a and b."""
+    """`spin(vectors)` repeats v += v * rate on each chain's vector. The last one is the rate."""
     module, vector, index = ir.Module(), ir.VectorType(ir.FloatType(), lanes), ir.IntType(64)
     module.triple = llvm.get_process_triple()
     multiply_add = ir.Function(
@@ -27,14 +27,14 @@ def kernel(lanes, chains):
     entry, loop, end = (spin.append_basic_block() for _ in range(3))
 
     builder = ir.IRBuilder(entry)
-    addresses = [builder.gep(spin.args[0], [index(n)]) for n in range(chains + 2)]
-    *starts, a, b = (builder.load(address, align=4) for address in addresses)
+    addresses = [builder.gep(spin.args[0], [index(n)]) for n in range(chains + 1)]
+    *starts, rate = (builder.load(address, align=4) for address in addresses)
     builder.branch(loop)
 
     builder.position_at_end(loop)
     count, *values = (builder.phi(kind) for kind in (index, *[vector] * chains))
     counted = builder.add(count, index(1))
-    results = [builder.call(multiply_add, [value, a, b]) for value in values]
+    results = [builder.call(multiply_add, [value, rate, value]) for value in values]
     carried = zip((count, *values), (index(0), *starts), (counted, *results), strict=True)
     for phi, first, following in carried:
         phi.add_incoming(first, entry)
@@ -66,7 +66,8 @@ def flops_per_second(instruction_set):
     (lanes, chains), cores = SHAPES[instruction_set], machine.cores()
     engine = compiled(kernel(lanes, chains))
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("spin"))
-    vectors = np.full((cores, chains + 2, lanes), 0.5, np.float32)
+    vectors = np.full((cores, chains + 1, lanes), np.pi, np.float32)
+    vectors[:, -1] = 1e-9  # lost in rounding, so nothing ever overflows
 
     def attempt(pool):
         start = time.perf_counter()

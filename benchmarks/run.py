@@ -1,4 +1,7 @@
-"""Measure singe against PyTorch and JAX, and print each figure beside its target."""
+"""Measure singe against PyTorch and JAX, and print each figure beside its target.
+
+The first run takes several minutes longer than later ones, which find torch.compile's code cached.
+"""
 
 import argparse
 import subprocess

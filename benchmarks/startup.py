@@ -41,7 +41,7 @@ def first_steps(names, _):
 
 
 def first_step_row(name):
-    peer = fresh.of_peer("JAX", name).first_step
+    peer = fresh.first_step_of_jax(name)
     row = [name, duration(peer)]
     targets = EMPTY_CACHE_SHARE, WARM_CACHE_SHARE
     for start, target in zip(fresh.of_singe(name), targets, strict=True):

@@ -10,6 +10,8 @@ from jax_layers import Scope, gelu, max_pool
 
 # Every loss is read back at once, so handing the step to another thread would only cost time.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
+# The fastest dropout on a CPU: the default and both "rbg" generators make a transformer slower.
+jax.config.update("jax_threefry_partitionable", False)
 
 
 def mlp(spec, scope, x):
@@ -89,15 +91,11 @@ def to_tensor(array):
     return jnp.asarray(array.transpose(0, 2, 3, 1) if array.ndim == 4 else array)
 
 
-def random_key(count):
-    return jax.random.key(count, impl="rbg")
-
-
 def build(name):
     """The forward function, and its first parameters and running statistics."""
     spec = workloads.WORKLOADS[name].model
     forward = functools.partial(MODELS[type(spec)], spec)
-    scope = Scope({}, {}, random_key(0), np.random.default_rng(0))
+    scope = Scope({}, {}, jax.random.key(0), np.random.default_rng(0))
     jax.eval_shape(lambda x: forward(scope, x), to_tensor(workloads.batches(name, 1)[0][0]))
     return forward, scope.params, scope.statistics
 
@@ -117,7 +115,7 @@ def prepare(name):
     def update(state, x, y):
         params, statistics, slots, count = state
         (loss, statistics), grads = jax.value_and_grad(loss_of, has_aux=True)(
-            params, statistics, random_key(count), x, y
+            params, statistics, jax.random.key(count), x, y
         )
         params, slots = apply(rule, params, grads, slots, count)
         return (params, statistics, slots, count + 1), loss
