@@ -12,7 +12,16 @@ from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.core.ids import ParamId
 from singe.core.keywords import teaching
-from singe.tensor import checks, conversion, creation, dispatch, retiring, slice_gradients
+from singe.tensor import (
+    checks,
+    conversion,
+    creation,
+    dispatch,
+    movement,
+    reduction,
+    retiring,
+    slice_gradients,
+)
 from singe.tensor.base import Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
@@ -133,9 +142,10 @@ def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> Non
         return
     if share._shape != node.shape:
         # The one place where broadcasts are undone.
-        sizes = checks.padded(node.shape, share.ndim)
-        axes = [axis for axis, size in enumerate(sizes) if size != share.shape[axis]]
-        share = share.sum(axes).reshape(node.shape)
+        whole = share._shape
+        sizes = checks.padded(node.shape, len(whole))
+        axes = [axis for axis, size in enumerate(sizes) if size != whole[axis]]
+        share = movement.reshaped(reduction.sum(share, axis=axes), node.shape)
     if share._dtype is not node.dtype:
         share = conversion.astype(share, node.dtype)
     pending[node] = pending[node] + share if node in pending else share

@@ -24,14 +24,15 @@ def _in_float32(rule: Rule, x: Tensor) -> Rule:
 def _from_input(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
     """A primitive of one float, whose gradient is `rule(grad, x)`."""
     x = conversion.as_float(op, x)
-    return taped(operands.unary(op, x), wrt(x, _in_float32(rule, x), x))
+    y = operands.unary(op, x)
+    return y if x._node is None else taped(y, wrt(x, _in_float32(rule, x), x))
 
 
 def _from_result(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
     """A primitive of one float, whose gradient is `rule(grad, y)`."""
     x = conversion.as_float(op, x)
     y = operands.unary(op, x)
-    return taped(y, wrt(x, _in_float32(rule, x), y))
+    return y if x._node is None else taped(y, wrt(x, _in_float32(rule, x), y))
 
 
 def _from_formula(name: str, x: Tensor, formula: Callable[[Tensor], Tensor], rule: Rule) -> Tensor:

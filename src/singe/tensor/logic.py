@@ -14,13 +14,13 @@ from singe.tensor.tape import taped, wrt
 
 def _compare(name: str, op: Op, x1: Operand, x2: Operand) -> Tensor:
     a, b = operands.unify(name, _wide_enough(x1, x2), _wide_enough(x2, x1))
-    checks.broadcast(name, a.shape, b.shape)
+    checks.broadcast(name, a._shape, b._shape)
     return operands.binary(op, a, b, dtypes.bool_)
 
 
 def _wide_enough(x: Operand, other: Operand) -> Operand:
     """An int tensor can be compared with a number beyond its own range."""
-    if isinstance(x, Tensor) and x.dtype.is_int and isinstance(other, int):
+    if isinstance(x, Tensor) and x._dtype.is_int and isinstance(other, int):
         low, high = x.dtype.limits
         return x if low <= other <= high else x.astype(dtypes.int64)
     return x

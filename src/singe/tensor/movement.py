@@ -24,17 +24,21 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     checks.tensors("reshape", x)
     original = x._shape
     wanted = sizes = checks.sizes("reshape", shape, least=-1)
-    if sizes == original:
-        return x._again()
     count = math.prod(original)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes = tuple(count // known if size == -1 else size for size in sizes)
     if -1 in sizes or math.prod(sizes) != count:
         raise ShapeError(f"reshape: the {count} elements of shape {original} don't fit {wanted}.")
-    if sizes == original:
+    return reshaped(x, sizes)
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape` to a shape that is known to fit."""
+    original = x._shape
+    if shape == original:
         return x._again()
-    y = apply(Op.RESHAPE, (x,), sizes, x._dtype)
-    return taped(y, wrt(x, lambda grad: reshape(grad, original)))
+    y = apply(Op.RESHAPE, (x,), shape, x._dtype)
+    return taped(y, wrt(x, lambda grad: reshaped(grad, original)))
 
 
 def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:

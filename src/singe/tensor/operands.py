@@ -24,6 +24,7 @@ _PYTHON_OPERATORS = frozenset(
     | {"less", "less_equal", "greater", "greater_equal"}
 )
 """Between Python floats these compute in float64, so under `jit` they do too."""
+_INT = Kind.INT
 _NUMBERS = (int, float, np.generic)
 
 
@@ -34,7 +35,7 @@ def unify(
 
     Numbers are placed on the device of a tensor operand, or else on that of `beside`.
     """
-    if len(operands) == 2 and (pair := _float_pair(*operands)):
+    if len(operands) == 2 and (pair := _plain_pair(name, least or _INT, *operands)):
         return pair
     dtype: DType | None = None
     kind = least
@@ -65,20 +66,20 @@ def unify(
     ]
 
 
-def _float_pair(a: Operand, b: Operand) -> list[Tensor] | None:
-    """`unify`, quickly, for a float tensor beside one of its own type or a Python number."""
+def _plain_pair(name: str, least: Kind, a: Operand, b: Operand) -> list[Tensor] | None:
+    """`unify`, quickly, for a tensor of at least ints beside an operand that leaves it as it is."""
     x, other = (a, b) if isinstance(a, Tensor) else (b, a)
-    if not isinstance(x, Tensor) or type(x) is RuntimeFloat or not (dtype := x._dtype).is_float:
+    if not isinstance(x, Tensor) or type(x) is RuntimeFloat or (dtype := x._dtype).kind < least:
         return None
-    if type(other) is float or type(other) is int:
-        number = dispatch.constant(x._backend, float(other), dtype)
+    if type(other) is int or (type(other) is float and dtype.is_float):
+        number = dispatch.constant(x._backend, checks.fitting(name, other, dtype), dtype)
         return [x, number] if x is a else [number, x]
     return [x, other] if isinstance(other, Tensor) and other._dtype is dtype else None
 
 
 def numeric(name: str, *operands: Operand) -> list[Tensor]:
     """As `unify`, for ops that mean nothing on bools."""
-    if len(operands) == 2 and (pair := _float_pair(*operands)):
+    if len(operands) == 2 and (pair := _plain_pair(name, _INT, *operands)):
         return pair
     unified = unify(name, *operands)
     if unified[0]._dtype is dtypes.bool_:

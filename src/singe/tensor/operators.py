@@ -11,7 +11,7 @@ import numpy as np
 
 from singe.core.errors import ArgumentTypeError
 from singe.core.ops import Op
-from singe.tensor import arithmetic, indexing, linalg, logic, pieces, reduction, updating
+from singe.tensor import arithmetic, indexing, linalg, logic, operands, pieces, reduction, updating
 from singe.tensor.base import Operand, Tensor, part_of_tensor
 from singe.tensor.shortcuts import arithmetic_operator
 
@@ -26,6 +26,8 @@ class Operators:
         return arithmetic.positive(self)
 
     def __neg__(self: Tensor) -> Tensor:
+        if type(self) is Tensor and self._node is None and self._dtype.is_float:
+            return operands.unary(Op.NEGATIVE, self)
         return arithmetic.negative(self)
 
     def __abs__(self: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
         if part.shape != shape:
             raise ShapeError(f"stack: shapes {shape} and {part.shape} differ.")
     slab = (*shape[:axis], 1, *shape[axis:])
-    return movement.concat([movement.reshape(part, slab) for part in parts], axis=axis)
+    return movement.concat([movement.reshaped(part, slab) for part in parts], axis=axis)
 
 
 @teaching
@@ -72,7 +72,10 @@ def _cut(x: Tensor, axis: int, lengths: list[int], reshaped: Shape | None) -> It
         parts = []
         for used, run in itertools.groupby(range(len(lengths)), grads.__contains__):
             if used:
-                parts += [grads[n].reshape(movement.resized(whole, axis, lengths[n])) for n in run]
+                parts += [
+                    movement.reshaped(grads[n], movement.resized(whole, axis, lengths[n]))
+                    for n in run
+                ]
             else:
                 gap = movement.resized(whole, axis, sum(lengths[n] for n in run))
                 parts.append(creation.zeros(gap, dtype=dtype, device=device))
@@ -82,6 +85,6 @@ def _cut(x: Tensor, axis: int, lengths: list[int], reshaped: Shape | None) -> It
     values, start = x.detach(), 0
     for position, length in enumerate(lengths):
         piece = movement.narrow(values, axis, start, length)
-        piece = piece if reshaped is None else movement.reshape(piece, reshaped)
+        piece = piece if reshaped is None else movement.reshaped(piece, reshaped)
         yield piece if joint is None else joint.output(position, piece)
         start += length

@@ -21,11 +21,11 @@ def sum(
 ) -> Tensor:
     """The sum, accumulated in float64. Bools and ints give int64 unless `dtype` is given."""
     axes = _axes("sum", x, axis)
-    shape = x.shape
-    dtype = dtypes.as_dtype(dtype or (x.dtype if x.dtype.is_float else dtypes.int64))
+    shape = x._shape
+    dtype = dtypes.as_dtype(dtype or (x._dtype if x._dtype.is_float else dtypes.int64))
     if dtype is dtypes.bool_:
         return any(x, axis=axes, keepdims=keepdims)
-    x = conversion.astype(x, dtype)
+    x = x if x._dtype is dtype else conversion.astype(x, dtype)
     y = taped(_reduce(Op.SUM, x, axes), wrt(x, lambda grad: movement.broadcast_to(grad, shape)))
     return finish(y, axes, keepdims)
 
@@ -140,10 +140,12 @@ def _require_elements(name: str, x: Tensor, axes: Shape) -> None:
 
 
 def _reduce(op: Op, x: Tensor, axes: Shape) -> Tensor:
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return x.detach() if shape == x.shape else apply(op, (x,), shape, x.dtype, axes)
+    shape = tuple([1 if axis in axes else size for axis, size in enumerate(x._shape)])
+    return x.detach() if shape == x._shape else apply(op, (x,), shape, x._dtype, axes)
 
 
 def finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     """A result that still has its reduced axes, without them unless they are to be kept."""
-    return y if keepdims else y.reshape([n for axis, n in enumerate(y.shape) if axis not in axes])
+    if keepdims:
+        return y
+    return movement.reshaped(y, tuple([n for axis, n in enumerate(y._shape) if axis not in axes]))
