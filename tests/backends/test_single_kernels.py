@@ -9,13 +9,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from backends.test_primitives import CALLS, assert_conforms
+from backends.test_primitives import ALL, CALLS, Call, assert_conforms, whole
 from support import single_kernels
 
 import singe
 from singe import nn
 from singe.backends import cpu, devices
+from singe.compiler import target
 from singe.compiler.eager import launch, maps, plans, pool, reductions
+from singe.compiler.runtime import linking
 from singe.core.ops import Op
 
 DEVICES = ("cpu", "numpy")
@@ -54,8 +56,8 @@ def kernels_run(monkeypatch):
     """The ops that kernels have computed."""
     ops, run = [], plans.run
 
-    def recorded(target, op, *rest):
-        result = run(target, op, *rest)
+    def recorded(machine, op, *rest):
+        result = run(machine, op, *rest)
         ops.extend([] if result is None else [op])
         return result
 
@@ -71,7 +73,7 @@ def test_any_sizes_and_strides_give_what_numpy_gives(kind, lanes):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_no_kernel_strays_from_its_buffers():
-    python(single_kernels.__file__, "0", "30")
+    python(single_kernels.__file__, "0", "30", SINGE_THREADS="1")  # whose scratch ends at a fence
 
 
 @pytest.mark.parametrize("op", sorted(OPS))
@@ -79,7 +81,10 @@ def test_awkward_values_and_shapes_of_every_type(op, monkeypatch, kernels_run):
     for sizes in (cpu.LEAST_ELEMENTS, cpu.LEAST_MULTIPLY_ADDS):
         if op in sizes:
             monkeypatch.setitem(sizes, op, 0)
-    for call in CALLS[op]():
+    calls = list(CALLS[op]())
+    if op is Op.MATMUL:  # those are too small for a tile
+        calls += [Call([whole(t, (5, 7)), whole(t, (7, 4), 1)], (5, 4), t) for t in ALL]
+    for call in calls:
         call = call._replace(ulps=7) if op in (Op.ERF, Op.TANH) else call
         assert_conforms(devices.backend_of("cpu"), op, call)
     assert op in kernels_run
@@ -97,6 +102,23 @@ def test_polynomials_are_as_accurate_as_stated(name, exact, ulps, kernels_run):
     error = np.abs(getattr(singe.tensor(x), name)().numpy() - expected)
     assert np.all(error <= ulps * np.spacing(np.abs(expected).astype(np.float32)))
     assert kernels_run == [name]
+
+
+@pytest.mark.parametrize("kind", single_kernels.KINDS, ids=lambda kind: kind.__name__)
+def test_kernels_compile_for_arm(kind, monkeypatch):
+    arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, True)
+    library, compiled = launch._library, []
+
+    def also_for_arm(kernel):
+        module = linking.optimized(kernel.generate(arm, *kernel.variant), arm)
+        compiled.append(linking.target_machine(arm).emit_object(module))
+        return library(kernel)
+
+    monkeypatch.setattr(launch, "_library", also_for_arm)
+    plans._plan.cache_clear()
+    single_kernels.check(kind, 0)
+    assert compiled
+    assert all(compiled)
 
 
 def test_denormals_are_kept(kernels_run):
@@ -132,6 +154,45 @@ def test_infinities_and_nan_reach_only_their_own_products(kernels_run):
     found, expected = (singe.tensor(a, device=d) @ singe.tensor(b, device=d) for d in DEVICES)
     np.testing.assert_array_equal(found.numpy(), expected.numpy())
     assert kernels_run == [Op.MATMUL]
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(33, 129), (129, 511)],
+        [(511, 129), (129, 33)],
+        [(2, 1, 90, 70), (3, 70, 91)],
+        [(2, 600_000), (600_000, 1)],
+    ],
+    ids=str,
+)
+def test_a_middling_product_is_right_without_a_kernel(shapes, kernels_run):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-2, 3, shape).astype(np.float32) for shape in shapes)
+    a[..., 0, 0] = np.inf  # whose products with zero must not warn
+    found, expected = (singe.tensor(a, device=d) @ singe.tensor(b, device=d) for d in DEVICES)
+    np.testing.assert_array_equal(found.numpy(), expected.numpy(), strict=True)
+    assert not kernels_run
+
+
+@pytest.mark.parametrize("size", [5, 301])
+def test_a_linear_layer_s_gradient_lies_in_memory_as_its_weight_does(size):
+    layer, x = nn.Linear(size, size + 2), singe.random.randint((60, size), -3, 4) * 1.0
+    grad = layer(x).sum().backward()[layer.weight]
+    squares = (layer(x) ** 2).sum().backward()[layer.weight]
+    np.testing.assert_array_equal(grad.numpy(), np.tile(x.numpy().sum(0), (size + 2, 1)))
+    assert squares._read().flags.c_contiguous
+
+
+def test_compiling_empties_the_pool():
+    tracemalloc.start()
+    pool.results.clear()
+    assert (singe.ones(10_000_000) * 2).sum().item() == 2e7
+    before = tracemalloc.get_traced_memory()[0]
+    singe.jit(lambda x: x * 5)(singe.ones(3))
+    after = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert before - after > 25_000_000
 
 
 def test_a_training_step_matches_the_numpy_device(kernels_run):

@@ -90,7 +90,7 @@ def matmul(rng):
     while True:
         m, k, n = map(int, rng.choice([*SIZES, 400, 2500], 3))
         batch = tuple(map(int, rng.integers(1, 4, rng.integers(3))))
-        if math.prod((*batch, m, k, n)) < 5e7:
+        if math.prod((*batch, m, k, n)) < 5e7 and min(m, n) > 1 and m * n >= 16:
             break
     dtype = F64 if rng.random() < 0.25 else F32
     shapes = [batch, broadcastable(rng, batch)][:: rng.choice([1, -1])]

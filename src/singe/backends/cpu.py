@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from singe.backends.reference import NumpyBackend
 from singe.backends.reference.backend import quiet_context
@@ -22,17 +23,17 @@ if TYPE_CHECKING:
     from singe.compiler.target import Target
 
 LEAST_ELEMENTS = {
-    **dict.fromkeys([*ELEMENTWISE, Op.RANDOM_BITS], 2**17),
-    **dict.fromkeys([*REDUCTIONS, Op.WHERE, Op.UNFOLD, Op.FOLD], 2**16),
+    **dict.fromkeys([*ELEMENTWISE, *REDUCTIONS, Op.RANDOM_BITS, Op.UNFOLD, Op.FOLD], 2**16),
     Op.ERF: 2**15,
 }
-"""The size from which an op gets a kernel: about where NumPy takes several times a call's cost."""
+"""The size from which an op gets a kernel: about where NumPy takes longer than calling one."""
 LEAST_MULTIPLY_ADDS = {
-    Op.MATMUL: 2**23,
+    Op.MATMUL: 2**22,
     **dict.fromkeys([Op.CONV, Op.CONV_INPUT_GRAD, Op.CONV_WEIGHT_GRAD], 2**20),
 }
+_UNTHREADED_PRODUCT = 2**19 - 1  # multiply-adds that OpenBLAS leaves to the calling thread
 _SHRINKING = frozenset({*REDUCTIONS, Op.FOLD})
-_KERNELS = "singe.compiler.eager.plans"
+_BLAS_TYPES = (dtypes.float32, dtypes.float64)
 _run_numpy = NumpyBackend.run
 
 
@@ -47,6 +48,8 @@ class CpuBackend(NumpyBackend):
             if (inputs[0].size if op in _SHRINKING else math.prod(shape)) >= least:
                 return self._run_large(op, inputs, shape, dtype, attrs)
         elif op in LEAST_MULTIPLY_ADDS:
+            if len(shape) == 2 and _is_like_a_weight_gradient(*inputs):
+                return self._contract(op, (inputs[1].T, inputs[0].T), shape[::-1], dtype, attrs).T
             return self._contract(op, inputs, shape, dtype, attrs)
         return _run_numpy(self, op, inputs, shape, dtype, attrs)
 
@@ -61,16 +64,10 @@ class CpuBackend(NumpyBackend):
     def _contract(
         self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
     ) -> Array:
-        a, b = inputs
-        if op is Op.MATMUL and a.ndim == b.ndim == 2 and _is_transposed(a) and b.flags.c_contiguous:
-            # A weight's gradient, x.mT @ grad, is transposed once more before it meets the weight.
-            return self._contract_as_given(op, (b.T, a.T), shape[::-1], dtype, attrs).T
-        return self._contract_as_given(op, inputs, shape, dtype, attrs)
-
-    def _contract_as_given(
-        self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
-    ) -> Array:
-        if _multiply_adds(op, inputs, shape) < LEAST_MULTIPLY_ADDS[op]:
+        work = _multiply_adds(op, inputs, shape)
+        if work < LEAST_MULTIPLY_ADDS[op]:
+            if work > _UNTHREADED_PRODUCT and op is Op.MATMUL and dtype in _BLAS_TYPES:
+                return quiet_context().run(_multiply_in_pieces, inputs[0], inputs[1], shape)
             return _run_numpy(self, op, inputs, shape, dtype, attrs)
         if not dtype.is_half:
             return self._run_large(op, inputs, shape, dtype, attrs)
@@ -90,8 +87,8 @@ class CpuBackend(NumpyBackend):
         from singe.compiler import target
         from singe.compiler.runtime.program import NativeProgram
 
-        if _KERNELS in sys.modules:  # a program has memory of its own
-            sys.modules[_KERNELS].release_memory()
+        if _kernels.cache_info().currsize and (kernels := _kernels()):
+            kernels.release_memory()  # a program has memory of its own
         return NativeProgram(graph, self.target or target.host(), NumpyBackend())
 
 
@@ -107,8 +104,27 @@ def _kernels() -> ModuleType | None:
     return plans
 
 
-def _is_transposed(matrix: Array) -> bool:
-    return matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+def _is_like_a_weight_gradient(left: Array, right: Array) -> bool:
+    """Whether a product is `x.mT @ y`, whose result is best laid out transposed as well.
+
+    That of a linear layer is transposed before it meets the weight, in every op of the update.
+    """
+    return left.flags.f_contiguous and not left.flags.c_contiguous and right.flags.c_contiguous
+
+
+def _multiply_in_pieces(left: Array, right: Array, shape: Shape) -> Array:
+    """OpenBLAS's threads wait for each other: milliseconds a product, if a core is busy."""
+    result = np.empty(shape, left.dtype)
+    rows, columns = shape[-2:]
+    pieces = -(-rows * columns * left.shape[-1] // _UNTHREADED_PRODUCT)
+    step = max(1, max(rows, columns) // pieces)
+    for start in range(0, max(rows, columns), step):
+        piece = slice(start, start + step)
+        if rows > columns:
+            np.matmul(left[..., piece, :], right, result[..., piece, :])
+        else:
+            np.matmul(left, right[..., piece], result[..., piece])
+    return result
 
 
 def _multiply_adds(op: Op, inputs: Sequence[Array], shape: Shape) -> int:

@@ -27,7 +27,7 @@ OPS = frozenset(
 POLYNOMIALS = frozenset({Op.EXP, Op.TANH, Op.ERF})
 
 _TASK_ELEMENTS = 2**15
-_TILE_COLUMNS = 128  # across a transposed operand, each column is another cache line
+_TILE_COLUMNS = 256  # across a transposed operand, each column is another cache line
 _LEAST_EXPONENT = -86.0  # a little above where the polynomial gives 0
 
 

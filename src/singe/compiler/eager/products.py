@@ -18,6 +18,7 @@ from singe.core.dtypes import DType
 
 _TASKS = 16
 _LEAST_TASK = 2**20  # multiply-adds
+_LEAST_MATRIX = 16  # below this, as for a vector, a tile is nearly all padding and NumPy is faster
 _FEW_RESULTS = 2**15  # with no more than these, the terms are divided among the tasks instead
 
 
@@ -87,9 +88,11 @@ def plan(target: Target, work: Contraction, result: Layout) -> Plan:
     return run
 
 
-def plan_matmul(target: Target, left: Layout, right: Layout, result: Layout) -> Plan:
+def plan_matmul(target: Target, left: Layout, right: Layout, result: Layout) -> Plan | None:
     rank = len(result.shape)
     *batch, height, width = result.shape
+    if height * width < _LEAST_MATRIX or 1 in (height, width):
+        return None
     a, b, c = left.stretched(rank), right.stretched(rank), result.strides
     work = Contraction(
         batch=layout.axes_of(tuple(batch), c[:-2], a[:-2], b[:-2]),

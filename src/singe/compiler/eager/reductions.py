@@ -1,4 +1,4 @@
-"""Sums and extremes of float32 along any axes. Partial results are float64."""
+"""Sums and extremes of float32 along any axes. Sums are accumulated in float64."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from singe.compiler.codegen import elementwise
+from singe.compiler.codegen import elements, elementwise
 from singe.compiler.codegen.builder import (
     F32,
-    F64,
     Value,
     Variable,
     splat_constant,
-    vector,
     width_of,
 )
 from singe.compiler.eager import layout
@@ -24,6 +22,7 @@ from singe.compiler.eager.layout import Layout
 from singe.compiler.target import Target
 from singe.core import dtypes
 from singe.core.backend import Array
+from singe.core.dtypes import DType
 from singe.core.ops import REDUCTIONS, Op, Shape
 
 _NEUTRAL = {Op.SUM: 0.0, Op.MAX: -math.inf, Op.MIN: math.inf}
@@ -37,8 +36,9 @@ _COLUMNS = 1024  # their totals stay in the first cache
 def plan(target: Target, op: Op, x: Layout, shape: Shape) -> Plan | None:
     if x.dtype is not dtypes.float32:
         return None
+    total_type = _total_type(op)
     order = layout.memory_order(x.strides)
-    result = layout.dense(shape, dtypes.float64, order)
+    result = layout.dense(shape, total_type, order)
     axes = layout.axes_of(x.shape, result.stretched(len(shape)), x.strides)
     *outer, inner = layout.merged((axes[n] for n in order), 2)
     keeps_run = inner.strides[0] != 0
@@ -48,9 +48,9 @@ def plan(target: Target, op: Op, x: Layout, shape: Shape) -> Plan | None:
     kept = layout.split(layout.merged((a for a in outer if a.strides[0]), 2), rows // summed.block)
 
     # Each block of the reduced axes has its own copy of the result.
-    size = math.prod(shape) * dtypes.float64.itemsize
+    size = math.prod(shape) * total_type.itemsize
     per_run = 1 if keeps_run else run.blocks
-    partial = Layout((summed.blocks * per_run, *shape), (size, *result.strides), dtypes.float64)
+    partial = Layout((summed.blocks * per_run, *shape), (size, *result.strides), total_type)
     settings = (keeps_run, size * per_run, 0 if keeps_run else size)
     launch = Launch(Kernel(_generate, target, (op,)), [kept, summed, run], settings)
     join = _JOINS[op].reduce
@@ -59,9 +59,13 @@ def plan(target: Target, op: Op, x: Layout, shape: Shape) -> Plan | None:
         totals, place = allocate(partial)
         launch(place, address(array))
         total: Array = join(totals) if len(totals) > 1 else totals[0]
-        return total.astype(np.float32)
+        return total.astype(np.float32, copy=False)
 
     return reduce
+
+
+def _total_type(op: Op) -> DType:
+    return dtypes.float64 if op is Op.SUM else dtypes.float32
 
 
 def _generate(target: Target, op: Op) -> ir.Module:
@@ -72,6 +76,8 @@ class _Reduction(Frame):
     def __init__(self, target: Target, op: Op) -> None:
         super().__init__(target, operands=2, spans=3)
         self._op = op
+        self._dtype = _total_type(op)
+        self._element = elements.in_memory(self._dtype)
         self._kept, self._summed, self._run = self.parts
         self._width = 2 * target.lanes
 
@@ -93,14 +99,12 @@ class _Reduction(Frame):
 
     def _columns(self, result: Value, x: Value) -> None:
         for position, width in self.run_of(self._run, self._width):
-            self.store(self.at(result, F64, position), self._neutral(width), width)
+            self.store(self.at(result, self._element, position), self._neutral(width), width)
         for _, (_, offset) in self.walk(self._summed):
             for position, width in self.run_of(self._run, self._width):
-                place, terms = (
-                    self.at(result, F64, position),
-                    self._terms(x, offset, position, width),
-                )
-                self.store(place, self._join(self.load(place, F64, width, width), terms), width)
+                place = self.at(result, self._element, position)
+                total = self.load(place, self._element, width, width)
+                self.store(place, self._join(total, self._terms(x, offset, position, width)), width)
 
     def _rows(self, result: Value, x: Value) -> None:
         totals = {width: Variable(self, self._neutral(width)) for width in (self._width, 1)}
@@ -116,10 +120,10 @@ class _Reduction(Frame):
 
     def _terms(self, x: Value, offset: Value, position: Value, width: int) -> Value:
         value = self.read(self.moved(x, offset), F32, position, self._run.inner_strides[1], width)
-        return self.ir.fpext(value, vector(F64, width))
+        return elements.convert(self, value, dtypes.float32, self._dtype)
 
     def _neutral(self, width: int) -> Value:
-        return splat_constant(F64, width, _NEUTRAL[self._op])
+        return splat_constant(self._element, width, _NEUTRAL[self._op])
 
     def _join(self, *values: Value) -> Value:
-        return elementwise.emit(self, REDUCTIONS[self._op], values, dtypes.float64)
+        return elementwise.emit(self, REDUCTIONS[self._op], values, self._dtype)
