@@ -207,7 +207,9 @@ def run(kind, seeds, folder):
 
 def _loads(path, like):
     try:
-        record = singe.load(path)
+        with warnings.catch_warnings():  # a changed name may be that of a class to leave out
+            warnings.filterwarnings("ignore", ".* were read, but not ", singe.SingeWarning)
+            record = singe.load(path)
     except singe.SingeError as error:
         assert str(path) in str(error)
         return False

@@ -1,9 +1,12 @@
 """Files from `torch.save`."""
 
 import argparse
+import ast
 import collections
+import datetime
 import functools
 import pickle
+import re
 import struct
 import subprocess
 import sys
@@ -153,14 +156,62 @@ class Toucher:
 def test_no_code_is_run(saved, tmp_path):
     with pytest.raises(singe.SingeError, match=r"w\.pt needs '_?io\.open'.*runs no code"):
         singe.load(saved({"w": torch.ones(1), "x": Toucher(tmp_path / "ran")}))
+    unread = torch.ones(1)
+    unread.note = Toucher(tmp_path / "ran")
+    with pytest.raises(singe.SingeError, match="runs no code"):
+        singe.load(saved({"w": unread}))
+    with pytest.warns(singe.SingeWarning, match="Holder' at 'x'"):
+        singe.load(saved({"w": torch.ones(1), "x": Holder(Toucher(tmp_path / "ran"))}))
     assert not Path(tmp_path / "ran").exists()
+
+
+class Holder:
+    def __init__(self, value):
+        self.value, self.itself, self.method = value, self, self.__init__
+
+
+def test_objects_beside_the_weights_are_left_out_with_a_warning(saved):
+    layer = torch.nn.Linear(2, 1)
+    checkpoint = {
+        "model": layer.state_dict(),
+        "args": argparse.Namespace(data=Path("here"), start=re.IGNORECASE, mean=np.ones(3)),
+        "losses": collections.defaultdict(list, train=[0.5], valid=[torch.tensor(2.0)]),
+        "random": np.random.RandomState(0).get_state(),
+        "config": Holder(collections.deque([1, 2])),
+        "others": [Path("there"), datetime.date(2020, 1, 2), range(3), torch.optim.Adam],
+    }
+    path = saved(checkpoint)
+    left_out = r"w\.pt.*'argparse.Namespace' at 'args', 'numpy.ndarray' at 'random.1'.* and 2 more"
+    with pytest.warns(singe.SingeWarning, match=left_out):
+        record = singe.load(path)
+    assert list(record) == ["model.weight", "model.bias", "losses.valid.0"]
+    assert record.metadata["losses.train.0"] == 0.5
+    rename = {r"^losses\.": None, r"^model\.": ""}
+    with pytest.warns(singe.SingeWarning, match=left_out):
+        model = singe.load(path, like=nn.Linear(2, 1), rename=rename)
+    assert model.weight.tolist() == layer.weight.tolist()
+
+
+def test_the_renaming_that_an_error_suggests_loads_the_model_from_a_checkpoint(saved):
+    layer = torch.nn.Linear(2, 1)
+    nets = {"online": layer.state_dict(), "critic": torch.nn.Linear(2, 1).state_dict()}
+    path = saved({"nets": nets, "optimizer": {"state": [torch.ones(1)]}, "rng": torch.ones(1)})
+    with pytest.raises(singe.SingeError) as caught:
+        singe.load(path, like=nn.Linear(2, 1))
+    rename = ast.literal_eval(re.search(r"Try rename=(.*)\.$", str(caught.value))[1])
+    model = singe.load(path, like=nn.Linear(2, 1), rename=rename)
+    assert model.weight.tolist() == layer.weight.tolist()
 
 
 @pytest.mark.parametrize(
     ("value", "message"),
     [
         (torch.nn.Linear(1, 1), r"torch\.nn\.modules\.linear\.Linear.*state_dict\(\)"),
-        ({"args": argparse.Namespace()}, r"argparse\.Namespace"),
+        (argparse.Namespace(lr=1), r"needs 'argparse\.Namespace'"),
+        ({"args": argparse.Namespace(), "n": 1}, r"no tensor.*argparse\.Namespace"),
+        ({"w": torch.ones(1), "m": Holder([{"w": torch.ones(1)}])}, r"needs '.*Holder'"),
+        ({"w": torch.ones(1), "m": collections.deque([torch.ones(1)])}, r"needs '.*deque'"),
+        ({"w": torch.ones(1), "m": torch.nn.ReLU()}, r"ReLU.*state_dict\(\)"),
         ({"w": torch.eye(2).to_sparse()}, "sparse"),
         ({"w": torch.ones(1, dtype=torch.complex64)}, "'w' with the element type 'ComplexFloat'"),
         ({"w": torch.ones(1, dtype=torch.uint16)}, "'w' with the element type 'torch.uint16'"),

@@ -31,6 +31,8 @@ class Contents(Generic[A]):
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     foreign: bool = False
     """Whether this came from elsewhere, and so holds no ids and no configs."""
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The classes of what a file holds but its reader cannot read."""
 
     def map(self, change: Callable[[str, A], B]) -> Contents[B]:
         """With `change(path, array)` for each array. A tie is changed once, and stays one."""

@@ -42,8 +42,8 @@ def save(
     name = _name_of("save", path)
     writer = formats.writer_for(name)
     contents = _outgoing(value, float_dtype, int_dtype, metadata)
-    make_parents(path)
-    with replacing(path) as file:
+    make_parents(name)
+    with replacing(name) as file:
         formats.write(writer, file, name, contents)
 
 
@@ -81,7 +81,7 @@ def load(
     name = _name_of("load", path)
 
     def read() -> Contents[Array]:
-        with naming(path, "read"), Path(path).open("rb") as file:
+        with naming(name, "read"), Path(name).open("rb") as file:
             return formats.read(file, name)
 
     return _loaded("load", read, name, like, strict, rename)
@@ -146,4 +146,4 @@ def _name_of(call: str, path: PathLike) -> str:
     name = os.fsdecode(path)
     if "\0" in name:
         raise ArgumentError(f"{call}: {name!r} is no file's name. For bytes, there is singe.loads.")
-    return name
+    return os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on a name such as ~draft)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+import itertools
 import re
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
+from singe.core import callsite
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.record import json_format, pytorch_format, safetensors_format
 from singe.record.base import Contents
-from singe.record.limits import Unreadable
+from singe.record.limits import Unreadable, quoted
 from singe.record.outgoing import Outgoing
 
 Writer = Callable[[IO[bytes], Contents[Outgoing]], None]
@@ -39,6 +41,7 @@ _WRITERS: dict[str, Writer] = {
     ".json": json_format.write,
     ".json.gz": json_format.write_gzipped,
 }
+_SHOWN = 5
 _STRANGERS = {
     rb"\Z": "is empty.",
     rb"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull`.",
@@ -70,11 +73,24 @@ def read(file: IO[bytes], name: str) -> Contents[Array]:
     start = file.read(512)
     file.seek(0)
     try:
-        return _reader_for(name, start).read(file, size)
+        contents = _reader_for(name, start).read(file, size)
     except Unreadable as fault:
         raise FormatError(f"{name} {fault}") from fault.__cause__
     except MemoryError as error:
         raise FileError(f"cannot read {name}: its tensors do not fit in memory.") from error
+    if contents.left_out:
+        _report_left_out(name, contents)
+    return contents
+
+
+def _report_left_out(name: str, contents: Contents[Array]) -> None:
+    shown = itertools.islice(contents.left_out.items(), _SHOWN)
+    listed = ", ".join(f"{quoted(kind)} at {quoted(path)}" for path, kind in shown)
+    if len(contents.left_out) > _SHOWN:
+        listed += f" and {len(contents.left_out) - _SHOWN} more"
+    if not contents.arrays:
+        raise FormatError(f"{name} holds no tensor, and singe cannot read {listed}.")
+    callsite.warn(f"{name}: its tensors, numbers and strings were read, but not {listed}.")
 
 
 def _reader_for(name: str, start: bytes) -> _Reader:

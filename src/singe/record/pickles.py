@@ -31,8 +31,12 @@ class Name:
 class Call:
     name: str
     arguments: tuple[Any, ...]
+    is_instance: bool = False
+    """Whether this only makes an empty object of a class, for `state` to fill."""
     entries: dict[str, Any] | None = None
     """What the pickle put into the result, as into a dict."""
+    items: list[Any] | None = None
+    """What it appended, as to a list."""
     state: Any = None
 
     def __repr__(self) -> str:
@@ -59,7 +63,12 @@ _NUMBERS = {
 # These map to the format of a length or an index.
 _STRINGS = {opcodes.SHORT_BINUNICODE: "<B", opcodes.BINUNICODE: "<I", opcodes.BINUNICODE8: "<Q"}
 _OLD_STRINGS = {opcodes.SHORT_BINSTRING: "<B", opcodes.BINSTRING: "<I"}
-_BYTES = {opcodes.SHORT_BINBYTES: "<B", opcodes.BINBYTES: "<I", opcodes.BINBYTES8: "<Q"}
+_BYTES = {
+    opcodes.SHORT_BINBYTES: "<B",
+    opcodes.BINBYTES: "<I",
+    opcodes.BINBYTES8: "<Q",
+    opcodes.BYTEARRAY8: "<Q",
+}
 _PUTS = {opcodes.BINPUT: "<B", opcodes.LONG_BINPUT: "<I"}
 _GETS = {opcodes.BINGET: "<B", opcodes.LONG_BINGET: "<I"}
 _TUPLES = {opcodes.EMPTY_TUPLE: 0, opcodes.TUPLE1: 1, opcodes.TUPLE2: 2, opcodes.TUPLE3: 3}
@@ -69,7 +78,7 @@ class Parser:
     """Reads the pickles of protocols 2 to 5 that follow one another in a file.
 
     Sets become lists; bytes and the keys of dicts become text. `check_name` raises for a name the
-    caller doesn't know.
+    caller refuses.
     """
 
     def __init__(self, file: IO[bytes], check_name: Callable[[str], None]) -> None:
@@ -80,6 +89,7 @@ class Parser:
         self._marked: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self.instructions = 0
+        self.calls: list[Call] = []
 
     def parse(self) -> Any:
         self._stack, self._marked, self._memo = [], [], {}
@@ -112,7 +122,9 @@ class Parser:
             value = _CONSTANTS[code]
         elif code in (opcodes.REDUCE, opcodes.NEWOBJ):
             name, arguments = self._pop(2)
-            value = Call(_as(Name, name).text, _as(tuple, arguments))
+            text = _callee(name)
+            value = Call(text, _as(tuple, arguments), is_instance=code == opcodes.NEWOBJ)
+            self.calls.append(value)
         elif code == opcodes.BINPERSID:
             value = Reference(self._stack.pop())
         elif code == opcodes.EMPTY_DICT:
@@ -150,7 +162,11 @@ class Parser:
             self._set_items(self._stack[-1], items)
         elif code in (opcodes.APPEND, opcodes.APPENDS, opcodes.ADDITEMS):
             items = self._pop(1) if code == opcodes.APPEND else self._pop_marked()
-            _as(list, self._stack[-1]).extend(items)
+            target = self._stack[-1]
+            if isinstance(target, Call):
+                target.items = target.items or []
+                target = target.items
+            _as(list, target).extend(items)
         elif code == opcodes.BUILD:
             state = self._stack.pop()
             _as(Call, self._stack[-1]).state = state
@@ -220,6 +236,15 @@ def _is_short(part: Any) -> bool:
     if isinstance(part, str):
         return len(part) <= _LONGEST_NAME
     return part is None or isinstance(part, int | float)
+
+
+def _callee(item: Any) -> str:
+    match item:
+        case Name(text) | Reference(("module", Name(text), *_)):  # as PyTorch before 1.6 has it
+            return text
+        case Call(name):  # a method, which getattr gives
+            return f"a result of {name[:_LONGEST_NAME]}"
+    raise ValueError("expected something to call")
 
 
 def _as(kind: type, value: Any) -> Any:

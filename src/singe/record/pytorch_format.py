@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from singe.core.backend import Array
-from singe.record import elements, limits, pickles, pytorch_objects
+from singe.record import elements, limits, pickles, pytorch_names
 from singe.record.base import Contents
 from singe.record.limits import Unreadable, damaged, quoted
 from singe.record.pytorch_objects import Flattened, Storage, View
@@ -78,8 +78,8 @@ class _Tensors:
 
     def contents(self) -> Contents[Array]:
         arrays = {path: self._arrays[view] for path, view in self._leaves.views.items()}
-        values = self._leaves.values
-        return Contents(arrays, values=values, metadata=dict(values), foreign=True)
+        values, left_out = self._leaves.values, self._leaves.left_out.kinds
+        return Contents(arrays, {}, {}, values, dict(values), foreign=True, left_out=left_out)
 
 
 def _negated(array: Array) -> Array:
@@ -90,11 +90,11 @@ def _negated(array: Array) -> Array:
 
 
 def _read_legacy(file: IO[bytes], size: int) -> Contents[Array]:
-    parser = pickles.Parser(file, pytorch_objects.check_name)
+    parser = pickles.Parser(file, pytorch_names.check)
     _magic, version, _system = parser.parse(), parser.parse(), parser.parse()
     if version != _LEGACY_VERSION:
         raise damaged(f"it has the version {quoted(version)}")
-    tensors = _Tensors(Flattened(parser.parse(), parser.instructions), size)
+    tensors = _Tensors(Flattened(parser), size)
     keys = parser.parse()
     if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
         raise damaged("its list of storages is malformed")
@@ -149,8 +149,8 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> Contents[Array]:
     order = whole("byteorder") if "byteorder" in members else b"little"
     if order not in (b"little", b"big"):
         raise damaged(f"it has the byte order {quoted(order[:20])}")
-    parser = pickles.Parser(io.BytesIO(whole("data.pkl")), pytorch_objects.check_name)
-    tensors = _Tensors(Flattened(parser.parse(), parser.instructions), size)
+    parser = pickles.Parser(io.BytesIO(whole("data.pkl")), pytorch_names.check)
+    tensors = _Tensors(Flattened(parser), size)
     for key, storage in tensors.storages.items():
         stored = members.get(f"data/{key}")
         if stored is None or stored.file_size != storage.size * storage.dtype.itemsize:

@@ -13,6 +13,7 @@ from singe.core import dtypes, tree
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
 from singe.record import elements, limits, pickles
+from singe.record import pytorch_names as names
 from singe.record.limits import Unreadable, damaged, quoted
 from singe.record.pickles import Call, Name, Reference
 
@@ -28,31 +29,7 @@ _STORAGE_TYPES = {
     "Float": dtypes.float32,
     "Double": dtypes.float64,
 }
-_STORAGE = re.compile(r"torch\.(?:cuda\.|storage\.)?(\w+)Storage")
-_ELEMENT_TYPE = re.compile(r"torch\.(bool|(?:u?int|b?float|complex)\d\w*)")
 _NUMPY_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
-
-_TENSORS = {"torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"}
-_TENSOR_WITH_TYPE = "torch._utils._rebuild_tensor_v3"
-_TENSOR_WITH_ATTRIBUTES = "torch._tensor._rebuild_from_type_v2"
-_DICTS = {"collections.OrderedDict", "collections.Counter"}
-_NUMPY_SCALARS = {"numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"}
-_BYTES = "_codecs.encode"
-# Their first argument is all that matters of them.
-_WRAPPERS = {
-    "torch._utils._rebuild_parameter",
-    "torch._utils._rebuild_parameter_with_state",
-    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
-    "torch.nn.parameter.Parameter",
-    "torch.Size",
-    "builtins.set",
-    "__builtin__.set",
-    _BYTES,
-}
-_KNOWN = {
-    *(_TENSORS | _DICTS | _NUMPY_SCALARS | _WRAPPERS),
-    *(_TENSOR_WITH_TYPE, _TENSOR_WITH_ATTRIBUTES, "torch.Tensor", "torch.device", "numpy.dtype"),
-}
 # A pickle may refer to a part many times over, and so describe far more entries than it has bytes.
 _FREE_ENTRIES = 100_000
 _ENTRIES_PER_INSTRUCTION = 10
@@ -73,31 +50,19 @@ class View(NamedTuple):
     negated: bool
 
 
-def check_name(name: str) -> None:
-    if name in _KNOWN or _STORAGE.fullmatch(name) or _ELEMENT_TYPE.fullmatch(name):
-        return
-    if re.match(r"torch\.(_utils\._rebuild|serialization\._get_layout)", name):
-        raise Unreadable(
-            f"holds a sparse, quantized or other special tensor ({quoted(name)}). singe reads "
-            "dense ones."
-        )
-    raise Unreadable(
-        f"needs {quoted(name)}, and singe runs no code from a file. It reads tensors, numbers and "
-        "strings in dicts and lists. If you trust the file, load it in PyTorch and write it again "
-        "with torch.save(model.state_dict(), path)."
-    )
-
-
 class Flattened:
-    """The leaves of a parsed pickle, by path."""
+    """The leaves of a parser's next pickle, by path."""
 
-    def __init__(self, root: Any, instructions: int) -> None:
+    def __init__(self, parser: pickles.Parser) -> None:
+        root = parser.parse()
         self.views: dict[str, View] = {}
         self.values: dict[str, Any] = {}
-        self._entries_left = _FREE_ENTRIES + _ENTRIES_PER_INSTRUCTION * instructions
+        self.left_out = names.LeftOut()
+        self._entries_left = _FREE_ENTRIES + _ENTRIES_PER_INSTRUCTION * parser.instructions
         self._entries = 0
         self._characters = 0
         self._visit(root, "", 0)
+        self.left_out.refuse_other_calls(parser.calls)
 
     def _visit(self, item: Any, path: str, depth: int) -> None:
         self._count(path, item, depth)
@@ -108,28 +73,34 @@ class Flattened:
                 self._visit_all(item.items(), path, depth)
             case list() | tuple():
                 self._visit_all(enumerate(item), path, depth)
-            case Name(name) if _ELEMENT_TYPE.fullmatch(name):
+            case Name(name) if names.ELEMENT_TYPE.fullmatch(name):
                 self._add(self.values, path, name.removeprefix("torch."))
-            case Call(name, arguments, entries) if name in _DICTS and len(arguments) < 2:
+            case Call(name, arguments, entries=entries) if (
+                name in names.DICTS and len(arguments) < 2
+            ):
                 for initial in arguments:
                     self._visit_all(_pairs(path, initial), path, depth)
                 self._visit_all((entries or {}).items(), path, depth)
-            case Call(name, (inner, *_)) if name in _WRAPPERS:
+            case Call(names.DEFAULT_DICT, entries=entries):
+                self._visit_all((entries or {}).items(), path, depth)
+            case Call(name, (inner, *_)) if name in names.WRAPPERS:
                 self._visit(inner, path, depth + 1)
             case Call(name, (Name(maker), _, tuple(arguments), _)) if (
-                name == _TENSOR_WITH_ATTRIBUTES
+                name == names.TENSOR_WITH_ATTRIBUTES
             ):
                 self._visit(Call(maker, arguments), path, depth + 1)
-            case Call(name, arguments) if name in _TENSORS:
+            case Call(name, arguments) if name in names.TENSORS:
                 self._add(self.views, path, _view(path, arguments))
-            case Call(name, (_, _, _, _, _, _, Name(dtype), *_)) if name == _TENSOR_WITH_TYPE:
+            case Call(name, (_, _, _, _, _, _, Name(dtype), *_)) if name == names.TENSOR_WITH_TYPE:
                 raise elements.lacking(path, dtype)  # it serves only the types added after bfloat16
             case Call("torch.device", (str(kind),)):
                 self._visit(kind, path, depth + 1)
             case Call("torch.device", (str(kind), int(index))):
                 self._visit(f"{kind}:{index}", path, depth + 1)
-            case Call(name, (dtype, data)) if name in _NUMPY_SCALARS:
+            case Call(name, (dtype, data)) if name in names.NUMPY_SCALARS:
                 self._add(self.values, path, _numpy_scalar(path, dtype, data))
+            case Name() | Call():
+                self.left_out.add(path, item)
             case _:
                 raise _unusable(path, item)
 
@@ -170,7 +141,7 @@ def _pairs(path: str, initial: Any) -> Iterable[tuple[str, Any]]:
 
 
 def _numpy_scalar(path: str, dtype: Any, data: Any) -> Any:
-    if isinstance(data, Call) and data.name == _BYTES and data.arguments:
+    if isinstance(data, Call) and data.name == names.BYTES and data.arguments:
         data = data.arguments[0]
     match dtype, data:
         case Call("numpy.dtype", (str(code), *_), state=(_, "<" | ">" | "|" as order, *_)), str():
@@ -206,7 +177,7 @@ def _within_storage(path: str, view: View) -> View:
 def _storage_of(path: str, key: Any) -> tuple[Storage, int]:
     """A storage, wherever it lay, and the offset of the part of it that is meant."""
     match key:
-        case ("storage", Name(name), str(label), _, size, *rest) if kind := _STORAGE.fullmatch(
+        case ("storage", Name(name), str(label), _, size, *rest) if kind := names.STORAGE.fullmatch(
             name
         ):
             if kind[1] not in _STORAGE_TYPES:

@@ -96,11 +96,27 @@ def _shown(path: str) -> str:
 
 def _advice(missing: list[str], extra: list[str]) -> str:
     """Most often the record's paths have a prefix, such as `module.` or `state_dict.`."""
+    printable = [path for path in extra if path.isprintable()]
     for ending in missing[:1]:
-        for path in extra:
-            if path.endswith(f".{ending}") and path.isprintable():
-                return f'Try rename={{r"^{re.escape(path.removesuffix(ending))}": ""}}.'
+        for path in printable:
+            if path.endswith(f".{ending}"):
+                prefix = path.removesuffix(ending)
+                # A checkpoint has an optimizer beside the model, which would still be extra.
+                others = (_parting(other, prefix) for other in printable)
+                rules = [f'r"^{start}": None' for start in dict.fromkeys(filter(None, others))]
+                rules.append(f'r"^{re.escape(prefix)}": ""')
+                return f"Try rename={{{', '.join(rules)}}}."
     return "rename= can change those of the record."
+
+
+def _parting(path: str, prefix: str) -> str:
+    """A pattern for `path` up to its first part that leaves `prefix`. Empty if none does."""
+    parts = [] if path.startswith(prefix) else path.split(".")
+    for count in range(1, len(parts) + 1):
+        start = ".".join(parts[:count])
+        if not prefix.startswith(f"{start}."):
+            return re.escape(start) + (r"\." if count < len(parts) else "$")
+    return ""
 
 
 class _Filler:
