@@ -19,7 +19,7 @@ def read(path: PathLike) -> dict[str, Any]:
     import tomllib
 
     language = _language(path)
-    with naming(path, "read"), Path(path).open("rb") as file:
+    with naming(path, "read"), _at_home(path).open("rb") as file:
         raw = file.read(_LARGEST + 1)
     if not raw:
         raise FormatError(f"{path} is empty.")
@@ -54,8 +54,12 @@ def write(path: PathLike, table: dict[str, Any]) -> None:
         raise ArgumentError(f"TOML cannot hold {near!r}. Save the config as JSON.") from error
     if len(data) > _LARGEST or nesting.is_too_deep(table):
         raise ArgumentError(f"{path}: this config is too large or too deep to be loaded again.")
-    make_parents(path)
-    write_atomically(path, data)
+    make_parents(_at_home(path))
+    write_atomically(_at_home(path), data)
+
+
+def _at_home(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises on a name such as ~draft)
 
 
 def _language(path: PathLike) -> str:

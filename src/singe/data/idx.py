@@ -42,6 +42,7 @@ def read_idx(path: PathLike) -> Array:
     """The NumPy array in an IDX file, gzipped or not, whatever the file is called."""
     import gzip
 
+    path = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
     with naming(path, "read"), Path(path).open("rb") as file:
         status = os.fstat(file.fileno())
         size = status.st_size if stat.S_ISREG(status.st_mode) else None  # a pipe has none

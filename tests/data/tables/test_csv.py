@@ -303,3 +303,18 @@ def test_cells_are_split_as_the_standard_library_wrote_them(delimiter):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows(written)
     assert [row.cells for row in rows.split(file.getvalue(), delimiter, "file")] == written
+
+
+@pytest.mark.parametrize("above", ["Prices\n", "# by Ann\n# in May\n", "Prices\nof May\n\n"])
+@pytest.mark.parametrize("mark", ",;\t")
+def test_a_title_above_a_header_with_no_rows_is_not_taken_for_a_column(write, above, mark):
+    path, skip = write(f"{above}id{mark}name\n"), above.count("\n")
+    with pytest.raises(FormatError, match=f"line 1: .* Give skip=0 or skip={skip}"):
+        CSV(path)
+    assert (list(CSV(path, skip=skip).types), len(CSV(path, skip=skip))) == (["id", "name"], 0)
+    assert list(CSV(path, skip=0)[-1].values()) == [f"id{mark}name"]
+
+
+@pytest.mark.parametrize("last", ["Roe, Ann", '"Roe,Ann"', "Bo\nRoe,Ann", "1,5"])
+def test_a_single_column_may_end_with_a_comma_in_it(write, last):
+    assert list(CSV(write(f"name\n{last}\n")).types) == ["name"]

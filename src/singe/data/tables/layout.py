@@ -47,6 +47,8 @@ def find(
         raise FormatError(f"{path} has no rows{f' after line {start}' if start else ''}.")
     if delimiter is None:
         delimiter = _delimiter(samples, path, width, titles=skip is None)
+        if delimiter == NO_DELIMITER and skip is None and width is None:
+            _refuse_title_above_bare_header(samples, path)
     rows = samples[delimiter]
     if skip is not None:
         return Layout(delimiter, start)
@@ -79,6 +81,20 @@ def _delimiter(
         f"{place(path, samples[best[0]][0].line)}: cells may be separated by {best[0]!r} or by "
         f"{best[1]!r}. Say which with delimiter=."
     )
+
+
+def _refuse_title_above_bare_header(samples: dict[str, list[Row]], path: PathLike) -> None:
+    """With no rows below it, a header looks like the last value of a single column."""
+    *above, last = samples[NO_DELIMITER]
+    others = [line for line in above if not _REMARK.match(line.cells[0])]
+    if not above or numerals.is_number(last.cells[0]) or (len(others) > 1 and not last.after_blank):
+        return
+    for mark in _DELIMITERS:
+        *titles, header = samples[mark]
+        is_sentence = last.cells == [", ".join(header.cells)]
+        is_header = header.filled > 1 and _is_names(header) and not is_sentence
+        if is_header and all(len(title.cells) == 1 for title in titles):
+            raise _unclear_title(above[0], header, path)
 
 
 def _are_numbers(lines: Sequence[Row], first: Row) -> bool:
