@@ -49,7 +49,8 @@ def test_after_a_signal_the_same_command_ends_with_the_same_weights(trained, cap
     (run,) = Path("runs").iterdir()
     assert done.returncode == status and "Traceback" not in done.stderr
     if name != "SIGKILL":
-        assert done.stderr.endswith(f"the run in {run}, start the same command again.\n")
+        (advice,) = done.stderr.splitlines()
+        assert f"The run in {run} is saved" in advice and "the same command" in advice
     assert main(command) == 0
     assert f"Continuing the run in {run}" in capsys.readouterr().out
     assert_same_run(trained, run)

@@ -13,6 +13,8 @@ from support.training import (
     count_steps,
     counter,
     learner,
+    loaders,
+    network,
     numbers,
     times_x,
     values,
@@ -174,3 +176,46 @@ class Endless(torch.utils.data.IterableDataset):
 def test_what_is_no_loader_is_refused(loader, message):
     with pytest.raises(singe.SingeError, match=message):
         counter().fit(loader)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.parametrize(
+    ("batcher", "means"),
+    [
+        (list, lambda batch: singe.stack([x.mean() for x in batch])),
+        (
+            lambda items: (np.concatenate(items), np.array([x[0] for x in items])),
+            lambda batch: batch[1],
+        ),
+    ],
+    ids=["a list of items", "tokens before labels"],
+)
+def test_a_ragged_batch_is_weighed_by_its_items(batcher, means, jit):
+    def step(model, batch):
+        return train.Output((model.w * means(batch)).mean())
+
+    items = [np.full(n, n, np.float32) for n in (3, 4, 11)]
+    loader = data.DataLoader(items, 2, batcher=batcher)
+    fitted = counter(step=step, accumulate=2, jit=jit)
+    assert fitted.fit(loader).w.item() == -6
+    assert fitted.evaluate(loader) == {"valid/loss": -36}
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_items_that_are_batches_already_are_weighed_by_their_rows(batch_size):
+    items = [np.full(n, n, np.float32) for n in (3, 4, 13)]
+    loader = data.DataLoader(items, batch_size, batcher=lambda some: (np.concatenate(some),))
+    assert counter(step=times_x, accumulate=3).fit(loader).w.item() == pytest.approx(-194 / 20)
+
+
+def test_batches_follow_a_model_that_is_not_on_the_default_device():
+    model = learner(network().to("numpy")).fit(*loaders())
+    assert list(model.devices()) == ["numpy"]
+    assert values(model) == values(learner(devices=["numpy"], directory="b").fit(*loaders()))
+
+
+def test_classify_says_what_to_do_for_sequences():
+    with pytest.raises(singe.SingeError, match=r"classify: .*\(2, 3, 5\).*write a step"):
+        train.classify(
+            lambda x: x, (singe.zeros((2, 3, 5)), singe.zeros((2, 3), dtype=singe.int64))
+        )

@@ -19,11 +19,13 @@ from support.training import (
     learner,
     loaders,
     numbers,
+    rows,
 )
 
 import singe
 from singe import data, train
 from singe.train.checkpoints import Checkpoints
+from singe.train.display import Plain
 
 
 def test_a_full_disk_at_each_write_raises_and_loses_nothing(monkeypatch):
@@ -172,3 +174,52 @@ def test_no_thread_outlives_fit():
         learner(callbacks=[at(1, 1, lambda _: 1 / 0)]).fit(*loaders(workers=2))
     learner().fit(*loaders(workers=2))
     assert set(threading.enumerate()) <= before
+
+
+class ShareOfOnes(train.Metric):
+    """Undefined, in Python's arithmetic, for batches with no one in them."""
+
+    name, higher_is_better = "share", True
+
+    def __init__(self, formula):
+        self.formula = formula
+
+    def measure(self, output):
+        return {"ones": output.targets.sum()}
+
+    def compute(self, sums):
+        return self.formula(float(sums["ones"]))
+
+
+def fit_with_metric(formula, items, valid=None, **options):
+    def step(model, batch):
+        return train.Output(-model.w, targets=batch[0])
+
+    fitted = counter(step=step, metrics=[ShareOfOnes(formula)], **options)
+    fitted.fit(numbers(items), valid and numbers(valid))
+    return fitted.history[-1]
+
+
+@pytest.mark.parametrize("formula", [lambda ones: 1 / ones, lambda ones: 1 + math.log(ones)])
+def test_a_metric_that_is_undefined_on_some_batches_does_not_end_the_run(formula, monkeypatch):
+    monkeypatch.setattr(Plain, "SECONDS_BETWEEN_LINES", 0)
+    assert fit_with_metric(formula, [0] * 100 + [1], display="plain")["train/share"] == 1
+    assert rows()[0]["train/share"] is None
+
+
+def test_a_metric_that_counted_nothing_is_nan():
+    assert math.isnan(fit_with_metric(lambda ones: 1 / ones, [0, 0])["train/share"])
+
+
+@pytest.mark.parametrize(("items", "valid"), [([0, 0], None), ([1, 0], [0])])
+def test_a_metric_that_fails_is_named_and_loses_no_training(items, valid):
+    with pytest.raises(ValueError, match="In compute of the metric 'share'"):
+        fit_with_metric(math.log, items, valid)
+    assert [path.stem for path in checkpoints()] == ["epoch-0001-step-00000002-batch-000002"]
+    assert fit_with_metric(abs, items, valid)["train/share"] == sum(items)
+
+
+def test_a_metric_is_told_what_it_lacks():
+    metric = callback(name="m", measure=dict, compute=len)
+    with pytest.raises(singe.SingeError, match=r"lacks higher_is_better\.$"):
+        counter(metrics=[metric])

@@ -60,7 +60,7 @@ def fit(folder="run", *callbacks):
 def test_ctrl_c_saves_and_says_how_to_continue(hook, iteration, place):
     ends = []
     counting = callback(on_train_epoch_end=lambda event: ends.append(event.epoch))
-    with pytest.raises(KeyboardInterrupt, match=f"saved after {place}. To continue, fit again"):
+    with pytest.raises(KeyboardInterrupt, match=f"saved after {place}. To continue, run the same"):
         fit("run", at(2, iteration, send(signal.SIGINT), hook), counting)
     fit("run", counting)
     fit("unbroken")
@@ -153,3 +153,8 @@ counter(callbacks=[at(1, 1, fork)]).fit(numbers([0]))
 def test_fit_works_off_the_main_thread():
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         assert values(pool.submit(fit).result()) == values(fit("main"))
+
+
+def test_the_advice_after_a_restart_does_not_lead_to_another():
+    with pytest.raises(KeyboardInterrupt, match="again, without restart=True"):
+        counter(callbacks=[at(1, 1, send(signal.SIGINT))]).fit(numbers([1, 2]), restart=True)

@@ -6,6 +6,7 @@ import pytest
 from support.training import (
     Scalar,
     checkpoint_epochs,
+    checkpoints,
     count_steps,
     counter,
     learner,
@@ -16,7 +17,7 @@ from support.training import (
 )
 
 import singe
-from singe import nn, optim, train
+from singe import data, nn, optim, train
 
 
 @pytest.mark.parametrize("jit", [False, True])
@@ -155,3 +156,67 @@ def test_a_changed_config_name_or_function_in_the_model_is_refused(before, after
     fit(before, 2)
     with pytest.raises(singe.SingeError, match=r"setting.* was .* and is now"):
         fit(after, 3)
+
+
+def test_a_tilde_means_the_home_folder_in_every_path(monkeypatch):
+    home = pathlib.Path("home").absolute()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    model = counter(directory="~/a").fit(numbers([1]))
+    (checkpoint,) = (home / "a" / "checkpoints").iterdir()
+    later = counter(directory="~/b", epochs=2, callbacks=[train.TensorBoard("~/board")])
+    assert later.fit(numbers([1]), resume_from=f"~/a/checkpoints/{checkpoint.name}").w.item() == 2
+    singe.save(model, "~/model.json")
+    assert singe.load("~/model.json")["w"].item() == 1
+    optim.SGD(lr=2).save("~/rule.toml")
+    assert optim.SGD.load("~/rule.toml").lr == 2
+    (home / "idx").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 1, 7]))
+    assert data.read_idx("~/idx").tolist() == [7]
+    assert [path.name for path in pathlib.Path().iterdir()] == ["home"]
+    assert (home / "board").is_dir()
+
+
+class Pair(nn.Module):
+    def __init__(self, tied=False, limit=None):
+        self.w = nn.Param(singe.zeros(()))
+        self.v = self.w if tied else nn.Param(singe.zeros(()))
+        self.limit = limit
+
+
+def pair_learner(model, **options):
+    rule = optim.SGD(lr=1, momentum=0.5)
+    return learner(model, rule, step=lambda m, _: train.Output(-m.w - m.v), **options)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "difference"),
+    [
+        ({}, {"tied": True}, "model_ties.v was absent and is now w"),
+        ({"tied": True}, {}, "model_ties.v was w and is now absent"),
+        ({}, {"limit": 2}, "limit was None and is now 2"),
+        ({"limit": 2}, {}, "limit was 2 and is now None"),
+    ],
+)
+def test_a_changed_tie_or_optional_setting_is_refused(before, after, difference):
+    pair_learner(Pair(**before)).fit(numbers([1]))
+    with pytest.raises(singe.SingeError, match=difference):
+        pair_learner(Pair(**after), epochs=2).fit(numbers([1]))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_run_from_a_checkpoint_may_freeze_and_unfreeze(jit):
+    def second_epoch(first, second, name):
+        pair_learner(first, directory=name).fit(numbers([1]))
+        later = pair_learner(second, directory=f"{name}-later", epochs=2, jit=jit)
+        return values(later.fit(numbers([1]), resume_from=checkpoints(name)[0]))
+
+    # With its momentum kept, w moves by 1 and then 1.5. A new state moves v by 1.
+    assert second_epoch(Pair().freeze("v"), Pair(), "thaw") == {"w": 2.5, "v": 1}
+    assert second_epoch(Pair(), Pair().freeze("v"), "freeze") == {"w": 2.5, "v": 1}
+    assert second_epoch(Pair().freeze("v"), Pair().freeze("w"), "swap") == {"w": 1, "v": 1}
+
+
+def test_a_run_from_the_checkpoint_of_another_model_is_refused():
+    counter().fit(numbers([1]))
+    with pytest.raises(singe.SingeError, match=r"missing: model\.v"):
+        pair_learner(Pair(), directory="other").fit(numbers([1]), resume_from=checkpoints()[0])

@@ -13,8 +13,7 @@ from singe.cli import classifier
 from singe.cli.classifier import Classifier
 from singe.cli.messages import shortened
 from singe.core.errors import FileError
-from singe.core.files import naming
-from singe.train import run, setup
+from singe.train import locks, run, setup
 from singe.train.checkpoints import Checkpoints
 
 ELSEWHERE = "Give --out another folder."
@@ -34,23 +33,13 @@ def claimed(folder: Path, wanted: Classifier) -> Iterator[None]:
 
     The learner's own lock comes too late for that, and it sees neither pixels nor class names.
     """
-    import filelock
-
-    if folder.is_file():
-        raise FileError(f"{folder} is a file, but a run needs a folder.")
-    lock = filelock.FileLock(folder / ".command.lock", timeout=0)
-    with naming(folder, "use the folder"):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise FileError(f"{folder} is in use by another `singe train`.") from None
+    release = locks.take(folder, ".command.lock", "`singe train`")
     try:
         _refuse_other_run(folder, wanted)
         classifier.write(wanted, folder)
         yield
     finally:
-        lock.release()
+        release()
 
 
 def _refuse_other_run(folder: Path, wanted: Classifier) -> None:

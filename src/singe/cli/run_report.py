@@ -20,7 +20,7 @@ from singe.cli.record_report import entries
 from singe.config import formats, schema
 from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
-from singe.train import journal, run
+from singe.train import journal, locks, run
 from singe.train.checkpoints import Checkpoints
 from singe.train.dashboard.plot import Plot
 from singe.train.display import format_number
@@ -54,7 +54,7 @@ def _is_run(folder: Path) -> bool:
         return True
     # Published models have a config.json too.
     with contextlib.suppress(FileError):
-        return run._VERSION_KEY in formats.read(folder / run.CONFIG)
+        return run.VERSION_KEY in formats.read(folder / run.CONFIG)
     return False
 
 
@@ -91,25 +91,13 @@ def _history(path: Path) -> list[Row]:
 
 
 def _state(folder: Path, done: int, described: Classifier | None) -> str:
-    is_training = _is_locked(folder)
+    is_training = locks.is_held(folder, locks.LEARNER)
     if described is None:  # only the script knows how many epochs it wants
         return f"{'training' if is_training else 'not training'}, {counted(done, 'epoch')} done"
     wanted = described.training.epochs
     if done >= wanted and not is_training:
         return f"finished, {counted(done, 'epoch')}"
     return f"{'training' if is_training else 'unfinished'}, {done:,} of {wanted:,} epochs done"
-
-
-def _is_locked(folder: Path) -> bool:
-    import filelock
-
-    try:
-        if (folder / ".lock").exists():
-            with filelock.FileLock(folder / ".lock", timeout=0):
-                pass
-    except OSError as error:  # such as a folder that may only be read
-        return isinstance(error, filelock.Timeout)
-    return False
 
 
 def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterator[tuple[str, Any]]:
@@ -122,7 +110,7 @@ def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterat
     elif isinstance(model := config.get("model"), dict):
         yield "model", model.get("class")
     for key, value in config.items():
-        if value is not None and key not in ("model", "model_settings", run._VERSION_KEY):
+        if value is not None and key != run.VERSION_KEY and not key.startswith("model"):
             yield key, _as_call(value) if isinstance(value, dict) else value
 
 

@@ -9,7 +9,7 @@ from singe import data, nn, train
 from singe.backends import devices
 from singe.cli import run_folder, settings, sources
 from singe.cli.classifier import Classifier, Training
-from singe.cli.messages import say, tell
+from singe.cli.messages import say
 from singe.cli.recipes import RECIPES, epochs_for
 from singe.cli.source import Source
 from singe.core.errors import FileError
@@ -84,16 +84,10 @@ def _fit(model: nn.Module, wanted: Classifier, source: Source, folder: Path) -> 
         directory=folder,
         seed=training.seed,
     )
-    advice = f"To continue the run in {folder}, start the same command again."
     try:
         learner.fit(*_loaders(source, wanted))
     except RunConflict as conflict:
         raise FileError(f"{conflict.args[0]} {run_folder.ELSEWHERE}") from conflict
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(advice) from None
-    except SystemExit:  # after SIGTERM
-        tell(advice)
-        raise
     return learner.history
 
 

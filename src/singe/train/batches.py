@@ -38,6 +38,17 @@ class Batches:
         size = getattr(self._loader, "batch_size", None)
         return {"batches": self._count, "batch_size": size if isinstance(size, int) else None}
 
+    def items(self, number: int) -> int | None:
+        """How many items a loader's own batcher is given for a batch, counted from 1.
+
+        None where the batch's tensors tell best: with the default batcher, and where each item is
+        a batch already.
+        """
+        loader = self._loader
+        if not isinstance(loader, DataLoader) or loader.batcher is None or loader.batch_size == 1:
+            return None
+        return min(loader.batch_size, len(loader.dataset) - (number - 1) * loader.batch_size)
+
     def epoch(self, number: int, start: int = 0) -> Generator[Any, None, None]:
         """The batches of an epoch, without the first `start`."""
         if isinstance(self._loader, DataLoader):
@@ -70,6 +81,23 @@ def with_tensors(batch: Any, device: str, move: bool) -> Any:
     parts = _split(batch)
     assert parts is not None
     return parts[0].join([with_tensors(child, device, move) for child in parts[1]])
+
+
+def length(batch: Any, items: int | None) -> int:
+    """The default `count`. `items` is what `Batches.items` gave."""
+    lengths = [len(leaf) for _, leaf in tree.walk(batch) if isinstance(leaf, Tensor) and leaf.ndim]
+    # A batcher may keep ragged items in a list, or put their joined tokens before their labels.
+    if items is not None and (
+        not lengths or items in lengths or (isinstance(batch, list) and len(batch) == items)
+    ):
+        return items
+    if lengths:
+        return lengths[0]
+    if isinstance(batch, list):
+        return len(batch)
+    raise ArgumentTypeError(
+        "Learner: the batch holds no tensor to take its length from. Give Output a count=."
+    )
 
 
 def is_only_tensors(batch: Any) -> bool:

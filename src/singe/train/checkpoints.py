@@ -26,6 +26,7 @@ M = TypeVar("M", bound=Module)
 VERSION = 1
 _VERSION_KEY = "singe_checkpoint_format"
 _NAME = re.compile(r"epoch-(\d+)-step-(\d+)(?:-batch-(\d+))?\.safetensors")
+_ENTRY = re.compile(r"optimizer\.state\.(.+)\.id")
 # The rule is the learner's own, and the others are read without a value to fill.
 _READ_APART = dict.fromkeys([r"^optimizer\.rule$", r"^(window|sums|logged)\."])
 
@@ -146,6 +147,14 @@ class Checkpoints:
         return sorted(_File(int(m[1]), float(m[3] or "inf"), path) for m, path in matches if m)
 
 
+def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:
+    """Drops the optimizer's entries for what was frozen or unfrozen since the checkpoint."""
+    matches = map(_ENTRY.fullmatch, contents._contents.ids)
+    changed = {match[1] for match in matches if match} ^ optimizer.state.keys()
+    paths = "|".join(map(re.escape, changed))
+    return {rf"^optimizer\.state\.({paths})\.(id$|step$|state\b)": None} if changed else {}
+
+
 def restored(contents: record.Record, like: Checkpoint[M]) -> Checkpoint[M]:
     """A checkpoint's file, on the devices of `like` and with its rule."""
     # The first checkpoints were written only at the end of an epoch, and had none of these.
@@ -163,7 +172,10 @@ def restored(contents: record.Record, like: Checkpoint[M]) -> Checkpoint[M]:
             f"{__version__} reads up to {VERSION}. Upgrade singe."
         )
     parts: dict[str, Any] = {"model": like.model, "optimizer": like.optimizer}
-    parts = record.from_record(contents, like=parts, rename=_READ_APART)
+    refrozen = _of_refrozen_parameters(contents, like.optimizer)
+    parts = record.from_record(contents, like=parts, rename=_READ_APART | refrozen)
+    if refrozen:
+        parts["optimizer"] = parts["optimizer"].sync(parts["model"])
     window = None
     if (paths := metadata["window"]) is not None:
         params, device = like.model.parameters(), like.optimizer.updates.device

@@ -14,7 +14,7 @@ from singe.train.output import Output
 from singe.train.tensorboard import TensorBoard
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Event:
     """What a callback is told. It may be kept: training never changes what it holds."""
 
@@ -33,6 +33,15 @@ class Event:
     _metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
     _readings: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
     _stop: Callable[[], None] = dataclasses.field(repr=False)
+
+    def __init__(self, *_args: object, **_kwargs: object) -> None:
+        raise ArgumentTypeError("Event(...) makes no event. A Learner gives them to its callbacks.")
+
+    @classmethod
+    def _of(cls, **fields: Any) -> Event:
+        self = object.__new__(cls)
+        vars(self).update(fields)
+        return self
 
     @functools.cached_property
     def metrics(self) -> dict[str, float]:

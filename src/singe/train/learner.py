@@ -80,7 +80,10 @@ class Learner(Generic[M]):
             raise ArgumentError("Learner: directory is an empty name. Give a folder, or None.")
         chosen = plan.only_device(devices)
         model = model if chosen is None else model.to(chosen)
-        device = chosen or next(iter(model.devices()), None) or backend_of(None).device
+        default, own = backend_of(None).device, list(model.devices())
+        device = chosen or next(iter(own), default)
+        # Loaders put their batches on the default device.
+        moves_batches = chosen is not None or (len(own) == 1 and device != default)
         measured, gauges = plan.metrics_and_gauges(metrics)
         self._plan = plan.Plan(
             rule=rule,
@@ -90,7 +93,7 @@ class Learner(Generic[M]):
             gauges=gauges,
             seed=checks.integer("Learner", "seed", seed),
             accumulate=_positive("accumulate", accumulate),
-            placement=Placement(device, moves_batches=chosen is not None, jit=jit),
+            placement=Placement(device, moves_batches=moves_batches, jit=jit),
             checkpoint_every=_positive_or_none("checkpoint_every", checkpoint_every),
             patience=_positive_or_none("patience", patience),
             callbacks=Callbacks.of(plan.listed("callbacks", callbacks)),
@@ -99,7 +102,7 @@ class Learner(Generic[M]):
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)
         self._display = display
         self._names_directory = directory is not None
-        self._directory = None if directory is None else Path(directory)
+        self._directory = None if directory is None else Path(os.path.expanduser(directory))  # noqa: PTH111
         self._folder: Path | None = None
         """The directory as the first `fit` found it. A program may change its working directory."""
         self._initial = model
@@ -164,7 +167,7 @@ class Learner(Generic[M]):
             del start  # with many parameters, one more copy of the optimizer would be felt
             self._train(training, folder, progress, opening)
         if interruption.signal:
-            interruption.leave(self._advice(training.saved))
+            interruption.leave(self._advice(training.saved, restart))
         return self._latest.valid()
 
     def evaluate(self, loader: Loader) -> dict[str, float]:
@@ -243,11 +246,16 @@ class Learner(Generic[M]):
         )
         return True
 
-    def _advice(self, saved: Checkpoint[M]) -> str:
+    def _advice(self, saved: Checkpoint[M], restarted: bool) -> str:
         if not (saved.epoch or saved.batch):
             return "Nothing was trained yet."
-        how = "again" if self._names_directory else f"with directory={str(self._directory)!r}"
-        return f"The run in {self._directory} is saved after {saved.place}. To continue, fit {how}."
+        how = "run the same command or code again"
+        if not self._names_directory:
+            how = f"fit with directory={str(self._directory)!r}"
+        if restarted:
+            how += ", without restart=True"
+        advice = f"The run in {self._directory} is saved after {saved.place}. To continue, {how}."
+        return displays.printable(advice)
 
     def _monitor_given(self, valid: Batches | None) -> Monitor:
         if self._monitor is None:

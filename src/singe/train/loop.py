@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar, cast
 
 from singe.module import Module
@@ -37,7 +37,7 @@ def validation(
     with contextlib.closing(batches.epoch(1)) as source:
         for done, batch in enumerate(source, 1):
             _fix_draws(key, done)
-            layout, vector, output = programs.validate(batch, model)
+            layout, vector, output = programs.validate(batch, batches.items(done), model)
             yield done, *tally.add(layout, vector), output
 
 
@@ -113,12 +113,15 @@ class Loop(Generic[M]):
             self._train_pass()
         if self._batch < total:
             return
-        results, readings, last_event = self._tally.results(), self._progress.readings(), None
+        with self._saving_on_error():
+            results = self._tally.results()
+        readings, last_event = self._progress.readings(), None
         if self._valid is not None:
             self._check_weights()
             if (last_event := self._valid_pass(self._valid, results)) is None:
                 return
-            results = dict(last_event.metrics)
+            with self._saving_on_error():
+                results = dict(last_event.metrics)
 
         entry = {"epoch": epoch, **results}
         self._save({**entry, "step": self._step, **readings}, entry)
@@ -134,7 +137,7 @@ class Loop(Generic[M]):
         plan, epoch, total = self._plan, self._epoch, len(self._train)
         key, writer = stream.derived("train", plan.seed, epoch).seed, self._run.writer
         item_hooks, every = plan.callbacks.on_train_item, plan.checkpoint_every
-        with contextlib.closing(self._saving_on_error(self._train.epoch(epoch, self._batch))) as it:
+        with contextlib.closing(self._guarded(self._train.epoch(epoch, self._batch))) as it:
             for done, batch in enumerate(it, self._batch + 1):
                 _fix_draws(key, done)
                 updates = done % plan.accumulate == 0 or done == total
@@ -155,15 +158,15 @@ class Loop(Generic[M]):
                 del output  # or the next step would need memory for two
 
     def _learn(self, batch: Any, done: int, updates: bool) -> Output:
-        programs = self._programs
+        programs, items = self._programs, self._train.items(done)
         if self._plan.accumulate == 1:
             self._model, self._optimizer, layout, vector, output = programs.update(
-                batch, self._model, self._optimizer
+                batch, items, self._model, self._optimizer
             )
         else:
             add = programs.open_window if self._window is None else programs.add_to_window
             self._model, self._window, layout, vector, output = add(
-                batch, self._model, self._window
+                batch, items, self._model, self._window
             )
         loss, count = self._tally.add(layout, vector)
         if not health.is_sound(loss, count):
@@ -171,7 +174,7 @@ class Loop(Generic[M]):
             health.refuse("loss", loss, count, where)
         if updates and self._window is not None:
             self._model, self._optimizer = programs.close_window(
-                None, self._model, self._optimizer, self._window
+                None, None, self._model, self._optimizer, self._window
             )
             self._window = None
         self._step, self._batch = self._step + updates, done
@@ -191,7 +194,7 @@ class Loop(Generic[M]):
 
         last_event = None
         measured = validation(self._programs, model, batches, plan.seed, tally)
-        with contextlib.closing(self._saving_on_error(measured)) as it:
+        with contextlib.closing(self._guarded(measured)) as it:
             for done, loss, count, output in it:
                 if not health.is_sound(loss, count):
                     health.refuse("validation loss", loss, count, self._after_step())
@@ -204,13 +207,20 @@ class Loop(Generic[M]):
                     break
         return last_event
 
-    def _saving_on_error(self, source: Generator[T, None, None]) -> Generator[T, None, None]:
-        """A failure of a loader or of validation says nothing against the training so far."""
+    def _guarded(self, source: Generator[T, None, None]) -> Generator[T, None, None]:
+        with self._saving_on_error():
+            try:
+                yield from source
+            except Exception:
+                if not self._interruption.signal:  # which may have reached the loader's workers too
+                    raise
+
+    @contextlib.contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """A failure of a loader, a metric or validation says nothing against the training."""
         try:
-            yield from source
+            yield
         except Exception as error:
-            if self._interruption.signal:
-                return  # the signal has reached the loader's workers too
             try:
                 self._save()
             except Exception as failure:
@@ -265,9 +275,17 @@ class Loop(Generic[M]):
         model: M,
         metrics: Callable[[], dict[str, float]],
     ) -> Event:
-        readings = functools.partial(self._progress.readings, self._step)
-        place = self._epoch, done, done / len(batches), self._step
-        return Event(*place, output, model, metrics, readings, self._stop.set)
+        return Event._of(
+            epoch=self._epoch,
+            iteration=done,
+            progress=done / len(batches),
+            step=self._step,
+            output=output,
+            model=model,
+            _metrics=metrics,
+            _readings=functools.partial(self._progress.readings, self._step),
+            _stop=self._stop.set,
+        )
 
 
 def _fix_draws(key: int, batch: int) -> None:

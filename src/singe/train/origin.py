@@ -21,7 +21,7 @@ def checked(resume_from: PathLike | None) -> Path | None:
             "Learner.fit: resume_from must be the path of a file in a run's checkpoints/, got "
             f"{type(resume_from).__name__}."
         )
-    return None if resume_from is None else Path(resume_from)
+    return None if resume_from is None else Path(os.path.expanduser(resume_from))  # noqa: PTH111
 
 
 def inherit(path: Path, like: Checkpoint[M], monitor: Monitor) -> list[Checkpoint[M]]:

@@ -59,8 +59,12 @@ def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], l
                 raise ArgumentError(f"Learner: metrics can hold only one {type(metric).__name__}.")
             continue
         parts = ("name", "higher_is_better", "measure", "compute")
-        whole = not isinstance(metric, type) and all(hasattr(metric, part) for part in parts)
-        require("each metric", metric, whole, f"an object with {', '.join(parts)}")
+        lacking = [part for part in parts if not hasattr(metric, part)]
+        is_metric = not isinstance(metric, type) and len(lacking) < len(parts)
+        require("each metric", metric, is_metric, f"an object with {', '.join(parts)}")
+        if lacking:
+            kind = type(metric).__name__
+            raise ArgumentTypeError(f"Learner: the metric {kind} lacks {' and '.join(lacking)}.")
         require("a metric's name", metric.name, isinstance(metric.name, str), "a string")
         if metric.name in metrics and type(metric) is not Loss:
             raise ArgumentError(f"Learner: two metrics are called {metric.name!r}.")

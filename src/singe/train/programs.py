@@ -27,6 +27,7 @@ from singe.train.window import Window
 
 P = TypeVar("P", bound=Packable)
 Step = Callable[[Any, Any], Output | TrainOutput]
+Items = int | None
 WhileCompiling = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -41,9 +42,9 @@ class Placement(NamedTuple):
 
 
 class Programs:
-    """Each takes a batch and some state, and returns the new state, then the layout and the vector
-    of the batch's sums, then the output. Those that train take the memory of the state that they
-    are given, so whatever must last needs a `twin`.
+    """Each takes a batch, its number of items if that is known, and some state. It returns the new
+    state, then the layout and the vector of the batch's sums, then the output. Those that train
+    take the memory of the state that they are given, so whatever must last needs a `twin`.
 
     The output is returned even if no callback reads it. Leaving it out could change how the step
     is fused, and so the bits of a run that is continued with other callbacks.
@@ -71,12 +72,16 @@ class Programs:
         """Another object on the same memory, which no program then writes to. It copies nothing."""
         return Packable._from_packed(value._pack()) if self._compiles else value  # type: ignore[return-value]
 
-    def _update(self, batch: Any, model: Module, optimizer: Optimizer) -> tuple[Any, ...]:
-        grads, output = self._gradients(model, batch)
+    def _update(
+        self, batch: Any, items: Items, model: Module, optimizer: Optimizer
+    ) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
         return *optimizer.step(model, grads), *tally.measure(self._metrics, output), output
 
-    def _accumulate(self, batch: Any, model: Module, window: Window | None) -> tuple[Any, ...]:
-        grads, output = self._gradients(model, batch)
+    def _accumulate(
+        self, batch: Any, items: Items, model: Module, window: Window | None
+    ) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
         assert output.count is not None
         share = Window.of(model, grads, output.count, output.loss)
         # Running state moves on now. Pending updates would give each batch its own program.
@@ -85,7 +90,7 @@ class Programs:
         window = share if window is None else window + share
         return model, window, *tally.measure(self._metrics, output), output
 
-    def _validate(self, batch: Any, model: Module) -> tuple[Any, ...]:
+    def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
         try:
             result = self._valid_step(model, batch)
         except GradientError as error:
@@ -93,18 +98,20 @@ class Programs:
                 "Learner: validation is given model.valid(), which has no gradients. Pass a "
                 f"valid_step= that does not call backward. The step raised: {error}"
             ) from error
-        output = _finished(_output_of(result), batch)
+        output = _finished(_output_of(result), batch, items)
         return *tally.measure(self._metrics, output), output
 
-    def _gradients(self, model: Module, batch: Any) -> tuple[Gradients, Output]:
+    def _gradients(self, model: Module, batch: Any, items: Items) -> tuple[Gradients, Output]:
         result = self._step(model, batch)
         output = _output_of(result)
         grads = result.grads if isinstance(result, TrainOutput) else output.loss.backward()
-        output = _finished(output, batch)
+        output = _finished(output, batch, items)
         return grads._map(functools.partial(_zero_if_empty, output.count)), output
 
 
-def _close_window(_batch: None, model: Module, optimizer: Optimizer, window: Window) -> Any:
+def _close_window(
+    _batch: None, _items: None, model: Module, optimizer: Optimizer, window: Window
+) -> Any:
     return optimizer.step(model, window.mean(model))
 
 
@@ -182,9 +189,9 @@ def _output_of(result: object) -> Output:
     return result
 
 
-def _finished(output: Output, batch: Any) -> Output:
+def _finished(output: Output, batch: Any, items: Items) -> Output:
     """Untracked, with a count, and with the loss and the count as scalars."""
-    count = _length(batch) if output.count is None else output.count
+    count = batches.length(batch, items) if output.count is None else output.count
     if isinstance(count, Tensor):
         count = count.detach().reshape(())
     detached = tree.map_leaves(
@@ -199,14 +206,3 @@ def _zero_if_empty(count: Operand | None, mean: Tensor) -> Tensor:
     if isinstance(count, Tensor):
         return logic.where((count == 0).to(mean.device), 0, mean)
     return mean if count else creation.zeros_like(mean)
-
-
-def _length(batch: Any) -> int:
-    for _, leaf in tree.walk(batch):
-        if isinstance(leaf, Tensor) and leaf.ndim:
-            return len(leaf)
-    if isinstance(batch, list):
-        return len(batch)
-    raise ArgumentTypeError(
-        "Learner: the batch holds no tensor to take its length from. Give Output a count=."
-    )

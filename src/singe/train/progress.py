@@ -47,7 +47,7 @@ class Progress:
     def begin(self, epoch: int, split: str, done: int, tally: Tally) -> None:
         """A pass over the training or the validation data begins, or goes on after `done`."""
         status = self.status
-        status.epoch, status.split, status.done, status.results = epoch, split, done, tally.results
+        status.epoch, status.split, status.done, status.results = epoch, split, done, tally.preview
         self._tally, self._drawn = tally, tally.sums
         self._restart_clock()
 

@@ -19,7 +19,7 @@ from singe import record
 from singe._version import __version__
 from singe.core.errors import FileError, FormatError
 from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder, write_atomically
-from singe.train import origin, setup, tensorboard
+from singe.train import locks, origin, setup, tensorboard
 from singe.train.background import Background
 from singe.train.checkpoints import Checkpoint, Checkpoints, M
 from singe.train.errors import RunConflict
@@ -31,7 +31,7 @@ VERSION = 1
 CONFIG, CHECKPOINTS, HISTORY = "config.json", "checkpoints", "history.json"
 LAST, BEST = "model.safetensors", "best.safetensors"
 _RESULTS = (LAST, BEST, HISTORY)
-_VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
+VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
 
 
 def new_folder() -> Path:
@@ -70,24 +70,9 @@ class Run:
 
     @contextlib.contextmanager
     def locked(self, interruption: Interruption) -> Iterator[None]:
-        """Hold the folder until all is written. The system releases it if the process dies."""
-        import filelock
-
-        if self._folder.is_file():
-            raise FileError(f"{self._folder} is a file, but a run needs a folder.")
-        with naming(self._folder, "use the folder"):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self._folder / ".lock", timeout=0, thread_local=False)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise FileError(
-                    f"{self._folder} is in use by another training run. Wait for that one to end, "
-                    "or use another directory."
-                ) from None
-
+        """Hold the folder until all is written."""
         ending = contextlib.ExitStack()
-        ending.callback(lock.release)
+        ending.callback(locks.take(self._folder, locks.LEARNER, "training run"))
         ending.callback(self._journal.close)
         # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
         self.writer = Background(at_end=ending.close)
@@ -116,7 +101,7 @@ class Run:
             # A run that was killed before its first checkpoint leaves rows in its log.
             if results := self._present(*_RESULTS, *([METRICS] if stored is None else [])):
                 raise RunConflict(f"{self._folder} holds {results[0]}, but no checkpoint.")
-            header = {_VERSION_KEY: VERSION, "singe": __version__, _ORIGIN_KEY: source}
+            header = {VERSION_KEY: VERSION, "singe": __version__, _ORIGIN_KEY: source}
             self._write_json(CONFIG, header | current)
         elif stored is None:
             raise RunConflict(f"{self._folder} holds checkpoints, but no {CONFIG}.")
@@ -225,11 +210,11 @@ class Run:
             stored = json.loads(raw)
         except (ValueError, RecursionError) as error:
             raise RunConflict(f"{path} is damaged: {error}.") from error
-        if not isinstance(stored, dict) or not isinstance(stored.get(_VERSION_KEY), int):
+        if not isinstance(stored, dict) or not isinstance(stored.get(VERSION_KEY), int):
             raise RunConflict(f"{path} does not belong to a singe run.")
-        if stored[_VERSION_KEY] > VERSION:
+        if stored[VERSION_KEY] > VERSION:
             raise FormatError(
-                f"{self._folder} has run format {stored[_VERSION_KEY]}, and singe {__version__} "
+                f"{self._folder} has run format {stored[VERSION_KEY]}, and singe {__version__} "
                 f"reads up to {VERSION}. Upgrade singe."
             )
         return stored

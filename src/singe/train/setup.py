@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import inspect
 from typing import Any
 
 from singe.config import Config, plain, schema
 from singe.core import tree
+from singe.core.dtypes import DType
 from singe.core.errors import SingeError
-from singe.module import Module
+from singe.module import Module, Param
 from singe.optim import Rule
 from singe.tensor.base import Tensor
 from singe.train.batches import Batches
@@ -40,6 +42,7 @@ def describe(
         "valid_loader": None if valid is None else valid.settings(),
         "monitor": monitor,
         "model": classes | tensors,
+        "model_ties": _ties(leaves),
         "model_settings": {
             path: setting for path, x in leaves.items() if (setting := _setting(x)) is not None
         },
@@ -50,19 +53,25 @@ def _setting(leaf: object) -> Any:
     """A module's attribute as JSON, if it is something that can be compared across processes."""
     if isinstance(leaf, Config):
         return plain.from_config(leaf, tagged=True)
-    return (
-        leaf.__name__
-        if inspect.isroutine(leaf)
-        else leaf
-        if isinstance(leaf, int | float | str)
-        else None
-    )
+    if inspect.isroutine(leaf):
+        return leaf.__name__
+    if isinstance(leaf, int | float | str):
+        return leaf
+    return str(leaf) if isinstance(leaf, enum.Enum | DType | None) else None
+
+
+def _ties(leaves: dict[str, Any]) -> dict[str, str]:
+    """From each later path of a tied parameter to its first."""
+    first: dict[int, str] = {}
+    firsts = {p: first.setdefault(id(x), p) for p, x in leaves.items() if isinstance(x, Param)}
+    return {path: origin for path, origin in firsts.items() if origin != path}
 
 
 def differences(stored: Setup, current: Setup) -> str:
     """The first few, as a phrase. Empty if there are none."""
     old = {key: stored.get(key) for key in current}
     old["accumulate"] = stored.get("accumulate", 1)
+    old["model_ties"] = stored.get("model_ties", current["model_ties"])
     # A newer singe may give rules and layers more settings. That alone must not end a run.
     with contextlib.suppress(SingeError, TypeError, ValueError):
         old["rule"] = plain.from_config(schema.from_table(Rule, stored.get("rule", {}), ""), True)

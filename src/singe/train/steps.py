@@ -7,7 +7,7 @@ from typing import Any
 
 from singe import nn
 from singe.core import dtypes
-from singe.core.errors import ArgumentTypeError
+from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.tensor.base import Tensor
 from singe.train.output import Output
 
@@ -19,6 +19,12 @@ def classify(model: Callable[..., Tensor], batch: Any) -> Output:
     """Cross-entropy of the logits `model(x)`, [batch, classes], against labels or soft targets."""
     x, y = _pair("classify", batch)
     logits = model(x)
+    if isinstance(logits, Tensor) and logits.ndim > 2:
+        raise ShapeError(
+            f"classify: the logits must be [batch, classes], but have shape {logits.shape}. For "
+            "sequences or images, write a step that calls nn.cross_entropy(logits, y, axis=...) "
+            "and returns train.Output(loss, logits, y)."
+        )
     loss = nn.cross_entropy(logits, y)
     count = (y.astype(dtypes.int64) != IGNORED_LABEL).sum() if y.dtype.is_int else None
     return Output(loss, logits, y, count)

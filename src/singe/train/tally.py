@@ -75,24 +75,45 @@ class Tally:
 
     def results(self, sums: Sums | None = None) -> dict[str, float]:
         """The metrics by key of the history, now or when the tally held `sums`."""
-        found = _by_metric(self.sums if sums is None else sums)
-        with np.errstate(divide="ignore", invalid="ignore"):  # nothing counted gives NaN
-            return {
-                f"{self._split}/{metric.name}": float(metric.compute(found[metric.name]))
-                for metric in self._metrics
-                if metric.name in found
-            }
+        return self._computed(self.sums if sums is None else sums, ZeroDivisionError)
+
+    def preview(self) -> dict[str, float]:
+        """As `results`, for showing."""
+        return self.results_since({})
 
     def results_since(self, earlier: Sums) -> dict[str, float]:
-        """The metrics of the batches that were added after the tally held `earlier`."""
+        """The metrics of the batches that were added after the tally held `earlier`.
+
+        A few batches may lack a class that `compute` relies on. Which ones a display asks about
+        depends on timing, so no error may end the run here. A fault shows again in `results`.
+        """
         with np.errstate(invalid="ignore"):
-            return self.results(
-                {
-                    layout: vector - earlier.get(layout, _NOTHING)
-                    for layout, vector in self.sums.items()
-                    if vector is not earlier.get(layout)
-                }
-            )
+            added = {
+                layout: vector - earlier.get(layout, _NOTHING)
+                for layout, vector in self.sums.items()
+                if vector is not earlier.get(layout)
+            }
+        return self._computed(added, Exception)
+
+    def _computed(self, sums: Sums, undefined: type[Exception]) -> dict[str, float]:
+        """NaN where nothing was counted, whether NumPy gives that or Python raises `undefined`."""
+        found, results = _by_metric(sums), {}
+        for metric in self._metrics:
+            if metric.name not in found:
+                continue
+            try:
+                with np.errstate(all="ignore"):
+                    value = float(metric.compute(found[metric.name]))
+            except undefined:
+                value = math.nan
+            except Exception as error:
+                error.add_note(
+                    f"In compute of the metric {metric.name!r}. It gets the sums "
+                    f"{list(found[metric.name])} as NumPy values, and returns one number."
+                )
+                raise
+            results[f"{self._split}/{metric.name}"] = value
+        return results
 
 
 def _by_metric(sums: Sums) -> dict[str, dict[str, Any]]:

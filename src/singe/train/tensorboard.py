@@ -27,7 +27,9 @@ class TensorBoard:
                 f"TensorBoard: directory must be a path, got {type(directory).__name__}."
             )
         _tensorboardx("")
-        self.directory = None if directory is None else Path(directory).absolute()
+        self.directory = None
+        if directory is not None:
+            self.directory = Path(os.path.expanduser(directory)).absolute()  # noqa: PTH111
 
     def _open(self, run_folder: Path, step: int) -> EventFile:
         return EventFile(self.directory or run_folder / FOLDER, step)
