@@ -309,3 +309,9 @@ def test_a_wrong_argument_is_refused_and_nothing_is_written(path, call, message)
     with pytest.raises(singe.SingeError, match=message):
         call(path)
     assert not list(path.parent.iterdir())
+
+
+def test_a_missing_file_is_the_builtin_error_too(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.safetensors") as caught:
+        singe.load(tmp_path / "absent.safetensors")
+    assert isinstance(caught.value, singe.SingeError)

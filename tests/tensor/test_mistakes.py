@@ -185,3 +185,8 @@ def test_bfloat16_comes_from_pytorch_and_says_why_it_cannot_go_back():
     assert 2.9e38 < x[1].item() < 3.1e38
     with pytest.raises(singe.SingeError, match=r"astype\(singe.float32\)"):
         x.__dlpack__()
+
+
+def test_a_list_of_float_arguments_becomes_a_tensor(mode):
+    y = mode.run(lambda a, b: singe.tensor([[a, 1], [b, a]]), 0.5, 2.0)
+    assert (y.tolist(), y.dtype) == ([[0.5, 1], [2, 0.5]], singe.float32)

@@ -1,7 +1,8 @@
 """Checks of single words on the command line."""
 
 import argparse
-import os
+
+from singe.core.files import at_home
 
 
 def positive(text: str) -> int:
@@ -14,4 +15,4 @@ def path(text: str) -> str:
     # An unset shell variable would otherwise mean the current folder.
     if not text:
         raise argparse.ArgumentTypeError("expected a path, got an empty name")
-    return os.path.expanduser(text)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
+    return at_home(text)

@@ -10,7 +10,7 @@ from typing import Any
 
 from singe.config import json_text, nesting
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from singe.core.files import PathLike, make_parents, naming, write_atomically
+from singe.core.files import PathLike, at_home, make_parents, naming, write_atomically
 
 _LARGEST = 16 << 20
 
@@ -59,7 +59,7 @@ def write(path: PathLike, table: dict[str, Any]) -> None:
 
 
 def _at_home(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises on a name such as ~draft)
+    return Path(at_home(path))
 
 
 def _language(path: PathLike) -> str:

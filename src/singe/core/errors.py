@@ -60,6 +60,10 @@ class FileError(SingeError, OSError):
     """A file or folder cannot be read or written."""
 
 
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or folder is not there."""
+
+
 class FormatError(FileError, ValueError):
     """A file's contents are damaged, foreign, or do not fit."""
 

@@ -7,10 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from singe.core.errors import FileError, SingeError
+from singe.core.errors import FileError, MissingFileError, SingeError
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+
+
+def at_home(path: PathLike) -> str:
+    """With a leading ~ as the home folder."""
+    return os.path.expanduser(path)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
 
 
 @contextlib.contextmanager
@@ -21,7 +26,8 @@ def naming(path: PathLike, action: str) -> Iterator[None]:
     except SingeError:
         raise
     except OSError as error:
-        raise FileError(f"cannot {action} {path}: {error.strerror or error}") from error
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(f"cannot {action} {path}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager
@@ -77,4 +83,4 @@ def cache_folder() -> Path:
     import platformdirs  # slow to import
 
     chosen = os.environ.get("SINGE_CACHE") or platformdirs.user_cache_dir("singe")
-    return Path(chosen).expanduser().absolute()
+    return Path(at_home(chosen)).absolute()

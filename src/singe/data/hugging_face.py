@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from singe.core import extras
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 from singe.data import images
 from singe.data.dataset import Derived
 
@@ -119,7 +119,7 @@ def _locate(repo: PathLike, split: str, config: str | None, revision: str | None
 
     if not isinstance(repo, str | os.PathLike) or not isinstance(split, str):
         raise ArgumentTypeError(f"HuggingFace: expected two names, got {repo!r} and {split!r}.")
-    folder = Path(repo).expanduser()
+    folder = Path(at_home(repo))
     if folder.is_dir():
         if revision is not None:
             raise ArgumentError(f"HuggingFace: {folder} is a folder, which has no revision.")

@@ -15,7 +15,7 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.core.errors import FormatError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -42,7 +42,7 @@ def read_idx(path: PathLike) -> Array:
     """The NumPy array in an IDX file, gzipped or not, whatever the file is called."""
     import gzip
 
-    path = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
+    path = at_home(path)
     with naming(path, "read"), Path(path).open("rb") as file:
         status = os.fstat(file.fileno())
         size = status.st_size if stat.S_ISREG(status.st_mode) else None  # a pipe has none

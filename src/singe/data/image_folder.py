@@ -12,7 +12,7 @@ import numpy as np
 from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 from singe.data import images
 from singe.data.dataset import Derived
 
@@ -46,7 +46,7 @@ class ImageFolder(Derived):
     ) -> None:
         self.size = images.check_options("ImageFolder", size, mode)
         self.mode = mode
-        self.root = Path(root).expanduser()
+        self.root = Path(at_home(root))
         given = None if classes is None else _checked(classes)
         found = _images_by_class(self.root)
         self.classes: list[str] = sorted(found) if given is None else given

@@ -10,7 +10,7 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FileError, FormatError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 from singe.data import download
 from singe.data.arrays import ArrayDataset
 from singe.data.download import Remote
@@ -122,7 +122,7 @@ def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> li
         base = download.default_root()
         theirs = [Path(source.system_folder)] if source.system_folder else []
     else:
-        base = Path(root).expanduser()
+        base = Path(at_home(root))
         theirs = [base, base / source.torchvision_folder]
     for folder in theirs:
         found = [path for remote in remotes if (path := _find(folder, remote))]

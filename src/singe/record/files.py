@@ -13,7 +13,7 @@ from singe.core import callsite
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.core.files import PathLike, make_parents, naming, replacing
+from singe.core.files import PathLike, at_home, make_parents, naming, replacing
 from singe.record import capture, formats, outgoing, restore, safetensors_format
 from singe.record.base import Contents, Record
 from singe.record.renaming import Rename, Renaming
@@ -146,4 +146,4 @@ def _name_of(call: str, path: PathLike) -> str:
     name = os.fsdecode(path)
     if "\0" in name:
         raise ArgumentError(f"{call}: {name!r} is no file's name. For bytes, there is singe.loads.")
-    return os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
+    return at_home(name)

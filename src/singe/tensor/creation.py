@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from singe.backends import devices
-from singe.core import dtypes
+from singe.backends import devices, tracing
+from singe.core import dtypes, tree
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
 from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
@@ -31,6 +31,11 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
     if isinstance(values, Tensor):
         default = dtypes.float32 if isinstance(values, RuntimeFloat) else values.dtype
         return values.detach().astype(dtype or default).to(device or values.device)
+    is_traced = tracing.thread.trace is not None and isinstance(values, list | tuple)
+    if is_traced and any(isinstance(leaf, Tensor) for _, leaf in tree.walk(values)):
+        from singe.tensor.pieces import stack  # which builds on this module
+
+        return stack([tensor(value, dtype, device) for value in values])  # floats are tensors here
     array = _to_array(values)
     source = dtypes.as_dtype(dtype) if array.dtype.kind == "u" and dtype else _type_of(array)
     default = dtypes.float32 if source is dtypes.float64 else source

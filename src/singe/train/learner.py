@@ -12,7 +12,7 @@ from singe import record
 from singe.backends.devices import backend_of
 from singe.core import callsite
 from singe.core.errors import ArgumentError
-from singe.core.files import PathLike
+from singe.core.files import PathLike, at_home
 from singe.module import Module
 from singe.optim import Rule
 from singe.tensor import checks, stream
@@ -102,7 +102,7 @@ class Learner(Generic[M]):
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)
         self._display = display
         self._names_directory = directory is not None
-        self._directory = None if directory is None else Path(os.path.expanduser(directory))  # noqa: PTH111
+        self._directory = None if directory is None else Path(at_home(directory))
         self._folder: Path | None = None
         """The directory as the first `fit` found it. A program may change its working directory."""
         self._initial = model

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from singe import record
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError
-from singe.core.files import PathLike
+from singe.core.files import PathLike, at_home
 from singe.train import checkpoints, setup
 from singe.train.checkpoints import Checkpoint, Checkpoints, M
 from singe.train.tally import Monitor
@@ -21,7 +21,7 @@ def checked(resume_from: PathLike | None) -> Path | None:
             "Learner.fit: resume_from must be the path of a file in a run's checkpoints/, got "
             f"{type(resume_from).__name__}."
         )
-    return None if resume_from is None else Path(os.path.expanduser(resume_from))  # noqa: PTH111
+    return None if resume_from is None else Path(at_home(resume_from))
 
 
 def inherit(path: Path, like: Checkpoint[M], monitor: Monitor) -> list[Checkpoint[M]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from singe.core import extras
 from singe.core.errors import ArgumentTypeError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 
 FOLDER = "tensorboard"
 
@@ -29,7 +29,7 @@ class TensorBoard:
         _tensorboardx("")
         self.directory = None
         if directory is not None:
-            self.directory = Path(os.path.expanduser(directory)).absolute()  # noqa: PTH111
+            self.directory = Path(at_home(directory)).absolute()
 
     def _open(self, run_folder: Path, step: int) -> EventFile:
         return EventFile(self.directory or run_folder / FOLDER, step)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import codecs
 import io
 import json
-import os
 import re
 import zlib
 from pathlib import Path
 
 from singe.core.errors import ArgumentError, FormatError
-from singe.core.files import PathLike, naming
+from singe.core.files import PathLike, at_home, naming
 
 ALWAYS_UNPACKED = 64 << 20
 MAX_UNPACKED_RATIO = 100
@@ -35,7 +34,7 @@ def read(path: PathLike, encoding: str | None) -> str:
     """The file's text, with no byte-order mark and with every line end as a line feed."""
     with naming(path, "read"):
         # pathlib's own would raise on a name such as ~$book.csv.
-        raw = Path(os.path.expanduser(path)).read_bytes()  # noqa: PTH111
+        raw = Path(at_home(path)).read_bytes()
     if raw.startswith(b"\x1f\x8b"):
         raw = _unpacked(raw, path)
     for start, kind in _OTHER_FORMATS.items():
