@@ -162,12 +162,12 @@ def test_heavy_kernels_use_whole_vector_registers(register, monkeypatch):
     plans = []
     chosen, plan = TARGETS[register], pipeline.plan
     monkeypatch.setattr(
-        "singe.compiler.runtime.program.plan",
+        "singe.compiler.pipeline.plan",
         lambda graph, host, fold: (
             plans.append(plan(graph, chosen, fold)) or plan(graph, host, fold)
         ),
     )
-    singe.jit(lambda x, w: nn.gelu(nn.conv2d(x, w)).sum((0, 2, 3)))(
+    singe.jit(lambda x, w: nn.gelu(nn.conv2d(x, w)).sum((0, 2, 3))).explain(
         *whole_numbers((2, 8, 9, 9), (32, 8, 3, 3))
     )
     machine = linking.target_machine(chosen)

@@ -23,7 +23,7 @@ def step(model, optimizer, x, y):
 
 def train():
     singe.seed(0)
-    model = convnet(16)
+    model = nn.Sequential(convnet(16), nn.Linear(10, 700), nn.Linear(700, 500), nn.Linear(500, 10))
     optimizer = optim.Adam().init(model)
     for _ in range(3):
         batch = singe.random.normal((40, 1, 16, 16)), singe.arange(40) % 10
@@ -116,6 +116,27 @@ def test_a_second_process_generates_no_code_unless_the_cache_is_damaged(tmp_path
         contents[len(contents) // 2] ^= 1
         path.write_bytes(contents)
     assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 True"
+
+
+def test_a_second_process_makes_no_plan_unless_a_kernel_has_left_the_cache(tmp_path):
+    source = SMALL.replace("codegen.loops", "pipeline")
+    assert [python(source, SINGE_CACHE=str(tmp_path)) for _ in "ab"] == ["6.0 True", "6.0 False"]
+    for path in (tmp_path / "kernels").iterdir():
+        if b'[["' not in path.read_bytes():  # all but the blueprint
+            path.unlink()
+    assert python(source, SINGE_CACHE=str(tmp_path)) == "6.0 True"
+
+
+def test_graphs_that_differ_a_little_share_no_blueprint():
+    a, b = singe.tensor([1.0, 2]), singe.tensor([4.0, 8])
+    functions = [
+        lambda a, b: (a - b, 1 / (a * 0.0)),
+        lambda a, b: (a - b, 1 / (a * -0.0)),
+        lambda a, b: (b - a, 1 / (a * 0.0)),
+        lambda a, b: (a - b, 1 / (a * 0.0))[::-1],
+    ]
+    for function in functions:
+        assert repr(singe.jit(function)(a, b)) == repr(function(a, b))
 
 
 def test_an_unusable_cache_means_compiling_in_memory(tmp_path):

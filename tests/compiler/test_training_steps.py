@@ -101,6 +101,35 @@ def test_adam_runs_inside_the_weight_gradients():
     assert sum("sqrt" in kernel for kernel in products) == 2
 
 
+def test_dropout_joins_the_product_before_it():
+    model, optimizer, batches = start("odd-mlp")
+    found = kernels(step, model, optimizer, *batches[0])
+    first = next(number for number, kernel in enumerate(found) if "product" in kernel)
+    mask, product = found[first - 1 : first + 1]
+    assert "random_bits" in mask
+    assert all(word in product for word in ("maximum", "where"))
+
+
+def test_a_recurrent_weight_is_packed_once():
+    found = kernels(lambda lstm, x: lstm(x), nn.LSTM(8, 40).valid(), singe.ones((20, 9, 8)))
+    assert sum(" pack 40x160" in kernel for kernel in found) == 1
+
+
+def test_the_update_of_a_deep_convolution_runs_inside_its_gradient():
+    def convolution_step(model, optimizer, x):
+        return optimizer.step(model, (model(x) ** 2).sum().backward())
+
+    model = nn.Conv2d(30, 70, 3, padding=1, bias=False)
+    found = kernels(convolution_step, model, optim.Adam().init(model), singe.ones((4, 30, 3, 3)))
+    assert any("product 70x270x[36]" in kernel and "sqrt" in kernel for kernel in found)
+
+
+def test_all_of_a_donated_model_and_optimizer_is_updated_in_place():
+    model, optimizer, batches = start("odd-mlp")
+    text = singe.jit(step).explain(model, optimizer, *batches[0])
+    assert "(17 of 18 in place if donated)" in text  # all but the loss
+
+
 def test_an_unrolled_loop_compiles_its_body_once():
     def unrolled(xs, state, weight):
         for x in xs:

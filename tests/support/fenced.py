@@ -1,6 +1,8 @@
 """Run random programs with every buffer against a page that cannot be touched.
 
-A kernel that reads or writes past an end then kills the process: python fenced.py FIRST LAST
+A kernel that reads or writes past an end then kills the process:
+
+    python fenced.py FIRST LAST [products]
 """
 
 import ctypes
@@ -10,9 +12,10 @@ import sys
 
 import numpy as np
 import random_graphs
+import random_products
 
 from singe.compiler import memory
-from singe.compiler.runtime import buffers, machine, program
+from singe.compiler.runtime import blueprint, buffers, machine, program
 
 libc = ctypes.CDLL(None)
 
@@ -36,9 +39,9 @@ def allocate(shape, dtype):
 
 
 def fenced_copy(array):
-    copy, _ = allocate(array.shape, array.dtype)
+    copy, address = allocate(array.shape, array.dtype)
     copy[...] = array
-    return copy
+    return copy, address
 
 
 def spread_out(schedule, outside):
@@ -52,9 +55,11 @@ def spread_out(schedule, outside):
 
 
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
-    shared, arena = machine.current, self.plan.arena
+    if not hasattr(self, "arena"):
+        self.arena = self.plan().arena
+    shared, arena = machine.current, self.arena
     shared._reserved = (-1, -1)
-    shared.reserve(arena.bytes, self._scratch)  # the last thread's scratch ends at a fence
+    shared.reserve(*self._memory)  # the last thread's scratch ends at a fence
     arena_memory, shared.arena_address = allocate((arena.bytes,), np.dtype(np.uint8))
     for buffer, offset in arena.offsets.items():
         fence(shared.arena_address + offset + buffer.bytes)
@@ -67,5 +72,7 @@ if __name__ == "__main__":
     buffers.allocate = allocate
     program._dense = fenced_copy
     memory.plan_arena = spread_out
+    blueprint.key_of = lambda *args, key_of=blueprint.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call
-    random_graphs.search(*map(int, sys.argv[1:]))
+    check = random_products.check if sys.argv[3:] else random_graphs.check
+    random_graphs.search(*map(int, sys.argv[1:3]), check)

@@ -267,7 +267,7 @@ def check(seed):
         np.testing.assert_array_equal(x.numpy().ravel(), original.numpy().ravel())
 
 
-def search(first, last):
+def search(first, last, check=check):
     for seed in range(first, last):
         lanes = (4, 8, 16)[seed // 3 % 3]
         chosen = target.host()._replace(lanes=lanes, registers=16 if lanes == 8 else 32)

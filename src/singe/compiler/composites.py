@@ -92,6 +92,12 @@ def assemble(
     return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, attrs)
 
 
+def stored(graph: GraphBuilder, x: Node) -> Node:
+    """A row-major copy, where a view would be read in place."""
+    whole = Strided.identity(x.size)
+    return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), whole))
+
+
 def place(
     graph: GraphBuilder,
     x: Node,

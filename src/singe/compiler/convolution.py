@@ -1,6 +1,6 @@
 """Sliding windows as strided views, and convolution and its gradients as sums of products of them.
 
-Nothing is unfolded in memory. Results and padded copies put the channels last, so that vectors run
+Nothing is unfolded here. Results and padded copies put the channels last, so that vectors run
 along them.
 """
 
@@ -51,7 +51,7 @@ def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> N
         Dim(channels, channel, depth),
     ]
     result = sum_of_products(graph, (x, weight), dims, summed)
-    return graph.mapped(result, _channels_last(geometry.output))
+    return graph.mapped(result, channels_last(geometry.output))
 
 
 def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
@@ -108,7 +108,7 @@ def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geom
         summed, offsets = _taps_backwards(phases, margins, spots, taps)
         summed.append(Dim(filters // groups, plane, filter_))
         result = sum_of_products(graph, (grad, weight), dims, summed, offsets)
-        return graph.mapped(result, _channels_last(shape))
+        return graph.mapped(result, channels_last(shape))
 
     return _by_phase(graph, convolve, axes, geometry.input, geometry.window, grad.dtype)
 
@@ -151,7 +151,7 @@ def _by_phase(
         piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
         lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
         pieces.append((piece, lattice_map(lattice, shape, whole)))
-    return assemble(graph, pieces, _channels_last(whole))
+    return assemble(graph, pieces, channels_last(whole))
 
 
 def _taps_backwards(
@@ -201,9 +201,9 @@ def _padded(
     """`x` with zeros around its spatial axes, and its row-major strides."""
     whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))
     lattice = Lattice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
-    return place(graph, x, lattice, shape, whole, _channels_last(whole)), row_major(whole)
+    return place(graph, x, lattice, shape, whole, channels_last(whole)), row_major(whole)
 
 
-def _channels_last(shape: Shape) -> Strided:
+def channels_last(shape: Shape) -> Strided:
     image, *pixels, channel = row_major([shape[0], *shape[2:], shape[1]])
     return Strided.of(shape, [image, channel, *pixels])

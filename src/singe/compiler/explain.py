@@ -3,7 +3,7 @@
 import collections
 import math
 
-from singe.compiler.kernels import Call, Kernel, LineKernel, LoopKernel
+from singe.compiler.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
 from singe.compiler.pipeline import Plan
 from singe.compiler.stages import Step
 from singe.compiler.target import Target
@@ -32,6 +32,8 @@ def describe(kernel: Kernel) -> str:
     if isinstance(kernel, LineKernel):
         lines = kernel.lines
         return f"{lines.op} {lines.outer}x[{lines.steps}]x{lines.inner}"
+    if isinstance(kernel, PackKernel):
+        return f"pack {kernel.depth}x{kernel.sizes[0]}"
     if isinstance(kernel, LoopKernel):
         sizes = (
             f"[{n}]" if flag else str(n)

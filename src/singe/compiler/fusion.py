@@ -39,11 +39,12 @@ class _Written(NamedTuple):
 
 
 class Group:
-    def __init__(self, first: Stage, order: tuple[int, int]) -> None:
+    def __init__(self, first: Stage, order: tuple[float, float]) -> None:
         self.order = order
         self.size = first.size
         self.product: Product | None = first.product
         self.walk = first.walk
+        self.is_noise = _is_noise(first)
         self.kept: Strided | None = None
         """From the loop's positions to rows, once a reduction has joined."""
         self.members: list[Member] = []
@@ -80,6 +81,8 @@ class Group:
     def _has_room(self, stage: Stage, cuts: set[int], buffers: set[Buffer]) -> bool:
         if stage.product or stage.walk or self.walk or self._terms + len(stage.terms) > _MOST_TERMS:
             return False
+        if self.is_noise or _is_noise(stage):
+            return False
         if self.product:
             run, new_run = (min(places - {1}) for places in (self.cuts, cuts))
             if stage.join or new_run < min(run, _PRODUCT_RUN):
@@ -101,6 +104,15 @@ class Group:
                     return None
                 phase = max(phase, matches[0].ready)
         return phase
+
+
+def _is_noise(stage: Stage) -> bool:
+    """A dropout mask or the like. In a flat loop of its own, it uses every word of a random block;
+    and it can run before the product whose epilogue reads it.
+    """
+    if stage.size <= _SMALL or stage.join or not stage.draws:
+        return False
+    return all(access.buffer.size == 1 for access in stage.loads())
 
 
 def spread_over(stage: Stage, kept: Strided) -> Stage | None:
@@ -132,9 +144,15 @@ def fuse(stages: Iterable[Stage]) -> list[Group]:
     last_writer: dict[Buffer, Group] = {}
     users: dict[Buffer, list[Group]] = collections.defaultdict(list)
     small: dict[int, list[Group]] = collections.defaultdict(list)
+    floating: dict[Group, list[Group]] = {}
+    """Noise that nothing has read yet, with what it needs. It runs just before its first reader."""
     for stage in stages:
         sources = dict.fromkeys(access.buffer for access in stage.loads())
         needed = [last_writer[buffer] for buffer in sources if buffer in last_writer]
+        waiting = [group for group in needed if group in floating]
+        needed = [g for g in needed if g not in floating] + [
+            g for w in waiting for g in floating[w]
+        ]
         latest = max(needed, key=lambda group: group.order, default=None)
         earliest = latest.order if latest else (-1, -1)
 
@@ -145,6 +163,7 @@ def fuse(stages: Iterable[Stage]) -> list[Group]:
         candidates += [g for g in siblings if g.order > earliest and not g.product]
         if stage.size <= _SMALL:
             candidates = [g for g in candidates if g.order[0] == earliest[0]]
+        candidates = [g for g in candidates if all(g not in floating[w] for w in waiting)]
         group = next((g for g in candidates if g.admit(stage)), None)
         if group is None:
             serial = next(serials)
@@ -152,6 +171,11 @@ def fuse(stages: Iterable[Stage]) -> list[Group]:
             groups.append(group)
             if stage.size <= _SMALL:
                 small[stage.size].append(group)
+            if group.is_noise:
+                floating[group] = needed
+        for noise in waiting:
+            noise.order = min(noise.order, (group.order[0], group.order[1] - 0.5))
+            del floating[noise]
 
         for buffer in sources:
             if not users[buffer] or users[buffer][-1] is not group:

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from singe.compiler.composites import Dim
+from singe.compiler.runtime.layout import ALIGNMENT
 from singe.compiler.stages import Buffer, Step, Term
 from singe.compiler.tasks import round_up, task_count
 from singe.compiler.vocabulary import Lines
@@ -14,7 +15,6 @@ from singe.core.dtypes import DType
 from singe.core.graph import Origin
 from singe.core.ops import Op, Shape
 
-ALIGNMENT = 64
 SCRATCH = -1
 """The operand number of the memory that each thread has to itself."""
 
@@ -52,6 +52,7 @@ class Packing(enum.StrEnum):
     NONE = enum.auto()
     COPY = enum.auto()
     TRANSPOSE = enum.auto()
+    SHARED = enum.auto()  # a PackKernel has done it, for several products
 
 
 class Tiling(NamedTuple):
@@ -61,7 +62,10 @@ class Tiling(NamedTuple):
     lanes: int
     summed_blocks: Shape
     packing: Packing
-    packs_left: bool
+    slab: int
+    """How many rows of the left operand are packed at a time, or 0 if it is read in place."""
+    prefetches: tuple[bool, bool, bool]
+    """Whether to ask ahead for the left operand, the right, and what the epilogue touches."""
 
     @property
     def columns(self) -> int:
@@ -90,11 +94,11 @@ class ProductKernel(NamedTuple):
         return round_up(self.blocks[-1], self.tiling.columns)
 
     def scratch_parts(self) -> tuple[int, int, int]:
-        """The bytes of the packed right block, the packed left strip, and the sums."""
+        """The bytes of the packed right block, the packed left slab, and the sums."""
         tiling, depth = self.tiling, math.prod(self.tiling.summed_blocks)
         rows = math.prod(self.blocks[:-1]) if self.sums_in_blocks else tiling.rows
-        right = depth * self.block_columns * (tiling.packing is not Packing.NONE)
-        left = depth * tiling.rows * tiling.packs_left
+        right = depth * self.block_columns * (tiling.packing in (Packing.COPY, Packing.TRANSPOSE))
+        left = depth * tiling.slab
         right, left, sums = (
             round_up(count * self.dtype.itemsize, ALIGNMENT)
             for count in (right, left, rows * self.block_columns)
@@ -124,7 +128,31 @@ class LineKernel(NamedTuple):
         return round_up(2 * 8 * self.lines.length, ALIGNMENT) if self.lines.op is Op.ARGSORT else 0
 
 
-Kernel = LoopKernel | ProductKernel | LineKernel
+class PackKernel(NamedTuple):
+    """Copies the matrix that is operand 1 to operand 0, as [tile, term, column in the tile]."""
+
+    sizes: Shape
+    """The columns."""
+    blocks: Shape
+    depth: int
+    along: int
+    """The stride from term to term."""
+    across: int
+    width: int
+    lanes: int
+    dtype: DType
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Only to say that operand 0 is written."""
+        return (Term(Step.STORE, (), self.dtype, Address(0, ())),)
+
+    @property
+    def scratch(self) -> int:
+        return 0
+
+
+Kernel = LoopKernel | ProductKernel | LineKernel | PackKernel
 
 
 class Operand(NamedTuple):

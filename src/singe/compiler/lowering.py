@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from singe.compiler import along_axis, composites, convolution
+from singe.compiler import along_axis, composites, convolution, unfolded
 from singe.compiler.composites import Dim, broadcast, broadcast_strides, lattice_map
 from singe.compiler.convolution import Geometry
 from singe.compiler.simplify import GraphBuilder
@@ -84,18 +84,26 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
             return along_axis.walk(graph, node, operands[0])
         case Op.MATMUL:
             return _matmul(graph, operands, shapes, shape, transposed)
-    first, second = operands
-    match op:
-        case Op.CONV:
-            geometry = Geometry(shapes[0], shapes[1], shape, attrs)
-            return convolution.forward(graph, first, second, geometry)
-        case Op.CONV_INPUT_GRAD:
-            geometry = Geometry(shape, shapes[1], shapes[0], attrs)
-            return convolution.input_gradient(graph, first, second, geometry)
-        case Op.CONV_WEIGHT_GRAD:
-            geometry = Geometry(shapes[1], shape, shapes[0], attrs)
-            return convolution.weight_gradient(graph, first, second, geometry)
-    raise NotImplementedError(op)
+    return _convolve(graph, node, *operands)
+
+
+def _convolve(graph: GraphBuilder, node: Node, first: Node, second: Node) -> Node:
+    (one, other), own = (operand.shape for operand in node.inputs), node.shape
+    shapes, direct, by_unfolding = {
+        Op.CONV: ((one, other, own), convolution.forward, unfolded.forward),
+        Op.CONV_INPUT_GRAD: (
+            (own, other, one),
+            convolution.input_gradient,
+            unfolded.input_gradient,
+        ),
+        Op.CONV_WEIGHT_GRAD: (
+            (other, own, one),
+            convolution.weight_gradient,
+            unfolded.weight_gradient,
+        ),
+    }[Op(node.op)]
+    geometry = Geometry(*shapes, node.attrs)
+    return (by_unfolding if unfolded.suits(geometry) else direct)(graph, first, second, geometry)
 
 
 def _concat(

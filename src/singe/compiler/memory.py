@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from singe.compiler.kernels import ALIGNMENT, Call, LineKernel, LoopKernel
+from singe.compiler.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
+from singe.compiler.runtime.layout import ALIGNMENT
 from singe.compiler.stages import Buffer, Step
 from singe.compiler.staging import Guard
 from singe.compiler.tasks import round_up
@@ -81,17 +82,19 @@ def overwritable_inputs(
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}
     pairs: dict[int, int] = {}
     for time, step in enumerate(schedule):
-        if isinstance(step, Guard) or isinstance(step.kernel, LineKernel):
+        if isinstance(step, Guard) or isinstance(step.kernel, LineKernel | PackKernel):
             continue
         kernel, reads = step.kernel, step.buffers(Step.LOAD)
         if isinstance(kernel, LoopKernel):
-            one_pass, unsafe = not any(kernel.reduced), []
+            # After a row's last pass, all that the row needs has been read.
+            flags, unsafe = zip(kernel.sizes, kernel.reduced, strict=True), []
+            turns = math.prod(size for size, is_reduced in flags if not is_reduced)
         else:
-            one_pass, unsafe = True, [operand.buffer for operand in step.operands[:2]]
+            turns, unsafe = math.prod(kernel.sizes), [x.buffer for x in step.operands[:2]]
         for output, places in step.buffers(Step.STORE).items():
             number = unwritten.pop(output, None)
-            whole = len(places) == 1 and math.prod(kernel.sizes) == output.size
-            if number is None or time < last_guard or not one_pass or not whole:
+            whole = len(places) == 1 and turns == output.size and not _is_partial(kernel)
+            if number is None or time < last_guard or not whole:
                 continue
             for buffer, read in reads.items():
                 alike = (buffer.size, buffer.dtype) == (
@@ -107,3 +110,11 @@ def overwritable_inputs(
                     pairs[number] = input_numbers.pop(buffer)
                     break
     return pairs
+
+
+def _is_partial(kernel: Kernel) -> bool:
+    """Whether several tasks share a row."""
+    if not isinstance(kernel, LoopKernel):
+        return False
+    dims = zip(kernel.sizes, kernel.blocks, kernel.reduced, strict=True)
+    return any(is_reduced and block < size for size, block, is_reduced in dims)

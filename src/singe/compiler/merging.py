@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from singe.compiler import tiling
 from singe.compiler.fusion import Group, fuse, spread_over
 from singe.compiler.kernels import (
-    ALIGNMENT,
     SCRATCH,
     Address,
     Call,
@@ -18,6 +17,7 @@ from singe.compiler.kernels import (
     Operand,
     ProductKernel,
 )
+from singe.compiler.runtime.layout import ALIGNMENT
 from singe.compiler.stages import Access, Buffer, Code, Stage, Step, Term, Walk
 from singe.compiler.storing import work_of
 from singe.compiler.strided import Strided, row_major, sizes_between

@@ -9,6 +9,7 @@ from singe.compiler.fusion import fuse
 from singe.compiler.kernels import Call
 from singe.compiler.lowering import lower
 from singe.compiler.merging import merge
+from singe.compiler.sharing import share_packing
 from singe.compiler.stages import Buffer, Step
 from singe.compiler.staging import Guard, stage
 from singe.compiler.target import Target
@@ -32,10 +33,21 @@ def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
     staged = stage(lower(graph, evaluator))
     checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
     calls = merge(fuse(staged.stages), {*staged.outputs, *checked}, target)
-    schedule = _with_guards(calls, staged.guards)
+    schedule = _with_guards(_checks_first(share_packing(calls), checked), staged.guards)
     arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
     overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
     return Plan(staged.inputs, staged.outputs, schedule, arena, overwritable)
+
+
+def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
+    """Nothing is overwritten before the last guard, so only what the guards need precedes them."""
+    needed, early, late = set(checked), list[Call](), list[Call]()
+    for call in reversed(calls):
+        is_needed = bool(needed) and not needed.isdisjoint(call.buffers(Step.STORE))
+        if is_needed:
+            needed.update(operand.buffer for operand in call.operands)
+        (early if is_needed else late).append(call)
+    return [*reversed(early), *reversed(late)]
 
 
 def _with_guards(calls: list[Call], guards: list[Guard]) -> list[Call | Guard]:

@@ -95,6 +95,10 @@ class Stage:
     def size(self) -> int:
         return self.store.strided.size
 
+    @property
+    def draws(self) -> bool:
+        return any(term.op is Op.RANDOM_BITS for term in self.terms)
+
     def loads(self) -> Iterator[Access]:
         if self.walk:
             yield from (Access(buffer, Strided(())) for buffer in self.walk.buffers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from singe.compiler.composites import Dim
@@ -18,6 +18,7 @@ from singe.compiler.strided import (
     Position,
     Strided,
     position_of,
+    row_major,
     with_refinement,
 )
 from singe.compiler.vocabulary import Assembly, Contraction, Lines, Low, Reduction
@@ -49,7 +50,7 @@ class Staged:
 def stage(graph: Graph) -> Staged:
     nodes = graph.nodes()
     stored = stored_nodes(graph, nodes)
-    stager = _Stager()
+    stager = _Stager(_layouts_for_products(nodes))
     inputs = [stager.receive(node) for node in graph.inputs]
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
@@ -63,8 +64,22 @@ def stage(graph: Graph) -> Staged:
     return Staged(inputs, outputs, stager.stages, guards)
 
 
+def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
+    """For a product that another reads with its rows permuted, such as attention's heads side by
+    side: the layout in which that one finds it in order.
+    """
+    layouts = {}
+    for view in (x for node in nodes if node.op is Low.CONTRACT for x in node.inputs):
+        if view.op is Low.VIEW and (source := view.inputs[0]).op is Low.CONTRACT:
+            inverse = view.attrs.inverse()
+            if inverse and view.size == source.size and inverse.dims[-1][1] == 1:
+                layouts[source] = inverse
+    return layouts
+
+
 class _Stager:
-    def __init__(self) -> None:
+    def __init__(self, layouts: dict[Node, Strided]) -> None:
+        self._layouts = layouts
         self.homes: dict[Node, Home] = {}
         self.stages: list[Stage] = []
         self._origin = NOWHERE
@@ -161,6 +176,12 @@ class _Stager:
         except Misaligned:  # no loop nest reads the operands where they lie
             copies = {x: self._in_row_major(x) for x in node.inputs}
             dims, summed, bases = self._product_loops(node, contraction, copies)
+        # Packing would take one element from each cache line of a flattened image that lies
+        # channels last. One copy that takes them all is cheaper.
+        is_scattered = all(abs(dim.right) != 1 for dim in (dims[-1], *summed))
+        if is_scattered and (dense := _with_dense_right(node, contraction)) is not None:
+            self.homes[dense.inputs[1]] = self._in_row_major(dense.inputs[1])
+            return self._contract(dense, dense.attrs)
 
         # Sum in the order in which the left operand lies, since that one isn't packed.
         summed.sort(key=lambda dim: -abs(dim.left))
@@ -175,7 +196,10 @@ class _Stager:
             for base, steps in zip(bases, strides, strict=True)
         )
         product = Product(a, b, tuple(dim for dim in summed if dim.size > 1))
-        partial = Access(Buffer(parts * node.size, node.dtype), Strided.identity(parts * node.size))
+        layout = self._layouts.get(node)
+        if parts > 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
+            layout = Strided.identity(parts * node.size)
+        partial = Access(Buffer(parts * node.size, node.dtype), layout)
         self._add(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
         if parts == 1:
             return Home(*partial)
@@ -186,7 +210,7 @@ class _Stager:
 
     @staticmethod
     def _product_loops(
-        node: Node, contraction: Contraction, homes: dict[Node, Home]
+        node: Node, contraction: Contraction, homes: Mapping[Node, Home]
     ) -> tuple[list[Dim], list[Dim], list[Read]]:
         """The result's dimensions, the summed ones, and where the two operands are read."""
 
@@ -205,12 +229,29 @@ class _Stager:
         return with_refinement(contraction.sizes + contraction.summed, attempt)
 
 
+def _with_dense_right(node: Node, contraction: Contraction) -> Node | None:
+    """The same product of a view whose columns come last, if that is large and repeats nothing."""
+    sizes, rank = contraction.sizes + contraction.summed, len(contraction.sizes)
+    strides = contraction.right.strides_over(sizes)
+    axes = [axis for axis in range(len(sizes)) if strides[axis] and axis != rank - 1] + [rank - 1]
+    shape, (left, right) = [sizes[axis] for axis in axes], node.inputs
+    order = Strided.of(shape, (strides[axis] for axis in axes), contraction.right.offset)
+    if not _SMALL_PRODUCT < order.size <= right.size or not strides[rank - 1]:
+        return None
+    view = Node(Low.VIEW, (right,), (order.size,), right.dtype, order)
+    places = dict(zip(axes, row_major(shape), strict=True))
+    reading = Strided.of(sizes, (places.get(axis, 0) for axis in range(len(sizes))))
+    return Node(node.op, (left, view), node.shape, node.dtype, contraction._replace(right=reading))
+
+
 def _row_major_home(node: Node) -> Home:
     return Home(Buffer(node.size, node.dtype), Strided.identity(node.size))
 
 
 def _parts(size: int, summed: list[Dim]) -> int:
     """Into how many sums to cut a long one with few results, so that threads can share it."""
+    if size > 2 * _SMALL_PRODUCT:
+        return 1
     most = min(_MOST_PARTS, math.prod(dim.size for dim in summed) // _SUM_PER_PART)
     most = min(most, _SMALL_PRODUCT * _MOST_PARTS // 4 // size)
     return max((parts for parts in range(1, most + 1) if summed[0].size % parts == 0), default=1)

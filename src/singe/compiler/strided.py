@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,8 @@ from typing import NamedTuple, TypeVar
 from singe.core.ops import Shape
 
 R = TypeVar("R")
+
+_remembered = functools.lru_cache(maxsize=4096)  # an unrolled loop asks the same again and again
 
 
 class Strided(NamedTuple):
@@ -34,12 +37,13 @@ class Strided(NamedTuple):
         return Strided(tuple(dims), offset)
 
     @staticmethod
+    @_remembered
     def identity(size: int) -> Strided:
         return Strided.of([size], [1])
 
     @property
     def sizes(self) -> Shape:
-        return tuple(size for size, _ in self.dims)
+        return tuple([size for size, _ in self.dims])
 
     @property
     def size(self) -> int:
@@ -49,6 +53,7 @@ class Strided(NamedTuple):
         """The place values at which one digit ends and the next begins."""
         return {*row_major(self.sizes), self.size}
 
+    @_remembered
     def strides_over(self, sizes: Shape) -> tuple[int, ...]:
         """The strides for digits of these sizes, which must refine this map's own."""
         own = list(zip(row_major(self.sizes), self.dims, strict=True))
@@ -59,6 +64,15 @@ class Strided(NamedTuple):
             for size, place in zip(sizes, row_major(sizes), strict=True)
         )
 
+    def inverse(self) -> Strided | None:
+        """The map that undoes this one, if this one only permutes its digits."""
+        digits = sorted(zip(self.dims, row_major(self.sizes), strict=True), key=lambda d: -d[0][1])
+        sizes = [size for (size, _), _ in digits]
+        if self.offset or tuple(stride for (_, stride), _ in digits) != row_major(sizes):
+            return None
+        return Strided.of(sizes, (place for _, place in digits))
+
+    @_remembered
     def after(self, first: Strided) -> Strided | None:
         """The map that applies `first` and then this one, if one map can."""
 
@@ -72,6 +86,11 @@ class Strided(NamedTuple):
 
     def __call__(self, position: Position) -> Position:
         """Map a symbolic position. Raises `Misaligned` if a counter carries between digits."""
+        if len(self.dims) == 1:  # most are, and need no digits
+            size, stride = self.dims[0]
+            _require_within(size, dict(position.terms), position.offset)
+            scaled = [(counter, step * stride) for counter, step in position.terms if stride]
+            return Position(tuple(scaled), self.offset + position.offset * stride)
         places = row_major(self.sizes)
         digits: list[dict[Counter, int]] = [{} for _ in self.dims]
         for counter, step in position.terms:
@@ -132,6 +151,11 @@ class Misaligned(Exception):
 
 
 def row_major(sizes: Sequence[int]) -> tuple[int, ...]:
+    return _row_major(tuple(sizes))
+
+
+@_remembered
+def _row_major(sizes: Shape) -> tuple[int, ...]:
     return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 

@@ -19,6 +19,8 @@ class Target(NamedTuple):
     """float32 elements in a vector register."""
     registers: int
     has_fma: bool
+    threads: int = 1
+    """Decides how a product's results are dealt into tasks, and never the order of a sum."""
 
     @property
     def is_x86(self) -> bool:

@@ -14,12 +14,15 @@ from singe.core.dtypes import DType
 from singe.core.ops import Shape
 
 _MOST_ROWS = 12
-_DEPTH = 768  # terms of a sum in one block: a strip of the left operand stays in L1
-_PACKED_BYTES = 192 * 1024  # a block of the right operand stays in L2
-_SUMS_BYTES = 128 * 1024
+_SLAB = 48  # rows of the left operand packed at a time: three cache lines of each term
+_DEPTH = 256  # terms of a sum in one block: a strip of the left operand stays in L1
+_PACKED_BYTES = 128 * 1024  # a block of the right operand stays in L2, beside the next one
+_SUMS_BYTES = 256 * 1024
+_FAR_BYTES = 512 * 1024  # a larger operand isn't in L2, and is worth prefetching
 _LEAST_TASK = 2**18  # multiply-adds: several microseconds
-_USUAL_TASK = 2**23
-_TASKS_WANTED = (8, 128)
+# More tasks for each thread even out unequal cores, but pack the operands more often.
+_TASKS_FOR_WORK = {8: 2**25, 4: 2**22, 2: 2**21, 1: 0}
+_CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
 
@@ -37,7 +40,7 @@ def plan(
     summed = _merged(summed)
     lanes = target.lanes * 4 // dtype.itemsize
     row_axes = [axis for axis in range(len(sizes) - 1) if right[axis] == 0]
-    row_axis, rows, vectors = _register_tile(sizes, row_axes, lanes, target)
+    row_axis, rows, vectors = _register_tile(sizes, left, row_axes, dtype, target)
     summed_blocks = _summed_blocks(summed)
 
     all_rows = math.prod(sizes[axis] for axis in row_axes)
@@ -56,8 +59,22 @@ def plan(
         and abs(summed[-1].left) > _NEARBY
         and sizes[-1] > 2 * vectors * lanes
     )
-    tiling = Tiling(row_axis, rows, vectors, lanes, summed_blocks, packing, packs_left)
-    return summed, _task_blocks(sizes, row_axes, summed, tiling, dtype), tiling
+    slab = min(round_up(_SLAB, rows), round_up(sizes[row_axis or 0], rows)) if packs_left else 0
+    depth = math.prod(dim.size for dim in summed)
+
+    def is_far(count: int) -> bool:
+        return count * dtype.itemsize >= _FAR_BYTES
+
+    def moving(strides: Sequence[int]) -> int:
+        return math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride)
+
+    prefetches = (
+        len(summed) == 1 and is_far(moving(left) * depth),
+        len(summed) == 1 and is_far(moving(right) * depth),
+        is_far(math.prod(sizes)),
+    )
+    tiling = Tiling(row_axis, rows, vectors, lanes, summed_blocks, packing, slab, prefetches)
+    return summed, _task_blocks(sizes, row_axes, summed, tiling, dtype, target.threads), tiling
 
 
 def dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
@@ -83,14 +100,24 @@ def _merged(summed: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def _register_tile(
-    sizes: Shape, row_axes: list[int], lanes: int, target: Target
+    sizes: Shape, left: Sequence[int], row_axes: list[int], dtype: DType, target: Target
 ) -> tuple[int | None, int, int]:
-    columns = ceil_div(sizes[-1], lanes)
+    columns = ceil_div(sizes[-1], target.lanes * 4 // dtype.itemsize)
+
+    def most_rows(axis: int | None) -> int:
+        if axis is None:
+            return 1
+        return min(sizes[axis], _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8)
 
     def cycles(rows: int, vectors: int) -> float:
-        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four.
+        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four. The
+        # vectors come from L2, and so cost more than the rows.
         loads = rows + vectors
-        return max(rows * vectors / 2, loads / 2, 4) + 0.08 * loads if rows * vectors else 0
+        return (
+            max(rows * vectors / 2, loads / 2, 4) + 0.08 * rows + 0.15 * vectors
+            if rows * vectors
+            else 0
+        )
 
     def cost(tile: tuple[int | None, int, int]) -> float:
         axis, rows, vectors = tile
@@ -109,7 +136,7 @@ def _register_tile(
         (axis, rows, vectors)
         for axis in axes or [None]
         for vectors in range(1, min(columns, 4) + 1)
-        for rows in range(1, min(1 if axis is None else sizes[axis], _MOST_ROWS) + 1)
+        for rows in range(1, most_rows(axis) + 1)
         if (rows + 1) * vectors + spare <= target.registers
     ]
     return min(tiles, key=cost)
@@ -129,13 +156,19 @@ def _summed_blocks(summed: Sequence[Dim]) -> Shape:
 
 
 def _task_blocks(
-    sizes: Shape, row_axes: list[int], summed: Sequence[Dim], tiling: Tiling, dtype: DType
+    sizes: Shape,
+    row_axes: list[int],
+    summed: Sequence[Dim],
+    tiling: Tiling,
+    dtype: DType,
+    threads: int,
 ) -> Shape:
     """The blocks that waste least on packing, among those that fit and give enough tasks."""
     depth, total_depth = math.prod(tiling.summed_blocks), math.prod(dim.size for dim in summed)
     work = math.prod(sizes) * total_depth
-    few, many = _TASKS_WANTED
-    wanted = min(max(work // _USUAL_TASK, min(few, work // _LEAST_TASK)), many)
+    threads = max(threads, 2)
+    each = next(count for count, least in _TASKS_FOR_WORK.items() if work // threads >= least)
+    wanted = min(each * threads, work // _LEAST_TASK)
     packing_cost = {Packing.NONE: 0.5, Packing.COPY: 1.5, Packing.TRANSPOSE: 3}[tiling.packing]
     multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
     by_nesting = sorted(row_axes, key=lambda axis: axis == tiling.row_axis)
@@ -153,7 +186,7 @@ def _task_blocks(
         if depth < total_depth:
             overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
         tasks = task_count(sizes, blocks)
-        waste = packing_cost / rows + (2 if tiling.packs_left else 1) / columns
+        waste = packing_cost / rows + (2 if tiling.slab else 1) / columns
         return overflow, -min(tasks, wanted), waste, tasks
 
     downs, acrosses = (

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,6 +91,18 @@ class Graph:
         lines += [f"check {names[check.failed]}" for check in self.checks]
         lines.append(f"return {', '.join(names[node] for node in self.outputs)}")
         return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def collecting_later() -> Iterator[None]:
+    """While a large graph is built, the garbage collector would walk all of it again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def ancestors(roots: Iterable[Node]) -> list[Node]:

@@ -155,7 +155,7 @@ class Tensor(_Ops):
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        if self.size != 1:
+        if math.prod(self._shape) != 1:
             raise ShapeError(
                 f"a tensor of shape {self._shape} is not one number. Reduce it, or use x.numpy()."
             )

@@ -70,6 +70,10 @@ def lane_numbers(element: Type, numbers: tuple[int, ...]) -> Value:
     return ir.Constant(vector(element, len(numbers)), list(numbers))
 
 
+def _first_lanes(count: int, width: int) -> Value:
+    return lane_numbers(I1, tuple(int(lane < count) for lane in range(width)))
+
+
 def index(value: Index) -> Value:
     return ir.Constant(I64, value) if isinstance(value, int) else value
 
@@ -212,6 +216,10 @@ class Builder:
 
     def load(self, pointer: Value, element: Type, count: int, width: int, stride: int = 1) -> Value:
         """Read `count` elements and no more; the other lanes are zero."""
+        if stride == 1 and self._suits_mask(element, count, 8):
+            kind, mask = vector(element, width), _first_lanes(count, width)
+            arguments = pointer, I32(itemsize(element)), mask, ir.Constant(kind, None)
+            return self.call(f"llvm.masked.load.{suffix(kind)}.p0", kind, *arguments)
         if stride in (1, -1) or count == 1:
             first = self.at(pointer, element, min(0, stride * (count - 1)))
             value = self.ir.load(first, typ=vector(element, count), align=itemsize(element))
@@ -231,11 +239,20 @@ class Builder:
     def store(self, pointer: Value, value: Value, count: int, stride: int = 1) -> None:
         """Write the first `count` lanes and no more."""
         element = value.type.element
+        if stride == 1 and self._suits_mask(element, count, 16):  # AMD's AVX2 stores them slowly
+            arguments = value, pointer, I32(itemsize(element)), _first_lanes(count, width_of(value))
+            self.call(f"llvm.masked.store.{suffix(value.type)}.p0", VOID, *arguments)
+            return
         if stride == 1 or count == 1:
             self.ir.store(self.resized(value, count), pointer, align=itemsize(element))
             return
         for number in range(count):
             self.ir.store(self.lane(value, number), self.at(pointer, element, number * stride))
+
+    def _suits_mask(self, element: Type, count: int, least_lanes: int) -> bool:
+        """Without a mask, a tail such as 7 elements is moved in several pieces."""
+        has_masks = self.target.is_x86 and self.target.lanes >= least_lanes
+        return has_masks and itemsize(element) >= 4 and (count % self.target.lanes).bit_count() > 1
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         """a * b + c, rounded once where the CPU can."""

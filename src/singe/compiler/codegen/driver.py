@@ -25,22 +25,27 @@ from singe.compiler.codegen.builder import (
     Variable,
     index,
 )
+from singe.compiler.runtime.layout import (
+    ACTIVE,
+    CALL,
+    DONE,
+    EPOCH,
+    LINE,
+    OUTCOME,
+    RANGES,
+    ROW,
+    SCRATCH,
+    SCRATCH_STEP,
+    SLOTS,
+    THREADS,
+    YIELD,
+)
 from singe.compiler.target import Target
-
-# The shared state, in 64-bit words. Those that threads fight over each have a cache line.
-LINE = 16
-EPOCH, ACTIVE = 0, 1
-DONE = LINE
-CALL, SLOTS, SCRATCH, SCRATCH_STEP, THREADS, YIELD, OUTCOME = range(2 * LINE, 2 * LINE + 7)
-RANGES = 3 * LINE
-
-ROW = 3
-"""Words in a row of the table: kernel, tasks, operands. A guard has no kernel."""
 
 _SPINS_BEFORE_YIELD = 2**11
 _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python takes between steps
-_X86_FLUSH = 0x8040  # denormal results and operands count as zero
-_ARM_FLUSH = 1 << 24
+X86_FLUSH = 0x8040  # denormal results and operands count as zero
+ARM_FLUSH = 1 << 24
 
 
 def generate(target: Target) -> ir.Module:
@@ -115,13 +120,13 @@ class _Function(Builder):
         if self.target.is_x86:
             saved, changed = self.entry.alloca(I32), self.entry.alloca(I32)
             self.call("llvm.x86.sse.stmxcsr", VOID, saved)
-            self.ir.store(self.ir.or_(self.ir.load(saved), I32(_X86_FLUSH)), changed)
+            self.ir.store(self.ir.or_(self.ir.load(saved), I32(X86_FLUSH)), changed)
             self.call("llvm.x86.sse.ldmxcsr", VOID, changed)
             yield
             self.call("llvm.x86.sse.ldmxcsr", VOID, saved)
         else:
             saved = self.call("llvm.aarch64.get.fpcr", I64)
-            self.call("llvm.aarch64.set.fpcr", VOID, self.ir.or_(saved, index(_ARM_FLUSH)))
+            self.call("llvm.aarch64.set.fpcr", VOID, self.ir.or_(saved, index(ARM_FLUSH)))
             yield
             self.call("llvm.aarch64.set.fpcr", VOID, saved)
 

@@ -21,17 +21,24 @@ class Frame:
         self.b = b = Builder(self.module, NAME, VOID, PARAMETERS, target)
         _, _, task, scratch = b.function.args
         self._pointers: dict[int, Value] = {SCRATCH: scratch}
-        self.block_numbers: list[Index] = []
+        self._kernel = kernel
+        self.task: Value = task
+        self.block_numbers = self.blocks_of(task)
         self.ranges: list[tuple[Index, Index]] = []
-        counts = list(map(ceil_div, kernel.sizes, kernel.blocks))
-        for size, block, count, place in zip(
-            kernel.sizes, kernel.blocks, counts, row_major(counts), strict=True
+        for size, block, number in zip(
+            kernel.sizes, kernel.blocks, self.block_numbers, strict=True
         ):
-            number = b.ir.urem(b.ir.udiv(task, index(place)), index(count)) if count > 1 else 0
             start = b.times(number, block)
             stop = b.add(start, block)
-            self.block_numbers.append(number)
             self.ranges.append((start, b.least(stop, size) if size % block else stop))
+
+    def blocks_of(self, task: Value) -> list[Index]:
+        """The number of a task's block along each dimension."""
+        ir, counts = self.b.ir, list(map(ceil_div, self._kernel.sizes, self._kernel.blocks))
+        return [
+            ir.urem(ir.udiv(task, index(place)), index(count)) if count > 1 else 0
+            for count, place in zip(counts, row_major(counts), strict=True)
+        ]
 
     def pointer(self, operand: int) -> Value:
         if operand not in self._pointers:

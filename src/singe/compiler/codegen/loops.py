@@ -43,7 +43,10 @@ class _Loops:
         self.b = self.frame.b
         self.body = Body(self.frame, kernel.terms)
         # Two registers at a time: the halves are independent, which hides long chains of latency.
-        self.width = fitted_width(kernel.sizes[-1], 2 * target.lanes)
+        # A random block is four words, and its chain is longer still.
+        draws = any(term.op is Op.RANDOM_BITS for term in kernel.terms)
+        is_flat = len(kernel.sizes) == 1 and not any(kernel.reduced)
+        self.width = fitted_width(kernel.sizes[-1], (4 if draws and is_flat else 2) * target.lanes)
 
     def emit(self) -> ir.Module:
         kernel, body = self.kernel, self.body

@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from llvmlite import ir
+
 from singe.compiler.codegen import elements
-from singe.compiler.codegen.builder import Builder, Index, Value, like
-from singe.compiler.kernels import Packing, ProductKernel
+from singe.compiler.codegen.builder import Builder, Index, Type, Value, like
+from singe.compiler.codegen.frame import Frame
+from singe.compiler.kernels import PackKernel
 from singe.compiler.strided import row_major
-from singe.compiler.tiling import dense_run
+from singe.compiler.target import Target
 from singe.core.ops import Shape
 
 
@@ -20,84 +23,86 @@ class Panel(NamedTuple):
     pointer: Value
     strides: Sequence[int]
     across: int
-    """The step to the next row of the left operand, or the next tile of the right."""
+    """The step to the next row of the left operand, or the next column of the right."""
 
 
-def pack_left(
-    b: Builder, kernel: ProductKernel, source: Panel, scratch: Value, depths: Shape, rows: int
-) -> Panel:
-    """A strip whose rows are adjacent, but whose terms lie so far apart that they'd thrash L1."""
-    element = elements.in_memory(kernel.dtype)
-    strides = [place * rows for place in row_major(depths)]
-    for terms in b.nest([(0, depth) for depth in depths]):
-        value = b.load(
-            b.at(source.pointer, element, b.dot(terms, source.strides)), element, rows, rows
-        )
-        b.store(b.at(scratch, element, b.dot(terms, strides)), value, rows)
-    return Panel(scratch, strides, 1)
+class Packer(NamedTuple):
+    """Packs blocks as [tile, term, column in the tile]. A left operand's columns are its rows."""
 
+    b: Builder
+    element: Type
+    lanes: int
+    width: int
+    """Columns in a tile."""
+    columns: int
+    """In the whole operand."""
+    run: Sequence[int] = ()
+    """The summed axes that are contiguous together, if the block is to be transposed."""
 
-def pack_right(
-    b: Builder,
-    kernel: ProductKernel,
-    pointer: Value,
-    scratch: Value,
-    depths: Shape,
-    columns: tuple[Index, Index],
-) -> Panel:
-    """A block as [tile, term, column in the tile]. `pointer` is at its first term and column."""
-    tiling, element = kernel.tiling, elements.in_memory(kernel.dtype)
-    strides = [dim.right for dim in kernel.summed]
-    if tiling.packing is Packing.NONE:
-        return Panel(pointer, strides, tiling.columns)
+    def pack(
+        self, source: Panel, scratch: Value, depths: Shape, span: tuple[Index, Index]
+    ) -> Panel:
+        """`source` points at the block's first term and column.
 
-    # The terms of a contiguous run keep their order in memory, whatever order they are summed in.
-    run = (
-        dense_run(kernel.summed, tiling.summed_blocks)
-        if tiling.packing is Packing.TRANSPOSE
-        else []
-    )
-    others = [axis for axis in range(len(depths)) if axis not in run]
-    length = math.prod(depths[axis] for axis in run)
-    first = sum((depths[axis] - 1) * strides[axis] for axis in run if strides[axis] < 0)
-    places = dict(zip(others, row_major([depths[axis] for axis in others]), strict=True))
-    packed = [
-        (places[axis] * length if axis in places else stride) * tiling.columns
-        for axis, stride in enumerate(strides)
-    ]
-    depth, step = math.prod(depths), kernel.right[-1]
-
-    for terms in b.nest([(0, depths[axis]) for axis in others]):
-        source_offset = b.add(b.dot(terms, [strides[axis] for axis in others]), first)
-        target_offset = b.dot(terms, [packed[axis] for axis in others])
-        for start, count in b.chunks(*columns, tiling.columns, kernel.sizes[-1]):
-            column = b.minus(start, columns[0])
-            source = b.at(pointer, element, b.add(source_offset, b.times(column, step)))
-            target = b.at(scratch, element, b.add(target_offset, b.times(column, depth)))
-            for offset, lanes in b.chunks(0, count, tiling.lanes, count):
-                here = b.at(source, element, b.times(offset, step)), b.at(target, element, offset)
-                if run:
-                    _transpose(b, kernel, *here, lanes, length)
-                else:
-                    b.store(
-                        here[1], b.load(here[0], element, lanes, tiling.lanes, step), tiling.lanes
-                    )
-    return Panel(b.at(scratch, element, -first * tiling.columns), packed, depth * tiling.columns)
-
-
-def _transpose(
-    b: Builder, kernel: ProductKernel, source: Value, target: Value, columns: int, length: int
-) -> None:
-    """Pack the runs of some columns, which together fill at most one vector."""
-    element, lanes = elements.in_memory(kernel.dtype), kernel.tiling.lanes
-    for term, count in b.chunks(0, length, lanes, length):
-        rows = [
-            b.load(
-                b.at(source, element, b.add(term, column * kernel.right[-1])), element, count, lanes
-            )
-            for column in range(columns)
+        The result's `across` holds for the columns at which tiles begin.
+        """
+        b, run, strides = self.b, self.run, source.strides
+        # The terms of a run keep their order in memory, whatever order they are summed in.
+        others = [axis for axis in range(len(depths)) if axis not in run]
+        length, depth = math.prod(depths[axis] for axis in run), math.prod(depths)
+        first = sum((depths[axis] - 1) * strides[axis] for axis in run if strides[axis] < 0)
+        places = dict(zip(others, row_major([depths[axis] for axis in others]), strict=True))
+        packed = [
+            (places[axis] * length if axis in places else stride) * self.width
+            for axis, stride in enumerate(strides)
         ]
-        rows += [like(rows[0], 0.0)] * (lanes - columns)
-        for number, value in enumerate(b.transpose(rows)[:count]):
-            offset = b.times(b.add(term, number), kernel.tiling.columns)
-            b.store(b.at(target, element, offset), value, lanes)
+        for terms in b.nest([(0, depths[axis]) for axis in others]):
+            source_offset = b.add(b.dot(terms, [strides[axis] for axis in others]), first)
+            target_offset = b.dot(terms, [packed[axis] for axis in others])
+            for start, count in b.chunks(*span, self.width, self.columns):
+                column = b.minus(start, span[0])
+                origin = self._at(source.pointer, source_offset, b.times(column, source.across))
+                target = self._at(scratch, target_offset, b.times(column, depth))
+                if run:
+                    self._transpose(origin, target, source.across, count, length)
+                else:
+                    self._copy(origin, target, source.across, count)
+        return Panel(self._at(scratch, -first * self.width), packed, depth)
+
+    def _at(self, pointer: Value, *offsets: Index) -> Value:
+        return self.b.at(pointer, self.element, self.b.add(*offsets))
+
+    def _copy(self, source: Value, target: Value, step: int, columns: int) -> None:
+        for offset in range(0, columns, self.lanes):
+            count, width = (min(self.lanes, n - offset) for n in (columns, self.width))
+            value = self.b.load(self._at(source, offset * step), self.element, count, width, step)
+            self.b.store(self._at(target, offset), value, width)
+
+    def _transpose(
+        self, source: Value, target: Value, step: int, columns: int, length: int
+    ) -> None:
+        b, lanes = self.b, self.lanes
+        for offset, height in b.chunks(0, columns, lanes, columns):
+            for term, count in b.chunks(0, length, lanes, length):
+                corner = self._at(source, b.times(offset, step), term)
+                rows = [
+                    b.load(self._at(corner, row * step), self.element, count, lanes)
+                    for row in range(height)
+                ]
+                rows += [like(rows[0], 0.0)] * (lanes - height)
+                corner = self._at(target, offset, b.times(term, self.width))
+                for number, value in enumerate(b.transpose(rows)[:count]):
+                    b.store(self._at(corner, number * self.width), value, lanes)
+
+
+def generate(kernel: PackKernel, target: Target) -> ir.Module:
+    frame, element = Frame(kernel, target), elements.in_memory(kernel.dtype)
+    b, (span,), (columns,) = frame.b, frame.ranges, kernel.sizes
+    packed, source = (
+        b.at(frame.pointer(number), element, b.times(span[0], step))
+        for number, step in enumerate((kernel.depth, kernel.across))
+    )
+    run = [0] if kernel.along == 1 and kernel.across != 1 else []
+    packer = Packer(b, element, kernel.lanes, kernel.width, columns, run)
+    packer.pack(Panel(source, [kernel.along], kernel.across), packed, (kernel.depth,), span)
+    return frame.finish()

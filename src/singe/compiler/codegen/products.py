@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -17,18 +18,29 @@ from singe.compiler.codegen import elements
 from singe.compiler.codegen.body import Body
 from singe.compiler.codegen.builder import I1, I8, Index, Value, Variable, splat_constant
 from singe.compiler.codegen.frame import Frame
+from singe.compiler.codegen.lookahead import Lookahead
 from singe.compiler.codegen.loops import fitted_width
-from singe.compiler.codegen.packing import Panel, pack_left, pack_right
+from singe.compiler.codegen.packing import Packer, Panel
 from singe.compiler.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.stages import Step
 from singe.compiler.strided import row_major
 from singe.compiler.target import Target
 from singe.compiler.tasks import ceil_div
+from singe.compiler.tiling import dense_run
 from singe.core.ops import Shape
 
 
 def generate(kernel: ProductKernel, target: Target) -> ir.Module:
     return _Product(kernel, target).emit()
+
+
+class _Block(NamedTuple):
+    """One block of the sum."""
+
+    right: Panel
+    depths: Shape
+    is_first: Value
+    is_last: Value
 
 
 class _Product:
@@ -53,22 +65,33 @@ class _Product:
             left_offset, right_offset = (
                 b.dot(starts, (dim[side] for dim in kernel.summed)) for side in (1, 2)
             )
-            right = self._at(self.frame.pointer(1), corner, right_offset)
-            panel = pack_right(b, kernel, right, self.packed_right, depths, self.columns)
             is_first = self._all_equal(starts, [0] * len(starts))
             is_last = self._all_equal(
                 starts, [dim.size - n for dim, n in zip(kernel.summed, depths, strict=True)]
             )
-            for position, rows in self._strips():
-                left = self._at(
-                    self.frame.pointer(0), b.dot(position, kernel.left[:-1]), left_offset
-                )
+            right = self._at(self.frame.pointer(1), corner, right_offset)
+            block = _Block(self._right_panel(right, depths), depths, is_first, is_last)
+            lookahead = Lookahead(kernel, self.frame, right, is_last)
+            for position, rows, left in self._strips(left_offset, depths, lookahead):
                 sums = self._sums_of(position)
-                for count in self._row_counts(rows):
-                    self._strip(left, panel, sums, depths, count, is_first)
+                for start, count in b.chunks(*self.columns, self.tiling.columns, kernel.sizes[-1]):
+                    lookahead.before_tile(position, start)
+                    column = b.minus(start, self.columns[0])
+                    for height in self._row_counts(rows):
+                        self._add_tile(left, block, column, sums, (height, count))
                 with b.ir.if_then(is_last):
                     self._epilogue(position, rows, sums)
         return self.frame.finish()
+
+    def _right_panel(self, pointer: Value, depths: Shape) -> Panel:
+        kernel, tiling = self.kernel, self.tiling
+        panel = Panel(pointer, [dim.right for dim in kernel.summed], kernel.right[-1])
+        if tiling.packing in (Packing.NONE, Packing.SHARED):
+            return panel
+        transposes = tiling.packing is Packing.TRANSPOSE
+        run = dense_run(kernel.summed, tiling.summed_blocks) if transposes else []
+        packer = Packer(self.b, self.element, tiling.lanes, tiling.columns, kernel.sizes[-1], run)
+        return packer.pack(panel, self.packed_right, depths, self.columns)
 
     def _at(self, pointer: Value, *offsets: Index) -> Value:
         return self.b.at(pointer, self.element, self.b.add(*offsets))
@@ -88,17 +111,39 @@ class _Product:
             for starts, depths in self._summed_blocks(axis + 1):
                 yield [start, *starts], (depth, *depths)
 
-    def _strips(self) -> Iterator[tuple[list[Index], Index]]:
-        """The position of each strip's first row, and how many rows it has."""
-        b, axis, ranges = self.b, self.tiling.row_axis, self.frame.ranges[:-1]
-        for position in b.nest([span for number, span in enumerate(ranges) if number != axis]):
+    def _strips(
+        self, offset: Index, depths: Shape, lookahead: Lookahead
+    ) -> Iterator[tuple[list[Index], Index, Panel]]:
+        """The position of each strip's first row, how many rows it has, and their operand."""
+        kernel, tiling, b = self.kernel, self.tiling, self.b
+        axis, ranges = tiling.row_axis, self.frame.ranges[:-1]
+
+        def in_place(position: list[Index]) -> Panel:
+            pointer = self._at(self.frame.pointer(0), b.dot(position, kernel.left[:-1]), offset)
+            across = 0 if axis is None else kernel.left[axis]
+            return Panel(pointer, [dim.left for dim in kernel.summed], across)
+
+        for others in b.nest([span for number, span in enumerate(ranges) if number != axis]):
             if axis is None:
-                yield position, 1
+                yield others, 1, in_place(others)
                 continue
             start, stop = ranges[axis]
-            for row in b.loop(start, stop, self.tiling.rows):
-                rows = b.least(self.tiling.rows, b.minus(stop, row))
-                yield [*position[:axis], row, *position[axis:]], rows
+            slab = tiling.slab or tiling.rows
+            for top in b.loop(start, stop, slab):
+                bottom = b.least(b.add(top, slab), stop)
+                position = [*others[:axis], top, *others[axis:]]
+                left = in_place(position)
+                lookahead.begin_slab(left.pointer, b.compare("==", bottom, stop))
+                if not tiling.slab:
+                    yield position, b.minus(bottom, top), left
+                    continue
+                packer = Packer(b, self.element, tiling.lanes, tiling.rows, kernel.sizes[axis])
+                left = packer.pack(left, self.packed_left, depths, (top, bottom))
+                for position[axis] in b.loop(top, bottom, tiling.rows):
+                    row = position[axis]
+                    strip = self._at(left.pointer, b.times(b.minus(row, top), left.across))
+                    rows = b.least(tiling.rows, b.minus(bottom, row))
+                    yield position, rows, Panel(strip, left.strides, 1)
 
     def _row_counts(self, rows: Index) -> Iterator[int]:
         """Branch on the number of rows, which a tile must know when it is compiled."""
@@ -123,29 +168,24 @@ class _Product:
         row = self.b.dot(local, row_major([kernel.blocks[n] for n in order]))
         return self._at(self.sums, self.b.times(row, kernel.block_columns))
 
-    def _strip(
-        self, pointer: Value, right: Panel, sums: Value, depths: Shape, rows: int, is_first: Value
+    def _add_tile(
+        self, left: Panel, block: _Block, column: Index, sums: Value, shape: tuple[int, int]
     ) -> None:
-        kernel, tiling, b = self.kernel, self.tiling, self.b
-        across = 0 if tiling.row_axis is None else kernel.left[tiling.row_axis]
-        left = Panel(pointer, [dim.left for dim in kernel.summed], across)
-        if tiling.packs_left:
-            left = pack_left(b, kernel, left, self.packed_left, depths, rows)
-        for start, count in b.chunks(*self.columns, tiling.columns, kernel.sizes[-1]):
-            column = b.minus(start, self.columns[0])
-            tile = self._at(right.pointer, b.times(column, right.across // tiling.columns))
-            totals = self._tile(left, right._replace(pointer=tile), depths, rows, count)
-            places = {
-                (row, n): self._at(sums, column, row * kernel.block_columns + n * tiling.lanes)
-                for row, n in totals
-            }
-            if kernel.sums_in_blocks:
-                with b.ir.if_then(b.ir.not_(is_first)):
-                    for key, total in totals.items():
-                        earlier = b.load(places[key], self.element, tiling.lanes, tiling.lanes)
-                        total.set(b.ir.fadd(total.get(), earlier))
-            for key, total in totals.items():
-                b.store(places[key], total.get(), tiling.lanes)
+        kernel, lanes, b, right = self.kernel, self.tiling.lanes, self.b, block.right
+        tile = right._replace(pointer=self._at(right.pointer, b.times(column, right.across)))
+        totals = self._tile(left, tile, block.depths, *shape)
+        corner = self._at(sums, column)
+        places = {
+            (row, n): self._at(corner, row * kernel.block_columns + n * lanes) for row, n in totals
+        }
+        if kernel.sums_in_blocks:
+            with b.ir.if_then(b.ir.not_(block.is_first)):
+                for key, total in totals.items():
+                    total.set(
+                        b.ir.fadd(total.get(), b.load(places[key], self.element, lanes, lanes))
+                    )
+        for key, total in totals.items():
+            b.store(places[key], total.get(), lanes)
 
     def _tile(
         self, left: Panel, right: Panel, depths: Shape, rows: int, columns: int
@@ -158,7 +198,7 @@ class _Product:
         ]
         zero = splat_constant(element, lanes, 0.0)
         totals = {(row, n): Variable(b, zero) for row in range(rows) for n in range(len(counts))}
-        unroll = next(n for n in (2, 3, 1) if depths[-1] % n == 0 and (n < 3 or depths[-1] == 3))
+        unroll = next(n for n in (2, 3, 1) if depths[-1] % n == 0 and (n < 3 or depths[-1] < 30))
         for outer in b.nest([(0, depth) for depth in depths[:-1]]):
             for inner in b.loop(0, depths[-1], unroll):
                 a, v = (
@@ -184,19 +224,22 @@ class _Product:
     def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
         kernel, body, b = self.kernel, self.body, self.b
         product = next(n for n, term in enumerate(kernel.terms) if term.op is Step.PRODUCT)
+        # Two registers at a time hide the latency of long chains, where blocks allow it.
+        pair, block = 2 * self.tiling.lanes, kernel.blocks[-1]
+        step = pair if block % pair == 0 or block == kernel.sizes[-1] else self.tiling.lanes
         for row in b.loop(0, rows):
             with contextlib.ExitStack() as scopes:
                 for axis, start in enumerate(position):
                     here = b.add(start, row) if axis == self.tiling.row_axis else start
                     scopes.enter_context(body.inside(axis, here))
                 body.compute(kernel.stores)
-                for start, count in b.chunks(*self.columns, self.tiling.lanes, kernel.sizes[-1]):
-                    width = fitted_width(count, self.tiling.lanes)
+                for start, count in b.chunks(*self.columns, step, kernel.sizes[-1]):
+                    width = fitted_width(count, step)
                     place = self._at(
                         sums, b.times(row, kernel.block_columns), b.minus(start, self.columns[0])
                     )
                     with body.inside(len(position), start, count, width):
-                        body.values[product] = b.load(place, self.element, width, width)
+                        body.values[product] = b.load(place, self.element, count, width)
                         body.compute(kernel.stores)
                         for store in kernel.stores:
                             body.store(store)

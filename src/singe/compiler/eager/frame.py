@@ -150,9 +150,9 @@ class Frame(Builder):
         if self.target.is_x86:
             slot = self.entry.alloca(I32)
             self.call("llvm.x86.sse.stmxcsr", VOID, slot)
-            mode, flush = self.ir.load(slot), driver._X86_FLUSH
+            mode, flush = self.ir.load(slot), driver.X86_FLUSH
         else:
-            mode, flush = self.call("llvm.aarch64.get.fpcr", I64), driver._ARM_FLUSH
+            mode, flush = self.call("llvm.aarch64.get.fpcr", I64), driver.ARM_FLUSH
         self._set_float_mode(self.ir.and_(mode, mode.type(~flush)))
         return mode
 

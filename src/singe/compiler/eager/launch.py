@@ -62,5 +62,5 @@ def address(array: Array) -> int:
 def _library(kernel: Kernel) -> linking.Library:
     generate, target, variant = kernel
     name = f"{generate.__module__} {variant}"
-    code = linking._cached(name, target, lambda: generate(target, *variant))
+    code = linking.cached_code(name, target, lambda: generate(target, *variant))
     return linking.Library(code, ["kernel"])

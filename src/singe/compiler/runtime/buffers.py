@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from singe.compiler.kernels import ALIGNMENT
+from singe.compiler.runtime.layout import ALIGNMENT
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
@@ -43,6 +43,8 @@ ONE_LIST = reference_counts([object()])[0]
 
 addresses: dict[int, int] = {}
 """By `id`, the address of every array that a shelf holds."""
+generation = 0
+"""Changes whenever an `id` in `addresses` may come to mean another array."""
 
 
 class Shelf:
@@ -60,7 +62,10 @@ class Shelf:
 
     def take(self, count: int) -> list[Array]:
         arrays = self._arrays
-        taken = [arrays[n] for n, refs in enumerate(reference_counts(arrays)) if refs == ONE_LIST]
+        counts = reference_counts(arrays)
+        if count == 1 and ONE_LIST in counts:
+            return [arrays[counts.index(ONE_LIST)]]
+        taken = [arrays[n] for n, refs in enumerate(counts) if refs == ONE_LIST]
         if len(taken) >= count:
             return taken[:count]
         while len(taken) < count:
@@ -86,5 +91,7 @@ def shelf(shape: Shape, dtype: DType) -> Shelf:
 
 
 def _forget(arrays: Sequence[Array]) -> None:
+    global generation
+    generation += 1
     for array in arrays:
         del addresses[id(array)]

@@ -8,14 +8,16 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from singe.compiler.kernels import Kernel, LineKernel, LoopKernel
 from singe.compiler.runtime import cache
 from singe.compiler.target import Target
+
+if TYPE_CHECKING:
+    from singe.compiler.kernels import Kernel
 
 _library_numbers = itertools.count()
 
@@ -31,33 +33,50 @@ class Library:
         self.addresses: list[int] = [self._tracker[symbol] for symbol in symbols]
 
 
-_kernels: weakref.WeakValueDictionary[tuple[Kernel, Target], Library] = (
-    weakref.WeakValueDictionary()
-)
+_kernels: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
-def kernel_library(kernel: Kernel, target: Target) -> Library:
-    library = _kernels.get((kernel, target))
+def key_of(description: str, target: Target) -> str:
+    cpu = target._replace(threads=1)  # what the threads decide is in the description
+    return hashlib.sha256(f"{_compiler_version()} {cpu} {description}".encode()).hexdigest()
+
+
+def recall(key: str) -> Library | None:
+    """A kernel that is in memory or in the cache."""
+    library = _kernels.get(key)
+    if library is None and (code := cache.current().get(key)) is not None:
+        library = _kernels[key] = Library(code, ["kernel"])
+    return library
+
+
+def kernel_library(key: str, kernel: Kernel, target: Target) -> Library:
+    library = recall(key)
     if library is None:
-        code = _cached(repr(kernel), target, lambda: kernel_module(kernel, target))
-        library = _kernels[kernel, target] = Library(code, ["kernel"])
+        code = _compiled(key, kernel_module(kernel, target), target)
+        library = _kernels[key] = Library(code, ["kernel"])
     return library
 
 
 def driver_library(target: Target) -> Library:
-    from singe.compiler.codegen import driver
+    def generate() -> Any:
+        from singe.compiler.codegen import driver
 
-    return Library(_cached("driver", target, lambda: driver.generate(target)), ["run", "work"])
+        return driver.generate(target)
+
+    return Library(cached_code("driver", target, generate), ["run", "work"])
 
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
-    from singe.compiler.codegen import lines, loops, products
+    from singe.compiler.codegen import lines, loops, packing, products
+    from singe.compiler.kernels import LineKernel, LoopKernel, PackKernel
 
     if isinstance(kernel, LineKernel):
         return lines.generate(kernel, target)
     if isinstance(kernel, LoopKernel):
         return loops.generate(kernel, target)
+    if isinstance(kernel, PackKernel):
+        return packing.generate(kernel, target)
     return products.generate(kernel, target)
 
 
@@ -84,13 +103,14 @@ def target_machine(target: Target) -> Any:
     )
 
 
-def _cached(description: str, target: Target, generate: Callable[[], Any]) -> bytes:
-    key = hashlib.sha256(f"{_compiler_version()} {target} {description}".encode()).hexdigest()
-    store = cache.current()
-    code = store.get(key)
-    if code is None:
-        code = target_machine(target).emit_object(optimized(generate(), target))
-        store.put(key, code)
+def cached_code(description: str, target: Target, generate: Callable[[], Any]) -> bytes:
+    key = key_of(description, target)
+    return cache.current().get(key) or _compiled(key, generate(), target)
+
+
+def _compiled(key: str, module: Any, target: Target) -> bytes:
+    code: bytes = target_machine(target).emit_object(optimized(module, target))
+    cache.current().put(key, code)
     return code
 
 

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from singe.compiler import target
-from singe.compiler.codegen import driver
-from singe.compiler.runtime import buffers, cores, linking
+from singe.compiler.runtime import buffers, cores, layout, linking
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 
@@ -41,11 +40,11 @@ class Machine:
         self.arena, self.arena_address = buffers.allocate(
             (arena + self.threads * scratch,), self.arena.dtype
         )
-        self._shared[driver.SCRATCH] = self.arena_address + arena
-        self._shared[driver.SCRATCH_STEP] = scratch
+        self._shared[layout.SCRATCH] = self.arena_address + arena
+        self._shared[layout.SCRATCH_STEP] = scratch
         self._reserved = arena, scratch
 
-    def run(self, table: int, rows: int, slots: bytes, in_parallel: bool) -> None:
+    def run(self, table: int, rows: int, slots: int | bytes, in_parallel: bool) -> None:
         """Run a table with the GIL released."""
         try:
             if in_parallel:
@@ -56,21 +55,21 @@ class Machine:
             self._is_running = False
 
     def forget_outcome(self) -> None:
-        self._shared[driver.OUTCOME] = -1
+        self._shared[layout.OUTCOME] = -1
 
     @property
     def outcome(self) -> int:
         """The row of the guard that failed, or else the number of rows; -1 before a run."""
-        row: int = self._shared.item(driver.OUTCOME)
-        return row
+        return self._shared[layout.OUTCOME]
 
     def _set_up(self, threads: int) -> None:
         self._run, self._work = _driver()
-        words = driver.RANGES + threads * driver.LINE
-        self._shared, self._shared_address = buffers.allocate((words,), np.dtype(np.int64))
-        self._shared[:] = 0
-        self._shared[driver.THREADS] = threads
-        self._shared[driver.YIELD] = ctypes.cast(_yield_function(), _POINTER).value
+        words = layout.RANGES + threads * layout.LINE
+        memory, self._shared_address = buffers.allocate((words,), np.dtype(np.int64))
+        memory[:] = 0
+        self._shared = memory.data
+        self._shared[layout.THREADS] = threads
+        self._shared[layout.YIELD] = ctypes.cast(_yield_function(), _POINTER).value or 0
         self.threads = threads
 
     def _wake(self) -> None:
@@ -109,7 +108,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     run, work = library.addresses
     return (
-        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, ctypes.c_char_p)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
     )
 

@@ -18,6 +18,7 @@ from singe.core import tree
 from singe.core.backend import Backend, CompilingBackend
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from singe.core.graph import collecting_later
 from singe.core.ids import ParamId
 from singe.tensor import autodiff, creation
 from singe.tensor.base import Tensor
@@ -25,6 +26,7 @@ from singe.tensor.jit import recompiling
 from singe.tensor.jit.donation import Donation
 from singe.tensor.jit.generators import without_global_draws
 from singe.tensor.jit.packing import Packable, Packer
+from singe.tensor.jit.repeat import Repeat
 from singe.tensor.jit.specialization import Specialization
 from singe.tensor.jit.static import Static, reject_hidden_tensors
 from singe.tensor.jit.surroundings import Surroundings
@@ -71,6 +73,7 @@ class Compiled(Generic[P, R]):
         self._surroundings = Surroundings(function)
         self._programs = collections.OrderedDict[Hashable, list[Specialization]]()
         self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
+        self._last_call: Repeat | None = None
         self._last_traced: dict[str, Hashable] = {}
         self._locks: dict[int, threading.RLock] = {}
 
@@ -82,10 +85,18 @@ class Compiled(Generic[P, R]):
         if tracing.thread.trace is not None:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
+        last, snapshot = self._last_call, self._surroundings.snapshot()
+        if last and last.snapshot is snapshot and not kwargs and (packed := last.pack(args)):
+            result = last.specialization(packed, last.donated)
+            return result
         arguments, donated = self._pack(args, kwargs)
         backend = _backend_of(arguments)
         if _compiles(backend):
-            result = self._specialize(arguments, backend, args, kwargs)(arguments, donated)
+            found, self._last_call = self._specialize(arguments, backend, args, kwargs), None
+            if not kwargs and Repeat.can_follow(arguments):
+                packing = len(args), arguments.tokens, arguments.ids
+                self._last_call = Repeat(found, donated, snapshot, backend, *packing)
+            result = found(arguments, donated)
         else:
             result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
             Donation(arguments, donated).take()
@@ -115,14 +126,17 @@ class Compiled(Generic[P, R]):
         keywords = ((k if k in self._known else self._known[-1], v) for k, v in kwargs.items())
         return [*zip(names + extra, args, strict=False), *keywords]
 
-    def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[range]]:
-        packer, donated = Packer(), []
-        for name, value in self._named(args, kwargs):
+    def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[int]]:
+        """The arguments, and the positions of the donated values among them."""
+        packer, donated = Packer(), list[int]()
+        is_usual = not kwargs and len(args) < len(self._positional)
+        named = zip(self._positional, args, strict=False) if is_usual else self._named(args, kwargs)
+        for name, value in named:
             start = len(packer.values)
             packer.static_floats = name in self._static
             packer.add(value)
             if name in self._donate:
-                donated.append(range(start, len(packer.values)))
+                donated += range(start, len(packer.values))
         return packer, donated
 
     def _key(self, arguments: Packer, backend: Backend, keywords: Iterable[str]) -> Hashable:
@@ -139,9 +153,16 @@ class Compiled(Generic[P, R]):
         self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
         key = self._key(arguments, backend, kwargs)
-        if found := self._find(key, arguments):
-            return found
+        return self._find(key, arguments) or self._trace(key, arguments, backend, args, kwargs)
 
+    def _trace(
+        self,
+        key: Hashable,
+        arguments: Packer,
+        backend: Backend,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Specialization:
         reject_hidden_tensors(arguments.tokens)
 
         def call(values: list[Any]) -> Any:
@@ -154,7 +175,10 @@ class Compiled(Generic[P, R]):
             if found := self._find(key, arguments):
                 return found
             count = len(args) + len(kwargs)
-            found = without_global_draws(lambda: Specialization(call, arguments, count, backend))
+            with collecting_later():
+                found = without_global_draws(
+                    lambda: Specialization(call, arguments, count, backend)
+                )
             _ = found.program.executable
             self._programs[key] = [found, *self._programs.get(key, ())]
             if sum(map(len, list(self._programs.values()))) > _PROGRAMS_KEPT:
@@ -168,7 +192,10 @@ class Compiled(Generic[P, R]):
             candidates = self._programs[key]
         except KeyError:
             return None
-        return next((found for found in candidates if found.coincidences.hold_for(arguments)), None)
+        for found in candidates:
+            if found.coincidences.hold_for(arguments):
+                return found
+        return None
 
     def _count(self, named: list[tuple[str, Any]]) -> None:
         self.compilations += 1

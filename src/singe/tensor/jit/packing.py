@@ -109,7 +109,8 @@ class Packable(_Attributes, tree.Branch):
 
     @staticmethod
     def _from_packed(packed: Packed) -> Packable:
-        self: Packable = Packable.__new__(packed.layout.type)
+        self = object.__new__(packed.layout.type)
+        object.__setattr__(self, "_is_child", False)
         self._hold(packed)
         return self
 
@@ -171,7 +172,7 @@ class Packer:
         if isinstance(value, Tensor):
             self._add_tensor(value)
         elif isinstance(value, Packable) and not self._inside:
-            layout, values, ids = value._pack()
+            layout, values, ids = value._packed or value._pack()
             if values:
                 self.holders[len(self.values)] = value
             self.tokens.append(layout)
@@ -206,8 +207,8 @@ class Packer:
             self.tokens.append(Mark.FLOAT)
         else:
             device = x._backend.device
-            token = TensorToken(type(x), x._shape, x._dtype, device, key is not None, settings)
-            self.tokens.append(token)
+            fields: Any = type(x), x._shape, x._dtype, device, key is not None, settings
+            self.tokens.append(tuple.__new__(TensorToken, fields))  # twice as fast as calling it
             self.devices.add(device)
         if key is not None:
             self.ids.append(key)
@@ -232,20 +233,23 @@ class Unpacker:
         token = next(self._tokens)
         kind = type(token)
         if kind is Layout:
-            values, ids = self._take(token.values), self._take_ids(token.ids)
-            return self.packable(Packed(token, values, ids))
+            start, first = self._position, self._id_position
+            self._position, self._id_position = stop, last = start + token.values, first + token.ids
+            fields = token, self._values[start:stop], self._ids[first:last]
+            return self.packable(tuple.__new__(Packed, fields))
         if kind is TensorToken:
             position = self._position
-            key = self._take_ids(1)[0] if token.has_id else None
-            self._tensors[position] = self.tensor(token, self._take(1)[0], key)
-            return self._tensors[position]
+            key = self._next_id() if token.has_id else None
+            self._position += 1
+            x = self._tensors[position] = self.tensor(token, self._values[position], key)
+            return x
         if kind is tree.Form:
             return token.join([self.next() for _ in token.keys])
         if kind is Tie:
             return self._tensors[token.position]
         if kind is Static:
             return token.value.copy() if isinstance(token.value, np.ndarray) else token.value
-        return self._take_ids(1)[0] if token is Mark.ID else self.number(self._take(1)[0])
+        return self._next_id() if token is Mark.ID else self._next_number()
 
     def packable(self, packed: Packed) -> Packable:
         return Packable._from_packed(packed)
@@ -259,13 +263,13 @@ class Unpacker:
     def number(self, value: float) -> Any:
         return value
 
-    def _take(self, count: int) -> Sequence[Any]:
-        self._position += count
-        return self._values[self._position - count : self._position]
+    def _next_number(self) -> Any:
+        self._position += 1
+        return self.number(self._values[self._position - 1])
 
-    def _take_ids(self, count: int) -> Sequence[ParamId]:
-        self._id_position += count
-        return self._ids[self._id_position - count : self._id_position]
+    def _next_id(self) -> ParamId:
+        self._id_position += 1
+        return self._ids[self._id_position - 1]
 
 
 def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:

@@ -65,7 +65,7 @@ class Program:
 
     def _pick(self, everything: list[Storage]) -> list[Any]:
         everything += self._untraced
-        return [everything[place] for place in self._picks]
+        return list(map(everything.__getitem__, self._picks))
 
 
 class Derivative:

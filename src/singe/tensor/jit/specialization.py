@@ -110,6 +110,7 @@ class Specialization:
         self._result_ids = result.ids
         self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
         self._last_ids: tuple[list[ParamId], list[ParamId]] | None = None
+        self._last_donated: tuple[Sequence[int], list[int]] = (), []
         self._host_inputs = [
             place
             for place, token in enumerate(value_tokens(arguments.tokens))
@@ -129,7 +130,7 @@ class Specialization:
             outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
-    def __call__(self, arguments: Packer, donated: Sequence[range]) -> Any:
+    def __call__(self, arguments: Packer, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
         state = stream.advance(program.draws) if program.draws else _NO_DRAWS
@@ -150,7 +151,7 @@ class Specialization:
                 donation.salvage(self._result(arguments, outputs, inputs, state))
             raise
 
-    def profile(self, arguments: Packer, donated: Sequence[range]) -> str:
+    def profile(self, arguments: Packer, donated: Sequence[int]) -> str:
         values = self.program.complete(self._on_device(arguments.values), _NO_DRAWS)
         return self.program.executable.profile(values, self._reusable(donated))
 
@@ -159,8 +160,12 @@ class Specialization:
             values[place] = self.program.backend.from_numpy(np.asarray(values[place]))
         return values
 
-    def _reusable(self, donated: Sequence[range]) -> list[int]:
-        return [p for span in donated for p in span if p not in self.program.passed_through]
+    def _reusable(self, donated: Sequence[int]) -> list[int]:
+        last = self._last_donated
+        if last[0] is not donated and last[0] != donated:
+            kept = self.program.passed_through
+            last = self._last_donated = donated, [place for place in donated if place not in kept]
+        return last[1]
 
     def _result(
         self, arguments: Packer, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState

@@ -47,8 +47,9 @@ class Surroundings:
         self._last: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
-        values = [_contents(cell) for cell in self._cells]
-        values += [scope.get(name, _UNBOUND) for scope, name in self._globals]
+        values = list(map(_contents, self._cells))
+        for scope, name in self._globals:
+            values.append(scope.get(name, _UNBOUND))
         last = self._last
         if last is None or not all(map(operator.is_, values, last.key.value)):
             ids = [key for value in values + self._bound for key in _ids(value)]
