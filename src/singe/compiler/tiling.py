@@ -23,6 +23,7 @@ _LEAST_TASK = 2**18  # multiply-adds: several microseconds
 # More tasks for each thread even out unequal cores, but pack the operands more often.
 _TASKS_FOR_WORK = {8: 2**25, 4: 2**22, 2: 2**21, 1: 0}
 _CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
+_ROWS_FOR_A_THREAD = 32
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
 
@@ -174,6 +175,10 @@ def _task_blocks(
     by_nesting = sorted(row_axes, key=lambda axis: axis == tiling.row_axis)
     all_rows = math.prod(sizes[axis] for axis in row_axes)
 
+    # A weight's gradient, whose rows are the columns of the forward product. If each thread has the
+    # same ones in both, the weight and its optimizer state never move between cores' caches.
+    keeps_rows = tiling.slab > 0 and all_rows >= _ROWS_FOR_A_THREAD * threads
+
     def blocks_for(down: int, across: int) -> Shape:
         blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
         fill(blocks, by_nesting, ceil_div(all_rows, down), multiples)
@@ -187,7 +192,8 @@ def _task_blocks(
             overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
         tasks = task_count(sizes, blocks)
         waste = packing_cost / rows + (2 if tiling.slab else 1) / columns
-        return overflow, -min(tasks, wanted), waste, tasks
+        is_mixed = keeps_rows and ceil_div(all_rows, rows) % threads != 0
+        return overflow, -min(tasks, wanted), is_mixed, waste, tasks
 
     downs, acrosses = (
         _part_counts(count) for count in (all_rows, ceil_div(sizes[-1], tiling.columns))
