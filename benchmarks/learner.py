@@ -24,8 +24,8 @@ from singe import data, train
 WORKLOAD = "mlp-small"
 SPEC = workloads.WORKLOADS[WORKLOAD]
 ITEMS = 60_000
-EPOCHS = 8
-ROUNDS = 3
+EPOCHS = 5
+ROUNDS = 5
 STEPS = EPOCHS * -(-ITEMS // SPEC.batch)
 
 
@@ -36,6 +36,16 @@ def bare_loop():
     start = time.perf_counter()
     for batch in itertools.islice(itertools.cycle(batches), STEPS):
         step(*batch)
+    return time.perf_counter() - start
+
+
+def loop_over_loader(dataset):
+    step, _, _ = with_singe.prepare(WORKLOAD)
+    loader = data.DataLoader(dataset, batch_size=SPEC.batch, shuffle=True)
+    start = time.perf_counter()
+    for _ in range(EPOCHS):
+        for batch in loader:
+            step(*batch)
     return time.perf_counter() - start
 
 
@@ -61,7 +71,7 @@ def measure(path):
     rng = np.random.default_rng(0)
     images = rng.random((ITEMS, *SPEC.model.item_shape), np.float32)
     dataset = data.ArrayDataset(images, rng.integers(SPEC.model.classes, size=ITEMS))
-    rounds = [(bare_loop(), fit(dataset)) for _ in range(ROUNDS)]
+    rounds = [(bare_loop(), fit(dataset), loop_over_loader(dataset)) for _ in range(ROUNDS)]
     Path(path).write_text(json.dumps(rounds))
 
 
@@ -85,9 +95,14 @@ def main():
         f"A step of `Learner.fit` on {WORKLOAD} ({ITEMS:,} items, {EPOCHS} epochs, dashboard at "
         "80x24) against one of the bare compiled loop.",
     )
-    bare, learner = zip(*rounds, strict=True)
-    medians = (report.duration(statistics.median(times) / STEPS) for times in (learner, bare))
-    report.table(("Learner.fit", "Bare loop", "Ratio"), [(*medians, turns.ratio(learner, bare))])
+    bare, learner, loading = zip(*rounds, strict=True)
+
+    def row(batches, loop):
+        medians = (report.duration(statistics.median(times) / STEPS) for times in (learner, loop))
+        return batches, *medians, turns.ratio(learner, loop)
+
+    rows = [row("From the same loader", loading), row("Made beforehand", bare)]
+    report.table(("The loop's batches", "Learner.fit", "Bare loop", "Ratio"), rows)
 
 
 if __name__ == "__main__":

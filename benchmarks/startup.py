@@ -1,8 +1,11 @@
 """How long a program waits for its imports, and for its first step."""
 
+import compileall
 import functools
+import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import fresh
 import report
@@ -21,6 +24,8 @@ def import_time(statement):
 
 
 def imports(_, pace):
+    # pip does this when it installs a package, as it has for PyTorch, but not for a checkout.
+    compileall.compile_dir(Path(importlib.util.find_spec("singe").origin).parent, quiet=1)
     report.heading("Importing", "`singe`, `nn` and `optim` against `torch`, in new processes.")
     measures = {name: functools.partial(import_time, line) for name, line in IMPORTS.items()}
     turns.alternate(measures, 1)  # writes bytecode, and brings the files into memory

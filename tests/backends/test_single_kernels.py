@@ -17,7 +17,7 @@ from singe import nn
 from singe.backends import cpu, devices
 from singe.compiler import target
 from singe.compiler.eager import launch, maps, plans, pool, reductions
-from singe.compiler.runtime import linking
+from singe.compiler.runtime import emitting
 from singe.core.ops import Op
 
 DEVICES = ("cpu", "numpy")
@@ -110,8 +110,8 @@ def test_kernels_compile_for_arm(kind, monkeypatch):
     library, compiled = launch._library, []
 
     def also_for_arm(kernel):
-        module = linking.optimized(kernel.generate(arm, *kernel.variant), arm)
-        compiled.append(linking.target_machine(arm).emit_object(module))
+        module = emitting.optimized(kernel.generate(arm, *kernel.variant), arm)
+        compiled.append(emitting.target_machine(arm).emit_object(module))
         return library(kernel)
 
     monkeypatch.setattr(launch, "_library", also_for_arm)

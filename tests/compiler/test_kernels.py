@@ -11,7 +11,7 @@ import singe
 from singe import nn
 from singe.compiler import target
 from singe.compiler.codegen import driver
-from singe.compiler.runtime import linking
+from singe.compiler.runtime import emitting, linking
 
 
 def compiled_and_reference(function, *arrays, dtype=None):
@@ -170,10 +170,12 @@ def test_heavy_kernels_use_whole_vector_registers(register, monkeypatch):
     singe.jit(lambda x, w: nn.gelu(nn.conv2d(x, w)).sum((0, 2, 3))).explain(
         *whole_numbers((2, 8, 9, 9), (32, 8, 3, 3))
     )
-    machine = linking.target_machine(chosen)
-    assert machine.emit_assembly(linking.optimized(driver.generate(chosen), chosen))
+    machine = emitting.target_machine(chosen)
+    assert machine.emit_assembly(emitting.optimized(driver.generate(chosen), chosen))
     product, reduction = (
-        machine.emit_assembly(linking.optimized(linking.kernel_module(call.kernel, chosen), chosen))
+        machine.emit_assembly(
+            emitting.optimized(linking.kernel_module(call.kernel, chosen), chosen)
+        )
         for call in plans[0].calls
     )
 

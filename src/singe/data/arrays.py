@@ -43,7 +43,7 @@ class ArrayDataset:
         """What the default batcher would make of these items, in one indexing step an array."""
         batch: list[Any] = []
         for array, is_tensor in zip(self._arrays, self._is_tensor, strict=True):
-            rows = array[indices]
+            rows = array.take(indices, 0) if array.flags.c_contiguous else array[indices]
             if batching.is_numeric(rows):
                 batch.append(batching.to_tensor(rows, device, keep_type=is_tensor))
             else:

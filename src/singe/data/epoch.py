@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from singe.backends import devices
 from singe.core.backend import Array
 from singe.data import batching, randomness
 from singe.data.arrays import ArrayDataset
@@ -36,7 +38,7 @@ class Epoch:
         positions = self._positions(number)
         if self.batcher is None and (found := _in_arrays(self.dataset, positions)):
             arrays, rows = found
-            return arrays._batch(rows, self.device)
+            return arrays._batch(rows, self._device_of_arrays)
 
         indices = positions.tolist()
         with randomness.isolated("data", *self.labels, number):
@@ -62,6 +64,11 @@ class Epoch:
         indices = self._positions(number)
         more = ", ..." if len(indices) > _INDICES_SHOWN else ""
         return f"items {', '.join(map(str, indices[:_INDICES_SHOWN]))}{more}"
+
+    @functools.cached_property
+    def _device_of_arrays(self) -> str:
+        """Looking the default up takes longer than making a tensor."""
+        return self.device or devices.backend_of(None).device
 
     def _positions(self, number: int) -> Array:
         return self.order[number * self.batch_size : (number + 1) * self.batch_size]

@@ -38,7 +38,11 @@ def generator_for(*labels: int | str) -> np.random.Generator:
 
 
 def permutation(count: int, *labels: int | str) -> Array:
-    return np.argsort(_bits(count, labels), kind="stable")
+    # Each key ends in its position, so no two tie and the fastest sort gives one order everywhere.
+    low = np.uint64(2 ** count.bit_length() - 1)
+    keys = _bits(count, labels) & ~low | np.arange(count, dtype=np.uint64)
+    order: Array = np.sort(keys) & low
+    return order.astype(np.int64)
 
 
 def uniform(count: int, *labels: int | str) -> Array:

@@ -82,7 +82,7 @@ def draw(key: str, plan: Plan, target: Target) -> Linked:
             rows.append([kernels[step.kernel], step.tasks, len(places)])
             places += (number for operand in step.operands for number in place(*operand))
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
-    libraries = list(map(linking.kernel_library, keys, kernels, [target] * len(keys)))
+    libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
     scratch = max((kernel.scratch for kernel in kernels), default=0)
     heirs = [[donor, heir] for heir, donor in plan.overwritable.items()]
     blueprint = Blueprint(keys, rows, places, plan.arena.bytes, scratch, heirs)

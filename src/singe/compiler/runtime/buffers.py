@@ -34,6 +34,11 @@ def allocate(shape: Shape, dtype: np.dtype[np.generic]) -> tuple[Array, int]:
     return np.ndarray(shape, dtype, memory), raw.ctypes.data + offset
 
 
+def address_of(array: Array) -> int:
+    """As `array.ctypes.data`, several times faster. In NumPy's C interface, the first field."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def reference_counts(arrays: Sequence[object]) -> list[int]:
     return list(map(sys.getrefcount, arrays))
 

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,12 +49,17 @@ def recall(key: str) -> Library | None:
     return library
 
 
-def kernel_library(key: str, kernel: Kernel, target: Target) -> Library:
-    library = recall(key)
-    if library is None:
-        code = _compiled(key, kernel_module(kernel, target), target)
-        library = _kernels[key] = Library(code, ["kernel"])
-    return library
+def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Library]:
+    """By their keys. Those that are in no cache are compiled side by side."""
+    from singe.compiler.runtime import emitting
+
+    found = {key: library for key in kernels if (library := recall(key))}
+    missing = [key for key in kernels if key not in found]
+    modules = (kernel_module(kernels[key], target) for key in missing)
+    for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
+        cache.current().put(key, code)
+        found[key] = _kernels[key] = Library(code, ["kernel"])
+    return [found[key] for key in kernels]
 
 
 def driver_library(target: Target) -> Library:
@@ -80,37 +85,14 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
     return products.generate(kernel, target)
 
 
-def optimized(module: Any, target: Target) -> Any:
-    """The vectors are explicit already, so a few cheap passes do as well as -O2."""
-    machine = target_machine(target)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
-    parsed.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-    return parsed
-
-
-@functools.cache
-def target_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
-
-
 def cached_code(description: str, target: Target, generate: Callable[[], Any]) -> bytes:
     key = key_of(description, target)
-    return cache.current().get(key) or _compiled(key, generate(), target)
+    code = cache.current().get(key)
+    if code is None:
+        from singe.compiler.runtime import emitting
 
-
-def _compiled(key: str, module: Any, target: Target) -> bytes:
-    code: bytes = target_machine(target).emit_object(optimized(module, target))
-    cache.current().put(key, code)
+        (code,) = emitting.object_codes([generate()], target._replace(threads=1))
+        cache.current().put(key, code)
     return code
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import ctypes
 from collections.abc import Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -132,6 +131,4 @@ def _dense(values: Array) -> tuple[Array, int]:
     flags = values.flags
     if not (flags.c_contiguous and flags.aligned):
         values = np.array(values, order="C")
-    elif flags.writeable and values.size and values.dtype.isbuiltin == 1:  # several times faster
-        return values, ctypes.addressof(ctypes.c_char.from_buffer(values))  # type: ignore[arg-type]
-    return values, values.ctypes.data
+    return values, buffers.address_of(values)
