@@ -153,7 +153,7 @@ def test_a_pipe_gets_plain_lines_and_none_gets_nothing(capsys):
         (lambda: learner(checkpoint_every=0), "checkpoint_every must be at least 1"),
         (lambda: learner(patience=0), "patience must be at least 1"),
         (lambda: learner(directory=""), "empty name"),
-        (lambda: learner(devices=["cpu", "numpy"]), "names 2 devices"),
+        (lambda: learner(devices=["cpu", 0]), "each device must be a name"),
         (lambda: learner(devices=[]), "names 0 devices"),
         (lambda: learner(devices=["gpu"]), "unknown device"),
         (lambda: learner(metrics=train.Accuracy()), "metrics must be a list"),

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from singe._version import __version__
 from singe.cli import inspect, predict, train
-from singe.cli.messages import tell
+from singe.cli.messages import remark, tell
 from singe.core.errors import SingeError
 
 # The last two are what a shell reports for a process that the signal ended.
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell(f"error: {error}")
         return _MISUSED
     except KeyboardInterrupt as interrupt:
-        tell(f"interrupted. {interrupt}".strip())
+        remark(f"interrupted. {interrupt}".strip())
         return _INTERRUPTED
     except BrokenPipeError:
         return _PIPE_CLOSED
@@ -70,7 +70,7 @@ def _run(argv: Sequence[str] | None) -> int:
         own.set_defaults(command=command.run)
     arguments = parser.parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_args, **_kwargs: tell(f"warning: {message}")
+        warnings.showwarning = lambda message, *_args, **_kwargs: remark(f"warning: {message}")
         return 0 if arguments.command(arguments) else _FAILED
 
 

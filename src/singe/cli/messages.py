@@ -12,10 +12,25 @@ from singe.train.display import encoding_of, printable
 
 _WIDEST_COLUMN = 80
 
+_is_muted = False
+
+
+def mute() -> None:
+    """Leave all but errors to another process of the same job."""
+    global _is_muted
+    _is_muted = True
+
 
 def say(*fields: str) -> None:
     """One line on standard output, with tabs between the fields."""
-    print(*map(_harmless, fields), sep="\t")
+    if not _is_muted:
+        print(*map(_harmless, fields), sep="\t")
+
+
+def remark(message: str) -> None:
+    """As `tell`, for what is no error."""
+    if not _is_muted:
+        tell(message)
 
 
 def tell(message: str) -> None:

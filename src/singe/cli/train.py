@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from singe import data, nn, train
 from singe.backends import devices
 from singe.cli import run_folder, settings, sources
 from singe.cli.classifier import Classifier, Training
-from singe.cli.messages import say
+from singe.cli.messages import mute, say
 from singe.cli.recipes import RECIPES, epochs_for
 from singe.cli.source import Source
 from singe.core.errors import FileError
 from singe.tensor import stream
 from singe.tensor.base import Tensor
+from singe.train import group, plan
 from singe.train.errors import RunConflict
 from singe.train.tally import History
 
@@ -25,7 +27,16 @@ add_arguments = settings.add_arguments
 
 def run(flags: argparse.Namespace) -> bool:
     chosen = settings.chosen(flags)
-    device = devices.backend_of(chosen.device).device
+    processes = group.current()
+    if processes.rank:
+        mute()
+    with processes.guard():
+        _train(chosen, is_first=processes.rank == 0)
+    return True
+
+
+def _train(chosen: settings.Settings, is_first: bool) -> None:
+    device = plan.own_device(chosen.device)
     devices.set_default_device(device)
     source = sources.load(chosen.data, chosen.image_size)
     wanted = _describe(chosen, source, device)
@@ -33,7 +44,7 @@ def run(flags: argparse.Namespace) -> bool:
     model = wanted.build()
     folder = run_folder.default_for(wanted) if chosen.out is None else Path(chosen.out)
 
-    with run_folder.claimed(folder, wanted):
+    with run_folder.claimed(folder, wanted) if is_first else contextlib.nullcontext():
         for note in source.notes:
             say(note)
         say(
@@ -44,7 +55,6 @@ def run(flags: argparse.Namespace) -> bool:
         last = _fit(model, wanted, source, folder)[-1]
     split, name = ("valid", "Validation") if "valid/accuracy" in last else ("train", "Training")
     say(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
-    return True
 
 
 def _describe(chosen: settings.Settings, source: Source, device: str) -> Classifier:

@@ -12,7 +12,7 @@ from singe.backends import devices
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import prefetch, randomness
 from singe.data.dataset import Dataset, require_dataset, require_flag
-from singe.data.epoch import Epoch
+from singe.data.epoch import Epoch, Split
 from singe.tensor import checks
 
 
@@ -77,15 +77,20 @@ class DataLoader:
             raise ArgumentError(
                 f"DataLoader.epoch: start is {start}, but an epoch has {len(self)} batches."
             )
-        count, numbers = len(self.dataset), range(start, len(self))
+        return self._load(n, start, None)
+
+    def _load(self, n: int, start: int, split: Split | None) -> Generator[Any, None, None]:
+        """With a `split`, only those shares of each batch are loaded, and given as a list."""
+        count = len(self.dataset)
         order = (
             randomness.permutation(count, "order", self.seed, n)
             if self.shuffle
             else np.arange(count)
         )
         epoch = Epoch(
-            self.dataset, order, self.batch_size, (self.seed, n), self.batcher, self.device
+            self.dataset, order, self.batch_size, (self.seed, n), self.batcher, self.device, split
         )
+        numbers = epoch.numbers(start, len(self))
         workers = min(self.workers, len(numbers))
         if not workers:
             return (epoch.batch(number) for number in numbers)

@@ -13,6 +13,7 @@ import numpy as np
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import DataLoader
+from singe.data.epoch import Split
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
@@ -24,7 +25,7 @@ _ONLY_TENSORS = frozenset([Tensor])
 
 class Batches:
     def __init__(self, role: str, loader: Loader) -> None:
-        self._role = role
+        self.role = role
         self._loader = loader
         self._count = _checked_length(role, loader)
 
@@ -55,6 +56,18 @@ class Batches:
             batches = self._loader.epoch(number, start=start)
         else:
             batches = (batch for batch in itertools.islice(self._loader, start, None))
+        yield from self._counted(batches, number, start)
+
+    def shares(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
+        """As `epoch`, with a list of shares for each batch. None if batches come only whole."""
+        loader = self._loader
+        if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:
+            return None
+        return self._counted(loader._load(number, start, own), number, start)
+
+    def _counted(
+        self, batches: Generator[Any, None, None], number: int, start: int
+    ) -> Generator[Any, None, None]:
         done = start
         with contextlib.closing(batches):
             for done, batch in enumerate(batches, start + 1):
@@ -63,7 +76,7 @@ class Batches:
                 yield batch
         if done != self._count:
             raise ArgumentError(
-                f"Learner: {self._role} had the length {self._count}, but gave "
+                f"Learner: {self.role} had the length {self._count}, but gave "
                 f"{'more' if done > self._count else 'fewer'} batches in epoch {number}."
             )
 
@@ -74,11 +87,11 @@ def with_tensors(batch: Any, device: str, move: bool) -> Any:
         return batch
     if isinstance(batch, Tensor):
         return batch.to(device) if move else batch
-    if _is_array(batch):
+    if is_array(batch):
         return creation.tensor(batch, device=device)
     if not holds_arrays(batch):
         return batch
-    parts = _split(batch)
+    parts = split(batch)
     assert parts is not None
     return parts[0].join([with_tensors(child, device, move) for child in parts[1]])
 
@@ -110,19 +123,19 @@ def is_only_tensors(batch: Any) -> bool:
 def holds_arrays(value: Any) -> bool:
     if isinstance(value, str):
         return False
-    if _is_array(value):
+    if is_array(value):
         return True
-    parts = _split(value)
+    parts = split(value)
     return parts is not None and any(map(holds_arrays, parts[1]))
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind not in "OUSMm"
     return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
 
 
-def _split(value: Any) -> tuple[tree.Form, Any] | None:
+def split(value: Any) -> tuple[tree.Form, Any] | None:
     # A tokenizer's result is a mapping, but not a dict.
     is_other_mapping = isinstance(value, Mapping) and not isinstance(value, dict)
     return tree.split(dict(value) if is_other_mapping else value)
@@ -137,7 +150,7 @@ def _checked_length(role: str, loader: Any) -> int:
 
     if isinstance(loader, Iterator):
         raise refusal("can be iterated only once. Use list(...).")
-    if isinstance(loader, _NOT_LOADERS) or _is_array(loader) or not isinstance(loader, Iterable):
+    if isinstance(loader, _NOT_LOADERS) or is_array(loader) or not isinstance(loader, Iterable):
         raise refusal("holds no batches. Use data.DataLoader(dataset, batch_size).")
     try:
         count = len(loader)  # type: ignore[arg-type]

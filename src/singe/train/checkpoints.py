@@ -81,26 +81,10 @@ class Checkpoints:
 
     def write(self, checkpoint: Checkpoint[Any]) -> None:
         """Write and read back, so that older ones are never pruned in favour of a bad one."""
-        epoch, batch, window = checkpoint.epoch, checkpoint.batch, checkpoint.window
+        epoch, batch = checkpoint.epoch, checkpoint.batch
         name = f"epoch-{epoch + bool(batch):04}-step-{checkpoint.step:08}"
         path = self._folder / f"{name}{f'-batch-{batch:06}' if batch else ''}.safetensors"
-        parts = {
-            "model": checkpoint.model,
-            "optimizer": checkpoint.optimizer,
-            "window": {} if window is None else window,
-            "sums": list(checkpoint.sums.values()),
-            "logged": list(checkpoint.logged.values()),
-        }
-        metadata = {
-            _VERSION_KEY: VERSION,
-            "step": checkpoint.step,
-            "batch": batch,
-            "batching": checkpoint.batching,
-            "history": checkpoint.history,
-            "window": None if window is None else list(window.sums),
-            "sums": list(checkpoint.sums),
-            "logged": list(checkpoint.logged),
-        }
+        parts, metadata = _taken_apart(checkpoint)
         record.save(parts, path, metadata=metadata)
         try:
             record.load(path)
@@ -145,6 +129,34 @@ class Checkpoints:
             paths = list(self._folder.iterdir()) if self._folder.exists() else []
         matches = ((_NAME.fullmatch(path.name), path) for path in paths)
         return sorted(_File(int(m[1]), float(m[3] or "inf"), path) for m, path in matches if m)
+
+
+def dumps(checkpoint: Checkpoint[Any]) -> bytes:
+    """What its file would hold."""
+    parts, metadata = _taken_apart(checkpoint)
+    return record.dumps(parts, metadata=metadata)
+
+
+def _taken_apart(checkpoint: Checkpoint[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    window = checkpoint.window
+    parts = {
+        "model": checkpoint.model,
+        "optimizer": checkpoint.optimizer,
+        "window": {} if window is None else window,
+        "sums": list(checkpoint.sums.values()),
+        "logged": list(checkpoint.logged.values()),
+    }
+    metadata = {
+        _VERSION_KEY: VERSION,
+        "step": checkpoint.step,
+        "batch": checkpoint.batch,
+        "batching": checkpoint.batching,
+        "history": checkpoint.history,
+        "window": None if window is None else list(window.sums),
+        "sums": list(checkpoint.sums),
+        "logged": list(checkpoint.logged),
+    }
+    return parts, metadata
 
 
 def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:

@@ -69,6 +69,10 @@ class Callbacks(NamedTuple):
     boards: Sequence[TensorBoard]
     """They are given the rows of the log, on the thread that writes it."""
 
+    @property
+    def has_hooks(self) -> bool:
+        return any(self[:-1])
+
     @classmethod
     def of(cls, callbacks: Iterable[object]) -> Callbacks:
         hooks: dict[str, list[Any]] = {name: [] for name in cls._fields if name != "boards"}

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from singe import record
 from singe.backends.devices import backend_of
@@ -17,13 +17,16 @@ from singe.module import Module
 from singe.optim import Rule
 from singe.tensor import checks, stream
 from singe.train import display as displays
-from singe.train import loop, origin, plan, run, setup
+from singe.train import group, loop, origin, plan, run, setup, signals
 from singe.train.batches import Batches, Loader
 from singe.train.checkpoints import Checkpoint
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
+from singe.train.parallel import joining, talk
+from singe.train.parallel.shared import division, programs_for
+from singe.train.parallel.stopping import Stopping
 from singe.train.plan import require
-from singe.train.programs import Placement, Programs, Step
+from singe.train.programs import Placement, Step
 from singe.train.progress import Progress
 from singe.train.signals import Interruption
 from singe.train.status import Status
@@ -38,7 +41,8 @@ class Learner(Generic[M]):
 
     `step(model, batch)` returns an `Output` or a `TrainOutput`. `valid_step` defaults to it, and
     is given `model.valid()`. `accumulate` batches make one update. `seed` fixes the steps' random
-    draws. `devices` may name one device, to which the model and the batches are moved.
+    draws. Each batch is split among `devices`, and among the processes of `mpiexec` or `torchrun`,
+    which must all call `fit` and `evaluate`. The model is moved to the first device.
 
     `directory` is the run; None makes a new folder under `runs/`. A checkpoint is written after
     each epoch and every `checkpoint_every` updates. The last `keep` are kept, and the best by
@@ -78,12 +82,12 @@ class Learner(Generic[M]):
             raise ArgumentError(f"Learner: display must be one of {choices}, got {display!r}.")
         if directory == "":  # an unset variable would otherwise mean the current folder
             raise ArgumentError("Learner: directory is an empty name. Give a folder, or None.")
-        chosen = plan.only_device(devices)
-        model = model if chosen is None else model.to(chosen)
+        chosen = plan.device_names(devices)
+        model = model.to(chosen[0]) if chosen else model
         default, own = backend_of(None).device, list(model.devices())
-        device = chosen or next(iter(own), default)
+        names = chosen or own[:1] or [default]
         # Loaders put their batches on the default device.
-        moves_batches = chosen is not None or (len(own) == 1 and device != default)
+        moves_batches = bool(chosen) or (len(own) == 1 and own != [default])
         measured, gauges = plan.metrics_and_gauges(metrics)
         self._plan = plan.Plan(
             rule=rule,
@@ -93,7 +97,7 @@ class Learner(Generic[M]):
             gauges=gauges,
             seed=checks.integer("Learner", "seed", seed),
             accumulate=_positive("accumulate", accumulate),
-            placement=Placement(device, moves_batches=moves_batches, jit=jit),
+            placements=[Placement(name, moves_batches, jit) for name in names],
             checkpoint_every=_positive_or_none("checkpoint_every", checkpoint_every),
             patience=_positive_or_none("patience", patience),
             callbacks=Callbacks.of(plan.listed("callbacks", callbacks)),
@@ -108,7 +112,11 @@ class Learner(Generic[M]):
         self._initial = model
         self._latest: M = model
         self._history: History = []
-        self._running: tuple[loop.Loop[M], run.Run] | None = None
+        self._running: tuple[loop.Loop[M], run.Run | joining.Mirror[M]] | None = None
+        self._mirror: joining.Mirror[M] | None = None
+        """In place of the folder, on the ranks after 0."""
+        self._is_shared = False
+        """Whether every process has rank 0's model, and not the one that it built itself."""
 
     @property
     def history(self) -> History:
@@ -135,70 +143,138 @@ class Learner(Generic[M]):
         `resume_from` starts a new run from a file in another's `checkpoints/`. Ctrl-C and SIGTERM
         save the run, and then raise `KeyboardInterrupt` and `SystemExit`.
         """
-        train = Batches("train_loader", train_loader)
-        valid = None if valid_loader is None else Batches("valid_loader", valid_loader)
-        require("restart", restart, isinstance(restart, bool), "True or False")
-        source, monitor = origin.checked(resume_from), self._monitor_given(valid)
-        rule, model = self._plan.rule, self._initial.train()
-        batching = setup.batching(train, self._plan.accumulate)
-        current = setup.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
-        start = Checkpoint(model, rule.init(model), batching)
-
-        if self._directory is None or (source is not None and not self._names_directory):
-            self._directory, self._folder = run.new_folder(), None
-        self._folder = self._folder or self._directory.absolute()
-        folder, interruption = run.Run(self._folder, self._keep, monitor), Interruption()
-        with contextlib.ExitStack() as deferring, folder.locked(interruption):
-            start, aside = folder.open(current, start, restart, source)
-            self._latest, self._history = start.model, start.history
-            if self._warn_if_finished(start, monitor):
-                return self._latest.valid()
-            opening = [f"Moved the earlier run to {aside}."] if aside else []
-            if start.epoch or start.batch:
-                opening += [f"Continuing the run in {self._directory} after {start.place}."]
-            else:
-                opening += [f"Starting a run in {self._directory}."]
-            folder.connect(self._plan.callbacks.boards, start.step)
-            deferring.enter_context(interruption.deferred())
-            progress = self._progress(self._display, train, valid, monitor.key)
-            training = loop.Loop(
-                self._plan, monitor, (train, valid), folder, progress, interruption, start
-            )
-            del start  # with many parameters, one more copy of the optimizer would be felt
-            self._train(training, folder, progress, opening)
-        if interruption.signal:
-            interruption.leave(self._advice(training.saved, restart))
+        processes = group.current()
+        with processes.guard():
+            train = Batches("train_loader", train_loader)
+            valid = None if valid_loader is None else Batches("valid_loader", valid_loader)
+            require("restart", restart, isinstance(restart, bool), "True or False")
+            ending = self._fit(processes, train, valid, restart, origin.checked(resume_from))
+        if ending is not None:  # outside the guard, since all processes have agreed to leave
+            signals.leave(*ending)
         return self._latest.valid()
 
     def evaluate(self, loader: Loader) -> dict[str, float]:
         """The metrics of the last model on a loader, such as {"valid/loss": 0.3}."""
-        batches, settings = Batches("loader", loader), self._plan
-        # A callback may ask, while `fit` has the screen.
-        model = (self._running[0].model if self._running else self._latest).valid()
-        display = "none" if self._running else self._display
-        progress = self._progress(display, None, batches, "valid/loss")
-        programs = Programs(
-            settings.steps, settings.metrics, settings.placement, progress.compiling
-        )
-        tally = Tally(settings.metrics, "valid")
-        progress.begin(1, "valid", 0, tally)
-        measured = loop.validation(programs, model, batches, settings.seed, tally)
-        with _keeping_random_state(), progress.shown(), contextlib.closing(measured):
-            for done, *_ in measured:
-                progress.advance(done)
-        return tally.results()
+        processes = group.current()
+        with processes.guard():
+            batches, settings = Batches("loader", loader), self._plan
+            joining.require_same(processes, {"loader": batches.settings(), **self._division()})
+            # A callback may ask, while `fit` has the screen.
+            model = (self._running[0].model if self._running else self._latest).valid()
+            if not self._is_shared:
+                model = joining.model_of_first(processes, model)
+            display = "none" if self._running or processes.rank else self._display
+            progress = self._progress(display, None, batches, "valid/loss")
+            stopping = Stopping(processes, Interruption(), has_item_hooks=False)
+            programs = programs_for(settings, stopping, progress.compiling)
+            tally = Tally(settings.metrics, "valid")
+            progress.begin(1, "valid", 0, tally)
+            measured = loop.validation(programs, model, batches, settings.seed, tally)
+            with (
+                _keeping_random_state(),
+                progress.shown(),
+                contextlib.closing(programs),
+                contextlib.closing(measured),
+            ):
+                for done, *_ in measured:
+                    progress.advance(done)
+            return tally.results()
 
     def best(self) -> M:
         """The model of the best epoch by `monitor`, as `valid()`."""
         if self._running:
             self._running[1].writer.wait()
         folder = self._folder or self._directory
-        if folder is None or not (folder / run.BEST).exists():
-            raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
-        return record.load(folder / run.BEST, like=self._initial.valid())
+        if self._mirror is not None:
+            if self._mirror.best is not None:
+                return self._mirror.best.valid()
+        elif folder is not None and (folder / run.BEST).exists():
+            return record.load(folder / run.BEST, like=self._initial.valid())
+        raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
+
+    def _fit(
+        self,
+        processes: group.Group,
+        train: Batches,
+        valid: Batches | None,
+        restart: bool,
+        source: Path | None,
+    ) -> tuple[int, str] | None:
+        """The signal that has ended it, if one has, and how to continue."""
+        monitor, rule, model = self._monitor_given(valid), self._plan.rule, self._initial.train()
+        batching = setup.batching(train, self._plan.accumulate)
+        current = setup.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
+        stopping = self._agree(processes, current)
+        start = Checkpoint(model, rule.init(model), batching)
+
+        folder: run.Run | joining.Mirror[M]
+        with contextlib.ExitStack() as deferring:
+            with contextlib.ExitStack() as holding:
+                if processes.rank:
+                    self._directory, start, folder = joining.join(processes, start, monitor)
+                    self._mirror, aside = folder, None
+                else:
+                    directory, path = self._own_folder(is_branch=source is not None)
+                    folder = run.Run(path, self._keep, monitor)
+                    holding.enter_context(folder.locked(stopping.interruption))
+                    start, aside = folder.open(current, start, restart, source)
+                    joining.announce(processes, directory, path, start, folder.best_entry)
+                self._latest, self._history, self._is_shared = start.model, start.history, True
+                if warning := self._why_finished(start, monitor):
+                    if not processes.rank:
+                        callsite.warn(warning)
+                    return None
+                opening = self._opening(start, aside)
+                folder.connect(self._plan.callbacks.boards, start.step)
+                deferring.enter_context(stopping.interruption.deferred())
+                display = "none" if processes.rank else self._display
+                progress = self._progress(display, train, valid, monitor.key)
+                training = loop.Loop(
+                    self._plan, monitor, (train, valid), folder, progress, stopping, start
+                )
+                del start  # with many parameters, one more copy of the optimizer would be felt
+                self._train(training, folder, progress, opening)
+            # A launcher ends all processes when one exits, so none may before all is written.
+            stopping.settle()
+        if not stopping.signal:
+            return None
+        return stopping.signal, "" if processes.rank else self._advice(training.saved, restart)
+
+    def _division(self) -> dict[str, Any]:
+        """What decides the shares of a batch, and the sums that they give."""
+        names = [metric.name for metric in self._plan.metrics]
+        return {"the number of devices": len(self._plan.placements), "metrics": names}
+
+    def _agree(self, processes: group.Group, current: setup.Setup) -> Stopping:
+        """Check that all processes are about to make the same run."""
+        length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
+        # A model's settings may name the device that it was built on.
+        settings = {**current, **length, **self._division(), "model_settings": None}
+        joining.require_same(processes, settings)
+        has_item_hooks = any(talk.gathered(processes, bool(self._plan.callbacks.on_train_item)))
+        return Stopping(processes, Interruption(), has_item_hooks)
+
+    def _own_folder(self, is_branch: bool) -> tuple[Path, Path]:
+        """The directory as it is shown, and as it is used."""
+        if self._directory is None or (is_branch and not self._names_directory):
+            self._directory, self._folder = run.new_folder(), None
+        self._folder = self._folder or self._directory.absolute()
+        return self._directory, self._folder
+
+    def _opening(self, start: Checkpoint[M], aside: Path | None) -> list[str]:
+        lines = [f"Moved the earlier run to {aside}."] if aside else []
+        if start.epoch or start.batch:
+            lines += [f"Continuing the run in {self._directory} after {start.place}."]
+        else:
+            lines += [f"Starting a run in {self._directory}."]
+        return lines + division(self._plan, group.current(), start.batching)
 
     def _train(
-        self, training: loop.Loop[M], folder: run.Run, progress: Progress, opening: list[str]
+        self,
+        training: loop.Loop[M],
+        folder: run.Run | joining.Mirror[M],
+        progress: Progress,
+        opening: list[str],
     ) -> None:
         def report(line: str) -> None:
             folder.log(line)
@@ -233,18 +309,17 @@ class Learner(Generic[M]):
         )
         return Progress(displays.choose(display), status, self._plan)
 
-    def _warn_if_finished(self, state: Checkpoint[M], monitor: Monitor) -> bool:
+    def _why_finished(self, state: Checkpoint[M], monitor: Monitor) -> str | None:
         if state.epoch >= self._plan.epochs:
             reason, wish = f"has already finished epoch {state.epoch}", "epochs"
         elif not state.batch and self._plan.is_out_of_patience(state.history, monitor):
             reason, wish = f"has already finished early, after epoch {state.epoch}", "patience"
         else:
-            return False
-        callsite.warn(
+            return None
+        return (
             f"the run in {self._directory} {reason}, so nothing is trained. Ask for more {wish}, "
             "or use another directory."
         )
-        return True
 
     def _advice(self, saved: Checkpoint[M], restarted: bool) -> str:
         if not (saved.epoch or saved.batch):

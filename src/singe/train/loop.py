@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar, cast
@@ -15,13 +14,18 @@ from singe.train import display, health
 from singe.train.batches import Batches
 from singe.train.checkpoints import Checkpoint, M
 from singe.train.events import Event, Hooks
+from singe.train.group import GroupError
 from singe.train.journal import Row
 from singe.train.output import Output
+from singe.train.parallel import talk
+from singe.train.parallel.joining import Mirror
+from singe.train.parallel.reports import Abandoned
+from singe.train.parallel.shared import SharedPrograms, programs_for
+from singe.train.parallel.stopping import Stopping
 from singe.train.plan import Plan
 from singe.train.programs import Programs
 from singe.train.progress import Progress
 from singe.train.run import Run
-from singe.train.signals import Interruption
 from singe.train.tally import Monitor, Tally
 
 T = TypeVar("T")
@@ -30,11 +34,11 @@ UPDATES_PER_ROW = 100
 
 
 def validation(
-    programs: Programs, model: Module, batches: Batches, seed: int, tally: Tally
+    programs: Programs | SharedPrograms, model: Module, batches: Batches, seed: int, tally: Tally
 ) -> Generator[tuple[int, float, float, Output], None, None]:
     """Each batch's number, loss, count and output. Every epoch has the same batches and draws."""
     key = stream.derived("valid", seed).seed
-    with contextlib.closing(batches.epoch(1)) as source:
+    with contextlib.closing(programs.load(batches, 1)) as source:
         for done, batch in enumerate(source, 1):
             _fix_draws(key, done)
             layout, vector, output = programs.validate(batch, batches.items(done), model)
@@ -49,9 +53,9 @@ class Loop(Generic[M]):
         plan: Plan,
         monitor: Monitor,
         loaders: tuple[Batches, Batches | None],
-        run: Run,
+        run: Run | Mirror[M],
         progress: Progress,
-        interruption: Interruption,
+        stopping: Stopping,
         start: Checkpoint[M],
     ) -> None:
         self._plan = plan
@@ -59,9 +63,8 @@ class Loop(Generic[M]):
         self._train, self._valid = loaders
         self._run = run
         self._progress = progress
-        self._programs = Programs(plan.steps, plan.metrics, plan.placement, progress.compiling)
-        self._stop = threading.Event()
-        self._interruption = interruption
+        self._programs = programs_for(plan, stopping, progress.compiling)
+        self._stopping = stopping
         self.saved = start
         """The newest checkpoint. It may still be on its way to the disk."""
 
@@ -84,9 +87,10 @@ class Loop(Generic[M]):
 
     def train(self, report: Callable[[str], None]) -> str:
         """Until there is a reason to end, which is returned. The run is saved by then."""
-        while (reason := self._reason_to_end()) is None:
-            self._run_epoch()
-            self._save()
+        with contextlib.closing(self._programs):
+            while (reason := self._reason_to_end()) is None:
+                self._run_epoch()
+                self._save()
         if reason == "interrupted":
             report(f"Interrupted after {self.saved.place}. Saving; Ctrl-C again leaves at once.")
         elif reason == "stopped":
@@ -97,20 +101,22 @@ class Loop(Generic[M]):
         return reason
 
     def _reason_to_end(self) -> str | None:
-        if self._interruption.signal:
+        self._stopping.settle()
+        if self._stopping.signal:
             return "interrupted"
         if len(self._history) >= self._plan.epochs:
             return "finished"
         if not self._batch and self._plan.is_out_of_patience(self._history, self._monitor):
             return "stopped early"
-        return "stopped" if self._stop.is_set() else None
+        return "stopped" if self._stopping.is_stopped else None
 
     def _run_epoch(self) -> None:
         """As much of it as a request to stop allows."""
         started, epoch, total = time.monotonic(), self._epoch, len(self._train)
         self._progress.begin(epoch, "train", self._batch, self._tally)
         if self._batch < total:
-            self._train_pass()
+            with contextlib.suppress(Abandoned), self._saving_on_error(GroupError):
+                self._train_pass()
         if self._batch < total:
             return
         with self._saving_on_error():
@@ -123,7 +129,8 @@ class Loop(Generic[M]):
             with self._saving_on_error():
                 results = dict(last_event.metrics)
 
-        entry = {"epoch": epoch, **results}
+        # Unlike machines could round a metric differently, and then disagree about patience.
+        entry = talk.from_first(self._stopping.group, {"epoch": epoch, **results})
         self._save({**entry, "step": self._step, **readings}, entry)
         label, seconds = f"epoch {epoch}/{self._plan.epochs}", time.monotonic() - started
         line = f"{label}  {display.format_results(results)}  {seconds:.1f}s"
@@ -137,7 +144,8 @@ class Loop(Generic[M]):
         plan, epoch, total = self._plan, self._epoch, len(self._train)
         key, writer = stream.derived("train", plan.seed, epoch).seed, self._run.writer
         item_hooks, every = plan.callbacks.on_train_item, plan.checkpoint_every
-        with contextlib.closing(self._guarded(self._train.epoch(epoch, self._batch))) as it:
+        source = self._programs.load(self._train, epoch, self._batch)
+        with contextlib.closing(self._guarded(source)) as it:
             for done, batch in enumerate(it, self._batch + 1):
                 _fix_draws(key, done)
                 updates = done % plan.accumulate == 0 or done == total
@@ -147,11 +155,12 @@ class Loop(Generic[M]):
                     self._log_recent_batches()
                 if item_hooks:
                     _call(item_hooks, self._train_event(output))
+                self._stopping.settle_batch()
                 if writer.error is not None:
                     raise writer.error
                 if done == total:
                     _call(plan.callbacks.on_train_epoch_end, self._train_event(output))
-                elif self._stop.is_set() or self._interruption.signal:
+                elif self._stopping.is_stopped or self._stopping.signal:
                     return
                 elif updates and every and self._step % every == 0:
                     self._save()
@@ -184,7 +193,7 @@ class Loop(Generic[M]):
     def _valid_pass(self, batches: Batches, results: dict[str, float]) -> Event | None:
         """The event of its last batch. None if a signal cut it short, so it must be repeated."""
         plan, model, tally = self._plan, self._model.valid(), Tally(self._plan.metrics, "valid")
-        if self._interruption.signal:
+        if self._stopping.signal:
             return None
         self._progress.begin(self._epoch, "valid", 0, tally)
 
@@ -203,7 +212,7 @@ class Loop(Generic[M]):
                     _call(plan.callbacks.on_valid_item, event(done, output))
                 if done == len(batches):
                     last_event = event(done, output)
-                elif self._interruption.signal:
+                elif self._stopping.signal:
                     break
         return last_event
 
@@ -212,15 +221,15 @@ class Loop(Generic[M]):
             try:
                 yield from source
             except Exception:
-                if not self._interruption.signal:  # which may have reached the loader's workers too
+                if not self._stopping.signal:  # which may have reached the loader's workers too
                     raise
 
     @contextlib.contextmanager
-    def _saving_on_error(self) -> Iterator[None]:
-        """A failure of a loader, a metric or validation says nothing against the training."""
+    def _saving_on_error(self, kind: type[Exception] = Exception) -> Iterator[None]:
+        """A loader, a metric, validation or another process may fail, and the training be sound."""
         try:
             yield
-        except Exception as error:
+        except kind as error:
             try:
                 self._save()
             except Exception as failure:
@@ -284,7 +293,7 @@ class Loop(Generic[M]):
             model=model,
             _metrics=metrics,
             _readings=functools.partial(self._progress.readings, self._step),
-            _stop=self._stop.set,
+            _stop=self._stopping.stop,
         )
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from singe.backends import devices
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.optim import Rule
+from singe.train import group
 from singe.train.events import Callbacks
 from singe.train.metrics import Loss, Metric
 from singe.train.programs import Placement, Step
@@ -26,7 +28,8 @@ class Plan:
     gauges: Sequence[Gauge]
     seed: int
     accumulate: int
-    placement: Placement
+    placements: Sequence[Placement]
+    """One for each device of this process. The first holds the model."""
     checkpoint_every: int | None
     patience: int | None
     callbacks: Callbacks
@@ -85,14 +88,22 @@ def monitor_of(key: str, metrics: Iterable[Metric]) -> Monitor:
     return Monitor(key, choices[key])
 
 
-def only_device(given: Iterable[str] | None) -> str | None:
+def device_names(given: Iterable[str] | None) -> list[str]:
+    """Empty if none was given."""
     if given is None:
-        return None
+        return []
     names = [given] if isinstance(given, str) else listed("devices", given)
-    if len(names) != 1:
-        raise ArgumentError(
-            f"Learner: devices names {len(names)} devices, but training runs on exactly one. For a "
-            "batch that is too large for it, use accumulate=."
-        )
-    require("each device", names[0], isinstance(names[0], str), "a name such as 'cpu'")
-    return devices.backend_of(names[0]).device
+    if not names:
+        raise ArgumentError("Learner: devices names 0 devices. Name at least one, or give None.")
+    for name in names:
+        require("each device", name, isinstance(name, str), "a name such as 'cpu'")
+    return list(map(own_device, names))
+
+
+def own_device(name: str | None) -> str:
+    """Its full name. Processes on one machine take turns at the GPUs, unless one is named."""
+    device = devices.backend_of(name).device
+    if (name or os.environ.get("SINGE_DEVICE")) not in ("cuda", "torch:cuda"):
+        return device
+    gpus = [one for one in devices.devices() if one.startswith("torch:cuda")]
+    return gpus[group.current().local_rank % len(gpus)]

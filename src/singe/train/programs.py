@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from singe.backends import devices
@@ -20,7 +20,7 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.jit import function as jitting
 from singe.tensor.jit.packing import Packable
-from singe.train import batches, tally, withholding
+from singe.train import batches, flat, tally, withholding
 from singe.train.metrics import Metric
 from singe.train.output import Output, TrainOutput
 from singe.train.window import Window
@@ -67,6 +67,18 @@ class Programs:
         self.add_to_window = program(self._accumulate, self._step, donate=True)
         self.close_window = program(_close_window, _close_window, donate=True)
         self.validate = program(self._validate, self._valid_step, donate=False)
+        # A batch in shares: each is taught, and one of the others is given the sum of the vectors.
+        self.teach = program(self._teach, self._step, donate=False)
+        self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
+        self.add_sum_to_window = program(_add_sum_to_window, _add_sum_to_window, donate=True)
+
+    def load(
+        self, source: batches.Batches, epoch: int, start: int = 0
+    ) -> Generator[Any, None, None]:
+        return source.epoch(epoch, start)
+
+    def close(self) -> None:
+        """Whole batches need no threads that would have to end."""
 
     def twin(self, value: P) -> P:
         """Another object on the same memory, which no program then writes to. It copies nothing."""
@@ -89,6 +101,12 @@ class Programs:
         model = rewrite(model, lambda _, x, mode: advance(x))
         window = share if window is None else window + share
         return model, window, *tally.measure(self._metrics, output), output
+
+    def _teach(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
+        assert output.count is not None
+        taught = flat.flatten(model, grads, output.count, output.loss)
+        return *taught, *tally.measure(self._metrics, output), output
 
     def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
         try:
@@ -113,6 +131,20 @@ def _close_window(
     _batch: None, _items: None, model: Module, optimizer: Optimizer, window: Window
 ) -> Any:
     return optimizer.step(model, window.mean(model))
+
+
+def _update_by_sum(
+    total: Tensor, reached: flat.Reached, model: Module, optimizer: Optimizer
+) -> Any:
+    model, window = flat.unflatten(model, reached, total)
+    return optimizer.step(model, window.mean(model))
+
+
+def _add_sum_to_window(
+    total: Tensor, reached: flat.Reached, model: Module, window: Window | None
+) -> Any:
+    model, batch = flat.unflatten(model, reached, total)
+    return model, batch if window is None else window + batch
 
 
 class _NotAnnounced(BaseException):

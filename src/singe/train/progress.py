@@ -24,6 +24,7 @@ class Progress:
         """The number of updates so far. None where nothing is trained."""
         self.outcome = "finished"
         self._plan = plan
+        self._device = plan.placements[0].device
         self._tally = Tally((), status.split)
         self._drawn = self._tally.sums
         self._restart_clock()
@@ -93,4 +94,4 @@ class Progress:
         if not isinstance(rate, Config):
             return float(rate)
         assert callable(rate)
-        return float(rate(creation.tensor(max(step - 1, 0), device=self._plan.placement.device)))
+        return float(rate(creation.tensor(max(step - 1, 0), device=self._device)))

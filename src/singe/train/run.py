@@ -64,7 +64,7 @@ class Run:
         self._monitor = monitor
         self._checkpoints = Checkpoints(folder / CHECKPOINTS)
         self._journal = Journal(folder)
-        self._best: dict[str, Any] | None = None
+        self.best_entry: dict[str, Any] | None = None
         """The entry of the history whose model is in `best.safetensors`."""
         self._dropped = 0
 
@@ -121,7 +121,7 @@ class Run:
         if self._checkpoints.paths():
             start = self._checkpoints.newest(start)
             self._journal.rewind(start.history, start.batch)
-            self._best = self._recover_best(start)
+            self.best_entry = self._recover_best(start)
             self._publish(start)
         return start, aside
 
@@ -153,9 +153,9 @@ class Run:
             ) from error
         if not checkpoint.batch:
             entry = checkpoint.history[-1]
-            if self._monitor.best([self._best or entry, entry]) is entry:
+            if self._monitor.best([self.best_entry or entry, entry]) is entry:
                 self._write_model(BEST, checkpoint)
-                self._best = entry
+                self.best_entry = entry
         self._publish(checkpoint)
         if dropped:
             line = f"The disk was too slow, so {dropped} lines of the logs were left out."
@@ -177,7 +177,7 @@ class Run:
     def _publish(self, checkpoint: Checkpoint[Any]) -> None:
         self._write_model(LAST, checkpoint)
         self._write_json(HISTORY, list(map(strict_json, checkpoint.history)))
-        self._checkpoints.prune(self._keep, self._best["epoch"] if self._best else 0)
+        self._checkpoints.prune(self._keep, self.best_entry["epoch"] if self.best_entry else 0)
 
     def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
         unfinished = {"epoch": checkpoint.epoch + 1, "batch": checkpoint.batch}

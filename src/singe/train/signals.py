@@ -39,14 +39,6 @@ class Interruption:
                 if signal.getsignal(number) == self._receive:
                     signal.signal(number, _DEFAULTS[number])
 
-    def leave(self, advice: str) -> NoReturn:
-        """End the program as the signal would have, but in a way that lets it clean up."""
-        if self.signal == signal.SIGINT:
-            raise KeyboardInterrupt(advice)
-        with contextlib.suppress(OSError):  # whatever read the output may have had the signal too
-            print(f"Terminated. {advice}", file=sys.stderr, flush=True)
-        raise SystemExit(128 + signal.SIGTERM)
-
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         if os.getpid() != self._process:  # a loader's worker, forked with this handler
             signal.signal(number, _DEFAULTS[number])
@@ -56,3 +48,13 @@ class Interruption:
         elif number == signal.SIGINT:  # not SIGTERM, which launchers pass on as well
             self.is_urgent = True
             raise KeyboardInterrupt
+
+
+def leave(number: int, advice: str) -> NoReturn:
+    """End the program as the signal would have, but in a way that lets it clean up."""
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt(advice)
+    if advice:
+        with contextlib.suppress(OSError):  # whatever read the output may have had the signal too
+            print(f"Terminated. {advice}", file=sys.stderr, flush=True)
+    raise SystemExit(128 + signal.SIGTERM)

@@ -1,0 +1,43 @@
+"""A run that must not depend on how its batches are split."""
+
+import numpy as np
+import pytest
+
+import singe
+from singe import data, nn, optim, train
+from support.training import LABELS, POINTS, Jittered, learner
+
+
+class Branching(nn.Module):
+    """With a tie, a frozen part, a part that is never used, and a constant that is random."""
+
+    def __init__(self):
+        self.mixer = nn.Constant(singe.random.normal((4, 4)))
+        self.first, self.last, self.unused = nn.Linear(4, 4), nn.Linear(4, 2), nn.Linear(1, 1)
+        self.again = self.first
+
+    def forward(self, x):
+        return self.last(self.again(self.first(x.reshape(-1, 4) @ self.mixer).tanh()))
+
+
+def branching(built_with=0, **options):
+    singe.seed(built_with)
+    defaults = {"epochs": 3, "jit": True, "metrics": [train.Accuracy(), train.F1()]}
+    rule = optim.AdamW(lr=0.05, weight_decay=0.1, clip_norm=0.5)
+    return learner(Branching().freeze("first.bias"), rule, **(defaults | options))
+
+
+def branching_loaders(dataset=Jittered):
+    """The last batch of each has one item."""
+    return (
+        data.DataLoader(dataset(POINTS[:17], LABELS[:17]), 8, shuffle=True),
+        data.DataLoader(data.ArrayDataset(POINTS[17:], LABELS[17:]), 6),
+    )
+
+
+def assert_same_training(found, expected):
+    """Each is a model's values and a history."""
+    assert found[0].keys() == expected[0].keys()
+    for path, x in found[0].items():
+        np.testing.assert_allclose(x, expected[0][path], rtol=0, atol=1e-4, err_msg=path)
+    assert found[1] == [pytest.approx(entry, abs=1e-4, nan_ok=True) for entry in expected[1]]
