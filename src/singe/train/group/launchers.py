@@ -1,0 +1,118 @@
+"""Finding out which launcher started this process, and joining its other ranks."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import multiprocessing
+import os
+import signal
+import threading
+from typing import NamedTuple
+
+from singe.core.errors import ArgumentError
+from singe.train.group.base import Group, GroupError
+from singe.train.group.team import flush_output, has_crashed
+
+_DEFAULT_TIMEOUT = 1800.0
+_JOINED = "SINGE_RANK_PID"
+"""Set by a rank, since its children inherit the launcher's variables but are no ranks."""
+_LOADER_WORKER = "singe-data"
+
+
+class Launcher(NamedTuple):
+    name: str
+    sign: str
+    """The environment variable that gives it away."""
+    size: str | None
+    """The one that holds the number of ranks."""
+    uses_mpi: bool
+
+
+# Innermost first: srun may start mpiexec's helpers, and either may start torchrun.
+_LAUNCHERS = (
+    Launcher("torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", uses_mpi=False),
+    Launcher("mpiexec", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", uses_mpi=True),
+    Launcher("mpiexec", "PMI_SIZE", "PMI_SIZE", uses_mpi=True),
+    # Operators that imitate torchrun, as on Kubernetes.
+    Launcher("torchrun", "WORLD_SIZE", "WORLD_SIZE", uses_mpi=False),
+    # Not SLURM_NTASKS, which a batch script has too.
+    Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", uses_mpi=True),
+    Launcher("mpiexec", "PMIX_RANK", None, uses_mpi=True),
+)
+
+_ALONE = Group()
+_joining = threading.Lock()
+_group: Group | None = None
+
+
+def current() -> Group:
+    """This process's group. The first call waits for the other ranks."""
+    global _group
+    if _is_child_of_rank():
+        return _ALONE
+    with _joining:
+        if _group is None:
+            _group = _join()
+        return _group
+
+
+def detect() -> tuple[Launcher, int | None] | None:
+    """The launcher and, if it says, its number of ranks. None if there is no other rank."""
+    launcher = next((each for each in _LAUNCHERS if os.environ.get(each.sign)), None)
+    if launcher is None:
+        return None
+    if launcher.size is None:
+        return launcher, None
+    text = os.environ.get(launcher.size, "")
+    if not text.isdecimal() or int(text) < 1:
+        raise GroupError(
+            f"{launcher.size} should hold the number of ranks that {launcher.name} started, but is "
+            f"{text!r}. To train in one process, unset {launcher.sign}."
+        )
+    return (launcher, int(text)) if int(text) > 1 else None
+
+
+def timeout() -> float:
+    """The seconds for which a rank waits for the others."""
+    text = os.environ.get("SINGE_TIMEOUT", "").strip()
+    try:
+        seconds = float(text or _DEFAULT_TIMEOUT)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ArgumentError(f"SINGE_TIMEOUT must be a number of seconds above 0, got {text!r}.")
+    return seconds
+
+
+def _is_child_of_rank() -> bool:
+    # A loader's worker may be older than its parent's first call.
+    is_worker = multiprocessing.current_process().name == _LOADER_WORKER
+    return is_worker or os.environ.get(_JOINED) not in (None, str(os.getpid()))
+
+
+def _join() -> Group:
+    if (found := detect()) is None:
+        return _ALONE
+    launcher, size = found
+    os.environ[_JOINED] = str(os.getpid())
+    if launcher.uses_mpi:
+        from singe.train.group import mpi
+
+        return mpi.join(launcher.name, size, timeout())
+    from singe.train.group import pytorch
+
+    return pytorch.join(timeout())
+
+
+@atexit.register
+def _end_job_if_crashed_early() -> None:
+    """MPICH's mpiexec ignores the status of a rank that never started MPI, but not a signal.
+
+    The others would otherwise wait for this one until the timeout.
+    """
+    has_peers = os.environ.get("PMI_SIZE", "1") not in ("", "1")
+    if has_peers and has_crashed() and _group is None and not _is_child_of_rank():
+        flush_output()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,142 @@
+"""Ranks that talk through `torch.distributed`: Gloo in host memory, and NCCL between GPUs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from singe.core import extras
+from singe.core.backend import Array
+from singe.tensor.base import Tensor
+from singe.train.group.base import Group, GroupError
+from singe.train.group.team import Deadline, Team
+
+_BETWEEN_CHECKS = timedelta(seconds=0.05)
+_GLOO_TIMEOUT = timedelta(days=20)
+"""Never the first to expire, and still within 32 bits of milliseconds."""
+_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+def join(timeout: float) -> Group:
+    if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
+        raise GroupError(
+            f"WORLD_SIZE says that there are other ranks, but without {', '.join(missing)} they "
+            "cannot be found. Launch with torchrun or, to train in one process, unset WORLD_SIZE."
+        )
+    torch = extras.require(
+        "torch", package="torch", extra="torch", needed_for="training under torchrun"
+    )
+    if not torch.distributed.is_available():
+        raise GroupError(
+            f"PyTorch {torch.__version__} was built without torch.distributed. Use mpiexec."
+        )
+    return TorchTeam(torch, timeout)
+
+
+class TorchTeam(Team):
+    def __init__(self, torch: Any, timeout: float) -> None:
+        self._torch, self._engine = torch, torch.distributed
+        self._owns_engine = not self._engine.is_initialized()
+        self._nccl: Any = None
+        self._gpus: dict[str, int] = {}
+        rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        super().__init__(rank, size, int(os.environ.get("LOCAL_RANK", 0)), timeout)
+        with self._exchange(timeout) as deadline:
+            self._gloo = self._in_background(self._connect, deadline)
+
+    def _connect(self) -> Any:
+        if self._owns_engine:
+            self._engine.init_process_group("gloo", timeout=_GLOO_TIMEOUT)
+        # A group of our own keeps the script's collectives and ours apart.
+        return self._engine.new_group(backend="gloo", timeout=_GLOO_TIMEOUT)
+
+    def _gather(self, row: Array, deadline: Deadline) -> Array:
+        # Gloo gathers by passing rows round a ring, and sums no slower.
+        rows = np.zeros((self.size, len(row)), row.dtype)
+        rows[self.rank] = row
+        self._sum_in_place(rows, deadline)
+        return rows
+
+    def _spread(self, data: Array, deadline: Deadline) -> None:
+        shared = self._torch.from_numpy(data if data.flags.writeable else data.copy())
+        self._wait(self._engine.broadcast(shared, 0, self._gloo, async_op=True), deadline)
+
+    def _sum(self, values: Array, deadline: Deadline) -> Array:
+        total = values.copy()
+        self._sum_in_place(total, deadline)
+        return total
+
+    def _sum_in_place(self, values: Array, deadline: Deadline) -> None:
+        """Gloo's ring adds each element up on one rank, in a fixed order, and hands it round."""
+        shared = self._torch.from_numpy(values)
+        self._wait(self._engine.all_reduce(shared, group=self._gloo, async_op=True), deadline)
+
+    def _gpu_of(self, buffer: Tensor) -> int:
+        device = buffer.device
+        if not device.startswith("torch:cuda") or not self._engine.is_nccl_available():
+            return 0
+        if device not in self._gpus:
+            # Not its index, which depends on the machine and on CUDA_VISIBLE_DEVICES.
+            uuid = self._torch.cuda.get_device_properties(device.removeprefix("torch:")).uuid
+            self._gpus[device] = 1 + int.from_bytes(hashlib.sha256(str(uuid).encode()).digest()[:7])
+        return self._gpus[device]
+
+    def _sum_on_gpus(self, buffer: Tensor) -> Tensor:
+        """Only queued. Every rank has answered the roll call, and NCCL's watchdog does the rest."""
+        storage: Any = buffer._data
+        with self._torch.cuda.device(storage.device):
+            if self._nccl is None:
+                limit = min(timedelta(seconds=self._timeout), _GLOO_TIMEOUT)
+                self._nccl = self._engine.new_group(backend="nccl", timeout=limit)
+            total = storage.clone(memory_format=self._torch.contiguous_format)
+            self._engine.all_reduce(total, group=self._nccl)
+        return Tensor._of(buffer._backend, total, buffer.shape, buffer.dtype)
+
+    def _wait(self, work: Any, deadline: Deadline) -> None:
+        """In short turns, between which signal handlers run."""
+        while not work.is_completed():
+            deadline.check()
+            with contextlib.suppress(RuntimeError):  # the turn is over, or the work has failed
+                work.wait(_BETWEEN_CHECKS)
+        try:
+            work.wait()
+        except RuntimeError as error:
+            raise GroupError(
+                f"rank {self.rank} lost its connection to another rank, which may have been "
+                f"killed: {error}"
+            ) from error
+
+    def _in_background(self, function: Callable[[], Any], deadline: Deadline) -> Any:
+        outcome: futures.Future[Any] = futures.Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(function())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Not an executor's thread, for which Python would wait at exit.
+        threading.Thread(target=run, name="singe-join", daemon=True).start()
+        while not futures.wait([outcome], _BETWEEN_CHECKS.total_seconds()).done:
+            deadline.check()
+        if error := outcome.exception():
+            raise GroupError(
+                f"rank {self.rank} cannot connect to the others: {error}. Check MASTER_ADDR, and "
+                "name the network interface in GLOO_SOCKET_IFNAME."
+            ) from error
+        return outcome.result()
+
+    def _close(self) -> None:
+        if self._owns_engine and self._engine.is_initialized():
+            self._engine.destroy_process_group()
+
+    def _abort(self) -> None:
+        os._exit(1)  # Gloo's destructors would wait for the collective that was left

@@ -1,0 +1,223 @@
+"""How several ranks stay in step and learn of each other's failures, on any engine.
+
+Each collective begins with a roll call, in which every rank says what it is about to do. A rank
+that has raised or is exiting says that instead, so the others need not wait for the timeout.
+"""
+
+from __future__ import annotations
+
+import abc
+import atexit
+import contextlib
+import enum
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.tensor.base import Tensor
+from singe.train.group.base import SUMMABLE, Group, GroupError, GroupTimeout
+
+_GRACE_SECONDS = 10.0
+"""How long a rank that has failed waits to tell the others, before it has them killed instead."""
+_CAUSE_BYTES = 2000
+
+
+class Intent(enum.IntEnum):
+    BROADCAST = 0
+    SUM = 1
+    FINISH = 2
+    FAIL = 3
+    EXIT = 4
+
+
+class Call(NamedTuple):
+    """A rank's answer in a roll call."""
+
+    intent: int
+    length: int = 0
+    dtype: int = 0
+    """An index into `SUMMABLE`."""
+    gpu: int = 0
+    """Which GPU holds the buffer, if the engine could sum it there."""
+
+    def __str__(self) -> str:
+        if self.intent == Intent.SUM:
+            return f"is summing {self.length:,} values of {SUMMABLE[self.dtype]}"
+        return "is at a broadcast" if self.intent == Intent.BROADCAST else "has finished"
+
+
+def silence(who: str, seconds: float) -> str:
+    return (
+        f"{who} timed out after {seconds:g} s: another rank is silent. It may be stuck, cut off, "
+        "or not making the same calls to fit and evaluate. If it is only slow, raise SINGE_TIMEOUT."
+    )
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # None, or closed
+            stream.flush()
+
+
+def has_crashed() -> bool:
+    """Whether an uncaught exception is ending the program. Python has printed it."""
+    return hasattr(sys, "last_value")
+
+
+class Deadline:
+    def __init__(self, rank: int, seconds: float) -> None:
+        self._rank, self._seconds, self._start = rank, seconds, time.monotonic()
+
+    def check(self) -> float:
+        """The seconds waited so far, unless they are too many."""
+        waited = time.monotonic() - self._start
+        if waited > self._seconds:
+            raise GroupTimeout(silence(f"rank {self._rank}", self._seconds))
+        return waited
+
+
+class Team(Group, abc.ABC):
+    def __init__(self, rank: int, size: int, local_rank: int, timeout: float) -> None:
+        self.rank, self.size, self.local_rank = rank, size, local_rank
+        self._timeout = timeout
+        self._process = os.getpid()
+        self._is_broken = False
+        """Whether a collective was left half done or a rank is gone, so that none can follow."""
+        self._all_are_raising = False
+        atexit.register(self._leave)
+
+    # What an engine supplies. Each waits in a way that lets signal handlers run.
+
+    @abc.abstractmethod
+    def _gather(self, row: Array, deadline: Deadline) -> Array:
+        """Every rank's short row: [n] -> [size, n]."""
+
+    @abc.abstractmethod
+    def _spread(self, data: Array, deadline: Deadline) -> None:
+        """Overwrite these bytes with rank 0's."""
+
+    @abc.abstractmethod
+    def _sum(self, values: Array, deadline: Deadline) -> Array:
+        """The sum, as a new array."""
+
+    @abc.abstractmethod
+    def _close(self) -> None:
+        """Prepare for an exit that every rank is making."""
+
+    @abc.abstractmethod
+    def _abort(self) -> None:
+        """Make this exit a failure, at which the launcher ends the other ranks."""
+
+    def _gpu_of(self, buffer: Tensor) -> int:
+        return 0
+
+    def _sum_on_gpus(self, buffer: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        self._all_are_raising = False
+        try:
+            yield
+        except BaseException as error:
+            if not (self._is_broken or self._all_are_raising) and os.getpid() == self._process:
+                with contextlib.suppress(GroupError):  # then `_leave` ends the others
+                    self._announce(error)
+            raise
+        self._agree(Call(Intent.FINISH))
+
+    def _broadcast(self, payload: bytes) -> bytes:
+        length = self._agree(Call(Intent.BROADCAST, len(payload)))[0].length
+        if length == 0:
+            return b""
+        data = np.frombuffer(payload, np.uint8) if self.rank == 0 else np.empty(length, np.uint8)
+        with self._exchange(self._timeout) as deadline:
+            self._spread(data, deadline)
+        return payload if self.rank == 0 else data.tobytes()
+
+    def _all_reduce(self, buffer: Tensor) -> Tensor:
+        (length,), dtype = buffer.shape, buffer.dtype
+        calls = self._agree(Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer)))
+        if length == 0:
+            return buffer
+        with self._exchange(self._timeout) as deadline:
+            if len({call.gpu for call in calls} - {0}) == self.size:  # each has one to itself
+                return self._sum_on_gpus(buffer)
+            total = self._sum(np.ascontiguousarray(buffer._read()), deadline)
+        return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
+
+    def _agree(self, mine: Call) -> list[Call]:
+        """Every rank's call, if they fit together. If not, every rank raises."""
+        self._all_are_raising = False
+        calls = self._roll_call(mine, self._timeout)
+        intents = [call.intent for call in calls]
+        if Intent.EXIT in intents:
+            self._raise(
+                f"rank {intents.index(Intent.EXIT)} has exited while rank {self.rank} {mine}. "
+                "Every rank must make the same calls to fit and evaluate."
+            )
+        if Intent.FAIL in intents:
+            rank = intents.index(Intent.FAIL)
+            self._raise(f"rank {rank} failed with {self._causes('')[rank]}")
+        compared = 3 if intents[0] == Intent.SUM else 1
+        for rank, call in enumerate(calls):
+            if call[:compared] != calls[0][:compared]:
+                self._raise(
+                    f"the ranks are out of step: rank 0 {calls[0]}, but rank {rank} {call}. Every "
+                    "rank must make the same calls to fit and evaluate, with the same settings."
+                )
+        return calls
+
+    def _raise(self, message: str) -> NoReturn:
+        self._all_are_raising = True
+        raise GroupError(message)
+
+    def _announce(self, error: BaseException) -> None:
+        self._roll_call(Call(Intent.FAIL), min(self._timeout, _GRACE_SECONDS))
+        self._causes("".join(traceback.format_exception_only(error)).strip())
+        self._all_are_raising = True
+
+    def _causes(self, mine: str) -> list[str]:
+        text = mine.encode(errors="backslashreplace")[:_CAUSE_BYTES].ljust(_CAUSE_BYTES)
+        with self._exchange(_GRACE_SECONDS) as deadline:
+            rows = self._gather(np.frombuffer(bytearray(text), np.uint8), deadline)
+        return [row.tobytes().decode(errors="ignore").rstrip() for row in rows]
+
+    def _roll_call(self, mine: Call, seconds: float) -> list[Call]:
+        with self._exchange(seconds) as deadline:
+            calls = [
+                Call(*row) for row in self._gather(np.array(mine, np.int64), deadline).tolist()
+            ]
+        self._is_broken = any(call.intent == Intent.EXIT for call in calls)
+        return calls
+
+    @contextlib.contextmanager
+    def _exchange(self, seconds: float) -> Iterator[Deadline]:
+        if self._is_broken:
+            raise GroupError(
+                f"rank {self.rank} lost touch with the others after an earlier error. "
+                "Launch the job again to resume it."
+            )
+        self._is_broken = True  # unless the block reaches its end
+        yield Deadline(self.rank, seconds)
+        self._is_broken = False
+
+    def _leave(self) -> None:
+        """Wait for the others, which a launcher would kill if this rank's exit were a failure."""
+        if os.getpid() != self._process:
+            return
+        flush_output()
+        try:
+            # After training, one rank may well work on alone for longer than the timeout.
+            self._roll_call(Call(Intent.EXIT), _GRACE_SECONDS if has_crashed() else math.inf)
+        except (GroupError, KeyboardInterrupt):
+            self._abort()
+        else:
+            self._close()

@@ -1,0 +1,135 @@
+"""What the ranks of `test_group.py` run: python group_ranks.py FUNCTION ARGUMENTS..."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+import singe
+from singe.compiler.runtime import cores
+from singe.train import group
+
+LENGTHS = (0, 1, 2, 1000, 100_003)
+TYPES = ("float32", "float64", "int64")
+STATE = bytes(range(256)) * 4001
+
+
+def values(rank, length, dtype):
+    """Of such different sizes that the order of a sum shows, and ints that no float can hold."""
+    rng = np.random.default_rng([rank, length])
+    if dtype == "int64":
+        return rng.integers(-(2**60), 2**60, length)
+    return (rng.standard_normal(length) * 10 ** rng.uniform(-3, 3, length)).astype(dtype)
+
+
+def report(folder, team, **facts):
+    Path(folder, f"{team.rank}.json").write_text(json.dumps(facts))
+
+
+def wait_for(path):
+    while not path.exists():
+        time.sleep(0.01)
+
+
+def error_of(function):
+    try:
+        function()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def check_sums(team, device):
+    digest = hashlib.sha256()
+    for dtype in TYPES:
+        for length in LENGTHS:
+            parts = [values(rank, length, dtype) for rank in range(team.size)]
+            mine = singe.tensor(parts[team.rank], dtype=getattr(singe, dtype), device=device)
+            total, again = team.all_reduce(mine), team.all_reduce(mine)
+            assert (total.device, total.dtype, total.shape) == (device, mine.dtype, mine.shape)
+            slack = 0 if dtype == "int64" else 2 * np.finfo(dtype).eps * sum(map(np.abs, parts))
+            assert (np.abs(total.numpy() - sum(parts)) <= slack).all()
+            assert total.numpy().tobytes() == again.numpy().tobytes()
+            assert (mine.numpy() == parts[team.rank]).all()
+            digest.update(total.numpy().tobytes())
+    strided = singe.arange(6, device=device).astype(singe.int64)[::2]
+    assert team.all_reduce(strided).tolist() == [0, 2 * team.size, 4 * team.size]
+    infinite = singe.tensor([np.inf, (-1) ** team.rank * np.inf], device=device)
+    assert str(team.all_reduce(infinite).tolist()) == "[inf, nan]"
+    return digest.hexdigest()
+
+
+def check_signals(team, folder):
+    """Rank 1 arrives only once a signal handler has run on rank 0, which is waiting for it."""
+    handled = Path(folder, "handled")
+    if team.rank == 0:
+        signal.signal(signal.SIGALRM, lambda *_: handled.touch())
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+    elif team.rank == 1:
+        wait_for(handled)
+    assert team.all_reduce(singe.tensor([1.0])).item() == team.size
+
+
+def working(team, folder, device):
+    for payload in (b"", b"\0", STATE):
+        assert team.broadcast(payload if team.rank == 0 else None) == payload
+    check_signals(team, folder)
+
+    def failing(then):
+        with team.guard(), team.guard():
+            if team.rank == 1:
+                raise KeyError("é")
+            then()
+
+    errors = [
+        error_of(lambda: failing(lambda: team.broadcast(b"state"))),
+        error_of(lambda: failing(lambda: None)),
+        error_of(lambda: team.all_reduce(singe.zeros((1 + team.rank,)))),
+    ]
+    with team.guard():  # which shows that those have left the ranks in step
+        digest = check_sums(team, device)
+    asking = "from singe.train import group; print(group.current().size)"
+    child = subprocess.check_output([sys.executable, "-c", asking]) if team.rank == 1 else 1
+    report(
+        folder,
+        team,
+        place=[team.rank, team.local_rank, team.size, cores.ranks_here(), int(child)],
+        is_kept=group.current() is team,
+        digest=digest,
+        errors=errors,
+    )
+
+
+def ending(team, folder, how):
+    """Rank 1 fails in one way or another, while rank 0 goes on summing."""
+    report(folder, team, process=os.getpid())
+    team.broadcast(b"")
+    if how == "silent":  # the timeout is not shortened earlier, since starting may be slow
+        team._timeout = 0.5
+    if team.rank == 1 and how == "exit":
+        sys.exit(0)
+    if team.rank == 1 and how == "raise-outside":
+        raise ValueError("the disk is on fire")
+    with team.guard():
+        if team.rank == 1 and how in ("raise", "raise-unheard"):
+            raise ValueError("the disk is on fire")
+        if team.rank == 1 and how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if (team.rank, how) in [(1, "silent"), (0, "raise-unheard")]:
+            threading.Event().wait()
+        while True:
+            team.all_reduce(singe.ones((100_000,)))
+
+
+if __name__ == "__main__":
+    from singe.train.group import team
+
+    if sys.argv[-1] == "raise-unheard":
+        team._GRACE_SECONDS = 0.2
+    globals()[sys.argv[1]](group.current(), *sys.argv[2:])
