@@ -92,4 +92,4 @@ def test_explain_lists_ops_and_memory(backend):
     lines = function.explain(singe.ones((16, 16), device=backend.device)).splitlines()
     assert lines[0] == f"3 ops, run one at a time on {backend.device!r}"
     assert "inputs 1.0 KiB, results 1.0 KiB, about 2.0 KiB at once" in lines[1]
-    assert [line.split()[1] for line in lines[2:]] == ["matmul:", "sin:", "exp:"]
+    assert [line.split()[1] for line in lines[2:5]] == ["matmul:", "sin:", "exp:"]

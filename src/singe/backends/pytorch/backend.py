@@ -15,6 +15,8 @@ import numpy as np
 import torch
 
 from singe.backends.pytorch import contractions, elementwise, indexing, movement
+from singe.backends.pytorch.cuda import Recorder
+from singe.backends.pytorch.graphs import GraphedProgram, Graphs
 from singe.backends.pytorch.philox import random_bits
 from singe.backends.pytorch.replay import Replay
 from singe.core import dtypes
@@ -30,11 +32,19 @@ _ONLY_COPYING = frozenset({*movement.OPS, Op.WHERE, Op.GATHER, Op.SCATTER})
 
 
 class TorchBackend:
-    def __init__(self, device: str, place: torch.device, *, has_float64: bool = True) -> None:
+    def __init__(
+        self,
+        device: str,
+        place: torch.device,
+        *,
+        has_float64: bool = True,
+        recorder: Recorder | None = None,
+    ) -> None:
         """On a `place` without float64, such tensors stay on the host and are computed there."""
         self.device = device
         self._place = place
         self._has_float64 = has_float64
+        self._graphs = None if recorder is None else Graphs(recorder)
 
     def run(
         self, op: Op, inputs: Sequence[torch.Tensor], shape: Shape, dtype: DType, attrs: Any
@@ -42,7 +52,7 @@ class TorchBackend:
         kind = _TYPES[dtype]
         home = place = self._place_for(kind)
         if 0 in shape:  # many of PyTorch's kernels refuse these
-            return torch.empty(shape, dtype=kind, device=home)
+            return self.empty(shape, dtype)
         if not self._has_float64 and torch.float64 in (kind, *(x.dtype for x in inputs)):
             place, inputs = _HOST, [x.to(_HOST) for x in inputs]
         if dtype.is_half and op not in _ONLY_COPYING:
@@ -106,6 +116,9 @@ class TorchBackend:
     def _place_for(self, kind: torch.dtype) -> torch.device:
         return self._place if self._has_float64 or kind != torch.float64 else _HOST
 
+    def empty(self, shape: Shape, dtype: DType) -> torch.Tensor:
+        return torch.empty(shape, dtype=_TYPES[dtype], device=self._place_for(_TYPES[dtype]))
+
     def from_numpy(self, array: Array) -> torch.Tensor:
         dtype = dtypes.from_numpy(array.dtype)
         if not _can_be_shared(array):
@@ -133,7 +146,9 @@ class TorchBackend:
         return True
 
     def compile(self, graph: Graph) -> Executable:
-        return Replay(graph, self)
+        if self._graphs is None:
+            return Replay(graph, self)
+        return GraphedProgram(graph, self, self._graphs)
 
 
 def _without_autocast(place: torch.device) -> contextlib.AbstractContextManager[object]:

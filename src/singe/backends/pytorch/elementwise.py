@@ -14,7 +14,7 @@ def cast(x: torch.Tensor, dtype: DType, kind: torch.dtype) -> torch.Tensor:
         return x.to(kind)
     x = x.float() if x.element_size() == 2 else x
     low, high = dtype.limits
-    fitting = torch.where((x > float(low)) & (x < float(high)), x, 0).to(kind)
+    fitting = x.masked_fill(~((x > float(low)) & (x < float(high))), 0).to(kind)
     return fitting.masked_fill(x >= float(high), high).masked_fill(x <= float(low), low)
 
 

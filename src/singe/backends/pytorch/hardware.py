@@ -1,9 +1,12 @@
 """Which devices PyTorch can reach on this machine."""
 
+import os
+
 import torch
 
 from singe.backends.pytorch.backend import TorchBackend
-from singe.core.errors import DeviceError
+from singe.backends.pytorch.cuda import Recorder
+from singe.core.errors import ArgumentError, DeviceError
 
 
 def available() -> list[str]:
@@ -17,7 +20,16 @@ def open_device(name: str) -> TorchBackend:
     if name not in available():
         cause = _why_no_mps() if place == "mps" else _why_no_cuda()
         raise DeviceError(f"the device {name!r} is not available: {cause}.")
-    return TorchBackend(name, torch.device(place), has_float64=place != "mps")
+    where = torch.device(place)
+    recorder = Recorder(where) if where.type == "cuda" and _wants_graphs() else None
+    return TorchBackend(name, where, has_float64=place != "mps", recorder=recorder)
+
+
+def _wants_graphs() -> bool:
+    choice = os.environ.get("SINGE_CUDA_GRAPHS", "").strip()
+    if choice not in ("", "0", "1"):
+        raise ArgumentError(f"SINGE_CUDA_GRAPHS must be 0, 1 or unset, got {choice!r}.")
+    return choice != "0"
 
 
 def _cuda_count() -> int:

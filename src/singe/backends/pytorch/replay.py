@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from singe.core.backend import Backend, Storage
-from singe.core.graph import Check, Graph, Node, Source
-from singe.core.ops import Op
+from singe.core.backend import Storage
+from singe.core.dtypes import DType
+from singe.core.graph import Check, Graph, Node
+from singe.core.ops import Op, Shape
 
-_INDEXED = frozenset({Op.GATHER, Op.SCATTER, Op.SCATTER_ADD})
+INDEXED = frozenset({Op.GATHER, Op.SCATTER, Op.SCATTER_ADD})
+
+
+class Primitives(Protocol):
+    """The part of a backend that a replay uses."""
+
+    device: str
+
+    def run(
+        self, op: Op, inputs: Sequence[Storage], shape: Shape, dtype: DType, attrs: Any
+    ) -> Storage: ...
+
+    def check(
+        self, failed: Storage, witness: Storage, error: Callable[[int], Exception]
+    ) -> None: ...
 
 
 class _Step(NamedTuple):
@@ -21,7 +36,7 @@ class _Step(NamedTuple):
 class Replay:
     """An executable that spares the tape and the checks of arguments. It overwrites nothing."""
 
-    def __init__(self, graph: Graph, backend: Backend) -> None:
+    def __init__(self, graph: Graph, backend: Primitives) -> None:
         self._backend = backend
         self._inputs = graph.inputs
         self._outputs = graph.outputs
@@ -57,14 +72,14 @@ class Replay:
                 name = action.attrs if action.op is Op.MATH else action.op
                 lines.append(f"{number:4} {name}: {action.dtype}{list(action.shape)}")
                 ops += 1
-                live += _bytes([action])
+                live += total_bytes([action])
             peak = max(peak, live)
-            live -= _bytes(last_uses)
+            live -= total_bytes(last_uses)
         header = [
             f"{ops} ops, run one at a time on {self._backend.device!r}",
-            f"memory: inputs {_amount(_bytes(self._inputs))}, "
-            f"results {_amount(_bytes(self._outputs))}, "
-            f"about {_amount(peak)} at once besides the inputs, counting views as copies",
+            f"memory: inputs {amount(total_bytes(self._inputs))}, "
+            f"results {amount(total_bytes(self._outputs))}, "
+            f"about {amount(peak)} at once besides the inputs, counting views as copies",
         ]
         return "\n".join(header + lines)
 
@@ -77,10 +92,11 @@ def _schedule(graph: Graph) -> list[Node | Check]:
     """
     actions: list[Node | Check] = []
     waiting = collections.deque(sorted(graph.checks, key=_ready_after))
+    given = set(graph.inputs)
     for node in graph.nodes():
-        while node.op in _INDEXED and waiting and _ready_after(waiting[0]) < node.serial:
+        while node.op in INDEXED and waiting and _ready_after(waiting[0]) < node.serial:
             actions.append(waiting.popleft())
-        if node.op is not Source.INPUT:
+        if node not in given:
             actions.append(node)
     return [*actions, *waiting]
 
@@ -98,9 +114,9 @@ def _with_last_uses(actions: list[Node | Check], kept: set[Node]) -> list[_Step]
     return steps[::-1]
 
 
-def _bytes(nodes: Iterable[Node]) -> int:
+def total_bytes(nodes: Iterable[Node]) -> int:
     return sum(node.size * node.dtype.itemsize for node in nodes)
 
 
-def _amount(count: int) -> str:
+def amount(count: int) -> str:
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
