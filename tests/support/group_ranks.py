@@ -16,7 +16,7 @@ import singe
 from singe.compiler.runtime import cores
 from singe.train import group
 
-LENGTHS = (0, 1, 2, 1000, 100_003)
+LENGTHS = (0, 1, 256, 257, 512, 513, 100_003)  # around what a roll call carries
 TYPES = ("float32", "float64", "int64")
 STATE = bytes(range(256)) * 4001
 
@@ -58,6 +58,8 @@ def check_sums(team, device):
             assert total.numpy().tobytes() == again.numpy().tobytes()
             assert (mine.numpy() == parts[team.rank]).all()
             digest.update(total.numpy().tobytes())
+    kept = [team.all_reduce(singe.full((5000,), float(n), device=device))[1:] for n in range(4)]
+    assert [set(each.tolist()) for each in kept] == [{n * team.size} for n in range(4)]
     strided = singe.arange(6, device=device).astype(singe.int64)[::2]
     assert team.all_reduce(strided).tolist() == [0, 2 * team.size, 4 * team.size]
     infinite = singe.tensor([np.inf, (-1) ** team.rank * np.inf], device=device)
@@ -77,7 +79,7 @@ def check_signals(team, folder):
 
 
 def working(team, folder, device):
-    for payload in (b"", b"\0", STATE):
+    for payload in (b"", b"\0", STATE[:2048], STATE[:2049], STATE):
         assert team.broadcast(payload if team.rank == 0 else None) == payload
     check_signals(team, folder)
 
@@ -128,8 +130,9 @@ def ending(team, folder, how):
 
 
 if __name__ == "__main__":
-    from singe.train.group import team
+    from singe.train.group import mpi, team
 
+    mpi._PIECE = 50_001  # so that the last piece of a sum has fewer elements than there are ranks
     if sys.argv[-1] == "raise-unheard":
         team._GRACE_SECONDS = 0.2
     globals()[sys.argv[1]](group.current(), *sys.argv[2:])

@@ -17,13 +17,13 @@ import numpy as np
 from singe.core import extras
 from singe.core.backend import Array
 from singe.train.group.base import Group, GroupError
-from singe.train.group.team import Deadline, Team, silence
+from singe.train.group.team import Deadline, Team, add_rows, silence
 
+_UNYIELDING_SECONDS = 0.001
+"""Beside a busy process each yield costs a time slice, and a transfer takes many turns."""
 _SPIN_SECONDS = 0.02
 _LONGEST_NAP = 0.005
 _SLOWEST_BYTES_PER_SECOND = 1e7
-_SMALL_BYTES = 2**16
-"""Up to this many from all ranks together, one round of whole buffers beats two of slices."""
 _PIECE = 2**26
 """The most elements in one call: MPI 3 counts them in 32 bits, and scratch memory stays bounded."""
 _WATCHDOG = """
@@ -95,13 +95,10 @@ class MpiTeam(Team):
 
     def _sum(self, values: Array, deadline: Deadline) -> Array:
         """In the order of the ranks. MPI's own sum promises no order, nor the same one to all."""
-        total = np.empty_like(values)
-        if values.nbytes * self.size <= _SMALL_BYTES:
-            _add_rows(self._gather(values, deadline), total)
-        else:
-            for start in range(0, len(values), _PIECE):
-                piece = slice(start, start + _PIECE)
-                self._sum_by_slices(values[piece], total[piece], deadline)
+        total = self._empty(values.shape, values)
+        for start in range(0, len(values), _PIECE):
+            piece = slice(start, start + _PIECE)
+            self._sum_by_slices(values[piece], total[piece], deadline)
         return total
 
     def _sum_by_slices(self, values: Array, total: Array, deadline: Deadline) -> None:
@@ -109,21 +106,22 @@ class MpiTeam(Team):
         edges = [len(values) * rank // self.size for rank in range(self.size + 1)]
         layout = [stop - start for start, stop in itertools.pairwise(edges)], edges[:-1]
         mine = total[edges[self.rank] : edges[self.rank + 1]]
-        rows = np.empty((self.size, len(mine)), values.dtype)
+        rows = self._empty((self.size, len(mine)), values)
         request = self._ranks.Ialltoallv([values, layout], [rows, [len(mine)] * self.size])
         self._wait(request, deadline, values.nbytes)
-        _add_rows(rows, mine)
+        add_rows(list(rows), mine)
         request = self._ranks.Iallgatherv(self._mpi.IN_PLACE, [total, layout])
         self._wait(request, deadline, values.nbytes)
 
     def _wait(self, request: Any, deadline: Deadline, moved: int = 0) -> None:
         """MPI's own wait spins for ever. Data moves only while we ask, so naps come late."""
         self._request = request  # which keeps its buffers alive, should we stop waiting
-        busy_until = deadline.check() + _SPIN_SECONDS + moved / _SLOWEST_BYTES_PER_SECOND
+        start, busy = deadline.check(), _SPIN_SECONDS + moved / _SLOWEST_BYTES_PER_SECOND
         while not request.Test():
-            if (idle := deadline.check() - busy_until) > 0:
-                time.sleep(min(idle / 20, _LONGEST_NAP))
-            elif hasattr(os, "sched_yield"):
+            waited = deadline.check() - start
+            if waited > busy:
+                time.sleep(min((waited - busy) / 20, _LONGEST_NAP))
+            elif waited > _UNYIELDING_SECONDS and hasattr(os, "sched_yield"):
                 os.sched_yield()  # the rank that we wait for may need this core
 
     def _close(self) -> None:
@@ -135,10 +133,3 @@ class MpiTeam(Team):
     def _leave(self) -> None:
         if not self._mpi.Is_finalized():  # by the script itself
             super()._leave()
-
-
-def _add_rows(rows: Array, total: Array) -> None:
-    with np.errstate(all="ignore"):  # the learner reports what isn't finite
-        np.add(rows[0], rows[1], out=total)
-        for row in rows[2:]:
-            total += row

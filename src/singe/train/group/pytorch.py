@@ -59,10 +59,11 @@ class TorchTeam(Team):
         return self._engine.new_group(backend="gloo", timeout=_GLOO_TIMEOUT)
 
     def _gather(self, row: Array, deadline: Deadline) -> Array:
-        # Gloo gathers by passing rows round a ring, and sums no slower.
-        rows = np.zeros((self.size, len(row)), row.dtype)
-        rows[self.rank] = row
-        self._sum_in_place(rows, deadline)
+        # One round of messages, where Gloo's all_gather passes the rows round a ring.
+        rows = np.empty((self.size, len(row)), row.dtype)
+        received, sent = map(self._torch.from_numpy, (rows, np.tile(row, (self.size, 1))))
+        work = self._engine.all_to_all_single(received, sent, group=self._gloo, async_op=True)
+        self._wait(work, deadline)
         return rows
 
     def _spread(self, data: Array, deadline: Deadline) -> None:
@@ -70,14 +71,12 @@ class TorchTeam(Team):
         self._wait(self._engine.broadcast(shared, 0, self._gloo, async_op=True), deadline)
 
     def _sum(self, values: Array, deadline: Deadline) -> Array:
-        total = values.copy()
-        self._sum_in_place(total, deadline)
-        return total
-
-    def _sum_in_place(self, values: Array, deadline: Deadline) -> None:
         """Gloo's ring adds each element up on one rank, in a fixed order, and hands it round."""
-        shared = self._torch.from_numpy(values)
+        total = self._empty(values.shape, values)
+        total[:] = values
+        shared = self._torch.from_numpy(total)
         self._wait(self._engine.all_reduce(shared, group=self._gloo, async_op=True), deadline)
+        return total
 
     def _gpu_of(self, buffer: Tensor) -> int:
         device = buffer.device

@@ -2,6 +2,7 @@
 
 Each collective begins with a roll call, in which every rank says what it is about to do. A rank
 that has raised or is exiting says that instead, so the others need not wait for the timeout.
+An answer has room for a short note: a failure's cause, or all that a small collective has to send.
 """
 
 from __future__ import annotations
@@ -12,21 +13,27 @@ import contextlib
 import enum
 import math
 import os
+import struct
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from singe.compiler.eager import pool
 from singe.core.backend import Array
+from singe.core.ops import Shape
 from singe.tensor.base import Tensor
 from singe.train.group.base import SUMMABLE, Group, GroupError, GroupTimeout
 
 _GRACE_SECONDS = 10.0
 """How long a rank that has failed waits to tell the others, before it has them killed instead."""
-_CAUSE_BYTES = 2000
+_HEAD = struct.Struct("<4q")
+_ALL_NOTES_BYTES = 2**15
+_NOTE_BYTES = (256, 2048)
+"""The least and the most room that each rank gets of those."""
 
 
 class Intent(enum.IntEnum):
@@ -46,6 +53,7 @@ class Call(NamedTuple):
     """An index into `SUMMABLE`."""
     gpu: int = 0
     """Which GPU holds the buffer, if the engine could sum it there."""
+    note: bytes = b""
 
     def __str__(self) -> str:
         if self.intent == Intent.SUM:
@@ -58,6 +66,14 @@ def silence(who: str, seconds: float) -> str:
         f"{who} timed out after {seconds:g} s: another rank is silent. It may be stuck, cut off, "
         "or not making the same calls to fit and evaluate. If it is only slow, raise SINGE_TIMEOUT."
     )
+
+
+def add_rows(rows: Sequence[Array], total: Array) -> None:
+    """In the order of the ranks."""
+    with np.errstate(all="ignore"):  # the learner reports what isn't finite
+        np.add(rows[0], rows[1], out=total)
+        for row in rows[2:]:
+            total += row
 
 
 def flush_output() -> None:
@@ -87,6 +103,8 @@ class Team(Group, abc.ABC):
     def __init__(self, rank: int, size: int, local_rank: int, timeout: float) -> None:
         self.rank, self.size, self.local_rank = rank, size, local_rank
         self._timeout = timeout
+        self._room = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
+        self._memory = pool.Pool(pool.CAPACITY)
         self._process = os.getpid()
         self._is_broken = False
         """Whether a collective was left half done or a rank is gone, so that none can follow."""
@@ -121,6 +139,10 @@ class Team(Group, abc.ABC):
     def _sum_on_gpus(self, buffer: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _empty(self, shape: Shape, like: Array) -> Array:
+        """Recycled, since faulting fresh pages in would take several times as long as the sum."""
+        return self._memory.take(shape, like.dtype)[0]
+
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
         self._all_are_raising = False
@@ -134,23 +156,28 @@ class Team(Group, abc.ABC):
         self._agree(Call(Intent.FINISH))
 
     def _broadcast(self, payload: bytes) -> bytes:
-        length = self._agree(Call(Intent.BROADCAST, len(payload)))[0].length
-        if length == 0:
-            return b""
-        data = np.frombuffer(payload, np.uint8) if self.rank == 0 else np.empty(length, np.uint8)
+        first = self._agree(Call(Intent.BROADCAST, len(payload), note=payload[: self._room]))[0]
+        if first.length <= self._room:
+            return first.note[: first.length]
+        data = np.frombuffer(payload, np.uint8) if payload else np.empty(first.length, np.uint8)
         with self._exchange(self._timeout) as deadline:
             self._spread(data, deadline)
-        return payload if self.rank == 0 else data.tobytes()
+        return payload or data.tobytes()
 
     def _all_reduce(self, buffer: Tensor) -> Tensor:
         (length,), dtype = buffer.shape, buffer.dtype
-        calls = self._agree(Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer)))
-        if length == 0:
-            return buffer
-        with self._exchange(self._timeout) as deadline:
-            if len({call.gpu for call in calls} - {0}) == self.size:  # each has one to itself
-                return self._sum_on_gpus(buffer)
-            total = self._sum(np.ascontiguousarray(buffer._read()), deadline)
+        is_small = length * dtype.itemsize <= self._room
+        note = buffer._read().tobytes() if is_small else b""
+        mine = Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer), note)
+        calls = self._agree(mine)
+        if is_small:
+            total = np.empty(length, dtype.numpy)
+            add_rows([np.frombuffer(call.note, dtype.numpy, length) for call in calls], total)
+        else:
+            with self._exchange(self._timeout) as deadline:
+                if len({call.gpu for call in calls} - {0}) == self.size:  # each has its own
+                    return self._sum_on_gpus(buffer)
+                total = self._sum(np.ascontiguousarray(buffer._read()), deadline)
         return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
 
     def _agree(self, mine: Call) -> list[Call]:
@@ -165,7 +192,8 @@ class Team(Group, abc.ABC):
             )
         if Intent.FAIL in intents:
             rank = intents.index(Intent.FAIL)
-            self._raise(f"rank {rank} failed with {self._causes('')[rank]}")
+            cause = calls[rank].note.rstrip(b"\0").decode(errors="ignore")
+            self._raise(f"rank {rank} failed with {cause}")
         compared = 3 if intents[0] == Intent.SUM else 1
         for rank, call in enumerate(calls):
             if call[:compared] != calls[0][:compared]:
@@ -180,21 +208,16 @@ class Team(Group, abc.ABC):
         raise GroupError(message)
 
     def _announce(self, error: BaseException) -> None:
-        self._roll_call(Call(Intent.FAIL), min(self._timeout, _GRACE_SECONDS))
-        self._causes("".join(traceback.format_exception_only(error)).strip())
+        cause = "".join(traceback.format_exception_only(error)).strip()
+        note = cause.encode(errors="backslashreplace")[: self._room]
+        self._roll_call(Call(Intent.FAIL, note=note), min(self._timeout, _GRACE_SECONDS))
         self._all_are_raising = True
 
-    def _causes(self, mine: str) -> list[str]:
-        text = mine.encode(errors="backslashreplace")[:_CAUSE_BYTES].ljust(_CAUSE_BYTES)
-        with self._exchange(_GRACE_SECONDS) as deadline:
-            rows = self._gather(np.frombuffer(bytearray(text), np.uint8), deadline)
-        return [row.tobytes().decode(errors="ignore").rstrip() for row in rows]
-
     def _roll_call(self, mine: Call, seconds: float) -> list[Call]:
+        answer = _HEAD.pack(*mine[:-1]) + mine.note.ljust(self._room, b"\0")
         with self._exchange(seconds) as deadline:
-            calls = [
-                Call(*row) for row in self._gather(np.array(mine, np.int64), deadline).tolist()
-            ]
+            rows = self._gather(np.frombuffer(answer, np.uint8), deadline)
+        calls = [Call._make((*_HEAD.unpack_from(row), row[_HEAD.size :].tobytes())) for row in rows]
         self._is_broken = any(call.intent == Intent.EXIT for call in calls)
         return calls
 
