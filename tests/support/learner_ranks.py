@@ -86,7 +86,7 @@ def watched():
 
     def look(event):
         loss = trainer.evaluate(numbers([1]))["valid/loss"]
-        seen.append([event.output.count.item(), event.output.predictions.tolist(), loss])
+        seen.append([event.output.count, event.output.predictions.tolist(), loss])
 
     options = {"directory": None, "devices": ["cpu", "numpy"], "epochs": 9, "patience": 1}
     trainer = counter(step=step, callbacks=[callback(on_train_item=look)], **options)

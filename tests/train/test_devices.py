@@ -95,7 +95,7 @@ def test_a_batcher_gets_each_share_unpadded_and_items_keep_their_draws():
     (first, second) = data.DataLoader(Drawn(), 5, batcher=list).epoch(1)
     outputs = outputs_of(counter, data.DataLoader(Drawn(), 5, batcher=batcher), devices=THREE)
     assert given == [first[:2], first[2:4], first[4:], second]
-    assert [output.count.item() for output in outputs] == [5, 1]
+    assert [output.count for output in outputs] == [5, 1]
 
 
 @pytest.mark.parametrize("options", [{"workers": 2}, {"workers": 2, "processes": True}])
@@ -114,7 +114,7 @@ def test_another_loaders_batches_are_cut_and_the_outputs_joined(jit):
 
     batch = {"x": np.arange(3.0), "names": ["a", "b", "c"], "scale": np.array(2.0)}
     (output,) = outputs_of(counter, [batch], step=step, devices=TWO, jit=jit)
-    assert (output.loss.item(), output.count.item()) == (1, 3)
+    assert (output.loss.item(), output.count) == (1, 3)
     assert output.predictions.tolist() == [0, 2, 4]
     assert output.extras["names"] == ["a", "b", "c"]
     assert output.extras["size"].tolist() == [2, 2, 1]
@@ -254,4 +254,6 @@ def test_processes_on_one_machine_take_turns_at_its_gpus(monkeypatch):
     for name in ("cuda", gpus[0]):
         monkeypatch.setitem(devices._BACKENDS, name, callback(device=gpus[0]))
     monkeypatch.setattr(group.Group, "local_rank", 3)
-    assert plan.device_names(["cuda", gpus[0]]) == gpus[::-1]
+    assert plan.device_names(["cuda", gpus[0]], ["cpu"]) == gpus[::-1]
+    assert plan.device_names(None, gpus[:1]) == gpus[1:]
+    assert plan.device_names(None, gpus[1:]) == plan.device_names(None, ["cpu"]) == []

@@ -16,7 +16,7 @@ from singe.cli.source import Source
 from singe.core.errors import FileError
 from singe.tensor import stream
 from singe.tensor.base import Tensor
-from singe.train import group, plan
+from singe.train import group
 from singe.train.errors import RunConflict
 from singe.train.tally import History
 
@@ -36,7 +36,7 @@ def run(flags: argparse.Namespace) -> bool:
 
 
 def _train(chosen: settings.Settings, is_first: bool) -> None:
-    device = plan.own_device(chosen.device)
+    device = devices.backend_of(chosen.device).device
     devices.set_default_device(device)
     source = sources.load(chosen.data, chosen.image_size)
     wanted = _describe(chosen, source, device)

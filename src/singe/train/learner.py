@@ -17,13 +17,13 @@ from singe.module import Module
 from singe.optim import Rule
 from singe.tensor import checks, stream
 from singe.train import display as displays
-from singe.train import group, loop, origin, plan, run, setup, signals
+from singe.train import group, loop, notices, origin, plan, run, setup, signals
 from singe.train.batches import Batches, Loader
 from singe.train.checkpoints import Checkpoint
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
 from singe.train.parallel import joining, talk
-from singe.train.parallel.shared import division, programs_for
+from singe.train.parallel.shared import programs_for
 from singe.train.parallel.stopping import Stopping
 from singe.train.plan import require
 from singe.train.programs import Placement, Step
@@ -82,7 +82,7 @@ class Learner(Generic[M]):
             raise ArgumentError(f"Learner: display must be one of {choices}, got {display!r}.")
         if directory == "":  # an unset variable would otherwise mean the current folder
             raise ArgumentError("Learner: directory is an empty name. Give a folder, or None.")
-        chosen = plan.device_names(devices)
+        chosen = plan.device_names(devices, model.devices())
         model = model.to(chosen[0]) if chosen else model
         default, own = backend_of(None).device, list(model.devices())
         names = chosen or own[:1] or [default]
@@ -158,7 +158,7 @@ class Learner(Generic[M]):
         processes = group.current()
         with processes.guard():
             batches, settings = Batches("loader", loader), self._plan
-            joining.require_same(processes, {"loader": batches.settings(), **self._division()})
+            joining.require_same(processes, {"loader": batches.settings(), **self._sharing()})
             # A callback may ask, while `fit` has the screen.
             model = (self._running[0].model if self._running else self._latest).valid()
             if not self._is_shared:
@@ -211,8 +211,8 @@ class Learner(Generic[M]):
         with contextlib.ExitStack() as deferring:
             with contextlib.ExitStack() as holding:
                 if processes.rank:
-                    self._directory, start, folder = joining.join(processes, start, monitor)
-                    self._mirror, aside = folder, None
+                    directory, start, folder = joining.join(processes, start, monitor)
+                    self._directory, self._mirror, aside = directory, folder, None
                 else:
                     directory, path = self._own_folder(is_branch=source is not None)
                     folder = run.Run(path, self._keep, monitor)
@@ -220,11 +220,14 @@ class Learner(Generic[M]):
                     start, aside = folder.open(current, start, restart, source)
                     joining.announce(processes, directory, path, start, folder.best_entry)
                 self._latest, self._history, self._is_shared = start.model, start.history, True
-                if warning := self._why_finished(start, monitor):
+                if warning := notices.finished(directory, start, self._plan, monitor):
                     if not processes.rank:
                         callsite.warn(warning)
                     return None
-                opening = self._opening(start, aside)
+                opening = notices.opening(directory, start, aside)
+                opening += notices.division(
+                    self._plan, processes.size, train.settings()["batch_size"]
+                )
                 folder.connect(self._plan.callbacks.boards, start.step)
                 deferring.enter_context(stopping.interruption.deferred())
                 display = "none" if processes.rank else self._display
@@ -238,9 +241,10 @@ class Learner(Generic[M]):
             stopping.settle()
         if not stopping.signal:
             return None
-        return stopping.signal, "" if processes.rank else self._advice(training.saved, restart)
+        advice = notices.how_to_continue(directory, training.saved, self._names_directory, restart)
+        return stopping.signal, "" if processes.rank else advice
 
-    def _division(self) -> dict[str, Any]:
+    def _sharing(self) -> dict[str, Any]:
         """What decides the shares of a batch, and the sums that they give."""
         names = [metric.name for metric in self._plan.metrics]
         return {"the number of devices": len(self._plan.placements), "metrics": names}
@@ -249,7 +253,7 @@ class Learner(Generic[M]):
         """Check that all processes are about to make the same run."""
         length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
         # A model's settings may name the device that it was built on.
-        settings = {**current, **length, **self._division(), "model_settings": None}
+        settings = {**current, **length, **self._sharing(), "model_settings": None}
         joining.require_same(processes, settings)
         has_item_hooks = any(talk.gathered(processes, bool(self._plan.callbacks.on_train_item)))
         return Stopping(processes, Interruption(), has_item_hooks)
@@ -260,14 +264,6 @@ class Learner(Generic[M]):
             self._directory, self._folder = run.new_folder(), None
         self._folder = self._folder or self._directory.absolute()
         return self._directory, self._folder
-
-    def _opening(self, start: Checkpoint[M], aside: Path | None) -> list[str]:
-        lines = [f"Moved the earlier run to {aside}."] if aside else []
-        if start.epoch or start.batch:
-            lines += [f"Continuing the run in {self._directory} after {start.place}."]
-        else:
-            lines += [f"Starting a run in {self._directory}."]
-        return lines + division(self._plan, group.current(), start.batching)
 
     def _train(
         self,
@@ -308,29 +304,6 @@ class Learner(Generic[M]):
             directory="" if train is None else str(self._directory),
         )
         return Progress(displays.choose(display), status, self._plan)
-
-    def _why_finished(self, state: Checkpoint[M], monitor: Monitor) -> str | None:
-        if state.epoch >= self._plan.epochs:
-            reason, wish = f"has already finished epoch {state.epoch}", "epochs"
-        elif not state.batch and self._plan.is_out_of_patience(state.history, monitor):
-            reason, wish = f"has already finished early, after epoch {state.epoch}", "patience"
-        else:
-            return None
-        return (
-            f"the run in {self._directory} {reason}, so nothing is trained. Ask for more {wish}, "
-            "or use another directory."
-        )
-
-    def _advice(self, saved: Checkpoint[M], restarted: bool) -> str:
-        if not (saved.epoch or saved.batch):
-            return "Nothing was trained yet."
-        how = "run the same command or code again"
-        if not self._names_directory:
-            how = f"fit with directory={str(self._directory)!r}"
-        if restarted:
-            how += ", without restart=True"
-        advice = f"The run in {self._directory} is saved after {saved.place}. To continue, {how}."
-        return displays.printable(advice)
 
     def _monitor_given(self, valid: Batches | None) -> Monitor:
         if self._monitor is None:

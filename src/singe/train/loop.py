@@ -87,7 +87,7 @@ class Loop(Generic[M]):
 
     def train(self, report: Callable[[str], None]) -> str:
         """Until there is a reason to end, which is returned. The run is saved by then."""
-        with contextlib.closing(self._programs):
+        with contextlib.closing(self._programs), self._saving_on_error(GroupError):
             while (reason := self._reason_to_end()) is None:
                 self._run_epoch()
                 self._save()
@@ -115,7 +115,7 @@ class Loop(Generic[M]):
         started, epoch, total = time.monotonic(), self._epoch, len(self._train)
         self._progress.begin(epoch, "train", self._batch, self._tally)
         if self._batch < total:
-            with contextlib.suppress(Abandoned), self._saving_on_error(GroupError):
+            with contextlib.suppress(Abandoned):
                 self._train_pass()
         if self._batch < total:
             return

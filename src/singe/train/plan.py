@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,8 @@ from singe.train.metrics import Loss, Metric
 from singe.train.programs import Placement, Step
 from singe.train.system import CpuUsage, Gauge, MemoryUsage
 from singe.train.tally import History, Monitor
+
+_GPU = "torch:cuda"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,22 +89,23 @@ def monitor_of(key: str, metrics: Iterable[Metric]) -> Monitor:
     return Monitor(key, choices[key])
 
 
-def device_names(given: Iterable[str] | None) -> list[str]:
-    """Empty if none was given."""
+def device_names(given: Iterable[str] | None, of_model: Sequence[str]) -> list[str]:
+    """Empty where the model stays as it is."""
     if given is None:
-        return []
+        # A script that was written for one GPU has its model on the first, in every process.
+        return [_own_device("cuda")] if list(of_model) == [f"{_GPU}:0"] else []
     names = [given] if isinstance(given, str) else listed("devices", given)
     if not names:
         raise ArgumentError("Learner: devices names 0 devices. Name at least one, or give None.")
     for name in names:
         require("each device", name, isinstance(name, str), "a name such as 'cpu'")
-    return list(map(own_device, names))
+    return list(map(_own_device, names))
 
 
-def own_device(name: str | None) -> str:
+def _own_device(name: str) -> str:
     """Its full name. Processes on one machine take turns at the GPUs, unless one is named."""
     device = devices.backend_of(name).device
-    if (name or os.environ.get("SINGE_DEVICE")) not in ("cuda", "torch:cuda"):
+    if name not in ("cuda", _GPU):
         return device
-    gpus = [one for one in devices.devices() if one.startswith("torch:cuda")]
+    gpus = [one for one in devices.devices() if one.startswith(_GPU)]
     return gpus[group.current().local_rank % len(gpus)]

@@ -9,9 +9,8 @@ from typing import Any
 
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, ShapeError
-from singe.data.batching import to_array
 from singe.data.epoch import Split
-from singe.tensor import movement
+from singe.tensor import creation, movement
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Packable
 from singe.train import batches
@@ -37,7 +36,8 @@ def cut(batch: Any, split: Split) -> list[Any]:
 
 
 def fingerprint(batch: Any) -> list[int]:
-    return [zlib.crc32(to_array(x).tobytes()) for _, x in _arrays(batch, "batch")]
+    tensors = (creation.tensor(x, device="numpy") for _, x in _arrays(batch, "batch"))
+    return [zlib.crc32(x._read().tobytes()) for x in tensors]
 
 
 def joined(values: Sequence[Any], device: str) -> Any:

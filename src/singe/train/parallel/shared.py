@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Generator, Sequence
@@ -16,9 +17,8 @@ from singe.module import Module
 from singe.optim import Optimizer
 from singe.tensor import creation, stream
 from singe.tensor.base import Tensor
-from singe.train import flat
+from singe.train import flat, health
 from singe.train.batches import Batches
-from singe.train.group import Group
 from singe.train.output import Output
 from singe.train.parallel import pieces, talk
 from singe.train.parallel.reports import Report, Reports
@@ -74,7 +74,8 @@ class SharedPrograms:
         self._is_output_read = plan.callbacks.has_hooks
         self._compared: set[Batches] = set()
         self._members: int | None = None
-        self._no_rows: Any = (None, None, None)
+        self._blank: Output | None = None
+        """The output of an empty share."""
 
     def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shares, None, None]:
         try:
@@ -162,16 +163,19 @@ class SharedPrograms:
 
     def _output(self, report: Report, results: list[_Result]) -> Output:
         """The loss and the count are the same in every process. The rest is this one's rows."""
-        rows = [(r.output.predictions, r.output.targets, r.output.extras) for r in results]
-        if rows and self._no_rows[0] is None:
-            self._no_rows = pieces.without_rows(rows[0])
-        if len(rows) > 1:
-            rows = [pieces.joined(rows, self._home)]
-        predictions, targets, extras = rows[0] if rows else self._no_rows
+        outputs = [result.output for result in results]
+        if outputs and self._blank is None:
+            self._blank = pieces.without_rows(outputs[0])
+        if len(outputs) > 1:
+            outputs = [pieces.joined(outputs, self._home)]
+        own = outputs[0] if outputs else self._blank or Output(creation.zeros(()))
         loss, count = report.vector[:2].tolist()
-        dtype = results[0].output.loss.dtype if results else None
-        whole = creation.tensor(loss, dtype, self._home), creation.tensor(count, None, self._home)
-        return Output(whole[0], predictions, targets, whole[1], extras)
+        if isinstance(own.count, Tensor) or not health.is_sound(0, count):
+            count = creation.tensor(count, getattr(own.count, "dtype", None), self._home)
+        elif not isinstance(own.count, float) and count.is_integer():
+            count = int(count)
+        loss = creation.tensor(loss, own.loss.dtype, self._home)
+        return dataclasses.replace(own, loss=loss, count=count)
 
 
 def _run(work: Callable[..., _Result], device: _Device, seed: int, *arguments: Any) -> _Result:
@@ -192,18 +196,6 @@ def _teach(programs: Programs, *arguments: Any) -> _Result:
 def _validate(programs: Programs, *arguments: Any) -> _Result:
     layout, vector, output = programs.validate(*arguments)
     return _Result(Report(b"", layout, vector._read()), None, output)
-
-
-def division(plan: Plan, group: Group, batching: dict[str, Any]) -> list[str]:
-    """Lines that tell how batches are split, if they are."""
-    shares, size = group.size * len(plan.placements), batching["train_loader"]["batch_size"]
-    if shares == 1:
-        return []
-    among = f"{group.size} processes on " if group.size > 1 else ""
-    lines = [f"Each batch is split among {among}{', '.join(p.device for p in plan.placements)}."]
-    if size is not None and size < shares:
-        lines += [f"A batch_size of {size} leaves {shares - size} of {shares} shares empty."]
-    return lines
 
 
 def programs_for(
