@@ -106,6 +106,9 @@ def working(team, folder, device):
         digest=digest,
         errors=errors,
     )
+    team._timeout = 0.05  # which must not apply to a rank that works on after the others are done
+    if team.rank == 0:
+        time.sleep(0.3)
 
 
 def ending(team, folder, how):

@@ -55,6 +55,7 @@ def started(launcher, ranks, script, *args, env=None, **options):
         raise unittest.SkipTest(f"no network namespace can be made to run {launcher} in: {why}")
     job = os.urandom(8).hex()
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    environment.pop("PYTHONUNBUFFERED", None)  # or the ranks' output would mix within lines
     environment |= {**(env or {}), _JOB: job}
     environment["PYTHONPATH"] = os.pathsep.join(
         filter(None, [environment.get("PYTHONPATH"), _TESTS])

@@ -46,7 +46,7 @@ def test_ranks_work_together(launcher, ranks, device, tmp_path):
     [
         ("mpiexec", "raise", [FIRE, f"GroupError: rank 1 failed with {FIRE}"]),
         ("mpiexec", "raise-unheard", [FIRE]),
-        ("mpiexec", "raise-outside", [FIRE]),
+        ("mpiexec", "raise-outside", [FIRE, f"GroupError: rank 1 failed with {FIRE}"]),
         ("mpiexec", "exit", ["rank 1 has exited while rank 0 is summing"]),
         ("mpiexec", "kill", ["Killed (signal 9)"]),
         ("mpiexec", "silent", ["GroupTimeout: rank 0 timed out after 0.5 s", "SINGE_TIMEOUT"]),

@@ -151,7 +151,7 @@ class Team(Group, abc.ABC):
         except BaseException as error:
             if not (self._is_broken or self._all_are_raising) and os.getpid() == self._process:
                 with contextlib.suppress(GroupError):  # then `_leave` ends the others
-                    self._announce(error)
+                    self._announce(Intent.FAIL, error)
             raise
         self._agree(Call(Intent.FINISH))
 
@@ -185,15 +185,14 @@ class Team(Group, abc.ABC):
         self._all_are_raising = False
         calls = self._roll_call(mine, self._timeout)
         intents = [call.intent for call in calls]
+        for rank, call in enumerate(calls):
+            if call.intent in (Intent.FAIL, Intent.EXIT) and (cause := call.note.rstrip(b"\0")):
+                self._raise(f"rank {rank} failed with {cause.decode(errors='ignore')}")
         if Intent.EXIT in intents:
             self._raise(
                 f"rank {intents.index(Intent.EXIT)} has exited while rank {self.rank} {mine}. "
                 "Every rank must make the same calls to fit and evaluate."
             )
-        if Intent.FAIL in intents:
-            rank = intents.index(Intent.FAIL)
-            cause = calls[rank].note.rstrip(b"\0").decode(errors="ignore")
-            self._raise(f"rank {rank} failed with {cause}")
         compared = 3 if intents[0] == Intent.SUM else 1
         for rank, call in enumerate(calls):
             if call[:compared] != calls[0][:compared]:
@@ -207,10 +206,10 @@ class Team(Group, abc.ABC):
         self._all_are_raising = True
         raise GroupError(message)
 
-    def _announce(self, error: BaseException) -> None:
+    def _announce(self, intent: Intent, error: BaseException) -> None:
         cause = "".join(traceback.format_exception_only(error)).strip()
         note = cause.encode(errors="backslashreplace")[: self._room]
-        self._roll_call(Call(Intent.FAIL, note=note), min(self._timeout, _GRACE_SECONDS))
+        self._roll_call(Call(intent, note=note), _GRACE_SECONDS)
         self._all_are_raising = True
 
     def _roll_call(self, mine: Call, seconds: float) -> list[Call]:
@@ -238,8 +237,10 @@ class Team(Group, abc.ABC):
             return
         flush_output()
         try:
-            # After training, one rank may well work on alone for longer than the timeout.
-            self._roll_call(Call(Intent.EXIT), _GRACE_SECONDS if has_crashed() else math.inf)
+            if has_crashed() and sys.last_value is not None:
+                self._announce(Intent.EXIT, sys.last_value)
+            else:  # after training, one rank may well work on alone for longer than the timeout
+                self._roll_call(Call(Intent.EXIT), math.inf)
         except (GroupError, KeyboardInterrupt):
             self._abort()
         else:
