@@ -16,6 +16,7 @@ import machine
 import memory
 import peak
 import report
+import scaling
 import sharing
 import startup
 import steps
@@ -55,6 +56,7 @@ SECTIONS = {
     "busy": Section(sharing.busy, MAIN, RACED),
     "idle": Section(sharing.idle, ON_DIGITS, RACED),
     "learner": Section(script("learner.py")),
+    "scaling": Section(scaling.compare),
     "reading": Section(script("reading.py")),
 }
 
