@@ -41,7 +41,7 @@ FORMS = {
     "cr-cr-lf": CLEAN.replace("\n", "\r\r\n"),
     "no-last-line-end": CLEAN[:-1],
     "ctrl-z": f"{CLEAN}\x1a",
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     **{
         encoding: CLEAN.encode(encoding)
         for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -219,7 +219,7 @@ def test_types_and_decimal_are_passed_on(write):
         (b"PK\x03\x04", {}, "spreadsheet"),
         ("<!DOCTYPE html>\n<p>Not found", {}, "HTML"),
         (bytes(range(1, 256)), {}, "not a text file"),
-        (gzip.compress(CLEAN.encode())[:-5], {}, "incomplete gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-5], {}, "incomplete gzip"),
         ("a," * 1_000_001, {}, "line 1 has over 1,000,000 columns"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -264,7 +264,7 @@ def test_numbers_that_end_up_as_text_get_a_warning(write, cells, message):
         {"encoding": "klingon"},
         {"skip": -1},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_a_wrong_argument_is_named(write, options):
     with pytest.raises(singe.SingeError, match=next(iter(options))):

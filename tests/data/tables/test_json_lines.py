@@ -15,7 +15,7 @@ FORMS = {
     "blank-lines": f"\n{CLEAN}".replace("\n", "\n \n"),
     "no-last-line-end": CLEAN[:-1],
     "joined-files": "".join(f"\ufeff{line}\n" for line in CLEAN.splitlines()),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     **{encoding: CLEAN.encode(encoding) for encoding in ("utf-16", "utf-16-be", "cp1252")},
 }
 
