@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint docs bench
 
 run: $(VENV)/.has-singe
 	$(BIN)/singe train
@@ -15,6 +15,10 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/reference.md from the docstrings.
+docs: $(VENV)/.has-singe
+	$(BIN)/python tools/reference.py
 
 # For a part of it: make bench ARGS="steps memory convnet"
 bench: $(VENV)/.has-bench

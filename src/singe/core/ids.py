@@ -22,6 +22,7 @@ class ParamId(str):
 
     @classmethod
     def fresh(cls) -> ParamId:
+        """A new id, from the system's randomness and not from the seeded stream."""
         # Not from the seeded stream: two models built under one seed must not share ids.
         key = cls(os.urandom(10).hex())
         if _thread.noted is not None:

@@ -43,7 +43,11 @@ _new = object.__new__
 
 
 class Tensor(_Ops):
-    """An immutable array on a device. Make one with `singe.tensor`."""
+    """An immutable array on a device. Make one with `singe.tensor`.
+
+    Operators, `x[index]`, `len(x)` and iteration are as in NumPy, and `np.asarray(x)` copies it.
+    `x += y` gives `x` a new tensor, and leaves the old one as it was.
+    """
 
     __slots__ = ("__weakref__", "_backend", "_data", "_dtype", "_node", "_shape")
     _backend: Backend
@@ -97,18 +101,22 @@ class Tensor(_Ops):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, as a tuple of ints."""
         return self._shape
 
     @property
     def dtype(self) -> DType:
+        """The element type, such as `singe.float32`."""
         return self._dtype
 
     @property
     def device(self) -> str:
+        """The name of the device that holds the values, such as "cpu"."""
         return self._backend.device
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
@@ -127,6 +135,7 @@ class Tensor(_Ops):
 
     @property
     def T(self) -> Tensor:
+        """A matrix transposed; a vector or scalar as it is. With more axes it raises: use `mT`."""
         if self.ndim > 2:
             raise ShapeError(
                 f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
@@ -136,6 +145,7 @@ class Tensor(_Ops):
 
     @property
     def mT(self) -> Tensor:
+        """With the last two axes swapped, which transposes each matrix of a batch."""
         return movement.matrix_transpose(self)
 
     @property
@@ -162,6 +172,7 @@ class Tensor(_Ops):
         return self._read().item()
 
     def tolist(self) -> Any:
+        """The values as nested lists of Python numbers, or as one number if there are no axes."""
         return self._read().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

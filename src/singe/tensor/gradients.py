@@ -21,8 +21,9 @@ from singe.tensor.tape import StateUpdate
 class Gradients(tree.Branch):
     """An immutable map from tracked tensors to their gradients.
 
-    Parameters are keyed by id, so the gradients apply to any copy of a model. Updates of running
-    state travel along, in order, and are never scaled or clipped.
+    `grads[x]` takes a tensor, a parameter or an id. `grads + other` accumulates, and `grads * k`
+    and `grads / k` scale. Parameters are keyed by id, so the gradients apply to any copy of a
+    model. Updates of running state travel along, in order, and are never scaled or clipped.
     """
 
     __slots__ = ("_grads", "_losses", "_updates")
@@ -41,6 +42,7 @@ class Gradients(tree.Branch):
         self._losses = losses
 
     def get(self, x: Tensor | ParamId, default: Tensor | None = None) -> Tensor | None:
+        """The gradient of a tensor or an id, or `default` where `grads[x]` would raise."""
         key = _key(x)
         return self._grads[key]._again() if key in self._grads else default
 
@@ -80,6 +82,7 @@ class Gradients(tree.Branch):
 
     @returns_new_value("grads = grads.to(device)")
     def to(self, device: str) -> Gradients:
+        """The same gradients and state updates on another device, under the same ids."""
         moved = tree.map_leaves(self, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
         return Gradients(moved._grads, moved._updates, self._losses)
 

@@ -24,73 +24,95 @@ from singe.tensor.base import Axes, Operand, Tensor, part_of_tensor
 @part_of_tensor
 class Methods:
     def abs(self: Tensor) -> Tensor:
+        """As `singe.abs`."""
         return arithmetic.abs(self)
 
     def ceil(self: Tensor) -> Tensor:
+        """As `singe.ceil`."""
         return rounding.ceil(self)
 
     @teaching
     def clip(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """As `singe.clip`."""
         return arithmetic.clip(self, min, max)
 
     def cos(self: Tensor) -> Tensor:
+        """As `singe.cos`."""
         return functions.cos(self)
 
     def erf(self: Tensor) -> Tensor:
+        """As `singe.erf`."""
         return functions.erf(self)
 
     def exp(self: Tensor) -> Tensor:
+        """As `singe.exp`."""
         return functions.exp(self)
 
     def expm1(self: Tensor) -> Tensor:
+        """As `singe.expm1`."""
         return functions.expm1(self)
 
     def floor(self: Tensor) -> Tensor:
+        """As `singe.floor`."""
         return rounding.floor(self)
 
     def log(self: Tensor) -> Tensor:
+        """As `singe.log`."""
         return functions.log(self)
 
     def log1p(self: Tensor) -> Tensor:
+        """As `singe.log1p`."""
         return functions.log1p(self)
 
     def reciprocal(self: Tensor) -> Tensor:
+        """As `singe.reciprocal`."""
         return functions.reciprocal(self)
 
     def round(self: Tensor) -> Tensor:
+        """As `singe.round`."""
         return rounding.round(self)
 
     def rsqrt(self: Tensor) -> Tensor:
+        """As `singe.rsqrt`."""
         return functions.rsqrt(self)
 
     def sigmoid(self: Tensor) -> Tensor:
+        """As `singe.sigmoid`."""
         return functions.sigmoid(self)
 
     def sign(self: Tensor) -> Tensor:
+        """As `singe.sign`."""
         return rounding.sign(self)
 
     def sin(self: Tensor) -> Tensor:
+        """As `singe.sin`."""
         return functions.sin(self)
 
     def sqrt(self: Tensor) -> Tensor:
+        """As `singe.sqrt`."""
         return functions.sqrt(self)
 
     def square(self: Tensor) -> Tensor:
+        """As `singe.square`."""
         return arithmetic.square(self)
 
     def tanh(self: Tensor) -> Tensor:
+        """As `singe.tanh`."""
         return functions.tanh(self)
 
     @teaching
     def flatten(self: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+        """As `singe.flatten`."""
         return manipulation.flatten(self, start_axis, end_axis)
 
     @teaching
     def squeeze(self: Tensor, axis: Axes = None) -> Tensor:
+        """As `singe.squeeze`."""
         return manipulation.squeeze(self, axis)
 
     @teaching
     def swapaxes(self: Tensor, axis1: int, axis2: int) -> Tensor:
+        """As `singe.swapaxes`."""
         return manipulation.swapaxes(self, axis1, axis2)
 
     def reshape(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
@@ -104,54 +126,66 @@ class Methods:
     def sum(
         self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
+        """As `singe.sum`, and `axis` may also be given by position."""
         return reduction.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     @teaching
     def prod(
         self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
+        """As `singe.prod`, and `axis` may also be given by position."""
         return reduction.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     @teaching
     def mean(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.mean`, and `axis` may also be given by position."""
         return reduction.mean(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def max(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.max`, and `axis` may also be given by position."""
         return reduction.max(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def min(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.min`, and `axis` may also be given by position."""
         return reduction.min(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def any(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.any`, and `axis` may also be given by position."""
         return reduction.any(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def all(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.all`, and `axis` may also be given by position."""
         return reduction.all(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def logsumexp(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.logsumexp`, and `axis` may also be given by position."""
         return statistics.logsumexp(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def argmax(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.argmax`, and `axis` may also be given by position."""
         return reduction.argmax(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def argmin(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """As `singe.argmin`, and `axis` may also be given by position."""
         return reduction.argmin(self, axis=axis, keepdims=keepdims)
 
     @teaching
     def var(
         self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
     ) -> Tensor:
+        """As `singe.var`, and `axis` may also be given by position."""
         return statistics.var(self, axis=axis, correction=correction, keepdims=keepdims)
 
     @teaching
     def std(
         self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
     ) -> Tensor:
+        """As `singe.std`, and `axis` may also be given by position."""
         return statistics.std(self, axis=axis, correction=correction, keepdims=keepdims)

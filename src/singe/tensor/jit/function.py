@@ -52,6 +52,8 @@ def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Nam
     Tensors, NumPy arrays and Python floats are run-time inputs; shapes, types and every other
     argument pick the program. Floats in the arguments named in `static` pick it too. Arguments
     named in `donate` give up their memory and cannot be read afterwards.
+
+    The result counts the programs that it has built in `compilations`.
     """
     if fn is None:
         return functools.partial(jit, donate=donate, static=static)
