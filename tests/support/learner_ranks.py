@@ -15,7 +15,7 @@ import numpy as np
 
 from singe import data, train
 from singe.train import group
-from support.sharing import branching, branching_loaders
+from support.sharing import branching, branching_loaders, several_fits
 from support.training import (
     Jittered,
     at,
@@ -100,6 +100,19 @@ def unlike():
 
 def reshuffled():
     counter(directory="reshuffled").fit([(np.arange(4.0) + RANK,)])
+
+
+def resplit():
+    """As a script that splits its arrays without a seed."""
+    counter(directory="resplit").fit(numbers([1, 2]), numbers([3, 4 + RANK]))
+
+
+def resampled():
+    counter(directory="resampled").fit(data.DataLoader(data.subset([1.0, 2.0], [RANK])))
+
+
+def varied():
+    return several_fits(RANK, is_last=group.current().size - 1 == RANK)
 
 
 def diverging():

@@ -5,7 +5,7 @@ import pytest
 
 import singe
 from singe import data, nn, optim, train
-from support.training import LABELS, POINTS, Jittered, learner
+from support.training import LABELS, POINTS, Jittered, at, checkpoints, learner, values
 
 
 class Branching(nn.Module):
@@ -33,6 +33,35 @@ def branching_loaders(dataset=Jittered):
         data.DataLoader(dataset(POINTS[:17], LABELS[:17]), 8, shuffle=True),
         data.DataLoader(data.ArrayDataset(POINTS[17:], LABELS[17:]), 6),
     )
+
+
+def _weighted(model, batch):
+    """The classes' weights are the count, which is 0 for some shares and batches."""
+    weight, labels = singe.tensor([0.0, 3.0]), batch["label"]
+    loss = nn.cross_entropy(model(batch["point"]), labels, weight=weight)
+    return train.Output(loss, count=weight[labels].sum(), extras=batch["name"])
+
+
+def _with_own_gradients(model, batch):
+    output = _weighted(model, batch)
+    return train.TrainOutput(output.loss.backward(), output)
+
+
+def several_fits(built_with=0, is_last=True):
+    """A run that is stopped in validation, begun again with other batches, and branched from."""
+    rows = [{"point": x, "label": y, "name": str(x)} for x, y in zip(POINTS, LABELS, strict=True)]
+    options = {"step": _with_own_gradients, "valid_step": _weighted, "metrics": [], "jit": False}
+    stops = [at(2, 1, hook="on_valid_item")] if is_last else []
+    first = branching(built_with, directory="first", accumulate=4, callbacks=stops, **options)
+    second = branching(built_with, directory="second", **options)
+    results = []
+    for trainer, size, restart in ((first, 5, False), (first, 7, True), (second, 7, False)):
+        # Only rank 0 has the folder.
+        origin = None if trainer is first else [*checkpoints("first"), "elsewhere"][0]
+        loader = data.DataLoader(rows, size, shuffle=True)
+        model = trainer.fit(loader, loader, restart=restart, resume_from=origin)
+        results += [(values(model), trainer.history), (values(trainer.best()), [])]
+    return results
 
 
 def assert_same_training(found, expected):

@@ -212,6 +212,12 @@ def test_a_fault_of_one_share_ends_the_run(step, message):
         counter(step=step, devices=TWO).fit(numbers([2, 2, 2, -1], 2))
 
 
+def test_a_share_too_small_for_batch_norm_is_explained():
+    loader = data.DataLoader(data.ArrayDataset(np.eye(3), np.arange(3)), 3)
+    with pytest.raises(singe.SingeError, match=r"(?s)one value per channel.*split into 2 shares"):
+        learner(nn.BatchNorm1d(3), devices=["cpu", "numpy"]).fit(loader)
+
+
 def test_a_run_on_several_devices_resumes_bit_for_bit_within_a_window():
     options = {"devices": ["cpu", "cpu"], "accumulate": 2, "epochs": 2, "jit": True}
     learner(directory="whole", **options).fit(*loaders())

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import pytest
 from support.launching import LAUNCHERS, launch
-from support.sharing import assert_same_training, branching, branching_loaders
+from support.sharing import assert_same_training, branching, branching_loaders, several_fits
 from support.training import checkpoints, values
 
 SCRIPT = pathlib.Path(__file__).parents[1] / "support" / "learner_ranks.py"
-PAIR = ("whole", "halted", "noisy", "watched", "unlike", "reshuffled", "diverging", "cut_off")
+FAULTS = ("unlike", "reshuffled", "resplit", "resampled", "diverging")
+PAIR = ("whole", "halted", "noisy", "watched", *FAULTS, "cut_off")
 
 
 class Job(NamedTuple):
@@ -39,7 +40,7 @@ def mpi_pair(tmp_path_factory):
 def mpi_trio(tmp_path_factory, mpi_pair):
     folder = tmp_path_factory.mktemp("trio")
     shutil.copytree(mpi_pair.folder / "0/run", folder / "0/run")
-    return played(folder, "mpiexec", 3, "whole", "resumed")
+    return played(folder, "mpiexec", 3, "whole", "resumed", "varied")
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,14 @@ def test_ranks_train_as_one_device_does(request, name):
     assert not [path for rank in range(1, job.ranks) for path in job.folder.glob(f"{rank}/*")]
 
 
+def test_a_script_of_several_fits_does_on_three_ranks_what_it_does_alone(mpi_trio):
+    expected = several_fits()
+    assert [len(history) for _, history in expected[::2]] == [2, 2, 3]
+    for results in mpi_trio.results("varied"):
+        for found, alone in zip(results, expected, strict=True):
+            assert_same_training(found, alone)
+
+
 def test_a_stop_on_one_rank_stops_all_after_that_batch(mpi_pair):
     first, second = mpi_pair.results("halted")
     assert first == second
@@ -121,6 +130,8 @@ def test_callbacks_run_on_every_rank_and_see_its_rows(mpi_pair):
     [
         ("unlike", "rank 0 to rank 1, train_loader.batch_size was 2 and is now 3"),
         ("reshuffled", "train_loader gives each process another batch"),
+        ("resplit", "valid_loader has other items"),
+        ("resampled", "train_loader has other items"),
         ("diverging", "Diverged: the loss is nan at step 2"),
     ],
 )

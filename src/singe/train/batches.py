@@ -12,8 +12,9 @@ import numpy as np
 
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.data import DataLoader
+from singe.data import ArrayDataset, DataLoader
 from singe.data.epoch import Split
+from singe.data.transforms import Subset
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
@@ -21,6 +22,7 @@ Loader = DataLoader | Iterable[Any]
 
 _NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray)
 _ONLY_TENSORS = frozenset([Tensor])
+_SAMPLED = 32
 
 
 class Batches:
@@ -64,6 +66,17 @@ class Batches:
         if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:
             return None
         return self._counted(loader._load(number, start, own), number, start)
+
+    def sample(self) -> tuple[Any, ...]:
+        """What tells two `DataLoader`s' datasets apart without running the user's code."""
+        assert isinstance(self._loader, DataLoader)
+        dataset = self._loader.dataset
+        positions = np.linspace(0, len(dataset) - 1, _SAMPLED).astype(np.int64)
+        while type(dataset) is Subset:
+            positions, dataset = dataset.indices[positions], dataset.dataset
+        if type(dataset) is ArrayDataset:
+            return positions, dataset._batch(positions, "numpy")
+        return (positions,)
 
     def _counted(
         self, batches: Generator[Any, None, None], number: int, start: int

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from singe.backends import devices, tracing
 from singe.core import callsite
+from singe.core.errors import ShapeError
 from singe.data.epoch import Split
 from singe.module import Module
 from singe.optim import Optimizer
@@ -33,6 +34,16 @@ Shares = Sequence[Any]
 _LOST: Shares = ()
 _BATCH_BITS = 40
 """A batch's stream has the batch's number in its seed's low bits, and the share's above them."""
+_OTHER_BATCH = (
+    "gives each process another batch, of which each takes only its share, so an epoch may miss "
+    "items. Use a data.DataLoader, or seed this one alike everywhere and give it no "
+    "DistributedSampler."
+)
+_OTHER_DATASET = (
+    "has other items, or another order of them, in each process. An epoch may then miss items, "
+    "and one process may train on what another validates with. Seed whatever shuffles or splits "
+    "the dataset, and give every process all of it."
+)
 
 
 class _Device(NamedTuple):
@@ -80,12 +91,15 @@ class SharedPrograms:
     def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shares, None, None]:
         try:
             if (shares := batches.shares(epoch, start, self._split)) is not None:
-                yield from shares
+                with contextlib.closing(shares):
+                    if self._is_new(batches):
+                        self._compare(batches, batches.sample(), _OTHER_DATASET)
+                    yield from shares
                 return
             with contextlib.closing(batches.epoch(epoch, start)) as whole:
                 for batch in whole:
-                    if self._group.size > 1 and batches not in self._compared:
-                        self._compare(batches, batch)
+                    if self._is_new(batches):
+                        self._compare(batches, batch, _OTHER_BATCH)
                     yield pieces.cut(batch, self._split)
         except Exception:
             if not self._stopping.interruption.signal:  # which may have reached the workers too
@@ -116,16 +130,15 @@ class SharedPrograms:
             if device.thread is not None:
                 device.thread.shutdown(wait=not self._stopping.interruption.is_urgent)
 
-    def _compare(self, source: Batches, batch: Any) -> None:
-        """Another library's loader may shuffle by itself, or give each process other items."""
+    def _is_new(self, source: Batches) -> bool:
+        return self._group.size > 1 and source not in self._compared
+
+    def _compare(self, source: Batches, sample: Any, fault: str) -> None:
+        """The shares make up a batch only if every process takes its own from the same one."""
         self._compared.add(source)
-        first, *others = talk.gathered(self._group, pieces.fingerprint(batch))
+        first, *others = talk.gathered(self._group, pieces.fingerprint(sample))
         if not self._group.rank and any(other != first for other in others):
-            callsite.warn(
-                f"Learner: {source.role} gives each process another batch, of which each takes "
-                "only its share, so an epoch may miss items. Use a data.DataLoader, or seed this "
-                "one alike everywhere and give it no DistributedSampler."
-            )
+            callsite.warn(f"Learner: {source.role} {fault}")
 
     def _learn(
         self, shares: Shares, items: Items, model: Module
@@ -154,7 +167,14 @@ class SharedPrograms:
                 here.append(job)
             else:
                 elsewhere.append(device.thread.submit(job))
-        return [job() for job in here] + [future.result() for future in elsewhere]
+        try:
+            return [job() for job in here] + [future.result() for future in elsewhere]
+        except ShapeError as error:  # which the whole batch might not have raised
+            error.add_note(
+                f"Each batch is split into {self._split.processes * self._split.devices} shares, "
+                "and the step sees one at a time. Those of an epoch's last batch may have one item."
+            )
+            raise
 
     def _measured(self, report: Report, results: list[_Result]) -> tuple[Any, ...]:
         """The layout, the vector and the output of the whole batch."""
