@@ -8,7 +8,6 @@ import pytest
 
 import singe
 from singe import data
-from singe.data import digits
 
 BYTES = b"\0\0\x08\x02" + struct.pack(">2I", 2, 3) + bytes(range(6))
 
@@ -84,6 +83,8 @@ def test_no_flipped_bit_in_a_packed_file_gives_other_values(tmp_path):
 
 
 def test_the_bundled_digits_are_500_of_each():
-    images, labels = digits.load()
-    assert (images.shape, images.dtype) == ((5000, 28, 28), np.uint8)
-    assert np.bincount(labels).tolist() == [500] * 10
+    digits = data.Digits()
+    ((images, labels),) = data.DataLoader(digits, batch_size=len(digits))
+    assert (images.shape, images.dtype) == ((5000, 1, 28, 28), singe.uint8)
+    assert labels.dtype == singe.int64
+    assert [digits.classes[label] for label in labels.tolist()] == sorted("0123456789" * 500)

@@ -2,6 +2,7 @@
 
 from singe.data.arrays import ArrayDataset
 from singe.data.dataset import Dataset
+from singe.data.digits import Digits
 from singe.data.hugging_face import HuggingFace
 from singe.data.idx import read_idx
 from singe.data.image_folder import ImageFolder
@@ -19,6 +20,7 @@ __all__ = [
     "ArrayDataset",
     "DataLoader",
     "Dataset",
+    "Digits",
     "FashionMNIST",
     "HuggingFace",
     "ImageFolder",
