@@ -245,3 +245,26 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, text, message):
     with pytest.raises(SingeError, match=message) as caught:
         Setup.load(tmp_path / name)
     assert name in str(caught.value)
+
+
+def test_a_config_travels_in_the_metadata_of_a_record():
+    record = singe.loads(singe.dumps({"x": singe.ones(1)}, metadata=RICH.to_dict()))
+    assert Setup.from_dict(record.metadata) == RICH
+
+
+def test_the_dict_is_plain_and_belongs_to_the_caller():
+    table = RICH.to_dict()
+    assert type(table) is type(table["net"]) is dict
+    assert table["lr"] == {"__type__": "Linear", "end": 1e-7}
+    table["net"]["sizes"].append(3)
+    assert (RICH.net.sizes, Setup.from_dict(table).net.sizes) == ([1, 2], [1, 2, 3])
+    assert Decay.from_dict(Halving(every=3).to_dict()) == Halving(every=3)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [({"widht": 8}, "Did you mean 'width'"), ({"width": "8"}, "must be int"), ([], "takes a dict")],
+)
+def test_a_dict_is_checked(table, message):
+    with pytest.raises(SingeError, match=message):
+        Net.from_dict(table)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn, Self, dataclass_transform
 
 from singe.core import tree
@@ -57,6 +58,20 @@ class Config(Configurable):
             return schema.from_table(cls, table, cls.__name__)
         except (SingeError, TypeError, ValueError) as error:
             raise FormatError(f"{path}: {error}") from error
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` would write, as plain dicts and lists. It fits a record's `metadata`."""
+        table: dict[str, Any] = json.loads(json.dumps(plain.from_config(self)))
+        return table
+
+    @classmethod
+    def from_dict(cls, table: Mapping[str, Any]) -> Self:
+        """The config that `to_dict` gave this for, checked as a file is by `load`."""
+        if not isinstance(table, Mapping):
+            raise ArgumentTypeError(
+                f"{cls.__name__}.from_dict takes a dict, got a {type(table).__name__}."
+            )
+        return schema.from_table(cls, table, cls.__name__)
 
     def _key(self) -> Hashable:
         return _comparable(tuple(schema.values_of(self).values()))

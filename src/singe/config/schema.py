@@ -57,7 +57,7 @@ def declare(cls: type[Config]) -> None:
             raise ArgumentTypeError(
                 f"{cls.__name__}.{name} needs an annotation to replace the inherited default."
             )
-    for name in annotated.keys() & {"load", "replace", "save"}:
+    for name in annotated.keys() & {"from_dict", "load", "replace", "save", "to_dict"}:
         raise ArgumentTypeError(f"{cls.__name__}.{name} would hide Config.{name}. Rename it.")
     dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
 
