@@ -1,17 +1,33 @@
 """How the configs and weights that others publish map onto the models here."""
 
+import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from singe import nn
+from singe.config import Config, schema
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, FormatError
+from singe.models.bert import Bert, BertConfig
+from singe.models.gpt2 import Gpt2, Gpt2Config
 from singe.models.resnet import ResNet, resnet18, resnet50
+from singe.record.elements import same_bits
+
+C = TypeVar("C", bound=Config)
 
 Settings = dict[str, Any]
 Weights = dict[str, Array]
+
+_GPT2_ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+_GPT2_PROJECTION = re.compile(r"h\.\d+\.(attn|mlp)\.c_\w+\.weight")
 
 
 class Architecture(NamedTuple):
@@ -62,7 +78,92 @@ def _adapt_resnet(model: ResNet, weights: Weights, _: str) -> ResNet:
     return model
 
 
+def _build_bert(settings: Settings) -> Bert:
+    _require(
+        settings,
+        position_embedding_type="absolute",
+        is_decoder=False,
+        is_causal=False,
+        add_cross_attention=False,
+        pruned_heads=None,
+    )
+    return _config(BertConfig, settings).init()
+
+
+def _adapt_bert(model: Bert, weights: Weights, source: str) -> Bert:
+    _drop(weights, r"cls\..*")  # the heads that served pre-training
+    _drop_task_head(weights, "bert.", source)
+    _rename(weights, r"^bert\.", "", source)
+    _rename(weights, r"LayerNorm\.gamma$", "LayerNorm.weight", source)
+    _rename(weights, r"LayerNorm\.beta$", "LayerNorm.bias", source)
+    _drop(weights, r"embeddings\.(position|token_type)_ids")
+    has_pooler = any(path.startswith("pooler.") for path in weights)
+    return model if has_pooler else model.replace({"pooler": None})
+
+
+def _build_gpt2(settings: Settings) -> Gpt2:
+    _require(settings, add_cross_attention=False, pruned_heads=None)
+    if settings.get("is_causal") is False:
+        raise ArgumentError("is_causal=False is not supported.")
+    aliased = {name: settings[alias] for alias, name in _GPT2_ALIASES.items() if alias in settings}
+    return _config(Gpt2Config, settings | aliased).init()
+
+
+def _adapt_gpt2(model: Gpt2, weights: Weights, source: str) -> Gpt2:
+    head = weights.pop("lm_head.weight", None)
+    _drop_task_head(weights, "transformer.", source)
+    _rename(weights, r"^transformer\.", "", source)
+    _drop(weights, r"h\.\d+\.attn\.(bias|masked_bias)")  # the causal mask
+    if head is not None:
+        path = "wte.weight" if model.lm_head is None else "lm_head.weight"
+        if not same_bits(weights.setdefault(path, head), head):
+            raise FormatError(
+                f"{source} holds an lm_head that differs from wte, though its config ties them. "
+                'Set "tie_word_embeddings" to false there.'
+            )
+    # transformers keeps projections as [in, out] and singe.save as [out, in]. Some are square, so
+    # one that never is decides for all.
+    width, probe = model.config.n_embd, weights.get("h.0.attn.c_attn.weight")
+    if probe is not None and probe.shape == (width, 3 * width):
+        for path in filter(_GPT2_PROJECTION.fullmatch, list(weights)):
+            weights[path] = np.ascontiguousarray(weights[path].T)
+    return model
+
+
+def _config(cls: type[C], settings: Settings) -> C:
+    """From the keys that it has fields for. The rest concern heads, tokenizers and the like."""
+    fields = {key: settings[key] for key in schema.hints_of(cls) if key in settings}
+    return schema.from_table(cls, fields, cls.__name__)
+
+
+def _drop(weights: Weights, pattern: str) -> None:
+    for path in [path for path in weights if re.fullmatch(pattern, path)]:
+        del weights[path]
+
+
+def _drop_task_head(weights: Weights, prefix: str, source: str) -> None:
+    """In a file whose model lies under a prefix, all else is the head of a task."""
+    outside = [path for path in weights if not path.startswith(prefix)]
+    if 0 < len(outside) < len(weights):
+        warn(
+            f"pretrained: {source} was tuned for a task, whose head is left out: "
+            f"{', '.join(outside)}. singe.load(path) reads those tensors."
+        )
+        for path in outside:
+            del weights[path]
+
+
+def _rename(weights: Weights, pattern: str, replacement: str, source: str) -> None:
+    for old in list(weights):
+        if (new := re.sub(pattern, replacement, old)) != old:
+            if new in weights:
+                raise FormatError(f"{source} holds both {old!r} and {new!r}.")
+            weights[new] = weights.pop(old)
+
+
 _KNOWN = {
+    "bert": Architecture(_build_bert, _adapt_bert),
+    "gpt2": Architecture(_build_gpt2, _adapt_gpt2),
     "resnet18": _timm(resnet18),
     "resnet50": _timm(resnet50),
 }

@@ -1,0 +1,132 @@
+"""Generating text a token at a time, with a key/value cache and few compiled programs.
+
+Prompts are read in chunks of one size and new tokens one by one, so no program depends on a
+prompt's length. Only the cache's capacity does, and that is rounded up to a power of two.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from singe.backends import tracing
+from singe.core.backend import Array
+from singe.core.errors import ArgumentError, TraceError
+from singe.models.sampling import Choice
+from singe.nn import KeyValueCache
+from singe.tensor import checks, creation
+from singe.tensor.base import Tensor
+from singe.tensor.jit.function import jit
+
+if TYPE_CHECKING:
+    from singe.models.gpt2 import Gpt2
+
+_CHUNK = 32
+_LEAST_CAPACITY = 128
+_PROGRAMS_KEPT = 64
+
+
+class _Window(NamedTuple):
+    """For each row, the tokens that the cache has room for: [batch, capacity] each."""
+
+    ids: Array
+    positions: Array
+    real: Array
+
+
+def generate(
+    name: str,
+    model: Gpt2,
+    prompts: Tensor,
+    mask: Tensor | None,
+    max_new_tokens: int,
+    choice: Choice,
+    eos_token_id: object,
+) -> Tensor:
+    if tracing.thread.trace is not None:
+        raise TraceError(f"{name} compiles its own steps. Call it outside jit.")
+    most = checks.integer(name, "max_new_tokens", max_new_tokens, least=0)
+    listed = () if eos_token_id is None else checks.each(eos_token_id)
+    endings = [checks.integer(name, "eos_token_id", token, least=0) for token in listed]
+    given = prompts.numpy()
+    real = np.ones(given.shape, bool) if mask is None else mask.numpy()
+    _check_lengths(name, real.sum(1), most, model.config.n_positions)
+    if not most or not len(given):
+        return prompts
+
+    start = -(-int(real.sum(1).max()) // _CHUNK) * _CHUNK
+    capacity = max(1 << (start + most - 1).bit_length(), _LEAST_CAPACITY)
+    capacity = min(capacity, model.config.n_positions + _CHUNK)
+    window = _window(given, real, start, capacity)
+    end = _fill(model, window, start, start + most, choice, endings)
+    return creation.tensor(np.hstack([given, window.ids[:, start:end]]), device=prompts.device)
+
+
+def _check_lengths(name: str, lengths: Array, new: int, positions: int) -> None:
+    if not lengths.all():
+        raise ArgumentError(f"{name}: attention_mask hides all of prompt {lengths.argmin()}.")
+    if (longest := lengths.max(initial=0)) + new > positions:
+        raise ArgumentError(
+            f"{name}: a prompt of {longest} tokens and max_new_tokens={new} are more than the "
+            f"model's {positions} positions."
+        )
+
+
+def _window(prompts: Array, real: Array, start: int, capacity: int) -> _Window:
+    """With every prompt moved to end just before `start`, where the new tokens begin."""
+    columns = np.arange(capacity)
+    positions = columns - (start - real.sum(1, keepdims=True))
+    ids = np.zeros(positions.shape, np.int64)
+    ids[(positions >= 0) & (columns < start)] = prompts[real]
+    return _Window(ids, positions.clip(min=0), positions >= 0)
+
+
+def _fill(
+    model: Gpt2, window: _Window, start: int, stop: int, choice: Choice, endings: list[int]
+) -> int:
+    """Write new tokens into the window from `start` on, and return where they end."""
+    batch, capacity = window.ids.shape
+    read = _compiled(_read, (model.config, batch, capacity), donate=("caches",))
+    choose = _compiled(_choose, (model.config, batch))
+    caches = model._new_caches(batch, capacity)
+
+    def state_after(first: int, last: int) -> Any:
+        nonlocal caches
+        ids, positions = window.ids[:, first:last], window.positions[:, first:last]
+        state, caches = read(model, ids, positions, window.real, caches)
+        return state
+
+    for first in range(0, start, _CHUNK):
+        state = state_after(first, first + _CHUNK)
+    ended = np.zeros(batch, bool)
+    for column in range(start, stop):
+        if column > start:
+            state = state_after(column - 1, column)
+        chosen = choose(model, state, choice).numpy()
+        window.ids[:, column] = np.where(ended, window.ids[:, column - 1], chosen)
+        ended |= np.isin(chosen, endings)
+        if ended.all():
+            return column + 1
+    return stop
+
+
+def _read(
+    model: Gpt2, ids: Tensor, positions: Tensor, real: Tensor, caches: list[KeyValueCache]
+) -> tuple[Tensor, list[KeyValueCache | None]]:
+    states, updated = model._states(ids, positions, real, caches)
+    return states[:, -1], updated
+
+
+def _choose(model: Gpt2, state: Tensor, choice: Choice) -> Tensor:
+    return choice.of(model._logits(state))
+
+
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+def _compiled(
+    function: Callable[..., Any], sizes: Hashable, donate: tuple[str, ...] = ()
+) -> Callable[..., Any]:
+    """One for each of the sizes, or `jit` would warn of compilations that nobody can avoid."""
+    return jit(function, donate=donate)

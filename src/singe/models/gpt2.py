@@ -1,0 +1,219 @@
+"""GPT-2, with the parameter paths and the config of transformers' `GPT2Model`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from singe import nn
+from singe.config import Config
+from singe.core.errors import ArgumentTypeError
+from singe.models import generation, sampling, tokens
+from singe.models import transformer_parts as parts
+from singe.models.tokens import Tokens
+from singe.nn import KeyValueCache
+from singe.tensor.base import Tensor
+from singe.tensor.pieces import split
+
+
+class Gpt2Config(Config):
+    """The settings of a `Gpt2`, named as in its `config.json`. The defaults are GPT-2 small's."""
+
+    model_type: Literal["gpt2"] = "gpt2"
+    vocab_size: int = 50257
+    n_positions: int = 1024
+    n_embd: int = 768
+    n_layer: int = 12
+    n_head: int = 12
+    n_inner: int | None = None
+    activation_function: parts.Activation = "gelu_new"
+    resid_pdrop: float = 0.1
+    embd_pdrop: float = 0.1
+    attn_pdrop: float = 0.1
+    layer_norm_epsilon: float = 1e-5
+    initializer_range: float = 0.02
+    scale_attn_weights: bool = True
+    scale_attn_by_inverse_layer_idx: bool = False
+    tie_word_embeddings: bool = True
+    eos_token_id: int | tuple[int, ...] | None = 50256
+
+    def __post_init__(self) -> None:
+        parts.check_sizes(self, "vocab_size", "n_positions", "n_embd", "n_layer", "n_head")
+        if self.n_inner is not None:
+            parts.check_sizes(self, "n_inner")
+        parts.check_heads(self, "n_head", "n_embd")
+        parts.check_floats(self, "resid_pdrop", "embd_pdrop", "attn_pdrop", most=1)
+        parts.check_floats(self, "layer_norm_epsilon", "initializer_range")
+
+    def init(self) -> Gpt2:
+        """A model with random weights."""
+        return Gpt2(self)
+
+
+def _residual_projection(config: Gpt2Config, inputs: int) -> nn.Linear:
+    """It starts smaller, since every block adds two of these to one sum."""
+    std = config.initializer_range / math.sqrt(2 * config.n_layer)
+    return parts.linear(inputs, config.n_embd, std)
+
+
+class Attention(nn.Module):
+    """Causal self-attention: [batch, length, width] -> the same, and the cache if it has one."""
+
+    def __init__(self, config: Gpt2Config, depth: int) -> None:
+        self.c_attn = parts.linear(config.n_embd, 3 * config.n_embd, config.initializer_range)
+        self.c_proj = _residual_projection(config, config.n_embd)
+        # A layer, though never called, so that `with_mode(only=nn.Dropout)` reaches it.
+        self.attn_dropout = nn.Dropout(config.attn_pdrop)
+        self.resid_dropout = nn.Dropout(config.resid_pdrop)
+        self.num_heads = config.n_head
+        scale = math.sqrt(config.n_head / config.n_embd) if config.scale_attn_weights else 1.0
+        self.scale = scale / depth if config.scale_attn_by_inverse_layer_idx else scale
+
+    def forward(
+        self, x: Tensor, visible: Tensor | None, cache: KeyValueCache | None
+    ) -> tuple[Tensor, KeyValueCache | None]:
+        thirds = split(self.c_attn(x), 3, axis=-1)
+        query, key, value = (parts.split_heads(third, self.num_heads) for third in thirds)
+        if cache is not None:
+            cache = cache.append(key, value)
+            key, value, earlier = cache.keys, cache.values, cache.causal_mask(x.shape[1])
+            visible = earlier if visible is None else visible & earlier
+        rate = self.attn_dropout.p if self.attn_dropout.training else 0.0
+        y = nn.scaled_dot_product_attention(
+            query, key, value, visible, rate, is_causal=cache is None, scale=self.scale
+        )
+        return self.resid_dropout(self.c_proj(parts.join_heads(y))), cache
+
+
+class Block(nn.Module):
+    """Attention and then a feed-forward network, each normalized first and added to its input."""
+
+    def __init__(self, config: Gpt2Config, depth: int) -> None:
+        width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
+        self.ln_1 = nn.LayerNorm(width, config.layer_norm_epsilon)
+        self.attn = Attention(config, depth)
+        self.ln_2 = nn.LayerNorm(width, config.layer_norm_epsilon)
+        self.mlp = nn.Sequential(
+            {
+                "c_fc": parts.linear(width, inner, config.initializer_range),
+                "act": parts.ACTIVATIONS[config.activation_function](),
+                "c_proj": _residual_projection(config, inner),
+                "dropout": nn.Dropout(config.resid_pdrop),
+            }
+        )
+
+    def forward(
+        self, x: Tensor, visible: Tensor | None, cache: KeyValueCache | None
+    ) -> tuple[Tensor, KeyValueCache | None]:
+        attended, cache = self.attn(self.ln_1(x), visible, cache)
+        x = x + attended
+        return x + self.mlp(self.ln_2(x)), cache
+
+
+class Gpt2(nn.Module):
+    """A language model: ids [batch, length] -> next-token logits [batch, length, vocab_size].
+
+    `attention_mask` is 1 or True at real tokens and 0 at padding. As in transformers, positions
+    count from the first column unless `position_ids` gives them. Each may be a tensor, an array or
+    lists. The projections are `nn.Linear` layers, so their weights are the published ones
+    transposed.
+    """
+
+    def __init__(self, config: Gpt2Config) -> None:
+        if not isinstance(config, Gpt2Config):
+            raise ArgumentTypeError(
+                f"Gpt2: expected a models.Gpt2Config, got {type(config).__name__}. For published "
+                "weights, use models.pretrained(name_or_folder)."
+            )
+        width, std = config.n_embd, config.initializer_range
+        self.config = config
+        self.wte = parts.embedding(config.vocab_size, width, std)
+        self.wpe = parts.embedding(config.n_positions, width, std)
+        self.drop = nn.Dropout(config.embd_pdrop)
+        self.h = [Block(config, depth) for depth in range(1, config.n_layer + 1)]
+        self.ln_f = nn.LayerNorm(width, config.layer_norm_epsilon)
+        # A tied head is no layer of its own, which adapters could change along with the table.
+        tied = config.tie_word_embeddings
+        self.lm_head = None if tied else parts.linear(width, config.vocab_size, std, bias=False)
+
+    def features(
+        self,
+        ids: Tokens,
+        attention_mask: Tokens | None = None,
+        *,
+        position_ids: Tokens | None = None,
+    ) -> Tensor:
+        """The last hidden states, from which the logits are made: [batch, length, n_embd]."""
+        count = self.config.n_positions
+        words = tokens.checked_ids("Gpt2", ids, self.wte.weight, count)
+        mask = positions = None
+        if attention_mask is not None:
+            mask = tokens.checked_mask("Gpt2", attention_mask, words)
+        if position_ids is not None:
+            positions = tokens.checked_indices("Gpt2", "position_ids", position_ids, words, count)
+        return self._states(words, positions, mask, [None] * len(self.h))[0]
+
+    def forward(
+        self,
+        ids: Tokens,
+        attention_mask: Tokens | None = None,
+        *,
+        position_ids: Tokens | None = None,
+    ) -> Tensor:
+        return self._logits(self.features(ids, attention_mask, position_ids=position_ids))
+
+    def generate(
+        self,
+        ids: Tokens,
+        max_new_tokens: int,
+        *,
+        attention_mask: Tokens | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        eos_token_id: int | Sequence[int] | Literal["config"] | None = "config",
+    ) -> Tensor:
+        """The prompts and what follows them: [batch, length] -> [batch, length + new tokens].
+
+        It takes the likeliest token, or samples if `temperature`, `top_k` or `top_p` is given.
+        Prompts may be padded on either side. A row ends at `eos_token_id` and is filled with it,
+        until all have ended; None means never. Dropout is off. It compiles itself, so call it
+        outside `jit`.
+        """
+        name = "Gpt2.generate"
+        prompts = tokens.checked_ids(name, ids, self.wte.weight, longest=None)
+        mask = (
+            None if attention_mask is None else tokens.checked_mask(name, attention_mask, prompts)
+        )
+        if isinstance(eos_token_id, str) and eos_token_id == "config":
+            eos_token_id = self.config.eos_token_id
+        choice = sampling.Choice.checked(name, temperature, top_k, top_p)
+        return generation.generate(
+            name, self.valid(), prompts, mask, max_new_tokens, choice, eos_token_id
+        )
+
+    def _states(
+        self,
+        ids: Tensor,
+        positions: Tensor | None,
+        mask: Tensor | None,
+        caches: Sequence[KeyValueCache | None],
+    ) -> tuple[Tensor, list[KeyValueCache | None]]:
+        """With caches, `mask` spans their capacity."""
+        places = self.wpe.weight[: ids.shape[1]] if positions is None else self.wpe(positions)
+        x = self.drop(self.wte(ids) + places)
+        visible = None if mask is None else mask[:, None, None, :]
+        updated = []
+        for block, cache in zip(self.h, caches, strict=True):
+            x, cache = block(x, visible, cache)
+            updated.append(cache)
+        return self.ln_f(x), updated
+
+    def _logits(self, states: Tensor) -> Tensor:
+        return nn.linear(states, self.wte.weight) if self.lm_head is None else self.lm_head(states)
+
+    def _new_caches(self, batch_size: int, capacity: int) -> list[KeyValueCache]:
+        heads, table = self.config.n_head, self.wte.weight
+        sizes = batch_size, heads, capacity, self.config.n_embd // heads
+        return [KeyValueCache.empty(*sizes, dtype=table.dtype, device=table.device) for _ in self.h]

@@ -1,0 +1,69 @@
+"""Choosing the next token from its logits."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from singe import nn
+from singe.core.backend import Array
+from singe.core.errors import ArgumentError
+from singe.tensor import checks, creation
+from singe.tensor.along_axis import gather
+from singe.tensor.base import Tensor
+from singe.tensor.conversion import widen
+from singe.tensor.cumulative import cumulative_sum
+from singe.tensor.distributions import categorical
+from singe.tensor.logic import where
+from singe.tensor.sorting import argsort
+
+_NO_LIMIT = np.iinfo(np.int64).max
+
+
+class Choice(NamedTuple):
+    """Its numbers are run-time inputs under `jit`, so that other values compile nothing."""
+
+    temperature: float | None
+    """None takes the likeliest token."""
+    limits: tuple[Array | Tensor, float] | None
+    """top_k and top_p. None spares the sorting."""
+
+    @classmethod
+    def checked(
+        cls, name: str, temperature: float | None, top_k: int | None, top_p: float | None
+    ) -> Choice:
+        limited = top_k is not None or top_p is not None
+        count = _NO_LIMIT if top_k is None else checks.integer(name, "top_k", top_k, least=1)
+        mass = 1.0 if top_p is None else checks.between(name, "top_p", top_p, 0, 1)
+        if temperature is None:
+            temperature = 1.0 if limited else 0.0
+        temperature = checks.between(name, "temperature", temperature, 0, math.inf)
+        if temperature == math.inf:
+            raise ArgumentError(f"{name}: temperature must be finite.")
+        if temperature < np.finfo(np.float32).tiny:
+            return cls(None, None)
+        limits = np.array(min(count, _NO_LIMIT)), float(mass)
+        return cls(float(temperature), limits if limited else None)
+
+    def of(self, logits: Tensor) -> Tensor:
+        """[batch, vocabulary] -> a token for each row. Its arrays must be tensors by now."""
+        if self.temperature is None:
+            return logits.argmax(-1)
+        logits = widen(logits)
+        # From the peak, so that no small temperature can overflow.
+        scores = (logits - logits.max(-1, keepdims=True)) / self.temperature
+        if self.limits is None:
+            return categorical(logits=scores)
+        top_k, top_p = self.limits
+        assert isinstance(top_k, Tensor)
+        order = argsort(scores, descending=True)
+        rank = creation.positions_along(scores, 1)
+        scores = where(rank < top_k, gather(scores, order, 1), -math.inf)
+        odds = nn.softmax(scores)
+        # The fewest tokens whose probabilities reach top_p. Rounding must not cut any at 1.
+        before = cumulative_sum(odds, axis=-1) - odds
+        kept = (before < top_p) | (rank == 0) | (top_p >= 1)
+        drawn = categorical(logits=where(kept, scores, -math.inf))
+        return gather(order, drawn[:, None], 1)[:, 0]
