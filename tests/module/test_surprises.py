@@ -88,3 +88,13 @@ def test_a_function_under_jit_makes_tensors_where_its_arguments_are(device):
     shift = singe.jit(lambda x: x + singe.ones(2) + singe.random.normal(2))
     y = shift(singe.ones(2, device=device))
     assert (y.device, singe.ones(1).device) == (device, "cpu")
+
+
+@pytest.mark.parametrize("is_valid", [False, True])
+def test_replace_keeps_the_ties_that_it_is_given(is_valid):
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(4))).train(not is_valid)
+    twice = nn.Linear(2, 2)
+    tied = nn.Linear(2, 2).replace({"weight": model[0].weight})
+    model = model.replace({"0.bias": singe.ones(2), "1": tied, "2": twice, "3": twice})
+    assert list(model.parameters()) == ["0.weight", "0.bias", "1.bias", "2.weight", "2.bias"]
+    assert {param.tracked for param in model.parameters().values()} == {not is_valid}

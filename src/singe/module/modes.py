@@ -39,13 +39,22 @@ def set_training(module: M, training: bool) -> M:
     return rewrite(module, track, lambda _, m: m._mode._replace(wanted=training, forced=None))
 
 
-def following(owner: Mode, part: Any) -> Any:
-    """A new part for a module, which is no less in inference mode than the module is."""
+def following(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
+    """A new part for a module, which is no less in inference mode than the module is.
 
-    def adapt(_path: str, leaf: Any) -> Any:
-        if isinstance(leaf, Param):
-            return leaf._set(training=False, frozen=leaf.frozen) if leaf.tracked else leaf
-        return leaf.valid() if is_module(leaf) and leaf._mode.wanted else leaf
+    To keep ties, untracked parameters stay the same objects, and parts that are put in together
+    share `untracked`: what has become of their other parameters, by `id`.
+    """
+
+    def untrack(_path: str, x: Tensor, _mode: Mode) -> Tensor:
+        if isinstance(x, Param) and x.tracked:
+            return untracked.setdefault(id(x), x._set(training=False, frozen=x.frozen))
+        return x
+
+    def adapt(path: str, leaf: Any) -> Any:
+        if is_module(leaf) and leaf._mode.wanted:
+            return rewrite(leaf, untrack, lambda _, m: m._mode._replace(wanted=False, forced=None))
+        return untrack(path, leaf, owner)
 
     return part if owner.wanted else tree.map_leaves(part, adapt, Packable)
 

@@ -211,16 +211,19 @@ class Module(Packable, metaclass=_Sealing):
         A plain tensor in place of a parameter or state gives it new values, wherever it is tied.
         """
         result = self
-        for path, new in changes.items():
+        given = dict(changes)  # alive to the end, since `follow` knows parameters by `id`
+        follow = functools.partial(modes.following, untracked={})
+        for path, new in given.items():
             old = dict(members(result)).get(path)
             if isinstance(old, Identified) and type(new) is Tensor:
                 result = result._with_tensor(old, new)
             else:
-                result = _replaced(result, path.split("."), new, path, result, result._mode)
+                part = functools.partial(follow, part=sealed(new, path))
+                result = _replaced(result, path.split("."), part, path, result, result._mode)
         return result
 
     def _with_tensor(self, old: Tensor, values: Tensor) -> Self:
-        return self._map_values(lambda _, x: values if x is old else x)
+        return rewrite(self, lambda _, x, mode: x._with_values(values) if x is old else x)
 
     @_changed_copy
     def update_statistics(self, *inputs: Any, **options: Any) -> Self:
@@ -336,9 +339,12 @@ class Module(Packable, metaclass=_Sealing):
 _METHODS = frozenset(name for name in vars(Module) if name[0] != "_") - {"forward"}
 
 
-def _replaced(value: Any, steps: list[str], new: Any, path: str, root: Module, mode: Mode) -> Any:
+def _replaced(
+    value: Any, steps: list[str], new: Callable[[Mode], Any], path: str, root: Module, mode: Mode
+) -> Any:
+    """`new` makes the part, given the mode of the module that will hold it."""
     if not steps:
-        return modes.following(mode, sealed(new, path))
+        return new(mode)
     mode = value._mode if isinstance(value, Module) else mode
     form, children = tree.split(value) or (tree.Form(tuple, ()), ())
     names = [str(key) for key in form.keys]
