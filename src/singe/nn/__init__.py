@@ -65,6 +65,7 @@ from singe.nn.convolution import Conv1d, Conv2d, conv1d, conv2d
 from singe.nn.dropout import Dropout, Dropout1d, Dropout2d, dropout, dropout1d, dropout2d
 from singe.nn.embedding import Embedding, embedding
 from singe.nn.linear import Linear, linear
+from singe.nn.lora import LoRA, add_lora, lora_state, merge_lora
 from singe.nn.losses import (
     BCEWithLogitsLoss,
     HuberLoss,
@@ -176,6 +177,7 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LoRA",
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
@@ -214,6 +216,7 @@ __all__ = [
     "adaptive_avg_pool2d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "add_lora",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
@@ -247,8 +250,10 @@ __all__ = [
     "linear",
     "log_softmax",
     "logsigmoid",
+    "lora_state",
     "max_pool1d",
     "max_pool2d",
+    "merge_lora",
     "mish",
     "mse_loss",
     "nll_loss",

@@ -87,9 +87,16 @@ class MultiheadAttention(Module):
         self.out_proj = out_proj.replace({"bias": zeros(width)}) if bias else out_proj
         self.rotary = None if rotary is None else rotary.to(out_proj.weight.device)
 
+    @property
+    def _key_weight(self) -> Tensor:
+        """For the layer's type and device: reading `out_proj.weight` would merge an adapter."""
+        weight = self.k_proj_weight if self.in_proj_weight is None else self.in_proj_weight
+        assert weight is not None
+        return weight
+
     def new_cache(self, batch_size: int, capacity: int) -> KeyValueCache:
         """An empty cache with room for `capacity` tokens. Unbatched inputs need `batch_size` 1."""
-        weight = self.out_proj.weight
+        weight = self._key_weight
         sizes = batch_size, self.num_heads, capacity, self.head_dim
         return KeyValueCache.empty(*sizes, dtype=weight.dtype, device=weight.device)
 
@@ -115,7 +122,7 @@ class MultiheadAttention(Module):
         *,
         cache: KeyValueCache | None = None,
     ) -> tuple[Tensor, Tensor | None] | tuple[Tensor, Tensor | None, KeyValueCache]:
-        dtype = self.out_proj.weight.dtype
+        dtype = self._key_weight.dtype
         check_input(_NAME, "query", query, ["length"], self.embed_dim, dtype)
         batch, length = query.shape[:-2], query.shape[-2]
         if cache is not None:
@@ -228,7 +235,7 @@ class MultiheadAttention(Module):
         return keys, values, masks
 
     def _check_key_and_value(self, key: Tensor, value: Tensor) -> None:
-        dtype = self.out_proj.weight.dtype
+        dtype = self._key_weight.dtype
         check_input(_NAME, "key", key, ["length"], self.kdim, dtype)
         check_input(_NAME, "value", value, ["length"], self.vdim, dtype)
         if key.shape[:-1] != value.shape[:-1]:
@@ -242,7 +249,7 @@ class MultiheadAttention(Module):
                 f"{_NAME}: cache must be a KeyValueCache from new_cache, "
                 f"got {type(cache).__name__}."
             )
-        check_dtype(_NAME, "the cache", cache.keys, self.out_proj.weight.dtype)
+        check_dtype(_NAME, "the cache", cache.keys, self._key_weight.dtype)
         shape = (batch[0] if batch else 1, self.num_heads, cache.capacity, self.head_dim)
         if cache.keys.shape != shape:
             raise ShapeError(

@@ -84,7 +84,7 @@ class _Layer(Module):
         self.activation = _activation(name, activation)
 
     def _check(self, role: str, x: Tensor) -> None:
-        width, dtype = self.self_attn.embed_dim, self.self_attn.out_proj.weight.dtype
+        width, dtype = self.self_attn.embed_dim, self.self_attn._key_weight.dtype
         check_input(type(self).__name__, role, x, ["length"], width, dtype)
 
     def _branch_input(self, x: Tensor, norm: LayerNorm) -> Tensor:
