@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from singe.backends import chains
 from singe.backends.reference import NumpyBackend
 from singe.backends.reference.backend import quiet_context
 from singe.core import dtypes
@@ -74,6 +75,15 @@ class CpuBackend(NumpyBackend):
         wide = [self.run(Op.CAST, (x,), x.shape, dtypes.float32, None) for x in inputs]
         result = self._run_large(op, wide, shape, dtypes.float32, attrs)
         return self.run(Op.CAST, (result,), shape, dtype, None)
+
+    def fuse(self, graph: Graph) -> Callable[..., list[Array]] | None:
+        if not chains.is_chain(graph):
+            return None
+        if graph.outputs[0].size < LEAST_ELEMENTS[Op.ADD]:
+            return chains.in_numpy(graph.inputs, graph.outputs)
+        if (kernels := _kernels()) is None:
+            return None
+        return chains.in_kernel(graph, functools.partial(kernels.chain, self.target))
 
     def can_compile(self) -> bool:
         try:

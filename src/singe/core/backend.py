@@ -53,6 +53,12 @@ class Executable(Protocol):
 
 
 @runtime_checkable
+class FusingBackend(Backend, Protocol):
+    def fuse(self, graph: Graph) -> Callable[..., list[Storage]] | None:
+        """From inputs to outputs, with the bits that `run` gives op by op. None if it can't."""
+
+
+@runtime_checkable
 class CompilingBackend(Backend, Protocol):
     def can_compile(self) -> bool:
         """Whether `compile` works on this machine."""

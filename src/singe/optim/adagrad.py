@@ -1,5 +1,6 @@
 """Adagrad."""
 
+from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rate, Rule
 from singe.tensor import creation
 from singe.tensor.base import Tensor
@@ -21,6 +22,7 @@ class Adagrad(Rule):
     def init_state(self, param: Tensor) -> Tensor:
         return creation.full_like(param, self.initial_accumulator_value)
 
+    @elementwise
     def update(
         self, param: Tensor, grad: Tensor, state: Tensor, *, lr: Tensor, step: Tensor
     ) -> tuple[Tensor, Tensor]:

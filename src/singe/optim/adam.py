@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from singe.core.errors import ArgumentError
+from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rule
 from singe.tensor import arithmetic, creation, functions
 from singe.tensor.base import Tensor
@@ -32,6 +33,7 @@ class Adam(Rule):
         greatest = creation.zeros_like(param) if self.amsgrad else None
         return Moments(creation.zeros_like(param), creation.zeros_like(param), greatest)
 
+    @elementwise
     def update(
         self, param: Tensor, grad: Tensor, state: Moments, *, lr: Tensor, step: Tensor
     ) -> tuple[Tensor, Moments]:

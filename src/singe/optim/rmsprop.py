@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rate, Rule
 from singe.tensor import checks, creation
 from singe.tensor.base import Tensor
@@ -35,6 +36,7 @@ class RMSprop(Rule):
             creation.zeros_like(param) if self.momentum else None,
         )
 
+    @elementwise
     def update(
         self, param: Tensor, grad: Tensor, state: Averages, *, lr: Tensor, step: Tensor
     ) -> tuple[Tensor, Averages]:

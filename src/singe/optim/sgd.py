@@ -1,6 +1,7 @@
 """Stochastic gradient descent."""
 
 from singe.core.errors import ArgumentError
+from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rule
 from singe.tensor import creation, logic
 from singe.tensor.base import Tensor
@@ -23,6 +24,7 @@ class SGD(Rule):
     def init_state(self, param: Tensor) -> Tensor | None:
         return creation.zeros_like(param) if self.momentum else None
 
+    @elementwise
     def update(
         self, param: Tensor, grad: Tensor, state: Tensor | None, *, lr: Tensor, step: Tensor
     ) -> tuple[Tensor, Tensor | None]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from singe.backends import tracing
 from singe.core import dtypes
 from singe.core.ops import Op
 from singe.tensor import checks, creation, dispatch, logic, movement
@@ -17,7 +18,8 @@ from singe.tensor.tape import taped, wrt
 
 def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception]) -> None:
     """Raise `error(value)` for the greatest of the int values that are wrong, if any is."""
-    if wrong.size:
+    # Uncompiled, the witness is worth finding only once there is one.
+    if wrong.size and (tracing.thread.trace is not None or wrong._read().any()):
         witness = logic.where(wrong, values.astype(dtypes.int64), dtypes.int64.limits[0]).max()
         dispatch.require(wrong.any(), witness, error)
 

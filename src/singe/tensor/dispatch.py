@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,6 +37,18 @@ def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) 
     if trace is not None and trace.target is backend:
         backend = trace
     return _tensor_of(backend, backend.run(_FULL, (), shape, dtype, number), shape, dtype)
+
+
+def operand(backend: Backend, number: Number, dtype: DType) -> Tensor:
+    """As `constant`, for a scalar that is only read. Uncompiled, its storage is shared."""
+    if tracing.thread.trace is not None or (type(number) is float and not number):
+        return constant(backend, number, dtype)  # 0.0 and -0.0 would be one key
+    return _tensor_of(backend, shared_scalar(backend, number, dtype), (), dtype)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def shared_scalar(backend: Backend, number: Number, dtype: DType) -> Storage:
+    return backend.run(_FULL, (), (), dtype, number)
 
 
 def require(failed: Tensor, witness: Tensor, error: Callable[[int], Exception]) -> None:

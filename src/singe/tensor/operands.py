@@ -59,7 +59,7 @@ def unify(
     return [
         (x if x._dtype is dtype else conversion.astype(x, dtype))
         if isinstance(x, Tensor)
-        else dispatch.constant(
+        else dispatch.operand(
             backend, checks.fitting(name, creation.as_number(name, x), dtype), dtype
         )
         for x in operands
@@ -72,7 +72,7 @@ def _plain_pair(name: str, least: Kind, a: Operand, b: Operand) -> list[Tensor] 
     if not isinstance(x, Tensor) or type(x) is RuntimeFloat or (dtype := x._dtype).kind < least:
         return None
     if type(other) is int or (type(other) is float and dtype.is_float):
-        number = dispatch.constant(x._backend, checks.fitting(name, other, dtype), dtype)
+        number = dispatch.operand(x._backend, checks.fitting(name, other, dtype), dtype)
         return [x, number] if x is a else [number, x]
     return [x, other] if isinstance(other, Tensor) and other._dtype is dtype else None
 

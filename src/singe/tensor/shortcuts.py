@@ -11,10 +11,9 @@ from collections.abc import Callable
 
 from singe.backends import tracing
 from singe.core import dtypes
-from singe.core.backend import Backend, Storage
-from singe.core.dtypes import DType
 from singe.core.ops import Op
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.dispatch import shared_scalar
 
 Method = Callable[[Tensor, Operand], Tensor]
 
@@ -41,7 +40,7 @@ def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], M
                     return method(self, other)
                 values, shape = other._data, shape or sizes
             elif (type(other) is float or type(other) is int) and other:  # 0.0 == -0.0 as a key
-                values = _number(backend, other, dtype)
+                values = shared_scalar(backend, float(other), dtype)
             else:
                 return method(self, other)
             inputs = (values, self._data) if reflected else (self._data, values)
@@ -50,8 +49,3 @@ def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], M
         return quickly
 
     return decorate
-
-
-@functools.lru_cache(maxsize=256)
-def _number(backend: Backend, number: float, dtype: DType) -> Storage:
-    return backend.run(Op.FULL, (), (), dtype, float(number))

@@ -17,7 +17,7 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
 from singe.core.ops import Lattice, Op, Shape
 
-_FUNCTIONS: dict[Op, Callable[..., Any]] = {
+FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.NEGATIVE: np.negative,
     Op.ABS: np.abs,
     Op.SQRT: np.sqrt,
@@ -74,7 +74,7 @@ class NumpyBackend:
     device = "numpy"
 
     def run(self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any) -> Array:
-        function = _FUNCTIONS.get(op)
+        function = FUNCTIONS.get(op)
         if function is not None and not dtype.is_half:
             return np.asarray(quiet_context().run(function, *inputs), dtype.numpy)
         if op in _MOVEMENTS:
@@ -93,8 +93,8 @@ class NumpyBackend:
     def _compute(
         self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
     ) -> Any:
-        if op in _FUNCTIONS:
-            return _FUNCTIONS[op](*inputs)
+        if op in FUNCTIONS:
+            return FUNCTIONS[op](*inputs)
         # NumPy sums pairwise only along the last axis; a wide total is accurate along any.
         total = np.float64 if dtype.is_float else dtype.numpy
         match op:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -31,13 +32,18 @@ _TILE_COLUMNS = 256  # across a transposed operand, each column is another cache
 _LEAST_EXPONENT = -86.0  # a little above where the polynomial gives 0
 
 
+class Step(NamedTuple):
+    op: Op
+    args: tuple[int, ...]
+    """Numbers of values: the inputs come first, and then the steps' results."""
+    dtype: DType
+
+
 def plan(
     target: Target, op: Op, inputs: Sequence[Layout], shape: Shape, dtype: DType
 ) -> Plan | None:
     if op in POLYNOMIALS and dtype is dtypes.float64:
         return None
-    if op is Op.ADD and dtype is dtypes.bool_:
-        op = Op.OR
     result = layout.dense(shape, dtype, _order_of_result(inputs, shape))
     launch = launch_for(target, op, result, inputs)
 
@@ -49,15 +55,47 @@ def plan(
     return run
 
 
+def plan_chain(
+    target: Target,
+    steps: tuple[Step, ...],
+    outputs: tuple[int, ...],
+    inputs: Sequence[Layout],
+    shape: Shape,
+) -> Callable[..., list[Array]]:
+    """Several ops in one pass. The outputs are steps' results, and have one type."""
+    dtype = steps[outputs[0] - len(inputs)].dtype
+    result = layout.dense(shape, dtype, _order_of_result(inputs, shape))
+    launch = _launch(target, steps, outputs, result, inputs)
+
+    def run(*arrays: Array) -> list[Array]:
+        results, places = zip(*[allocate(result) for _ in outputs], strict=True)
+        launch(*places, *map(address, arrays))
+        return list(results)
+
+    return run
+
+
 def launch_for(target: Target, op: Op, result: Layout, inputs: Sequence[Layout]) -> Launch:
     """Its operands are the result and then the inputs."""
-    rank, count = len(result.shape), len(inputs) + 1
-    axes = layout.axes_of(result.shape, result.strides, *(x.stretched(rank) for x in inputs))
+    step = Step(op, tuple(range(len(inputs))), result.dtype)
+    return _launch(target, (step,), (len(inputs),), result, inputs)
+
+
+def _launch(
+    target: Target,
+    steps: tuple[Step, ...],
+    outputs: tuple[int, ...],
+    result: Layout,
+    inputs: Sequence[Layout],
+) -> Launch:
+    rank, count = len(result.shape), len(outputs) + len(inputs)
+    strides = [result.strides] * len(outputs) + [x.stretched(rank) for x in inputs]
+    axes = layout.axes_of(result.shape, *strides)
     *outer, inner = layout.merged((axes[n] for n in layout.memory_order(result.strides)), count)
     if inner.strides[0] != result.dtype.itemsize:  # the kernel stores only adjacent elements
         outer, (inner,) = [*outer, inner], layout.merged((), count)
     columns = _TASK_ELEMENTS
-    for n, x in enumerate(inputs, 1):
+    for n, x in enumerate(inputs, len(outputs)):
         along = [axis for axis in outer if abs(axis.strides[n]) == x.dtype.itemsize]
         if along and abs(inner.strides[n]) > x.dtype.itemsize:
             outer.remove(along[0])
@@ -65,7 +103,7 @@ def launch_for(target: Target, op: Op, result: Layout, inputs: Sequence[Layout])
     run = layout.split([inner], columns, 2 * target.lanes)
     rows = layout.split(layout.merged(outer, count), _TASK_ELEMENTS // min(run.block, run.size))
     types = tuple(x.dtype for x in inputs)
-    return Launch(Kernel(_generate, target, (op, result.dtype, types)), [rows, run])
+    return Launch(Kernel(_generate, target, (steps, outputs, types)), [rows, run])
 
 
 def _order_of_result(inputs: Sequence[Layout], shape: Shape) -> list[int] | None:
@@ -77,27 +115,37 @@ def _order_of_result(inputs: Sequence[Layout], shape: Shape) -> list[int] | None
     return None
 
 
-def _generate(target: Target, op: Op, dtype: DType, types: Sequence[DType]) -> ir.Module:
-    f = Frame(target, operands=len(types) + 1, spans=2)
+def _generate(
+    target: Target, steps: Sequence[Step], outputs: Sequence[int], input_types: Sequence[DType]
+) -> ir.Module:
+    f, first = Frame(target, operands=len(outputs) + len(input_types), spans=2), len(outputs)
     rows, run = f.parts
+    types = [*input_types, *(step.dtype for step in steps)]
     for _, offsets in f.walk(rows):
-        result, *inputs = map(f.moved, f.operands, offsets)
+        places = list(map(f.moved, f.operands, offsets))
+        inputs = list(zip(places[first:], input_types, run.inner_strides[first:], strict=True))
         for width in f.widest(f.minus(run.stop, run.start), (2 * target.lanes, 4, 1)):
-            for step in f.loop(run.start, run.stop, width):
+            for start in f.loop(run.start, run.stop, width):
                 # The last vector overlaps the one before it, and writes the same values again.
-                position = f.least(step, f.add(run.stop, -width))
-                args = [
+                position = f.least(start, f.add(run.stop, -width))
+                values = [
                     elements.unpack(f, f.read(x, elements.in_memory(t), position, stride, width), t)
-                    for x, t, stride in zip(inputs, types, run.inner_strides[1:], strict=True)
+                    for x, t, stride in inputs
                 ]
-                value = elements.pack(f, _compute(f, op, args, types[-1], dtype), dtype)
-                f.store(f.at(result, elements.in_memory(dtype), position), value, width)
+                for op, args, dtype in steps:
+                    operands = [values[n] for n in args]
+                    values.append(_compute(f, op, operands, types[args[-1]], dtype))
+                for result, n in zip(places[:first], outputs, strict=True):
+                    place = f.at(result, elements.in_memory(types[n]), position)
+                    f.store(place, elements.pack(f, values[n], types[n]), width)
     return f.finish()
 
 
 def _compute(b: Builder, op: Op, args: Sequence[Value], source: DType, dtype: DType) -> Value:
     if op is Op.CAST:
         return elements.convert(b, args[0], source, dtype)
+    if op is Op.ADD and dtype is dtypes.bool_:
+        op = Op.OR
     if op is not Op.EXP:
         return elementwise.emit(b, op, args, source)
     # The polynomial gives no denormals, but its square does.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from singe.compiler.eager import (
@@ -23,6 +23,7 @@ from singe.compiler.target import Target, host
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
+from singe.core.graph import Node
 from singe.core.ops import Op, Shape
 
 _CONVOLUTIONS = {
@@ -40,6 +41,29 @@ def run(
     with machine.current.lock:
         plan = _plan(target, op, operands, shape, dtype, attrs)
         return None if plan is None else plan(*inputs)
+
+
+def chain(
+    target: Target | None, inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]
+) -> Callable[..., list[Array]] | None:
+    """One kernel for elementwise nodes of one shape, if it rounds each of them as NumPy does."""
+    if len({x.dtype for x in outputs}) > 1 or any(x.op not in maps.OPS for x in nodes):
+        return None
+    numbers = {node: number for number, node in enumerate([*inputs, *nodes])}
+    steps = tuple(maps.Step(Op(x.op), tuple(numbers[y] for y in x.inputs), x.dtype) for x in nodes)
+    results, shape = tuple(numbers[x] for x in outputs), outputs[0].shape
+    kinds = [(x.shape, x.dtype) for x in inputs]
+
+    @functools.lru_cache(maxsize=16)
+    def plan_for(*strides: Shape) -> Callable[..., list[Array]]:
+        layouts = [Layout(n, step, t) for (n, t), step in zip(kinds, strides, strict=True)]
+        return maps.plan_chain(target or host(), steps, results, layouts, shape)
+
+    def run_chain(*arrays: Array) -> list[Array]:
+        with machine.current.lock:
+            return plan_for(*[x.strides for x in arrays])(*arrays)
+
+    return run_chain
 
 
 def release_memory() -> None:

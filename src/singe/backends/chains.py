@@ -1,0 +1,68 @@
+"""Running a graph of elementwise ops on NumPy arrays, without a tensor for each op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.backends.reference.backend import FUNCTIONS, NumpyBackend, quiet_context
+from singe.core.backend import Array
+from singe.core.graph import Graph, Node, Source, ancestors
+from singe.core.ops import ELEMENTWISE, Op
+
+Chain = Callable[..., list[Array]]
+
+_OPS = frozenset({*ELEMENTWISE - {Op.ERF}, Op.FULL, Source.INPUT})  # erf has a kernel much sooner
+
+
+def is_chain(graph: Graph) -> bool:
+    """Whether all is elementwise, in full precision, and a scalar or of the outputs' one shape."""
+    shape = graph.outputs[0].shape
+    return (
+        not graph.checks
+        and all(x.shape == shape and x.inputs for x in graph.outputs)
+        and all(
+            x.op in _OPS and x.shape in (shape, ()) and not x.dtype.is_half for x in graph.nodes()
+        )
+    )
+
+
+def in_numpy(inputs: Sequence[Node], outputs: Sequence[Node]) -> Chain:
+    nodes = ancestors(outputs)
+    fixed, computed = [x for x in nodes if x.op is Op.FULL], [x for x in nodes if x.inputs]
+    numbers = {node: number for number, node in enumerate([*inputs, *fixed, *computed])}
+    constants = [_function_of(node)() for node in fixed]
+    steps = [(_function_of(node), [numbers[x] for x in node.inputs]) for node in computed]
+    results = [numbers[node] for node in outputs]
+
+    def run(*arrays: Array) -> list[Array]:
+        values = [*arrays, *constants]
+        for function, args in steps:
+            values.append(function(*map(values.__getitem__, args)))
+        return [np.asarray(values[number]) for number in results]
+
+    return lambda *arrays: quiet_context().run(run, *arrays)
+
+
+def in_kernel(graph: Graph, build: Callable[..., Chain | None]) -> Chain | None:
+    """NumPy computes the scalars, and `build(inputs, nodes, outputs)` gives the rest a kernel."""
+    nodes = dict.fromkeys(x for x in graph.nodes() if x.shape and x.inputs)
+    # In the order of the inputs, since the results are laid out like the first.
+    read = {x for node in nodes for x in node.inputs if x not in nodes}
+    operands = sorted(read, key=lambda node: node.serial)
+    if (kernel := build(operands, list(nodes), graph.outputs)) is None:
+        return None
+    prepare = in_numpy(graph.inputs, operands)
+    return lambda *arrays: kernel(*prepare(*arrays))
+
+
+def _function_of(node: Node) -> Callable[..., Any]:
+    op = Op(node.op)
+    if op in FUNCTIONS:
+        return FUNCTIONS[op]
+    run = functools.partial(NumpyBackend().run, op)
+    shape, dtype, attrs = node.shape, node.dtype, node.attrs
+    return lambda *values: run(list(map(np.asarray, values)), shape, dtype, attrs)

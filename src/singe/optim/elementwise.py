@@ -1,0 +1,51 @@
+"""Updates that are elementwise, and so can be one pass over a parameter even uncompiled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from singe.backends import tracing
+from singe.optim.rule import Rule
+from singe.tensor.base import Tensor
+from singe.tensor.formulas import Formula, formula
+
+Update = TypeVar("Update", bound=Callable[..., tuple[Tensor, Any]])
+
+
+def elementwise(update: Update) -> Update:
+    """Decorate a rule's `update`. Its state is a tensor, None, or a named tuple of those."""
+
+    @functools.lru_cache(maxsize=64)
+    def formula_for(rule: Rule, form: Any) -> Formula:
+        def flat(param: Tensor, grad: Tensor, lr: Tensor, step: Tensor, *kept: Tensor) -> Any:
+            param, state = update(rule, param, grad, _filled(form, iter(kept)), lr=lr, step=step)
+            return param, *_tensors(state)
+
+        return formula(flat)
+
+    @functools.wraps(update)
+    def fused(self: Rule, param: Tensor, grad: Tensor, state: Any, *, lr: Any, step: Any) -> Any:
+        if tracing.thread.trace is not None:  # where the rule holds its rate as a tensor
+            return update(self, param, grad, state, lr=lr, step=step)
+        form = _form(state)
+        param, *kept = formula_for(self, form)(param, grad, lr, step, *_tensors(state))
+        return param, _filled(form, iter(kept))
+
+    return cast(Update, fused)
+
+
+def _tensors(state: Any) -> list[Tensor]:
+    return [x for x in (state if isinstance(state, tuple) else (state,)) if x is not None]
+
+
+def _form(state: Any) -> Any:
+    """Whether there is a tensor; for a tuple, its class and that for each field."""
+    return (type(state), *map(_form, state)) if isinstance(state, tuple) else state is not None
+
+
+def _filled(form: Any, tensors: Iterator[Tensor]) -> Any:
+    if isinstance(form, tuple):
+        return form[0]._make([_filled(field, tensors) for field in form[1:]])
+    return next(tensors) if form else None

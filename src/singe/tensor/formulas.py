@@ -1,0 +1,50 @@
+"""Elementwise functions that an uncompiled device may run as a whole. No result changes a bit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from singe.backends import tracing
+from singe.core.backend import Backend, FusingBackend, Storage
+from singe.core.dtypes import DType
+from singe.core.graph import Graph
+from singe.core.ops import Shape
+from singe.tensor.base import Tensor
+
+Formula = Callable[..., Sequence[Tensor]]
+_Kind = tuple[Shape, DType]
+_Fused = tuple[Callable[..., list[Storage]], list[_Kind]]
+
+
+def formula(function: Formula) -> Formula:
+    """`function` must depend on its tensors alone, and draw no random numbers."""
+
+    @functools.wraps(function)
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        if tracing.thread.trace is not None or type(tensors[0]) is not Tensor:
+            return function(*tensors)
+        backend = tensors[0]._backend
+        for x in tensors:
+            if type(x) is not Tensor or x._node is not None or x._backend is not backend:
+                return function(*tensors)
+        if (fused := _fused(function, backend, *[(x._shape, x._dtype) for x in tensors])) is None:
+            return function(*tensors)
+        compute, kinds = fused
+        results = zip(compute(*[x._data for x in tensors]), kinds, strict=True)
+        return [Tensor._of(backend, data, *kind) for data, kind in results]
+
+    return run
+
+
+@functools.lru_cache(maxsize=1024)
+def _fused(function: Formula, backend: Backend, *kinds: _Kind) -> _Fused | None:
+    if not isinstance(backend, FusingBackend):
+        return None
+    trace = tracing.Trace(backend)
+    inputs = tuple(trace.input(*kind) for kind in kinds)
+    with trace.recording():
+        results = function(*(Tensor._of(trace, x, x.shape, x.dtype) for x in inputs))
+    graph = Graph(inputs, tuple(y._data for y in results), tuple(trace.checks))
+    compute = None if trace.constants else backend.fuse(graph)
+    return compute and (compute, [(y.shape, y.dtype) for y in results])
