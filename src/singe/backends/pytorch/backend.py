@@ -18,7 +18,7 @@ from singe.backends.pytorch import contractions, elementwise, indexing, movement
 from singe.backends.pytorch.cuda import Recorder
 from singe.backends.pytorch.graphs import GraphedProgram, Graphs
 from singe.backends.pytorch.philox import random_bits
-from singe.backends.pytorch.replay import Replay
+from singe.backends.replay import Replay
 from singe.core import dtypes
 from singe.core.backend import Array, Executable
 from singe.core.dtypes import DType

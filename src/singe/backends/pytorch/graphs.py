@@ -12,7 +12,7 @@ import torch
 from singe.backends.pytorch.agreement import agrees
 from singe.backends.pytorch.cuda import Recorder
 from singe.backends.pytorch.recording import Device, Recording, buffer_bytes
-from singe.backends.pytorch.replay import Replay, amount
+from singe.backends.replay import Replay, amount
 from singe.core.callsite import warn
 from singe.core.graph import Graph
 

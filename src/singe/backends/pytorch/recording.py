@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from singe.backends.pytorch.cuda import Recorder
-from singe.backends.pytorch.replay import INDEXED, Primitives, Replay, total_bytes
+from singe.backends.replay import INDEXED, Primitives, Replay, total_bytes
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.graph import Graph, Node
