@@ -186,3 +186,13 @@ def test_heavy_kernels_use_whole_vector_registers(register, monkeypatch):
 
     assert count(product, "vfmadd", "fmla") >= 12
     assert count(reduction, "vaddps", "fadd") >= 1
+
+
+@pytest.mark.parametrize("donate", [(), "table"], ids=["kept", "donated"])
+def test_a_scatter_keeps_the_rest_of_its_base(donate):
+    put = singe.jit(lambda table, rows: table.at[rows].set(-1.0), donate=donate)
+    expected = np.arange(3e5, dtype=np.float32).reshape(1000, 300)
+    table = singe.tensor(expected)
+    for row in (0, 999, 500):
+        table, expected[row] = put(table, np.array([row])), -1
+    np.testing.assert_array_equal(table, expected)

@@ -19,7 +19,7 @@ from singe.compiler.codegen.builder import (
 )
 from singe.compiler.codegen.frame import Frame
 from singe.compiler.kernels import LoopKernel
-from singe.compiler.stages import Step
+from singe.compiler.stages import Step, Term
 from singe.compiler.target import Target
 from singe.core import dtypes
 from singe.core.dtypes import DType
@@ -50,6 +50,7 @@ class _Loops:
 
     def emit(self) -> ir.Module:
         kernel, body = self.kernel, self.body
+        self._skip_a_copy_onto_itself()
         kept = [axis for axis, reduced in enumerate(kernel.reduced) if not reduced]
         for _ in self._nest(
             kept, [root for roots in (*kernel.phases, kernel.finals) for root in roots]
@@ -60,6 +61,15 @@ class _Loops:
             for root in kernel.finals:
                 body.store(root)
         return self.frame.finish()
+
+    def _skip_a_copy_onto_itself(self) -> None:
+        """A scatter begins with a copy of its base, whose memory it may have been donated."""
+        match self.kernel.terms:
+            case (Term(Step.LOAD, (), _, source), Term(Step.STORE, (0,), _, target)):
+                if source[1:] == target[1:]:
+                    pointers = (self.frame.pointer(place.operand) for place in (source, target))
+                    with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
+                        self.b.ir.ret_void()
 
     def _nest(self, axes: Sequence[int], roots: Sequence[int]) -> Iterator[None]:
         if not axes:
