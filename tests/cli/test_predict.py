@@ -102,6 +102,7 @@ def test_names_are_shown_as_text(pictures, capsys):
         ({"singe_classifier_format": 2}, "Upgrade singe"),
         ({"singe_classifier_format": None}, "was not written by"),
         ({"size": [10**6, 10**6]}, "sides must be 1 to 1024"),
+        ({"crop": 0}, "crop must be above 0"),
         ({"std": [0, 1, 1]}, "std above 0"),
         ({"mean": [0.5]}, "both three"),
         ({"model": "vit"}, "classifier.json is damaged"),

@@ -31,7 +31,7 @@ def test_flags_win_over_a_config_whose_folders_are_beside_it(pictures, name):
         ("learning_rate = 0.1", "lr"),
         ('epochs = "two"', "epochs must be int"),
         ("epochs = 0", "epochs must be above 0"),
-        ('model = "vit"', "'convnet' or 'mlp'"),
+        ('model = "vit"', "'resnet18'"),
         ('out = ""', "empty name"),
         ("epochs: 2", "line 1"),
     ],

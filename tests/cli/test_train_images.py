@@ -1,5 +1,8 @@
+import errno
+import io
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +65,31 @@ def test_a_test_folder_is_left_alone_beside_validation_or_without_classes(pictur
     pictures("pics/test", count=3)
     pictures("pics/val", count=2)
     assert len(image_files.load(Path("pics"), None).valid.labels) == 6
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_many_images_are_kept_in_a_file_and_are_the_same_data(pictures, monkeypatch, mode):
+    root = pictures(mode=mode)
+    in_memory = image_files.load(root, None)
+    monkeypatch.setattr(image_files, "_BYTES_IN_MEMORY", 100)
+    in_file = image_files.load(root, None)
+    assert isinstance(in_file.train.images, np.memmap)
+    assert in_file.fingerprint() == in_memory.fingerprint()
+    assert main(QUICK) == 0
+
+
+def test_a_full_disk_and_a_bad_image_are_told_apart(pictures, monkeypatch, failure):
+    class Full(io.BytesIO):
+        def flush(self):
+            raise OSError(errno.ENOSPC, "No space left")
+
+    root = pictures()
+    monkeypatch.setattr(image_files, "_BYTES_IN_MEMORY", 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "TemporaryFile", Full)
+        assert "No space left. Set TMPDIR" in failure(QUICK)
+    (root / "red" / "0.png").write_bytes(b"")
+    assert failure(QUICK).startswith("singe: error: 1 image must be replaced")
 
 
 def test_train_may_be_a_class(pictures):

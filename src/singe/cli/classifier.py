@@ -9,13 +9,13 @@ from typing import Any
 
 from singe import nn
 from singe._version import __version__
+from singe.cli.framing import Frame
 from singe.cli.recipes import RECIPES, ModelName
 from singe.config import Config, formats, plain, schema
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError, SingeError
 from singe.core.files import write_atomically
-from singe.data.images import read_image
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
@@ -32,6 +32,8 @@ class Training(Config):
     data: str
     """Where it was, for people to read."""
     fingerprint: str
+    pretrained: str | None
+    """The weights that it starts from: their published name, or their hash."""
     epochs: int
     batch_size: int
     lr: float
@@ -46,6 +48,8 @@ class Classifier(Config):
     classes: tuple[str, ...]
     size: tuple[int, int]
     """Height and width."""
+    crop: float | None
+    """As in `Frame`."""
     mean: tuple[float, ...]
     """By channel, of pixels scaled to 0..1."""
     std: tuple[float, ...]
@@ -54,6 +58,8 @@ class Classifier(Config):
     def __post_init__(self) -> None:
         if not all(1 <= side <= MAX_SIDE for side in self.size):
             raise ArgumentError(f"an image's sides must be 1 to {MAX_SIDE}, got {self.size}.")
+        if self.crop is not None and not 0 < self.crop <= 1:
+            raise ArgumentError(f"crop must be above 0 and at most 1, got {self.crop}.")
         if len(self.mean) not in _MODES or len(self.std) != len(self.mean):
             raise ArgumentError("mean and std must both have one value, or both three.")
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
@@ -66,14 +72,19 @@ class Classifier(Config):
         """Such as "28x28 grey"."""
         return f"{self.size[0]}x{self.size[1]} {'grey' if len(self.mean) == 1 else 'colour'}"
 
+    @property
+    def title(self) -> str:
+        """Such as "pretrained resnet18"."""
+        return f"pretrained {self.model}" if self.training.pretrained else self.model
+
     def build(self) -> nn.Module:
         return RECIPES[self.model].build(self.size, len(self.classes), len(self.mean))
 
     def read(self, path: str) -> Array:
-        return read_image(path, self.size, _MODES[len(self.mean)])
+        return Frame(self.size, self.crop).read(path, _MODES[len(self.mean)])
 
     def standardise(self, pixels: Tensor) -> Tensor:
-        """uint8 [batch, channels, height, width] -> the model's input."""
+        """uint8 [batch, channels, height, width] -> the model's input. Grey may become RGB."""
         mean, std = (creation.tensor(x).reshape((-1, 1, 1)) for x in (self.mean, self.std))
         return (pixels.astype(dtypes.float32) / 255 - mean) / std
 

@@ -1,17 +1,20 @@
-"""Labelled images from a subfolder for each class, decoded once into memory."""
+"""Labelled images from a subfolder for each class, each decoded once."""
 
 from __future__ import annotations
 
-import itertools
+import io
 import math
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from singe import data
-from singe.cli.messages import counted, shortened
+from singe.cli.framing import Frame
+from singe.cli.messages import counted, say, shortened
+from singe.cli.recipes import USUAL_SIDE
 from singe.cli.source import Part, Source, with_validation
 from singe.core.backend import Array
 from singe.core.errors import FileError, FormatError
@@ -22,30 +25,37 @@ Size = tuple[int, int]
 
 _TRAINING = ("train", "training")
 _VALIDATION = ("valid", "val", "validation", "dev", "test", "testing")
-_USUAL_SIZE = (32, 32)
 _SIDES_KEPT = range(7, 65)
 _SAMPLED = 100
 _THREADS = 4
-_DECODED_AT_ONCE = 256
+_DECODED_AT_ONCE = 64
 _FAULTS_SHOWN = 3
+_BYTES_IN_MEMORY = 2**29
 
 
-def load(root: Path, side: int | None) -> Source:
+def load(
+    root: Path, side: int | None, usual_side: int = USUAL_SIDE, crop: float | None = None
+) -> Source:
     train_root, valid_root, notes = _splits(root)
     train = _training_folder(train_root, notes)
-    folders = [train, *([data.ImageFolder(valid_root, train.classes)] if valid_root else [])]
-    size = (side, side) if side else _size_for(train.paths)
-    pixels = _decoded([path for folder in folders for path in folder.paths], size)
+    valid = _listed(data.ImageFolder(valid_root, train.classes)) if valid_root else None
+    # Split while they are still paths, so that no pixels are copied.
+    listed = with_validation(_listed(train), valid, train.classes, notes)
+    size = (side, side) if side else _shared_size(train.paths) or (usual_side, usual_side)
+    pixels = _decoded([*listed.train.images, *listed.valid.images], Frame(size, crop))
     if all((image == image[0]).all() for image in pixels):
-        pixels = np.ascontiguousarray(pixels[:, :1])
+        pixels = pixels[:, :1]
 
-    whole = Part(pixels[: len(train)], np.array(train.labels, np.int64))
-    valid = None
-    if valid_root:
-        valid = Part(pixels[len(train) :], np.array(folders[1].labels, np.int64))
-    source = with_validation(whole, valid, train.classes, notes)
+    first, rest = np.split(pixels, [len(listed.train.labels)])
+    source = listed._replace(
+        train=Part(first, listed.train.labels), valid=Part(rest, listed.valid.labels)
+    )
     mean, std = zip(*map(_moments, source.train.images.swapaxes(0, 1)), strict=True)
     return source._replace(mean=mean, std=std)
+
+
+def _listed(folder: data.ImageFolder) -> Part:
+    return Part(np.array(folder.paths, object), np.array(folder.labels, np.int64))
 
 
 def _splits(root: Path) -> tuple[Path, Path | None, list[str]]:
@@ -82,40 +92,63 @@ def _training_folder(root: Path, notes: list[str]) -> data.ImageFolder:
     return folder
 
 
-def _size_for(paths: Sequence[Path]) -> Size:
+def _shared_size(paths: Sequence[Path]) -> Size | None:
     """Small images of one size keep it. A sample tells, and any others are scaled to fit."""
     sizes = set()
     for path in paths[:: len(paths) // _SAMPLED + 1]:
-        if not isinstance(image := _image_or_fault(path, None), FileError):
+        if not isinstance(image := _image_or_fault(read_image, path), FileError):
             sizes.add((image.shape[1], image.shape[2]))
             if len(sizes) > 1 or not all(side in _SIDES_KEPT for side in image.shape[1:]):
-                return _USUAL_SIZE
-    return sizes.pop() if sizes else _USUAL_SIZE
+                return None
+    return sizes.pop() if sizes else None
 
 
-def _decoded(paths: Sequence[Path], size: Size) -> Array:
+def _decoded(paths: Sequence[Path], frame: Frame) -> Array:
+    """In memory or, if they are many, in a nameless file that the system pages in and out."""
+    say(f"Reading {counted(len(paths), 'image')}.")
+    shape = len(paths), 3, *frame.size
+    if math.prod(shape) <= _BYTES_IN_MEMORY:
+        memory = io.BytesIO()
+        memory.writelines(_pixels(paths, frame))
+        return np.frombuffer(memory.getvalue(), np.uint8).reshape(shape)
+    try:
+        with tempfile.TemporaryFile() as file:
+            # Not through the mapping, where a full disk would be a signal and no error.
+            file.writelines(_pixels(paths, frame))
+            file.flush()
+            return np.memmap(file, np.uint8, "r", shape=shape)
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(
+            f"cannot keep {math.prod(shape) / 1e9:.1f} GB of decoded images in "
+            f"{tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder, or give a "
+            "smaller --image-size."
+        ) from error
+
+
+def _pixels(paths: Sequence[Path], frame: Frame) -> Iterator[bytes]:
     """All are tried before any fault is reported, so that one pass shows how many there are."""
-    pixels = np.empty((len(paths), 3, *size), np.uint8)
-    faults: list[FileError] = []
+    faults: dict[Path, FileError] = {}
     with ThreadPoolExecutor(_THREADS) as pool:
         # A few at a time, or Ctrl-C would wait for all the rest.
         for start in range(0, len(paths), _DECODED_AT_ONCE):
             chunk = paths[start : start + _DECODED_AT_ONCE]
-            images = pool.map(_image_or_fault, chunk, itertools.repeat(size))
-            for index, image in enumerate(images, start):
+            images = pool.map(lambda path: _image_or_fault(frame.read, path), chunk)
+            for path, image in zip(chunk, images, strict=True):
                 if isinstance(image, FileError):
-                    faults.append(image)
+                    faults[path] = image
                 else:
-                    pixels[index] = image
+                    yield image.tobytes()
     if faults:
-        shown = " ".join(f"{str(fault).rstrip('.')}." for fault in faults[:_FAULTS_SHOWN])
+        first = sorted(faults)[:_FAULTS_SHOWN]
+        shown = " ".join(f"{str(faults[path]).rstrip('.')}." for path in first)
         raise FormatError(f"{counted(len(faults), 'image')} must be replaced or removed. {shown}")
-    return pixels
 
 
-def _image_or_fault(path: Path, size: Size | None) -> Array | FileError:
+def _image_or_fault(read: Callable[[Path], Array], path: Path) -> Array | FileError:
     try:
-        return read_image(path, size)
+        return read(path)
     except FileError as fault:
         return fault
 

@@ -17,6 +17,7 @@ from singe.train import locks, run, setup
 from singe.train.checkpoints import Checkpoints
 
 ELSEWHERE = "Give --out another folder."
+_RUNS = Path("runs")
 
 
 def default_for(wanted: Classifier) -> Path:
@@ -24,7 +25,18 @@ def default_for(wanted: Classifier) -> Path:
     table = wanted.table()
     words = re.findall(r"\w+", Path(table["training"].pop("data")).name)
     digest = hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
-    return Path("runs", "-".join(["-".join(words)[:40] or "data", wanted.model, digest[:8]]))
+    model = wanted.title.replace(" ", "-")
+    return _RUNS / "-".join(["-".join(words)[:40] or "data", model, digest[:8]])
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return bool(Checkpoints(folder / run.CHECKPOINTS).paths())
+
+
+def may_hold_fine_tuning(out: str | None) -> bool:
+    """Whether the command might continue a run. Which one depends on images not yet read."""
+    folders = _RUNS.glob("*-pretrained-*") if out is None else [Path(out)]
+    return any(map(has_checkpoint, folders))
 
 
 @contextlib.contextmanager
@@ -49,7 +61,7 @@ def _refuse_other_run(folder: Path, wanted: Classifier) -> None:
                 raise FileError(f"{folder} holds {name}, but no run of `singe train`. {ELSEWHERE}")
         return
     stored = classifier.read(folder)
-    if not (Checkpoints(folder / run.CHECKPOINTS).paths() or (folder / run.LAST).exists()):
+    if not (has_checkpoint(folder) or (folder / run.LAST).exists()):
         return  # nothing was learned, so nothing is lost
     if changes := _changes(stored, wanted):
         raise FileError(f"{folder} holds another run: {changes}. {ELSEWHERE}")
@@ -57,12 +69,16 @@ def _refuse_other_run(folder: Path, wanted: Classifier) -> None:
 
 def _changes(stored: Classifier, wanted: Classifier) -> str:
     """A run may get more epochs, another device, and its data from another place."""
+    if stored.title != wanted.title:
+        return f"its model was {stored.title} and is now {wanted.title}"
+    if stored.training.pretrained != wanted.training.pretrained:
+        return f"it started from other weights, {stored.training.pretrained}"
     if stored.images != wanted.images:
         return f"its images were {stored.images} and are now {wanted.images}"
     if stored.training.fingerprint != wanted.training.fingerprint:
         return f"its images or labels, from {stored.training.data}, were not the same"
     old, new = (
-        {"model": one.model, "classes": list(one.classes)}
+        {"classes": list(one.classes)}
         | {name: getattr(one.training, name) for name in ("batch_size", "lr", "seed")}
         for one in (stored, wanted)
     )

@@ -106,6 +106,8 @@ def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterat
         yield "images", described.images
         yield "classes", f"{len(described.classes):,}: {', '.join(described.classes)}"
         yield "model", described.model
+        if described.training.pretrained:
+            yield "pretrained", described.training.pretrained
         yield "device", described.training.device
     elif isinstance(model := config.get("model"), dict):
         yield "model", model.get("class")

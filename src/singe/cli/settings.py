@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 
 from singe.backends import devices
-from singe.cli import arguments
+from singe.cli import arguments, fine_tuning
 from singe.cli.classifier import MAX_SIDE
 from singe.cli.recipes import RECIPES, USUAL_EPOCHS, ModelName
 from singe.cli.sources import DOWNLOADS, is_data_folder
@@ -21,6 +21,8 @@ class Settings(Config):
 
     data: str | None = None
     model: ModelName = "convnet"
+    pretrained: bool = False
+    weights: str | None = None
     epochs: int | None = None
     batch_size: int | None = None
     lr: float | None = None
@@ -35,7 +37,7 @@ class Settings(Config):
                 raise ArgumentError(f"{name} must be above 0 and finite, got {value}.")
         if (self.image_size or 0) > MAX_SIDE:
             raise ArgumentError(f"image_size must be at most {MAX_SIDE}, got {self.image_size}.")
-        for name in ("data", "out"):
+        for name in ("data", "weights", "out"):
             if getattr(self, name) == "":
                 raise ArgumentError(f"{name} must be a folder, got an empty name.")
 
@@ -51,11 +53,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"{' or '.join(DOWNLOADS)} to download (default: 5,000 bundled MNIST digits)",
     )
     add("--model", choices=RECIPES, help=f"default: {default.model}")
+    add(
+        "--pretrained",
+        action=argparse.BooleanOptionalAction,
+        help=f"fine-tune {fine_tuning.MODEL} from the weights {fine_tuning.PUBLISHED}",
+    )
+    add(
+        "--weights",
+        type=arguments.path,
+        metavar="DIR",
+        help="with --pretrained, a folder to take the weights from in place of the Hub",
+    )
     add("--epochs", type=whole, metavar="N", help=f"default: {USUAL_EPOCHS}, more for few images")
     add("--batch-size", type=whole, metavar="N", help="default: the model's, less for few images")
     add("--lr", type=float, metavar="RATE", help="the learning rate (default: the model's)")
     add("--seed", type=int, metavar="N", help=f"default: {default.seed}")
-    add("--image-size", type=whole, metavar="N", help="scale image files to N by N pixels")
+    add("--image-size", type=whole, metavar="N", help="scale images to N by N pixels")
     add("--device", metavar="D", help=f"one of {', '.join(devices.NAMES)} (default: cpu)")
     add("--config", type=arguments.path, metavar="FILE", help="these settings in JSON or TOML")
     add(
@@ -69,13 +82,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def chosen(flags: argparse.Namespace) -> Settings:
     settings = Settings() if flags.config is None else _from_file(Path(flags.config))
     given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Settings)}
-    return settings.replace(**{name: value for name, value in given.items() if value is not None})
+    merged = settings.replace(**{name: value for name, value in given.items() if value is not None})
+    # Not among the checks of `Settings`, since a file and the flags may each give a half.
+    if merged.pretrained and merged.model != fine_tuning.MODEL:
+        raise ArgumentError(
+            f"{merged.model} has no pretrained weights. Give --model {fine_tuning.MODEL}."
+        )
+    if flags.pretrained is False and flags.weights is None:
+        return merged.replace(weights=None)
+    if merged.weights is not None and not merged.pretrained:
+        raise ArgumentError("--weights applies only with --pretrained.")
+    return merged
 
 
 def _from_file(path: Path) -> Settings:
     """Its folders are relative to it, so that it means the same from anywhere."""
     settings = Settings.load(path)
-    folders = {"out": settings.out, "data": settings.data}
+    folders = {"out": settings.out, "data": settings.data, "weights": settings.weights}
     if settings.data in DOWNLOADS and not is_data_folder(path.parent / settings.data):
         del folders["data"]
     return settings.replace(

@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from singe import data
+from singe.cli.framing import Frame
 from singe.core.backend import Array
 from singe.data import randomness
+from singe.data.dataset import Dataset
 
 _HELD_OUT_ONE_IN = 5
+_HASHED_AT_ONCE = 64
 
 
 class Part(NamedTuple):
@@ -36,13 +40,29 @@ class Source(NamedTuple):
     std: tuple[float, ...] = (0.3081,)
     name: str = "digits"
     """A folder's whole path, or else what the set is called."""
+    pending: Frame | None = None
+    """What each image still has to be brought into, as it is loaded."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Of the images that `dataset` gives."""
+        *_, height, width = self.train.images.shape
+        return (height, width) if self.pending is None else self.pending.size
+
+    def dataset(self, part: Part) -> Dataset:
+        rows, frame = data.ArrayDataset(*part), self.pending
+        if frame is None:
+            return rows
+        return data.map(rows, lambda row: (frame.cropped(row[0]), row[1]))
 
     def fingerprint(self) -> str:
         """Changes with any pixel or label, and not with where the files are."""
         digest = hashlib.sha256()
         for array in (*self.train, *self.valid):
             digest.update(str(array.shape).encode())
-            digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel().data)
+            for start in range(0, len(array), _HASHED_AT_ONCE):
+                rows = array[start : start + _HASHED_AT_ONCE]
+                digest.update(rows.astype(rows.dtype.newbyteorder("<")).tobytes())
         return digest.hexdigest()
 
 

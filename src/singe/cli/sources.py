@@ -8,36 +8,47 @@ import numpy as np
 
 from singe import data
 from singe.cli import classifier, idx_files, image_files
+from singe.cli.framing import Frame
+from singe.cli.recipes import USUAL_SIDE
 from singe.cli.source import Part, Source, split
 from singe.core.errors import ArgumentError, FileError
-from singe.data import digits, mnist
+from singe.data import digits, images, mnist
 
 DOWNLOADS = {"mnist": data.MNIST, "fashion-mnist": data.FashionMNIST}
 
 
-def load(name: str | None, image_size: int | None) -> Source:
-    if name is not None and (name not in DOWNLOADS or is_data_folder(Path(name))):
-        folder = _existing(name)
-        return _from_folder(folder, image_size)._replace(name=str(folder.resolve()))
-    _refuse_scaling(image_size)
-    if name is None:
-        return _bundled()
+def load(
+    name: str | None, side: int | None, usual_side: int = USUAL_SIDE, crop: float | None = None
+) -> Source:
+    """`side` is the one that was asked for. With a `crop`, every kind of image is scaled to it."""
+    if name is None or (name in DOWNLOADS and not is_data_folder(Path(name))):
+        pending = _frame_for_arrays(side, crop)
+        return (_bundled() if name is None else _downloaded(name))._replace(pending=pending)
+    folder = _existing(name)
+    if idx_files.are_in(folder):
+        pending = _frame_for_arrays(side, crop)
+        source = idx_files.load(folder)._replace(pending=pending)
+    elif nested := idx_files.beneath(folder):
+        raise FileError(f"{folder} holds no IDX files. Did you mean {nested}?")
+    else:
+        source = image_files.load(folder, side, usual_side, crop)
+    return source._replace(name=str(folder.resolve()))
+
+
+def _frame_for_arrays(side: int | None, crop: float | None) -> Frame | None:
+    if side is None:
+        return None
+    if crop is None:
+        raise ArgumentError(
+            "without --pretrained, an image size applies only to a folder of image files."
+        )
+    images.pillow()  # or its absence would show only at the first batch
+    return Frame((side, side), crop)
+
+
+def _downloaded(name: str) -> Source:
     source = idx_files.load(mnist.idx_folder(name))
     return source._replace(classes=DOWNLOADS[name].classes, name=name)
-
-
-def _from_folder(folder: Path, image_size: int | None) -> Source:
-    if idx_files.are_in(folder):
-        _refuse_scaling(image_size)
-        return idx_files.load(folder)
-    if nested := idx_files.beneath(folder):
-        raise FileError(f"{folder} holds no IDX files. Did you mean {nested}?")
-    return image_files.load(folder, image_size)
-
-
-def _refuse_scaling(image_size: int | None) -> None:
-    if image_size is not None:
-        raise ArgumentError("an image size applies only to a folder of image files.")
 
 
 def _bundled() -> Source:

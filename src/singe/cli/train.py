@@ -8,10 +8,10 @@ from pathlib import Path
 
 from singe import data, nn, train
 from singe.backends import devices
-from singe.cli import run_folder, settings, sources
+from singe.cli import fine_tuning, run_folder, settings, sources
 from singe.cli.classifier import Classifier, Training
 from singe.cli.messages import mute, say
-from singe.cli.recipes import RECIPES, epochs_for
+from singe.cli.recipes import RECIPES, Recipe, epochs_for
 from singe.cli.source import Source
 from singe.core.errors import FileError
 from singe.tensor import stream
@@ -38,38 +38,65 @@ def run(flags: argparse.Namespace) -> bool:
 def _train(chosen: settings.Settings, is_first: bool) -> None:
     device = devices.backend_of(chosen.device).device
     devices.set_default_device(device)
-    source = sources.load(chosen.data, chosen.image_size)
-    wanted = _describe(chosen, source, device)
-    stream.seed(chosen.seed)
-    model = wanted.build()
+    # Rank 0 sends its model to the others, and a run that is continued has its own.
+    is_fine_tuning, weights = chosen.pretrained and is_first, None
+    if is_fine_tuning and (chosen.weights or not run_folder.may_hold_fine_tuning(chosen.out)):
+        weights = fine_tuning.load(chosen.weights)  # to fail before the images are read
+    source = _source(chosen)
+    wanted = _describe(chosen, source, device, weights)
     folder = run_folder.default_for(wanted) if chosen.out is None else Path(chosen.out)
+    if is_fine_tuning and weights is None and not run_folder.has_checkpoint(folder):
+        weights = fine_tuning.load(None)
+    stream.seed(chosen.seed)
+    model = wanted.build() if weights is None else weights.model
+    if chosen.pretrained:
+        model = fine_tuning.prepared(model, len(wanted.classes))
 
     with run_folder.claimed(folder, wanted) if is_first else contextlib.nullcontext():
         for note in source.notes:
             say(note)
         say(
-            f"Training {wanted.model} ({model.num_params():,} parameters) on {device}: "
+            f"Training {wanted.title} ({model.num_params():,} parameters) on {device}: "
             f"{len(source.train.labels):,} training and {len(source.valid.labels):,} validation "
             f"images in {len(source.classes)} classes, {wanted.images}."
         )
-        last = _fit(model, wanted, source, folder)[-1]
+        last = _fit(model, wanted, _recipe(chosen), source, folder)[-1]
     split, name = ("valid", "Validation") if "valid/accuracy" in last else ("train", "Training")
     say(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
 
 
-def _describe(chosen: settings.Settings, source: Source, device: str) -> Classifier:
-    recipe = RECIPES[chosen.model]
-    count, _, height, width = source.train.images.shape
+def _recipe(chosen: settings.Settings) -> Recipe:
+    return fine_tuning.RECIPE if chosen.pretrained else RECIPES[chosen.model]
+
+
+def _source(chosen: settings.Settings) -> Source:
+    recipe = _recipe(chosen)
+    if chosen.pretrained:
+        source = sources.load(chosen.data, chosen.image_size or recipe.side, crop=fine_tuning.CROP)
+        return source._replace(mean=fine_tuning.MEAN, std=fine_tuning.STD)
+    source = sources.load(chosen.data, chosen.image_size, recipe.side)
+    if recipe.needs_colour and len(source.mean) == 1:
+        return source._replace(mean=source.mean * 3, std=source.std * 3)
+    return source
+
+
+def _describe(
+    chosen: settings.Settings, source: Source, device: str, weights: fine_tuning.Weights | None
+) -> Classifier:
+    recipe, count = _recipe(chosen), len(source.train.labels)
+    origin = fine_tuning.PUBLISHED if weights is None else weights.identity
     batch_size = chosen.batch_size or recipe.batch_size_for(count)
     return Classifier(
         model=chosen.model,
         classes=tuple(source.classes),
-        size=(height, width),
+        size=source.size,
+        crop=fine_tuning.CROP if chosen.pretrained else None,
         mean=source.mean,
         std=source.std,
         training=Training(
             data=source.name,
             fingerprint=source.fingerprint(),
+            pretrained=origin if chosen.pretrained else None,
             epochs=chosen.epochs or epochs_for(count, batch_size),
             batch_size=batch_size,
             lr=chosen.lr or recipe.lr,
@@ -79,7 +106,9 @@ def _describe(chosen: settings.Settings, source: Source, device: str) -> Classif
     )
 
 
-def _fit(model: nn.Module, wanted: Classifier, source: Source, folder: Path) -> History:
+def _fit(
+    model: nn.Module, wanted: Classifier, recipe: Recipe, source: Source, folder: Path
+) -> History:
     # Inside the compiled step, so that the images stay in memory as bytes.
     def step(model: nn.Module, batch: tuple[Tensor, Tensor]) -> train.Output:
         return train.classify(model, (wanted.standardise(batch[0]), batch[1]))
@@ -87,7 +116,7 @@ def _fit(model: nn.Module, wanted: Classifier, source: Source, folder: Path) -> 
     training = wanted.training
     learner = train.Learner(
         model,
-        RECIPES[wanted.model].rule(lr=training.lr),
+        recipe.rule(lr=training.lr),
         step=step,
         epochs=training.epochs,
         metrics=[train.Accuracy()],
@@ -95,22 +124,23 @@ def _fit(model: nn.Module, wanted: Classifier, source: Source, folder: Path) -> 
         seed=training.seed,
     )
     try:
-        learner.fit(*_loaders(source, wanted))
+        learner.fit(*_loaders(source, training, recipe))
     except RunConflict as conflict:
         raise FileError(f"{conflict.args[0]} {run_folder.ELSEWHERE}") from conflict
     return learner.history
 
 
-def _loaders(source: Source, wanted: Classifier) -> tuple[data.DataLoader, data.DataLoader | None]:
-    size, workers = wanted.training.batch_size, RECIPES[wanted.model].workers
+def _loaders(
+    source: Source, training: Training, recipe: Recipe
+) -> tuple[data.DataLoader, data.DataLoader | None]:
+    size = training.batch_size
     shuffled = data.DataLoader(
-        data.ArrayDataset(*source.train),
+        source.dataset(source.train),
         size,
         shuffle=True,
-        seed=wanted.training.seed,
-        workers=workers,
-        # One image gives batch norm poor statistics, or none. Each epoch leaves out another.
-        drop_last=len(source.train.labels) % size == 1,
+        seed=training.seed,
+        workers=recipe.workers,
+        drop_last=recipe.drops_last_of(len(source.train.labels), size),
     )
-    valid = data.DataLoader(data.ArrayDataset(*source.valid), size, workers=workers)
+    valid = data.DataLoader(source.dataset(source.valid), size, workers=recipe.workers)
     return shuffled, valid if len(valid) else None

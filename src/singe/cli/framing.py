@@ -1,0 +1,36 @@
+"""Bringing a picture to the size that a model takes, alike in training and in prediction."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.core.files import PathLike
+from singe.data import images
+
+
+class Frame(NamedTuple):
+    size: tuple[int, int]
+    """Height and width."""
+    crop: float | None = None
+    """The share of the shorter side that a square from the middle keeps. None keeps everything."""
+
+    def read(self, path: PathLike, mode: str = "RGB") -> Array:
+        """uint8 [channels, height, width]"""
+        if self.crop is None:
+            return images.read_image(path, self.size, mode)
+        return self.cropped(images.read_image(path, None, mode))
+
+    def cropped(self, pixels: Array) -> Array:
+        """The middle of uint8 [channels, height, width], at this size."""
+        return np.stack([self._middle(images.pillow().fromarray(plane)) for plane in pixels])
+
+    def _middle(self, picture: Any) -> Array:
+        assert self.crop is not None
+        width, height = picture.size
+        side = min(width, height) * self.crop
+        left, top = (width - side) / 2, (height - side) / 2
+        box = left, top, left + side, top + side
+        return np.asarray(picture.resize(self.size[::-1], images.pillow().Resampling.BICUBIC, box))
