@@ -23,6 +23,7 @@ MODULES = [
     "singe.data",
     "singe.train",
     "singe.models",
+    "singe.export",
 ]
 HEADER = """\
 # API reference

@@ -16,6 +16,7 @@ MODULES = [
     "singe.data",
     "singe.train",
     "singe.models",
+    "singe.export",
 ]
 _MACHINERY = {"__init__", "__init_subclass__", "__post_init__", "__getattr__", "__new__"}
 
