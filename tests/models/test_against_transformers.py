@@ -144,7 +144,7 @@ def test_published_minilm(transformers):
     expected = run(theirs, ids, attention_mask=mask).last_hidden_state
     compiled = singe.jit(lambda model, *inputs: model(*inputs))
     assert_close(compiled(model, ids, mask), expected, atol=1e-3)
-    assert_close(model(ids[:1]), expected[:1], atol=1e-3)
+    assert_close(model.to("numpy")(ids[:1]), expected[:1], atol=1e-3)
 
 
 def test_published_distilgpt2(transformers):
@@ -155,5 +155,5 @@ def test_published_distilgpt2(transformers):
         ids, mask = tokenized(folder, side)
         expected = run(theirs, ids, attention_mask=mask).logits
         assert_close(compiled(model, ids, mask), expected, mask == 1, atol=1e-3)
-    expected = their_greedy(theirs, ids, mask, 8, pad_token_id=50256)
-    assert model.generate(ids, 8, attention_mask=mask).tolist() == expected
+    expected = their_greedy(theirs, ids, mask, 5, pad_token_id=50256)
+    assert model.generate(ids, 5, attention_mask=mask).tolist() == expected

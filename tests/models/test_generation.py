@@ -57,7 +57,7 @@ def test_tokens_lengths_weights_and_settings_compile_nothing_new(compilations):
 def test_every_position_can_be_used():
     model, prompt = gpt2().to("numpy"), np.random.default_rng(0).integers(0, 40, 145)
     assert model.generate([prompt], 5).tolist() == [without_cache(model, prompt, 5)]
-    assert model.generate([prompt[:1]], 149).shape == (1, 150)
+    assert model.generate([prompt[:129]], 21).shape == (1, 150)  # after the most padding
     with pytest.raises(ValueError, match="145 tokens and max_new_tokens=6 are more than"):
         model.generate([prompt], 6)
 

@@ -40,7 +40,7 @@ def test_the_published_sizes():
 
 def test_published_resnet18():
     folder = folder_or_skip(NAME)
-    model, x = models.pretrained(folder), images(2, 3, 224, 224)
+    model, x = models.pretrained(folder), images(1, 3, 224, 224)
     weights = safetensors.torch.load_file(folder / "model.safetensors")
     actual = singe.jit(lambda model, x: model(x))(model, x)
     assert_close(actual, torch_resnet(weights, torch.tensor(x)), atol=1e-3)

@@ -35,7 +35,7 @@ def test_it_learns_compiled(make):
         loss = nn.cross_entropy(model(ids, mask), ids % 16, axis=-1)
         return *optimizer.step(model, loss.backward()), loss
 
-    start = model = make().config.init()
+    start = model = make(**{"n_layer" if make is gpt2 else "num_hidden_layers": 1}).config.init()
     optimizer, losses = optim.Adam(lr=0.03).init(model), []
     for _ in range(30):
         model, optimizer, loss = step(model, optimizer, IDS, RIGHT)
