@@ -318,3 +318,10 @@ def test_a_title_above_a_header_with_no_rows_is_not_taken_for_a_column(write, ab
 @pytest.mark.parametrize("last", ["Roe, Ann", '"Roe,Ann"', "Bo\nRoe,Ann", "1,5"])
 def test_a_single_column_may_end_with_a_comma_in_it(write, last):
     assert list(CSV(write(f"name\n{last}\n")).types) == ["name"]
+
+
+def test_a_column_that_the_file_lacks_is_shown_beside_its_header(write):
+    with pytest.raises(FormatError, match=r"no column 'price'.* has 'a', 'b'\.$"):
+        CSV(write("a,b\n1,2\n"), types={"price": float})
+    with pytest.raises(FormatError, match=r"has 'a', .* 'j' and more\.$"):
+        CSV(write(",".join("abcdefghijk") + "\n" + ",".join("1" * 11)), types={"price": float})

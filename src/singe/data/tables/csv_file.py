@@ -17,6 +17,7 @@ from singe.data.tables.numerals import MARKS
 from singe.tensor import checks
 
 _MAX_WARNINGS = 5
+_MAX_SHOWN = 10
 
 
 class CSV:
@@ -115,9 +116,10 @@ def _require_columns(wanted: Iterable[str], names: list[str], path: PathLike) ->
         if name not in known:
             by_folded = {other.casefold(): other for other in names}
             nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+            header = ", ".join(map(text.quote, names[:_MAX_SHOWN]))
             fix = (
                 f"Did you mean {text.quote(by_folded[nearest[0]])}?"
                 if nearest
-                else "Leave it out of types=, or name the columns with columns=."
+                else f"Its header has {header}{' and more' if names[_MAX_SHOWN:] else ''}."
             )
             raise FormatError(f"{path} has no column {name!r}, which types= names. {fix}")
