@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from singe import data, linalg, nn, optim, random, train
+from singe import data, export, linalg, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -222,6 +222,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export",
     "eye",
     "finfo",
     "flatten",
