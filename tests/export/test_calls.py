@@ -80,10 +80,13 @@ def test_a_compiled_function(exported):
     graph.assert_matches(normal(3), normal(3, seed=1))
 
 
-def test_an_index_beyond_the_table_fails_in_the_runtime(exported):
-    graph = exported(nn.Embedding(5, 2), singe.tensor([[1, 2]]))
+def test_checks_of_data_are_left_to_the_runtime(exported):
+    graph = exported(nn.Embedding(5, 2), singe.tensor([1]))
     with pytest.raises(Exception, match="out of data bounds"):
-        graph(singe.tensor([[1, 5]]))
+        graph(singe.tensor([1, 5]))
+    np.testing.assert_array_equal(*graph(singe.tensor([-1, 4]))[0])
+    graph = exported(lambda labels: singe.one_hot(labels, 2), singe.tensor([1]))
+    assert graph(singe.tensor([1, 2]))[0].tolist() == [[0, 1], [0, 0]]
 
 
 REFUSALS = {

@@ -45,8 +45,11 @@ def sliced(x: Wire, whole: Sizes, starts: Sizes, steps: Sizes, counts: Sizes) ->
     for axis, (size, start, step, count) in enumerate(
         zip(whole, starts, steps, counts, strict=True)
     ):
-        if step != 1 and may_vanish(count):  # Slice would clamp the start, and find an element
-            x = x.apply("Gather", positions(x.graph, count, start, step), axis=axis)
+        if step != 1 and may_vanish(count):
+            # Slice would clamp the start and find an element. A bare Range won't do either: ONNX
+            # Runtime turns a Gather of one into a Slice, wrongly if it runs backward.
+            stride, first = (x.graph.number(n, dtypes.int64) for n in (step, start))
+            x = x.apply("Gather", positions(x.graph, count) * stride + first, axis=axis)
             continue
         last = start + step * (count - 1)
         if not _is_backward(step):

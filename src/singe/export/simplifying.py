@@ -50,6 +50,8 @@ def drop_empty(build: Builder, term: Term) -> Term | None:
 
 
 def _filled(build: Builder, term: Term, number: object) -> Term:
+    if type(number) is int and not term.dtype.is_int:  # so that equal numbers are one term
+        number = float(number) if term.dtype.is_float else bool(number)
     return build.broadcast(build.full(number, (), term.dtype), term.shape)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from singe.core.backend import Array
-from singe.core.dtypes import DType
+from singe.core.dtypes import DType, float64
 from singe.core.ops import Op
 from singe.export.sizes import Size
 
@@ -173,3 +173,8 @@ def changes_nothing(term: Term) -> bool:
     if term.op in (Op.SLICE, Op.PLACE):
         return all(n == 1 or step == 1 for n, step in zip(term.shape, term.attrs[1], strict=True))
     return term.op in (Op.RESHAPE, Op.BROADCAST, Op.CONCAT, Op.SUM, Op.PROD, Op.MAX, Op.MIN)
+
+
+def fits_float32(term: Term) -> bool:
+    """Whether float32, which ONNX's attributes and ONNX Runtime's pooling use, is enough for it."""
+    return term.dtype.is_float and term.dtype is not float64
