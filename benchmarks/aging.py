@@ -30,5 +30,5 @@ def measure(name, rounds):
             process.ask("time_steps", steps=updates)
             measures[updates] = functools.partial(turns.median_step, process, 0, STEPS_IN_A_ROUND)
         times = turns.alternate(measures, rounds)
-        old.ask("check_training")
+        old.ask("check")
     return turns.compared(*times.values(), SLOWDOWN)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import machine
+import predictors
 import workloads
 from report import Failure
 
@@ -27,12 +28,17 @@ ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
 def takes_part(entrant, workload):
     if entrant.startswith("torch.compile") and not machine.cxx_compiler():
         return False
-    model = workloads.WORKLOADS[workload].model
-    return "channels last" not in entrant or isinstance(model, workloads.Convnet | workloads.ResNet)
+    return "channels last" not in entrant or takes_images(workload)
+
+
+def takes_images(workload):
+    if workload in predictors.WORKLOADS:
+        return workload == predictors.RESNET
+    return isinstance(workloads.WORKLOADS[workload].model, workloads.Convnet | workloads.ResNet)
 
 
 class Process(contextlib.AbstractContextManager):
-    """An entrant training one workload in a process of its own, which sleeps between requests."""
+    """An entrant running one workload in a process of its own, which sleeps between requests."""
 
     def __init__(self, entrant, workload, environment=None):
         self.entrant = entrant
@@ -45,7 +51,7 @@ class Process(contextlib.AbstractContextManager):
         )
 
     def ask(self, method, **arguments):
-        """Call a method of the process's `worker.Trainer`."""
+        """Call a method of the process's `worker.Trainer` or `worker.Predictor`."""
         self.send(method, **arguments)
         return self.receive()
 

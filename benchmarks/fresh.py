@@ -19,7 +19,7 @@ def start(entrant, workload, environment=None):
         first_step = process.ask("timed_step")
         process.ask("time_steps", steps=LATER_STEPS)
         peak_memory = process.ask("peak_memory")
-        process.ask("check_training")
+        process.ask("check")
     return Start(first_step, peak_memory)
 
 

@@ -53,8 +53,8 @@ def median_step(seconds):
     return trainer.time_steps(turns.FEWEST_STEPS, seconds)["median"]
 
 
-def check_training():
-    trainer.check_training()
+def check():
+    trainer.check()
 
 
 def ask(entrant, process, function, *arguments):
@@ -80,7 +80,7 @@ def race(workload, pace, place):
         measures = {e: functools.partial(a, median_step, pace.seconds) for e, a in askers.items()}
         times = turns.alternate(measures, pace.rounds)
         for asker in askers.values():
-            asker(check_training)
+            asker(check)
     return times
 
 

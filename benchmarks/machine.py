@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-PACKAGES = ("singe", "numpy", "llvmlite", "torch", "jax")
+PACKAGES = ("singe", "numpy", "llvmlite", "torch", "jax", "onnxruntime", "transformers")
 SETTINGS = ("SINGE_THREADS", "SINGE_ISA", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "XLA_FLAGS")
 
 

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import aging
+import inference
 import machine
 import memory
 import peak
+import predictors
 import report
 import scaling
 import sharing
@@ -24,6 +26,7 @@ import uncompiled
 import workloads
 from turns import Pace
 
+NAMES = (*workloads.WORKLOADS, *predictors.WORKLOADS)
 RACED = tuple(steps.GOALS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
@@ -47,6 +50,7 @@ def script(name):
 SECTIONS = {
     "steps": Section(steps.native, RACED, RACED),
     "avx2": Section(steps.avx2, MAIN, RACED),
+    "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
     "import": Section(startup.imports),
     "first-step": Section(startup.first_steps, RACED, RACED),
     "long-lstm": Section(startup.long_lstm, ["lstm-long"], ["lstm-long"]),
@@ -63,19 +67,19 @@ SECTIONS = {
 
 def parse():
     """The workloads of each section to run, and the pace."""
-    choices = f"Sections: {', '.join(SECTIONS)}. Workloads: {', '.join(workloads.WORKLOADS)}."
+    choices = f"Sections: {', '.join(SECTIONS)}. Workloads: {', '.join(NAMES)}."
     parser = argparse.ArgumentParser(description=__doc__, epilog=choices)
     parser.add_argument("names", nargs="*", help="sections and workloads; by default, all")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each entrant takes")
     parser.add_argument("--seconds", type=float, default=0.3, help="of timed steps in each turn")
     options = parser.parse_intermixed_args()
-    if unknown := [name for name in options.names if name not in SECTIONS | workloads.WORKLOADS]:
+    if unknown := [name for name in options.names if name not in (*SECTIONS, *NAMES)]:
         parser.error(f"no section or workload is called {', '.join(unknown)}. {choices}")
     if options.rounds < 1 or not 0 <= options.seconds < float("inf"):
         parser.error("--rounds must be 1 or more, and --seconds finite and not negative.")
 
     titles = [name for name in SECTIONS if name in options.names]
-    picked = [name for name in workloads.WORKLOADS if name in options.names]
+    picked = [name for name in NAMES if name in options.names]
     plan = {}
     for title in titles or SECTIONS:
         section = SECTIONS[title]

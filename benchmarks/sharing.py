@@ -55,7 +55,7 @@ def busy_rows(name, pace):
         )
         crowded = every_core_busy()(alone)
         results = turns.alternate({"busy": crowded, "alone": alone}, pace.rounds)
-        process.ask("check_training")
+        process.ask("check")
     rows = []
     for average in ("median", "mean"):
         times = ([result[average] for result in rounds] for rounds in results.values())

@@ -64,5 +64,5 @@ def race(entrants, workload, pace, environment=None):
         measures = {p.entrant: functools.partial(median_step, p, pace.seconds) for p in processes}
         times = alternate(measures, pace.rounds)
         for process in processes:
-            process.ask("check_training")
+            process.ask("check")
     return times, sizes[entrants[0]]

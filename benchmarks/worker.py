@@ -1,4 +1,4 @@
-"""An entrant's process: it trains one workload as `entrants.Process` asks it to."""
+"""An entrant's process: it runs one workload as `entrants.Process` asks it to."""
 
 import importlib
 import itertools
@@ -12,14 +12,45 @@ import time
 from pathlib import Path
 
 import numpy as np
+import predictors
 import workloads
 from entrants import ENTRANTS
 
 REQUIRED_FALL = 0.05
 PATIENCE = 100
+AGREEMENT = 1e-3
+"""The largest error of a prediction, as a share of the largest output."""
 
 
-class Trainer:
+class Timed:
+    def time_steps(self, steps, seconds=0.0):
+        """The median and mean time of at least this many steps, lasting at least this long."""
+        times, deadline = [], time.perf_counter() + seconds
+        while len(times) < steps or time.perf_counter() < deadline:
+            times.append(self.timed_step())
+        return {"median": statistics.median(times), "mean": statistics.fmean(times)}
+
+
+class Predictor(Timed):
+    def __init__(self, entrant, workload):
+        self.predict = predictors.ENTRANTS[entrant](workload)
+        self.entrant, self.inputs = entrant, predictors.example_inputs(workload)
+
+    def size(self):
+        return self.output.size
+
+    def timed_step(self):
+        start = time.perf_counter()
+        self.output = self.predict(*self.inputs)
+        return time.perf_counter() - start
+
+    def check(self):
+        expected = np.load(predictors.file(predictors.EXPECTED))
+        if not np.abs(self.output - expected).max() <= AGREEMENT * np.abs(expected).max():
+            sys.exit(f"{self.entrant} predicts something else: its figures mean nothing.")
+
+
+class Trainer(Timed):
     def __init__(self, entrant, workload):
         module, arguments = ENTRANTS[entrant]
         prepare = importlib.import_module(module).prepare
@@ -51,14 +82,7 @@ class Trainer:
         self.losses.append(loss)
         return seconds
 
-    def time_steps(self, steps, seconds=0.0):
-        """The median and mean time of at least this many steps, lasting at least this long."""
-        times, deadline = [], time.perf_counter() + seconds
-        while len(times) < steps or time.perf_counter() < deadline:
-            times.append(self.timed_step())
-        return {"median": statistics.median(times), "mean": statistics.fmean(times)}
-
-    def check_training(self):
+    def check(self):
         """Stop, unless the loss has fallen, or does within a few more steps."""
         count = workloads.BATCHES
         for _ in range(PATIENCE):
@@ -101,11 +125,11 @@ def wait_until_quiet():
 def serve(entrant, workload):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints must not pass for a reply
-    trainer = Trainer(entrant, workload)
+    timed = (Predictor if workload in predictors.WORKLOADS else Trainer)(entrant, workload)
     wait_until_quiet()
     for line in sys.stdin:
         method, arguments = json.loads(line)
-        reply = getattr(trainer, method)(**arguments)
+        reply = getattr(timed, method)(**arguments)
         wait_until_quiet()
         print(json.dumps(reply), file=replies, flush=True)
 
