@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from singe import data, export, linalg, nn, optim, random, train
+from singe import data, export, linalg, models, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -277,6 +277,7 @@ __all__ = [
     "meshgrid",
     "min",
     "minimum",
+    "models",
     "moveaxis",
     "multiply",
     "nan",
