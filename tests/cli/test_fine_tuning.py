@@ -17,6 +17,7 @@ from singe import models
 from singe.cli import classifier, fine_tuning, main, sources
 from singe.cli.framing import Frame
 from singe.data import digits
+from singe.data.images import read_image
 from singe.models import resnet
 
 WIDTHS = (4, 4, 4, 16)
@@ -181,3 +182,10 @@ def test_the_published_weights_learn_from_images_prepared_as_published(pictures,
     capsys.readouterr()
     assert main(["predict", "run", "pics/blue/0.png", "pics/green/0.png"]) == 0
     assert capsys.readouterr().out.split()[1::3] == ["blue", "green"]
+
+
+def test_a_large_jpeg_gives_the_crop_that_its_whole_pixels_would(tmp_path):
+    ramps = np.dstack([*np.meshgrid(np.linspace(0, 255, 1500), np.linspace(0, 255, 900))] * 2)
+    Image.fromarray(ramps[..., :3].astype(np.uint8)).save(path := tmp_path / "wide.jpg", quality=95)
+    frame = Frame((32, 32), crop=0.95)
+    np.testing.assert_allclose(frame.read(path), 1.0 * frame.cropped(read_image(path)), atol=2)

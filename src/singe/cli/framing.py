@@ -21,7 +21,7 @@ class Frame(NamedTuple):
         """uint8 [channels, height, width]"""
         if self.crop is None:
             return images.read_image(path, self.size, mode)
-        return self.cropped(images.read_image(path, None, mode))
+        return self.cropped(images.read_reduced(path, max(self.size), mode))
 
     def cropped(self, pixels: Array) -> Array:
         """The middle of uint8 [channels, height, width], at this size."""

@@ -39,6 +39,12 @@ def read_image(path: PathLike, size: Size = None, mode: str = "RGB") -> Array:
         return _decode(file, str(path), shape, mode)
 
 
+def read_reduced(path: PathLike, least: int, mode: str) -> Array:
+    """As `read_image` with no size, but a large JPEG may shrink to twice `least` on each side."""
+    with naming(path, "read"), Path(path).open("rb") as file:
+        return _decode(file, str(path), (least, least), mode, resize=False)
+
+
 def decode_image(content: bytes, place: str, size: Size, mode: str | None) -> Array:
     """As `read_image`, from memory. With no mode, grey stays grey and the rest becomes RGB."""
     return _decode(io.BytesIO(content), place, check_options(place, size, mode or "RGB"), mode)
@@ -62,7 +68,13 @@ def pillow(module: str = "Image") -> Any:
     )
 
 
-def _decode(file: IO[bytes], place: str, shape: tuple[int, int] | None, mode: str | None) -> Array:
+def _decode(
+    file: IO[bytes],
+    place: str,
+    shape: tuple[int, int] | None,
+    mode: str | None,
+    resize: bool = True,
+) -> Array:
     library, operations = pillow(), pillow("ImageOps")
     library.init()
     try:
@@ -77,7 +89,7 @@ def _decode(file: IO[bytes], place: str, shape: tuple[int, int] | None, mode: st
             operations.exif_transpose(image, in_place=True)
         image = _with_8_bits(image)
         image = _in_mode(image, mode or ("L" if image.mode in ("1", "L", "LA") else "RGB"))
-        if shape is not None:
+        if shape is not None and resize:
             image = image.resize(shape[::-1], library.Resampling.BILINEAR)
     except library.UnidentifiedImageError as error:
         file.seek(0)
