@@ -164,6 +164,7 @@ class Endless(torch.utils.data.IterableDataset):
     [
         (iter([1]), "only once"),
         (data.ArrayDataset(POINTS, LABELS), "holds no batches"),
+        (data.subset(data.ArrayDataset(POINTS, LABELS), [0, 1]), "holds no batches"),
         (POINTS, "holds no batches"),
         (torch.ones(2), "holds no batches"),
         ("data.csv", "holds no batches"),

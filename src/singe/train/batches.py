@@ -13,6 +13,7 @@ import numpy as np
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import ArrayDataset, DataLoader
+from singe.data.dataset import Derived
 from singe.data.epoch import Split
 from singe.data.transforms import Subset
 from singe.tensor import creation
@@ -20,7 +21,7 @@ from singe.tensor.base import Tensor
 
 Loader = DataLoader | Iterable[Any]
 
-_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray)
+_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, Derived)
 _ONLY_TENSORS = frozenset([Tensor])
 _SAMPLED = 32
 
