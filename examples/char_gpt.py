@@ -61,7 +61,7 @@ def ngram_loss(text: str, cut: int, order: int = 7, discount: float = 0.9) -> fl
         return mass / totals[context] if totals[context] else shorter
 
     grams = (text[end - order : end] for end in range(cut + 1, len(text) + 1))
-    return -np.mean([math.log(chance(gram)) for gram in grams])
+    return -sum(math.log(chance(gram)) for gram in grams) / (len(text) - cut)
 
 
 def main() -> None:
