@@ -15,6 +15,7 @@ import numpy as np
 import singe
 from singe.compiler.runtime import cores
 from singe.train import group
+from singe.train.group import neighbours
 
 LENGTHS = (0, 1, 256, 257, 512, 513, 100_003)  # around what a roll call carries
 TYPES = ("float32", "float64", "int64")
@@ -67,6 +68,20 @@ def check_sums(team, device):
     return digest.hexdigest()
 
 
+def check_both_ways_to_sum(team, device):
+    """Through shared memory, and through the engine once a rank is as if on another machine."""
+    engine, calls = team._sum, []
+    team._sum = lambda *args: calls.append(1) or engine(*args)
+    shared = check_sums(team, device)
+    assert not calls
+    team._neighbours = neighbours.Neighbours(team.rank, team.size)
+    if team.rank == 1:  # its numbers then lead to another file
+        neighbours._create = lambda *_: sys.stdout.fileno()
+    apart = check_sums(team, device)
+    assert calls
+    return shared + apart
+
+
 def check_signals(team, folder):
     """Rank 1 arrives only once a signal handler has run on rank 0, which is waiting for it."""
     handled = Path(folder, "handled")
@@ -95,7 +110,7 @@ def working(team, folder, device):
         error_of(lambda: team.all_reduce(singe.zeros((1 + team.rank,)))),
     ]
     with team.guard():  # which shows that those have left the ranks in step
-        digest = check_sums(team, device)
+        digest = check_both_ways_to_sum(team, device)
     asking = "from singe.train import group; print(group.current().size)"
     child = subprocess.check_output([sys.executable, "-c", asking]) if team.rank == 1 else 1
     report(

@@ -11,6 +11,7 @@ import abc
 import atexit
 import contextlib
 import enum
+import functools
 import math
 import os
 import struct
@@ -27,6 +28,7 @@ from singe.core.backend import Array
 from singe.core.ops import Shape
 from singe.tensor.base import Tensor
 from singe.train.group.base import SUMMABLE, Group, GroupError, GroupTimeout
+from singe.train.group.neighbours import Neighbours
 
 _GRACE_SECONDS = 10.0
 """How long a rank that has failed waits to tell the others, before it has them killed instead."""
@@ -105,6 +107,7 @@ class Team(Group, abc.ABC):
         self._timeout = timeout
         self._room = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
         self._memory = pool.Pool(pool.CAPACITY)
+        self._neighbours = Neighbours(rank, size)
         self._process = os.getpid()
         self._is_broken = False
         """Whether a collective was left half done or a rank is gone, so that none can follow."""
@@ -169,15 +172,22 @@ class Team(Group, abc.ABC):
         is_small = length * dtype.itemsize <= self._room
         note = buffer._read().tobytes() if is_small else b""
         mine = Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer), note)
+        is_offered = not (is_small or mine.gpu) and self._neighbours.offer(buffer._read())
         calls = self._agree(mine)
         if is_small:
             total = np.empty(length, dtype.numpy)
             add_rows([np.frombuffer(call.note, dtype.numpy, length) for call in calls], total)
         else:
+            gpus = {call.gpu for call in calls} - {0}
             with self._exchange(self._timeout) as deadline:
-                if len({call.gpu for call in calls} - {0}) == self.size:  # each has its own
+                if len(gpus) == self.size:  # each has its own
                     return self._sum_on_gpus(buffer)
-                total = self._sum(np.ascontiguousarray(buffer._read()), deadline)
+                values = np.ascontiguousarray(buffer._read())
+                gather = functools.partial(self._gather, deadline=deadline)
+                if not gpus and (is_offered or self._neighbours.make_room(values, gather)):
+                    add_rows(self._neighbours.take(values), total := self._empty((length,), values))
+                else:
+                    total = self._sum(values, deadline)
         return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
 
     def _agree(self, mine: Call) -> list[Call]:
