@@ -9,12 +9,12 @@ import numpy as np
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.data import batching
-from singe.data.dataset import position
+from singe.data.dataset import Items, position
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
 
-class ArrayDataset:
+class ArrayDataset(Items):
     """Item `i` is the tuple of row `i` of each array. NumPy arrays are not copied."""
 
     def __init__(self, *arrays: Any) -> None:

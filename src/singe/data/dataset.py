@@ -17,18 +17,25 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-class Derived:
-    """A dataset whose items are made from something else when they are asked for."""
+class Items:
+    """What singe's own datasets share."""
 
     def __len__(self) -> int:
         raise NotImplementedError
 
     def __getitem__(self, index: int) -> Any:
-        return self._item(position(self, index))
+        raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
         # Left to Python, iterating would take an IndexError inside an item for the end.
         return (self[index] for index in range(len(self)))
+
+
+class Derived(Items):
+    """A dataset whose items are made from something else when they are asked for."""
+
+    def __getitem__(self, index: int) -> Any:
+        return self._item(position(self, index))
 
     def _item(self, index: int) -> Any:
         raise NotImplementedError

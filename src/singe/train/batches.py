@@ -13,7 +13,7 @@ import numpy as np
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import ArrayDataset, DataLoader
-from singe.data.dataset import Derived
+from singe.data.dataset import Items
 from singe.data.epoch import Split
 from singe.data.transforms import Subset
 from singe.tensor import creation
@@ -21,7 +21,7 @@ from singe.tensor.base import Tensor
 
 Loader = DataLoader | Iterable[Any]
 
-_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, Derived)
+_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, Items)
 _ONLY_TENSORS = frozenset([Tensor])
 _SAMPLED = 32
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
 from singe.core.files import PathLike
-from singe.data.dataset import position
+from singe.data.dataset import Items, position
 from singe.data.tables import grid, layout, rows, text
 from singe.data.tables.columns import Column, Value, decimal_mark
 from singe.data.tables.numerals import MARKS
@@ -20,7 +20,7 @@ _MAX_WARNINGS = 5
 _MAX_SHOWN = 10
 
 
-class CSV:
+class CSV(Items):
     """Items are dicts from column name to an int, a float, a str or None.
 
     `columns` names those of a file with no header. `types` maps names to `int`, `float` or `str`,

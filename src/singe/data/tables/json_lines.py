@@ -10,13 +10,13 @@ from typing import Any
 from singe.config import nesting
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
-from singe.data.dataset import position
+from singe.data.dataset import Items, position
 from singe.data.tables import text
 
 _ONE_VALUE_A_LINE = "JSON Lines has one whole value on each line, with no commas between them."
 
 
-class JSONLines:
+class JSONLines(Items):
     """Item `i` is the value on the `i`th line that is not blank, usually a dict.
 
     Every line is checked at once, and parsed anew for each use, so an item may be changed.
