@@ -11,16 +11,17 @@ from collections import Counter
 import numpy as np
 
 import singe
-from singe import data, nn, optim, train
+from singe import Tensor, data, nn, optim, train
 
 PADDING, UNKNOWN = 0, 1
 MAX_WORDS, MAX_VOCABULARY = 128, 30_000
+Items = list[tuple[list[int], int]]  # word ids and a label
 
 
 class Classifier(nn.Module):
     """Word ids [batch, length] -> logits [batch, classes]."""
 
-    def __init__(self, words, classes, width=64):
+    def __init__(self, words: int, classes: int, width: int = 64) -> None:
         self.embed = nn.Embedding(words, width).map(lambda _, table: table * 0.1)
         layer = nn.TransformerEncoderLayer(
             width, 4, 2 * width, norm_first=True, rotary=nn.RotaryPositions(width // 4, MAX_WORDS)
@@ -28,7 +29,7 @@ class Classifier(nn.Module):
         self.encoder = nn.TransformerEncoder(layer, num_layers=2, norm=nn.LayerNorm(width))
         self.head = nn.Linear(width, classes)
 
-    def forward(self, ids):
+    def forward(self, ids: Tensor) -> Tensor:
         padding = ids == PADDING
         if self.training:  # hide words, or the model learns each text by heart from its rare ones
             ids = singe.where(singe.random.bernoulli(ids.shape, 0.5), UNKNOWN, ids)
@@ -37,12 +38,12 @@ class Classifier(nn.Module):
         return self.head(total / (~padding).sum(1, keepdims=True))
 
 
-def read(args):
+def read(args: argparse.Namespace) -> tuple[list[tuple[list[str], int]], list[str]]:
     """The (words, label) of each row that has both, and the names of the labels."""
     types = dict.fromkeys([args.label, *args.text], str)
     rows = data.CSV(args.csv, columns=args.columns, types=types)
-    pairs = [(" ".join(row[name] or "" for name in args.text), row[args.label]) for row in rows]
-    pairs = [(re.findall(r"\w+", text.lower())[:MAX_WORDS], label) for text, label in pairs]
+    texts = [(" ".join(row[name] or "" for name in args.text), row[args.label]) for row in rows]
+    pairs = [(re.findall(r"\w+", text.lower())[:MAX_WORDS], label) for text, label in texts]
     pairs = [(words, label) for words, label in pairs if words and label]
     classes = {name: index for index, name in enumerate(sorted({label for _, label in pairs}))}
     print(f"{len(pairs)} of {len(rows)} rows have a text and a label, in {len(classes)} classes")
@@ -51,13 +52,13 @@ def read(args):
     return [(words, classes[label]) for words, label in pairs], list(classes)
 
 
-def batcher(items):
+def batcher(items: Items) -> tuple[Tensor, Tensor]:
     """Each shape of batch is compiled once, so lengths are rounded up to a few."""
     ids, labels = zip(*items, strict=True)
     return data.pad(ids, PADDING, multiple_of=32), singe.tensor(labels)
 
 
-def baselines(training, test, words, classes):
+def baselines(training: Items, test: Items, words: int, classes: int) -> tuple[float, float]:
     """The test accuracy of multinomial naive Bayes, and of always naming the commonest class."""
     counts, priors = np.ones((words, classes)), np.ones(classes)
     for ids, label in training:
@@ -68,7 +69,7 @@ def baselines(training, test, words, classes):
     return bayes, np.mean([priors.argmax() == y for _, y in test])
 
 
-def main(args):
+def main(args: argparse.Namespace) -> None:
     pairs, classes = read(args)
     parts = data.split(pairs, [0.7, 0.1, 0.2])
     counts = Counter(word for words, _ in parts[0] for word in words)

@@ -7,28 +7,30 @@ import argparse
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
 import singe
-from singe import data, models, nn, optim, train
+from singe import Tensor, data, models, nn, optim, train
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+Tokens = tuple[Tensor, Tensor]
 
 
 class Classifier(nn.Module):
     """(ids, mask), each [batch, length] -> logits [batch, classes]."""
 
-    def __init__(self, encoder, head):
+    def __init__(self, encoder: nn.Module, head: nn.Module) -> None:
         self.encoder, self.head = encoder, head
 
-    def forward(self, tokens):
+    def forward(self, tokens: Tokens) -> Tensor:
         ids, mask = tokens
         total = (self.encoder(ids, mask) * mask[..., None]).sum(1)
         return self.head(total / mask.sum(1, keepdims=True))
 
 
-def read(args):
+def read(args: argparse.Namespace) -> tuple[list[tuple[str, int]], list[str]]:
     """The (text, label) of each row that has both, and the names of the labels."""
     types = dict.fromkeys([args.label, *args.text], str)
     rows = data.CSV(args.csv, columns=args.columns, types=types)
@@ -41,7 +43,7 @@ def read(args):
     return [(text, classes[label]) for text, label in pairs], list(classes)
 
 
-def load_tokenizer(model, max_tokens):
+def load_tokenizer(model: str, max_tokens: int) -> Tokenizer:
     try:
         if (folder := Path(model).expanduser()).is_dir():
             tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -54,7 +56,7 @@ def load_tokenizer(model, max_tokens):
     return tokenizer
 
 
-def batcher(tokenizer, items):
+def batcher(tokenizer: Tokenizer, items: list[tuple[str, int]]) -> tuple[Tokens, Tensor]:
     texts, labels = zip(*items, strict=True)
     rows = tokenizer.encode_batch(texts)
     ids, mask = [row.ids for row in rows], [row.attention_mask for row in rows]
@@ -62,22 +64,29 @@ def batcher(tokenizer, items):
 
 
 @singe.jit
-def predict(model, x):
+def predict(model: nn.Module, x: Tokens | Tensor) -> Tensor:
     return model(x)
 
 
-def embedded(encoder, loader):
+def embedded(encoder: nn.Module, loader: data.DataLoader) -> data.ArrayDataset:
     """A dataset of each text's vector and label, so that a frozen encoder runs only once."""
     headless = Classifier(encoder, nn.Identity())
     vectors, labels = zip(*[(predict(headless, x), y) for x, y in loader], strict=True)
     return data.ArrayDataset(singe.concat(vectors), singe.concat(labels))
 
 
-def accuracy(model, loader):
+def accuracy(model: nn.Module, loader: data.DataLoader) -> float:
     return singe.concat([predict(model, x).argmax(-1) == y for x, y in loader]).mean().item()
 
 
-def fit(model, training, validation, lr, epochs, **options):
+def fit(
+    model: nn.Module,
+    training: data.DataLoader,
+    validation: data.DataLoader,
+    lr: float,
+    epochs: int,
+    **options: Any,
+) -> train.Learner[Any]:
     updates = epochs * len(training)
     rule = optim.AdamW(lr=optim.WarmupCosine(peak=lr, warmup=updates // 10, total=updates))
     learner = train.Learner(model, rule, step=train.classify, epochs=epochs, **options)
@@ -85,7 +94,7 @@ def fit(model, training, validation, lr, epochs, **options):
     return learner
 
 
-def main(args):
+def main(args: argparse.Namespace) -> None:
     pairs, classes = read(args)
     encoder = models.pretrained(args.model)
     if not isinstance(encoder, models.Bert):
@@ -100,13 +109,14 @@ def main(args):
     print("Fitting the baseline: a linear head on the frozen encoder")
     vectors = [data.DataLoader(embedded(encoder, part), 64, shuffle=True) for part in texts]
     head = nn.Linear(encoder.config.hidden_size, len(classes))
-    head = fit(head, *vectors[:2], lr=0.01, epochs=20, display="none").best()
+    head = fit(head, vectors[0], vectors[1], lr=0.01, epochs=20, display="none").best()
 
     # Starting from the fitted head, the adapters need not chase a random one.
     model = Classifier(nn.add_lora(encoder, "*.query", "*.value", rank=8, alpha=16), head)
     learner = fit(model, training, validation, args.lr, args.epochs, metrics=[train.Accuracy()])
     best = learner.best()
     merged = nn.merge_lora(best)
+    assert learner.directory  # which `fit` has made
     for name, value in {"adapters": nn.lora_state(best), "merged": merged}.items():
         singe.save(value, learner.directory / f"{name}.safetensors", metadata={"classes": classes})
 

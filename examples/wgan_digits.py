@@ -115,7 +115,7 @@ def main() -> None:
     generator = fit(training, args.steps)
 
     sheet = (draw(generator, 64) * 255).round().astype(singe.uint8).numpy()
-    Image.fromarray(np.vstack([np.hstack(row) for row in np.split(sheet[:, 0], 4)])).save(args.out)
+    Image.fromarray(np.block([list(row) for row in np.split(sheet[:, 0], 4)])).save(args.out)
     print(f"Saved {args.out}.")
     print(f"Told from {count} held-out images by the nearest neighbour (50% is ideal)")
     for name, samples in {
