@@ -83,6 +83,7 @@ class MNIST(ArrayDataset):
     """
 
     classes: ClassVar[list[str]] = list("0123456789")
+    """The name of each class, by label."""
     _name: ClassVar[str] = "mnist"
 
     def __init__(self, split: str, root: PathLike | None = None) -> None:

@@ -100,6 +100,7 @@ class Module(Packable, metaclass=_Sealing):
                 )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation, which a subclass defines. Run it by calling the module: `model(x)`."""
         raise ArgumentTypeError(f"{type(self).__name__} cannot be called: it defines no forward.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -140,9 +141,11 @@ class Module(Packable, metaclass=_Sealing):
         return sum(param.size for param in self.parameters().values())
 
     def param_ids(self) -> list[ParamId]:
+        """The ids of `parameters()`, in the same order."""
         return [param.id for param in self.parameters().values()]
 
     def devices(self) -> list[str]:
+        """The names of the devices that hold its tensors, each once."""
         return list(dict.fromkeys(x.device for x in self.tensors().values()))
 
     def __repr__(self) -> str:

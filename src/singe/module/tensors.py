@@ -42,6 +42,7 @@ class Identified(_Held):
 
     @property
     def id(self) -> ParamId:
+        """The key of its gradient or update, kept across steps, moves, saving and loading."""
         return self._id
 
     def _role(self) -> tuple[ParamId, Hashable]:
@@ -84,6 +85,7 @@ class Param(Identified):
 
     @property
     def frozen(self) -> bool:
+        """Whether `Module.freeze` has taken it out of training."""
         return self._frozen
 
     def _role(self) -> tuple[ParamId, Training]:

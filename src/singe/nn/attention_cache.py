@@ -53,6 +53,7 @@ class KeyValueCache(NamedTuple):
 
     @property
     def capacity(self) -> int:
+        """How many tokens it has room for, counting those already written."""
         return self.keys.shape[2]
 
     @returns_new_value("cache = cache.append(keys, values)")

@@ -60,6 +60,7 @@ class Optimizer(Packable):
     """An immutable optimizer, made by `rule.init(model)`."""
 
     rule: Rule
+    """The settings that it was made from, or that were loaded with it."""
     updates: Tensor
     """How many steps have finished, which is what a schedule is given."""
     state: FrozenDict[str, Entry]

@@ -74,6 +74,7 @@ class GpuUsage(Gauge):
         self._handle: Any = None
 
     def read(self) -> dict[str, float]:
+        """The present values by name, or an empty dict if there are none."""
         if self._nvml is None and self.notice is None:
             self._connect()
         if self.notice is not None:

@@ -19,6 +19,7 @@ class Digits(ArrayDataset):
     """
 
     classes: ClassVar[list[str]] = list("0123456789")
+    """The name of each class, by label."""
 
     def __init__(self) -> None:
         images, labels = load()

@@ -20,7 +20,9 @@ class Metric(abc.ABC):
     """A number that describes an epoch. It appears in the history as `train/<name>`."""
 
     name: str
+    """Its key in the history, after `train/` or `valid/`."""
     higher_is_better: bool
+    """Which way is best, when it is the learner's `monitor`."""
 
     @abc.abstractmethod
     def measure(self, output: Output) -> Mapping[str, Operand]:
