@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import public_api
 
+from singe import nn
+
 _spec = importlib.util.spec_from_file_location(
     "reference", Path(__file__).parents[1] / "tools" / "reference.py"
 )
@@ -24,6 +26,13 @@ def sections():
 def test_the_page_is_current(sections):
     written = reference.PAGE.read_text(encoding="utf-8")
     assert reference.page(sections).splitlines() == written.splitlines(), "run: make docs"
+
+
+def test_members_keep_their_order_when_one_is_patched_and_restored():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(nn.LoRA, "weight")
+    names = [member.name for member in reference.members(nn.LoRA, {nn.Module: "nn.Module"})]
+    assert names == ["weight", "bias"]
 
 
 def test_every_public_name_has_a_docstring(sections):

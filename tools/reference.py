@@ -123,7 +123,7 @@ def members(cls, homes):
         if owner in covered or not owner.__module__.startswith("singe"):
             continue
         notes = attribute_docstrings(owner)
-        for name in dict.fromkeys([*notes, *vars(owner)]):
+        for name in dict.fromkeys([*notes, *method_names(owner), *vars(owner)]):
             if name.startswith("_") or name in seen:
                 continue
             seen.add(name)
@@ -173,11 +173,19 @@ def classes_in(file):
     return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
 
 
+def body_of(cls):
+    return classes_in(inspect.getfile(cls))[cls.__name__].body
+
+
+def method_names(cls):
+    """In the order of the source: that of `vars` changes when a member is patched and restored."""
+    return [node.name for node in body_of(cls) if isinstance(node, ast.FunctionDef)]
+
+
 def attribute_docstrings(cls):
     """Each attribute that the class's body declares, with the string below it, if any."""
     notes = {}
-    body = classes_in(inspect.getfile(cls))[cls.__name__].body
-    for statement, following in itertools.pairwise([*body, None]):
+    for statement, following in itertools.pairwise([*body_of(cls), None]):
         match statement:
             case ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]):
                 match following:
