@@ -194,6 +194,17 @@ def test_a_second_call_adds_to_the_adapters():
 
 
 @pytest.mark.parametrize("thawed", ["last", "norm"])
+def test_a_second_call_keeps_what_was_trained_in_the_state(tmp_path, thawed):
+    base, x, path = network(), singe.random.normal((8, 5)), tmp_path / "adapters.safetensors"
+    first = nn.add_lora(base, "first").unfreeze(thawed)
+    model = trained(nn.add_lora(trained(first, x), "last"), x).valid()
+    singe.save(nn.lora_state(model), path)
+    fresh = nn.add_lora(first, "last").valid()
+    fresh = fresh.replace(singe.load(path, like=nn.lora_state(fresh)))
+    np.testing.assert_array_equal(fresh(x), model(x))
+
+
+@pytest.mark.parametrize("thawed", ["last", "norm"])
 def test_a_small_file_carries_the_tuning_to_a_fresh_base(tmp_path, thawed):
     base, x, path = network(), singe.random.normal((8, 5)), tmp_path / "adapters.safetensors"
     model = trained(nn.add_lora(base, "first", rank=2, alpha=5).unfreeze(thawed), x).valid()

@@ -81,12 +81,14 @@ def add_lora(
 ) -> M:
     """The model with a `LoRA` around each Linear layer that matches, or all, and the rest frozen.
 
-    Layers with one weight get one adapter, if any of them matches. Earlier adapters stay as they
-    are. The mode is kept: dropout stays on in training, but running statistics are fixed.
+    Layers with one weight get one adapter, if any of them matches. The mode is kept: dropout stays
+    on in training, but running statistics are fixed. In a model that has adapters already, nothing
+    more is frozen, so that `lora_state` keeps whatever was trained beside them.
     """
     _require_module("add_lora", model)
     chosen = _chosen(model, patterns)
-    model = _frozen_but_for_adapters(model)
+    if not _layers(model, LoRA):
+        model = _frozen(model)
     linears = _layers(model, Linear)
     weights = {id(linears[path].weight) for path in chosen}
     first_of: dict[int, LoRA] = {}
@@ -174,14 +176,11 @@ def _chosen(model: Module, patterns: Sequence[str]) -> set[str]:
     return chosen
 
 
-def _frozen_but_for_adapters(model: M) -> M:
+def _frozen(model: M) -> M:
     """Unlike after `freeze`, only the modules with running state go into inference mode."""
-    spared = {id(x) for part in _layers(model, LoRA).values() for x in (part.lora_A, part.lora_B)}
 
     def freeze(_path: str, x: Tensor, _mode: Mode) -> Tensor:
-        if isinstance(x, Param) and id(x) not in spared:
-            return x._set(training=False, frozen=True)
-        return x
+        return x._set(training=False, frozen=True) if isinstance(x, Param) else x
 
     def mode_of(_path: str, part: Module) -> Mode:
         has_state = any(isinstance(x, State) for _, x in children(part))
