@@ -1,6 +1,7 @@
 """Inputs, outputs, errors and the file itself."""
 
 import dataclasses
+import functools
 import random
 import subprocess
 import sys
@@ -72,6 +73,28 @@ def test_a_method_is_exported_in_inference_mode(exported):
     assert set(graph.initializers) == {"body.0.weight", "body.0.bias"}
     assert list(graph.inputs) == ["features"]
     np.testing.assert_allclose(graph(normal(4, 3))[0], model.valid().embed(normal(4, 3)), atol=1e-6)
+
+
+WRAPPERS = {
+    "jit": singe.jit,
+    "jit of forward": lambda model: singe.jit(model.forward),
+    "partial": functools.partial,
+    "lambda": lambda model: lambda x: model(x),
+    "lambda of forward": lambda model: lambda x: model.forward(x),
+    "jit with a module": lambda model: functools.partial(singe.jit(lambda m, x: m(x)), model),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapped_model_is_exported_in_inference_mode(exported, wrapper):
+    model = nn.Sequential(nn.Conv1d(3, 2, 1), nn.BatchNorm1d(2), nn.Dropout(0.5))
+    graph, x = exported(WRAPPERS[wrapper](model), normal(2, 3, 5)), normal(4, 3, 5) + 2
+    np.testing.assert_allclose(graph(x)[0], model.valid()(x), atol=1e-5)
+
+
+def test_a_compiled_module_keeps_its_names(exported):
+    graph = exported(singe.jit(nn.Linear(3, 300)), normal(2, 3))
+    assert (list(graph.inputs), set(graph.initializers)) == (["input"], {"weight", "bias"})
 
 
 def test_a_compiled_function(exported):

@@ -74,6 +74,12 @@ def test_refused_with_the_line(exported, tmp_path, name):
     exported(model, x, free_axes={"x": ()}).assert_matches(x)
 
 
+def test_an_input_that_free_axes_forgot_is_named(exported):
+    examples, axes = (normal(2, 5), normal(2, 5)), {"ids": ("batch", "length")}
+    with pytest.raises(export.ExportError, match="If mask shares a free axis, list it"):
+        exported(lambda ids, mask: ids * mask, *examples, free_axes=axes)
+
+
 def test_inputs_without_a_batch_keep_their_shapes(exported):
     def model(x, mask, scale):
         return nn.scaled_dot_product_attention(x, x, x, mask) * scale

@@ -62,6 +62,8 @@ class Trace:
         self.captured: dict[ParamId, Storage] = {}
         """The parameters and state among the constants."""
         self.origin = NOWHERE
+        self.makes_modules_valid = False
+        """Whether a module that is called from outside any other runs as its `valid()`."""
         self.layer_names: dict[int, tuple[str, object]] = {}
         """By `id`, the path of each module that has been met, and the module, to keep its id."""
         self._lifted: dict[int, Node] = {}

@@ -51,8 +51,11 @@ def general_graph(call: Call, stated: Layout) -> tuple[Layout, Recording]:
     axes = " and ".join(call.example_sizes(next(call.guesses(stated))))
     if not axes:
         raise ExportError(f"export.onnx: the model differs from call to call: {failures[0]}.")
+    hint = ""
+    if stated and (unstated := [name for name in call.inputs if name not in stated]):
+        hint = f" If {' or '.join(unstated)} shares a free axis, list it in free_axes too."
     raise ExportError(
-        f"export.onnx: no one graph serves every {axes}: {failures[0]}. To export for the "
+        f"export.onnx: no one graph serves every {axes}: {failures[0]}.{hint} To export for the "
         f"example's sizes alone, pass free_axes={dict.fromkeys(call.inputs, ())}."
     ) from failures[0].__cause__
 

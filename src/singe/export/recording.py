@@ -65,6 +65,7 @@ class Recorder:
 
     def record(self, shapes: Mapping[str, Shape]) -> Recording:
         trace = _Trace(self._backend)
+        trace.makes_modules_valid = self.call.module is None
         inputs = {
             name: Tensor._of(trace, trace.input(shapes[name], x.dtype), shapes[name], x.dtype)
             for name, x in self.call.inputs.items()

@@ -19,6 +19,7 @@ from singe.export.terms import Sizes
 from singe.module import Module
 from singe.tensor import creation
 from singe.tensor.base import Tensor
+from singe.tensor.jit.function import Compiled
 
 BATCH = "batch"
 Axes = tuple[str | None, ...]
@@ -41,6 +42,8 @@ class Call:
     def __init__(
         self, model: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> None:
+        while isinstance(model, Compiled):
+            model = model._function
         owner = getattr(model, "__self__", model)
         self.module = owner.valid() if isinstance(owner, Module) else None
         self._function = model

@@ -106,6 +106,8 @@ class Module(Packable, metaclass=_Sealing):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         outer = tracing.origin()
         if (trace := tracing.thread.trace) is not None:
+            if trace.makes_modules_valid and not outer.layer:
+                self = self.valid()
             if id(self) not in trace.layer_names:
                 for path, part in self.modules().items():
                     trace.layer_names.setdefault(id(part), (path or type(part).__name__, part))
