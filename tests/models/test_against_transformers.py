@@ -91,7 +91,7 @@ def test_heads_of_pre_training_go_quietly_and_those_of_tasks_warn(transformers, 
         assert models.pretrained(tmp_path / "tuned").pooler is not None
 
     theirs = saved(transformers.GPT2ForSequenceClassification, GPT2, tmp_path / "scored")
-    with pytest.warns(singe.SingeWarning, match="left out: score.weight"):
+    with pytest.warns(singe.SingeWarning, match=r"model\.safetensors .* out: score\.weight"):
         model = models.pretrained(tmp_path / "scored")
     assert_close(model.features(IDS), run(theirs.transformer, IDS).last_hidden_state)
 

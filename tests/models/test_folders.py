@@ -11,7 +11,7 @@ import torch
 from models.helpers import BERT, GPT2, IDS, assert_same_weights, bert, gpt2, state_of, write
 
 import singe
-from singe import models
+from singe import models, nn, optim, train
 
 BERT_JSON = BERT | {"model_type": "bert"}
 GPT2_JSON = GPT2 | {"model_type": "gpt2"}
@@ -28,6 +28,13 @@ def as_published(model, prefix="transformer."):
         prefix + path: x.T.contiguous() if ".c_" in path and x.ndim == 2 else x
         for path, x in state_of(model).items()
     }
+
+
+def test_a_run_is_not_taken_for_a_published_model(tmp_path):
+    options = {"step": train.regress, "directory": tmp_path, "display": "none"}
+    train.Learner(nn.Linear(1, 1), optim.SGD(lr=0.1), **options).fit([(singe.ones((2, 1)),) * 2])
+    with pytest.raises(singe.SingeError, match=r"config\.json: it is a Learner's.*like=model"):
+        models.pretrained(tmp_path)
 
 
 def test_an_old_bert_checkpoint(tmp_path):

@@ -5,6 +5,7 @@ from models.helpers import IDS, LEFT, RIGHT, gpt2, scrambled
 import singe
 from singe import nn
 from singe.models import generation
+from singe.tensor.jit import function
 
 
 def without_cache(model, prompt, count):
@@ -25,7 +26,7 @@ def compilations(monkeypatch):
 
     generation._compiled.cache_clear()
     monkeypatch.setattr(generation, "jit", jit)
-    return lambda: sum(function.compilations for function in made)
+    return lambda: sum(compiled.compilations for compiled in made)
 
 
 @pytest.mark.parametrize("device", ["cpu", "numpy", "torch"])
@@ -52,6 +53,13 @@ def test_tokens_lengths_weights_and_settings_compile_nothing_new(compilations):
     for options in [{"top_k": 3}, {"top_k": 9, "temperature": 2}, {"top_p": 0.5}]:
         model.generate(IDS, 2, **options)
     assert compilations() == 4
+
+
+def test_other_adapters_bring_no_warning_about_compiling(compilations, monkeypatch, recwarn):
+    monkeypatch.setattr(function, "_COMPILATIONS_BEFORE_WARNING", 3)
+    for rank in (1, 2):
+        nn.add_lora(gpt2(), "*.c_attn", rank=rank).generate(IDS, 2)
+    assert compilations() == 6 and not recwarn.list
 
 
 def test_every_position_can_be_used():

@@ -89,8 +89,9 @@ def _fill(
 ) -> int:
     """Write new tokens into the window from `start` on, and return where they end."""
     batch, capacity = window.ids.shape
-    read = _compiled(_read, (model.config, batch, capacity), donate=("caches",))
-    choose = _compiled(_choose, (model.config, batch))
+    structure = model._pack().layout
+    read = _compiled(_read, (structure, batch, capacity), donate=("caches",))
+    choose = _compiled(_choose, (structure, batch))
     caches = model._new_caches(batch, capacity)
 
     def state_after(first: int, last: int) -> Any:
@@ -126,7 +127,7 @@ def _choose(model: Gpt2, state: Tensor, choice: Choice) -> Tensor:
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
 def _compiled(
-    function: Callable[..., Any], sizes: Hashable, donate: tuple[str, ...] = ()
+    function: Callable[..., Any], kind: Hashable, donate: tuple[str, ...] = ()
 ) -> Callable[..., Any]:
-    """One for each of the sizes, or `jit` would warn of compilations that nobody can avoid."""
+    """One for each kind of call, or `jit` would warn of compilations that nobody can avoid."""
     return jit(function, donate=donate)

@@ -34,8 +34,9 @@ def pretrained(
             outline = architecture.build(settings)
     except SingeError as error:
         raise FormatError(f"{folder.name}: config.json: {error}") from error
-    weights = _read(folder.weight_files())
-    outline = architecture.adapt(outline, weights, folder.name)
+    files = folder.weight_files()
+    weights = _read(files)
+    outline = architecture.adapt(outline, weights, str(files[0].parent if files[1:] else files[0]))
     contents = Contents(weights, foreign=True)
     return restore.restore(contents, folder.name, outline, True, Renaming(None)).valid()
 

@@ -38,6 +38,11 @@ class Architecture(NamedTuple):
 
 
 def architecture_of(settings: Settings) -> Architecture:
+    if "singe_run_format" in settings:
+        raise ArgumentError(
+            "it is a Learner's, and the run needs it as it is. Fill a model with singe.load(path, "
+            "like=model), or save the model and its config in another folder."
+        )
     # timm writes the first key, and transformers the second.
     name = settings.get("architecture") or settings.get("model_type")
     if not isinstance(name, str) or name not in _KNOWN:
@@ -147,7 +152,7 @@ def _drop_task_head(weights: Weights, prefix: str, source: str) -> None:
     if 0 < len(outside) < len(weights):
         warn(
             f"pretrained: {source} was tuned for a task, whose head is left out: "
-            f"{', '.join(outside)}. singe.load(path) reads those tensors."
+            f"{', '.join(outside)}. singe.load reads those tensors from there."
         )
         for path in outside:
             del weights[path]
