@@ -16,8 +16,9 @@ HEADS, BATCH_SIZE, ACCUMULATE = 4, 16, 2
 class Gpt(nn.Module):
     """Score each next character: ids [batch, length] -> logits [batch, length, alphabet]."""
 
-    def __init__(self, alphabet: int, width: int, layers: int) -> None:
-        self.embedding = nn.Embedding(alphabet, width).map(lambda _, table: table / width**0.5)
+    def __init__(self, alphabet: str, width: int, layers: int) -> None:
+        self.alphabet = alphabet  # a setting, so a run refuses to continue with another
+        self.embedding = nn.Embedding(len(alphabet), width).map(lambda _, table: table / width**0.5)
         rotary = nn.RotaryPositions(width // HEADS)
         self.blocks = [
             nn.TransformerEncoderLayer(
@@ -87,7 +88,7 @@ def main() -> None:
         parser.error(f"cannot read {args.text} as UTF-8 text: {error}")
     if len(text) < (least := 10 * (args.context + 1)):
         parser.error(f"{args.text} has {len(text)} characters, and this context needs {least}")
-    alphabet = sorted(set(text))
+    alphabet = "".join(sorted(set(text)))
     if unknown := set(args.prompt) - set(alphabet):
         parser.error(f"the prompt has {min(unknown)!r}, which is not in {args.text}")
 
@@ -103,7 +104,7 @@ def main() -> None:
         groups={"embedding": {"adamw": True}},
     )
     singe.seed(0)
-    model = Gpt(len(alphabet), args.width, args.layers)
+    model = Gpt(alphabet, args.width, args.layers)
     learner = train.Learner(
         model, rule, step=step, epochs=args.epochs, accumulate=ACCUMULATE, directory=args.out
     )

@@ -6,6 +6,7 @@ python examples/classify_text.py reviews.csv --label stars --text title body
 import argparse
 import re
 import sys
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -15,6 +16,10 @@ from singe import Tensor, data, nn, optim, train
 
 PADDING, UNKNOWN = 0, 1
 MAX_WORDS, MAX_VOCABULARY = 128, 30_000
+MARKS = "".join(c for c in map(chr, range(0x3100)) if unicodedata.category(c).startswith("M"))
+# Scripts without spaces are read by character: Thai and Lao, Burmese, Khmer, kana and Han.
+UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[\w{MARKS}])+")
 Items = list[tuple[list[int], int]]  # word ids and a label
 
 
@@ -43,7 +48,7 @@ def read(args: argparse.Namespace) -> tuple[list[tuple[list[str], int]], list[st
     types = dict.fromkeys([args.label, *args.text], str)
     rows = data.CSV(args.csv, columns=args.columns, types=types)
     texts = [(" ".join(row[name] or "" for name in args.text), row[args.label]) for row in rows]
-    pairs = [(re.findall(r"\w+", text.lower())[:MAX_WORDS], label) for text, label in texts]
+    pairs = [(WORD.findall(text.lower())[:MAX_WORDS], label) for text, label in texts]
     pairs = [(words, label) for words, label in pairs if words and label]
     classes = {name: index for index, name in enumerate(sorted({label for _, label in pairs}))}
     print(f"{len(pairs)} of {len(rows)} rows have a text and a label, in {len(classes)} classes")
@@ -97,6 +102,9 @@ def main(args: argparse.Namespace) -> None:
     batches = data.DataLoader(test, batch_size=32, batcher=batcher)
     accuracy = singe.concat([predict(best, ids) == y for ids, y in batches]).mean().item()
     bayes, majority = baselines(training, test, len(vocabulary) + 2, len(classes))
+    path = f"{learner.directory}/classifier.safetensors"
+    singe.save(best, path, metadata={"words": ["", "?", *known], "classes": classes})
+    print(f"Saved {path}, with {len(known)} words")
     print(f"Accuracy on {len(test)} held-out rows")
     print(f"  transformer     {accuracy:.1%}")
     print(f"  naive Bayes     {bayes:.1%}")

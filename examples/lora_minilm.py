@@ -117,8 +117,9 @@ def main(args: argparse.Namespace) -> None:
     best = learner.best()
     merged = nn.merge_lora(best)
     assert learner.directory  # which `fit` has made
+    metadata = {"classes": classes, "base": args.model, "max_tokens": args.max_tokens}
     for name, value in {"adapters": nn.lora_state(best), "merged": merged}.items():
-        singe.save(value, learner.directory / f"{name}.safetensors", metadata={"classes": classes})
+        singe.save(value, learner.directory / f"{name}.safetensors", metadata=metadata)
 
     print(f"Saved adapters.safetensors and merged.safetensors in {learner.directory}")
     print(f"Accuracy on {len(test.dataset)} held-out rows")

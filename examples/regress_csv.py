@@ -3,6 +3,7 @@
 import argparse
 import csv
 import math
+import os
 import sys
 from collections import Counter
 from typing import Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 import singe
 from singe import data, nn, optim, train
 
-BLANKS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "?")
+BLANKS = ("", "NA", "N/A", "n/a", "NaN", "#N/A", "nan", "null", "NULL", "None", "-", "?")
 MAX_CATEGORIES, MIN_ROWS = 50, 20
 Rows = list[dict[str, Any]]
 
@@ -24,11 +25,12 @@ class Encoding(singe.Config):
     numbers: list[str]
     categories: dict[str, list[str | None]]
     decimal: str | None
+    missing: list[str]
     mean: tuple[float, ...] = ()  # of each feature, and last of the target
     std: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, rows: Rows, table: data.CSV, target: str) -> Self:
+    def fit(cls, rows: Rows, table: data.CSV, target: str, missing: list[str]) -> Self:
         numbers, categories = [], {}
         for name, kind in table.types.items():
             if kind is str:  # a text that occurs once, such as an id, can only be memorised
@@ -37,7 +39,13 @@ class Encoding(singe.Config):
                     categories[name] = repeated
             elif name != target:
                 numbers.append(name)
-        self = cls(target=target, numbers=numbers, categories=categories, decimal=table.decimal)
+        self = cls(
+            target=target,
+            numbers=numbers,
+            categories=categories,
+            decimal=table.decimal,
+            missing=missing,
+        )
         values = np.ma.masked_invalid([[*self.expand(row), float(row[target])] for row in rows])
         std = values.std(0) * (values.max(0) > values.min(0))  # exactly 0 for a constant
         return self.replace(mean=values.mean(0).filled(0).tolist(), std=std.filled(0).tolist())
@@ -74,8 +82,9 @@ def network(encoding: Encoding) -> nn.Module:
     return nn.Sequential(singe.asinh, *layers, nn.Linear(128, 1))  # asinh draws outliers in
 
 
-def fit(path: str, model_path: str, target: str, epochs: int) -> None:
-    table = data.CSV(path, missing=BLANKS)
+def fit(args: argparse.Namespace) -> None:
+    path, target, epochs, missing = args.csv, args.target, args.epochs, [*BLANKS, *args.missing]
+    table = data.CSV(path, missing=missing, decimal=args.decimal)
     if table.types.get(target) not in (int, float):
         choices = [name for name, kind in table.types.items() if kind is not str]
         sys.exit(f"error: {path} has no column of numbers called {target!r}, only {choices}.")
@@ -83,7 +92,7 @@ def fit(path: str, model_path: str, target: str, epochs: int) -> None:
     if len(rows) < MIN_ROWS:
         sys.exit(f"error: {path} has {len(rows)} rows with a target, and needs {MIN_ROWS}.")
     parts = [list(part) for part in data.split(rows, [0.7, 0.1, 0.2])]
-    encoding = Encoding.fit(parts[0], table, target)
+    encoding = Encoding.fit(parts[0], table, target, missing)
     if not (encoding.std[-1] and any(encoding.std[:-1])):
         sys.exit(f"error: in {path}, {target!r} and at least one other column must vary.")
     (x, y), valid, (test_x, test_y) = map(encoding.arrays, parts)
@@ -94,9 +103,12 @@ def fit(path: str, model_path: str, target: str, epochs: int) -> None:
     learner = train.Learner(network(encoding), rule, step=train.regress, epochs=epochs)
     learner.fit(loader, data.DataLoader(data.ArrayDataset(*valid), batch_size=1024))
     model = learner.best()
-    singe.save(model, model_path, metadata=encoding.to_dict())
+    singe.save(model, args.model, metadata=encoding.to_dict())
 
-    print(f"Saved {model_path}. Rows left out for a blank target: {len(table) - len(rows)}")
+    print(f"Saved {args.model}. Rows left out for a blank target: {len(table) - len(rows)}")
+    used = [target, *encoding.numbers, *encoding.categories]
+    print(f"Columns of numbers: {encoding.numbers}. Of categories: {list(encoding.categories)}.")
+    print(f"Columns left out: {[name for name in table.types if name not in used]}")
     print(f"RMSE of {target} on {len(test_y)} held-out rows")
     # Features and targets have a mean of 0 in training, so least squares needs no intercept.
     for name, guess in {
@@ -115,13 +127,14 @@ def predict(path: str, model_path: str) -> None:
     model = singe.from_record(record, like=network(encoding)).valid()
     # The types of training, since a few rows may suggest others: a postcode can look like a number.
     types = dict.fromkeys(encoding.numbers, float) | dict.fromkeys(encoding.categories, str)
-    table = data.CSV(path, types=types, missing=BLANKS, decimal=encoding.decimal)
+    table = data.CSV(path, types=types, missing=encoding.missing, decimal=encoding.decimal)
     guesses = model(singe.tensor(encoding.features(list(table))))[:, 0].tolist()
     verbatim = data.CSV(path, types=dict.fromkeys(table.types, str))
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*table.types, f"predicted_{encoding.target}"])
+    added = f"predicted_{encoding.target}"
+    writer = csv.DictWriter(sys.stdout, list(table.types | {added: float}), lineterminator="\n")
+    writer.writeheader()
     for row, guess in zip(verbatim, guesses, strict=True):
-        writer.writerow([*row.values(), guess * encoding.std[-1] + encoding.mean[-1]])
+        writer.writerow(row | {added: guess * encoding.std[-1] + encoding.mean[-1]})
 
 
 def main() -> None:
@@ -130,6 +143,8 @@ def main() -> None:
     training = commands.add_parser("train", help="fit a model, measure it and save it")
     training.add_argument("--target", required=True, help="the column to learn")
     training.add_argument("--epochs", type=int, default=100)
+    training.add_argument("--missing", nargs="+", default=[], help="more cells that mean a blank")
+    training.add_argument("--decimal", choices=[".", ","], help="the decimal mark, if unclear")
     for command in (training, commands.add_parser("predict", help="print rows with predictions")):
         command.add_argument("csv", help="a file with a header")
         command.add_argument("--model", default="regression.safetensors", help="the model's file")
@@ -141,7 +156,7 @@ def main() -> None:
     elif not args.model.endswith(".safetensors"):
         parser.error("--model must end in .safetensors")
     else:
-        fit(args.csv, args.model, args.target, args.epochs)
+        fit(args)
 
 
 if __name__ == "__main__":
@@ -149,3 +164,5 @@ if __name__ == "__main__":
         main()
     except singe.SingeError as error:
         sys.exit(f"error: {error}")
+    except BrokenPipeError:  # as after `| head`; a plain exit would try to flush again
+        os._exit(141)

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import singe
+
 SCRIPT = str(Path(__file__).parents[2] / "examples" / "char_gpt.py")
 WORDS = ["café", "mild", "boxy", "punk"]
 
@@ -37,6 +39,16 @@ def test_it_learns_to_spell_and_samples_with_one_program(run, capsys):
     entropy = math.log(4) / 5
     gpt, ngram = map(float, re.findall(r"\d\.\d+", results))
     assert gpt == pytest.approx(entropy, abs=0.05) and ngram == pytest.approx(entropy, abs=0.02)
+
+
+def test_a_run_is_not_continued_with_another_alphabet(run):
+    singe.set_default_device("numpy")
+    command = "text.txt", "--width=8", "--layers=1", "--context=4", "--epochs=1", "--out=run"
+    Path("text.txt").write_text("abc" * 40)
+    run(*command, "--length=1")
+    Path("text.txt").write_text("abd" * 40)
+    with pytest.raises(SystemExit, match="alphabet"):
+        run(*command)
 
 
 @pytest.mark.parametrize("ending", ["abracadab", "rrrab", "dd"])

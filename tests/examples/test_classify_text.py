@@ -40,6 +40,18 @@ def test_it_learns_from_a_sorted_file_with_no_header_and_some_blanks(run):
     assert transformer > 95 and bayes > 95
     assert majority == pytest.approx(100 * np.mean([row < 160 for row in test]), abs=0.06)
 
+    record = singe.load(re.search(r"Saved (.*), with", output)[1])
+    words, classes = record.metadata["words"], record.metadata["classes"]
+    fresh = runpy.run_path(SCRIPT)["Classifier"](len(words), len(classes))
+    ids = singe.tensor([[words.index(word) for word in pair * 2] for pair in TOPICS.values()])
+    found = singe.from_record(record, like=fresh).valid()(ids).argmax(-1).tolist()
+    assert [classes[n] for n in found] == list(TOPICS)
+
+
+def test_words_keep_their_marks_and_scripts_without_spaces_are_read_by_character():
+    words = runpy.run_path(SCRIPT)["WORD"].findall("it's 2好看tv。 अच्छी फिल्म, ดี")
+    assert words == ["it", "s", "2", "好", "看", "tv", "अच्छी", "फिल्म", "ด", "ี"]
+
 
 def test_padding_changes_no_prediction():
     model = runpy.run_path(SCRIPT)["Classifier"](words=9, classes=3).valid()

@@ -60,15 +60,16 @@ def test_the_adapters_learn_what_the_frozen_encoder_cannot_and_are_saved(capsys)
     assert "80 held-out rows" in output and tuned > 95 and frozen < 85
 
     folder = Path(re.search(r"safetensors in (.*)", output)[1])
+    metadata = singe.load(folder / "merged.safetensors").metadata
+    assert metadata == {"classes": ["blame", "praise"], "base": "bert", "max_tokens": 48}
     base = script["Classifier"](models.pretrained("bert"), nn.Linear(16, 2)).valid()
     merged = singe.load(folder / "merged.safetensors", like=base)
     adapted = nn.add_lora(base, "*.query", "*.value").unfreeze("head")
     adapters = singe.load(folder / "adapters.safetensors", like=nn.lora_state(adapted))
-    classes = singe.load(folder / "merged.safetensors").metadata["classes"]
 
     ids = singe.tensor([[2, 3, 5, 0, 0], [2, 3, 6, 7, 0]])  # "not good" and "not bad film"
     logits = merged((ids, ids > 0))
-    assert [classes[n] for n in logits.argmax(-1).tolist()] == ["blame", "praise"]
+    assert logits.argmax(-1).tolist() == [0, 1]
     np.testing.assert_allclose(adapted.replace(adapters)((ids, ids > 0)), logits, atol=1e-3)
     np.testing.assert_allclose(merged((ids[:1, :3], ids[:1, :3] > 0)), logits[:1], atol=1e-3)
 

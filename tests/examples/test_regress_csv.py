@@ -98,6 +98,28 @@ def test_what_training_never_saw_counts_as_typical(predict):
     assert no_size == pytest.approx(rent(0, "20095"), abs=100)
 
 
+def test_it_says_how_each_column_was_used(trained):
+    assert "numbers: ['size', 'floor', 'constant']. Of categories: ['postcode'," in trained[1]
+    assert "Columns left out: ['id']" in trained[1]
+
+
+def test_other_blanks_and_the_decimal_mark_are_kept_for_predicting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    singe.set_default_device("numpy")
+    cells = [*(f"{n},470" for n in range(1, 40)), "NULL", "#N/A", "-", "unknown"]
+    Path("t.csv").write_text("size;rent\n" + "".join(f"{c};{n}\n" for n, c in enumerate(cells)))
+    options = "--target=rent", "--epochs=1", "--missing=unknown", "--decimal=."
+    assert "Columns of numbers: ['size']" in run("train", "t.csv", *options)
+    assert singe.load("regression.safetensors").metadata["mean"][0] > 10_000
+    blanks = predictions(run("predict", "t.csv"))[-4:]
+    assert blanks == pytest.approx([blanks[0]] * 4)
+
+
+def test_earlier_predictions_are_replaced(predict):
+    output = predict("size,postcode,floor,constant,empty\n1,01067,3,0.1,")
+    assert predict(output) == output
+
+
 def test_a_file_without_rows_gives_only_a_header(predict):
     header = "size,postcode,floor,constant,empty"
     assert predict(header) == f"{header},predicted_rent\n"
