@@ -1,6 +1,7 @@
 """The gauges, with a clock and an NVIDIA driver of the tests' own."""
 
 import logging
+import mmap
 import sys
 from types import SimpleNamespace
 
@@ -56,7 +57,9 @@ def test_cpu_usage_is_cpu_time_over_time(monkeypatch):
 def test_memory_usage_follows_an_allocation():
     gauge = system.MemoryUsage()
     before = gauge.read()["memory_bytes"]
-    held = np.ones(2**26, np.uint8)
+    # New pages: malloc may hand out memory that earlier tests left resident.
+    held = np.frombuffer(mmap.mmap(-1, 2**26), np.uint8)
+    held.fill(1)
     assert gauge.read()["memory_bytes"] - before == pytest.approx(held.nbytes, rel=0.25)
 
 
