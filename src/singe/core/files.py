@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +13,11 @@ from singe.core.errors import FileError, MissingFileError, SingeError
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOTTY)
+_OPEN_ELSEWHERE = (5, 32)
+"""Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION."""
+_RETRY_SECONDS = (0.001, 0.004, 0.015, 0.03, 0.05, 0.1, 0.2, 0.4, 0.4, 0.4, 0.4)
 
 
 def at_home(path: PathLike) -> str:
@@ -46,11 +53,10 @@ def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
                     partial.chmod(target.stat().st_mode & 0o777)
                 yield file
                 if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(target)
+                    sync(file)
+            rename(partial, target)
         finally:
-            partial.unlink(missing_ok=True)
+            delete(partial)
         if durable:
             sync_folder(target.parent)
 
@@ -65,17 +71,68 @@ def make_parents(path: PathLike) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
 
 
+def rename(source: Path, target: Path) -> None:
+    """Give a file or folder a new name, in place of any file that has it."""
+    _retrying(lambda: source.replace(target))
+
+
+def delete(path: Path) -> None:
+    """Delete a file, if it exists."""
+    _retrying(lambda: path.unlink(missing_ok=True))
+
+
+def _retrying(change: Callable[[], object]) -> None:
+    """Windows refuses to rename, replace or delete a file while any program has it open.
+
+    Readers and virus scanners soon close it, so this keeps trying for two seconds.
+    """
+    for seconds in (*_RETRY_SECONDS, None):
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _OPEN_ELSEWHERE:
+                raise
+            if seconds is None:
+                error.strerror = f"{error.strerror}. Another program may have it open."
+                raise
+            time.sleep(seconds)
+
+
+def sync(file: BinaryIO) -> None:
+    """Make what was written to a file survive a power cut."""
+    file.flush()
+    _sync_descriptor(file.fileno())
+
+
 def sync_folder(folder: Path) -> None:
-    """Make renames in a folder survive a power cut, where the system allows it."""
-    if os.name == "posix":
+    """Make renames in a folder survive a power cut, where the system allows it.
+
+    Windows cannot open a folder, nor can a user who may only write to it. Some network file
+    systems cannot sync one.
+    """
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems
-                raise
+            _sync_descriptor(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (*_UNSUPPORTED, errno.EACCES, errno.EPERM, errno.EBADF):
+            raise
+
+
+def _sync_descriptor(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:  # as on SMB, which has only fsync
+                raise
+    os.fsync(descriptor)
 
 
 def cache_folder() -> Path:

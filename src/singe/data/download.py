@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from singe.core.errors import FileError
-from singe.core.files import PARTIAL_SUFFIX, cache_folder, naming, sync_folder
+from singe.core.files import PARTIAL_SUFFIX, cache_folder, delete, naming, rename, sync, sync_folder
 
 _WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
 TIMEOUT = 20.0
@@ -58,9 +57,9 @@ def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
                 partial = folder / f".{remote.name}{PARTIAL_SUFFIX}"
                 try:
                     _try_mirrors(remote, mirrors, partial)
-                    partial.replace(target)
+                    rename(partial, target)
                 finally:
-                    partial.unlink(missing_ok=True)
+                    delete(partial)
                 sync_folder(folder)
     return target
 
@@ -106,8 +105,7 @@ def _save(url: str, remote: Remote, partial: Path, show: Callable[[int], None]) 
             raise _MirrorError(f"it sent {size} bytes of {remote.size}")
         if digest.hexdigest() != remote.sha256:
             raise _MirrorError(f"its SHA-256 is {digest.hexdigest()}, not {remote.sha256}")
-        file.flush()
-        os.fsync(file.fileno())
+        sync(file)
 
 
 def _receive(url: str) -> Iterator[bytes]:

@@ -89,4 +89,4 @@ def _remove_older_weights(path: Path, current: str) -> None:
     with files.naming(path, "remove the older weights of"):
         for other in path.parent.iterdir():
             if other.name != current and ours.fullmatch(other.name):
-                other.unlink(missing_ok=True)
+                files.delete(other)

@@ -13,7 +13,7 @@ from singe import record
 from singe._version import __version__
 from singe.core import callsite
 from singe.core.errors import FileError, FormatError
-from singe.core.files import naming
+from singe.core.files import delete, naming, rename
 from singe.module import Module
 from singe.optim import Optimizer
 from singe.tensor import creation
@@ -90,14 +90,14 @@ class Checkpoints:
             record.load(path)
         except FormatError as error:
             with naming(path, "delete"):
-                path.unlink()
+                delete(path)
             raise FileError(f"a checkpoint did not read back as it was written: {error}") from error
 
     def prune(self, keep: int, best_epoch: int) -> None:
         for file in self._files()[:-keep]:
             if not file.ends(best_epoch):
                 with naming(file.path, "delete"):
-                    file.path.unlink(missing_ok=True)
+                    delete(file.path)
 
     def newest(self, like: Checkpoint[M]) -> Checkpoint[M]:
         """The newest that is whole. Damaged ones after it are renamed, with a warning."""
@@ -112,7 +112,7 @@ class Checkpoints:
             for bad, cause in damaged:
                 callsite.warn(f"{cause} Going back to the checkpoint of {checkpoint.place}.")
                 with naming(bad, "rename"):
-                    bad.replace(bad.with_suffix(".damaged"))
+                    rename(bad, bad.with_suffix(".damaged"))
             return checkpoint
         raise RunConflict(f"no checkpoint in {self._folder} is whole: {damaged[0][1]}")
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from singe.core.files import naming, write_atomically
+from singe.core.files import naming, sync, write_atomically
 from singe.train.tally import History
 from singe.train.tensorboard import EventFile, TensorBoard
 
@@ -52,7 +51,7 @@ class Journal:
         """Make the rows as safe from a power cut as the checkpoint that follows them."""
         path = self._folder / METRICS
         with naming(path, "write"), path.open("ab") as file:
-            os.fsync(file.fileno())
+            sync(file)
 
     def note(self, line: str, when: float) -> None:
         stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

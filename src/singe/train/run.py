@@ -18,7 +18,7 @@ from typing import Any
 from singe import record
 from singe._version import __version__
 from singe.core.errors import FileError, FormatError
-from singe.core.files import PARTIAL_SUFFIX, naming, sync_folder, write_atomically
+from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder, write_atomically
 from singe.train import locks, origin, setup, tensorboard
 from singe.train.background import Background
 from singe.train.checkpoints import Checkpoint, Checkpoints, M
@@ -196,7 +196,7 @@ class Run:
         aside = _create_first_free(folder.with_name(f"{folder.name}-old"))
         for name in present:
             with naming(folder / name, "move"):
-                (folder / name).rename(aside / name)
+                rename(folder / name, aside / name)
         sync_folder(folder)
         return aside
 
@@ -227,4 +227,4 @@ class Run:
         for folder in (self._folder, self._folder / CHECKPOINTS):
             for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 with naming(path, "delete"):
-                    path.unlink()
+                    delete(path)
