@@ -29,6 +29,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _fresh_state(monkeypatch):
     monkeypatch.setattr(devices, "_default", None)
+    singe.set_default_dtype(singe.float32)
     singe.seed(0)
 
 

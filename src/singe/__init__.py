@@ -17,6 +17,7 @@ from singe.core.dtypes import (
     int16,
     int32,
     int64,
+    set_default_dtype,
     uint8,
 )
 from singe.core.dtypes import bool_ as bool
@@ -311,6 +312,7 @@ __all__ = [
     "searchsorted",
     "seed",
     "set_default_device",
+    "set_default_dtype",
     "sigmoid",
     "sign",
     "signbit",

@@ -79,7 +79,26 @@ DTYPES = {
     for dtype in (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 }
 DEFAULTS = {Kind.BOOL: bool_, Kind.INT: int64, Kind.FLOAT: float32}
+"""The type that a Python number of each kind becomes. `set_default_dtype` changes the last."""
+_FLOAT = Kind.FLOAT
 _PYTHON_KINDS: dict[type, Kind] = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT}
+
+
+def default_float() -> DType:
+    return DEFAULTS[_FLOAT]
+
+
+def set_default_dtype(dtype: DType) -> None:
+    """Choose float32 or float64 as the type of floats for which none is named, in all threads.
+
+    It is the type of Python floats, of float64 arrays, of new parameters and of a loader's float
+    batches. Tensors and models that exist keep their types.
+    """
+    chosen = float64 if dtype is float else as_dtype(dtype)
+    if chosen not in (float32, float64):
+        advice = " For half precision, use model.astype(dtype)." if chosen.is_half else ""
+        raise DTypeError(f"set_default_dtype: expected float32 or float64, got {chosen}.{advice}")
+    DEFAULTS[_FLOAT] = chosen
 
 
 def as_dtype(spec: object) -> DType:

@@ -21,7 +21,7 @@ class ArrayDataset(Items):
         if not arrays:
             raise ArgumentError("ArrayDataset: give at least one array.")
         self._arrays = tuple(_column(array, number) for number, array in enumerate(arrays))
-        # A tensor's type was chosen on purpose, so float64 stays; an array's becomes float32.
+        # A tensor's type was chosen on purpose, so it stays; an array's follows the default.
         self._is_tensor = tuple(isinstance(array, Tensor) for array in arrays)
         lengths = [len(array) for array in self._arrays]
         if len(set(lengths)) > 1:

@@ -15,9 +15,8 @@ from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
-_AS_THEY_ARE = frozenset(
-    np.dtype(name) for name in dtypes.DTYPES if name not in ("float64", "bfloat16")
-)
+_AS_THEY_ARE = frozenset(np.dtype(name) for name in dtypes.DTYPES if name != "bfloat16")
+_FOLLOWING_DEFAULT = frozenset(map(np.dtype, ("float32", "float64")))
 # Token ids are often stored unsigned, and singe has only uint8.
 _SIGNED_FOR_BYTES = {2: dtypes.int32, 4: dtypes.int64, 8: dtypes.int64}
 _OWN_BATCHER = "Change the dataset, or give the loader a batcher=."
@@ -84,9 +83,14 @@ def is_numeric(array: Array) -> bool:
 def to_tensor(array: Array, device: str | None, *, keep_type: bool = False) -> Tensor:
     """Like `singe.tensor`, but it takes over a fresh array instead of copying it.
 
-    `keep_type` is for values that were tensors: their float64 was chosen on purpose.
+    float32 follows the default type too, as float64 does. `keep_type` is for values that were
+    tensors: their type was chosen on purpose.
     """
-    if array.dtype in _AS_THEY_ARE or (keep_type and array.dtype == np.float64):
+    if not keep_type and array.dtype in _FOLLOWING_DEFAULT:
+        with np.errstate(over="ignore"):
+            array = np.ascontiguousarray(array, dtypes.default_float().numpy)
+        return creation.adopt(array, device)
+    if array.dtype in _AS_THEY_ARE:
         return creation.adopt(np.ascontiguousarray(array), device)
     signed = _SIGNED_FOR_BYTES.get(array.itemsize) if array.dtype.kind == "u" else None
     return creation.tensor(array, signed, device)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from singe.backends import devices
+from singe.core import dtypes
 from singe.core.errors import ArgumentTypeError
 from singe.data.epoch import IN_BATCHER, Epoch
 from singe.tensor import stream
@@ -39,6 +40,7 @@ class Setting(NamedTuple):
     """What a worker needs to know about its parent."""
 
     device: str
+    dtype: dtypes.DType
     parent: int
     parent_handles_sigterm: bool
     started_by_main_thread: bool
@@ -47,7 +49,7 @@ class Setting(NamedTuple):
     def here(cls, device: str) -> Setting:
         handles = signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
         is_main = threading.current_thread() is threading.main_thread()
-        return cls(device, os.getpid(), handles, is_main)
+        return cls(device, dtypes.default_float(), os.getpid(), handles, is_main)
 
 
 def run(connection: Connection, progress: Any, epoch: Epoch | None, setting: Setting) -> None:
@@ -58,6 +60,7 @@ def run(connection: Connection, progress: Any, epoch: Epoch | None, setting: Set
     _die_with_parent(setting)
     inherited_streams = _reopen_streams()  # noqa: F841  (freeing them would flush them again)
     devices.set_default_device(setting.device)
+    dtypes.set_default_dtype(setting.dtype)
 
     def watch(index: int) -> None:
         progress.value = index

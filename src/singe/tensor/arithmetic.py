@@ -40,7 +40,7 @@ def multiply(x1: Operand, x2: Operand, /) -> Tensor:
 
 @python_operator
 def divide(x1: Operand, x2: Operand, /) -> Tensor:
-    """x1 / x2. Ints give float32."""
+    """x1 / x2. Ints give the default float type."""
     a, b = unify("divide", x1, x2, least=Kind.FLOAT)
     y = binary(Op.DIVIDE, a, b)
     return taped(y, wrt(a, divide, b), wrt(b, lambda grad, y, b: -grad * (y / b), y, b))
@@ -72,7 +72,6 @@ def positive(x: Tensor, /) -> Tensor:
     return x._again()
 
 
-@python_operator
 def square(x: Tensor, /) -> Tensor:
     """x * x."""
     (x,) = numeric("square", x)

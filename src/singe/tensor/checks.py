@@ -96,8 +96,8 @@ def require_static(name: str, role: str, value: object) -> None:
 
 
 def float_type(name: str, dtype: DType | None) -> DType:
-    """A float type, which is float32 by default."""
-    dtype = dtypes.as_dtype(dtype or dtypes.float32)
+    """A float type. None means the default one."""
+    dtype = dtypes.as_dtype(dtype or dtypes.default_float())
     if not dtype.is_float:
         raise DTypeError(f"{name}: dtype must be a float type, got {dtype}.")
     return dtype

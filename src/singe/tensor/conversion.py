@@ -52,11 +52,13 @@ def widen(x: Tensor) -> Tensor:
 
 
 def plain(x: Tensor) -> Tensor:
-    """A float argument of a compiled function as the float32 that `singe.tensor` would make."""
-    return astype(x, dtypes.float32) if type(x) is RuntimeFloat else x._again()
+    """A float argument of a compiled function as the tensor that `singe.tensor` would make."""
+    return astype(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
 
 
 def as_float(name: str, x: Tensor) -> Tensor:
-    """The operand of a function that gives floats: ints and bools become float32."""
+    """The operand of a function that gives floats: ints and bools become the default float."""
     checks.tensors(name, x)
-    return x if x._dtype.is_float and type(x) is not RuntimeFloat else astype(x, dtypes.float32)
+    if type(x) is RuntimeFloat:
+        return plain(x)
+    return x if x._dtype.is_float else astype(x, dtypes.default_float())

@@ -16,7 +16,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, Shap
 from singe.core.keywords import teaching
 from singe.core.ops import Op, Shape
 from singe.tensor import checks, conversion, dispatch, movement
-from singe.tensor.base import Operand, RuntimeFloat, Tensor
+from singe.tensor.base import Operand, Tensor
 
 ShapeLike = int | Sequence[int]
 
@@ -25,12 +25,13 @@ ShapeLike = int | Sequence[int]
 def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Copy numbers, nested lists, a NumPy array or a DLPack object into a tensor.
 
-    Python floats and float64 arrays become float32, and Python ints int64, unless `dtype` says
-    otherwise. Other arrays keep their type. The result is not tracked.
+    Unless `dtype` is given, Python floats and float64 arrays become the default float type (see
+    `set_default_dtype`), and Python ints int64. Other arrays keep their type. The result is not
+    tracked.
     """
     if isinstance(values, Tensor):
-        default = dtypes.float32 if isinstance(values, RuntimeFloat) else values.dtype
-        return values.detach().astype(dtype or default).to(device or values.device)
+        x = conversion.plain(values) if dtype is None else values.astype(dtype)
+        return x.detach().to(device or values.device)
     is_traced = tracing.thread.trace is not None and isinstance(values, list | tuple)
     if is_traced and any(isinstance(leaf, Tensor) for _, leaf in tree.walk(values)):
         from singe.tensor.pieces import stack  # which builds on this module
@@ -38,7 +39,7 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
         return stack([tensor(value, dtype, device) for value in values])  # floats are tensors here
     array = _to_array(values)
     source = dtypes.as_dtype(dtype) if array.dtype.kind == "u" and dtype else _type_of(array)
-    default = dtypes.float32 if source is dtypes.float64 else source
+    default = dtypes.default_float() if source is dtypes.float64 else source
     target = default if dtype is None else dtypes.as_dtype(dtype)
     if target.is_int and array.size and array.dtype != target.numpy:
         for extreme in (array.min(), array.max()):
@@ -125,13 +126,13 @@ def full(
 
 @teaching
 def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    """A tensor of zeros, float32 by default."""
+    """A tensor of zeros, of the default float type unless `dtype` is given."""
     return full(checks.sizes("zeros", shape), 0.0, dtype=dtype, device=device)
 
 
 @teaching
 def ones(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    """A tensor of ones, float32 by default."""
+    """A tensor of ones, of the default float type unless `dtype` is given."""
     return full(checks.sizes("ones", shape), 1.0, dtype=dtype, device=device)
 
 
@@ -188,7 +189,7 @@ def arange(
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         count, default = len(range(start, stop, step)), dtypes.int64
     else:
-        count, default = max(math.ceil((stop - start) / step), 0), dtypes.float32
+        count, default = max(math.ceil((stop - start) / step), 0), dtypes.default_float()
     dtype = dtypes.as_dtype(dtype or default)
     for extreme in (start, start + (count - 1) * step) if count else ():
         checks.fitting("arange", extreme, dtype)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from singe.backends import tracing
+from singe.core import dtypes
 from singe.core.backend import Backend, FusingBackend, Storage
 from singe.core.dtypes import DType
 from singe.core.graph import Graph
@@ -28,7 +29,8 @@ def formula(function: Formula) -> Formula:
         for x in tensors:
             if type(x) is not Tensor or x._node is not None or x._backend is not backend:
                 return function(*tensors)
-        if (fused := _fused(function, backend, *[(x._shape, x._dtype) for x in tensors])) is None:
+        given = [(x._shape, x._dtype) for x in tensors]
+        if (fused := _fused(function, backend, dtypes.default_float(), *given)) is None:
             return function(*tensors)
         compute, kinds = fused
         results = zip(compute(*[x._data for x in tensors]), kinds, strict=True)
@@ -38,7 +40,8 @@ def formula(function: Formula) -> Formula:
 
 
 @functools.lru_cache(maxsize=1024)
-def _fused(function: Formula, backend: Backend, *kinds: _Kind) -> _Fused | None:
+def _fused(function: Formula, backend: Backend, _default: DType, *kinds: _Kind) -> _Fused | None:
+    """The default float type is only a key: tracing `function` may read it."""
     if not isinstance(backend, FusingBackend):
         return None
     trace = tracing.Trace(backend)

@@ -1,4 +1,4 @@
-"""Roots, exponentials, logarithms and their kin. An int operand becomes float32."""
+"""Roots, exponentials, logarithms and their kin. An int operand becomes the default float."""
 
 from __future__ import annotations
 

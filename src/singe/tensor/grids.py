@@ -58,10 +58,10 @@ def eye(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """A matrix with ones on diagonal `k` and zeros elsewhere, float32 by default."""
+    """A matrix with ones on diagonal `k` and zeros elsewhere, of floats by default."""
     rows, columns = checks.sizes("eye", (n_rows, n_rows if n_cols is None else n_cols))
     diagonals = creation.positions((columns,), device) - creation.positions((rows, 1), device)
-    return (diagonals == checks.integer("eye", "k", k)).astype(dtype or dtypes.float32)
+    return (diagonals == checks.integer("eye", "k", k)).astype(dtype or dtypes.default_float())
 
 
 @teaching

@@ -134,7 +134,7 @@ def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
             wide: Any = (conversion.widen(x) if isinstance(x, Tensor) else x for x in operands)
             return conversion.astype(function(*wide, **options), half)
         y = function(*operands, **options)
-        if y._dtype is dtypes.float64 and are_numbers(*operands):
+        if y._dtype is dtypes.float64 and _are_float_arguments(*operands):
             return RuntimeFloat._of(y._backend, y._data, y._shape, y._dtype)
         return y
 
@@ -144,6 +144,10 @@ def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
 def are_numbers(*operands: object) -> bool:
     """Whether each is a Python number, or stands for one under `jit`."""
     return all(type(x) is RuntimeFloat or not isinstance(x, Tensor) for x in operands)
+
+
+def _are_float_arguments(*operands: object) -> bool:
+    return RuntimeFloat in map(type, operands) and are_numbers(*operands)
 
 
 def _half_beside_number(first: object, second: object) -> DType | None:

@@ -49,7 +49,7 @@ def prod(
 
 @teaching
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean. Bools and ints give float32."""
+    """The arithmetic mean. Bools and ints give the default float type."""
     axes = _axes("mean", x, axis)
     x = conversion.as_float("mean", x)
     count = math.prod(x.shape[axis] for axis in axes)

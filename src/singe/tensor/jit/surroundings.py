@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
-from singe.core import tree
+from singe.core import dtypes, tree
 from singe.core.errors import DonatedError
 from singe.core.ids import ParamId
 from singe.tensor.base import Tensor
@@ -43,13 +43,14 @@ class Surroundings:
                 self._globals += [(layer.__globals__, name) for name in names]
             else:
                 self._bound.append(layer)
-        self.names = cell_names + [name for _, name in self._globals]
+        self.names = cell_names + [name for _, name in self._globals] + ["default dtype"]
         self._last: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
         values = list(map(_contents, self._cells))
         for scope, name in self._globals:
             values.append(scope.get(name, _UNBOUND))
+        values.append(dtypes.default_float())
         last = self._last
         if last is None or not all(map(operator.is_, values, last.key.value)):
             ids = [key for value in values + self._bound for key in _ids(value)]
