@@ -15,6 +15,7 @@ import random_graphs
 import random_products
 
 from singe.compiler import memory
+from singe.compiler.eager import pool
 from singe.compiler.runtime import blueprint, buffers, machine, program
 
 libc = ctypes.CDLL(None)
@@ -36,6 +37,11 @@ def allocate(shape, dtype):
     fence(start + mmap.PAGESIZE + pages(size))
     offset = mmap.PAGESIZE + pages(size) - size
     return np.ndarray(shape, dtype, region, offset), start + offset
+
+
+def fenced_result(shape, dtype, strides=None):
+    array, address = allocate(shape, dtype)
+    return np.lib.stride_tricks.as_strided(array, shape, strides), address
 
 
 def fenced_copy(array):
@@ -70,6 +76,7 @@ def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
 
 if __name__ == "__main__":
     buffers.allocate = allocate
+    pool.results.take = fenced_result
     program._dense = fenced_copy
     memory.plan_arena = spread_out
     blueprint.key_of = lambda *args, key_of=blueprint.key_of: f"fenced-{key_of(*args)}"

@@ -1,6 +1,7 @@
 """Random products that are large enough for every kind of blocking, packing and prefetching.
 
-Their operands are small whole numbers, so sums are exact in any order.
+Their operands are small whole numbers, so sums are exact in any order, and a half type rounds the
+same number on every device. Some seeds add a few infinities and NaNs.
 """
 
 import numpy as np
@@ -58,6 +59,26 @@ def few_positions(size):
     return convolution(size, most_side=3, least_filters=40)
 
 
+def transposed_convolution(size, most_side=9, least_channels=1):
+    kernel, stride, dilation = (size(1, 4), size(2, 4)), size(1, 3), size(1, 2)
+    sides, extra = (size(1, most_side), size(1, most_side)), size(0, max(stride, dilation) - 1)
+    padding = [
+        min(size(0, 2), ((side - 1) * stride + dilation * (taps - 1)) // 2)
+        for side, taps in zip(sides, kernel, strict=True)
+    ]
+
+    def function(x, weight):
+        return nn.conv_transpose2d(x, weight, None, stride, padding, extra, 1, dilation)
+
+    channels = size(least_channels, 150)
+    shapes = [(size(1, 4), channels, *sides), (channels, size(1, 90), *kernel)]
+    return with_gradients(function), shapes
+
+
+def transposed_from_few_positions(size):
+    return transposed_convolution(size, most_side=3, least_channels=40)
+
+
 def flattened_image(size):
     batch, channels, side = size(20, 40), size(5, 20), size(14, 18)
 
@@ -72,7 +93,9 @@ def with_gradients(function):
     def all_of_them(*inputs):
         inputs = [x.require_grad() for x in inputs]
         y = function(*inputs)
-        grads = y.backward(y.detach() % 3 - 1)
+        grads = y.backward(
+            (singe.arange(y.size, device=y.device) % 7 - 3).reshape(y.shape).astype(y.dtype)
+        )
         return [y, *(grads[x] for x in inputs)]
 
     return all_of_them
@@ -81,17 +104,26 @@ def with_gradients(function):
 KINDS = [
     *[matmul, one_weight_many_times, heads_side_by_side],
     *[convolution, few_positions, flattened_image, matmul],
+    *[transposed_convolution, transposed_from_few_positions],
 ]
+DTYPES = [singe.float64, singe.float32, singe.float16, singe.float32, singe.bfloat16]
 
 
 def check(seed):
     rng = np.random.default_rng(seed)
     function, shapes = KINDS[seed % len(KINDS)](lambda low, high: int(rng.integers(low, high + 1)))
-    arrays = [rng.integers(-2, 3, shape) for shape in shapes]
-    dtype = singe.float64 if seed % 5 == 0 else singe.float32
-    results, expected = (
-        singe.jit(function)(*(singe.tensor(array, dtype, device) for array in arrays))
-        for device in ("cpu", "numpy")
-    )
-    for result, reference in zip(results, expected, strict=True):
-        np.testing.assert_array_equal(result.numpy(), reference.numpy(), strict=True)
+    dtype = DTYPES[seed % len(DTYPES)]
+    # One operand of a half type is large enough for the sums to be rounded.
+    mosts = [2, 60 if dtype.is_half else 2, 2]
+    arrays = [rng.integers(-n, n + 1, shape) for n, shape in zip(mosts, shapes, strict=False)]
+    if seed % 4 >= 2:
+        arrays = [array.astype(np.float64) for array in arrays]
+        for array in arrays:
+            array.flat[rng.integers(array.size, size=2)] = rng.choice([np.inf, -np.inf, np.nan], 2)
+    expected = function(*(singe.tensor(array, dtype, "numpy") for array in arrays))
+    for run in (function, singe.jit(function)):
+        results = run(*(singe.tensor(array, dtype, "cpu") for array in arrays))
+        for result, reference in zip(results, expected, strict=True):
+            assert result.dtype is reference.dtype
+            found, wanted = (x.numpy().astype(np.float64) for x in (result, reference))
+            np.testing.assert_array_equal(found, wanted, strict=True)

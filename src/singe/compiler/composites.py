@@ -29,8 +29,12 @@ def sum_of_products(
     dims: Sequence[Dim],
     summed: Sequence[Dim],
     offsets: tuple[int, int] = (0, 0),
+    has_margins: bool = False,
 ) -> Node:
-    """The result over `dims`, in that order, of multiplying and summing over `summed`."""
+    """The result over `dims`, in that order, of multiplying and summing over `summed`.
+
+    With `has_margins`, the terms in which the first operand is `MARGIN` are left out.
+    """
     dtype = operands[0].dtype
     wide = dtypes.widened(dtype)
     a, b = (cast(graph, operand, wide) for operand in operands)
@@ -41,11 +45,13 @@ def sum_of_products(
     # A register tile reuses each operand along a dimension of the other, so it needs both.
     has_rows = any(dim.right == 0 for dim in dims[:-1])
     if dtype.is_float and summed and has_rows and dims[-1].left == 0:
-        attrs = Contraction(tuple(sizes[: len(dims)]), tuple(sizes[len(dims) :]), left, right)
+        kept, added = tuple(sizes[: len(dims)]), tuple(sizes[len(dims) :])
+        attrs = Contraction(kept, added, left, right, has_margins)
         result = graph.node(Low.CONTRACT, (a, b), math.prod(attrs.sizes), wide, attrs)
     else:
         factors = graph.mapped(a, left), graph.mapped(b, right)
-        products = graph.node(Op.MULTIPLY, factors, left.size, wide)
+        multiply = Low.MULTIPLY_INSIDE if has_margins else Op.MULTIPLY
+        products = graph.node(multiply, factors, left.size, wide)
         result = reduce(graph, Op.ADD, products, tuple(sizes), range(len(dims), len(sizes)))
     return cast(graph, result, dtype)
 
@@ -105,8 +111,9 @@ def place(
     counts: Shape,
     whole: Shape,
     layout: Strided | None = None,
+    fill: float = 0,
 ) -> Node:
-    """`x` at a lattice's points, and zeros around and between them."""
+    """`x` at a lattice's points, and `fill` around and between them."""
     pieces = [(x, lattice_map(lattice, counts, whole))]
     units = row_major(whole)
     sizes: list[int] = []
@@ -125,7 +132,7 @@ def place(
                 region = Strided.of(
                     [*sizes, runs, length * unit], [*strides, gap * unit, 1], offset + begin * unit
                 )
-                pieces.append((graph.full(0, region.size, x.dtype), region))
+                pieces.append((graph.full(fill, region.size, x.dtype), region))
         sizes.append(count)
         strides.append(gap * unit)
         offset += first * unit

@@ -12,9 +12,19 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from singe.compiler.composites import Dim, assemble, lattice_map, place, reduce, sum_of_products
+from singe.compiler.composites import (
+    Dim,
+    assemble,
+    cast,
+    lattice_map,
+    place,
+    reduce,
+    sum_of_products,
+)
 from singe.compiler.simplify import GraphBuilder
 from singe.compiler.strided import Strided, row_major
+from singe.compiler.vocabulary import MARGIN
+from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.graph import Node
 from singe.core.ops import Lattice, Op, Shape, Window
@@ -95,7 +105,12 @@ def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geom
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
     margins = list(map(_margins, axes, geometry.output[2:]))
-    grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins)
+    has_margins, dtype = any(map(any, margins)), grad.dtype
+    grad = cast(graph, grad, dtypes.widened(dtype))
+    if has_margins:  # so that no zero of the data is taken for MARGIN
+        zeros = graph.full(0.0, grad.size, grad.dtype)
+        grad = graph.node(Op.ADD, (grad, zeros), grad.size, grad.dtype)
+    grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins, MARGIN)
     filter_, depth, *taps = row_major(geometry.weight)
 
     def convolve(phases: Sequence[_Phase], shape: Shape) -> Node:
@@ -107,10 +122,10 @@ def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geom
         ]
         summed, offsets = _taps_backwards(phases, margins, spots, taps)
         summed.append(Dim(filters // groups, plane, filter_))
-        result = sum_of_products(graph, (grad, weight), dims, summed, offsets)
-        return graph.mapped(result, channels_last(shape))
+        result = sum_of_products(graph, (grad, weight), dims, summed, offsets, has_margins)
+        return graph.mapped(cast(graph, result, dtype), channels_last(shape))
 
-    return _by_phase(graph, convolve, axes, geometry.input, geometry.window, grad.dtype)
+    return _by_phase(graph, convolve, axes, geometry.input, geometry.window, dtype)
 
 
 def unfold(graph: GraphBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
@@ -196,12 +211,12 @@ def _margins(phases: list[_Phase], size: int) -> tuple[int, int]:
 
 
 def _padded(
-    graph: GraphBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]]
+    graph: GraphBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]], fill: float = 0
 ) -> tuple[Node, tuple[int, ...]]:
-    """`x` with zeros around its spatial axes, and its row-major strides."""
+    """`x` with `fill` around its spatial axes, and its row-major strides."""
     whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))
     lattice = Lattice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
-    return place(graph, x, lattice, shape, whole, channels_last(whole)), row_major(whole)
+    return place(graph, x, lattice, shape, whole, channels_last(whole), fill), row_major(whole)
 
 
 def channels_last(shape: Shape) -> Strided:

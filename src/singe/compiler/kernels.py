@@ -84,6 +84,8 @@ class ProductKernel(NamedTuple):
     tiling: Tiling
     terms: tuple[Term, ...]
     stores: tuple[int, ...]
+    has_margins: bool
+    """Whether the terms in which operand 0 is `MARGIN` are left out."""
 
     @property
     def sums_in_blocks(self) -> bool:

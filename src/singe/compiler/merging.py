@@ -157,7 +157,7 @@ def _line_call(walk: Walk) -> Call:
 
 def _product_call(group: Group, needed: Collection[Buffer], target: Target) -> Call:
     assert group.product is not None
-    left, right, summed = group.product
+    left, right, summed, has_margins = group.product
     sizes = _sizes(group)
     merger = _Merger(sizes, needed)
     merger.operands += [Operand(x.buffer, x.strided.offset) for x in (left, right)]
@@ -167,7 +167,9 @@ def _product_call(group: Group, needed: Collection[Buffer], target: Target) -> C
     dtype = left.buffer.dtype
     summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target)
     terms, stores = tuple(merger.code.terms), tuple(merger.phases[0])
-    kernel = ProductKernel(sizes, blocks, *strides, summed, dtype, tiles, terms, stores)
+    kernel = ProductKernel(
+        sizes, blocks, *strides, summed, dtype, tiles, terms, stores, has_margins
+    )
     return Call(kernel, tuple(merger.operands))
 
 

@@ -37,7 +37,7 @@ def _wish(call: Call) -> tuple[PackKernel, Operand] | None:
     if not isinstance(kernel, ProductKernel) or len(kernel.summed) > 1 or any(kernel.right[:-1]):
         return None
     tiling, columns, (depth, _, along) = kernel.tiling, kernel.sizes[-1], kernel.summed[0]
-    if tiling.packing is Packing.NONE:
+    if tiling.packing is Packing.NONE or kernel.has_margins:  # which reads it unpacked too
         return None
     block = round_up(ceil_div(columns, _TASKS), tiling.columns)
     shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes

@@ -71,6 +71,7 @@ class Product(NamedTuple):
     left: Access
     right: Access
     summed: tuple[Dim, ...]
+    has_margins: bool
 
 
 class Walk(NamedTuple):

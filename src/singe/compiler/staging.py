@@ -195,7 +195,8 @@ class _Stager:
             Access(base.buffer, Strided.of(sizes, steps, base.position.offset))
             for base, steps in zip(bases, strides, strict=True)
         )
-        product = Product(a, b, tuple(dim for dim in summed if dim.size > 1))
+        terms = tuple(dim for dim in summed if dim.size > 1)
+        product = Product(a, b, terms, contraction.has_margins)
         layout = self._layouts.get(node)
         if parts > 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
             layout = Strided.identity(parts * node.size)
@@ -216,7 +217,7 @@ class _Stager:
 
         def attempt(counters: list[Counter]) -> tuple[list[Dim], list[Dim], list[Read]]:
             reads = []
-            for x, strided in zip(node.inputs, contraction[2:], strict=True):
+            for x, strided in zip(node.inputs, (contraction.left, contraction.right), strict=True):
                 position = strided(position_of(counters))
                 while x not in homes:
                     x, position = x.inputs[0], x.attrs(position)

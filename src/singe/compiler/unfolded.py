@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 
 from singe.compiler import convolution
-from singe.compiler.composites import Dim, stored, sum_of_products
+from singe.compiler.composites import Dim, cast, stored, sum_of_products
 from singe.compiler.convolution import Geometry, channels_last
 from singe.compiler.simplify import GraphBuilder
 from singe.compiler.strided import row_major
+from singe.core import dtypes
 from singe.core.graph import Node
 from singe.core.ops import Shape
 
@@ -41,7 +42,9 @@ def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry
 
 def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
     positions, filters, depth = _sizes(geometry)
-    operands = _by_position(graph, grad, geometry.output), weight
+    # A half type is rounded only after the taps have been added up.
+    wide = cast(graph, grad, dtypes.widened(grad.dtype))
+    operands = _by_position(graph, wide, geometry.output), weight
     dims = [Dim(positions, filters, 0), Dim(depth, 0, 1)]
     rows = sum_of_products(graph, operands, dims, [Dim(filters, 1, depth)])
     batch, _, *spots = geometry.output
@@ -49,7 +52,8 @@ def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geom
     shape = _windows_shape(geometry)
     strides = [image, steps[len(spots)], *steps[: len(spots)], *steps[len(spots) + 1 :]]
     windows = graph.view(rows, shape, strides)
-    return convolution.fold(graph, windows, shape, geometry.input, geometry.window)
+    total = convolution.fold(graph, windows, shape, geometry.input, geometry.window)
+    return cast(graph, total, grad.dtype)
 
 
 def _sizes(geometry: Geometry) -> tuple[int, int, int]:

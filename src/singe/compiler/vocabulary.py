@@ -23,6 +23,14 @@ class Low(enum.StrEnum):
     ASSEMBLE = enum.auto()  # attrs: Assembly
     GATHER = enum.auto()  # (source, index); attrs: Gathering
     LINES = enum.auto()  # attrs: Lines
+    MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
+
+
+MARGIN = -0.0
+"""Marks padding that must add nothing to a sum of products, even times an infinite weight.
+
+The data beside it has had 0.0 added, which turns -0.0 into 0.0 and changes nothing else.
+"""
 
 
 class Reduction(NamedTuple):
@@ -41,6 +49,8 @@ class Contraction(NamedTuple):
     summed: Shape
     left: Strided
     right: Strided
+    has_margins: bool = False
+    """Whether the terms in which a is `MARGIN` are left out."""
 
 
 class Assembly(NamedTuple):

@@ -69,12 +69,27 @@ def _spread(
     sizes = tuple(size + extra for size, extra in zip(least, extras, strict=True))
     if min(*sizes, *x.shape[2:]) < 1:
         raise ShapeError(f"{name}: an input of size {x.shape[2:]} would give one of size {sizes}.")
-    # An output_padding of a stride or more makes room for positions that the input lacks.
-    positions = (*x.shape[:2], *convolution.output_sizes(sizes, kernel, window))
-    if positions != x.shape:
-        x = movement.place(x, Lattice((0,) * x.ndim, (1,) * x.ndim), positions)
-    y = convolution.input_gradient(x, weight, (len(x), channels, *sizes), window)
+    shape = (len(x), channels, *sizes)
+    if convolution.output_sizes(sizes, kernel, window) == x.shape[2:]:
+        y = convolution.input_gradient(x, weight, shape, window)
+    else:
+        # An output_padding of a stride or more makes room for positions that the input lacks.
+        # Zeros in their place would turn an infinite weight into NaN, so the result is extended.
+        reached, window = _reached_part(x.shape[2:], kernel, window, sizes)
+        y = convolution.input_gradient(x, weight, (*shape[:2], *reached), window)
+        y = movement.place(y, Lattice((0,) * x.ndim, (1,) * x.ndim), shape)
     return arguments.batched_as(input, y if bias is None else y + along_channels(bias, y))
+
+
+def _reached_part(old: Shape, kernel: Shape, window: Window, new: Shape) -> tuple[Shape, Window]:
+    """The sizes of the part of the result that the input reaches, and the window that gives it."""
+    uncut = _least_sizes(old, kernel, window._replace(padding=((0, 0),) * len(old)))
+    sizes, padding = [], []
+    for whole, size, (pad, _) in zip(uncut, new, window.padding, strict=True):
+        before = min(pad, whole)
+        sizes.append(min(size, whole - before))
+        padding.append((before, whole - before - sizes[-1]))
+    return tuple(sizes), window._replace(padding=tuple(padding))
 
 
 def _window(

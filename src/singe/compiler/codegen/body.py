@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from singe.compiler.codegen import elements, elementwise, philox
+from singe.compiler.codegen import elements, elementwise, margins, philox
 from singe.compiler.codegen.builder import (
     I64,
     Index,
@@ -18,7 +18,7 @@ from singe.compiler.codegen.builder import (
 from singe.compiler.codegen.frame import Frame
 from singe.compiler.kernels import Address
 from singe.compiler.stages import Step, Term
-from singe.compiler.vocabulary import decode
+from singe.compiler.vocabulary import Low, decode
 from singe.core.ops import Op
 
 _GIVEN = (Step.REDUCE, Step.PRODUCT)  # the loops around the body supply these values
@@ -96,6 +96,8 @@ class Body:
             args = [b.splat(arg, width) for arg in args]
             if op is Op.MATH:
                 value = elementwise.from_c_library(b, attr, args)
+            elif op is Low.MULTIPLY_INSIDE:
+                value = margins.multiply(b, *args)
             else:
                 value = elementwise.emit(b, Op(op), args, source)
         return elements.rounded(b, value, dtype)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from singe.compiler.codegen import elements
+from singe.compiler.codegen import elements, margins
 from singe.compiler.codegen.body import Body
 from singe.compiler.codegen.builder import I1, I8, Index, Value, Variable, splat_constant
 from singe.compiler.codegen.frame import Frame
@@ -80,6 +80,8 @@ class _Product:
                     for height in self._row_counts(rows):
                         self._add_tile(left, block, column, sums, (height, count))
                 with b.ir.if_then(is_last):
+                    if kernel.has_margins:
+                        margins.recompute_nans(kernel, self.frame, position, rows, sums)
                     self._epilogue(position, rows, sums)
         return self.frame.finish()
 

@@ -6,6 +6,8 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from singe.compiler.eager import layout, products
 from singe.compiler.eager.launch import Plan, address, allocate
 from singe.compiler.eager.layout import Axis, Layout
@@ -115,13 +117,17 @@ def plan_input_gradient(
         calls.append((Product(target, work, result.dtype), offsets))
         covered += math.prod(inputs)
 
-    def run(grad: Array, weight: Array) -> Array:
+    def run(grad: Array, weight: Array) -> Array | None:
         source, (array, place) = pad(grad), allocate(result)
         if covered < math.prod(result.shape[2:]):
             array.fill(0)
         for product, (in_result, in_grad, in_weight) in calls:
             product(place + in_result, address(source) + in_grad, address(weight) + in_weight)
-        return array
+        # The padding times a weight that isn't finite gives NaN, where the op has no such term.
+        # That would show in both arrays, so looking at the smaller one is usually enough.
+        suspects = sorted((weight, array), key=np.size)
+        is_wrong = source is not grad and not any(np.isfinite(x).all() for x in suspects)
+        return None if is_wrong else array
 
     return run
 

@@ -15,8 +15,11 @@ from singe.compiler.runtime import linking, machine
 from singe.compiler.target import Target
 from singe.core.backend import Array
 
-Plan = Callable[..., Array]
-"""Computes one op from arrays of the layouts that it was made for. Its caller holds the lock."""
+Plan = Callable[..., Array | None]
+"""Computes one op from arrays of the layouts that it was made for. Its caller holds the lock.
+
+It returns None to leave these particular values to NumPy.
+"""
 
 
 class Kernel(NamedTuple):
