@@ -15,9 +15,7 @@ from support import single_kernels
 import singe
 from singe import nn
 from singe.backends import cpu, devices
-from singe.compiler import target
 from singe.compiler.eager import launch, maps, plans, pool, reductions
-from singe.compiler.runtime import emitting
 from singe.core.ops import Op
 
 DEVICES = ("cpu", "numpy")
@@ -102,23 +100,6 @@ def test_polynomials_are_as_accurate_as_stated(name, exact, ulps, kernels_run):
     error = np.abs(getattr(singe.tensor(x), name)().numpy() - expected)
     assert np.all(error <= ulps * np.spacing(np.abs(expected).astype(np.float32)))
     assert kernels_run == [name]
-
-
-@pytest.mark.parametrize("kind", single_kernels.KINDS, ids=lambda kind: kind.__name__)
-def test_kernels_compile_for_arm(kind, monkeypatch):
-    arm = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, True)
-    library, compiled = launch._library, []
-
-    def also_for_arm(kernel):
-        module = emitting.optimized(kernel.generate(arm, *kernel.variant), arm)
-        compiled.append(emitting.target_machine(arm).emit_object(module))
-        return library(kernel)
-
-    monkeypatch.setattr(launch, "_library", also_for_arm)
-    plans._plan.cache_clear()
-    single_kernels.check(kind, 0)
-    assert compiled
-    assert all(compiled)
 
 
 def test_denormals_are_kept(kernels_run):

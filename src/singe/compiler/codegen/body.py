@@ -95,7 +95,9 @@ class Body:
             width = max(map(width_of, args))
             args = [b.splat(arg, width) for arg in args]
             if op is Op.MATH:
-                value = elementwise.from_c_library(b, attr, args)
+                last = self.terms[numbers[-1]]
+                constant = decode(last.attr, last.dtype) if last.op is Op.FULL else None
+                value = elementwise.math(b, attr, args, constant)
             elif op is Low.MULTIPLY_INSIDE:
                 value = margins.multiply(b, *args)
             else:

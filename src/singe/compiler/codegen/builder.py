@@ -101,7 +101,9 @@ class Builder:
     ) -> None:
         self.target = target
         self.function = ir.Function(module, ir.FunctionType(result, parameters), name)
-        self.function.attributes.add("nounwind")
+        # A jump table would need relocations that the linker lacks. llvmlite's own `add` takes
+        # no string attributes.
+        self.function.attributes.update({"nounwind", '"no-jump-tables"="true"'})
         entry, body = self.function.append_basic_block(), self.function.append_basic_block()
         self.entry = ir.IRBuilder(entry)
         self.entry.position_before(self.entry.branch(body))
@@ -111,7 +113,9 @@ class Builder:
         """Call an intrinsic or a function of the C library."""
         module = self.function.module
         if name not in module.globals:
-            ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
+            callee = ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
+            if not name.startswith("llvm."):  # or LLVM may call another, such as exp10 for pow
+                callee.attributes.add("nobuiltin")
         return self.ir.call(module.globals[name], args)
 
     def intrinsic(self, name: str, *args: Value) -> Value:

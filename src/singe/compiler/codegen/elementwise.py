@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from singe.compiler.codegen import transcendental
 from singe.compiler.codegen.builder import F32, Builder, Value, Variable, index, like, width_of
 from singe.core.dtypes import DType
-from singe.core.ops import Op
+from singe.core.ops import Math, Op
 
 _FLOAT_INSTRUCTIONS = {
     Op.ADD: "fadd",
@@ -59,6 +59,17 @@ def emit(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
     return _float_op(b, op, args) if dtype.is_float else _int_op(b, op, args, dtype)
 
 
+def math(b: Builder, name: Math, args: Sequence[Value], constant: float | None) -> Value:
+    """`constant` is the value of the last operand, if that is known."""
+    if name is Math.COPYSIGN:
+        return b.intrinsic("copysign", *args)
+    if name is Math.POW and constant == -1:
+        return b.ir.fdiv(like(args[0], 1.0), args[0])
+    if name is Math.POW and constant == 2:
+        return b.ir.fmul(args[0], args[0])
+    return _from_c_library(b, name, args)
+
+
 def _compare(b: Builder, operator: str, x: Value, y: Value, dtype: DType) -> Value:
     if dtype.is_float:
         return (b.ir.fcmp_unordered if operator == "!=" else b.ir.fcmp_ordered)(operator, x, y)
@@ -72,7 +83,7 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op in _POLYNOMIALS and args[0].type.element == F32:
         return _POLYNOMIALS[op](b, args[0])
-    return from_c_library(b, op.value, args)
+    return _from_c_library(b, op.value, args)
 
 
 def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
@@ -97,8 +108,8 @@ def _shift(b: Builder, op: Op, x: Value, count: Value, dtype: DType) -> Value:
     return b.ir.select(fits, shift(x, count), like(x, 0))
 
 
-def from_c_library(b: Builder, name: str, args: Sequence[Value]) -> Value:
-    """Lane by lane, with the math library that Python itself has loaded."""
+def _from_c_library(b: Builder, name: str, args: Sequence[Value]) -> Value:
+    """Lane by lane. The function must be among those of `runtime.c_library`."""
     element = args[0].type.element
     result = Variable(b, args[0])
     for lane in b.loop(0, width_of(args[0])):
@@ -132,7 +143,7 @@ def _int_divmod(b: Builder, x: Value, y: Value, dtype: DType) -> tuple[Value, Va
 def _float_divmod(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     """From the exact remainder, as Python does it: floor(x / y) is wrong for 1 // 0.1."""
     ir, zero = b.ir, like(x, 0.0)
-    rest = from_c_library(b, "fmod", (x, y))
+    rest = _from_c_library(b, "fmod", (x, y))
     quotient = ir.fdiv(ir.fsub(x, rest), y)
     opposite = ir.xor(ir.fcmp_ordered("<", rest, zero), ir.fcmp_ordered("<", y, zero))
     rounded_up = ir.and_(opposite, ir.fcmp_ordered("!=", rest, zero))

@@ -40,7 +40,8 @@ class Launch:
     ) -> None:
         tasks = math.prod(span.blocks for span in spans)
         self._words = np.array(layout.words(spans, settings), np.int64)
-        self._row = np.array([_library(kernel).addresses[0], tasks, self._words.ctypes.data])
+        code = _library(kernel).addresses["kernel"]
+        self._row = np.array([code, tasks, self._words.ctypes.data], np.int64)
         self._row_address = self._row.ctypes.data
         self._pack = struct.Struct(f"{len(spans[0].axes[0].strides)}Q").pack
         self._scratch = scratch
@@ -65,5 +66,4 @@ def address(array: Array) -> int:
 def _library(kernel: Kernel) -> linking.Library:
     generate, target, variant = kernel
     name = f"{generate.__module__} {variant}"
-    code = linking.cached_code(name, target, lambda: generate(target, *variant))
-    return linking.Library(code, ["kernel"])
+    return linking.library(name, target, lambda: generate(target, *variant))

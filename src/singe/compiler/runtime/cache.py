@@ -1,4 +1,4 @@
-"""Object code on disk. Whatever goes wrong here, the caller just compiles again."""
+"""Linked code on disk. Whatever goes wrong here, the caller just compiles again."""
 
 from __future__ import annotations
 

@@ -69,7 +69,7 @@ def target_machine(target: Target) -> Any:
 
 def _new_machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
 
 

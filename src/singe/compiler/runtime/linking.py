@@ -4,33 +4,32 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
+import struct
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from singe.compiler.runtime import cache
+from singe.compiler.runtime import c_library, cache, linker
+from singe.compiler.runtime.code_memory import CodeMemory
 from singe.compiler.target import Target
 
 if TYPE_CHECKING:
     from singe.compiler.kernels import Kernel
 
-_library_numbers = itertools.count()
-
 
 class Library:
-    """Linked code, which stays in memory for as long as this object lives."""
+    """Loaded code, which stays in memory for as long as this object lives."""
 
-    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol in symbols:
-            builder.export_symbol(symbol)
-        self._tracker = builder.link(_linker(), f"singe{next(_library_numbers)}")
-        self.addresses: list[int] = [self._tracker[symbol] for symbol in symbols]
+    def __init__(self, image: linker.Image) -> None:
+        code = bytearray(image.code)
+        for name, offset in image.imports.items():
+            struct.pack_into("<Q", code, offset, c_library.address(name))
+        self._memory = memory = CodeMemory(code)
+        self.addresses = {name: memory.address + offset for name, offset in image.exports.items()}
 
 
 _kernels: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
@@ -43,22 +42,21 @@ def key_of(description: str, target: Target) -> str:
 
 def recall(key: str) -> Library | None:
     """A kernel that is in memory or in the cache."""
-    library = _kernels.get(key)
-    if library is None and (code := cache.current().get(key)) is not None:
-        library = _kernels[key] = Library(code, ["kernel"])
-    return library
+    found = _kernels.get(key)
+    if found is None and (stored := cache.current().get(key)) is not None:
+        found = _kernels[key] = Library(linker.Image.from_bytes(stored))
+    return found
 
 
 def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Library]:
     """By their keys. Those that are in no cache are compiled side by side."""
     from singe.compiler.runtime import emitting
 
-    found = {key: library for key in kernels if (library := recall(key))}
+    found = {key: loaded for key in kernels if (loaded := recall(key))}
     missing = [key for key in kernels if key not in found]
     modules = (kernel_module(kernels[key], target) for key in missing)
     for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
-        cache.current().put(key, code)
-        found[key] = _kernels[key] = Library(code, ["kernel"])
+        found[key] = _link(key, code)
     return [found[key] for key in kernels]
 
 
@@ -68,7 +66,7 @@ def driver_library(target: Target) -> Library:
 
         return driver.generate(target)
 
-    return Library(cached_code("driver", target, generate), ["run", "work"])
+    return library("driver", target, generate)
 
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
@@ -85,15 +83,22 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
     return products.generate(kernel, target)
 
 
-def cached_code(description: str, target: Target, generate: Callable[[], Any]) -> bytes:
+def library(description: str, target: Target, generate: Callable[[], Any]) -> Library:
+    """`generate` gives the LLVM module, and is called only if no cache has the code."""
     key = key_of(description, target)
-    code = cache.current().get(key)
-    if code is None:
-        from singe.compiler.runtime import emitting
+    if found := recall(key):
+        return found
+    from singe.compiler.runtime import emitting
 
-        (code,) = emitting.object_codes([generate()], target._replace(threads=1))
-        cache.current().put(key, code)
-    return code
+    (code,) = emitting.object_codes([generate()], target._replace(threads=1))
+    return _link(key, code)
+
+
+def _link(key: str, object_code: bytes) -> Library:
+    image = linker.link(object_code)
+    cache.current().put(key, image.to_bytes())
+    loaded = _kernels[key] = Library(image)
+    return loaded
 
 
 @functools.cache
@@ -104,10 +109,3 @@ def _compiler_version() -> str:
     for path in sorted([*package.glob("compiler/**/*.py"), *package.glob("core/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-@functools.cache
-def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()

@@ -106,7 +106,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     library = linking.driver_library(target.host())
     # Workers may still be spinning in this code while the interpreter tears its modules down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    run, work = library.addresses
+    run, work = library.addresses["run"], library.addresses["work"]
     return (
         ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),

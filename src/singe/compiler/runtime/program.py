@@ -43,7 +43,7 @@ class NativeProgram:
 
         self._places = np.array(drawn.places, np.int64)
         self._table = table = np.array(drawn.rows, np.int64).reshape(-1, layout.ROW)
-        addresses = [*(library.addresses[0] for library in self._libraries), 0]
+        addresses = [*(library.addresses["kernel"] for library in self._libraries), 0]
         table[:, 0] = np.array(addresses, np.int64)[table[:, 0]]
         table[:, 2] = self._places.ctypes.data + table[:, 2] * self._places.itemsize
         self._table_address = table.ctypes.data
