@@ -10,7 +10,7 @@ from singe.core.backend import Array
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.data import batching
 from singe.data.dataset import Items, position
-from singe.tensor import creation
+from singe.tensor import creation, precision
 from singe.tensor.base import Tensor
 
 
@@ -38,6 +38,11 @@ class ArrayDataset(Items):
             creation.adopt(np.asarray(row)) if is_tensor else row
             for row, is_tensor in zip(rows, self._is_tensor, strict=True)
         )
+
+    def _rounds(self) -> bool:
+        """Whether a batch holds some array in a narrower type than its own."""
+        columns = zip(self._arrays, self._is_tensor, strict=True)
+        return any(precision.is_rounded(array) and not is_tensor for array, is_tensor in columns)
 
     def _batch(self, indices: Array, device: str | None) -> tuple[Any, ...]:
         """What the default batcher would make of these items, in one indexing step an array."""

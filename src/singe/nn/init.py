@@ -189,7 +189,8 @@ def orthogonal(tensor: Tensor, gain: float = 1) -> Tensor:
     _fans("orthogonal", tensor)
     gain = checks.between("orthogonal", "gain", gain, -math.inf, math.inf)
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
-    tall = distributions.normal((max(rows, columns), min(rows, columns)), device=tensor.device)
+    shape = max(rows, columns), min(rows, columns)
+    tall = distributions.normal(shape, dtype=dtypes.widened(tensor.dtype), device=tensor.device)
     q, r = np.linalg.qr(tall.numpy().astype(np.float64))
     q *= np.copysign(gain, np.diagonal(r))  # QR's own choice of signs would skew the distribution
     matrix = q.T if rows < columns else q

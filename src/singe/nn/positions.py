@@ -4,7 +4,9 @@ Pair i of the features at position p has the angle p / base ** (2 * i / width). 
 worked out on the host in float64, since a float32 angle is already 1e-4 off at position 2,000.
 """
 
+import functools
 import math
+from typing import Literal, Self
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from singe.core.ids import ParamId
 from singe.module import Constant, Module
 from singe.tensor import checks, creation
 from singe.tensor.along_axis import gather, require_none
@@ -19,6 +22,10 @@ from singe.tensor.base import Tensor
 from singe.tensor.conversion import widen
 from singe.tensor.movement import narrow
 from singe.tensor.pieces import split, stack, unstack
+
+Order = Literal["alternating", "sines first", "cosines first"]
+Layout = tuple[int, int, float, Order]
+"""A table's length, width, base and order of columns."""
 
 
 class SinusoidalPositions(Module):
@@ -43,10 +50,8 @@ class SinusoidalPositions(Module):
         self.max_len = checks.integer(name, "max_len", max_len, least=1)
         self.base = checks.between(name, "base", base, 1, math.inf)
         self.interleaved = interleaved
-        angles = _angles(self.max_len, self.d_model, self.base)
-        table = np.stack([np.sin(angles), np.cos(angles)], axis=2 if interleaved else 1)
-        # An odd width leaves out the last cosine.
-        self.table = _constant(name, table.reshape(max_len, -1)[:, :d_model], dtype, device)
+        order: Order = "alternating" if interleaved else "sines first"
+        self.table = _table(name, (self.max_len, self.d_model, self.base, order), dtype, device)
 
     def forward(self, input: Tensor, offset: int | Tensor = 0) -> Tensor:
         rows = _rows("SinusoidalPositions", self.table, input, offset)
@@ -80,8 +85,8 @@ class RotaryPositions(Module):
         self.max_len = checks.integer(name, "max_len", max_len, least=1)
         self.base = checks.between(name, "base", base, 1, math.inf)
         self.interleaved = interleaved
-        angles = _angles(self.max_len, self.head_dim, self.base)
-        self.table = _constant(name, np.hstack([np.cos(angles), np.sin(angles)]), dtype, device)
+        layout: Layout = self.max_len, self.head_dim, self.base, "cosines first"
+        self.table = _table(name, layout, dtype, device)
 
     def forward(self, input: Tensor, offset: int | Tensor = 0) -> Tensor:
         cos, sin = split(_rows("RotaryPositions", self.table, input, offset), 2, axis=-1)
@@ -92,14 +97,44 @@ class RotaryPositions(Module):
         return turned.reshape(input.shape).astype(input.dtype)
 
 
-def _angles(max_len: int, width: int, base: float) -> Array:
-    return np.outer(np.arange(max_len), base ** (-np.arange(0, width, 2) / width))
+class PositionTable(Constant):
+    """Sines and cosines. For a wider type they are computed again, not converted."""
+
+    __slots__ = ("_layout",)
+    _layout: Layout
+
+    def _role(self) -> tuple[None, Layout]:
+        return None, self._layout
+
+    @classmethod
+    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Layout) -> Self:
+        self = cls(values)
+        self._layout = settings
+        return self
+
+    def _with_values(self, values: Tensor) -> Tensor:
+        if values.dtype.itemsize > self.dtype.itemsize:
+            values = creation.tensor(_sines_and_cosines(*self._layout), values.dtype, values.device)
+        return super()._with_values(values)
 
 
-def _constant(name: str, table: Array, dtype: DType | None, device: str | None) -> Constant:
-    values = creation.tensor(table, dtype, device)
+def _sines_and_cosines(max_len: int, width: int, base: float, order: Order) -> Array:
+    angles = np.outer(np.arange(max_len), base ** (-np.arange(0, width, 2) / width))
+    parts = [np.sin(angles), np.cos(angles)][:: -1 if order == "cosines first" else 1]
+    table = np.stack(parts, axis=2 if order == "alternating" else 1)
+    return table.reshape(max_len, -1)[:, :width]  # an odd width leaves out the last cosine
+
+
+@functools.lru_cache(maxsize=4)
+def _in_float64(layout: Layout) -> Array:
+    """For a float64 input to a layer of a narrower type, which needs it at every call."""
+    return np.ascontiguousarray(_sines_and_cosines(*layout))
+
+
+def _table(name: str, layout: Layout, dtype: DType | None, device: str | None) -> Constant:
+    values = creation.tensor(_sines_and_cosines(*layout), dtype, device)
     checks.floats(name, values)
-    return Constant(values)
+    return PositionTable._in_role(values, None, layout)
 
 
 def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tensor:
@@ -109,6 +144,8 @@ def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tens
     if input.ndim < 2 or input.shape[-1] != width:
         raise ShapeError(f"{name}: expected [..., length, {width}], got shape {input.shape}.")
     length = input.shape[-2]
+    if isinstance(table, PositionTable) and table.dtype is not input.dtype is dtypes.float64:
+        table = creation.adopt(_in_float64(table._layout), table.device)
 
     def outside(start: int) -> Exception:
         return OutOfRangeError(

@@ -2,6 +2,7 @@
 
 import math
 
+from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import DTypeError, ShapeError
 from singe.core.ops import Shape
@@ -27,9 +28,11 @@ def check_operands(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, ou
 def check_types(name: str, x: Tensor, parameter: Tensor, role: str = "weight") -> None:
     checks.floats(name, x, parameter)
     if x.dtype is not parameter.dtype:
+        advice = "Convert the input or the model with .astype(...)."
+        if x.dtype is dtypes.float32 and parameter.dtype is dtypes.float64:
+            advice += " To keep float64 data whole, use singe.set_default_dtype(singe.float64)."
         raise DTypeError(
-            f"{name}: the input is {x.dtype} and the {role} {parameter.dtype}. "
-            "Convert the input or the model with .astype(...)."
+            f"{name}: the input is {x.dtype} and the {role} {parameter.dtype}. {advice}"
         )
 
 

@@ -9,7 +9,7 @@ from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentTypeError, TraceError
 from singe.core.ops import Op
-from singe.tensor import checks
+from singe.tensor import checks, precision
 from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.dispatch import apply
 from singe.tensor.tape import taped, wrt
@@ -27,7 +27,9 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: str | None 
         dtype = dtypes.as_dtype(dtype)
     if x._dtype is dtype:
         return x._again()
-    y = apply(Op.CAST, (x,), x._shape, dtype)
+    y = precision.unrounded(x) if dtype is dtypes.float64 else None
+    if y is None:
+        y = apply(Op.CAST, (x,), x._shape, dtype)
     return taped(y, wrt(x, lambda grad: grad)) if dtype.is_float else y
 
 
@@ -53,7 +55,12 @@ def widen(x: Tensor) -> Tensor:
 
 def plain(x: Tensor) -> Tensor:
     """A float argument of a compiled function as the tensor that `singe.tensor` would make."""
-    return astype(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
+    return promoted(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
+
+
+def promoted(x: Tensor, dtype: DType) -> Tensor:
+    """`astype`, for a type that follows from the other operands or from the default."""
+    return precision.rounded(x, dtype) if type(x) is RuntimeFloat else astype(x, dtype)
 
 
 def as_float(name: str, x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from singe.core.dtypes import DType, Number
 from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from singe.core.keywords import teaching
 from singe.core.ops import Op, Shape
-from singe.tensor import checks, conversion, dispatch, movement
+from singe.tensor import checks, conversion, dispatch, movement, precision
 from singe.tensor.base import Operand, Tensor
 
 ShapeLike = int | Sequence[int]
@@ -37,7 +37,7 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
         from singe.tensor.pieces import stack  # which builds on this module
 
         return stack([tensor(value, dtype, device) for value in values])  # floats are tensors here
-    array = _to_array(values)
+    array = to_array(values)
     source = dtypes.as_dtype(dtype) if array.dtype.kind == "u" and dtype else _type_of(array)
     default = dtypes.default_float() if source is dtypes.float64 else source
     target = default if dtype is None else dtypes.as_dtype(dtype)
@@ -45,7 +45,8 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
         for extreme in (array.min(), array.max()):
             checks.fitting("tensor", extreme.item(), target)
     with np.errstate(over="ignore"):
-        return adopt(np.array(array, target.numpy, order="C"), device)
+        x = adopt(np.array(array, target.numpy, order="C"), device)
+    return precision.made_from(array, x) if dtype is None and source is dtypes.float64 else x
 
 
 @teaching
@@ -73,7 +74,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if not hasattr(x, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__.")
     _require_copy("from_dlpack", copy)
-    return adopt(np.array(_to_array(x), order="C"), device)
+    return adopt(np.array(to_array(x), order="C"), device)
 
 
 def _require_copy(name: str, copy: bool | None) -> None:
@@ -89,7 +90,7 @@ def adopt(array: Array, device: str | None = None) -> Tensor:
     )
 
 
-def _to_array(values: Any) -> Array:
+def to_array(values: Any) -> Array:
     if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack__"):
         try:
             if str(getattr(values, "dtype", "")) == "torch.bfloat16":  # which NumPy can't import
@@ -119,9 +120,10 @@ def full(
     if isinstance(fill_value, Tensor):
         return movement.broadcast_to(asarray(fill_value, dtype=dtype, device=device), sizes)
     number = as_number("full", fill_value)
-    dtype = dtypes.DEFAULTS[dtypes.kind_of(number)] if dtype is None else dtypes.as_dtype(dtype)
+    target = dtypes.DEFAULTS[dtypes.kind_of(number)] if dtype is None else dtypes.as_dtype(dtype)
     backend = devices.backend_for_new(device)
-    return dispatch.constant(backend, checks.fitting("full", number, dtype), dtype, sizes)
+    x = dispatch.constant(backend, checks.fitting("full", number, target), target, sizes)
+    return precision.made_from(number, x) if dtype is None or type(number) is int else x
 
 
 @teaching
@@ -154,7 +156,10 @@ def full_like(
 ) -> Tensor:
     """One value in the shape of `x`, with its type and device by default."""
     checks.tensors("full_like", x)
-    return full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
+    if dtype is None and isinstance(fill_value, Tensor):
+        fill_value = conversion.promoted(fill_value, x.dtype)
+    y = full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
+    return precision.made_from(fill_value, y) if not dtype and isinstance(fill_value, float) else y
 
 
 @teaching
@@ -190,13 +195,13 @@ def arange(
         count, default = len(range(start, stop, step)), dtypes.int64
     else:
         count, default = max(math.ceil((stop - start) / step), 0), dtypes.default_float()
-    dtype = dtypes.as_dtype(dtype or default)
+    target = dtypes.as_dtype(dtype or default)
     for extreme in (start, start + (count - 1) * step) if count else ():
-        checks.fitting("arange", extreme, dtype)
+        checks.fitting("arange", extreme, target)
     if default.is_float:  # on the host, which has float64 even where the device hasn't
         return tensor(np.arange(count, dtype=np.float64) * step + start, dtype, device)
     values = positions((count,), device)
-    return conversion.astype(values if (start, step) == (0, 1) else values * step + start, dtype)
+    return conversion.astype(values if (start, step) == (0, 1) else values * step + start, target)
 
 
 def positions(shape: Shape, device: str | None) -> Tensor:

@@ -11,6 +11,7 @@ from singe.core.backend import Backend, Storage
 from singe.core.dtypes import DType, Number
 from singe.core.errors import DeviceError
 from singe.core.ops import Op, Shape
+from singe.tensor import precision
 from singe.tensor.base import Tensor
 
 # Looked up once, since every op passes through here.
@@ -28,7 +29,10 @@ def apply(
     trace = tracing.thread.trace
     if len(storages) < len(inputs) or (trace is not None and trace is not backend):
         backend, storages = locate(op, inputs)
-    return _tensor_of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
+    y = _tensor_of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
+    if (recipes := precision.thread.recipes) is not None:
+        recipes.note(op, inputs, y, attrs)
+    return y
 
 
 def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) -> Tensor:
@@ -41,6 +45,8 @@ def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) 
 
 def operand(backend: Backend, number: Number, dtype: DType) -> Tensor:
     """As `constant`, for a scalar that is only read. Uncompiled, its storage is shared."""
+    if precision.thread.recipes is not None:
+        return precision.made_from(number, constant(backend, number, dtype))
     if tracing.thread.trace is not None or (type(number) is float and not number):
         return constant(backend, number, dtype)  # 0.0 and -0.0 would be one key
     return _tensor_of(backend, shared_scalar(backend, number, dtype), (), dtype)

@@ -31,7 +31,7 @@ def linspace(
     ends = [end for end in (start, stop) if isinstance(end, Tensor)]
     if dtype is None and not operands.are_numbers(start, stop):
         dtype = typeinfo.result_type(*ends, 1.0)
-    dtype = checks.float_type("linspace", dtype)
+    target = checks.float_type("linspace", dtype)
     if not ends:
         first, last = (creation.as_number("linspace", end) for end in (start, stop))
         if not math.isfinite(last - first):
@@ -42,10 +42,10 @@ def linspace(
             raise ShapeError(f"linspace: each end must be one number, got shape {end.shape}.")
     fractions = np.linspace(0, 1, count, endpoint)
     falling, rising = (
-        creation.tensor(weights, dtypes.widened(dtype), device or ends[0].device)
+        creation.tensor(weights, dtype and dtypes.widened(target), device or ends[0].device)
         for weights in (1 - fractions, fractions)
     )
-    return (falling * start + rising * stop).astype(dtype)
+    return (falling * start + rising * stop).astype(target)
 
 
 @teaching

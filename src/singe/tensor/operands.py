@@ -57,7 +57,7 @@ def unify(
 
     backend = devices.backend_for_new(None) if beside is None else beside._backend
     return [
-        (x if x._dtype is dtype else conversion.astype(x, dtype))
+        (x if x._dtype is dtype else conversion.promoted(x, dtype))
         if isinstance(x, Tensor)
         else dispatch.operand(
             backend, checks.fitting(name, creation.as_number(name, x), dtype), dtype
@@ -95,14 +95,14 @@ def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
         number = creation.as_number(name, value)
         exact = x._dtype.is_float or (x._dtype.is_int and number % 1 == 0) or number in (0, 1)
         if exact:
-            return dispatch.constant(x._backend, checks.fitting(name, number, x._dtype), x._dtype)
+            return dispatch.operand(x._backend, checks.fitting(name, number, x._dtype), x._dtype)
         raise ArgumentError(f"{name}: {number} does not fit {x._dtype}.")
     if value._dtype.kind > x._dtype.kind:
         raise DTypeError(
             f"{name}: {value._dtype} values don't fit a tensor of {x._dtype}. "
             "Convert one of them with .astype(...)."
         )
-    return value.astype(x._dtype)
+    return conversion.promoted(value, x._dtype)
 
 
 def binary(op: Op | Math, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from singe.backends import tracing
 from singe.core import dtypes
 from singe.core.ops import Op
+from singe.tensor import precision
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.dispatch import shared_scalar
 
@@ -31,6 +32,8 @@ def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], M
                 return method(self, other)
             backend, shape, dtype = self._backend, self._shape, self._dtype
             if dtype not in _WIDE_FLOATS or tracing.thread.trace is not None:
+                return method(self, other)
+            if precision.thread.recipes is not None:
                 return method(self, other)
             if type(other) is Tensor:
                 if other._node is not None or other._dtype is not dtype:

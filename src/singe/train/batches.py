@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from singe.core import tree
+from singe.core import dtypes, tree
+from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import ArrayDataset, DataLoader
 from singe.data.dataset import Items
 from singe.data.epoch import Split
 from singe.data.transforms import Subset
-from singe.tensor import creation
+from singe.module import Module
+from singe.tensor import creation, precision
 from singe.tensor.base import Tensor
+from singe.tensor.jit.packing import Packable
 
 Loader = DataLoader | Iterable[Any]
 
@@ -31,6 +34,17 @@ class Batches:
         self.role = role
         self._loader = loader
         self._count = _checked_length(role, loader)
+        self._warns_of_float32 = False
+
+    def warn_if_rounded_for(self, model: Module) -> None:
+        """Warn at the next batch if the loader rounds float64 items for a float64 model."""
+        if not isinstance(self._loader, DataLoader) or dtypes.default_float() is dtypes.float64:
+            return
+        dataset = self._loader.dataset
+        while type(dataset) is Subset:
+            dataset = dataset.dataset
+        may_round = type(dataset) is not ArrayDataset or dataset._rounds()
+        self._warns_of_float32 = may_round and _holds(model.parameters(), dtypes.float64)
 
     def __len__(self) -> int:
         return self._count
@@ -87,6 +101,9 @@ class Batches:
             for done, batch in enumerate(batches, start + 1):
                 if done > self._count:
                     break
+                if self._warns_of_float32:
+                    self._warns_of_float32 = False
+                    _warn_of_float32(self.role, batch)
                 yield batch
         if done != self._count:
             raise ArgumentError(
@@ -96,18 +113,36 @@ class Batches:
 
 
 def with_tensors(batch: Any, device: str, move: bool) -> Any:
-    """The batch with other libraries' arrays as tensors on `device`. `move` moves its own too."""
+    """The batch with other libraries' arrays as tensors on `device`. `move` moves its own too.
+
+    An array that this would round stays one, for `jit` or `call_uncompiled` to convert.
+    """
     if not move and is_only_tensors(batch):
         return batch
     if isinstance(batch, Tensor):
         return batch.to(device) if move else batch
     if is_array(batch):
-        return creation.tensor(batch, device=device)
+        array = creation.to_array(batch)
+        return array if precision.is_rounded(array) else creation.tensor(array, device=device)
     if not holds_arrays(batch):
         return batch
     parts = split(batch)
     assert parts is not None
     return parts[0].join([with_tensors(child, device, move) for child in parts[1]])
+
+
+def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *state: Any) -> Any:
+    """Call a step on what `with_tensors` gave, with the precision that it has when compiled."""
+    if is_only_tensors(batch):
+        return function(batch, *state)
+
+    def convert(_: str, leaf: Any) -> Any:
+        return precision.array_argument(leaf, device) if precision.is_rounded(leaf) else leaf
+
+    with precision.uncompiled_call(batch, Packable):
+        if any(precision.is_rounded(leaf) for _, leaf in tree.walk(batch, Packable)):
+            batch = tree.map_leaves(batch, convert, Packable)
+        return function(batch, *state)
 
 
 def length(batch: Any, items: int | None) -> int:
@@ -153,6 +188,18 @@ def split(value: Any) -> tuple[tree.Form, Any] | None:
     # A tokenizer's result is a mapping, but not a dict.
     is_other_mapping = isinstance(value, Mapping) and not isinstance(value, dict)
     return tree.split(dict(value) if is_other_mapping else value)
+
+
+def _holds(value: Any, dtype: dtypes.DType) -> bool:
+    return any(isinstance(x, Tensor) and x.dtype is dtype for _, x in tree.walk(value))
+
+
+def _warn_of_float32(role: str, batch: Any) -> None:
+    if _holds(batch, dtypes.float32):
+        warn(
+            f"Learner: the model is float64, but {role} gives float32 batches, in which any "
+            "float64 items are rounded. Call singe.set_default_dtype(singe.float64) first."
+        )
 
 
 def _checked_length(role: str, loader: Any) -> int:

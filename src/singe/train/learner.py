@@ -146,6 +146,7 @@ class Learner(Generic[M]):
         processes = group.current()
         with processes.guard():
             train = Batches("train_loader", train_loader)
+            train.warn_if_rounded_for(self._initial)
             valid = None if valid_loader is None else Batches("valid_loader", valid_loader)
             require("restart", restart, isinstance(restart, bool), "True or False")
             ending = self._fit(processes, train, valid, restart, origin.checked(resume_from))
@@ -158,6 +159,7 @@ class Learner(Generic[M]):
         processes = group.current()
         with processes.guard():
             batches, settings = Batches("loader", loader), self._plan
+            batches.warn_if_rounded_for(self._initial)
             joining.require_same(processes, {"loader": batches.settings(), **self._sharing()})
             # A callback may ask, while `fit` has the screen.
             model = (self._running[0].model if self._running else self._latest).valid()

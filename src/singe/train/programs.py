@@ -182,7 +182,7 @@ class _Program:
     def __call__(self, batch: Any, *state: Any) -> Any:
         batch = batches.with_tensors(batch, self._device, self._moves_batches)
         if self._compiled is None:
-            return self._function(batch, *state)
+            return batches.call_uncompiled(self._function, batch, self._device, *state)
         held: list[withholding.Held] = []
         try:
             result = self._compiled(self._withholder.hide(batch, held), *state)

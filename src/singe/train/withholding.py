@@ -19,7 +19,7 @@ import numpy as np
 from singe.backends import tracing
 from singe.core import callsite, tree
 from singe.core.errors import ArgumentTypeError, TraceError
-from singe.tensor import creation
+from singe.tensor import creation, precision
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Packable
 from singe.tensor.jit.static import Static
@@ -78,7 +78,8 @@ class Withholder:
                 return slot
             return _IntSlot(slot, creation.tensor(value, device=self._device))
         if (parts := tree.split(value)) is None:
-            return Static(value) if isinstance(value, np.ndarray) else value  # one of text
+            is_text = isinstance(value, np.ndarray) and not has_tensors
+            return Static(value) if is_text else value
         form, children = parts
         # The items of a list are one place, or a step that reads each would be traced for each.
         is_list = isinstance(value, list) or type(value) is tuple
@@ -184,4 +185,5 @@ class _TracedInt(Tensor):
     def of(cls, slot: _Slot, x: Tensor) -> _TracedInt:
         self = cls._of(x._backend, x._data, x.shape, x.dtype)
         self._slot = slot
+        precision.int_argument(self)
         return self

@@ -20,7 +20,7 @@ from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from singe.core.graph import collecting_later
 from singe.core.ids import ParamId
-from singe.tensor import autodiff, creation
+from singe.tensor import autodiff, precision
 from singe.tensor.base import Tensor
 from singe.tensor.jit import recompiling
 from singe.tensor.jit.donation import Donation
@@ -215,7 +215,7 @@ class Compiled(Generic[P, R]):
         device = backend.device if backend else None
 
         def convert(_: str, leaf: Any) -> Any:
-            return creation.tensor(leaf, device=device) if isinstance(leaf, np.ndarray) else leaf
+            return precision.array_argument(leaf, device) if isinstance(leaf, np.ndarray) else leaf
 
         def finish(_: str, leaf: Any) -> Any:
             if type(leaf) is Tensor:
@@ -224,12 +224,13 @@ class Compiled(Generic[P, R]):
                 return Packable._from_packed(leaf._pack())
             return leaf
 
-        args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
         backward_calls = autodiff.thread.backward_calls
         function: Callable[..., R] = self._function
         outer, tracing.thread.home = tracing.thread.home, backend
         try:
-            result = function(*args, **kwargs)
+            with precision.uncompiled_call((args, kwargs), Packable):
+                args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
+                result = function(*args, **kwargs)
         finally:
             tracing.thread.home = outer
         called_backward = autodiff.thread.backward_calls != backward_calls

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from singe.backends import devices
-from singe.core import tree
+from singe.core import dtypes, tree
 from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ids import ParamId
 from singe.core.ops import Shape
-from singe.tensor import creation
+from singe.tensor import creation, precision
 from singe.tensor.base import RuntimeFloat, Tensor, donated
 from singe.tensor.jit.static import Static
 
@@ -186,7 +186,9 @@ class Packer:
             self.tokens.append(Mark.FLOAT)
             self.values.append(float(value))
         elif isinstance(value, np.ndarray) and not self._untrack:
-            host = creation.tensor(value, device="numpy")
+            # A float64 array is rounded inside the program, where float64 may still want it whole.
+            dtype = dtypes.float64 if precision.is_rounded(value) else None
+            host = creation.tensor(value, dtype, "numpy")
             self.tokens.append(TensorToken(Tensor, host.shape, host.dtype, None, False, False))
             self.values.append(host._data)
         elif parts := tree.split(value):

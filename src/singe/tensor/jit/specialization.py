@@ -13,7 +13,7 @@ from singe.core.backend import Backend, Storage
 from singe.core.errors import TraceError
 from singe.core.graph import Node
 from singe.core.ids import ParamId
-from singe.tensor import autodiff, stream, tape
+from singe.tensor import autodiff, precision, stream, tape
 from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.jit.coincidences import Coincidences
 from singe.tensor.jit.donation import Donation
@@ -45,6 +45,8 @@ class _Inputs:
         self.trace.originals[node] = id(value)
         values = Tensor._of(self.trace, node, token.shape, token.dtype)
         self.tensors.append(token.type._in_role(values, key, token.settings))
+        if token.device is None and token.dtype is dtypes.float64:  # a NumPy array
+            return precision.rounded(values, dtypes.default_float())
         return self.tensors[-1]
 
     def add_float(self) -> Tensor:
@@ -94,7 +96,7 @@ class Specialization:
         inputs = _Inputs(trace)
         backward_calls = autodiff.thread.backward_calls
         result = Packer(untrack=True)
-        with trace.recording(), ParamId._noting_fresh() as fresh:
+        with trace.recording(), precision.traced_call(), ParamId._noting_fresh() as fresh:
             unpacker = _TracingUnpacker(inputs, arguments.tokens, arguments.values, arguments.ids)
             result.add(call([unpacker.next() for _ in range(count)]))
         loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}

@@ -53,7 +53,7 @@ def _constants_of_first(group: Group, model: M) -> M:
     if not group.rank:
         return model
     first = record.loads(payload, like=own)
-    return rewrite(model, lambda path, x, _: Constant(first[path]) if path in first else x)
+    return rewrite(model, lambda path, x, _: x._with_values(first[path]) if path in first else x)
 
 
 class _NoWriter:
