@@ -13,7 +13,16 @@ from singe.module import Module, Param
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
 from singe.nn.weights import along_channels, check_types
-from singe.tensor import arithmetic, checks, conversion, creation, movement, statistics, typeinfo
+from singe.tensor import (
+    arithmetic,
+    checks,
+    conversion,
+    creation,
+    movement,
+    norms,
+    statistics,
+    typeinfo,
+)
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.tape import taped, wrt
 
@@ -129,10 +138,11 @@ def normalize(input: Tensor, p: float = 2.0, axis: Sizes = 1, eps: Operand = 1e-
     checks.floats(name, input)
     x = conversion.widen(input)
     order = checks.between(name, "p", arguments.static(name, "p", p), 0, math.inf)
-    length = statistics.vector_norm(
-        x, axis=checks.axes(name, axis, x.ndim), keepdims=True, ord=order
-    )
-    floor = arguments.number(name, "eps", eps, 0)
+    axes, floor = checks.axes(name, axis, x.ndim), arguments.number(name, "eps", eps, 0)
+    if order:  # the norm itself may be out of range, though the result never is
+        factor = norms.safe_factor(x, axes)
+        x, floor = x * factor, floor * factor
+    length = statistics.vector_norm(x, axis=axes, keepdims=True, ord=order)
     return (x / arithmetic.clip(length, min=floor)).astype(input.dtype)
 
 

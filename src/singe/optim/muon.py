@@ -5,7 +5,7 @@ from typing import Literal
 
 from singe.optim.adam import AdamW, Moments, require_betas
 from singe.optim.rule import Rule
-from singe.tensor import arithmetic, checks, creation
+from singe.tensor import arithmetic, checks, creation, norms
 from singe.tensor.base import Tensor
 
 
@@ -62,7 +62,9 @@ class Muon(Rule):
         a, b, c = self.ns_coefficients
         is_tall = matrix.shape[0] > matrix.shape[1]
         x = matrix.mT if is_tall else matrix  # for the smaller Gram matrix
-        x = x / arithmetic.maximum((x * x).sum().sqrt(), self.eps)
+        factor = norms.safe_factor(x, (0, 1))
+        x = x * factor
+        x = x / arithmetic.maximum((x * x).sum().sqrt(), self.eps * factor)
         for _ in range(self.ns_steps):
             gram = x @ x.mT
             x = a * x + (b * gram + c * (gram @ gram)) @ x

@@ -5,8 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from singe.backends import tracing
@@ -29,7 +28,7 @@ from singe.module.traversal import members, rewrite, state_changer
 from singe.optim import groups
 from singe.optim.groups import Group
 from singe.optim.rule import Rate, Rule
-from singe.tensor import arithmetic, checks, conversion, creation, dispatch, retiring
+from singe.tensor import checks, conversion, creation, dispatch, norms, retiring
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.jit.packing import Packable, attributes_of
@@ -119,7 +118,8 @@ class Optimizer(Packable):
             checks.between("step", "lr", lr, 0, math.inf)
         own = self._gradients_of(model, grads)
         if self.rule.clip_norm is not None:
-            own = _clipped(own, self.rule.clip_norm)
+            clipped = norms.clipped(list(own.values()), self.rule.clip_norm)
+            own = dict(zip(own, clipped, strict=True))
         finished = self.updates.to(next(iter(own.values())).device)
         rates = _Rates(finished)
 
@@ -271,15 +271,6 @@ def _check_state(name: str, before: list[tuple[str, object]], after: Any) -> Non
 
 def _negative_rate(updates: int) -> Exception:
     return ArgumentError(f"step: lr is negative or NaN, after {updates} updates.")
-
-
-def _clipped(grads: Mapping[ParamId, Tensor], limit: float) -> dict[ParamId, Tensor]:
-    """As `Gradients.clip_norm`, for gradients that may differ in device and type."""
-    device = next(iter(grads.values())).device
-    squares = ((grad * grad).sum().to(device) for grad in grads.values())
-    norm = functools.reduce(operator.add, squares).sqrt()
-    factor = arithmetic.minimum(limit / (norm + 1e-6), 1.0)
-    return {key: grad * factor.astype(grad.dtype).to(grad.device) for key, grad in grads.items()}
 
 
 def _paths_of_parameters(model: Module) -> dict[str, tuple[str, ...]]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
-from singe.core import dtypes, tree
+from singe.core import tree
 from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentTypeError, GradientError, MissingGradientError
 from singe.core.ids import ParamId
-from singe.tensor import arithmetic, checks
+from singe.tensor import arithmetic, checks, norms
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.retiring import Losses
 from singe.tensor.tape import StateUpdate
@@ -99,8 +97,7 @@ class Gradients(tree.Branch):
         """The Euclidean norm of all the gradients together."""
         if not self._grads:
             raise GradientError("norm: there are no gradients.")
-        wide = (grad.astype(dtypes.widened(grad.dtype)) for grad in self._grads.values())
-        return functools.reduce(operator.add, ((grad * grad).sum() for grad in wide)).sqrt()
+        return norms.joint_norm(list(self._grads.values()))
 
     @returns_new_value("grads = grads.clip_norm(max_norm)")
     def clip_norm(self, max_norm: Operand) -> Gradients:
@@ -108,7 +105,8 @@ class Gradients(tree.Branch):
         _check_limit("clip_norm", max_norm)
         if not self._grads:
             return self
-        return self * arithmetic.minimum(max_norm / (self.norm() + 1e-6), 1.0)
+        grads = norms.clipped(list(self._grads.values()), max_norm)
+        return Gradients(dict(zip(self._grads, grads, strict=True)), self._updates, self._losses)
 
     @returns_new_value("grads = grads.clip_value(limit)")
     def clip_value(self, limit: Operand) -> Gradients:

@@ -6,7 +6,16 @@ import math
 
 from singe.core.keywords import teaching
 from singe.core.ops import Shape
-from singe.tensor import arithmetic, checks, conversion, creation, functions, logic, reduction
+from singe.tensor import (
+    arithmetic,
+    checks,
+    conversion,
+    creation,
+    functions,
+    logic,
+    norms,
+    reduction,
+)
 from singe.tensor.base import Axes, Operand, Tensor
 
 
@@ -16,7 +25,11 @@ def var(
 ) -> Tensor:
     """The variance, with the divisor n - correction. PyTorch's default is `correction=1`."""
     x = conversion.as_float("var", x)
-    return _variance("var", x, axis, correction, keepdims).astype(x.dtype)
+    axes, wide = checks.axes("var", axis, x.ndim), conversion.widen(x)
+    # A variance in range needs no more than this, and the gradient is divided by its square.
+    factor = arithmetic.clip(norms.safe_factor(wide, axes), 2.0**-32, 1)
+    y = _variance("var", wide * factor, axes, correction) / (factor * factor)
+    return reduction.finish(y, axes, keepdims).astype(x.dtype)
 
 
 @teaching
@@ -25,15 +38,16 @@ def std(
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
     x = conversion.as_float("std", x)
-    return _root(_variance("std", x, axis, correction, keepdims), 2).astype(x.dtype)
+    axes, wide = checks.axes("std", axis, x.ndim), conversion.widen(x)
+    factor = norms.safe_factor(wide, axes)
+    y = _root(_variance("std", wide * factor, axes, correction), 2) / factor
+    return reduction.finish(y, axes, keepdims).astype(x.dtype)
 
 
-def _variance(name: str, x: Tensor, axis: Axes, correction: Operand, keepdims: bool) -> Tensor:
-    axes = checks.axes(name, axis, x.ndim)
+def _variance(name: str, x: Tensor, axes: Shape, correction: Operand) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axes)
-    x = conversion.widen(x)
     deviation = x - reduction.mean(x, axis=axes, keepdims=True)
-    total = reduction.sum(deviation * deviation, axis=axes, keepdims=keepdims)
+    total = reduction.sum(deviation * deviation, axis=axes, keepdims=True)
     if isinstance(correction, Tensor):
         return total / logic.where(correction < count, count - correction, math.nan).astype(x.dtype)
     correction = checks.between(name, "correction", correction, 0, math.inf)
