@@ -1,6 +1,7 @@
 """The kernels that the `cpu` device runs for large uncompiled ops."""
 
 import concurrent.futures
+import gc
 import math
 import os
 import subprocess
@@ -251,6 +252,7 @@ def test_the_pool_keeps_no_more_than_its_capacity(sizes):
     results = pool.Pool(2**20)
     arrays = [results.take((size,), np.dtype(np.uint8))[0] for size in sizes]
     del arrays
+    gc.collect()  # ctypes makes a class for each size
     kept = tracemalloc.get_traced_memory()[0]
     results.clear()
     cleared = tracemalloc.get_traced_memory()[0]

@@ -1,5 +1,6 @@
 """Threads, the disk cache and the pool of results."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import singe
-from singe.compiler.runtime import cache, cores
+from singe.compiler.runtime import cache, cores, linking
 
 TRAINING = """
 import hashlib, singe
@@ -195,3 +196,55 @@ def test_freed_results_are_used_again():
     tracemalloc.stop()
     assert x.numpy()[-1] == 22
     assert peak < 100_000
+
+
+def large_intermediate(x):
+    table = singe.exp(x[:, None] - x)
+    return (table @ table[:, :2]).sum() + (table.T @ table[:, :2]).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [(large_intermediate, 3000), (lambda x: x[:, None] * x, 3000), (singe.argsort, 2_000_000)],
+    ids=["arena", "results", "scratch"],
+)
+def test_deleting_a_function_returns_its_memory(function, size):
+    """Without the cycle collector, and while a smaller function that shared the memory lives on."""
+    x, small = singe.zeros(size), singe.jit(lambda x: (x @ x) @ x)
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        large = singe.jit(function)
+        large(x)
+        assert small(singe.ones((2, 2))).numpy().sum() == 16
+        held = tracemalloc.get_traced_memory()[0]
+        del large
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held - left > 30_000_000
+    assert left < 8_000_000
+    assert small(singe.ones((2, 2))).numpy().sum() == 16
+
+
+def test_functions_share_the_largest_arena():
+    functions = [singe.jit(large_intermediate) for _ in range(3)]
+    tracemalloc.start()
+    for function, size in zip(functions, (2990, 3000, 2980), strict=True):
+        assert function(singe.zeros(size)).item() == pytest.approx(4 * size**2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 3000**2 * 4 < peak < 3000**2 * 6
+
+
+def test_code_is_unloaded_with_its_last_function():
+    gc.collect()
+    before = set(linking._kernels)
+    function = singe.jit(lambda x: x * 0.2468)
+    function(singe.ones(3))
+    added = set(linking._kernels) - before
+    del function
+    gc.collect()
+    assert len(added & set(linking._kernels)) < len(added)

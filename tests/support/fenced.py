@@ -16,7 +16,7 @@ import random_products
 
 from singe.compiler import memory
 from singe.compiler.eager import pool
-from singe.compiler.runtime import blueprint, buffers, machine, program
+from singe.compiler.runtime import blueprint, buffers, machine, program, workspace
 
 libc = ctypes.CDLL(None)
 
@@ -63,15 +63,14 @@ def spread_out(schedule, outside):
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
     if not hasattr(self, "arena"):
         self.arena = self.plan().arena
-    shared, arena = machine.current, self.arena
-    shared._reserved = (-1, -1)
-    shared.reserve(*self._memory)  # the last thread's scratch ends at a fence
-    arena_memory, shared.arena_address = allocate((arena.bytes,), np.dtype(np.uint8))
-    for buffer, offset in arena.offsets.items():
-        fence(shared.arena_address + offset + buffer.bytes)
-    outputs = call(self, inputs, donated)
-    del arena_memory
-    return outputs
+    shared = machine.current
+    # Both are allocated anew, so the last thread's scratch ends at a fence.
+    shared.arena = workspace.SharedWorkspace()
+    shared._scratch = workspace.SharedWorkspace(shared.threads)
+    address = shared.arena.borrow(self._arena).address
+    for buffer, offset in self.arena.offsets.items():
+        fence(address + offset + buffer.bytes)
+    return call(self, inputs, donated)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 
 from singe.compiler.eager import layout, pool
 from singe.compiler.runtime import linking, machine
+from singe.compiler.runtime.workspace import Workspace
 from singe.compiler.target import Target
 from singe.core.backend import Array
 
@@ -44,14 +45,13 @@ class Launch:
         self._row = np.array([code, tasks, self._words.ctypes.data], np.int64)
         self._row_address = self._row.ctypes.data
         self._pack = struct.Struct(f"{len(spans[0].axes[0].strides)}Q").pack
-        self._scratch = scratch
+        self._scratch = Workspace(scratch)
         self._in_parallel = tasks > 1
 
     def __call__(self, *addresses: int) -> None:
         """The caller keeps the operands alive, and holds the machine's lock."""
-        shared = machine.current
-        shared.reserve(0, self._scratch)
-        shared.run(self._row_address, 1, self._pack(*addresses), self._in_parallel)
+        slots = self._pack(*addresses)
+        machine.current.run(self._row_address, 1, slots, self._scratch, self._in_parallel)
 
 
 def allocate(result: layout.Layout) -> tuple[Array, int]:

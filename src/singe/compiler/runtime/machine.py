@@ -13,6 +13,7 @@ import numpy as np
 
 from singe.compiler import target
 from singe.compiler.runtime import buffers, cores, layout, linking
+from singe.compiler.runtime.workspace import SharedWorkspace, Workspace
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 
@@ -23,29 +24,20 @@ class Machine:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.threads = 0
-        self.arena = np.empty(0, np.uint8)
-        self.arena_address = 0
-        self._reserved = (-1, -1)
+        self.arena = SharedWorkspace()
         self._sleepers: list[threading.Lock] = []
         self._is_running = False
         self._has_workers = False
 
-    def reserve(self, arena: int, scratch: int) -> None:
-        """Make room for a program's arena, and for its scratch memory in every thread."""
-        if arena <= self._reserved[0] and scratch <= self._reserved[1]:
-            return
+    def run(
+        self, table: int, rows: int, slots: int | bytes, scratch: Workspace, in_parallel: bool
+    ) -> None:
+        """Run a table with the GIL released. `scratch` is what each thread needs."""
         if not self.threads:
-            self._set_up(cores.thread_count())
-        arena, scratch = max(arena, self._reserved[0]), max(scratch, self._reserved[1])
-        self.arena, self.arena_address = buffers.allocate(
-            (arena + self.threads * scratch,), self.arena.dtype
-        )
-        self._shared[layout.SCRATCH] = self.arena_address + arena
-        self._shared[layout.SCRATCH_STEP] = scratch
-        self._reserved = arena, scratch
-
-    def run(self, table: int, rows: int, slots: int | bytes, in_parallel: bool) -> None:
-        """Run a table with the GIL released."""
+            self._set_up()
+        block = self._scratch.borrow(scratch)
+        self._shared[layout.SCRATCH] = block.address
+        self._shared[layout.SCRATCH_STEP] = block.size
         try:
             if in_parallel:
                 self._is_running = True
@@ -55,6 +47,8 @@ class Machine:
             self._is_running = False
 
     def forget_outcome(self) -> None:
+        if not self.threads:
+            self._set_up()
         self._shared[layout.OUTCOME] = -1
 
     @property
@@ -62,7 +56,8 @@ class Machine:
         """The row of the guard that failed, or else the number of rows; -1 before a run."""
         return self._shared[layout.OUTCOME]
 
-    def _set_up(self, threads: int) -> None:
+    def _set_up(self) -> None:
+        threads = cores.thread_count()
         self._run, self._work = _driver()
         words = layout.RANGES + threads * layout.LINE
         memory, self._shared_address = buffers.allocate((words,), np.dtype(np.int64))
@@ -70,6 +65,7 @@ class Machine:
         self._shared = memory.data
         self._shared[layout.THREADS] = threads
         self._shared[layout.YIELD] = ctypes.cast(_yield_function(), _POINTER).value or 0
+        self._scratch = SharedWorkspace(threads)
         self.threads = threads
 
     def _wake(self) -> None:

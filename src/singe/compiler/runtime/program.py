@@ -11,6 +11,7 @@ import numpy as np
 
 from singe.compiler.runtime import blueprint, buffers, cores, layout, machine
 from singe.compiler.runtime.results import Results
+from singe.compiler.runtime.workspace import Workspace
 from singe.compiler.target import Target
 from singe.core.backend import Array, Backend
 from singe.core.graph import Graph, collecting_later
@@ -34,7 +35,7 @@ class NativeProgram:
             with machine.current.lock:
                 linked = blueprint.draw(key, plan, target)
         drawn, self._libraries = linked
-        self._memory = drawn.arena, drawn.scratch
+        self._arena, self._scratch = Workspace(drawn.arena), Workspace(drawn.scratch)
         self._in_parallel = any(tasks > 1 for _, tasks, _ in drawn.rows)
         self._guards = [n for n, row in enumerate(drawn.rows) if row[0] == blueprint.GUARD]
         self._used_slots = set(drawn.places[::2])
@@ -66,16 +67,18 @@ class NativeProgram:
             except BaseException:
                 self._results.forget()
                 raise
-            shared.reserve(*self._memory)
-            slots[-1] = shared.arena_address
+            arena = shared.arena.borrow(self._arena)
+            slots[-1] = arena.address
             shared.forget_outcome()
             try:
-                shared.run(self._table_address, rows, self._slots_address, self._in_parallel)
+                shared.run(
+                    self._table_address, rows, self._slots_address, self._scratch, self._in_parallel
+                )
             finally:  # Ctrl-C is raised right after the native call, which it cannot stop
                 if (outcome := shared.outcome) == rows:
                     inputs += outputs
             if outcome < rows:
-                raise self._error(outcome, [*arrays, shared.arena])
+                raise self._error(outcome, [*arrays, arena.memory])
         return outputs
 
     def plan(self) -> Plan:
@@ -101,11 +104,12 @@ class NativeProgram:
             originals = {donor: arrays[donor] for donor in heirs.keys() & donated}
             for donor in originals:
                 arrays[donor] = arrays[len(inputs) + heirs[donor]]
-            slots = array.array("Q", [*(x.ctypes.data for x in arrays), shared.arena_address])
+            arena = shared.arena.borrow(self._arena)
+            slots = array.array("Q", [*(x.ctypes.data for x in arrays), arena.address])
 
             def timed(row: int, count: int) -> float:
                 address, start = self._table_address + row * self._table.strides[0], perf_counter()
-                shared.run(address, count, slots.buffer_info()[0], self._in_parallel)
+                shared.run(address, count, slots.buffer_info()[0], self._scratch, self._in_parallel)
                 return perf_counter() - start
 
             rows = [row for row in range(len(self._table)) if row not in self._guards]
