@@ -38,6 +38,10 @@ def why_no_namespace():
 
 
 def command(launcher, ranks):
+    if launcher == "restarting torchrun":
+        where = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--local-addr=127.0.0.1"]
+        options = [f"--nproc-per-node={ranks}", "--max-restarts=1", *where]
+        return [sys.executable, "-m", "torch.distributed.run", *options]
     if launcher == "torchrun":
         where = ["--master-addr", "127.0.0.1", "--master-port", "29500"]
         return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *where]

@@ -166,3 +166,11 @@ def test_a_failing_rank_ends_the_job_and_the_run_resumes(launcher, scene, unbrok
         assert "signal 9" in printed.lower()
     assert checkpoints("0/run")
     assert_same_training(continued_alone("0/run"), unbroken[0])
+
+
+def test_a_restart_with_a_late_rank_0_resumes():
+    script = SCRIPT.with_name("restarted_ranks.py")
+    ended = launch("restarting torchrun", 2, script, env={"SINGE_TIMEOUT": "120"})
+    assert ended.returncode == 0, ended.stderr
+    assert [json.loads(pathlib.Path(f"{r}.json").read_text()) for r in (0, 1)] == [[1, 6]] * 2
+    assert "Continuing the run in run after" in pathlib.Path("run/train.log").read_text()

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent import futures
 from datetime import timedelta
@@ -41,6 +42,27 @@ def join(timeout: float) -> Group:
     return TorchTeam(torch, timeout)
 
 
+def _new_prefix(store: Any, rank: int, size: int) -> str:
+    """A prefix for keys that all ranks agree on, and that no earlier attempt has used.
+
+    torchrun keeps its store when it restarts a job, with the addresses of the dead ranks in it.
+    Its count of restarts is no such prefix, since each machine counts only its own failures. So
+    each rank draws a ticket that was never drawn before, and rank 0 answers every ticket.
+    """
+    if rank:
+        prefix: str = store.get(f"singe/answer/{store.add('singe/tickets', 1)}").decode()
+        store.add(f"{prefix}/ranks", 1)
+        return prefix
+    prefix, answered = f"singe/attempt/{store.add('singe/attempts', 1)}", 0
+    while store.add(f"{prefix}/ranks", 0) < size - 1:
+        drawn = store.add("singe/tickets", 0)
+        for ticket in range(answered + 1, drawn + 1):
+            store.set(f"singe/answer/{ticket}", prefix)
+        answered = drawn
+        time.sleep(_BETWEEN_CHECKS.total_seconds())
+    return prefix
+
+
 class TorchTeam(Team):
     def __init__(self, torch: Any, timeout: float) -> None:
         self._torch, self._engine = torch, torch.distributed
@@ -54,7 +76,11 @@ class TorchTeam(Team):
 
     def _connect(self) -> Any:
         if self._owns_engine:
-            self._engine.init_process_group("gloo", timeout=_GLOO_TIMEOUT)
+            store, _, _ = next(self._engine.rendezvous("env://", timeout=_GLOO_TIMEOUT))
+            store = self._engine.PrefixStore(_new_prefix(store, self.rank, self.size), store)
+            self._engine.init_process_group(
+                "gloo", store=store, rank=self.rank, world_size=self.size, timeout=_GLOO_TIMEOUT
+            )
         # A group of our own keeps the script's collectives and ours apart.
         return self._engine.new_group(backend="gloo", timeout=_GLOO_TIMEOUT)
 
