@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pathlib
 import sys
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import singe
 from singe import data
-from singe.compiler.runtime import cores
+from singe.compiler.runtime import cores, slurm
 from singe.train import group
 from singe.train.group import launchers
 
@@ -69,6 +70,94 @@ def test_a_process_on_its_own_needs_no_engine(launched, monkeypatch, variables):
     with alone.guard():
         assert alone.broadcast(b"state") == b"state"
         assert alone.all_reduce(singe.tensor([1.5, 2.0])).tolist() == [1.5, 2.0]
+
+
+# The variables and processes below are as Slurm 22.05 makes them.
+PTY = SRUN | {
+    "SLURM_PTY_PORT": "45239",
+    "SLURM_STEP_TASKS_PER_NODE": "8",
+    "SLURM_NODEID": "0",
+    "SLURM_TASK_PID": "70",
+}
+PMI2 = {"PMI_SIZE": "8", "PMI_RANK": "0"}
+SHELL = {"terminal": 34818, "group": 70}
+SCRIPT = {"command": "/bin/bash\0/var/spool/slurmd/job00003/slurm_script\0"}
+
+
+@pytest.fixture
+def slurm_task(launched, monkeypatch):
+    """A mock of /proc, in which process 70 is Slurm's task and this one is in group 80."""
+
+    def make(variables, terminal=0, group=80, command="bash\0", title="[3.0]", own="70"):
+        files = {
+            "self/stat": f"81 (python) R 70 80 70 {terminal} 80",
+            "70/stat": f"70 (a) b) S 60 {group} 70 {terminal} 80",
+            "70/environ": f"HOME=/home\0SLURM_TASK_PID={own}\0",
+            "70/cmdline": command,
+            "60/cmdline": f"slurmstepd: {title}\0",
+        }
+        for name, text in files.items():
+            pathlib.Path(name).parent.mkdir(exist_ok=True)
+            pathlib.Path(name).write_text(text)
+        launched(variables)
+
+    monkeypatch.setattr(slurm, "_PROC", ".")
+    return make
+
+
+@pytest.mark.parametrize(
+    ("variables", "task"),
+    [
+        pytest.param(PTY, SHELL, id="srun --pty bash"),
+        pytest.param(PTY | PMI2, SHELL, id="with pmi2"),
+        pytest.param(PTY | {"PMIX_RANK": "0"}, SHELL, id="with pmix"),
+        pytest.param(PTY | {"SLURM_STEP_NUM_TASKS": "1"}, SHELL, id="salloc"),
+        pytest.param(PTY | {"SLURM_TASK_PID": "71"}, {}, id="the shell has ended"),
+        pytest.param(PTY, {"own": "700"}, id="another process has its number"),
+        pytest.param(PTY | PMI2, SCRIPT, id="sbatch from that shell"),
+        pytest.param(PTY, {"title": "[3.batch]"}, id="exec in that script"),
+        pytest.param(SRUN | {"SLURM_TASK_PID": "70"}, SCRIPT, id="sbatch from a task"),
+    ],
+)
+def test_a_command_that_only_inherits_slurms_variables_is_alone(slurm_task, variables, task):
+    slurm_task(variables, **task)
+    assert launchers.detect() is None
+    assert cores.ranks_here() == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "task", "expected"),
+    [
+        pytest.param(PTY, {}, ("srun", 8), id="srun from the shell"),
+        pytest.param(PTY, {"group": 70}, ("srun", 8), id="with timeout in a wrapper"),
+        pytest.param(PTY, {"terminal": 34818}, ("srun", 8), id="srun --pty wrapper"),
+        pytest.param(PTY | {"SLURM_PROCID": "3"}, {"own": ""}, ("srun", 8), id="a later task"),
+        pytest.param(PTY | {"SLURM_TASK_PID": "ours"}, {}, ("srun", 8), id="srun --pty python"),
+        pytest.param(PTY | PMI2, {}, ("mpiexec", 8), id="srun --mpi=pmi2"),
+        pytest.param(PTY | PMI2 | {"MPI_LOCALNRANKS": "8"}, SHELL, ("mpiexec", 8), id="MPICH"),
+        pytest.param(PTY | {"OMPI_COMM_WORLD_SIZE": "8"}, SCRIPT, ("mpiexec", 8), id="Open MPI"),
+        pytest.param(PTY | PMI2 | TORCHRUN, SHELL, ("torchrun", 2), id="torchrun"),
+    ],
+)
+def test_a_launch_from_an_interactive_job_has_ranks(slurm_task, variables, task, expected):
+    ours = {name: str(os.getpid()) for name, value in variables.items() if value == "ours"}
+    slurm_task(variables | ours, **task)
+    launcher, size = launchers.detect()
+    assert (launcher.name, size) == expected
+    assert cores.ranks_here() == 8 or task in (SHELL, SCRIPT)
+
+
+def test_a_job_that_a_rank_submits_has_ranks_of_its_own(launched, monkeypatch):
+    launched(SRUN | {"SLURM_SRUN_COMM_PORT": "1"})
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    with pytest.raises(ImportError):  # it has marked the environment by then
+        group.current()
+    inherited = os.environ | {"SINGE_RANK_PID": "1"}
+    launched(inherited)
+    assert group.current().size == 1
+    launched(inherited | {"SLURM_SRUN_COMM_PORT": "2"})
+    with pytest.raises(ImportError, match="under srun"):
+        group.current()
 
 
 @pytest.mark.parametrize(

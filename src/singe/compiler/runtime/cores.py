@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from singe.compiler.runtime import slurm
 from singe.core.errors import ArgumentError
 
 _MOST_THREADS = 1024
@@ -32,6 +33,8 @@ def ranks_here() -> int:
     for name in _RANKS_HERE:
         if (text := os.environ.get(name, "")).isdecimal():
             return max(1, int(text))
+    if slurm.is_alone():
+        return 1
     # "4(x2),3" means four on each of the first two machines, and three on the third.
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     counts = [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]

@@ -10,6 +10,7 @@ import signal
 import threading
 from typing import NamedTuple
 
+from singe.compiler.runtime import slurm
 from singe.core.errors import ArgumentError
 from singe.train.group.base import Group, GroupError
 from singe.train.group.team import flush_output, has_crashed
@@ -17,6 +18,8 @@ from singe.train.group.team import flush_output, has_crashed
 _DEFAULT_TIMEOUT = 1800.0
 _JOINED = "SINGE_RANK_PID"
 """Set by a rank, since its children inherit the launcher's variables but are no ranks."""
+_JOINED_LAUNCH = "SINGE_RANK_LAUNCH"
+"""Which launch that rank was of, as NAME=value. A job that it submits has ranks of its own."""
 _LOADER_WORKER = "singe-data"
 
 
@@ -26,19 +29,21 @@ class Launcher(NamedTuple):
     """The environment variable that gives it away."""
     size: str | None
     """The one that holds the number of ranks."""
-    uses_mpi: bool
+    launch: str
+    """One that gets a new value at each launch."""
+    uses_mpi: bool = True
 
 
 # Innermost first: srun may start mpiexec's helpers, and either may start torchrun.
 _LAUNCHERS = (
-    Launcher("torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", uses_mpi=False),
-    Launcher("mpiexec", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", uses_mpi=True),
-    Launcher("mpiexec", "PMI_SIZE", "PMI_SIZE", uses_mpi=True),
+    Launcher("torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", "TORCHELASTIC_ERROR_FILE", False),
+    Launcher("mpiexec", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"),
+    Launcher("mpiexec", "PMI_SIZE", "PMI_SIZE", "SLURM_SRUN_COMM_PORT"),
     # Operators that imitate torchrun, as on Kubernetes.
-    Launcher("torchrun", "WORLD_SIZE", "WORLD_SIZE", uses_mpi=False),
+    Launcher("torchrun", "WORLD_SIZE", "WORLD_SIZE", "MASTER_PORT", False),
     # Not SLURM_NTASKS, which a batch script has too.
-    Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", uses_mpi=True),
-    Launcher("mpiexec", "PMIX_RANK", None, uses_mpi=True),
+    Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", "SLURM_SRUN_COMM_PORT"),
+    Launcher("mpiexec", "PMIX_RANK", None, "PMIX_NAMESPACE"),
 )
 
 _ALONE = Group()
@@ -59,7 +64,7 @@ def current() -> Group:
 
 def detect() -> tuple[Launcher, int | None] | None:
     """The launcher and, if it says, its number of ranks. None if there is no other rank."""
-    launcher = next((each for each in _LAUNCHERS if os.environ.get(each.sign)), None)
+    launcher = next((each for each in _LAUNCHERS if _started_by(each)), None)
     if launcher is None:
         return None
     if launcher.size is None:
@@ -85,10 +90,27 @@ def timeout() -> float:
     return seconds
 
 
+def _started_by(launcher: Launcher) -> bool:
+    if not os.environ.get(launcher.sign):
+        return False
+    return not (_is_set_by_srun(launcher.sign) and slurm.is_alone())
+
+
+def _is_set_by_srun(name: str) -> bool:
+    """With `--mpi=pmi2` or `--mpi=pmix`, srun sets some of the variables that mpiexec does."""
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS")
+    if name == "PMI_SIZE":  # only MPICH's mpiexec adds MPI_LOCALNRANKS
+        return os.environ[name] == tasks and "MPI_LOCALNRANKS" not in os.environ
+    return name in ("SLURM_STEP_NUM_TASKS", "PMIX_RANK") and tasks is not None
+
+
 def _is_child_of_rank() -> bool:
     # A loader's worker may be older than its parent's first call.
-    is_worker = multiprocessing.current_process().name == _LOADER_WORKER
-    return is_worker or os.environ.get(_JOINED) not in (None, str(os.getpid()))
+    if multiprocessing.current_process().name == _LOADER_WORKER:
+        return True
+    name, _, value = os.environ.get(_JOINED_LAUNCH, "").partition("=")
+    is_same_launch = os.environ.get(name, "") == value
+    return is_same_launch and os.environ.get(_JOINED) not in (None, str(os.getpid()))
 
 
 def _join() -> Group:
@@ -96,6 +118,7 @@ def _join() -> Group:
         return _ALONE
     launcher, size = found
     os.environ[_JOINED] = str(os.getpid())
+    os.environ[_JOINED_LAUNCH] = f"{launcher.launch}={os.environ.get(launcher.launch, '')}"
     if launcher.uses_mpi:
         from singe.train.group import mpi
 
@@ -112,6 +135,8 @@ def _end_job_if_crashed_early() -> None:
     The others would otherwise wait for this one until the timeout.
     """
     has_peers = os.environ.get("PMI_SIZE", "1") not in ("", "1")
+    if has_peers and _is_set_by_srun("PMI_SIZE"):
+        has_peers = not slurm.is_alone()
     if has_peers and has_crashed() and _group is None and not _is_child_of_rank():
         flush_output()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
