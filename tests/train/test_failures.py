@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import itertools
 import math
 import os
 import pathlib
@@ -26,6 +27,7 @@ import singe
 from singe import data, train
 from singe.train.checkpoints import Checkpoints
 from singe.train.display import Plain
+from singe.train.system import Gauge
 
 
 def test_a_full_disk_at_each_write_raises_and_loses_nothing(monkeypatch):
@@ -217,6 +219,61 @@ def test_a_metric_that_fails_is_named_and_loses_no_training(items, valid):
         fit_with_metric(math.log, items, valid)
     assert [path.stem for path in checkpoints()] == ["epoch-0001-step-00000002-batch-000002"]
     assert fit_with_metric(abs, items, valid)["train/share"] == sum(items)
+
+
+@pytest.mark.parametrize(
+    ("value", "found"),
+    [
+        (np.eye(2), r"ndarray of shape \(2, 2\)"),
+        (np.zeros(0), r"ndarray of shape \(0,\)"),
+        (np.complex128(1j), "complex128"),
+        (np.array([1j]), "ndarray"),
+        ((1.0, 2.0), "tuple"),
+        ({"f1": 1.0}, "dict"),
+        ("high", "str"),
+        (None, "NoneType"),
+    ],
+)
+def test_a_metric_that_is_no_number_is_named_and_loses_no_training(value, found, monkeypatch):
+    monkeypatch.setattr(Plain, "SECONDS_BETWEEN_LINES", 0)
+    with pytest.raises(singe.SingeError, match=f"'share': compute must .* number, got {found}"):
+        fit_with_metric(lambda _: value, [1, 1], display="plain")
+    assert [path.stem for path in checkpoints()] == ["epoch-0001-step-00000002-batch-000002"]
+
+
+@pytest.mark.parametrize("make", [np.array, singe.tensor])
+def test_a_metric_may_be_an_array_of_one_number_but_not_of_two(make):
+    assert fit_with_metric(lambda ones: make([[ones]]), [1, 1])["train/share"] == 2
+    with pytest.raises(singe.SingeError, match=r"'share'.* of shape \(2,\)"):
+        fit_with_metric(lambda ones: make([ones, ones]), [1, 1], directory="other")
+
+
+@pytest.mark.parametrize(
+    ("good_reads", "saved"),
+    [(0, []), (1, ["epoch-0001-step-00000002-batch-000002"]), (2, ["epoch-0001-step-00000003"])],
+)
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda: {"fan": np.eye(2)}, r"Fan.read, for 'fan', must .* shape \(2, 2\)"),
+        (lambda: 3.0, "In the gauge Fan.read"),
+        (lambda: {}["gone"], "In the gauge Fan.read"),
+    ],
+)
+def test_a_failing_gauge_is_named_and_loses_no_training(
+    good_reads, saved, fail, message, monkeypatch
+):
+    """It is read at the start, for a row of the log, and at the end of the epoch."""
+    monkeypatch.setattr("singe.train.loop.UPDATES_PER_ROW", 2)
+    reads = itertools.count()
+
+    class Fan(Gauge):
+        def read(self):
+            return {"fan": 1} if next(reads) < good_reads else fail()
+
+    with pytest.raises(Exception, match=message):
+        counter(epochs=2, metrics=[Fan()]).fit(numbers([0] * 3))
+    assert [path.stem for path in checkpoints()] == saved
 
 
 def test_a_metric_is_told_what_it_lacks():

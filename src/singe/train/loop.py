@@ -101,6 +101,8 @@ class Loop(Generic[M]):
         return reason
 
     def _reason_to_end(self) -> str | None:
+        if self._progress.gauge_error is not None:
+            raise self._progress.gauge_error
         self._stopping.settle()
         if self._stopping.signal:
             return "interrupted"
@@ -160,11 +162,15 @@ class Loop(Generic[M]):
                     raise writer.error
                 if done == total:
                     _call(plan.callbacks.on_train_epoch_end, self._train_event(output))
-                elif self._stopping.is_stopped or self._stopping.signal:
+                elif self._must_pause():
                     return
                 elif updates and every and self._step % every == 0:
                     self._save()
                 del output  # or the next step would need memory for two
+
+    def _must_pause(self) -> bool:
+        stopping = self._stopping
+        return bool(stopping.is_stopped or stopping.signal or self._progress.gauge_error)
 
     def _learn(self, batch: Any, done: int, updates: bool) -> Output:
         programs, items = self._programs, self._train.items(done)

@@ -13,7 +13,8 @@ from singe.train.display import Display
 from singe.train.errors import Diverged
 from singe.train.plan import Plan
 from singe.train.status import Status
-from singe.train.tally import Tally
+from singe.train.system import Gauge
+from singe.train.tally import Tally, one_number
 
 
 class Progress:
@@ -23,6 +24,8 @@ class Progress:
         self.step: int | None = None
         """The number of updates so far. None where nothing is trained."""
         self.outcome = "finished"
+        self.gauge_error: Exception | None = None
+        """Gauges are read at any moment, so the loop raises this once it has saved the run."""
         self._plan = plan
         self._device = plan.placements[0].device
         self._tally = Tally((), status.split)
@@ -75,12 +78,23 @@ class Progress:
         if (items := self._tally.count - self._counted) and seconds > 0:
             readings["items_per_second"] = items / seconds
         for gauge in self._plan.gauges:
-            readings |= {name: float(value) for name, value in gauge.read().items()}
+            readings |= self._read(gauge)
         return readings
 
     def notices(self) -> list[str]:
         """Why some gauges have nothing to read."""
-        return [gauge.notice for gauge in self._plan.gauges if not gauge.read() and gauge.notice]
+        gauges = self._plan.gauges
+        return [gauge.notice for gauge in gauges if not self._read(gauge) and gauge.notice]
+
+    def _read(self, gauge: Gauge) -> dict[str, float]:
+        source = f"{type(gauge).__name__}.read"
+        try:
+            values = gauge.read().items()
+            return {name: one_number(x, f"{source}, for {name!r},") for name, x in values}
+        except Exception as error:
+            error.add_note(f"In the gauge {source}, which returns a dict from names to numbers.")
+            self.gauge_error = self.gauge_error or error
+            return {}
 
     def _recent(self) -> dict[str, float]:
         earlier, self._drawn = self._drawn, self._tally.sums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
@@ -103,7 +104,7 @@ class Tally:
                 continue
             try:
                 with np.errstate(all="ignore"):
-                    value = float(metric.compute(found[metric.name]))
+                    value = metric.compute(found[metric.name])
             except undefined:
                 value = math.nan
             except Exception as error:
@@ -112,8 +113,24 @@ class Tally:
                     f"{list(found[metric.name])} as NumPy values, and returns one number."
                 )
                 raise
+            try:
+                value = one_number(value, f"metric {metric.name!r}: compute")
+            except undefined:
+                value = math.nan
             results[f"{self._split}/{metric.name}"] = value
         return results
+
+
+def one_number(value: Any, source: str) -> float:
+    """What a metric or a gauge has returned, as a float."""
+    found = type(value).__name__
+    if isinstance(value, np.ndarray | Tensor):
+        found += f" of shape {value.shape}"
+        value = value.reshape(())[()] if value.size == 1 else None
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(value, np.complexfloating):  # whose imaginary part float would drop
+            return float(value)
+    raise ArgumentTypeError(f"{source} must return one real number, got {found}.")
 
 
 def _by_metric(sums: Sums) -> dict[str, dict[str, Any]]:
