@@ -45,13 +45,10 @@ def claimed(folder: Path, wanted: Classifier) -> Iterator[None]:
 
     The learner's own lock comes too late for that, and it sees neither pixels nor class names.
     """
-    release = locks.take(folder, ".command.lock", "`singe train`")
-    try:
+    with locks.take(folder, ".command.lock", "`singe train`"):
         _refuse_other_run(folder, wanted)
         classifier.write(wanted, folder)
         yield
-    finally:
-        release()
 
 
 def _refuse_other_run(folder: Path, wanted: Classifier) -> None:

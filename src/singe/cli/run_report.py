@@ -20,6 +20,7 @@ from singe.cli.record_report import entries
 from singe.config import formats, schema
 from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
+from singe.core.locks import is_held
 from singe.train import journal, locks, run
 from singe.train.checkpoints import Checkpoints
 from singe.train.dashboard.plot import Plot
@@ -91,7 +92,7 @@ def _history(path: Path) -> list[Row]:
 
 
 def _state(folder: Path, done: int, described: Classifier | None) -> str:
-    is_training = locks.is_held(folder, locks.LEARNER)
+    is_training = is_held(folder / locks.LEARNER)
     if described is None:  # only the script knows how many epochs it wants
         return f"{'training' if is_training else 'not training'}, {counted(done, 'epoch')} done"
     wanted = described.training.epochs

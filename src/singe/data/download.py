@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from singe.core.errors import FileError
 from singe.core.files import PARTIAL_SUFFIX, cache_folder, delete, naming, rename, sync, sync_folder
+from singe.core.locks import Lock
 
 _WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
 TIMEOUT = 20.0
@@ -44,14 +45,12 @@ def default_root() -> Path:
 
 def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
     """The verified file in `folder`. Of several processes, one downloads and the others wait."""
-    import filelock
-
     target = folder / remote.name
     with naming(target, "write"):
         if _is_intact(target, remote):
             return target
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / ".download.lock"):
+        with Lock(folder / ".download.lock", timeout=None):
             if not _is_intact(target, remote):
                 # One name, under the lock, so that a killed download's remains are overwritten.
                 partial = folder / f".{remote.name}{PARTIAL_SUFFIX}"

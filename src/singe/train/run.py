@@ -72,7 +72,8 @@ class Run:
     def locked(self, interruption: Interruption) -> Iterator[None]:
         """Hold the folder until all is written."""
         ending = contextlib.ExitStack()
-        ending.callback(locks.take(self._folder, locks.LEARNER, "training run"))
+        self._lock = locks.take(self._folder, locks.LEARNER, "training run")
+        ending.callback(self._lock.release)
         ending.callback(self._journal.close)
         # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
         self.writer = Background(at_end=ending.close)
@@ -141,6 +142,11 @@ class Run:
         self._dropped += not self.writer.offer(note)
 
     def _write(self, checkpoint: Checkpoint[Any], row: Row | None, dropped: int) -> None:
+        if self._lock.is_lost:
+            raise FileError(
+                f"this process has lost its lock on {self._folder}, and another may be training "
+                "there now. Nothing more is written. Fit again to continue the run."
+            )
         try:
             if row is not None:
                 self._journal.add(row)
