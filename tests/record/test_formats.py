@@ -260,3 +260,28 @@ def test_a_file_that_would_unpack_beyond_the_limit_is_not_written(tmp_path, monk
     with pytest.raises(singe.SingeError, match=r"could not be loaded again.*\.safetensors"):
         singe.save(singe.zeros(10**6), tmp_path / "r.json.gz")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("code", "size"), [("U32", 8), ("C64", 16), ("F8_E5M2", 2), ("F4", 1)])
+def test_an_entry_of_a_type_that_singe_lacks_fails_only_when_it_is_wanted(code, size):
+    header = {
+        "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]},
+        "odd": {"dtype": code, "shape": [2], "data_offsets": [1, 1 + size]},
+        "z": {"dtype": "U8", "shape": [1], "data_offsets": [1 + size, 2 + size]},
+    }
+    file = safetensors_of(header, b"\7" + bytes(size) + b"\5")
+    like, rest = {"a": singe.zeros(1), "z": singe.zeros(1)}, {"a": [7], "z": [5]}
+    cause = f"'odd' with the element type '{code}'"
+    assert values(singe.loads(file, like, rename={"odd": None})) == rest
+    with pytest.warns(singe.SingeWarning, match="extra: odd"):
+        assert values(singe.loads(file, like, strict=False)) == rest
+    with pytest.raises(singe.SingeError, match=f"wanted: found {cause}"):
+        singe.loads(file, like | {"wanted": singe.zeros(2)}, rename={"odd": "wanted"})
+
+    with pytest.warns(singe.SingeWarning, match=cause):
+        record = singe.loads(file)
+    assert values(singe.loads(singe.dumps(dict(record)))) == rest
+    assert values(singe.from_record(record, like, rename={"odd": None})) == rest
+    for use in (lambda: record["odd"], lambda: singe.dumps(record)):
+        with pytest.raises(singe.SingeError, match=cause):
+            use()

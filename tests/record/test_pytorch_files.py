@@ -4,6 +4,7 @@ import argparse
 import ast
 import collections
 import datetime
+import enum
 import functools
 import pickle
 import re
@@ -21,6 +22,7 @@ from record.samples import Net, members_of, torch_bytes, values, zip_of
 import singe
 from singe import nn
 from singe.core.dtypes import DTYPES
+from singe.record import limits, pytorch_objects
 
 
 @pytest.fixture(
@@ -155,11 +157,15 @@ class Toucher:
 
 def test_no_code_is_run(saved, tmp_path):
     with pytest.raises(singe.SingeError, match=r"w\.pt needs '_?io\.open'.*runs no code"):
+        singe.load(saved(Toucher(tmp_path / "ran")))
+    with pytest.warns(singe.SingeWarning, match=r"'_?io\.open' at 'x'"):
         singe.load(saved({"w": torch.ones(1), "x": Toucher(tmp_path / "ran")}))
     unread = torch.ones(1)
     unread.note = Toucher(tmp_path / "ran")
-    with pytest.raises(singe.SingeError, match="runs no code"):
-        singe.load(saved({"w": unread}))
+    assert values(singe.load(saved({"w": unread, Toucher(tmp_path / "ran"): unread}))) == {
+        "w": [1],
+        "#1": [1],
+    }
     with pytest.warns(singe.SingeWarning, match="Holder' at 'x'"):
         singe.load(saved({"w": torch.ones(1), "x": Holder(Toucher(tmp_path / "ran"))}))
     assert not Path(tmp_path / "ran").exists()
@@ -192,6 +198,127 @@ def test_objects_beside_the_weights_are_left_out_with_a_warning(saved):
     assert model.weight.tolist() == layer.weight.tolist()
 
 
+class Stage(enum.Enum):
+    TRAIN = "train"
+
+
+class Attributes(dict):
+    pass
+
+
+class Keywords:
+    def __getnewargs_ex__(self):
+        return (), {"size": 1}
+
+
+class Setter:
+    def __reduce__(self):
+        return Setter, (), {"a": 1}, None, None, print
+
+
+def tangle(kind, count=1):
+    """Lists that all hold one another, and a `kind` that holds them."""
+    lists = [[] for _ in range(count)]
+    whole = kind(lists)
+    for one in lists:
+        one += [*lists, whole]
+    return whole
+
+
+def nested(depth, copies):
+    return functools.reduce(lambda inner, _: [inner] * copies, range(depth), [0])
+
+
+CLUTTER = {
+    "keys": {Holder: {"best": 1}, Stage.TRAIN: 2, frozenset({1}): 3, (Holder, (1,)): 4, b"k": 5},
+    "keys with one spelling": {1: "a", "1": "b", "x.y": 1, "x": {"y": 2}},
+    "a tensor as a key": {torch.ones(1): {"step": 1}},
+    "calls": [Stage.TRAIN, re.compile("a"), functools.partial(max, 1), Keywords(), Setter()],
+    "sets": [{Holder, (1, 2)}, frozenset({Stage.TRAIN})],
+    "cycles": [tangle(list), tangle(tuple), tangle(tuple, 4), tangle(list, 30)],
+    "depth and repeats": [nested(70, 1), nested(50, 2)],
+    "ints": [10**400, -(10**5000), {10**5000: 1}],
+    "numpy": [
+        np.str_("a"),
+        np.complex64(1),
+        np.datetime64("2020"),
+        np.array([None]),
+        np.dtype("f"),
+    ],
+    "generators": [np.random.default_rng(0), torch.Generator()],
+    "tensors in objects": [Holder(torch.ones(3)), collections.deque([torch.ones(2).cfloat()])],
+    "a module": torch.nn.CrossEntropyLoss(torch.ones(5)),
+    "a storage": torch.ones(3).untyped_storage(),
+}
+
+
+@pytest.mark.parametrize("kind", CLUTTER)
+def test_nothing_else_in_a_checkpoint_blocks_its_tensors(saved, kind, monkeypatch):
+    monkeypatch.setattr(pytorch_objects, "_FREE_ENTRIES", 1000)
+    layer = torch.nn.Linear(2, 1)
+    checkpoint = {"before": CLUTTER[kind], "state_dict": layer.state_dict(), "epoch": 3}
+    path = saved(checkpoint | {"after": CLUTTER[kind]})
+    with pytest.warns(singe.SingeWarning, match="but not .*'before"):
+        record = singe.load(path)
+    assert_holds(record, {f"state_dict.{name}": x for name, x in layer.state_dict().items()})
+    assert record.metadata["epoch"] == 3
+    assert singe.loads(singe.dumps(record)).metadata == record.metadata
+
+
+def test_tensors_are_read_under_any_key_and_from_any_kind_of_dict(saved):
+    one = torch.ones(1)
+    checkpoint = Attributes(callbacks={Path: {"best": one, "mode": "min"}, Stage.TRAIN: [one]})
+    record = singe.load(saved(checkpoint))
+    path = f"callbacks.{Path.__module__}.Path"
+    assert values(record) == {f"{path}.best": [1], "callbacks.#1.0": [1]}
+    assert record.metadata == {f"{path}.mode": "min"}
+
+
+def test_cycles_that_lead_back_to_the_checkpoint_do_not_block_it(saved, monkeypatch):
+    monkeypatch.setattr(pytorch_objects, "_FREE_ENTRIES", 1000)
+    checkpoint = {"w": torch.ones(1), "graph": tangle(list, 30)}
+    for node in checkpoint["graph"]:
+        node.insert(0, checkpoint)
+    with pytest.warns(singe.SingeWarning, match="too often at 'graph'"):
+        assert values(singe.load(saved(checkpoint))) == {"w": [1]}
+
+
+def test_arrays_beyond_the_limit_of_a_header_are_passed_over(saved, monkeypatch):
+    monkeypatch.setattr(limits, "HEADER_BYTES", 1 << 16)
+    path = saved({"buffer": [np.ones(5000) for _ in range(9)], "w": torch.ones(1)})
+    with pytest.warns(singe.SingeWarning, match="ndarray' at 'buffer.0'"):
+        assert values(singe.load(path)) == {"w": [1]}
+
+
+@pytest.mark.filterwarnings("ignore:.*(quantize|TypedStorage):UserWarning")
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: torch.ones(3, dtype=torch.complex128), "ComplexDouble"),
+        (lambda: torch.ones(3, dtype=torch.uint32), "uint32"),
+        (lambda: torch.nn.Parameter(torch.ones(3).to(torch.float8_e4m3fn)), "float8"),
+        (lambda: torch.eye(2).to_sparse(), "sparse"),
+        (lambda: torch.quantize_per_tensor(torch.ones(3), 0.1, 0, torch.qint32), "quantized"),
+        (lambda: torch.ones(3, device="meta"), "meta"),
+    ],
+)
+def test_a_tensor_that_singe_cannot_hold_fails_only_when_it_is_wanted(saved, make, cause):
+    tensors = {"a": torch.ones(1), "odd": make(), "z": torch.arange(2.0)}
+    path, like = saved(tensors), {"a": singe.zeros(1), "z": singe.zeros(2)}
+    rest, drop = {"a": [1], "z": [0, 1]}, {"^odd$": None}
+    assert values(singe.load(path, like, rename=drop)) == rest
+    with pytest.raises(singe.SingeError, match=f"odd: found 'odd'.*{cause}"):
+        singe.load(path, like | {"odd": singe.zeros(3)}, strict=False)
+    assert values(singe.from_record(tensors, like, rename=drop)) == rest
+
+
+def test_two_tensors_with_one_path_are_not_mistaken_for_each_other(saved):
+    path = saved({"a.b": torch.ones(1), "a": {"b": torch.zeros(1)}, "w": torch.ones(1)})
+    assert values(singe.load(path, {"w": singe.zeros(1)}, rename={"^a": None})) == {"w": [1]}
+    with pytest.raises(singe.SingeError, match=r"two tensors with the path 'a\.b'"):
+        singe.load(path, {"w": singe.zeros(1), "a.b": singe.zeros(1)})
+
+
 def test_the_renaming_that_an_error_suggests_loads_the_model_from_a_checkpoint(saved):
     layer = torch.nn.Linear(2, 1)
     nets = {"online": layer.state_dict(), "critic": torch.nn.Linear(2, 1).state_dict()}
@@ -209,9 +336,8 @@ def test_the_renaming_that_an_error_suggests_loads_the_model_from_a_checkpoint(s
         (torch.nn.Linear(1, 1), r"torch\.nn\.modules\.linear\.Linear.*state_dict\(\)"),
         (argparse.Namespace(lr=1), r"needs 'argparse\.Namespace'"),
         ({"args": argparse.Namespace(), "n": 1}, r"no tensor.*argparse\.Namespace"),
-        ({"w": torch.ones(1), "m": Holder([{"w": torch.ones(1)}])}, r"needs '.*Holder'"),
-        ({"w": torch.ones(1), "m": collections.deque([torch.ones(1)])}, r"needs '.*deque'"),
-        ({"w": torch.ones(1), "m": torch.nn.ReLU()}, r"ReLU.*state_dict\(\)"),
+        ({"n": 1, "m": Holder([{"w": torch.ones(1)}])}, r"needs '.*Holder'"),
+        ({"n": 1, "m": torch.nn.Linear(1, 1)}, r"Linear.*state_dict\(\)"),
         ({"w": torch.eye(2).to_sparse()}, "sparse"),
         ({"w": torch.ones(1, dtype=torch.complex64)}, "'w' with the element type 'ComplexFloat'"),
         ({"w": torch.ones(1, dtype=torch.uint16)}, "'w' with the element type 'torch.uint16'"),

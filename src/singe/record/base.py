@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from singe.core.backend import Array
-from singe.core.errors import ArgumentTypeError
+from singe.core.errors import ArgumentTypeError, FormatError
 from singe.tensor import creation
 from singe.tensor.base import Tensor
 
@@ -32,7 +32,9 @@ class Contents(Generic[A]):
     foreign: bool = False
     """Whether this came from elsewhere, and so holds no ids and no configs."""
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The classes of what a file holds but its reader cannot read."""
+    """Descriptions of the objects that a file holds beside its tensors and plain values."""
+    unreadable: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Descriptions of tensors that singe cannot represent. Asking for one is an error."""
 
     def map(self, change: Callable[[str, A], B]) -> Contents[B]:
         """With `change(path, array)` for each array. A tie is changed once, and stays one."""
@@ -68,6 +70,8 @@ class Record(Mapping[str, Tensor]):
         return copy.deepcopy(self._contents.metadata)
 
     def __getitem__(self, path: str) -> Tensor:
+        if path in self._contents.unreadable:
+            raise FormatError(f"{self._source} holds {self._contents.unreadable[path]}.")
         return creation.adopt(self._contents.arrays[path])
 
     def __contains__(self, path: object) -> bool:

@@ -37,6 +37,11 @@ def _snapshot(_: str, held: Held) -> Array:
 def capture(value: Any) -> Contents[Held]:
     """Nothing is copied, nor fetched from its device."""
     if isinstance(value, Record):
+        for description in value._contents.unreadable.values():
+            raise DTypeError(
+                f"{value._source} holds {description}, so a copy would not be whole. To save the "
+                "other tensors, pass dict(record)."
+            )
         return value._contents.map(lambda _, array: array)
     contents: Contents[Held] = Contents({})
     first_paths: dict[int, str] = {}

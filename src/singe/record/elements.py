@@ -11,7 +11,7 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
-from singe.record.limits import Unreadable, damaged, quoted
+from singe.record.limits import damaged, quoted
 
 PIECE = 1 << 15
 _READ_BYTES = 1 << 18
@@ -55,11 +55,9 @@ def read(file: IO[bytes], name: str, shape: Shape, dtype: DType) -> Array:
     return array
 
 
-def lacking(name: str, dtype: object) -> Unreadable:
-    return Unreadable(
-        f"holds {quoted(name)} with the element type {quoted(dtype)}, which singe lacks. "
-        f"It has {', '.join(dtypes.DTYPES)}."
-    )
+def lacking(name: str, dtype: str) -> str:
+    """The description of a tensor that cannot be read for its type."""
+    return f"{quoted(name)} with the element type {quoted(dtype)}, which singe lacks"
 
 
 def same_bits(first: Array, second: Array) -> bool:

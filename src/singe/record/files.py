@@ -127,7 +127,9 @@ def _loaded(
     if like is _ABSENT:
         if rename is not None or not strict:
             raise ArgumentError(f"{call}: strict= and rename= apply only together with like=.")
-        return Record._of(read(), name)
+        contents = read()
+        formats.report_unreadable(name, contents)
+        return Record._of(contents, name)
     renaming = Renaming(rename)
     loaded = restore.restore(read(), name, like, strict, renaming)
     if callsite._discards_result(sys._getframe(2)):

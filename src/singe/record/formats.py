@@ -13,7 +13,7 @@ from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.record import json_format, pytorch_format, safetensors_format
 from singe.record.base import Contents
-from singe.record.limits import Unreadable, quoted
+from singe.record.limits import Unreadable
 from singe.record.outgoing import Outgoing
 
 Writer = Callable[[IO[bytes], Contents[Outgoing]], None]
@@ -79,17 +79,22 @@ def read(file: IO[bytes], name: str) -> Contents[Array]:
     except MemoryError as error:
         raise FileError(f"cannot read {name}: its tensors do not fit in memory.") from error
     if contents.left_out:
-        _report_left_out(name, contents)
+        _report(name, contents.left_out, has_tensors=bool(contents.arrays or contents.unreadable))
     return contents
 
 
-def _report_left_out(name: str, contents: Contents[Array]) -> None:
-    shown = itertools.islice(contents.left_out.items(), _SHOWN)
-    listed = ", ".join(f"{quoted(kind)} at {quoted(path)}" for path, kind in shown)
-    if len(contents.left_out) > _SHOWN:
-        listed += f" and {len(contents.left_out) - _SHOWN} more"
-    if not contents.arrays:
-        raise FormatError(f"{name} holds no tensor, and singe cannot read {listed}.")
+def report_unreadable(name: str, contents: Contents[Array]) -> None:
+    """For a caller that takes the whole file, and so cannot say which tensors it wants."""
+    if contents.unreadable:
+        _report(name, contents.unreadable, has_tensors=bool(contents.arrays))
+
+
+def _report(name: str, omitted: dict[str, str], *, has_tensors: bool) -> None:
+    listed = ", ".join(itertools.islice(omitted.values(), _SHOWN))
+    if len(omitted) > _SHOWN:
+        listed += f" and {len(omitted) - _SHOWN} more"
+    if not has_tensors:
+        raise FormatError(f"{name} holds no tensor that singe can read, only {listed}.")
     callsite.warn(f"{name}: its tensors, numbers and strings were read, but not {listed}.")
 
 

@@ -129,7 +129,7 @@ def _tensor(scanner: Scanner, name: str, allowance: limits.Allowance) -> Array:
         if key == "dtype":
             spelled = scanner.string()
             if (dtype := dtypes.DTYPES.get(spelled)) is None:
-                raise elements.lacking(name, spelled)
+                raise Unreadable(f"holds {elements.lacking(name, spelled)}.")
         elif key == "shape":
             shape = limits.checked_shape(name, limits.parse_json(f"[{scanner.header_list()}]"))
         elif key != "values":

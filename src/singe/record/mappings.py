@@ -9,7 +9,7 @@ import numpy as np
 
 from singe.core import dtypes, tree
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError
+from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.record.base import Contents
 from singe.tensor.base import Tensor
 
@@ -22,7 +22,7 @@ def contents_of(mapping: Mapping[str, Any]) -> Contents[Array]:
         )
     contents: Contents[Array] = Contents({}, foreign=True)
     for path, item in _entries(mapping, ""):
-        if path in contents.arrays or path in contents.values:
+        if path in contents.arrays or path in contents.values or path in contents.unreadable:
             raise ArgumentError(f"from_record: two entries have the path {path!r}.")
         if item is None or isinstance(item, str):
             contents.values[path] = item
@@ -30,7 +30,7 @@ def contents_of(mapping: Mapping[str, Any]) -> Contents[Array]:
         try:
             contents.arrays[path] = _array(item)
         except (RuntimeError, TypeError, ValueError) as error:
-            raise DTypeError(f"from_record: cannot read {path!r} as an array: {error}") from error
+            contents.unreadable[path] = f"{path!r}, which cannot be read as an array: {error}"
     return contents
 
 

@@ -10,14 +10,16 @@ from __future__ import annotations
 import dataclasses
 import pickle as opcodes  # only for the names of its instructions
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from singe.record import limits
-from singe.record.limits import damaged, quoted
+from singe.record.limits import damaged
 
 _LONGEST_NAME = 1000
-_LONGEST_KEY = 16  # items of a tuple
+_LONGEST_INT = 1700  # bytes. Python refuses to print an int that is much longer.
+_SHORT = 1000  # bytes of a string that is always kept
+_BLOCK = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -28,12 +30,28 @@ class Name:
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
+class Dict:
+    """A dict as a list, since a key may be any object and must not be hashed."""
+
+    keys_and_values: list[Any] = dataclasses.field(default_factory=list)
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        flat = iter(self.keys_and_values)
+        return zip(flat, flat, strict=True)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Skipped:
+    """A value that is too large to keep."""
+
+    description: str
+
+
+@dataclasses.dataclass(eq=False, repr=False, slots=True)
 class Call:
     name: str
     arguments: tuple[Any, ...]
-    is_instance: bool = False
-    """Whether this only makes an empty object of a class, for `state` to fill."""
-    entries: dict[str, Any] | None = None
+    entries: Dict | None = None
     """What the pickle put into the result, as into a dict."""
     items: list[Any] | None = None
     """What it appended, as to a list."""
@@ -69,6 +87,8 @@ _BYTES = {
     opcodes.BINBYTES8: "<Q",
     opcodes.BYTEARRAY8: "<Q",
 }
+_LONGS = {opcodes.LONG1: "<B", opcodes.LONG4: "<I"}
+_EXTENSIONS = {opcodes.EXT1: "<B", opcodes.EXT2: "<H", opcodes.EXT4: "<I"}
 _PUTS = {opcodes.BINPUT: "<B", opcodes.LONG_BINPUT: "<I"}
 _GETS = {opcodes.BINGET: "<B", opcodes.LONG_BINGET: "<I"}
 _TUPLES = {opcodes.EMPTY_TUPLE: 0, opcodes.TUPLE1: 1, opcodes.TUPLE2: 2, opcodes.TUPLE3: 3}
@@ -77,19 +97,18 @@ _TUPLES = {opcodes.EMPTY_TUPLE: 0, opcodes.TUPLE1: 1, opcodes.TUPLE2: 2, opcodes
 class Parser:
     """Reads the pickles of protocols 2 to 5 that follow one another in a file.
 
-    Sets become lists; bytes and the keys of dicts become text. `check_name` raises for a name the
-    caller refuses.
+    Sets become lists, and bytes become text.
     """
 
-    def __init__(self, file: IO[bytes], check_name: Callable[[str], None]) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._check_name = check_name
+        self._room_for_long_strings = limits.HEADER_BYTES
         self._size = 0
         self._stack: list[Any] = []
         self._marked: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self.instructions = 0
-        self.calls: list[Call] = []
+        self.references: list[Reference] = []
 
     def parse(self) -> Any:
         self._stack, self._marked, self._memo = [], [], {}
@@ -98,8 +117,8 @@ class Parser:
                 self.instructions += 1
                 if not self._push(code) and not self._arrange(code):
                     raise limits.Unreadable(
-                        f"is damaged, or has a pickle of a protocol below 2 or of more than data: "
-                        f"singe cannot read the instruction {code!r}."
+                        "is damaged, or has a pickle of a protocol below 2: singe cannot read "
+                        f"the instruction {code!r}."
                     )
             return self._stack.pop()
         except (LookupError, ValueError) as error:
@@ -113,7 +132,7 @@ class Parser:
         elif code in _NUMBERS:
             value = self._number(_NUMBERS[code])
         elif code in _STRINGS:
-            value = self._read(self._number(_STRINGS[code])).decode(errors="surrogatepass")
+            value = self._string(_STRINGS[code], _utf8)
         elif code in _TUPLES:
             value = tuple(self._pop(_TUPLES[code]))
         elif code == opcodes.TUPLE:
@@ -122,27 +141,36 @@ class Parser:
             value = _CONSTANTS[code]
         elif code in (opcodes.REDUCE, opcodes.NEWOBJ):
             name, arguments = self._pop(2)
-            text = _callee(name)
-            value = Call(text, _as(tuple, arguments), is_instance=code == opcodes.NEWOBJ)
-            self.calls.append(value)
+            value = Call(_callee(name), _as(tuple, arguments))
+        elif code == opcodes.NEWOBJ_EX:
+            name, *arguments = self._pop(3)
+            value = Call(_callee(name), tuple(arguments))
+        elif code == opcodes.OBJ:  # an instance of a classic class of Python 2
+            name, *arguments = self._pop_marked()
+            value = Call(_callee(name), tuple(arguments))
         elif code == opcodes.BINPERSID:
             value = Reference(self._stack.pop())
+            self.references.append(value)
         elif code == opcodes.EMPTY_DICT:
-            value = {}
+            value = Dict()
         elif code in (opcodes.EMPTY_LIST, opcodes.EMPTY_SET):
             value = []
         elif code == opcodes.FROZENSET:
             value = self._pop_marked()
         elif code == opcodes.GLOBAL:
-            value = self._name(self._line(), self._line())
+            value = _name(self._line(), self._line())
         elif code == opcodes.STACK_GLOBAL:
-            value = self._name(*(_as(str, part) for part in self._pop(2)))
-        elif code == opcodes.LONG1:
-            value = int.from_bytes(self._read(self._number("<B")), "little", signed=True)
+            value = _name(*(_as(str, part) for part in self._pop(2)))
+        elif code in _EXTENSIONS:
+            value = Name(f"the class of extension instruction {self._number(_EXTENSIONS[code])}")
+        elif code in _LONGS:
+            value = self._long(self._number(_LONGS[code]))
+        elif code == opcodes.INT:  # Python 2 wrote ints of 33 to 64 bits as text
+            value = int(self._line())
         elif code in _BYTES:
-            value = self._read(self._number(_BYTES[code])).decode("latin-1")
+            value = self._string(_BYTES[code], _latin1)
         elif code in _OLD_STRINGS:
-            value = _old_string(self._read(self._number(_OLD_STRINGS[code])))
+            value = self._string(_OLD_STRINGS[code], _old_string)
         else:
             return False
         self._stack.append(value)
@@ -159,7 +187,12 @@ class Parser:
             self._stack = []
         elif code in (opcodes.SETITEM, opcodes.SETITEMS):
             items = self._pop(2) if code == opcodes.SETITEM else self._pop_marked()
-            self._set_items(self._stack[-1], items)
+            target = self._stack[-1]
+            if isinstance(target, Call):
+                target.entries = target = target.entries or Dict()
+            if len(items) % 2:
+                raise ValueError("a key has no value")
+            _as(Dict, target).keys_and_values += items
         elif code in (opcodes.APPEND, opcodes.APPENDS, opcodes.ADDITEMS):
             items = self._pop(1) if code == opcodes.APPEND else self._pop_marked()
             target = self._stack[-1]
@@ -170,28 +203,36 @@ class Parser:
         elif code == opcodes.BUILD:
             state = self._stack.pop()
             _as(Call, self._stack[-1]).state = state
+        elif code == opcodes.POP:  # after a tuple that holds itself, or a call that sets state
+            self._pop(1) if self._stack else self._pop_marked()
+        elif code == opcodes.POP_MARK:
+            self._pop_marked()
         elif code in (opcodes.PROTO, opcodes.FRAME):
             self._read(1 if code == opcodes.PROTO else 8)
         else:
             return False
         return True
 
-    def _set_items(self, target: Any, items: list[Any]) -> None:
-        if isinstance(target, Call):
-            target.entries = target = target.entries or {}
-        entries = _as(dict, target)
-        for key, item in zip(items[::2], items[1::2], strict=True):
-            text = key_text(key)
-            if text is not key:
-                self._count(len(text))
-            if text in entries:
-                raise damaged(f"a dict has the key {quoted(text)} twice")
-            entries[text] = item
+    def _string(self, layout: str, decode: Callable[[bytes], str]) -> str | Skipped:
+        """The elements of a NumPy array are a string too, and may take gigabytes."""
+        size = self._number(layout)
+        if size <= _SHORT:
+            return decode(self._read(size))
+        if size > self._room_for_long_strings:
+            return self._skip(size, f"a string beyond the limit of {limits.HEADER_BYTES >> 20} MiB")
+        self._room_for_long_strings -= size
+        return decode(self._take(size))
 
-    def _name(self, module: str, name: str) -> Name:
-        text = f"{module[:_LONGEST_NAME]}.{name[:_LONGEST_NAME]}"
-        self._check_name(text)
-        return Name(text)
+    def _long(self, size: int) -> int | Skipped:
+        if size > _LONGEST_INT:
+            return self._skip(size, f"an int of {size:,} bytes")
+        return int.from_bytes(self._read(size), "little", signed=True)
+
+    def _skip(self, size: int, description: str) -> Skipped:
+        for start in range(0, size, _BLOCK):
+            if not self._file.read(min(_BLOCK, size - start)):
+                raise damaged(f"it ends inside {description}")
+        return Skipped(description)
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]
@@ -212,6 +253,9 @@ class Parser:
 
     def _read(self, size: int) -> bytes:
         self._count(size)
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
         data = self._file.read(size)
         if len(data) < size:
             raise damaged("it ends inside its pickle")
@@ -222,20 +266,8 @@ class Parser:
         limits.check_header(self._size, self.instructions)
 
 
-def key_text(key: Any) -> str:
-    """A dict's key as a part of a path."""
-    if isinstance(key, str):
-        return key
-    parts = key if isinstance(key, tuple) and len(key) <= _LONGEST_KEY else [key]
-    if all(map(_is_short, parts)):
-        return str(key)
-    raise limits.Unreadable(f"has a dict with the key {quoted(key)}, which cannot be in a path.")
-
-
-def _is_short(part: Any) -> bool:
-    if isinstance(part, str):
-        return len(part) <= _LONGEST_NAME
-    return part is None or isinstance(part, int | float)
+def _name(module: str, name: str) -> Name:
+    return Name(f"{module[:_LONGEST_NAME]}.{name[:_LONGEST_NAME]}")
 
 
 def _callee(item: Any) -> str:
@@ -251,6 +283,14 @@ def _as(kind: type, value: Any) -> Any:
     if not isinstance(value, kind):
         raise ValueError(f"expected a {kind.__name__}")
     return value
+
+
+def _utf8(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
+
+
+def _latin1(data: bytes) -> str:
+    return data.decode("latin-1")
 
 
 def _old_string(data: bytes) -> str:

@@ -12,15 +12,16 @@ import math
 import struct
 import zlib
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 import numpy as np
 
 from singe.core.backend import Array
-from singe.record import elements, limits, pickles, pytorch_names
+from singe.record import elements, limits, pickles
 from singe.record.base import Contents
 from singe.record.limits import Unreadable, damaged, quoted
-from singe.record.pytorch_objects import Flattened, Storage, View
+from singe.record.pytorch_objects import Flattened
+from singe.record.pytorch_tensors import Storage, View, item_sizes
 
 if TYPE_CHECKING:
     import zipfile
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _ZIP = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _LEGACY_VERSION = 1001
+_BUFFER = 1 << 18
 
 
 def recognises(start: bytes) -> bool:
@@ -78,8 +80,15 @@ class _Tensors:
 
     def contents(self) -> Contents[Array]:
         arrays = {path: self._arrays[view] for path, view in self._leaves.views.items()}
-        values, left_out = self._leaves.values, self._leaves.left_out.kinds
-        return Contents(arrays, {}, {}, values, dict(values), foreign=True, left_out=left_out)
+        leaves = self._leaves
+        return Contents(
+            arrays,
+            values=leaves.values,
+            metadata=dict(leaves.values),
+            foreign=True,
+            left_out=leaves.left_out,
+            unreadable=leaves.unreadable,
+        )
 
 
 def _negated(array: Array) -> Array:
@@ -90,7 +99,7 @@ def _negated(array: Array) -> Array:
 
 
 def _read_legacy(file: IO[bytes], size: int) -> Contents[Array]:
-    parser = pickles.Parser(file, pytorch_names.check)
+    parser = pickles.Parser(file)
     _magic, version, _system = parser.parse(), parser.parse(), parser.parse()
     if version != _LEGACY_VERSION:
         raise damaged(f"it has the version {quoted(version)}")
@@ -98,16 +107,20 @@ def _read_legacy(file: IO[bytes], size: int) -> Contents[Array]:
     keys = parser.parse()
     if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
         raise damaged("its list of storages is malformed")
-    if sorted(keys) != sorted(tensors.storages):
+    sizes = item_sizes(parser.references)
+    if sorted(keys) != sorted(sizes):
         raise Unreadable("is damaged, or has storages that belong to none of its tensors.")
-    storages = [tensors.storages[key] for key in keys]
-    expected = file.tell() + sum(8 + storage.size * storage.dtype.itemsize for storage in storages)
-    if size != expected:
-        raise damaged(f"it has {size:,} bytes, and its pickle describes {expected:,}")
-    for storage in storages:
-        if int.from_bytes(file.read(8), "little") != storage.size:
-            raise damaged(f"the storage {quoted(storage.key)} has the wrong size")
-        tensors.read(file, storage)
+    for key in keys:
+        start, storage = file.tell(), tensors.storages.get(key)
+        count = int.from_bytes(file.read(8), "little")
+        end = start + 8 + count * sizes[key]
+        if end > size or (storage is not None and count != storage.size):
+            raise damaged(f"the storage {quoted(key)} is cut short, or has the wrong size")
+        if storage is not None:
+            tensors.read(file, storage)
+        file.seek(end)
+    if size != file.tell():
+        raise damaged(f"it has {size:,} bytes, and its pickle describes {file.tell():,}")
     return tensors.contents()
 
 
@@ -140,17 +153,20 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> Contents[Array]:
         )
     open_member = _opener(archive, size, has_checksums=members["data.pkl"].CRC != 0)
 
-    def whole(name: str) -> bytes:
-        limits.check_header(members[name].file_size)
-        limits.check_packed_pickle(members[name].file_size, size)
-        with open_member(members[name]) as member:
-            return member.read(members[name].file_size)
-
-    order = whole("byteorder") if "byteorder" in members else b"little"
+    order = b"little"
+    if "byteorder" in members:
+        with open_member(members["byteorder"]) as member:
+            order = member.read(20)
     if order not in (b"little", b"big"):
-        raise damaged(f"it has the byte order {quoted(order[:20])}")
-    parser = pickles.Parser(io.BytesIO(whole("data.pkl")), pytorch_names.check)
-    tensors = _Tensors(Flattened(parser), size)
+        raise damaged(f"it has the byte order {quoted(order)}")
+    limits.check_packed_pickle(members["data.pkl"].file_size, size)
+    with open_member(members["data.pkl"]) as member:
+        # As a stream, since NumPy arrays may make it huge. zipfile checks the CRC at its end.
+        stream = io.BufferedReader(cast("io.RawIOBase", member), _BUFFER)
+        leaves = Flattened(pickles.Parser(stream))
+        while stream.read(_BUFFER):
+            pass
+    tensors = _Tensors(leaves, size)
     for key, storage in tensors.storages.items():
         stored = members.get(f"data/{key}")
         if stored is None or stored.file_size != storage.size * storage.dtype.itemsize:

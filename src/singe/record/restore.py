@@ -54,7 +54,8 @@ def restore(contents: Contents[Array], name: str, like: T, strict: bool, renamin
     wanted = leaves.recorded(like)
     # The numbers that PyTorch users keep beside a state dict are no concern of a module's.
     values = {} if contents.foreign and isinstance(like, Module) else contents.values
-    sources, dropped = renaming.apply(dict.fromkeys([*contents.arrays, *values, *contents.ids]))
+    stored = [*contents.arrays, *contents.unreadable, *values, *contents.ids]
+    sources, dropped = renaming.apply(dict.fromkeys(stored))
 
     filler = _Filler(contents, sources)
     filler.fill(wanted)
@@ -172,6 +173,8 @@ class _Filler:
 
     def _new_leaf(self, source: str, leaf: Leaf) -> Any:
         contents, old = self._contents, leaf.value
+        if source in contents.unreadable:
+            raise _Misfit(f"found {contents.unreadable[source]}")
         if source in contents.arrays:
             found = "an array"
         elif source in contents.values:

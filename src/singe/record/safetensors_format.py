@@ -6,13 +6,13 @@ one beside the copy that it reads, and cannot read bfloat16 from bytes. Tests co
 
 from __future__ import annotations
 
+import io
 import json
 import math
 from typing import IO, Any, NamedTuple
 
 from singe.core import dtypes
 from singe.core.backend import Array
-from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError
 from singe.core.ops import Shape
 from singe.record import elements, envelope, limits
@@ -42,7 +42,8 @@ class _Entry(NamedTuple):
     end: int
     name: str
     shape: Shape
-    dtype: DType
+    code: str
+    """The element type, as the format spells it."""
 
 
 def recognises(start: bytes) -> bool:
@@ -58,7 +59,7 @@ def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
     for name in sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name)):
         tensor = tensors[name]
         start, end = end, end + tensor.nbytes
-        entries[name] = _Entry(start, end, name, tensor.shape, tensor.dtype)
+        entries[name] = _Entry(start, end, name, tensor.shape, _CODES[tensor.dtype])
 
     # The header goes in last, with the checksum, whose length never changes.
     checksum = envelope.Checksum(texts, tensors)
@@ -76,8 +77,8 @@ def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
 
 def _header(texts: envelope.Texts, checksum: envelope.Checksum, entries: dict[str, _Entry]) -> str:
     header: dict[str, Any] = {_METADATA: texts | {envelope.CHECKSUM: str(checksum)}}
-    for start, end, name, shape, dtype in entries.values():
-        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": (start, end)}
+    for start, end, name, shape, code in entries.values():
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(header, separators=(",", ":"))
     return text + " " * (-len(text) % 8)
 
@@ -104,10 +105,16 @@ def read(file: IO[bytes], size: int) -> Contents[Array]:
         end = entry.end
     if end != data_size:
         raise damaged(f"it has {size:,} bytes, and its header describes {size - data_size + end:,}")
-    arrays = {e.name: elements.read(file, e.name, e.shape, e.dtype) for e in entries}
+    arrays, unreadable = {}, {}
+    for start, end, name, shape, code in entries:
+        if code in _TYPES:
+            arrays[name] = elements.read(file, name, shape, _TYPES[code])
+        else:
+            unreadable[name] = elements.lacking(name, code)
+            file.seek(end - start, io.SEEK_CUR)
     if envelope.is_ours(texts):
         return envelope.contents_of(texts, arrays)
-    return Contents(arrays, metadata=texts, foreign=True)
+    return Contents(arrays, metadata=texts, foreign=True, unreadable=unreadable)
 
 
 def _texts(table: object) -> envelope.Texts:
@@ -125,10 +132,12 @@ def _entry(name: str, description: object) -> _Entry:
         case {"dtype": str(code), "shape": sizes, "data_offsets": [start, end]} if all(
             map(limits.is_count, (start, end))
         ):
-            if code not in _TYPES:
-                raise elements.lacking(name, code)
             shape = limits.checked_shape(name, sizes)
-            if end - start != math.prod(shape) * _TYPES[code].itemsize:
-                raise damaged(f"{quoted(name)} has {end - start} bytes for {code} of shape {shape}")
-            return _Entry(start, end, name, shape, _TYPES[code])
+            if end < start or (
+                code in _TYPES and end - start != math.prod(shape) * _TYPES[code].itemsize
+            ):
+                raise damaged(
+                    f"{quoted(name)} has {end - start} bytes for {quoted(code)} of shape {shape}"
+                )
+            return _Entry(start, end, name, shape, code)
     raise damaged(f"{quoted(name)} is described as {quoted(description)}")
