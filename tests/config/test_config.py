@@ -210,6 +210,22 @@ def test_nan_and_an_undecodable_name_come_back_in_a_new_folder(tmp_path):
         ("c.json", "[]", "one JSON object"),
         pytest.param("c.json", "[" * 100_000, "deeper than 64", id="deep"),
         pytest.param("c.toml", "a" + ".a" * 70 + " = 1", "deeper than 64", id="deep-toml"),
+        pytest.param("c.toml", "\na" + ".a" * 50_000 + " = 1", "64 levels.*line 2", id="key"),
+        pytest.param("c.toml", "[a" + " . 'a'" * 50_000 + "]", "64 levels", id="header"),
+        pytest.param("c.toml", "a = {a" + '."a"' * 50_000 + " = 1}", "64 levels", id="inline"),
+        pytest.param("c.toml", "a = " + "[{a = " * 50_000, "64 levels", id="brackets"),
+        pytest.param(
+            "c.toml",
+            "".join(f"k{n}{'.a' * 60} = 1\n" for n in range(1700)),
+            "limit of 100,000 dots",
+            id="dots",
+        ),
+        pytest.param("c.toml", "lr = 0x" + "f" * 50_000, "limit of 4,300", id="hex"),
+        pytest.param("c.toml", "lr = -0." + "1" * 50_000, "limit of 4,300", id="fraction"),
+        pytest.param("c.json", '{"lr": ' + "1" * 50_000 + "}", r"4300.*digits\.$", id="digits"),
+        pytest.param(
+            "c.toml", f"['{'line 9 column 9 ' * 50_000}']\n" * 2, "at line 2, col", id="long-key"
+        ),
         pytest.param("c.json", "{}" + " " * 2**24, "limit of 16 MiB", id="large"),
         pytest.param("c.json", '"\\' * 200_000, "not valid JSON", id="quotes"),
         (
@@ -268,3 +284,43 @@ def test_the_dict_is_plain_and_belongs_to_the_caller():
 def test_a_dict_is_checked(table, message):
     with pytest.raises(SingeError, match=message):
         Net.from_dict(table)
+
+
+def test_dots_and_digits_in_strings_and_comments_count_for_no_limit(tmp_path):
+    class Notes(Config):
+        notes: dict[str, list[str]]
+
+    long = "1." * 3000
+    strings = [f'"\\"{long}"', f"'{long}'", f'"""a""\n{long}""""', f"'''a''\n{long}''''"]
+    (tmp_path / "c.toml").write_text(f'# {long}\nnotes."{long}" = [{", ".join(strings)}]')
+    expected = [f'"{long}', long, f'a""\n{long}"', f"a''\n{long}'"]
+    assert Notes.load(tmp_path / "c.toml").notes == {long: expected}
+
+
+def test_nested_unions_try_each_class_once_for_each_table():
+    built = []
+
+    class Left(Config):
+        child: "Left | Right | None" = None
+        side: Literal["left"]
+
+    class Right(Config):
+        child: "Left | Right | None" = None
+        side: Literal["right"]
+
+        def __post_init__(self):
+            built.append(self)
+
+    table = None
+    for _ in range(12):
+        table = {"child": table, "side": "right"}
+    assert Right.from_dict(table).child.child.side == "right"
+    assert len(built) == 12
+
+
+def test_a_long_key_is_cut_short_in_the_places_beneath_it():
+    class Groups(Config):
+        groups: dict[str, list[int]]
+
+    with pytest.raises(SingeError, match=r"^Groups.groups\['k{100}'\.\.\.\]\[1\] must be int"):
+        Groups.from_dict({"groups": {"k" * 10_000: [1, "x"]}})

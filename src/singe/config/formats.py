@@ -8,16 +8,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from singe.config import json_text, nesting
+from singe.config import json_text, nesting, toml_text
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from singe.core.files import PathLike, at_home, make_parents, naming, write_atomically
 
 _LARGEST = 16 << 20
+_LONGEST_MESSAGE = 300
 
 
 def read(path: PathLike) -> dict[str, Any]:
-    import tomllib
-
     language = _language(path)
     with naming(path, "read"), _at_home(path).open("rb") as file:
         raw = file.read(_LARGEST + 1)
@@ -28,7 +27,9 @@ def read(path: PathLike) -> dict[str, Any]:
     text = ""
     try:
         text = _decode(raw)
-        table = tomllib.loads(text) if language == "TOML" else json_text.parse(text)
+        table = toml_text.parse(text) if language == "TOML" else json_text.parse(text)
+    except toml_text.OverLimit as fault:
+        raise FormatError(f"{path} {fault}") from None
     except RecursionError:
         raise FormatError(f"{path} {nesting.TOO_DEEP}.") from None
     except ValueError as error:
@@ -87,9 +88,12 @@ def _decode(raw: bytes) -> str:
 
 def _explain(error: Exception, text: str) -> str:
     """A parser's message, the line that it points at, and how to mend a common slip there."""
-    place = re.search(r"line (\d+),? column (\d+)(?!.*column)", str(error))
+    message = str(error).split("; use sys.")[0]  # advice to raise Python's limit on an int
+    if len(message) > _LONGEST_MESSAGE:  # it quotes a key
+        message = f"{message[: _LONGEST_MESSAGE // 2]}...{message[-_LONGEST_MESSAGE // 2 :]}"
+    place = re.search(r"line (\d+),? column (\d+)(?: \(char \d+\)|\))$", message)
     if place is None:
-        return f"{error}."
+        return f"{message}."
     line, start = text.split("\n")[int(place[1]) - 1], max(int(place[2]) - 30, 0)
     near = line[start : start + 60]
     is_json = isinstance(error, json.JSONDecodeError)
@@ -99,7 +103,7 @@ def _explain(error: Exception, text: str) -> str:
         fix = " In a path, write / or two backslashes."
     else:
         fix = ""
-    return f"{error}, near {near!r}.{fix}"
+    return f"{message}, near {near!r}.{fix}"
 
 
 def _toml_lines(table: dict[str, Any], path: tuple[str, ...]) -> list[str]:

@@ -47,12 +47,37 @@ class _UnknownField(ArgumentTypeError, ValueError):
     """A wrong keyword is a TypeError to Python, and a wrong key in a file a ValueError."""
 
 
+class _Reading:
+    """One reading of a file's tables, which remembers the outcome for each class that it tried.
+
+    A union tries its classes in turn, so nested unions would otherwise take exponential time.
+    """
+
+    def __init__(self) -> None:
+        self._outcomes: dict[tuple[type, int, str], tuple[object, Any]] = {}
+
+    def config(self, base: type[C], table: abc.Mapping[str, Any], where: str) -> C:
+        key = base, id(table), where
+        if key not in self._outcomes:
+            try:
+                values = dict(table)
+                cls = _tagged(base, values.pop(TAG), where) if TAG in values else base
+                # The table is kept too, so that no other can take its id.
+                self._outcomes[key] = table, cls(**checked_fields(cls, values, where, self))
+            except SingeError as error:
+                self._outcomes[key] = table, error
+        outcome: C | SingeError = self._outcomes[key][1]
+        if isinstance(outcome, SingeError):
+            raise outcome
+        return outcome
+
+
 def declare(cls: type[Config]) -> None:
     """Make a new subclass a dataclass. `Config` supplies the methods that one would generate."""
     annotated = inspect.get_annotations(cls)
     for name, value in list(vars(cls).items()):
         if name in annotated and isinstance(value, list | dict):
-            setattr(cls, name, _frozen(value, from_file=False, where=name))
+            setattr(cls, name, _frozen(value, from_file=None, where=name))
         elif name in getattr(cls, "__dataclass_fields__", ()) and name not in annotated:
             raise ArgumentTypeError(
                 f"{cls.__name__}.{name} needs an annotation to replace the inherited default."
@@ -100,13 +125,13 @@ def full_name(cls: type) -> str:
 
 
 def checked_fields(
-    cls: type[Config], values: abc.Mapping[str, Any], where: str, from_file: bool = False
+    cls: type[Config], values: abc.Mapping[str, Any], where: str, from_file: _Reading | None = None
 ) -> dict[str, Any]:
     """The value of every field, given or default, converted and frozen."""
     hints = hints_of(cls)
     for name in values:
         if name not in hints:
-            raise _UnknownField(f"{where} has no field {name!r}. {_field_advice(cls, name)}")
+            raise _UnknownField(f"{where} has no field {_brief(name)}. {_field_advice(cls, name)}")
     fields = {}
     for field in dataclasses.fields(cls):
         if field.name in values:
@@ -123,9 +148,7 @@ def checked_fields(
 
 def from_table(base: type[C], table: abc.Mapping[str, Any], where: str) -> C:
     """The config that a file's table describes. Only classes that are already defined count."""
-    values = dict(table)
-    cls = _tagged(base, values.pop(TAG), where) if TAG in values else base
-    return cls(**checked_fields(cls, values, where, from_file=True))
+    return _Reading().config(base, table, where)
 
 
 def _tagged(base: type[C], tag: object, where: str) -> type[C]:
@@ -139,7 +162,7 @@ def _tagged(base: type[C], tag: object, where: str) -> type[C]:
         raise ArgumentError(f"{where}: several classes are called {tag}. Set {TAG} to {choices}.")
     names = sorted({cls.__name__ for cls in members.values()})
     raise ArgumentError(
-        f"{where}: {tag!r} is no kind of {base.__name__} that has been imported. "
+        f"{where}: {_brief(tag)} is no kind of {base.__name__} that has been imported. "
         + advice.for_name(tag, names)
     )
 
@@ -160,7 +183,7 @@ def _field_names(cls: type[Config]) -> abc.Collection[str]:
     return getattr(cls, "__dataclass_fields__", ())
 
 
-def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
+def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
@@ -175,7 +198,7 @@ def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
         return FrozenDict(
             (
                 _checked_key(key, key_hint, where, from_file),
-                _checked(item, item_hint, f"{where}[{key!r}]", from_file),
+                _checked(item, item_hint, f"{where}[{_brief(key)}]", from_file),
             )
             for key, item in value.items()
         )
@@ -193,7 +216,7 @@ def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
         return FrozenList(items) if origin is list else tuple(items)
     if isinstance(origin, type) and issubclass(origin, Config):
         if from_file and isinstance(value, dict):
-            return from_table(origin, value, where)
+            return from_file.config(origin, value, where)
         if not isinstance(value, origin):
             raise _Mismatch(where, hint, value)
         return value
@@ -208,13 +231,13 @@ def _checked(value: Any, hint: Any, where: str, from_file: bool) -> Any:
     return _checked_leaf(value, hint, where)
 
 
-def _checked_key(key: Any, hint: Any, where: str, from_file: bool) -> Any:
+def _checked_key(key: Any, hint: Any, where: str, from_file: _Reading | None) -> Any:
     if from_file and hint is int and isinstance(key, str) and key.removeprefix("-").isdecimal():
         return int(key)  # keys in a file are always text
     return _checked(key, hint, f"each key of {where}", from_file)
 
 
-def _first_fitting(value: Any, union: Any, where: str, from_file: bool) -> Any:
+def _first_fitting(value: Any, union: Any, where: str, from_file: _Reading | None) -> Any:
     # The value's own type first, so that `float | int` leaves an int alone.
     options = sorted(typing.get_args(union), key=lambda option: option is not type(value))
     inner_errors = []
@@ -240,7 +263,7 @@ def _checked_leaf(value: Any, hint: Any, where: str) -> Any:
     import msgspec  # most values have the exact type, and never get here
 
     try:
-        return _frozen(msgspec.convert(value, hint), False, where)
+        return _frozen(msgspec.convert(value, hint), None, where)
     except (msgspec.ValidationError, OverflowError) as error:
         if typing.get_origin(hint) is typing.Annotated:
             raise ArgumentError(f"{where} cannot be {value!r}: {error}.") from None
@@ -249,13 +272,13 @@ def _checked_leaf(value: Any, hint: Any, where: str) -> Any:
         raise ArgumentTypeError(f"{where}: a config cannot hold {_describe(hint)}.") from error
 
 
-def _frozen(value: Any, from_file: bool, where: str) -> Any:
+def _frozen(value: Any, from_file: _Reading | None, where: str) -> Any:
     """A value of any type, in a form that can be hashed and cannot be changed."""
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, abc.Mapping):
         if from_file and TAG in value:
-            return from_table(Config, value, where)
+            return from_file.config(Config, value, where)
         return FrozenDict((key, _frozen(item, from_file, where)) for key, item in value.items())
     if type(value) is tuple:
         return tuple(_frozen(item, from_file, where) for item in value)
@@ -268,6 +291,11 @@ def _frozen(value: Any, from_file: bool, where: str) -> Any:
             f"{where}: a config cannot hold a {type(value).__name__}, which can be changed."
         )
     return value
+
+
+def _brief(key: object) -> str:
+    """Short, since the place of every value beneath a key repeats it."""
+    return f"{key[:100]!r}..." if isinstance(key, str) and len(key) > 100 else repr(key)
 
 
 def _describe(hint: Any) -> str:
