@@ -16,6 +16,7 @@ SAMPLES = {
     CSV: [
         'id,name,price\n1,"Zoë, ""B""\nC",1.5\n2,,-3e2\nTotal,,-298.5\n',
         "sep=;\nReport;;\n;;\nid;price;\n007;1.234,5;\n2;0,25;\n",
+        '# a note\n  id   name  price\n   1  "A B"    1.5\n   2      C     -3\n',
         "x\n\n1\n2\n",
         "# note\n\ta\n0\t$1\n",
     ],
@@ -40,6 +41,7 @@ def damaged(sample, rng):
 def options_for(reader, rng):
     choices = [{"columns": ["a", "b", "c"]}, {"columns": ["a"]}, {"skip": 1}, {"delimiter": " "}]
     choices += [{"decimal": ","}, {"types": {"price": int}}]
+    choices += [{"delimiter": "whitespace"}, {"quote": None}]
     return rng.choice(choices) if reader is CSV and rng.random() < 0.4 else {}
 
 

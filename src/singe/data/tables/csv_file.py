@@ -11,13 +11,14 @@ from typing import Any
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
 from singe.core.files import PathLike
 from singe.data.dataset import Items, position
-from singe.data.tables import grid, layout, rows, text
+from singe.data.tables import grid, layout, rows, stray_quotes, text
 from singe.data.tables.columns import Column, Value, decimal_mark
 from singe.data.tables.numerals import MARKS
 from singe.tensor import checks
 
 _MAX_WARNINGS = 5
 _MAX_SHOWN = 10
+_AUTO = "auto"
 
 
 class CSV(Items):
@@ -27,6 +28,10 @@ class CSV(Items):
     and `missing` lists the cells that mean None. The rest is detected unless it is given:
     `delimiter`, `decimal` ("." or ","), `encoding`, and `skip`, the number of lines above the
     table. Pass `.types` and `.decimal` on to read another file in the same way.
+
+    `delimiter="whitespace"` separates cells by any run of blanks. `quote` is the character that
+    encloses a cell, or None if quotes are plain characters. "auto" is the double quote, with a
+    warning if stray ones seem to have merged rows.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class CSV(Items):
         types: Mapping[str, type] | None = None,
         missing: Iterable[str] = ("",),
         delimiter: str | None = None,
+        quote: str | None = _AUTO,
         decimal: str | None = None,
         encoding: str | None = None,
         skip: int | None = None,
@@ -44,12 +50,15 @@ class CSV(Items):
         names = None if columns is None else _checked_names(columns)
         kinds = _checked_types({} if types is None else types)
         gaps = frozenset(_strings("missing", missing))
-        _check_marks(delimiter, decimal)
+        quote_mark = '"' if quote == _AUTO else quote
+        _check_marks(delimiter, quote_mark, decimal)
         skip = None if skip is None else checks.integer("CSV", "skip", skip, least=0)
 
         content = text.read(path, encoding)
-        found = layout.find(content, path, len(names) if names else None, delimiter, skip)
-        cells, lines = grid.cut(rows.split(content, found.delimiter, path, found.skip), path, names)
+        width = len(names) if names else None
+        found = layout.find(content, path, width, delimiter, skip, quote_mark)
+        split = rows.split(content, found.delimiter, path, found.skip, quote_mark)
+        cells, lines, positions, spanning = grid.cut(split, path, names)
         _require_columns(kinds, list(cells), path)
         table = [Column(name, cells[name], lines, path, kinds.get(name), gaps) for name in cells]
 
@@ -60,7 +69,19 @@ class CSV(Items):
         mark = self.decimal or "."
         for column in table:
             self.types[column.name], self._values[column.name] = column.convert(mark)
-        for doubt in itertools.islice(filter(None, (c.doubt(mark) for c in table)), _MAX_WARNINGS):
+
+        doubts: Iterable[str | None] = (column.doubt(mark) for column in table)
+        if found.may_be_aligned and not kinds:
+            doubts = [
+                f"{path} is read as one column, but its lines look like cells with blanks between "
+                "them. Give delimiter='whitespace', or keep the one column by naming it in types=."
+            ]
+        if quote == _AUTO:
+            kinds_at = zip(positions, self.types.values(), strict=True)
+            numeric = [index for index, kind in kinds_at if kind is not str]
+            merged = stray_quotes.doubt(spanning, numeric, gaps, found.delimiter, path)
+            doubts = itertools.chain([merged], doubts)
+        for doubt in itertools.islice(filter(None, doubts), _MAX_WARNINGS):
             warnings.warn(doubt, SingeWarning, stacklevel=2)
 
     def __len__(self) -> int:
@@ -99,12 +120,15 @@ def _checked_types(types: Mapping[str, type]) -> Mapping[str, type]:
     return types
 
 
-def _check_marks(delimiter: str | None, decimal: str | None) -> None:
-    if delimiter is not None and not (
-        isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'
+def _check_marks(delimiter: str | None, quote: str | None, decimal: str | None) -> None:
+    if quote is not None and not (isinstance(quote, str) and len(quote) == 1 and quote.strip()):
+        raise ArgumentError(f"CSV: quote must be one visible character or None, got {quote!r}.")
+    if delimiter not in (None, rows.WHITESPACE) and not (
+        isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in (quote, *"\r\n")
     ):
         raise ArgumentError(
-            f"CSV: delimiter must be one character, and no quote or line end, got {delimiter!r}."
+            "CSV: delimiter must be 'whitespace' or one character, and no quote or line end, got "
+            f"{delimiter!r}."
         )
     if decimal not in (None, *MARKS):
         raise ArgumentError(f"CSV: decimal must be '.' or ',', got {decimal!r}.")

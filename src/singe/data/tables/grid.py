@@ -13,7 +13,7 @@ from typing import NamedTuple
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
 from singe.data.tables import numerals
-from singe.data.tables.rows import Row
+from singe.data.tables.rows import PLAIN_QUOTES, Row
 from singe.data.tables.text import place, quote
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
@@ -23,6 +23,10 @@ class Grid(NamedTuple):
     columns: dict[str, Sequence[str]]
     lines: Sequence[int]
     """The line on which each row starts."""
+    positions: list[int]
+    """Where each of the columns lies in a row."""
+    spanning: list[Row]
+    """The rows that take more than one line."""
 
 
 def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Grid:
@@ -37,7 +41,7 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Gri
 
     width, shortest = _extent(names), first
     kept: list[tuple[str, ...]] = []
-    lines = array.array("q")
+    lines, spanning = array.array("q"), []
     for row in rows:
         row.check(path)
         if len(row.cells) < len(shortest.cells):
@@ -50,11 +54,14 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Gri
             raise _too_short(shortest, names[:width], source, path)
         kept.append(tuple(row.cells))
         lines.append(row.line)
+        if "\n" in row.quoted:
+            spanning.append(row)
     if len(kept) > 2 and _is_total(kept):
         kept.pop()
         lines.pop()
     columns = zip(*kept, strict=False) if kept else [()] * width
-    return Grid(_named(names[:width], columns, first.line, path), lines)
+    named, positions = _named(names[:width], columns, first.line, path)
+    return Grid(named, lines, positions, spanning)
 
 
 def tidy_name(name: str) -> str:
@@ -72,8 +79,9 @@ def _extent(cells: Sequence[str]) -> int:
 
 def _named(
     names: Sequence[str], columns: Iterable[Sequence[str]], line: int, path: PathLike
-) -> dict[str, Sequence[str]]:
+) -> tuple[dict[str, Sequence[str]], list[int]]:
     named: dict[str, Sequence[str]] = {}
+    positions = []
     for number, (name, cells) in enumerate(zip(names, columns, strict=False), 1):
         if not name and not any(cells):
             continue
@@ -84,15 +92,16 @@ def _named(
                 f"Rename one, or give all the names with columns=[...] and skip={line}."
             )
         named[name] = cells
-    return named
+        positions.append(number - 1)
+    return named, positions
 
 
 def _too_long(row: Row, width: int, source: str, path: PathLike) -> FormatError:
     extra = next(index for index in range(width, len(row.cells)) if row.cells[index])
     return FormatError(
         f"{place(path, row.line, extra + 1)}: {quote(row.cells[extra])} lies beyond the {width} "
-        f"columns that {source} names. A cell that holds the delimiter must be in quotes. If the "
-        "table was not recognised, give delimiter= or skip=."
+        f"columns that {source} names. A cell that holds the delimiter must be in quotes. "
+        + _advice(row)
     )
 
 
@@ -101,8 +110,14 @@ def _too_short(row: Row, names: Sequence[str], source: str, path: PathLike) -> F
     return FormatError(
         f"{place(path, row.line, names[count] or count + 1)}: the row that starts with "
         f"{quote(row.cells[0])} ends after {count} of the {len(names)} columns that {source} "
-        "names. Complete the row or remove it. If the table was not recognised, give delimiter= "
-        "or skip=."
+        f"names. Complete the row or remove it. {_advice(row)}"
+    )
+
+
+def _advice(row: Row) -> str:
+    return (
+        "If the table was not recognised, give delimiter= (a character, or 'whitespace') or skip=."
+        + (f" {PLAIN_QUOTES}" if row.quoted else "")
     )
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
-from singe.data.tables import numerals
-from singe.data.tables.rows import Row, split
+from singe.data.tables import aligned, numerals
+from singe.data.tables.rows import MAX_COLUMNS, WHITESPACE, Row, split
 from singe.data.tables.text import place, quote
 
 MAX_TITLES = 50
@@ -30,33 +30,57 @@ class Layout(NamedTuple):
     delimiter: str
     skip: int
     """The number of lines above the header or, where there is none, above the first row."""
+    may_be_aligned: bool = False
+    """Whether the file is read as one column, though blanks may separate several."""
 
 
 def find(
-    text: str, path: PathLike, width: int | None, delimiter: str | None, skip: int | None
+    text: str,
+    path: PathLike,
+    width: int | None,
+    delimiter: str | None,
+    skip: int | None,
+    quote_mark: str | None,
 ) -> Layout:
     """Detect what is not given. `width` is the number of columns of a file with no header."""
     start = skip or 0
     if hint := _EXCEL_HINT.match(text):
         delimiter, start = delimiter or hint[1], max(start, 1)
-    samples = {
-        mark: list(itertools.islice(split(text, mark, path, start), _SAMPLE))
-        for mark in delimiter or _DELIMITERS + NO_DELIMITER
-    }
+
+    def sample(mark: str) -> list[Row]:
+        return list(itertools.islice(split(text, mark, path, start, quote_mark), _SAMPLE))
+
+    marks = [delimiter] if delimiter else [*_DELIMITERS, NO_DELIMITER]
+    samples = {mark: sample(mark) for mark in marks}
     if not all(samples.values()):
         raise FormatError(f"{path} has no rows{f' after line {start}' if start else ''}.")
+    may_be_aligned = False
     if delimiter is None:
         delimiter = _delimiter(samples, path, width, titles=skip is None)
+        lines = samples[NO_DELIMITER]
+        if delimiter == NO_DELIMITER and width != 1 and _may_have_columns(lines):
+            words = samples[WHITESPACE] = sample(WHITESPACE)
+            if words and aligned.is_certain(words, lines, width):
+                delimiter = WHITESPACE
+            elif words:
+                may_be_aligned = aligned.is_possible(words)
         if delimiter == NO_DELIMITER and skip is None and width is None:
             _refuse_title_above_bare_header(samples, path)
     rows = samples[delimiter]
     if skip is not None:
-        return Layout(delimiter, start)
+        return Layout(delimiter, start, may_be_aligned)
+    if delimiter == WHITESPACE:
+        rows = aligned.with_whole_titles(rows, width)
     if width is not None:
         return Layout(delimiter, _first_data(rows, width).line - 1)
     index = _header(rows, samples.get(NO_DELIMITER, ()), path)
     _refuse_data_as_header(rows[index], rows[index + 1 :], path)
-    return Layout(delimiter, rows[index].line - 1)
+    return Layout(delimiter, rows[index].line - 1, may_be_aligned)
+
+
+def _may_have_columns(lines: Sequence[Row]) -> bool:
+    """A line with more words than a table may have columns is a text."""
+    return all(len(line.cells[0].split(None, MAX_COLUMNS)) <= MAX_COLUMNS for line in lines)
 
 
 def _delimiter(

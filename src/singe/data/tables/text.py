@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from singe.core.errors import ArgumentError, FormatError
@@ -14,6 +16,9 @@ from singe.core.files import PathLike, at_home, naming
 
 ALWAYS_UNPACKED = 64 << 20
 MAX_UNPACKED_RATIO = 100
+MAX_FIRST_LINE = 64 << 20
+
+_BLOCK = 1 << 20
 
 _OTHER_FORMATS = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV",
@@ -32,14 +37,10 @@ _OTHER_SCRIPT = re.compile(rb"[\x81-\x84\x86-\x90\x98-\x9f\xa1-\xff]{4}")
 
 def read(path: PathLike, encoding: str | None) -> str:
     """The file's text, with no byte-order mark and with every line end as a line feed."""
-    with naming(path, "read"):
-        # pathlib's own would raise on a name such as ~$book.csv.
-        raw = Path(at_home(path)).read_bytes()
-    if raw.startswith(b"\x1f\x8b"):
-        raw = _unpacked(raw, path)
-    for start, kind in _OTHER_FORMATS.items():
-        if re.match(start, raw):
-            raise FormatError(f"{path} is not a table in text: it is {kind}.")
+    # pathlib's own would raise on a name such as ~$book.csv.
+    with naming(path, "read"), Path(at_home(path)).open("rb") as file:
+        blocks = _unpacked(file, path) if file.peek(2).startswith(b"\x1f\x8b") else _blocks(file)
+        raw = _joined(blocks, encoding, path)
     text = _detected(raw, path) if encoding is None else _decoded(raw, encoding, path)
     # Files that were joined have a mark at each seam, and DOS ends a file with Ctrl-Z.
     text = _with_line_feeds(text).removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
@@ -62,23 +63,71 @@ def quote(value: str) -> str:
     return repr(value) if len(value) <= 60 else f"{value[:57]!r}..."
 
 
-def _unpacked(packed: bytes, path: PathLike) -> bytes:
+def _blocks(file: io.BufferedIOBase) -> Iterator[bytes]:
+    while block := file.read(_BLOCK):
+        yield block
+
+
+def _unpacked(file: io.BufferedIOBase, path: PathLike) -> Iterator[bytes]:
     import gzip
 
-    limit = max(ALWAYS_UNPACKED, MAX_UNPACKED_RATIO * len(packed))
-    unpacked = io.BytesIO()
+    packed = file if file.seekable() else io.BytesIO(file.read())  # a pipe has no size
+    limit = max(ALWAYS_UNPACKED, MAX_UNPACKED_RATIO * packed.seek(0, io.SEEK_END))
+    packed.seek(0)
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
-            while unpacked.tell() <= limit and (chunk := file.read(1 << 20)):
-                unpacked.write(chunk)
+        with gzip.GzipFile(fileobj=packed) as unpacked:
+            for block in _blocks(unpacked):
+                if unpacked.tell() > limit:
+                    raise FormatError(
+                        f"{path} unpacks to over {MAX_UNPACKED_RATIO} times its size. If you "
+                        "trust it, unpack it first."
+                    )
+                yield block
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FormatError(f"{path} is a damaged or incomplete gzip file: {error}") from error
-    if unpacked.tell() > limit:
-        raise FormatError(
-            f"{path} unpacks to over {MAX_UNPACKED_RATIO} times its size. If you trust it, "
-            "unpack it first."
-        )
-    return unpacked.getvalue()
+
+
+def _joined(blocks: Iterator[bytes], encoding: str | None, path: PathLike) -> bytes:
+    """The file's bytes. Reading stops at the first block that shows it to be no table."""
+    first = next(blocks, b"")
+    for start, kind in _OTHER_FORMATS.items():
+        if re.match(start, first):
+            raise FormatError(f"{path} is not a table in text: it is {kind}.")
+    if (second := next(blocks, None)) is None:
+        return first
+    decoder, joined, has_line_end = _block_decoder(first, encoding, path), io.BytesIO(), False
+    for block in itertools.chain([first, second], blocks):
+        joined.write(block)
+        try:
+            text = decoder.decode(block)
+        except UnicodeDecodeError:
+            _decoded(joined.getvalue(), encoding or json.detect_encoding(first), path)
+            raise  # the line above raises first, and says where
+        if block is first and not _is_text(text):
+            raise _not_text(first, path)
+        if "\0" in text and not _is_text(text, len(text)):
+            raise FormatError(
+                f"{path} is not a text file: it has binary data within its first "
+                f"{joined.tell() >> 20} MiB."
+            )
+        has_line_end = has_line_end or "\n" in text or "\r" in text
+        if not has_line_end and joined.tell() > MAX_FIRST_LINE:
+            raise FormatError(
+                f"{path} is not a table in text: its first line is longer than the limit of "
+                f"{MAX_FIRST_LINE >> 20} MiB."
+            )
+    return joined.getvalue()
+
+
+def _block_decoder(first: bytes, encoding: str | None, path: PathLike) -> codecs.IncrementalDecoder:
+    detected = json.detect_encoding(first)
+    if encoding is None:
+        # Latin-1 keeps the control codes and line ends of every encoding that extends ASCII.
+        return codecs.getincrementaldecoder("latin-1" if detected == "utf-8" else detected)()
+    _decoded(bytes(4), encoding, path)  # raises for an unknown encoding
+    name = codecs.lookup(encoding).name
+    lacks_mark = name in ("utf-16", "utf-32") and name != detected  # which only a stream needs
+    return codecs.getincrementaldecoder(f"{name}-le" if lacks_mark else name)()
 
 
 def _detected(raw: bytes, path: PathLike) -> str:
@@ -124,9 +173,9 @@ def _with_line_feeds(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _is_text(text: str) -> bool:
+def _is_text(text: str, sample: int = 4096) -> bool:
     """Exports leave a control code here and there, but a tenth of random bytes are such codes."""
-    start = text[:4096]
+    start = text[:sample]
     return len(_CONTROL.findall(start)) <= 2 + len(start) // 20
 
 
