@@ -1,6 +1,9 @@
 """Ways in which a model could quietly differ from what its author meant."""
 
+import types
+
 import pytest
+import torch
 
 import singe
 from singe import nn, optim
@@ -98,3 +101,23 @@ def test_replace_keeps_the_ties_that_it_is_given(is_valid):
     model = model.replace({"0.bias": singe.ones(2), "1": tied, "2": twice, "3": twice})
     assert list(model.parameters()) == ["0.weight", "0.bias", "1.bias", "2.weight", "2.bias"]
     assert {param.tracked for param in model.parameters().values()} == {not is_valid}
+
+
+@pytest.mark.parametrize(
+    ("part", "named"),
+    [
+        (lambda: torch.nn.Linear(2, 2), "Holder.part is a PyTorch Linear"),
+        (lambda: torch.nn.Parameter(torch.ones(2)), "Holder.part is a PyTorch Parameter"),
+        (lambda: [nn.ReLU(), {"mask": torch.ones(2)}], "Holder.part.1.mask is a PyTorch Tensor"),
+        (lambda: types.SimpleNamespace(a=torch.nn.ReLU()), "in Holder.part is a PyTorch ReLU"),
+    ],
+)
+def test_a_pytorch_part_warns(part, named):
+    class Holder(nn.Module):
+        def __init__(self, part):
+            self.part = part
+
+    with pytest.warns(singe.SingeWarning, match=named):
+        Holder(part())
+    with pytest.warns(singe.SingeWarning, match="part.* is a PyTorch"):
+        _ = Holder(None).replace({"part": part()})

@@ -73,3 +73,43 @@ def test_gradients_cross_devices_and_types():
 def test_mistakes(mistake, message):
     with pytest.raises(singe.SingeError, match=message):
         mistake(singe.ones(2).require_grad())
+
+
+def test_derivatives_of_a_constant_gradient_are_zero(mode):
+    def derivatives(x, other):
+        slope = singe.grad(3 * x + 2 * other, x, create_graph=True)
+        second = singe.grad(slope, x, create_graph=True)
+        by_backward = (3 * x + 2 * other).backward(create_graph=True)[x].backward()
+        independent = singe.grad(x * other, x, create_graph=True)
+        inner = x * x
+        return (
+            second,
+            singe.grad(second, x),
+            singe.grad(slope, other),
+            by_backward[x],
+            by_backward[other],
+            singe.grad(independent, x),
+            independent.backward()[x],
+            singe.grad(singe.grad(3 * inner, inner, create_graph=True), inner),
+        )
+
+    x, other = (singe.tensor(value).require_grad() for value in (2.0, 5.0))
+    assert [y.item() for y in mode.run(derivatives, x, other)] == [0] * 8
+
+
+def test_a_constant_gradient_is_differentiated_across_a_compiled_call(mode):
+    x = singe.tensor([2.0, 5.0]).require_grad()
+    through = singe.grad(mode.run(lambda x: (3 * x).sum(), x), x, create_graph=True)
+    returned = mode.run(lambda x: singe.grad((3 * x).sum(), x, create_graph=True), x)
+    for slope in (through, returned):
+        assert slope.tolist() == [3, 3]
+        assert singe.grad(slope.sum(), x).tolist() == slope.sum().backward()[x].tolist() == [0, 0]
+
+
+def test_a_gradient_penalty_gives_no_gradient_to_what_it_does_not_reach():
+    model, x = singe.nn.Linear(2, 1), singe.ones(2).require_grad()
+    grads = (singe.grad(model(x).sum(), x, create_graph=True) ** 2).sum().backward()
+    assert model.weight in grads
+    assert model.bias not in grads
+    with pytest.raises(singe.SingeError, match=r"not \.valid\(\)"):
+        model.valid()(x.detach()).sum().backward(create_graph=True)

@@ -21,10 +21,10 @@ from singe.core.errors import (
 )
 from singe.core.ids import ParamId
 from singe.core.keywords import reject_unknown
-from singe.module import modes, patterns, printing
+from singe.module import modes, patterns, printing, substitution
 from singe.module.modes import Mode
 from singe.module.sealing import mark_held, sealed
-from singe.module.tensors import Identified, Param
+from singe.module.tensors import ComputedParam, Identified, Param
 from singe.module.traversal import members, rewrite, state_changer
 from singe.tensor import autodiff, checks, conversion, logic
 from singe.tensor.base import Operand, Tensor
@@ -157,7 +157,10 @@ class Module(Packable, metaclass=_Sealing):
 
     @_changed_copy
     def map(self, fn: Callable[[str, Param], Tensor]) -> Self:
-        """With `fn(path, param)` as the values of each parameter. Ids and ties are kept."""
+        """With `fn(path, param)` as the values of each parameter. Ids and ties are kept.
+
+        The values' history is cut. To differentiate through them, use `with_params`.
+        """
 
         def change(path: str, x: Tensor) -> Tensor:
             if not isinstance(x, Param):
@@ -167,6 +170,15 @@ class Module(Packable, metaclass=_Sealing):
             return values
 
         return self._map_values(change)
+
+    @_changed_copy
+    def with_params(self, params: Mapping[str, Tensor]) -> Self:
+        """The model computing with these tensors, by path, in place of its parameters.
+
+        Gradients flow into the tensors and on through their history, as MAML and hypernetworks
+        need. Each becomes a parameter with a new id, at every path of a tie.
+        """
+        return substitution.with_params(self, params)
 
     @_changed_copy
     def lerp(self, other: Module, t: Operand) -> Self:
@@ -194,7 +206,7 @@ class Module(Packable, metaclass=_Sealing):
         if isinstance(device, DType):
             raise ArgumentTypeError(f"to: {device} is no device. Use model.astype({device!r}).")
         target = devices.backend_of(device).device
-        return self._map_values(lambda _, x: x.detach().to(target))
+        return self._converted(lambda x: x.to(target))
 
     @_changed_copy
     def astype(self, dtype: DType) -> Self:
@@ -202,7 +214,7 @@ class Module(Packable, metaclass=_Sealing):
         target = dtypes.as_dtype(dtype)
         if not target.is_float:
             raise DTypeError(f"astype: a module's floats cannot become {target}.")
-        return self._map_values(lambda _, x: x.detach().astype(target) if x.dtype.is_float else x)
+        return self._converted(lambda x: x.astype(target) if x.dtype.is_float else x)
 
     @_changed_copy
     def clone(self) -> Self:
@@ -240,6 +252,14 @@ class Module(Packable, metaclass=_Sealing):
 
     def _map_values(self, values_of: Callable[[str, Tensor], Tensor]) -> Self:
         return rewrite(self, lambda path, x, _: x._with_values(values_of(path, x)))
+
+    def _converted(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        def change(_path: str, x: Tensor, _mode: Mode) -> Tensor:
+            if isinstance(x, ComputedParam):
+                return x._computed_as(convert(x))
+            return x._with_values(convert(x.detach()))
+
+        return rewrite(self, change)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Through the memo, so that ties between modules that are copied together hold.

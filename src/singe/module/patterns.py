@@ -29,6 +29,10 @@ def matching(name: str, patterns: Iterable[str], paths: Collection[str]) -> set[
 def suggest(wanted: str, paths: Collection[str]) -> str:
     if any(matches(f"*.{wanted}", path) for path in paths):
         return f"Did you mean '*.{wanted}'?"
-    if nearest := difflib.get_close_matches(wanted, paths, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    return nearest(wanted, paths)
+
+
+def nearest(wanted: str, paths: Collection[str]) -> str:
+    if close := difflib.get_close_matches(wanted, paths, n=1):
+        return f"Did you mean {close[0]!r}?"
     return f"Paths begin with: {', '.join(dict.fromkeys(p.split('.')[0] for p in paths if p))}."

@@ -6,12 +6,15 @@ import collections
 import contextlib
 import functools
 import inspect
+import sys
+import types
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from singe.core import tree
+from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError
 from singe.core.frozen import FrozenDict, FrozenList
 from singe.tensor import creation
@@ -20,10 +23,37 @@ from singe.tensor.jit.packing import Packable, attributes_of, held_tensors
 
 _SEARCH_DEPTH = 3
 _PLAIN = (int, float, str, bytes, type, type(None), tree.Opaque)
+_OPAQUE = (*_PLAIN, Packable, Tensor, types.ModuleType)
 
 
 def sealed(value: Any, name: str) -> Any:
     """An attribute as a built module holds it: containers frozen, and arrays as tensors."""
+    if (torch := sys.modules.get("torch")) and (found := _pytorch_part(torch, value, name)):
+        path, part = found
+        warn(
+            f"{path} is a PyTorch {type(part).__name__}, so it is not among parameters() and will "
+            "never be trained, moved or saved. Use singe's own layers, or convert a tensor with "
+            "singe.tensor(x.detach())."
+        )
+    return _sealed(value, name)
+
+
+def _pytorch_part(
+    torch: Any, value: Any, path: str, depth: int = _SEARCH_DEPTH
+) -> tuple[str, object] | None:
+    """The first PyTorch module or tensor in a value or its containers, with its path."""
+    for place, leaf in tree.walk(value, (Packable, Tensor), path):
+        if isinstance(leaf, torch.nn.Module | torch.Tensor):
+            return place, leaf
+        # A function that closes over a PyTorch model, such as a fixed teacher, means to.
+        if depth and not (callable(leaf) or isinstance(leaf, _OPAQUE)):
+            for part in _parts(leaf):
+                if found := _pytorch_part(torch, part, place, depth - 1):
+                    return f"something in {place}", found[1]
+    return None
+
+
+def _sealed(value: Any, name: str) -> Any:
     if type(value) is Tensor and value.tracked:
         raise ArgumentTypeError(
             f"{name} is a tracked tensor but no nn.Param, so it would never be trained. Wrap the "
@@ -48,7 +78,7 @@ def sealed(value: Any, name: str) -> Any:
     form, children = parts
     if isinstance(value, list | dict):
         form = tree.Form(FrozenList if isinstance(value, list) else FrozenDict, form.keys)
-    return form.join([sealed(child, name) for child in children])
+    return form.join([_sealed(child, name) for child in children])
 
 
 def mark_held(value: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple, Self
 
 from singe.core import dtypes
+from singe.core.callsite import warn
 from singe.core.errors import DTypeError, ShapeError
 from singe.core.ids import ParamId
 from singe.tensor import checks, creation, tape
@@ -79,6 +80,7 @@ class Param(Identified):
     def __init__(self, tensor: Tensor) -> None:
         super().__init__(tensor)
         _require_floats(tensor)
+        _warn_if_cut(tensor)
         self._id = ParamId.fresh()
         self._frozen = False
         self._node = tape.leaf(self, self._id)
@@ -99,8 +101,63 @@ class Param(Identified):
         self._node = tape.leaf(self, key) if settings.tracked else None
         return self
 
-    def _set(self, *, training: bool, frozen: bool) -> Self:
+    def _set(self, *, training: bool, frozen: bool) -> Param:
         return self._in_role(self, self._id, Training(training and not frozen, frozen))
+
+    def _with_values(self, values: Tensor) -> Tensor:
+        _warn_if_cut(values)
+        return super()._with_values(values)
+
+    def _computed_as(self, values: Tensor) -> Param:
+        """A parameter under a new id, whose gradient flows on into `values`."""
+        kind = ComputedParam if values.tracked else Param
+        return kind._in_role(values, ParamId.fresh(), self._role()[1])
+
+
+class ComputedParam(Param):
+    """What `with_params` makes of a tracked tensor: a parameter that keeps the tensor's history.
+
+    Its id is its own, so a loss gives one gradient for it and others for what it came from.
+    """
+
+    __slots__ = ()
+    _holds_history = True
+
+    def _role(self) -> tuple[ParamId, Training]:
+        """The settings that it has once its history is gone. Until then it is always tracked."""
+        return self._id, Training(not self._frozen, self._frozen)
+
+    @classmethod
+    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
+        # A compiled function may return its argument, which must not share an id with its copy.
+        key = ParamId.fresh() if values.tracked else key
+        self = super()._in_role(values, key, settings._replace(tracked=False))
+        node = (tape.TapeNode if values.tracked else tape.LostHistory)(
+            self, tape.passing_through(values)
+        )
+        node.key, node.values, node.is_higher_order = key, self._data, True
+        self._node = node
+        return self
+
+    def _set(self, *, training: bool, frozen: bool) -> Param:
+        """Only `valid()` and a new `freeze` end the history."""
+        if not training or (frozen and not self._frozen):
+            return self._without_history()._set(training=training, frozen=frozen)
+        copy = self._of(self._backend, self._data, self._shape, self._dtype, self._node)
+        copy._id, copy._frozen = self._id, frozen
+        return copy
+
+    def _renamed(self) -> Any:
+        return self._without_history()._renamed()
+
+    def _with_values(self, values: Tensor) -> Tensor:
+        return self._without_history()._with_values(values)
+
+    def _without_history(self) -> Param:
+        return Param._in_role(self, *self._role())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._without_history().__reduce__()
 
 
 class State(Identified):
@@ -143,6 +200,15 @@ class State(Identified):
                 new = values + (new - values) / (1 + earlier * (1 - scale))
             values = new
         return self._with_values(values.astype(self.dtype))
+
+
+def _warn_if_cut(values: Tensor) -> None:
+    if tape.has_higher_order_history(values):
+        warn(
+            "a parameter's new values come from a create_graph gradient or from with_params, but "
+            "map, replace and nn.Param cut their history, so no gradient will flow back through "
+            "it. Use model.with_params({path: tensor}) to keep it, or detach() the values."
+        )
 
 
 def _require_floats(values: Tensor) -> None:

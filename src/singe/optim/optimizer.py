@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 from singe.backends import tracing
 from singe.config import Config
 from singe.core import dtypes, tree
-from singe.core.callsite import returns_new_value
+from singe.core.callsite import returns_new_value, warn
 from singe.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -167,6 +167,12 @@ class Optimizer(Packable):
             raise GradientError(
                 f"step: the optimizer has no state for {unknown[0]}{more}. Make it from this model "
                 "with rule.init(model), or call optimizer.sync(model) after unfreeze or replace."
+            )
+        if any(grad._node is not None for grad in grads._grads.values()):
+            warn(
+                "step: these gradients come from create_graph, but a step cuts their history. To "
+                "differentiate through an update, use model.with_params. Otherwise step on "
+                "grads.map(singe.Tensor.detach)."
             )
         own = {
             param.id: conversion.astype(

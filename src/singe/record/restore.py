@@ -15,7 +15,7 @@ from singe.core import callsite, tree
 from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError, FormatError, SingeError
 from singe.core.ids import ParamId
-from singe.module import Module
+from singe.module import Module, Param
 from singe.record import elements, leaves, mappings
 from singe.record.base import Contents, Record
 from singe.record.leaves import Leaf
@@ -191,7 +191,8 @@ class _Filler:
             key, settings = old._role()
             if leaves.has_id(old):
                 key = self._id_for(source, leaf) or key
-            return old._in_role(creation.adopt(array, old.device), key, settings)
+            kind = Param if old._holds_history else type(old)
+            return kind._in_role(creation.adopt(array, old.device), key, settings)
         if isinstance(old, np.ndarray):
             return _converted(contents.arrays[source], old.shape, old.dtype).copy()
         if isinstance(old, ParamId):

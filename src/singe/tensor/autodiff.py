@@ -21,14 +21,16 @@ from singe.tensor import (
     reduction,
     retiring,
     slice_gradients,
+    tape,
 )
 from singe.tensor.base import Tensor
 from singe.tensor.gradients import Gradients
-from singe.tensor.tape import PartialGradients, StateUpdate, TapeNode
+from singe.tensor.tape import LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
 
 
 class _Thread(threading.local):
     backward_calls = 0
+    """Those without `create_graph`, after which a compiled function returns untracked results."""
 
 
 thread = _Thread()
@@ -38,6 +40,7 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     root, seed = _start("backward", y, grad, create_graph)
     nodes = reachable([root])
     leaves = [node for node in nodes if node.key is not None]
+    _require_history("backward", nodes)
     if any(node.key is None and node.values is not None for node in nodes):
         warn(
             "backward: an argument of this compiled function was computed from tracked tensors, "
@@ -46,9 +49,12 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     if not leaves:
         raise _untracked("backward")
     found = propagate(nodes, [(root, seed)], leaves, create_graph)
+    if create_graph:
+        own = {node.key: node for node in leaves}
+        grads = {key: _differentiable(g, own[key], nodes) for key, g in _by_key(found).items()}
+        return Gradients(grads, state_updates(nodes))
     thread.backward_calls += 1
-    losses = () if create_graph else retiring.losses_among(nodes)
-    return Gradients(_by_key(found), state_updates(nodes), losses)
+    return Gradients(_by_key(found), state_updates(nodes), retiring.losses_among(nodes))
 
 
 @teaching
@@ -66,10 +72,32 @@ def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
         raise GradientError("grad: x is not tracked. Compute y from x.require_grad().")
     nodes = reachable([root])
     copies = [n for n in nodes if n is target or (n.key is not None and n.key == target.key)]
+    if type(x) is not Tensor and type(target) is not LostHistory:  # x may lie in a lost history
+        _require_history("grad", nodes)
     found = propagate(nodes, [(root, seed)], copies, create_graph)
-    if not found:
+    if found:
+        result = found[target] if target.key is None else _by_key(found)[target.key]
+    elif any(node.is_higher_order and node.key is None for node in nodes):
+        result = creation.zeros_like(x)  # a gradient need not depend on all that its loss did
+    else:
         raise GradientError("grad: y was not computed from x.")
-    return found[target] if target.key is None else _by_key(found)[target.key]
+    return _differentiable(result, target, nodes) if create_graph else result
+
+
+def _differentiable(grad: Tensor, target: TapeNode, nodes: list[TapeNode]) -> Tensor:
+    """The gradient for `target`, on the tape even if it is constant or doesn't depend on that."""
+    sources = [target] if grad.tracked else nodes
+    return tape.differentiable_gradient(grad, [n for n in sources if n.values is not None])
+
+
+def _require_history(name: str, nodes: list[TapeNode]) -> None:
+    if LostHistory in map(type, nodes):
+        raise GradientError(
+            f"{name}: this model came from with_params outside a compiled function, and gradients "
+            "taken inside one cannot reach what its parameters were computed from. Call "
+            "with_params inside the function, or backward outside it. To let the history go, use "
+            "model.map(lambda _, p: p.detach())."
+        )
 
 
 def reachable(
@@ -115,6 +143,7 @@ def propagate(
     for node, seed in seeds:
         _accumulate(pending, node, seed)
     slices: dict[TapeNode, list[slice_gradients.SliceGradient]] = {}
+    zeros: dict[TapeNode, Zero] = {}
     found, outer, is_traced = {}, tracing.origin(), tracing.thread.trace is not None
     for node in reversed(nodes):
         if is_traced:
@@ -123,6 +152,11 @@ def propagate(
             _accumulate(pending, node, slice_gradients.total(slices.pop(node), node.shape))
         total = pending.pop(node, None)
         if total is None:
+            if zero := zeros.get(node):
+                if node in ends:
+                    found[node] = creation.zeros(node.shape, dtype=node.dtype, device=zero.device)
+                if through_targets or node not in ends:
+                    zeros.update(dict.fromkeys(node.parents, zero))
             continue
         if node in ends:
             found[node] = total
@@ -130,6 +164,8 @@ def propagate(
             for parent, share in node.pull(total, useful.__contains__, create_graph):
                 if isinstance(share, slice_gradients.SliceGradient):
                     slices.setdefault(parent, []).append(share)
+                elif type(share) is Zero:
+                    zeros[parent] = share
                 else:
                     _accumulate(pending, parent, share)
     tracing.attribute(*outer)

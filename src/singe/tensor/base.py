@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -55,6 +55,9 @@ class Tensor(_Ops):
     _shape: Shape
     _dtype: DType
     _node: TapeNode | None
+
+    _holds_history: ClassVar[bool] = False
+    """Whether a module that holds this tensor must keep it on the tape through `jit`."""
 
     __array_ufunc__ = None  # makes `array + tensor` come to __radd__
 

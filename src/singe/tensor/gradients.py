@@ -114,9 +114,15 @@ class Gradients(tree.Branch):
         _check_limit("clip_value", limit)
         return self._map(lambda grad: arithmetic.clip(grad, -limit, limit))
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Gradients:
-        grads = {key: change(grad).astype(grad.dtype) for key, grad in self._grads.items()}
+    @returns_new_value("grads = grads.map(fn)")
+    def map(self, fn: Callable[[Tensor], Tensor]) -> Gradients:
+        """With `fn(gradient)` in place of each gradient. Updates of running state are kept."""
+        grads = {key: fn(grad._again()) for key, grad in self._grads.items()}
+        checks.tensors("Gradients.map", *grads.values())
         return Gradients(grads, self._updates, self._losses)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Gradients:
+        return self.map(lambda grad: change(grad).astype(grad.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gradients, (self._grads, self._updates)

@@ -8,7 +8,7 @@ Nodes point only at their parents, so a tape is freed with the last of its outpu
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from singe.backends import tracing
@@ -46,6 +46,7 @@ class TapeNode:
         "__weakref__",
         "dtype",
         "edges",
+        "is_higher_order",
         "is_retired",
         "key",
         "layer",
@@ -69,6 +70,9 @@ class TapeNode:
         """The node's own untracked values, if a rule saved them."""
         self.updates: Sequence[StateUpdate] = ()
         self.is_retired = False
+        self.is_higher_order = False
+        """Whether this was made to be differentiated through: a gradient from `create_graph`, or
+        a parameter from `with_params`."""
 
     def retire(self) -> None:
         """Let go of everything behind this node. No gradient can pass it any more."""
@@ -93,6 +97,18 @@ class TapeNode:
                     values = [x if x._node is None else x.detach() for x in saved]
                 shares.append((parent, rule(grad, *values)))
         return shares
+
+
+class LostHistory(TapeNode):
+    """A parameter from `with_params` whose history stayed outside a compiled function."""
+
+    __slots__ = ()
+
+
+class Zero(NamedTuple):
+    """A gradient that is known to be zero, and so is passed along without any arithmetic."""
+
+    device: str
 
 
 class PartialGradients(dict[int, Tensor]):
@@ -173,15 +189,34 @@ def require_grad(x: Tensor) -> Tensor:
         raise DTypeError(f"require_grad: only floats have gradients, and this tensor is {x.dtype}.")
     if x._node is not None and x._node.key is not None:
         return x._again()
-    return x._on_tape(leaf(x, ParamId.fresh(), _passing_through(x)))
+    return x._on_tape(leaf(x, ParamId.fresh(), passing_through(x)))
 
 
 def carrying(y: Tensor, update: StateUpdate) -> Tensor:
     """The same values, with a state update that `backward` will find."""
-    node = TapeNode(y, _passing_through(y))
+    node = TapeNode(y, passing_through(y))
     node.updates = (update,)
     return y._on_tape(node)
 
 
-def _passing_through(x: Tensor) -> list[Edge]:
+def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:
+    """A gradient from `create_graph`, with a derivative for each of `leaves`, if only 0."""
+    zero = Zero(grad.device)
+    node = TapeNode(grad, passing_through(grad) + [Edge(x, lambda _: zero, []) for x in leaves])
+    node.is_higher_order = True
+    return grad._on_tape(node)
+
+
+def has_higher_order_history(x: Tensor) -> bool:
+    pending = [] if x._node is None else [x._node]
+    seen = set(pending)
+    for node in pending:  # breadth first, since what is looked for is usually near
+        if node.is_higher_order:
+            return True
+        pending += (parents := set(node.parents) - seen)
+        seen |= parents
+    return False
+
+
+def passing_through(x: Tensor) -> list[Edge]:
     return [] if x._node is None else [Edge(x._node, lambda grad: grad, [])]

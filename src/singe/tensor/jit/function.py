@@ -220,8 +220,8 @@ class Compiled(Generic[P, R]):
         def finish(_: str, leaf: Any) -> Any:
             if type(leaf) is Tensor:
                 return leaf.detach() if called_backward else leaf._again()
-            if renew and isinstance(leaf, Packable):  # it may be a donated argument itself
-                return Packable._from_packed(leaf._pack())
+            if renew and isinstance(leaf, Packable) and not leaf._pack().layout.holds_history:
+                return Packable._from_packed(leaf._pack())  # it may be a donated argument itself
             return leaf
 
         backward_calls = autodiff.thread.backward_calls

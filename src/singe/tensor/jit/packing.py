@@ -54,6 +54,9 @@ class Layout:
         self.values = len(packer.values)
         self.ids = len(packer.ids)
         self.devices = frozenset(packer.devices)
+        self.holds_history = any(
+            type(t) is TensorToken and t.type._holds_history for t in self.tokens
+        )
         form = self.tokens[0]
         self.type: type[Packable] = form.type
         # A class attribute would answer for a missing instance attribute of the same name.
@@ -173,6 +176,9 @@ class Packer:
             self._add_tensor(value)
         elif isinstance(value, Packable) and not self._inside:
             layout, values, ids = value._packed or value._pack()
+            if layout.holds_history:
+                self._add_tensor_by_tensor(value)
+                return
             if values:
                 self.holders[len(self.values)] = value
             self.tokens.append(layout)
@@ -197,6 +203,13 @@ class Packer:
                 self.add(child)
         else:
             self.tokens.append(Static(value))
+
+    def _add_tensor_by_tensor(self, value: Packable) -> None:
+        """For a model from `with_params`, whose tensors must be holders to stay on the tape."""
+        outer = self.static_floats
+        self._inside, self.static_floats = True, value._floats_pick_program
+        self.add(value)
+        self._inside, self.static_floats = False, outer
 
     def _add_tensor(self, x: Tensor) -> None:
         key, settings = (None, False) if self._untrack and type(x) is Tensor else x._role()
@@ -258,7 +271,11 @@ class Unpacker:
 
     def tensor(self, token: TensorToken, value: Storage | Tensor, key: ParamId | None) -> Tensor:
         if isinstance(value, Tensor):
-            return value
+            return (
+                token.type._in_role(value, key, token.settings)
+                if token.type._holds_history
+                else value
+            )
         x = Tensor._of(devices.backend_of(token.device), value, token.shape, token.dtype)
         return token.type._in_role(x, key, token.settings)
 

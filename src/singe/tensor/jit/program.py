@@ -90,6 +90,7 @@ class Derivative:
             return node in positions or node.serial < born
 
         self._nodes = autodiff.reachable(roots, is_end)
+        self._is_higher_order = any(n.is_higher_order and not is_end(n) for n in self._nodes)
         self._ends = list(filter(is_end, self._nodes))
         self._positions = [positions.get(node) for node in self._ends]
         carriers = [node for node in self._nodes if node.updates and node.serial >= born]
@@ -128,6 +129,7 @@ class Derivative:
             for node, position in zip(self._ends, self._positions, strict=True)
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
+        joint.is_higher_order = self._is_higher_order
         carriers = [tape.carrying(update.add, update)._node for update in updates]
         for position, y in self._outputs.items():
             result = joint.output(position, self._as_tensor(outputs[position], y))
@@ -135,7 +137,8 @@ class Derivative:
             # No gradient goes along these edges, since no parameter lies behind them.
             riding = (carriers[number] for number in self._carried[position] if carriers)
             result._node.edges += [Edge(node, Tensor.detach, []) for node in riding if node]
-            outputs[position] = result if y._role()[0] is None else result.require_grad()
+            has_own_id = type(y) is Tensor and y._role()[0] is not None
+            outputs[position] = result.require_grad() if has_own_id else result
 
     def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
         if isinstance(value, Tensor):

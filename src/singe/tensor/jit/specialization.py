@@ -125,9 +125,11 @@ class Specialization:
         ]
 
         outputs = result.values
-        tracked = {place: y for place, y in loose.items() if y.tracked and type(y) is Tensor}
+        tracked = {place: y for place, y in loose.items() if y._holds_history}
+        if autodiff.thread.backward_calls == backward_calls:
+            tracked |= {place: y for place, y in loose.items() if y.tracked and type(y) is Tensor}
         self._derivative = None
-        if tracked and autodiff.thread.backward_calls == backward_calls:
+        if tracked:
             self._derivative = Derivative(trace, born, inputs.tensors, tracked)
             outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
