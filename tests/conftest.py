@@ -1,18 +1,40 @@
+import collections
 import os
 import signal
+import zlib
 
 import pytest
-import torch
+from support import optional
 from support.modes import MODES
 
 import singe
 from singe.backends import devices
 from singe.compiler import target
 
-# Tests run side by side, and PyTorch's idle threads would spin on the other workers' cores.
-torch.set_num_threads(1)
+if optional.HAS_TORCH:
+    # Tests run side by side, and PyTorch's idle threads would spin on the other workers' cores.
+    optional.torch.set_num_threads(1)
+else:
+    optional.skip_whatever_imports_torch()
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cases", type=int, metavar="N", help="run at most N cases of each parametrized test"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The cases are picked by a hash of their names, so every run picks the same."""
+    if most := config.getoption("cases"):
+        by_test = collections.defaultdict(list)
+        for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+            by_test[item.nodeid.partition("[")[0]].append(item)
+        dropped = {item for cases in by_test.values() for item in cases[most:]}
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,13 +1,16 @@
 import types
 
 import pytest
-import torch
-from backends.pretend_cuda import PretendCuda
+from support.optional import HAS_TORCH, torch
 
 import singe
 from singe.backends import devices
-from singe.backends.pytorch import cuda
-from singe.backends.pytorch.backend import TorchBackend
+
+if HAS_TORCH:
+    from backends.pretend_cuda import PretendCuda
+
+    from singe.backends.pytorch import cuda
+    from singe.backends.pytorch.backend import TorchBackend
 
 GPU = "torch:cuda:0"
 

@@ -19,8 +19,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from record.samples import Net, Options, members_of, safetensors_of, torch_bytes, zip_of
+from support.optional import torch
 
 import singe
 from singe import optim
@@ -116,6 +116,7 @@ class Samples:
         self._header, self._data = json.loads(self._binary[8:end]), self._binary[end:]
         self._arrays = singe.loads(self._binary)._contents.untied()
 
+    def add_pytorch_files(self):
         base = torch.arange(6.0).reshape(2, 3)
         state = {"first.weight": base.T, "first.bias": torch.nn.Parameter(base[1]), "again": base.T}
         state |= {"seen": torch.tensor(1), "table": torch._neg_view(base[0, :1].expand(2))}
@@ -191,6 +192,8 @@ KINDS = {
 def run(kind, seeds, folder):
     """How many files were refused. Any outcome but that or a usable record raises."""
     samples, path, refused = Samples(folder), folder / f"damaged{KINDS[kind]}", 0
+    if path.suffix == ".pt":
+        samples.add_pytorch_files()
     for seed in seeds:
         path.write_bytes(getattr(samples, kind)(random.Random(seed)))
         tracemalloc.start()

@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 
-import torch
+from support.optional import torch
 
 import singe
 from singe import nn

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
+import safetensors
 from record.samples import ENDINGS, Net, Options, bits, safetensors_of, torch_bytes, values
+from support.optional import safetensors_torch, torch
 
 import singe
 from singe import nn
@@ -63,13 +63,13 @@ def test_the_safetensors_package_and_singe_read_each_other(tmp_path):
     singe.save(record, tmp_path / "ours.safetensors", metadata={"format": "pt"})
     with safetensors.safe_open(tmp_path / "ours.safetensors", "pt") as file:
         assert file.metadata()["format"] == "pt"
-    theirs = safetensors.torch.load_file(tmp_path / "ours.safetensors")
+    theirs = safetensors_torch.load_file(tmp_path / "ours.safetensors")
     assert all(str(x.dtype) == f"torch.{record[name].dtype}" for name, x in theirs.items())
-    assert bits(singe.loads(safetensors.torch.save(theirs))) == bits(record)
+    assert bits(singe.loads(safetensors_torch.save(theirs))) == bits(record)
 
 
 def test_a_tie_is_stored_once():
-    stored = safetensors.torch.load(singe.dumps(Net()))
+    stored = safetensors_torch.load(singe.dumps(Net()))
     assert sorted(stored) == ["first.bias", "first.weight", "seen", "table"]
 
 

@@ -5,8 +5,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import torch
 from record.samples import ENDINGS
+from support.optional import torch
 
 import singe
 

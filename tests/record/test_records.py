@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 from record.samples import ENDINGS, Net, Options, values
+from support.optional import torch
 
 import singe
 from singe import nn, optim
@@ -202,9 +202,9 @@ def test_gradients_come_back_under_their_ids(path):
     assert loaded[model.again].tolist() == grads[model.again].tolist()
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
 def test_from_record_takes_pytorch_tensors_and_parameters(dtype):
-    layer = torch.nn.Linear(3, 2).to(dtype)
+    layer = torch.nn.Linear(3, 2).to(getattr(torch, dtype))
     like = nn.Linear(3, 2).astype(singe.float64)
     for mapping in (layer.state_dict(), dict(layer.named_parameters())):
         assert singe.from_record(mapping, like).weight.tolist() == layer.weight.tolist()

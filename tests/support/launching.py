@@ -30,6 +30,8 @@ _JOB = "LAUNCHING_TEST_JOB"
 
 @functools.cache
 def why_no_namespace():
+    if sys.platform != "linux":
+        return "namespaces are Linux's"
     try:
         tried = subprocess.run([*_ISOLATED, "true"], capture_output=True, text=True)
     except OSError as error:

@@ -1,5 +1,6 @@
 """The ways to run a function: on each device, compiled and not."""
 
+import importlib.util
 from typing import NamedTuple
 
 import singe
@@ -23,6 +24,6 @@ MODES = [
     Mode("numpy", False),
     Mode("cpu", False),
     Mode("cpu", True),
-    Mode("torch", False),
-    Mode("torch", True),
 ]
+if importlib.util.find_spec("torch"):
+    MODES += [Mode("torch", False), Mode("torch", True)]

@@ -4,7 +4,7 @@ import types
 
 import numpy as np
 import pytest
-import torch
+from support.optional import torch
 from support.training import (
     LABELS,
     POINTS,
@@ -154,11 +154,6 @@ class Claims:
         return iter([(singe.ones(1),)] * self.batches)
 
 
-class Endless(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        return iter(())
-
-
 @pytest.mark.parametrize(
     ("loader", "message"),
     [
@@ -166,9 +161,7 @@ class Endless(torch.utils.data.IterableDataset):
         (data.ArrayDataset(POINTS, LABELS), "holds no batches"),
         (data.subset(data.ArrayDataset(POINTS, LABELS), [0, 1]), "holds no batches"),
         (POINTS, "holds no batches"),
-        (torch.ones(2), "holds no batches"),
         ("data.csv", "holds no batches"),
-        (torch.utils.data.DataLoader(Endless()), "has no length"),
         ([], "gives no batch"),
         (Claims(3, 2), "length 3, but gave fewer"),
         (Claims(2, 3), "length 2, but gave more"),
@@ -177,6 +170,17 @@ class Endless(torch.utils.data.IterableDataset):
 def test_what_is_no_loader_is_refused(loader, message):
     with pytest.raises(singe.SingeError, match=message):
         counter().fit(loader)
+
+
+def test_what_is_no_loader_of_pytorchs_is_refused():
+    class Endless(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(())
+
+    with pytest.raises(singe.SingeError, match="holds no batches"):
+        counter().fit(torch.ones(2))
+    with pytest.raises(singe.SingeError, match="has no length"):
+        counter().fit(torch.utils.data.DataLoader(Endless()))
 
 
 @pytest.mark.parametrize("jit", [True, False])

@@ -1,0 +1,132 @@
+"""Run Python with this checkout as on Arm Linux (QEMU) or on Windows (Wine), from x86-64 Linux.
+
+    python tools/emulate.py arm|windows PYTHON-ARGUMENTS...
+
+The first call installs the emulator from Debian's packages if it is missing, Python from
+conda-forge with micromamba, and the wheels that the tests need, but for PyTorch.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "singe-emulation")
+PYTHON = "3.12"
+# pip reads environment markers for this machine, so Windows's colorama has to be named.
+TEST_PACKAGES = [
+    "colorama",
+    "ipython",
+    "nvidia-ml-py",
+    "pillow",
+    "pytest",
+    "safetensors",
+    "tensorboardX",
+]
+# Wine looks online for its add-ons, so it gets no network.
+WINE = ["unshare", "--map-root-user", "--net", "wine"]
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+
+
+def require(program: str, *debian_packages: str) -> None:
+    if shutil.which(program):
+        return
+    if os.geteuid() or not shutil.which("apt-get"):
+        sys.exit(f"{program} is missing. On Debian: apt-get install {' '.join(debian_packages)}")
+    run("apt-get", "update", "-qq")
+    run("apt-get", "install", "-qq", "--yes", "--no-install-recommends", *debian_packages)
+
+
+def install(home: Path, platform: str, libraries: list[str], wheel_tags: list[str]) -> None:
+    """Python in `home/python`, and the wheels in `home/wheels`."""
+    if not shutil.which("micromamba"):
+        sys.exit("micromamba is missing. It installs the other platform's Python.")
+    shutil.rmtree(home, ignore_errors=True)
+    run(
+        *("micromamba", "create", "--yes", "--quiet", "--prefix", home / "python"),
+        *("--platform", platform, "--channel", "conda-forge", f"python={PYTHON}", *libraries),
+    )
+    run(
+        *(sys.executable, "-m", "pip", "install", "--quiet", "--target", home / "wheels"),
+        *("--python-version", PYTHON, "--only-binary=:all:", "--no-compile"),
+        *(f"--platform={tag}" for tag in wheel_tags),
+        *requirements(),
+    )
+
+
+def requirements() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return [line.partition(";")[0] for line in project["dependencies"]] + TEST_PACKAGES
+
+
+def arm(home: Path, is_installed: bool, arguments: list[str]) -> int:
+    require("qemu-aarch64", "qemu-user")
+    launcher = home / "python/bin/emulated-python"
+    if not is_installed:
+        tags = [f"manylinux_2_{minor}_aarch64" for minor in range(17, 29)]
+        libraries = ["sysroot_linux-aarch64", "libstdcxx"]
+        install(home, "linux-aarch64", libraries, [*tags, "manylinux2014_aarch64"])
+        # This script becomes sys.executable, so that child processes are emulated too. QEMU's
+        # default CPU has pointer authentication, which is very slow to emulate.
+        system = home / "python/aarch64-conda-linux-gnu/sysroot"
+        qemu = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", system, "-0", launcher]
+        command = shlex.join(map(str, [*qemu, launcher.with_name(f"python{PYTHON}")]))
+        launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        launcher.chmod(0o755)
+        mark_installed(home)
+    os.environ["PYTHONPATH"] = f"{ROOT / 'src'}:{home / 'wheels'}"
+    os.environ["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
+    return subprocess.call([launcher, *arguments])
+
+
+def windows(home: Path, is_installed: bool, arguments: list[str]) -> int:
+    require("wine", "wine", "wine64")
+    os.environ |= {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all"}
+    if not is_installed:
+        install(home, "win-64", [], ["win_amd64"])
+        (home / "python/DLLs/_wmi.pyd").unlink()  # Wine 8 cannot run it, and Python does without
+        run(*WINE, "winecfg", "-v", "win10")
+        run("wineserver", "--wait")
+        mark_installed(home)
+    os.environ |= {
+        # Microsoft's own C runtime, which comes with Python, and no debugger after a crash.
+        "WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe=d",
+        "WINEPATH": f"Z:{home / 'python/Library/bin'}",
+        "PYTHONPATH": f"Z:{ROOT / 'src'};Z:{home / 'wheels'}",
+        "PYTHONPYCACHEPREFIX": f"Z:{home / 'bytecode'}",
+    }
+    # Python under Wine cannot use a terminal or a file of Linux's as its output, but can a pipe.
+    command = [*WINE, home / "python/python.exe", *arguments]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, **pipes) as python:
+        python.stdin.close()
+        while chunk := python.stdout.read1():
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.flush()
+    return python.returncode
+
+
+def mark_installed(home: Path) -> None:
+    (home / "installed").write_text(" ".join(requirements()))
+
+
+def main() -> int:
+    platforms = {"arm": arm, "windows": windows}
+    if len(sys.argv) < 2 or sys.argv[1] not in platforms:
+        sys.exit(__doc__)
+    home = CACHE / sys.argv[1]
+    stamp = home / "installed"
+    is_installed = stamp.exists() and stamp.read_text() == " ".join(requirements())
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, a start takes far longer
+    return platforms[sys.argv[1]](home, is_installed, sys.argv[2:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
