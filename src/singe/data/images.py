@@ -14,6 +14,7 @@ from singe.core import extras
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError
 from singe.core.files import PathLike, naming
+from singe.data import levels, png
 from singe.tensor import checks
 
 Size = int | Sequence[int] | None
@@ -25,6 +26,7 @@ _FORMATS = (
     *("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF", "JXL"),
     "TGA",
 )
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0")
 _WHITE_OF_WIDE_MODES = {"I": 65535, "F": 1}
 
 
@@ -76,9 +78,8 @@ def _decode(
     resize: bool = True,
 ) -> Array:
     library, operations = pillow(), pillow("ImageOps")
-    library.init()
     try:
-        image = library.open(file, formats=[name for name in _FORMATS if name in library.OPEN])
+        image = _open(file)
         if shape is not None:
             # JPEG decodes faster at a fraction of its size. Twice the target loses nothing visible.
             image.draft(None, (2 * max(shape),) * 2)
@@ -102,17 +103,33 @@ def _decode(
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
 
 
+def _open(file: IO[bytes]) -> Any:
+    library = pillow()
+    library.init()
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    start = file.read(len(png.SIGNATURE))
+    file.seek(0)
+    texts: dict[str, str | bytes] = {}
+    if start == png.SIGNATURE:
+        file, texts = png.without_metadata(file)
+    elif start.startswith(_TIFF_SIGNATURES):
+        from singe.data import tiff  # which imports Pillow
+
+        if (deep := tiff.read_deep(file)) is not None:
+            return deep
+    image = library.open(file, formats=[name for name in _FORMATS if name in library.OPEN])
+    image.info.update(texts)
+    return image
+
+
 def _with_8_bits(image: Any) -> Any:
     """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
     white = _WHITE_OF_WIDE_MODES.get(image.mode.partition(";")[0])
     if white is None:
         return image
     values = np.asarray(image)
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(
-            f"its values run from {values.min()} to {values.max()}, and not within 0 to {white}"
-        )
-    grey = np.rint(values * (255 / white)).astype(np.uint8)
+    grey = levels.to_bytes(values, 0, white)
     if (transparent := image.info.get("transparency")) is not None:
         grey = np.dstack([grey, np.where(values == transparent, 0, 255).astype(np.uint8)])
     return pillow().fromarray(grey)
