@@ -59,11 +59,60 @@ def load(root, columns, features=None, /, **options):
         (None, ["train/data"], ["test/data"]),
         (None, ["train_2", "train_10"], ["test_1", "._train_2", ".cache/train_3"]),
         (None, ["data/0000", "data/0001"], []),
+        (None, ["train", "train_extra"], ["test", "pretrain"]),
+        (None, ["train", "more_train", "training"], ["dev"]),
+        (None, ["data/train/0000", "data/train/extra"], ["data/test/extra", "train"]),
+        (None, ["data/train-00000-of-00001"], ["data/train_x-00000-of-00001", "old/train"]),
+        (None, ["en/train-0-of-1", "fr/train-0-of-2", "fr/train-1-of-2"], ["en/test-0-of-1"]),
+        ("en", ["en/train", "en/train_extra"], ["fr/train"]),
+        ("en", ["data/en/train-0-of-1"], ["data/fr/train-0-of-1"]),
+        (None, ["a", "b/c"], ["_delta_log/0.checkpoint"]),
     ],
 )
 def test_layouts(tmp_path, config, wanted, others):
     root = place(tmp_path, self_naming(*(f"{name}.parquet" for name in others + wanted[::-1])))
     rows = data.HuggingFace(root, "train", config=config)
+    assert [row["file"].removesuffix(".parquet") for row in rows] == wanted
+
+
+@pytest.mark.parametrize(
+    ("split", "wanted"),
+    [("validation", ["valid", "dev"]), ("dev", ["dev"]), ("unsupervised", ["unsupervised"])],
+)
+def test_a_split_is_found_by_a_keyword_or_by_its_own_name(tmp_path, split, wanted):
+    files = self_naming(*(f"{name}.parquet" for name in ("dev", "valid", "unsupervised")))
+    rows = data.HuggingFace(place(tmp_path, files), split)
+    assert [row["file"].removesuffix(".parquet") for row in rows] == wanted
+
+
+def card(configs):
+    return {"README.md": f"---\nlicense: mit\nconfigs: {configs}\n---\n# A set\n---\n".encode()}
+
+
+CARD_FILES = ("train", "v2/a", "v2/b", "v2/.c", "v2/old/d", "en/train", "en/test")
+
+
+@pytest.mark.parametrize(
+    ("configs", "config", "wanted"),
+    [
+        ("[{config_name: x, data_files: [{split: train, path: v2/*}]}]", None, ["v2/a", "v2/b"]),
+        ("[{config_name: x, data_files: ./v2/**}]", "x", ["v2/a", "v2/b", "v2/old/d"]),
+        (
+            "[{config_name: x, data_files: [v2/b.parquet, '**/[ad].*']}]",
+            None,
+            ["v2/b", "v2/a", "v2/old/d"],
+        ),
+        ("[{config_name: x, data_dir: v2, data_files: 'a*'}]", None, ["v2/a"]),
+        ("[{config_name: x}, {config_name: 2020, data_dir: en}]", "2020", ["en/train"]),
+        ("[{config_name: x}, {config_name: y, data_dir: en, default: true}]", None, ["en/train"]),
+        ("[{config_name: default, data_files: en/tr*}]", "en", ["en/train"]),
+        ("[en, fr]", "en", ["en/train"]),
+    ],
+)
+def test_a_card_says_where_the_files_are(tmp_path, configs, config, wanted):
+    files = self_naming(*(f"{name}.parquet" for name in CARD_FILES)) | card(configs)
+    files["README.md"] = b"\xef\xbb\xbf" + files["README.md"].replace(b"\n", b"\r\n")
+    rows = data.HuggingFace(place(tmp_path, files), "train", config=config)
     assert [row["file"].removesuffix(".parquet") for row in rows] == wanted
 
 
@@ -122,7 +171,18 @@ ONE = table({"a": [1]})
         ({"train.csv": b""}, {}, "has no parquet files"),
         ({"test.parquet": ONE}, {}, r"no split 'train', only \['test'\]"),
         ({"x/partial-train/0000.parquet": ONE}, {}, r"only \['partial-train'\]"),
-        ({"a/train.parquet": ONE, "b/test.parquet": ONE}, {}, r"config=, one of \['a', 'b'\]"),
+        ({"train.csv": b"", "notes.parquet": ONE}, {}, "no split 'train'"),
+        *(
+            ({"train.parquet": ONE} | card(configs), {}, message)
+            for configs, message in [
+                ("[{config_name: a}, {config_name: b}]", r"config=, one of \['a', 'b'\]"),
+                ("[{config_name: a, data_files: [{split: x, path: '*'}]}]", r"only \['x'\]"),
+                ("[{config_name: a, data_files: ../train.parquet}]", "no file '../train"),
+                ("[{config_name: a, filters: [[a, '>', 1]]}]", "has filters"),
+                ("[{data_files: x}]", "README.md has configs.*config_name"),
+                ("[{", "README.md has configs"),
+            ]
+        ),
         ({"a/train.parquet": ONE}, {"config": "b"}, r"no config 'b', only \['a'\]"),
         ({"train-0-of-2.parquet": ONE}, {}, "has 1 of the 2 files"),
         ({"train-0-of-2.parquet": ONE, "train-0-of-1.parquet": ONE}, {}, "mixes sets of 1 and 2"),
@@ -171,11 +231,14 @@ def test_without_pyarrow_the_extra_is_named(tmp_path, monkeypatch):
 class Hub:
     """As much of the Hub's protocol as its client needs for the one dataset `me/set`."""
 
+    PAGE = 1000
+
     def __init__(self):
         self.revisions, self.requests, self.downloads, self.refusal = {}, [], [], None
 
     def answer(self, path):
-        self.requests.append(path := urllib.parse.unquote(path.partition("?")[0]))
+        route, _, query = path.partition("?")
+        self.requests.append(path := urllib.parse.unquote(route))
         if self.refusal:
             return self.refusal, {}, b""
         commits = {hashlib.sha1(name.encode()).hexdigest(): name for name in self.revisions}
@@ -190,12 +253,22 @@ class Hub:
             )
         if not path.startswith("/api/datasets/me/set"):
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        if commit := path.partition("/tree/")[2]:
+            return self._page(self.revisions[commits[commit]], route, urllib.parse.parse_qs(query))
         revision = path.partition("/revision/")[2] or "main"
         if revision not in self.revisions:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         commit = next(commit for commit, name in commits.items() if name == revision)
-        files = [{"rfilename": name} for name in self.revisions[revision]]
+        files = [{"rfilename": name} for name in self.revisions[revision]][: self.PAGE]
         return 200, {}, json.dumps({"id": "me/set", "sha": commit, "siblings": files}).encode()
+
+    def _page(self, files, route, query):
+        entries = [{"type": "directory", "path": "train-folder.parquet", "oid": "0"}]
+        entries += [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in files]
+        start = int(query.get("cursor", [0])[0])
+        end = start + self.PAGE
+        link = f'<{huggingface_hub.constants.ENDPOINT}{route}?cursor={end}>; rel="next"'
+        return 200, {"Link": link} if entries[end:] else {}, json.dumps(entries[start:end]).encode()
 
 
 @pytest.fixture
@@ -237,6 +310,32 @@ def test_converted_files_stand_in_for_the_newest_revision_alone(hub):
     assert files_of("test", revision="v1") == ["test.parquet"]
     with pytest.raises(singe.SingeError, match="no split 'train'"):
         files_of("train", revision="v1")
+
+
+def test_files_beyond_the_first_page_are_found(hub):
+    others = dict.fromkeys((f"test_{number}.parquet" for number in range(2100)), b"")
+    hub.revisions["main"] = self_naming("train_a.parquet") | others | self_naming("train_b.parquet")
+    assert files_of("train") == ["train_a.parquet", "train_b.parquet"]
+
+
+def test_the_card_on_the_hub_picks_the_files_and_the_converted_config(hub):
+    configs = (
+        "[{config_name: a, data_files: v2/*}, {config_name: b, data_files: b.csv, default: true}]"
+    )
+    hub.revisions["main"] = self_naming("train.parquet", "v2/x.parquet", "b.csv") | card(configs)
+    hub.revisions["refs/convert/parquet"] = self_naming(
+        "a/train/0000.parquet", "b/train/0000.parquet"
+    )
+    assert files_of("train", config="a") == ["v2/x.parquet"]
+    assert files_of("train") == ["b/train/0000.parquet"]
+
+
+def test_a_partial_conversion_is_explained_and_can_be_asked_for(hub):
+    converted = self_naming("en/partial-train/0000.parquet", "en/test/0000.parquet")
+    hub.revisions = {"main": {"train.csv": b""}, "refs/convert/parquet": converted}
+    with pytest.raises(singe.SingeError, match=r"just the start of a large.*'partial-train'"):
+        files_of("train")
+    assert files_of("partial-train") == ["en/partial-train/0000.parquet"]
 
 
 def test_the_last_download_serves_when_the_hub_does_not(hub, monkeypatch):

@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import hashlib
 import json
-import re
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+import os
+from pathlib import Path
 from typing import Any
 
 from singe.core import extras
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, FormatError
-from singe.core.files import naming, write_atomically
-from singe.data import download
+from singe.core.files import write_atomically
+from singe.data import dataset_card, download, splits
 
 _CONVERTED = "refs/convert/parquet"
-_DEFAULT = "default"
-_SHARD = re.compile(r"(?P<split>.+?)-\d+-of-(?P<total>\d+)(-.*)?")
-_NAMES_NO_SPLIT = re.compile(r"data|((part|data|shard|chunk)[-_]?)?\d+([-_].*)?")
-_SHARD_NUMBER = re.compile(r"([-_.](part)?\d+)+$")
-
-
-class _AbsentError(ArgumentError):
-    """There are no parquet files for the split or the config that was asked for."""
 
 
 def in_folder(folder: Path, split: str, config: str | None) -> list[Path]:
-    with naming(folder, "list"):
-        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*.parquet")]
-    return [folder / name for name in _choose(str(folder), names, split, config)]
+    names = {
+        Path(parent, file).relative_to(folder).as_posix()
+        for parent, _, files in os.walk(folder)
+        for file in files
+    }
+    card = dataset_card.configs(str(folder), names, folder.joinpath)
+    return [folder / name for name in splits.choose(str(folder), names, card, config, split)]
 
 
 def fetch(repo: str, split: str, config: str | None, revision: str | None) -> list[Path]:
@@ -69,24 +63,40 @@ def _download(
 ) -> list[Path]:
     from huggingface_hub.errors import RevisionNotFoundError
 
-    def files_at(revision: str | None) -> list[Path]:
-        info = api.dataset_info(repo, revision=revision, timeout=download.TIMEOUT)
-        names = _choose(repo, (file.rfilename for file in info.siblings or ()), split, config)
-        # By commit, so that a push in between cannot mix the shards of two versions.
-        return [
-            Path(api.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha))
-            for name in names
-        ]
-
+    snapshot = _Snapshot(api, repo, revision)
+    is_converted = revision == _CONVERTED
+    card = {} if is_converted else dataset_card.configs(repo, snapshot.names, snapshot.download)
+    if config is None:
+        config = splits.default_config(repo, card)
     try:
-        return files_at(revision)
-    except _AbsentError as absent:
+        names = splits.choose(repo, snapshot.names, card, config, split, converted=is_converted)
+    except splits.AbsentError as absent:
         if revision is not None:  # the converted files are those of the newest revision
             raise
         try:
-            return files_at(_CONVERTED)
+            snapshot = _Snapshot(api, repo, _CONVERTED)
         except RevisionNotFoundError:
             raise absent from None
+        names = splits.choose(repo, snapshot.names, {}, config, split, converted=True)
+    return list(map(snapshot.download, names))
+
+
+class _Snapshot:
+    """A dataset at one commit, so that a push in between cannot mix the shards of two versions."""
+
+    def __init__(self, api: Any, repo: str, revision: str | None) -> None:
+        from huggingface_hub.hf_api import RepoFile
+
+        self._api, self._repo = api, repo
+        # Its list of files is cut short for a large dataset. The tree comes in pages.
+        self._commit = api.dataset_info(repo, revision=revision, timeout=download.TIMEOUT).sha
+        tree = api.list_repo_tree(repo, recursive=True, revision=self._commit, repo_type="dataset")
+        self.names = {entry.path for entry in tree if isinstance(entry, RepoFile)}
+
+    def download(self, name: str) -> Path:
+        return Path(
+            self._api.hf_hub_download(self._repo, name, repo_type="dataset", revision=self._commit)
+        )
 
 
 def _kept(receipt: Path) -> list[Path]:
@@ -95,60 +105,3 @@ def _kept(receipt: Path) -> list[Path]:
     except (OSError, ValueError, TypeError):
         return []
     return paths if all(path.is_file() for path in paths) else []
-
-
-def _choose(source: str, names: Iterable[str], split: str, config: str | None) -> list[str]:
-    """Those of a repository's files that make up the split, in order."""
-    found: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
-    for name in sorted(names, key=_by_number):
-        path = PurePosixPath(name)
-        if path.suffix == ".parquet" and not any(part[0] in "._" for part in path.parts):
-            its_config, its_split = _place(path)
-            found[its_config].setdefault(its_split, []).append(name)
-    if not found:
-        raise _AbsentError(f"HuggingFace: {source} has no parquet files.")
-    if config is None:
-        if len(found) > 1 and _DEFAULT not in found:
-            raise ArgumentError(f"HuggingFace: {source} needs config=, one of {sorted(found)}.")
-        config = _DEFAULT if _DEFAULT in found else next(iter(found))
-    if config not in found:
-        raise _AbsentError(f"HuggingFace: {source} has no config {config!r}, only {sorted(found)}.")
-    if split not in found[config]:
-        raise _AbsentError(
-            f"HuggingFace: {source} has no split {split!r}, only {sorted(found[config])}."
-        )
-    _require_all_shards(source, found[config][split])
-    return found[config][split]
-
-
-def _place(path: PurePosixPath) -> tuple[str, str]:
-    """A file's config and split, from `<config>/<split>-<shard>` or `<config>/<split>/<shard>`."""
-    folders = list(path.parts[:-1])
-    shard = _SHARD.fullmatch(path.stem)
-    if folders and _NAMES_NO_SPLIT.fullmatch(path.stem) and folders != ["data"]:
-        # The Hub spreads a split of very many files over `train-part0`, `train-part1` and so on.
-        split = re.sub(r"-part\d+$", "", folders.pop())
-    elif _NAMES_NO_SPLIT.fullmatch(path.stem):
-        split = "train"  # what the Hub calls files that name no split
-    else:
-        split = shard["split"] if shard else _SHARD_NUMBER.sub("", path.stem)
-        if folders and folders[-1] == split:
-            folders.pop()
-    return "/".join(folder for folder in folders if folder != "data") or _DEFAULT, split
-
-
-def _require_all_shards(source: str, names: list[str]) -> None:
-    shards = [_SHARD.fullmatch(PurePosixPath(name).stem) for name in names]
-    totals = sorted({int(shard["total"]) for shard in shards if shard})
-    if len(totals) > 1:
-        raise FormatError(
-            f"{source} mixes sets of {totals[0]} and {totals[1]} files like {names[0]}, so rows "
-            "could repeat. Remove the older set."
-        )
-    if totals and len(names) < totals[0]:
-        raise FormatError(f"{source} has {len(names)} of the {totals[0]} files like {names[0]}.")
-
-
-def _by_number(name: str) -> list[str | int]:
-    """Sorts part 2 before part 10."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]
