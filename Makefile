@@ -2,13 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint docs bench
+.PHONY: run test test-arm test-windows lint docs bench
 
 run: $(VENV)/.has-singe
 	$(BIN)/singe train
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n auto
+
+# Under emulation, which takes many minutes. For a part: make test-arm TESTS=tests/record
+# The two ignored files need mpiexec or torchrun.
+TESTS ?= tests/compiler tests/backends/test_single_kernels.py tests/record tests/train tests/jit \
+	tests/release tests/cli/test_continuing.py \
+	--ignore tests/train/test_group.py --ignore tests/train/test_processes.py
+
+test-arm:
+	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 2 $(TESTS)
+
+test-windows:
+	$(PYTHON) tools/emulate.py windows -m pytest -q $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
