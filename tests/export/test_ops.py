@@ -140,3 +140,20 @@ def test_the_last_of_repeated_indices_wins(exported):
     index = singe.tensor([2, 0, 2, -1, 0])
     graph = exported(lambda x: singe.zeros((len(x), 4)).at[:, index].set(x), normal(2, 5))
     graph.assert_matches(normal(3, 5))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.pad(x, (-3, 4, 2, -2), "reflect"),
+        lambda x: nn.pad(x, (-6, 3, 1, -3), "replicate"),
+        lambda x: nn.pad(x, (-2, 3, 1, -1), "circular"),
+        lambda x: nn.interpolate(x, scale_factor=(1.3, 2.1)),
+        lambda x: nn.interpolate(x, (41, 107), mode="nearest-exact"),
+        lambda x: nn.interpolate(x[..., :1], scale_factor=(1.7, 2.5), mode="bilinear"),
+        lambda x: nn.conv_transpose2d(x, normal(2, 3, 2, 2), normal(3), 1, 1, (2, 0), 1, 3),
+        lambda x: (x * 1e30).std((1, 2)) * 1e-30,
+    ],
+)
+def test_arguments_at_their_edges(exported, function):
+    exported(function, normal(2, 2, 3, 5)).assert_matches(normal(4, 2, 3, 5))

@@ -126,6 +126,35 @@ def test_nearest_follows_a_factor_that_leaves_the_size_as_it_is():
     assert singe.grad(y.sum(), x).tolist() == [[[2, 0]]]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize("kind", ["nearest", "nearest-exact"])
+def test_nearest_picks_the_elements_that_each_of_pytorchs_kernels_does(kind, dtype):
+    factors = itertools.product((2, 3, 10, 50), (0.3, 0.7, 1.1, 1.3, 2.1, 2.3, 3.3))
+    cases = [(n, "scale_factor", factor) for n, factor in factors if n * factor >= 1]
+    cases += [(n, "size", new) for n in (2, 6, 14, 26) for new in (22, 41, 46, 82, 94, 107)]
+    # A sequence, a small image, a large one, and a volume.
+    for others, (size, name, value) in itertools.product([(), (2,), (130,), (1, 2)], cases):
+        x = np.indices((1, 1, size, *others))[2].astype(dtype)
+        options = {name: (value, *(others if name == "size" else [1.0] * len(others)))}
+        y = nn.interpolate(singe.tensor(x, getattr(singe, x.dtype.name)), mode=kind, **options)
+        assert_close(y, functional.interpolate(torch.tensor(x), mode=kind, **options), 0)
+
+
+@pytest.mark.parametrize("corners", [False, True])
+def test_bilinear_at_fractional_factors(corners):
+    factors = (0.4, 1.1), (1.05, 2.1), (3.3, 0.7)
+    for shape, factor, recompute in itertools.product([(3, 2), (5, 30)], factors, (None, True)):
+        settings = None, factor, "bilinear", corners, recompute
+        ours, theirs = (lambda x, f=f, s=settings: f.interpolate(x, *s) for f in (nn, functional))
+        assert_same_function(ours, theirs, [normal(1, 2, *shape)], UNCOMPILED)
+
+
+@pytest.mark.parametrize("values", [[1, 2, math.inf], [math.inf]], ids=str)
+def test_linear_keeps_an_infinity_at_the_end(values):
+    y = nn.interpolate(singe.tensor([[values]]), scale_factor=2, mode="linear")
+    assert y[0, 0, -2:].tolist() == [math.inf, math.inf]
+
+
 def test_nearest_resizes_a_mask_of_ints(mode):
     mask = singe.tensor([[[1, 2]]], singe.uint8)
     y = mode.run(lambda mask: nn.interpolate(mask, 5), mask)

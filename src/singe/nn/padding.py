@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import teaching
+from singe.core.ops import Shape
 from singe.tensor import checks, padding
 from singe.tensor.base import Tensor
 
@@ -21,7 +22,8 @@ def pad(
 ) -> Tensor:
     """`pad` is (before, after) for the last axis, then for the one before it, and so on.
 
-    A negative width cuts elements off.
+    A negative width cuts elements off. As in PyTorch, "reflect" and "replicate" take their border
+    from the input before it is cut, and "circular" from what is left.
     """
     checks.tensors("pad", input)
     if mode not in _MODES:
@@ -35,11 +37,19 @@ def pad(
     widths = [checks.integer("pad", "each width", width) for width in pad]
     pairs = [(0, 0)] * (input.ndim - len(pad) // 2)
     pairs += reversed(list(zip(widths[::2], widths[1::2], strict=True)))
+    border = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    if mode in ("reflect", "replicate"):
+        return _cut(padding.pad(input, border, _MODES[mode]), pairs, pad, input.shape)
+    kept = _cut(input, pairs, pad, input.shape)
+    return padding.pad(kept, border, _MODES[mode], constant_values=value or None)
+
+
+def _cut(x: Tensor, pairs: padding.Widths, pad: Sequence[int], shape: Shape) -> Tensor:
+    """`x` without what the negative widths remove. The error quotes `pad` and `shape`."""
     kept = []
-    for size, (before, after) in zip(input.shape, pairs, strict=True):
+    for size, (before, after) in zip(x.shape, pairs, strict=True):
         start, stop = max(-before, 0), size + min(after, 0)
         if start > stop:
-            raise ShapeError(f"pad: {pad} cuts more than there is of shape {input.shape}.")
+            raise ShapeError(f"pad: {pad} cuts more than there is of shape {shape}.")
         kept.append(slice(start, stop))
-    border = [(max(before, 0), max(after, 0)) for before, after in pairs]
-    return padding.pad(input[tuple(kept)], border, _MODES[mode], constant_values=value or None)
+    return x[tuple(kept)]

@@ -26,6 +26,8 @@ Factors = float | Sequence[float]
 
 _RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,)}
 """The numbers of spatial axes that each mode takes."""
+_SMALL_IMAGE = 128
+"""Up to this height plus width of the result, PyTorch's CPU kernel picks other nearest elements."""
 
 
 @teaching
@@ -58,21 +60,42 @@ def interpolate(
 
     x = conversion.widen(input)
     real: Any = np.float64 if x.dtype is dtypes.float64 else np.float32
+    is_small_image = len(new) == 2 and sum(new) <= _SMALL_IMAGE
     for number, (before, after) in enumerate(zip(old, new, strict=True)):
-        if align_corners:
+        factor = None if factors is None or recompute_scale_factor else factors[number]
+        if nearest and is_small_image:
+            x = _nearest(x, 2 + number, _small_image_sources(mode, before, after, factor))
+        elif mode == "nearest":
+            step = _step(before, after, factor, real)
+            x = _nearest(x, 2 + number, np.arange(after, dtype=real) * step)
+        elif mode == "nearest-exact":
+            x = _nearest(x, 2 + number, _centres(before, after, factor, real) + 0.5)
+        elif after != before and align_corners:
             step = real(before - 1) / real(max(after - 1, 1))
-        elif factors is None or recompute_scale_factor:
-            step = real(before) / real(after)
-        else:
-            step = real(1 / factors[number])
-        places = np.arange(after, dtype=real)
-        if nearest:
-            x = _nearest(x, 2 + number, (places if mode == "nearest" else places + 0.5) * step)
+            x = _linear(x, 2 + number, np.arange(after, dtype=real) * step)
         elif after != before:
-            x = _linear(
-                x, 2 + number, places * step if align_corners else (places + 0.5) * step - 0.5
-            )
+            x = _linear(x, 2 + number, _centres(before, after, factor, real))
     return x.astype(input.dtype)
+
+
+def _step(before: int, after: int, factor: float | None, real: Any) -> Any:
+    """How far apart neighbouring results lie in the input."""
+    return real(before) / real(after) if factor is None else real(1 / factor)
+
+
+def _centres(before: int, after: int, factor: float | None, real: Any) -> Array:
+    """Where each result's centre lies in the input. PyTorch's fused multiply-add rounds it once."""
+    exact = (np.arange(after) + 0.5) * float(_step(before, after, factor, real)) - 0.5
+    return np.maximum(exact, 0).astype(real)
+
+
+def _small_image_sources(mode: str, before: int, after: int, factor: float | None) -> Array:
+    """Always in float32. "nearest" ignores a factor that keeps or exactly doubles the size."""
+    if mode == "nearest" and after in (before, 2 * before):
+        factor = None
+    places = np.arange(after, dtype=np.float32) + (0 if mode == "nearest" else 0.5)
+    sources: Array = places * _step(before, after, factor, np.float32)
+    return sources
 
 
 def select(x: Tensor, axis: int, index: Array) -> Tensor:
@@ -82,7 +105,7 @@ def select(x: Tensor, axis: int, index: Array) -> Tensor:
 
 def _nearest(x: Tensor, axis: int, sources: Array) -> Tensor:
     size = x.shape[axis]
-    index = np.minimum(sources.astype(np.int64), size - 1)
+    index = np.minimum(sources.astype(np.float32).astype(np.int64), size - 1)
     times = len(index) // size
     if not np.array_equal(index, np.arange(size).repeat(times)):
         return select(x, axis, index)
@@ -94,9 +117,10 @@ def _nearest(x: Tensor, axis: int, sources: Array) -> Tensor:
 
 def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
     last = x.shape[axis] - 1
-    sources = np.clip(sources, 0, last)
-    below = np.floor(sources)
-    share = _table(x, axis, sources - below)
+    if not last:  # weighing one element against itself would turn an infinity into NaN
+        return _nearest(x, axis, sources)
+    below = np.minimum(np.floor(sources), last)
+    share = _table(x, axis, np.minimum(sources - below, 1))
     above = np.minimum(below + 1, last)
     return select(x, axis, below) * (1 - share) + select(x, axis, above) * share
 
