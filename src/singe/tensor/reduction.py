@@ -110,7 +110,10 @@ def _place_of_extreme(name: str, op: Op, x: Tensor, axis: int | None, keepdims: 
     else:
         positions = creation.positions_along(x, axes[0])
     hits = _hits(x, _reduce(op, x, axes))
-    return min(logic.where(hits, positions, x.size), axis=axes, keepdims=keepdims)
+    if positions.size < 2**31:  # half the memory, and Apple's GPUs only emulate int64
+        positions = positions.astype(dtypes.int32)
+    first = min(logic.where(hits, positions, positions.size), axis=axes, keepdims=keepdims)
+    return first.astype(dtypes.int64)
 
 
 def _extreme(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from singe.backends.pytorch import contractions, elementwise, indexing, movement
+from singe.backends.pytorch import contractions, elementwise, indexing, movement, reductions
 from singe.backends.pytorch.cuda import Recorder
 from singe.backends.pytorch.graphs import GraphedProgram, Graphs
 from singe.backends.pytorch.philox import random_bits
@@ -27,8 +27,8 @@ from singe.core.ops import Math, Op, Shape
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.DTYPES.items()}
 _HOST = torch.device("cpu")
-_ONLY_COPYING = frozenset({*movement.OPS, Op.WHERE, Op.GATHER, Op.SCATTER})
-"""Ops that round nothing, so half types need not be widened for them."""
+_TAKING_HALVES = frozenset({*movement.OPS, Op.WHERE, Op.GATHER, Op.SCATTER, Op.SUM})
+"""Ops for which half types need not be widened: they round nothing, or widen as they go."""
 
 
 class TorchBackend:
@@ -55,7 +55,7 @@ class TorchBackend:
             return self.empty(shape, dtype)
         if not self._has_float64 and torch.float64 in (kind, *(x.dtype for x in inputs)):
             place, inputs = _HOST, [x.to(_HOST) for x in inputs]
-        if dtype.is_half and op not in _ONLY_COPYING:
+        if dtype.is_half and op not in _TAKING_HALVES:
             if attrs is Math.COPYSIGN:
                 return elementwise.copysign_of_halves(*inputs)
             inputs = [x.float() if x.dtype == kind else x for x in inputs]
@@ -105,13 +105,24 @@ class TorchBackend:
             case Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
                 with _without_autocast(place):
                     return contractions.convolution(op, inputs[0], inputs[1], shape, attrs)
-        return _reduce(op, inputs[0], attrs, self._total_type(inputs[0]))
+        return self._reduce(op, inputs[0], attrs)
+
+    def _reduce(self, op: Op, x: torch.Tensor, axes: Any) -> torch.Tensor:
+        if axes == ():  # which PyTorch would take to mean all of them
+            return x
+        is_narrow = x.is_floating_point() and x.dtype != torch.float64
+        if op is Op.SUM and is_narrow and self.device.startswith("torch:cuda"):
+            return reductions.sum_in_blocks(x, axes)
+        # The device without float64 is Apple's, where PyTorch 2.13 may give 0 for an int64 extreme.
+        if op in (Op.MAX, Op.MIN) and x.dtype == torch.int64 and not self._has_float64:
+            return reductions.extreme_by_halves(op, x, axes)
+        return reductions.reduce(op, x, axes, self._total_type(x))
 
     def _total_type(self, x: torch.Tensor) -> torch.dtype:
         """In which to add or multiply many elements. Ints wrap round alike in any width."""
         if not x.is_floating_point():
             return torch.int64
-        return torch.float64 if self._has_float64 else x.dtype
+        return torch.float64 if self._has_float64 or x.dtype == torch.float64 else torch.float32
 
     def _place_for(self, kind: torch.dtype) -> torch.device:
         return self._place if self._has_float64 or kind != torch.float64 else _HOST
@@ -170,20 +181,3 @@ def _scalar(number: dtypes.Number, dtype: DType, place: torch.device) -> torch.T
     with np.errstate(over="ignore"):
         rounded = np.asarray(number).astype(dtype.numpy).item()
     return torch.full((), rounded, dtype=_TYPES[dtype], device=place)
-
-
-def _reduce(op: Op, x: torch.Tensor, axes: Any, total: torch.dtype) -> torch.Tensor:
-    if axes == ():  # which PyTorch would take to mean all of them
-        return x
-    match op:
-        case Op.CUMULATIVE_SUM:
-            return x.cumsum(axes, dtype=total)
-        case Op.CUMULATIVE_PROD:
-            return x.cumprod(axes, dtype=total)
-        case Op.SUM:
-            return x.sum(axes, keepdim=True, dtype=total)
-        case Op.PROD:
-            for axis in axes:
-                x = x.prod(axis, keepdim=True, dtype=total)
-            return x
-    return {Op.MAX: torch.amax, Op.MIN: torch.amin}[op](x, axes, keepdim=True)
