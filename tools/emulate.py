@@ -44,35 +44,37 @@ def require(program: str, *debian_packages: str) -> None:
     run("apt-get", "install", "-qq", "--yes", "--no-install-recommends", *debian_packages)
 
 
-def install(home: Path, platform: str, libraries: list[str], wheel_tags: list[str]) -> None:
-    """Python in `home/python`, and the wheels in `home/wheels`."""
+def install_python(home: Path, platform: str, *libraries: str) -> None:
     if not shutil.which("micromamba"):
         sys.exit("micromamba is missing. It installs the other platform's Python.")
-    shutil.rmtree(home, ignore_errors=True)
+    shutil.rmtree(home, ignore_errors=True)  # what an interrupted attempt left
     run(
         *("micromamba", "create", "--yes", "--quiet", "--prefix", home / "python"),
         *("--platform", platform, "--channel", "conda-forge", f"python={PYTHON}", *libraries),
     )
-    run(
-        *(sys.executable, "-m", "pip", "install", "--quiet", "--target", home / "wheels"),
-        *("--python-version", PYTHON, "--only-binary=:all:", "--no-compile"),
-        *(f"--platform={tag}" for tag in wheel_tags),
-        *requirements(),
-    )
 
 
-def requirements() -> list[str]:
+def install_wheels(folder: Path, *tags: str) -> None:
+    """Unless the folder has them for today's requirements."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    return [line.partition(";")[0] for line in project["dependencies"]] + TEST_PACKAGES
+    requirements = [line.partition(";")[0] for line in project["dependencies"]] + TEST_PACKAGES
+    stamp = folder / "requirements.txt"
+    if not stamp.exists() or stamp.read_text() != "\n".join(requirements):
+        shutil.rmtree(folder, ignore_errors=True)
+        run(
+            *(sys.executable, "-m", "pip", "install", "--quiet", "--target", folder),
+            *("--python-version", PYTHON, "--only-binary=:all:", "--no-compile"),
+            *(f"--platform={tag}" for tag in tags),
+            *requirements,
+        )
+        stamp.write_text("\n".join(requirements))
 
 
-def arm(home: Path, is_installed: bool, arguments: list[str]) -> int:
+def arm(home: Path, arguments: list[str]) -> int:
     require("qemu-aarch64", "qemu-user")
     launcher = home / "python/bin/emulated-python"
-    if not is_installed:
-        tags = [f"manylinux_2_{minor}_aarch64" for minor in range(17, 29)]
-        libraries = ["sysroot_linux-aarch64", "libstdcxx"]
-        install(home, "linux-aarch64", libraries, [*tags, "manylinux2014_aarch64"])
+    if not (home / "installed").exists():
+        install_python(home, "linux-aarch64", "sysroot_linux-aarch64", "libstdcxx")
         # This script becomes sys.executable, so that child processes are emulated too. QEMU's
         # default CPU has pointer authentication, which is very slow to emulate.
         system = home / "python/aarch64-conda-linux-gnu/sysroot"
@@ -80,21 +82,24 @@ def arm(home: Path, is_installed: bool, arguments: list[str]) -> int:
         command = shlex.join(map(str, [*qemu, launcher.with_name(f"python{PYTHON}")]))
         launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         launcher.chmod(0o755)
-        mark_installed(home)
+        (home / "installed").touch()
+    tags = [f"manylinux_2_{minor}_aarch64" for minor in range(17, 29)]
+    install_wheels(home / "wheels", *tags, "manylinux2014_aarch64")
     os.environ["PYTHONPATH"] = f"{ROOT / 'src'}:{home / 'wheels'}"
     os.environ["PYTHONPYCACHEPREFIX"] = str(home / "bytecode")
     return subprocess.call([launcher, *arguments])
 
 
-def windows(home: Path, is_installed: bool, arguments: list[str]) -> int:
+def windows(home: Path, arguments: list[str]) -> int:
     require("wine", "wine", "wine64")
     os.environ |= {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all"}
-    if not is_installed:
-        install(home, "win-64", [], ["win_amd64"])
+    if not (home / "installed").exists():
+        install_python(home, "win-64")
         (home / "python/DLLs/_wmi.pyd").unlink()  # Wine 8 cannot run it, and Python does without
         run(*WINE, "winecfg", "-v", "win10")
         run("wineserver", "--wait")
-        mark_installed(home)
+        (home / "installed").touch()
+    install_wheels(home / "wheels", "win_amd64")
     os.environ |= {
         # Microsoft's own C runtime, which comes with Python, and no debugger after a crash.
         "WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe=d",
@@ -113,19 +118,12 @@ def windows(home: Path, is_installed: bool, arguments: list[str]) -> int:
     return python.returncode
 
 
-def mark_installed(home: Path) -> None:
-    (home / "installed").write_text(" ".join(requirements()))
-
-
 def main() -> int:
     platforms = {"arm": arm, "windows": windows}
     if len(sys.argv) < 2 or sys.argv[1] not in platforms:
         sys.exit(__doc__)
-    home = CACHE / sys.argv[1]
-    stamp = home / "installed"
-    is_installed = stamp.exists() and stamp.read_text() == " ".join(requirements())
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, a start takes far longer
-    return platforms[sys.argv[1]](home, is_installed, sys.argv[2:])
+    return platforms[sys.argv[1]](CACHE / sys.argv[1], sys.argv[2:])
 
 
 if __name__ == "__main__":

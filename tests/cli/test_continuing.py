@@ -1,7 +1,6 @@
 """The same command finds its run, and no other command does."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
+from support.killing import KILL_STATUS
 
 import singe
 from singe.cli import main
@@ -18,16 +18,28 @@ from singe.cli.classifier import Classifier
 QUICK = ["train", "pics", "--epochs", "1", "--device", "numpy"]
 # The command, which sends itself a signal in the step with the given number.
 SIGNALLED = """
-import itertools, os, sys
+import itertools, os, signal, sys
 from singe import cli, train
 number, step = map(int, sys.argv[1:3])
 calls, classify = itertools.count(1), train.classify
 def signalling(model, batch):
     if next(calls) == step:
-        os.kill(os.getpid(), number)
+        os.kill(os.getpid(), 9) if number == 9 else signal.raise_signal(number)
     return classify(model, batch)
 train.classify = signalling
 sys.exit(cli.main(sys.argv[3:]))
+"""
+# The command, which dies when its second checkpoint is written but not yet renamed.
+KILLED = """
+import itertools, os, sys
+from singe import cli
+saves = itertools.count(1)
+def watch(event, arguments):
+    if event == "os.rename" and os.path.basename(os.path.dirname(arguments[1])) == "checkpoints":
+        if str(arguments[1]).endswith(".safetensors") and next(saves) == 2:
+            os.kill(os.getpid(), 9)
+sys.addaudithook(watch)
+sys.exit(cli.main(sys.argv[1:]))
 """
 
 
@@ -38,22 +50,35 @@ def assert_same_run(first, second):
     assert Path(first, "history.json").read_text() == Path(second, "history.json").read_text()
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
-def test_after_a_signal_the_same_command_ends_with_the_same_weights(trained, capsys, name, status):
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (9, KILL_STATUS)]
+)
+def test_after_a_signal_the_same_command_ends_with_the_same_weights(trained, capsys, sent, status):
     command = ["train", "pics", "--epochs", "3", "--device", "numpy"]
-    number = str(int(getattr(signal, name)))
     done = subprocess.run(
-        [sys.executable, "-c", SIGNALLED, number, "17", *command], capture_output=True, text=True
+        [sys.executable, "-c", SIGNALLED, str(sent), "17", *command],
+        capture_output=True,
+        text=True,
     )
     (run,) = Path("runs").iterdir()
     assert done.returncode == status and "Traceback" not in done.stderr
-    if name != "SIGKILL":
+    if status != KILL_STATUS:
         (advice,) = done.stderr.splitlines()
         assert f"The run in {run} is saved" in advice and "the same command" in advice
     assert main(command) == 0
     assert f"Continuing the run in {run}" in capsys.readouterr().out
     assert_same_run(trained, run)
+
+
+def test_a_compiled_run_resumes_after_being_killed(pictures, capsys):
+    pictures()
+    command = ["train", "pics", "--model", "mlp", "--epochs", "3", "--out"]
+    done = subprocess.run([sys.executable, "-c", KILLED, *command, "run"], capture_output=True)
+    assert done.returncode == KILL_STATUS, done.stderr
+    assert main([*command, "run"]) == 0
+    assert "Continuing the run in run" in capsys.readouterr().out
+    assert main([*command, "unbroken"]) == 0
+    assert_same_run("unbroken", "run")
 
 
 def test_each_changed_command_gets_a_run_of_its_own(pictures):

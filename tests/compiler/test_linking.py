@@ -2,7 +2,9 @@
 
 import ctypes
 import math
+import mmap
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -15,19 +17,19 @@ from singe.backends import devices
 from singe.compiler import target
 from singe.compiler.codegen.builder import F32, I8, I64, POINTER, VOID, Builder
 from singe.compiler.eager import launch, plans
-from singe.compiler.runtime import c_library, emitting, linker, linking, object_files
+from singe.compiler.runtime import c_library, code_memory, emitting, linker, linking, object_files
 from singe.compiler.runtime.object_files import Kind, LinkError
 from singe.core.ops import Math, Op
 
 X86 = {
     "ELF": "x86_64-unknown-linux-gnu",
     "COFF": "x86_64-pc-windows-msvc",
-    "Mach-O": "x86_64-apple-macosx13.0",
+    "Mach-O": "x86_64-apple-darwin24.0.0",
 }
 ARM = {
     "ELF": "aarch64-unknown-linux-gnu",
     "COFF": "aarch64-pc-windows-msvc",
-    "Mach-O": "arm64-apple-macosx13.0",
+    "Mach-O": "arm64-apple-darwin24.0.0",
 }
 # The oldest x86 has no rounding instructions, so it calls the C library most.
 TARGETS = {
@@ -198,6 +200,31 @@ def test_a_stack_frame_of_many_pages_runs():
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses["kernel"])
     run(sevens.ctypes.data, len(sevens))
     assert (sevens == 7).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no mprotect")
+@pytest.mark.parametrize("system", ["darwin", "linux"])
+def test_on_arm_code_is_written_then_protected_then_flushed(system, monkeypatch):
+    """With a mock of the C library, since neither x86 nor an emulator needs the flush."""
+    calls = []
+
+    class Library:
+        def __getitem__(self, name):
+            def call(start, *rest):
+                assert ctypes.string_at(start, 4) == b"code"
+                calls.append((name, *(getattr(x, "value", x) for x in rest)))
+
+            return call
+
+        __getattr__ = __getitem__
+
+    monkeypatch.setattr(code_memory, "sys", types.SimpleNamespace(platform=system))
+    monkeypatch.setattr(code_memory.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(code_memory, "_library", lambda name: Library())
+    address = code_memory.CodeMemory(b"code").address
+    flush = ("sys_icache_invalidate", 4) if system == "darwin" else ("__clear_cache", address + 4)
+    assert calls == [("mprotect", 4, mmap.PROT_READ | mmap.PROT_EXEC), flush]
+    assert address % 4096 == 0
 
 
 def test_compiling_beside_huge_arrays():

@@ -111,7 +111,7 @@ def test_quotas_of_both_kinds_of_control_group(tmp_path):
 def test_a_second_process_generates_no_code_unless_the_cache_is_damaged(tmp_path):
     assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 True"
     assert python(SMALL, SINGE_CACHE=str(tmp_path)) == "6.0 False"
-    assert (tmp_path / "kernels").stat().st_mode & 0o777 == 0o700
+    assert os.name != "posix" or (tmp_path / "kernels").stat().st_mode & 0o777 == 0o700
     for path in (tmp_path / "kernels").iterdir():
         contents = bytearray(path.read_bytes())
         contents[len(contents) // 2] ^= 1
@@ -145,6 +145,7 @@ def test_an_unusable_cache_means_compiling_in_memory(tmp_path):
     assert python(SMALL, SINGE_CACHE=str(tmp_path / "file")) == "6.0 True"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs modes of files")
 def test_a_cache_that_others_can_write_is_not_trusted(tmp_path):
     store = cache.Cache(tmp_path / "kernels")
     store.put("key", b"code")

@@ -7,7 +7,6 @@ import collections
 import itertools
 import os
 import random
-import signal
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,8 @@ _VALID_BATCHES = 25
 _PER_EPOCH = BATCHES + _VALID_BATCHES
 _SHORTEST_RUN = 2
 _KILLS_PER_EPOCH = 4
+KILL_STATUS = 9 if sys.platform == "win32" else -9
+"""After `os.kill(pid, 9)`, which is SIGKILL, or on Windows TerminateProcess."""
 
 
 class Augmented(data.ArrayDataset):
@@ -69,7 +70,7 @@ def fit(folder, epochs, callbacks=()):
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 
 
 def victim(folder, epochs, target, delay):
@@ -114,7 +115,7 @@ def compare(root, kills, seed):
     for target in sorted(chance.sample(range(1, epochs * _PER_EPOCH), kills)):
         call = f"killing.victim({broken!r}, {epochs}, {target}, {chance.uniform(0, 0.02)})"
         ended = start(f"from support import killing; {call}", chance.choice([1, 2, 3, 4]))
-        assert ended.returncode == -signal.SIGKILL, ended.stderr
+        assert ended.returncode == KILL_STATUS, ended.stderr
         split, epoch = ended.stdout.split()[-2:]
         moments.update([split, f"epoch {epoch}"])
         moments["while a file was half written"] += any(Path(broken).rglob("*.partial"))
@@ -153,7 +154,7 @@ def at_each_write():
             small(f"run-{fatal}")
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -signal.SIGKILL)
+        assert status in (0, KILL_STATUS)
         small(f"run-{fatal}")
         assert training.contents(f"run-{fatal}") == training.contents("unbroken"), fatal
         if status == 0:

@@ -21,8 +21,6 @@ from support.training import (
 import singe
 from singe.train.checkpoints import Checkpoints
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
-
 
 def send(*numbers):
     def action(_event):
@@ -135,6 +133,7 @@ def test_a_handler_of_the_program_is_left_alone():
     assert (received, checkpoint_epochs()[-1]) == ([signal.SIGTERM], 3)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_worker_can_still_be_terminated():
     code = """
 import os, signal

@@ -167,7 +167,6 @@ def test_a_run_of_an_earlier_version_goes_on(name):
     assert "Continuing" in pathlib.Path("run/train.log").read_text()
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_run_killed_at_random_moments_equals_the_unbroken_one(tmp_path):
     moments = killing.compare(tmp_path, kills=3, seed=1)
     assert moments["training"] + moments["validation"] == 3
