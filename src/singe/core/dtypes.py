@@ -88,7 +88,7 @@ def default_float() -> DType:
     return DEFAULTS[_FLOAT]
 
 
-def set_default_dtype(dtype: DType) -> None:
+def set_default_dtype(dtype: DType | type[float]) -> None:
     """Choose float32 or float64 as the type of floats for which none is named, in all threads.
 
     It is the type of Python floats, of float64 arrays, of new parameters and of a loader's float
