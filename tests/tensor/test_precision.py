@@ -167,6 +167,18 @@ def test_a_learner_warns_if_its_loader_rounds_items_for_a_float64_model(tmp_path
     assert loss_on(data.ArrayDataset(wide(A))) == A.sum()
 
 
+def test_a_float64_module_warns_of_an_array_that_becomes_float32():
+    class Tabled(nn.Module):
+        def __init__(self, dtype):
+            self.layer, self.tables = nn.Linear(1, 1, dtype=dtype), [A]
+
+    assert Tabled(f32).tables[0].dtype is f32
+    with pytest.warns(singe.SingeWarning, match="Tabled.tables.0 is a float64 array"):
+        Tabled(f64)
+    singe.set_default_dtype(f64)
+    assert_exact(Tabled(f64).tables[0], A)
+
+
 @pytest.mark.parametrize("layer", [nn.SinusoidalPositions, nn.RotaryPositions])
 def test_position_tables_are_as_precise_as_the_input(layer):
     x = wide(np.random.default_rng(0).normal(size=(5, 6)))

@@ -12,7 +12,6 @@ from singe._version import __version__
 from singe.cli.framing import Frame
 from singe.cli.recipes import RECIPES, ModelName
 from singe.config import Config, formats, plain, schema
-from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError, SingeError
 from singe.core.files import write_atomically
@@ -86,7 +85,7 @@ class Classifier(Config):
     def standardise(self, pixels: Tensor) -> Tensor:
         """uint8 [batch, channels, height, width] -> the model's input. Grey may become RGB."""
         mean, std = (creation.tensor(x).reshape((-1, 1, 1)) for x in (self.mean, self.std))
-        return (pixels.astype(dtypes.float32) / 255 - mean) / std
+        return (pixels / 255 - mean) / std
 
     def table(self) -> dict[str, Any]:
         return dict(plain.from_config(self))

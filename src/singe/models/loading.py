@@ -18,7 +18,7 @@ from singe.record.renaming import Renaming
 def pretrained(
     name_or_folder: PathLike, *, revision: str | None = None, device: str | None = None
 ) -> Any:
-    """A `ResNet`, `Bert` or `Gpt2` with its published weights, in float32 and as `valid()`.
+    """A `ResNet`, `Bert` or `Gpt2` as `valid()`, with its weights in the default float type.
 
     Give the name of a model on the Hugging Face Hub, which needs the `hub` extra, or a folder with
     its `config.json` and weights. `revision` is a branch, tag or commit on the Hub. A task's head

@@ -23,7 +23,7 @@ from singe.core.ids import ParamId
 from singe.core.keywords import reject_unknown
 from singe.module import modes, patterns, printing, substitution
 from singe.module.modes import Mode
-from singe.module.sealing import mark_held, sealed
+from singe.module.sealing import mark_held, sealed, warn_of_rounded_arrays
 from singe.module.tensors import ComputedParam, Identified, Param
 from singe.module.traversal import members, rewrite, state_changer
 from singe.tensor import autodiff, checks, conversion, logic
@@ -68,12 +68,9 @@ class _Sealing(abc.ABCMeta):
         except TypeError:
             reject_unknown(cls.__name__, cls.__init__, kwargs)
             raise
-        contents.update(
-            {
-                name: sealed(value, f"{cls.__name__}.{name}")
-                for name, value in module._split()[1].items()
-            }
-        )
+        given = module._split()[1]
+        contents.update({name: sealed(x, f"{cls.__name__}.{name}") for name, x in given.items()})
+        warn_of_rounded_arrays(given, cls.__name__)
         del contents["_building"]
         return module
 

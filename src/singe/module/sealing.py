@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from singe.core import tree
+from singe.core import dtypes, tree
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError
 from singe.core.frozen import FrozenDict, FrozenList
-from singe.tensor import creation
+from singe.tensor import creation, precision
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Packable, attributes_of, held_tensors
 
@@ -79,6 +79,18 @@ def _sealed(value: Any, name: str) -> Any:
     if isinstance(value, list | dict):
         form = tree.Form(FrozenList if isinstance(value, list) else FrozenDict, form.keys)
     return form.join([_sealed(child, name) for child in children])
+
+
+def warn_of_rounded_arrays(attributes: dict[str, Any], owner: str) -> None:
+    """A float64 array becomes float32, which must not pass unnoticed in a float64 module."""
+    leaves = tree.walk(attributes, _OPAQUE, owner)
+    path = next((path for path, leaf in leaves if precision.is_rounded(leaf)), None)
+    tensors = (leaf for _, leaf in tree.walk(attributes) if isinstance(leaf, Tensor))
+    if path and any(x.dtype is dtypes.float64 for x in tensors):
+        warn(
+            f"{path} is a float64 array, which becomes float32 although the module holds float64 "
+            "tensors. Use singe.tensor(array, singe.float64), or singe.set_default_dtype."
+        )
 
 
 def mark_held(value: Any) -> None:
