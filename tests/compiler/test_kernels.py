@@ -196,3 +196,9 @@ def test_a_scatter_keeps_the_rest_of_its_base(donate):
     for row in (0, 999, 500):
         table, expected[row] = put(table, np.array([row])), -1
     np.testing.assert_array_equal(table, expected)
+
+
+def test_the_remainder_of_a_clipped_nan_is_nan():
+    """LLVM assumes that the C library's `fmod` of a bounded number is never NaN."""
+    is_nan = singe.jit(lambda x: singe.isnan(singe.clip(x, -5, 5) % 7))
+    assert is_nan(singe.tensor(float("nan"))).item()
