@@ -61,3 +61,14 @@ def test_an_infinite_weight_meets_only_the_input(mode, name):
     x[0, 0, 1], x[-1, -1, 0] = 0.0, -0.0  # zeros of the input itself do give NaN
     assert np.isnan(spread(x, weight, *settings)).any()
     assert_exact(mode, x, weight, settings, singe.float32)
+
+
+def test_the_gradient_through_a_copied_border_is_rounded_once(mode):
+    layer = nn.Conv1d(1, 1, 3, padding=1, bias=False, padding_mode="replicate", dtype=singe.float16)
+    layer = layer.map(lambda _, weight: singe.tensor([[[300, -300, 0]]], weight.dtype))
+
+    def gradient(layer, x):
+        x = x.require_grad()
+        return layer(x).backward(singe.full_like(x, 300))[x]
+
+    assert mode.run(gradient, layer, singe.ones((1, 1, 1), dtype=singe.float16)).item() == 0

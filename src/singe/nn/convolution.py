@@ -11,7 +11,7 @@ from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
 from singe.nn.weights import along_channels, check_operands, uniform_param
-from singe.tensor import checks, convolution
+from singe.tensor import checks, conversion, convolution
 from singe.tensor.base import Tensor
 from singe.tensor.padding import PadMode, pad
 
@@ -79,9 +79,11 @@ def _convolve(
             "with its padding and dilation."
         )
     if padding_mode != "zeros":
+        if x.tracked:  # the border's gradient is added to the input's before it is rounded
+            x, weight = conversion.widen(x), conversion.widen(weight)
         x = _padded(name, x, window, padding_mode)
         window = window._replace(padding=((0, 0),) * rank)
-    y = convolution.convolve(x, weight, window)
+    y = convolution.convolve(x, weight, window).astype(input.dtype)
     return arguments.batched_as(input, y if bias is None else y + along_channels(bias, y))
 
 
