@@ -161,8 +161,9 @@ def test_deep_alpha_is_kept():
         (tiff(SHADES, 12, {256: 3500}), "truncated"),
         (tiff(SHADES, 12, {257: 99}), "5 of its 25 strips"),
         (tiff(SHADES, 12, {259: 7}), "compression 7"),
+        (tiff(SHADES, 12, {258: 60_000}), "60000 bits"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_deep_tiff_that_cannot_be_read_is_explained(content, cause):
     with pytest.raises(singe.SingeError, match=cause):

@@ -90,7 +90,7 @@ def _of_card(
     source: str, names: Sequence[str], card: Mapping[str, Config], wanted: str | None, split: str
 ) -> Splits:
     name = default_config(source, card) if wanted is None else wanted
-    if name not in card:
+    if name is None or name not in card:
         if len(card) == 1:  # the folder of its files is another name for the only config
             splits = _of_card(source, names, card, None, split)
             if {_place(file)[0] for file in splits.get(split, ())} == {name}:

@@ -42,6 +42,10 @@ def read_deep(file: IO[bytes]) -> Image.Image | None:
     kind = _KINDS.get(_first(tags, Tag.SampleFormat, 1))
     if photometric not in _COLOURS or kind is None or (bits <= 8 and (kind, bits) != ("i", 8)):
         return None
+    if bits > 32 and bits != 64:
+        raise ValueError(f"its samples have {bits} bits")
+    if len(set(_all(tags, Tag.BitsPerSample))) > 1:
+        raise ValueError("its samples have different numbers of bits")
     colours = _COLOURS[photometric]
     is_planar = _first(tags, Tag.PlanarConfiguration, 1) == 2
     if (colours, kind, bits, _significant_bits(tags, bits)) == (3, "u", 16, 16) and not is_planar:
@@ -123,8 +127,6 @@ def _samples(file: IO[bytes], tags: Tags, order: str, kind: str, bits: int) -> A
     )
     if min(width, height, tile_width, tile_height, count) < 1:
         raise ValueError("its tags give it no size")
-    if bits > 64 or len(set(_all(tags, Tag.BitsPerSample))) > 1 or (bits > 32 and bits != 64):
-        raise ValueError(f"its samples have {tags[Tag.BitsPerSample]} bits")
     across, down = math.ceil(width / tile_width), math.ceil(height / tile_height)
     rows = across * down * tile_height if is_tiled else height
     if (limit := Image.MAX_IMAGE_PIXELS) and rows * tile_width * max(count / 4, 1) > 2 * limit:

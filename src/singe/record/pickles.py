@@ -189,7 +189,8 @@ class Parser:
             items = self._pop(2) if code == opcodes.SETITEM else self._pop_marked()
             target = self._stack[-1]
             if isinstance(target, Call):
-                target.entries = target = target.entries or Dict()
+                target.entries = target.entries or Dict()
+                target = target.entries
             if len(items) % 2:
                 raise ValueError("a key has no value")
             _as(Dict, target).keys_and_values += items

@@ -135,7 +135,13 @@ def test_a_column_that_may_be_several_gets_a_warning(write, content):
 
 
 @pytest.mark.parametrize(
-    "content", ["full name\nAnn  Lee\nBo Roe\n", "item\nNo 1\nNo 2\n", "n\n1 234\n5 678\n"]
+    "content",
+    [
+        "full name\nAnn  Lee\nBo Roe\n",
+        "item\nNo 1\nNo 2\n",
+        "n\n1 234\n5 678\n",
+        "home\n12 High  Rd\n4 Low Rd\n",
+    ],
 )
 def test_a_column_with_blanks_in_it_stays_one(write, content):
     assert list(CSV(write(content)).types) == [content.partition("\n")[0]]

@@ -27,11 +27,11 @@ def is_certain(rows: Sequence[Row], lines: Sequence[Row], width: int | None) -> 
     first = next(
         i for i, row in enumerate(rows) if len(row.cells) == count and not _is_comment(row)
     )
-    if _is_data(rows[first]) and any(len(row.cells) == 1 for row in rows[:first][-1:]):
+    if _has_number(rows[first]) and any(len(row.cells) == 1 for row in rows[:first][-1:]):
         return False  # one name above the values
     is_lined_up = any(_RUN.search(line.cells[0]) for line in lines[first:])
     all_fit = all(len(row.cells) == count for row in rows[first:])
-    is_headed = not _is_data(rows[first]) or numeric == count
+    is_headed = not _has_number(rows[first]) or numeric == count
     # Single spaces also part the groups of a phone number, which have no decimals.
     has_decimals = numeric > 1 and any("." in cell for cell in rows[-1].cells)
     return all_fit and is_headed and (is_lined_up or has_decimals)
