@@ -76,6 +76,8 @@ NUMBERS = [{"x": 1.5, "y": -2.0, "n": 3}, {"x": 10.25, "y": 300.0, "n": 40}]
         ALIGNED,
         ALIGNED.replace("\n", "  \r\n\r\n"),
         "x y n\n1.5 -2.0 3\n10.25 300.0 40\n",
+        ALIGNED.replace(".", ","),
+        f"# by Ann, Bo and Cy\n{ALIGNED}",
         f"Results\n{ALIGNED}",
         f"Results of 2024 by far\n{ALIGNED}",
         f"Results of May\n\n{ALIGNED}",
@@ -145,3 +147,8 @@ def test_a_column_that_may_be_several_gets_a_warning(write, content):
 )
 def test_a_column_with_blanks_in_it_stays_one(write, content):
     assert list(CSV(write(content)).types) == [content.partition("\n")[0]]
+
+
+def test_a_comma_between_digits_still_separates_cells(write):
+    table = CSV(write("Item 1,5\nItem  2,7\n"), columns=["name", "n"])
+    assert cells(table) == [["Item 1", 5], ["Item  2", 7]]

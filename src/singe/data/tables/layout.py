@@ -22,6 +22,7 @@ _DELIMITERS = "\t;|,"
 _SAMPLE = 4 * MAX_TITLES
 _EXCEL_HINT = re.compile(r'"?sep=([^\n"])"?[,;\t ]*(?:\n|\Z)', re.IGNORECASE)
 _REMARK = re.compile(r"# |.*:$")
+_LONE_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _YEARS = frozenset(map(str, range(1900, 2101)))
 _SKIP = "skip=, the number of lines above the header"
 
@@ -58,11 +59,11 @@ def find(
     if delimiter is None:
         delimiter = _delimiter(samples, path, width, titles=skip is None)
         lines = samples[NO_DELIMITER]
-        if delimiter == NO_DELIMITER and width != 1 and _may_have_columns(lines):
+        if _blanks_may_separate(lines, delimiter, width):
             words = samples[WHITESPACE] = sample(WHITESPACE)
             if words and aligned.is_certain(words, lines, width):
                 delimiter = WHITESPACE
-            elif words:
+            elif words and delimiter == NO_DELIMITER:
                 may_be_aligned = aligned.is_possible(words)
         if delimiter == NO_DELIMITER and skip is None and width is None:
             _refuse_title_above_bare_header(samples, path)
@@ -78,8 +79,13 @@ def find(
     return Layout(delimiter, rows[index].line - 1, may_be_aligned)
 
 
-def _may_have_columns(lines: Sequence[Row]) -> bool:
-    """A line with more words than a table may have columns is a text."""
+def _blanks_may_separate(lines: Sequence[Row], likeliest: str, width: int | None) -> bool:
+    """Whether no other delimiter was found, or only commas in numbers below a header with none."""
+    texts = (line.cells[0] for line in lines if not line.cells[0].startswith("#"))
+    has_decimal_commas = likeliest == "," and not width and not any(map(_LONE_COMMA.search, texts))
+    if width == 1 or not (likeliest == NO_DELIMITER or has_decimal_commas):
+        return False
+    # A line with more words than a table may have columns is a text.
     return all(len(line.cells[0].split(None, MAX_COLUMNS)) <= MAX_COLUMNS for line in lines)
 
 
