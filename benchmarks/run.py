@@ -60,6 +60,7 @@ SECTIONS = {
     "busy": Section(sharing.busy, MAIN, RACED),
     "idle": Section(sharing.idle, ON_DIGITS, RACED),
     "learner": Section(script("learner.py")),
+    "epochs": Section(script("epochs.py")),
     "scaling": Section(scaling.compare),
     "reading": Section(script("reading.py")),
 }

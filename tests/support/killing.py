@@ -13,11 +13,13 @@ import tempfile
 import threading
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import singe
 from singe import data, nn, optim, train
+from singe.train import checkpoints
 from support import training
 
 BATCHES = 211  # so that each epoch ends with a short window, and with a short batch
@@ -27,6 +29,8 @@ _SHORTEST_RUN = 2
 _KILLS_PER_EPOCH = 4
 KILL_STATUS = 9 if sys.platform == "win32" else -9
 """After `os.kill(pid, 9)`, which is SIGKILL, or on Windows TerminateProcess."""
+# So that a few epochs start the log of the earlier ones, and add to it.
+_with_log = mock.patch.multiple(checkpoints, _LEAST_ENTRIES=1, _MODEL_BYTES_PER_ENTRY=2**40)
 
 
 class Augmented(data.ArrayDataset):
@@ -36,6 +40,7 @@ class Augmented(data.ArrayDataset):
         return image + data.rng().normal(0, 0.1, image.shape), label
 
 
+@_with_log
 def fit(folder, epochs, callbacks=()):
     """Large enough for its kernels to be split among threads."""
     images = np.random.default_rng(0).standard_normal((BATCHES * 8 - 3, 1, 12, 12))
@@ -125,13 +130,13 @@ def compare(root, kills, seed):
     return moments
 
 
+@_with_log
 def at_each_write():
     """Kill a small run before each sync, rename and deletion in turn. Prints how many there are."""
 
     def small(folder):
-        trainer = training.counter(
-            optim.SGD(lr=1, momentum=0.5), epochs=2, checkpoint_every=3, keep=1, directory=folder
-        )
+        rule = optim.SGD(lr=1, momentum=0.5)
+        trainer = training.counter(rule, epochs=3, checkpoint_every=5, keep=1, directory=folder)
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # no checkpoint may ever be found damaged
             warnings.filterwarnings("ignore", ".* has already finished")
@@ -157,6 +162,8 @@ def at_each_write():
         assert status in (0, KILL_STATUS)
         small(f"run-{fatal}")
         assert training.contents(f"run-{fatal}") == training.contents("unbroken"), fatal
+        newest = singe.load(training.checkpoints(f"run-{fatal}")[-1])
+        assert len(newest.metadata["history"]) == 3
         if status == 0:
             print(fatal)
             return

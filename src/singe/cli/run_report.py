@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,18 @@ from singe.cli.classifier import Classifier
 from singe.cli.messages import counted, say, section, shortened, tell
 from singe.cli.record_report import entries
 from singe.config import formats, schema
-from singe.core.errors import FileError, FormatError
+from singe.core.errors import FileError
 from singe.core.files import naming
 from singe.core.locks import is_held
 from singe.train import journal, locks, run
 from singe.train.checkpoints import Checkpoints
 from singe.train.dashboard.plot import Plot
 from singe.train.display import format_number
+from singe.train.history import HISTORY, logged_epochs
 
 Row = dict[str, float]
 
+_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 _EPOCHS_SHOWN = 10
 _PLOT_WIDTH, _PLOT_HEIGHT = 100, 12
 
@@ -39,8 +41,8 @@ def show(folder: Path) -> None:
         described = classifier.read(folder)
     with _reporting(folder / run.CONFIG):
         config = formats.read(folder / run.CONFIG)
-    with _reporting(folder / run.HISTORY):
-        history = _history(folder / run.HISTORY)
+    with _reporting(folder / HISTORY):
+        history = _history(folder / HISTORY)
 
     say(f"{folder}: {_state(folder, len(history), described)}")
     section("Settings", entries(dict(_settings(config, described))))
@@ -83,12 +85,19 @@ def _history(path: Path) -> list[Row]:
     with naming(path, "read"):
         raw = path.read_bytes()
     try:
-        return [
-            {key: math.nan if value is None else float(value) for key, value in entry.items()}
-            for entry in json.loads(raw)
-        ]
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise FormatError(f"{path} is damaged: {error}. Continuing the run restores it.") from error
+        return _rows(json.loads(raw))
+    except _DAMAGE as error:
+        tell(f"warning: {path} is damaged: {error}. Continuing the run restores it.")
+    with contextlib.suppress(OSError, *_DAMAGE):
+        return _rows(logged_epochs(path.parent))
+    return []
+
+
+def _rows(history: Iterable[Mapping[str, Any]]) -> list[Row]:
+    return [
+        {key: math.nan if value is None else float(value) for key, value in entry.items()}
+        for entry in history
+    ]
 
 
 def _state(folder: Path, done: int, described: Classifier | None) -> str:

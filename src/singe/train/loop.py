@@ -26,7 +26,7 @@ from singe.train.plan import Plan
 from singe.train.programs import Programs
 from singe.train.progress import Progress
 from singe.train.run import Run
-from singe.train.tally import Monitor, Tally
+from singe.train.tally import Entry, Monitor, Tally
 
 T = TypeVar("T")
 
@@ -72,6 +72,7 @@ class Loop(Generic[M]):
         self._model, self._optimizer = twin(start.model), twin(start.optimizer)
         self._window = None if start.window is None else twin(start.window)
         self._step, self._history, self._batch = start.step, start.history, start.batch
+        self._best = monitor.best(self._history) if self._history else None
         self._tally, self._logged = Tally(plan.metrics, "train", start.sums), start.logged
         progress.step = self._step
         progress.begin(self._epoch, "train", self._batch, self._tally)
@@ -95,8 +96,8 @@ class Loop(Generic[M]):
             report(f"Interrupted after {self.saved.place}. Saving; Ctrl-C again leaves at once.")
         elif reason == "stopped":
             report(f"A callback stopped the run after {self.saved.place}.")
-        elif reason == "stopped early":
-            best = self._monitor.best(self._history)["epoch"]
+        elif reason == "stopped early" and self._best is not None:
+            best = self._best["epoch"]
             report(f"Stopped early: {self._monitor.key} has not improved since epoch {best}.")
         return reason
 
@@ -108,7 +109,7 @@ class Loop(Generic[M]):
             return "interrupted"
         if len(self._history) >= self._plan.epochs:
             return "finished"
-        if not self._batch and self._plan.is_out_of_patience(self._history, self._monitor):
+        if not self._batch and self._plan.is_out_of_patience(len(self._history), self._best):
             return "stopped early"
         return "stopped" if self._stopping.is_stopped else None
 
@@ -242,14 +243,15 @@ class Loop(Generic[M]):
                 error.add_note(f"The run could not be saved: {failure}")
             raise
 
-    def _save(self, row: Row | None = None, entry: dict[str, Any] | None = None) -> None:
+    def _save(self, row: Row | None = None, entry: Entry | None = None) -> None:
         """Unless nothing has happened since the last time. With an `entry`, the epoch ends."""
         here = len(self._history), self._batch
         if entry is None and here == (self.saved.epoch, self.saved.batch):
             return
         self._check_weights()
         if entry is not None:
-            self._history, self._batch = [*self._history, entry], 0
+            self._history.append(entry)
+            self._batch, self._best = 0, self._monitor.best([self._best or entry, entry])
             self._tally, self._logged = Tally(self._plan.metrics, "train"), {}
         twin = self._programs.twin
         checkpoint = Checkpoint(
@@ -257,6 +259,7 @@ class Loop(Generic[M]):
             twin(self._optimizer),
             self.saved.batching,
             self._step,
+            len(self._history),
             self._history,
             self._batch,
             None if self._window is None else twin(self._window),

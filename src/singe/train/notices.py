@@ -13,9 +13,10 @@ from singe.train.tally import Monitor
 
 def finished(directory: Path, state: Checkpoint[Any], plan: Plan, monitor: Monitor) -> str | None:
     """Why nothing is left to train, if that is so."""
+    best = monitor.best(state.history) if state.epoch else None
     if state.epoch >= plan.epochs:
         reason, wish = f"has already finished epoch {state.epoch}", "epochs"
-    elif not state.batch and plan.is_out_of_patience(state.history, monitor):
+    elif not state.batch and plan.is_out_of_patience(state.epoch, best):
         reason, wish = f"has already finished early, after epoch {state.epoch}", "patience"
     else:
         return None

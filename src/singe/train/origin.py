@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 from pathlib import Path
 
@@ -41,9 +40,7 @@ def inherit(path: Path, like: Checkpoint[M], monitor: Monitor) -> list[Checkpoin
     for entry in monitor.ranked(start.history):
         if entry["epoch"] == start.epoch and not start.batch:
             break
-        best = siblings.of_epoch(entry["epoch"], like)
-        # As text, in which NaN equals itself.
-        if best is not None and json.dumps(best.history[-1]) == json.dumps(entry):
+        if best := siblings.of_entry(entry, start):
             found.append(best)
             break
     return [dataclasses.replace(one, batching=like.batching) for one in found]

@@ -14,7 +14,7 @@ from singe.train.events import Callbacks
 from singe.train.metrics import Loss, Metric
 from singe.train.programs import Placement, Step
 from singe.train.system import CpuUsage, Gauge, MemoryUsage
-from singe.train.tally import History, Monitor
+from singe.train.tally import Entry, Monitor
 
 _GPU = "torch:cuda"
 
@@ -35,10 +35,11 @@ class Plan:
     patience: int | None
     callbacks: Callbacks
 
-    def is_out_of_patience(self, history: History, monitor: Monitor) -> bool:
-        if self.patience is None or not history:
+    def is_out_of_patience(self, epochs: int, best: Entry | None) -> bool:
+        """After so many epochs, of which `best` was the best."""
+        if self.patience is None or best is None:
             return False
-        return bool(len(history) - monitor.best(history)["epoch"] >= self.patience)
+        return bool(epochs - best["epoch"] >= self.patience)
 
 
 def require(role: str, value: object, holds: bool, expected: str) -> None:

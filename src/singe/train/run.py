@@ -19,16 +19,17 @@ from singe import record
 from singe._version import __version__
 from singe.core.errors import FileError, FormatError
 from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder, write_atomically
-from singe.train import locks, origin, setup, tensorboard
+from singe.train import history, locks, origin, setup, tensorboard
 from singe.train.background import Background
 from singe.train.checkpoints import Checkpoint, Checkpoints, M
 from singe.train.errors import RunConflict
+from singe.train.history import HISTORY
 from singe.train.journal import LOG, METRICS, Journal, Row, strict_json
 from singe.train.signals import Interruption
-from singe.train.tally import Monitor
+from singe.train.tally import Entry, History, Monitor
 
 VERSION = 1
-CONFIG, CHECKPOINTS, HISTORY = "config.json", "checkpoints", "history.json"
+CONFIG, CHECKPOINTS = "config.json", "checkpoints"
 LAST, BEST = "model.safetensors", "best.safetensors"
 _RESULTS = (LAST, BEST, HISTORY)
 VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
@@ -64,7 +65,11 @@ class Run:
         self._monitor = monitor
         self._checkpoints = Checkpoints(folder / CHECKPOINTS)
         self._journal = Journal(folder)
-        self.best_entry: dict[str, Any] | None = None
+        self._log = history.Log(folder / CHECKPOINTS)
+        self._history_file = history.HistoryFile(folder)
+        self._pending: tuple[History, int] | None = None
+        """The entries and the epoch of the newest checkpoint, if that does not stand alone."""
+        self.best_entry: Entry | None = None
         """The entry of the history whose model is in `best.safetensors`."""
         self._dropped = 0
 
@@ -75,6 +80,7 @@ class Run:
         self._lock = locks.take(self._folder, locks.LEARNER, "training run")
         ending.callback(self._lock.release)
         ending.callback(self._journal.close)
+        ending.callback(self._finish)
         # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
         self.writer = Background(at_end=ending.close)
         try:
@@ -103,7 +109,8 @@ class Run:
             if results := self._present(*_RESULTS, *([METRICS] if stored is None else [])):
                 raise RunConflict(f"{self._folder} holds {results[0]}, but no checkpoint.")
             header = {VERSION_KEY: VERSION, "singe": __version__, _ORIGIN_KEY: source}
-            self._write_json(CONFIG, header | current)
+            text = json.dumps(header | current, indent=2)
+            write_atomically(self._folder / CONFIG, f"{text}\n".encode())
         elif stored is None:
             raise RunConflict(f"{self._folder} holds checkpoints, but no {CONFIG}.")
         elif source not in (None, stored.get(_ORIGIN_KEY)):
@@ -118,12 +125,15 @@ class Run:
         if is_new:
             self._journal.rewind([], 0)
         for checkpoint in inherited:
-            self._checkpoints.write(checkpoint)
+            self._checkpoints.write(checkpoint, None)
         if self._checkpoints.paths():
             start = self._checkpoints.newest(start)
             self._journal.rewind(start.history, start.batch)
             self.best_entry = self._recover_best(start)
             self._publish(start)
+            if start.earlier_epochs:
+                self._complete(start.history)  # a killed process did not get to it
+            self._log_earlier_epochs(start)
         return start, aside
 
     def connect(self, boards: Sequence[tensorboard.TensorBoard], step: int) -> None:
@@ -151,14 +161,16 @@ class Run:
             if row is not None:
                 self._journal.add(row)
             self._journal.sync()
-            self._checkpoints.write(checkpoint)
+            earlier = self._log_earlier_epochs(checkpoint)
+            self._checkpoints.write(checkpoint, earlier)
         except FileError as error:
             raise FileError(
                 f"{str(error).rstrip('.')}. The checkpoint of {checkpoint.place} is not saved. "
                 "Earlier ones are kept, and fitting again continues from them."
             ) from error
+        self._pending = (checkpoint.entries, checkpoint.epoch) if earlier else None
         if not checkpoint.batch:
-            entry = checkpoint.history[-1]
+            entry = checkpoint.entry
             if self._monitor.best([self.best_entry or entry, entry]) is entry:
                 self._write_model(BEST, checkpoint)
                 self.best_entry = entry
@@ -167,7 +179,25 @@ class Run:
             line = f"The disk was too slow, so {dropped} lines of the logs were left out."
             self._journal.note(line, time.time())
 
-    def _recover_best(self, newest: Checkpoint[Any]) -> dict[str, Any] | None:
+    def _log_earlier_epochs(self, checkpoint: Checkpoint[Any]) -> history.Reference | None:
+        epochs = checkpoint.earlier_epochs
+        return self._log.extend(checkpoint.entries, epochs, self.best_entry) if epochs else None
+
+    def _finish(self) -> None:
+        """However training has ended, unless the folder can no longer be written to."""
+        if self._pending is not None and self.writer.error is None and not self._lock.is_lost:
+            entries, epoch = self._pending
+            self._complete(entries[:epoch])
+            self._history_file.write(entries[:epoch])
+
+    def _complete(self, whole: History) -> None:
+        self._checkpoints.complete(whole, self._best_epoch)
+
+    @property
+    def _best_epoch(self) -> int:
+        return 0 if self.best_entry is None else int(self.best_entry["epoch"])
+
+    def _recover_best(self, newest: Checkpoint[Any]) -> Entry | None:
         """The best epoch whose model still exists, which is then in `best.safetensors`."""
         stored = None
         with contextlib.suppress(FileError):
@@ -175,23 +205,23 @@ class Run:
         for entry in self._monitor.ranked(newest.history):
             if stored == strict_json(entry):
                 return entry
-            if checkpoint := self._checkpoints.of_epoch(entry["epoch"], newest):
+            if checkpoint := self._checkpoints.of_entry(entry, newest):
                 self._write_model(BEST, checkpoint)
                 return entry
         return None
 
     def _publish(self, checkpoint: Checkpoint[Any]) -> None:
         self._write_model(LAST, checkpoint)
-        self._write_json(HISTORY, list(map(strict_json, checkpoint.history)))
-        self._checkpoints.prune(self._keep, self.best_entry["epoch"] if self.best_entry else 0)
+        if self._pending is None:
+            self._history_file.write(checkpoint.history)
+        else:
+            self._history_file.extend(*self._pending)
+        self._checkpoints.prune(self._keep, self._best_epoch)
 
     def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
         unfinished = {"epoch": checkpoint.epoch + 1, "batch": checkpoint.batch}
-        metadata = unfinished if checkpoint.batch else checkpoint.history[-1]
+        metadata = unfinished if checkpoint.batch else checkpoint.entry
         record.save(checkpoint.model, self._folder / name, metadata=metadata)
-
-    def _write_json(self, name: str, value: Any) -> None:
-        write_atomically(self._folder / name, f"{json.dumps(value, indent=2)}\n".encode())
 
     def _move_aside(self) -> Path | None:
         """Move the run's own files to a new folder beside this one, if there are any."""

@@ -20,7 +20,9 @@ from singe.tensor.base import Tensor
 from singe.train.metrics import Metric
 from singe.train.output import Output
 
-History = list[dict[str, Any]]
+Entry = dict[str, Any]
+"""The number and the metrics of a finished epoch."""
+History = list[Entry]
 Sums = dict[str, Array]
 """Vectors by their layout: a JSON list of the metric, name and shape of each sum in the vector.
 
@@ -162,7 +164,7 @@ class Monitor(NamedTuple):
     key: str
     higher_is_better: bool
 
-    def best(self, entries: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    def best(self, entries: Iterable[Entry]) -> Entry:
         """The earliest of the best. NaN is worse than any number."""
         return min(entries, key=self._badness)
 

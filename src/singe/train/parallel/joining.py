@@ -75,7 +75,7 @@ class Mirror(Generic[M]):
 
     def commit(self, checkpoint: Checkpoint[M], row: Row | None) -> None:
         if not checkpoint.batch:
-            entry = checkpoint.history[-1]
+            entry = checkpoint.entry
             if self._monitor.best([self._entry or entry, entry]) is entry:
                 self.best, self._entry = checkpoint.model, entry
 
