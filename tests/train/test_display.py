@@ -108,6 +108,7 @@ def attach(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("NO_COLOR", "FORCE_COLOR", "COLORTERM", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("rich.console.WINDOWS", False)  # or rich asks the real console instead
 
     def attach(encoding="utf-8", **environment):
         defaults = {"TERM": "xterm-256color", "COLUMNS": "80", "LINES": "24"}

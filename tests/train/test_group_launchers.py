@@ -28,6 +28,7 @@ SRUN = {"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "0"}
 def launched(monkeypatch):
     """Sets the whole environment, in a process that has not yet looked for its group."""
     monkeypatch.setattr(launchers, "_group", None)
+    monkeypatch.setattr(os, "getppid", lambda: 1)  # Wine lacks the call behind it
     return lambda variables: monkeypatch.setattr(os, "environ", dict(variables))
 
 
@@ -170,6 +171,8 @@ def test_a_job_that_a_rank_submits_has_ranks_of_its_own(launched, monkeypatch):
     ],
 )
 def test_a_missing_extra_is_named_every_time(launched, monkeypatch, variables, absent, message):
+    if absent == "mpi4py.MPI":
+        pytest.importorskip("mpi4py")
     launched(variables)
     monkeypatch.setitem(sys.modules, absent, None)
     for _ in range(2):
