@@ -14,8 +14,6 @@ from singe.compiler import target
 if optional.HAS_TORCH:
     # Tests run side by side, and PyTorch's idle threads would spin on the other workers' cores.
     optional.torch.set_num_threads(1)
-else:
-    optional.skip_whatever_imports_torch()
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -35,6 +33,23 @@ def pytest_collection_modifyitems(config, items):
         dropped = {item for cases in by_test.values() for item in cases[most:]}
         config.hook.pytest_deselected(items=list(dropped))
         items[:] = [item for item in items if item not in dropped]
+
+
+def _skipped_if_a_package_is_missing(report):
+    for name in optional.MISSING:
+        if report.failed and f"No module named '{name}'" in report.longreprtext:
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {name}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skipped_if_a_package_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skipped_if_a_package_is_missing((yield))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,7 @@
     python tools/emulate.py arm|windows PYTHON-ARGUMENTS...
 
 The first call installs the emulator from Debian's packages if it is missing, Python from
-conda-forge with micromamba, and the wheels that the tests need, but for PyTorch.
+conda-forge with micromamba, and the wheels that the tests need, but for PyTorch and safetensors.
 """
 
 import os
@@ -18,15 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "singe-emulation")
 PYTHON = "3.12"
 # pip reads environment markers for this machine, so Windows's colorama has to be named.
-TEST_PACKAGES = [
-    "colorama",
-    "ipython",
-    "nvidia-ml-py",
-    "pillow",
-    "pytest",
-    "safetensors",
-    "tensorboardX",
-]
+TEST_PACKAGES = ["colorama", "ipython", "nvidia-ml-py", "pillow", "pytest", "tensorboardX"]
 # Wine looks online for its add-ons, so it gets no network.
 WINE = ["unshare", "--map-root-user", "--net", "wine"]
 

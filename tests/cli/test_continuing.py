@@ -71,8 +71,8 @@ def test_after_a_signal_the_same_command_ends_with_the_same_weights(trained, cap
 
 
 def test_a_compiled_run_resumes_after_being_killed(pictures, capsys):
-    pictures()
-    command = ["train", "pics", "--model", "mlp", "--epochs", "3", "--out"]
+    pictures(count=5)
+    command = ["train", "pics", "--epochs", "3", "--batch-size", "3", "--out"]
     done = subprocess.run([sys.executable, "-c", KILLED, *command, "run"], capture_output=True)
     assert done.returncode == KILL_STATUS, done.stderr
     assert main([*command, "run"]) == 0

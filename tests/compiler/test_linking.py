@@ -1,6 +1,7 @@
 """Object files for every platform, their relocations, and the code that is linked from them."""
 
 import ctypes
+import functools
 import math
 import mmap
 import sys
@@ -153,9 +154,17 @@ def formats_that_run_here():
     return [X86["COFF"]] if sys.platform == "win32" else [X86["ELF"], X86["Mach-O"]]
 
 
+@functools.cache
+def arm_return():
+    return code_memory.CodeMemory(bytes.fromhex("c0035fd6"))  # ret
+
+
 @pytest.fixture(params=formats_that_run_here())
 def runnable(request, monkeypatch):
     chosen = target.host()._replace(triple=request.param)
+    if chosen.triple == ARM["COFF"]:  # other systems have no stack probe, and need none
+        probes, address = {c_library.STACK_PROBE: arm_return().address}, c_library.address
+        monkeypatch.setattr(c_library, "address", lambda name: probes.get(name) or address(name))
     monkeypatch.setattr(devices.backend_of("cpu"), "target", chosen)
     return chosen
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors
 from record.samples import ENDINGS, Net, Options, bits, safetensors_of, torch_bytes, values
-from support.optional import safetensors_torch, torch
+from support.optional import safetensors, safetensors_torch, torch
 
 import singe
 from singe import nn

@@ -4,9 +4,8 @@ import os
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from record.samples import ENDINGS, Net, Options, values
-from support.optional import torch
+from support.optional import safetensors_numpy, torch
 
 import singe
 from singe import nn, optim
@@ -86,7 +85,7 @@ def test_a_foreign_file_keeps_the_ids_of_like(tmp_path):
     path = tmp_path / "other.safetensors"
     source, like = Net(), Net()
     arrays = {name: x.numpy() for name, x in singe.to_record(source).items() if name != "again"}
-    safetensors.numpy.save_file(arrays, path, metadata={"by": "other"})
+    safetensors_numpy.save_file(arrays, path, metadata={"by": "other"})
     loaded = singe.load(path, like=like)
     assert (values(loaded), loaded.param_ids()) == (values(source), like.param_ids())
     assert loaded.again is loaded.first.weight

@@ -1,9 +1,9 @@
 """The ways to run a function: on each device, compiled and not."""
 
-import importlib.util
 from typing import NamedTuple
 
 import singe
+from support.optional import HAS_TORCH
 
 
 class Mode(NamedTuple):
@@ -25,5 +25,5 @@ MODES = [
     Mode("cpu", False),
     Mode("cpu", True),
 ]
-if importlib.util.find_spec("torch"):
+if HAS_TORCH:
     MODES += [Mode("torch", False), Mode("torch", True)]

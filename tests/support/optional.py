@@ -1,25 +1,10 @@
-"""Lets the tests run without PyTorch, as they do under emulation. Those that use it are skipped."""
+"""Packages that the tests under emulation lack. `conftest.py` skips a test that imports one."""
 
 import importlib
 import importlib.util
-import sys
 
-import pytest
-
-HAS_TORCH = importlib.util.find_spec("torch") is not None
-
-
-class _SkipOnImport:
-    """The last of the import system's finders, so it sees only what the others have not found."""
-
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        if name == "torch":
-            pytest.skip("needs PyTorch", allow_module_level=True)
-
-
-def skip_whatever_imports_torch():
-    sys.meta_path.append(_SkipOnImport)
+MISSING = [name for name in ("torch", "safetensors") if importlib.util.find_spec(name) is None]
+HAS_TORCH = "torch" not in MISSING
 
 
 class _ImportedOnUse:
@@ -27,11 +12,13 @@ class _ImportedOnUse:
         self._name = name
 
     def __getattr__(self, attribute):
-        if attribute.startswith("_") and not HAS_TORCH:  # pytest inspects a module's globals
+        if attribute.startswith(("_", "pytest")) and MISSING:  # pytest inspects a module's globals
             raise AttributeError(attribute)
         return getattr(importlib.import_module(self._name), attribute)
 
 
 # For files in which only some tests need them.
 torch = _ImportedOnUse("torch")
+safetensors = _ImportedOnUse("safetensors")
+safetensors_numpy = _ImportedOnUse("safetensors.numpy")
 safetensors_torch = _ImportedOnUse("safetensors.torch")

@@ -53,7 +53,7 @@ def test_cpu_usage_is_cpu_time_over_time(monkeypatch):
     assert gauge.read() == {"cpu_percent": 150}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it is the peak, or missing")
+@pytest.mark.skipif(sys.platform == "darwin", reason="there it is the peak")
 def test_memory_usage_follows_an_allocation():
     gauge = system.MemoryUsage()
     before = gauge.read()["memory_bytes"]

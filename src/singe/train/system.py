@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import ctypes
 import logging
 import os
 import sys
@@ -50,7 +51,11 @@ class MemoryUsage(Gauge):
 
     def read(self) -> dict[str, float]:
         if sys.platform == "win32":
-            return {}
+            # PROCESS_MEMORY_COUNTERS, whose third word is WorkingSetSize, of the current process.
+            counters, process = (ctypes.c_uint64 * 9)(), ctypes.c_void_p(-1)
+            query = ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo
+            is_known = query(process, counters, ctypes.sizeof(counters))
+            return {"memory_bytes": counters[2]} if is_known else {}
         try:
             pages = int(_STATM.read_bytes().split()[1])
         except OSError:
