@@ -13,7 +13,7 @@ test: $(VENV)/.has-test
 # Under emulation, which takes many minutes. For a part: make test-arm TESTS=tests/record
 # The two ignored files need mpiexec or torchrun.
 TESTS ?= tests/compiler tests/backends/test_single_kernels.py tests/record tests/train tests/jit \
-	tests/release tests/cli/test_continuing.py \
+	tests/release tests/test_files.py tests/cli/test_continuing.py \
 	--ignore tests/train/test_group.py --ignore tests/train/test_processes.py
 
 test-arm:

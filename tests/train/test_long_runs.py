@@ -51,7 +51,9 @@ def killed(folder="run", after=15, **options):
 
     def copy(event):
         one.best()  # waits for the writer
-        shutil.copytree("victim", folder, ignore=shutil.ignore_patterns(".lock"))
+        shutil.copytree(
+            "victim", folder, copy_function=shutil.copyfile, ignore=shutil.ignore_patterns(".lock")
+        )
         event.stop()
 
     one = trainer("victim", callbacks=[at(after, 1, copy, "on_valid_epoch_end")], **options)
@@ -123,7 +125,7 @@ def test_a_killed_run_has_its_history_and_resumes_in_another_place(capsys):
 
 def test_a_run_that_the_first_version_with_a_log_left_goes_on():
     """The folder is never to be written again."""
-    shutil.copytree(SAVED_RUN, "run")
+    shutil.copytree(SAVED_RUN, "run", copy_function=shutil.copyfile)
     for name in COPIES:
         pathlib.Path("run", name).unlink()
     resumed = trainer()
@@ -252,7 +254,7 @@ def test_the_log_keeps_infinities_and_a_warning_says_when_they_are_lost():
         name="m", higher_is_better=False, measure=lambda _: {"n": 1}, compute=lambda _: math.inf
     )
     killed(after=10, metrics=[metric])
-    shutil.copytree("run", "without")
+    shutil.copytree("run", "without", copy_function=shutil.copyfile)
     ("without" / LOG).unlink()
     resumed, restored = (trainer(name, epochs=11, metrics=[metric]) for name in ("run", "without"))
     fit(resumed)
