@@ -28,7 +28,6 @@ SRUN = {"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "0"}
 def launched(monkeypatch):
     """Sets the whole environment, in a process that has not yet looked for its group."""
     monkeypatch.setattr(launchers, "_group", None)
-    monkeypatch.setattr(os, "getppid", lambda: 1)  # Wine lacks the call behind it
     return lambda variables: monkeypatch.setattr(os, "environ", dict(variables))
 
 
@@ -255,5 +254,6 @@ def test_a_rank_takes_its_share_of_the_cores(
 
     launched(variables)
     monkeypatch.setattr(os, "sched_getaffinity", affinity, raising=False)
+    monkeypatch.setattr(os, "getppid", lambda: 1)  # Wine lacks the call behind it
     monkeypatch.setattr(cores, "quotas", lambda: quotas)
     assert cores.thread_count() == threads
