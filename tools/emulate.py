@@ -87,7 +87,9 @@ def windows(home: Path, arguments: list[str]) -> int:
     os.environ |= {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all"}
     if not (home / "installed").exists():
         install_python(home, "win-64")
-        (home / "python/DLLs/_wmi.pyd").unlink()  # Wine 8 cannot run it, and Python does without
+        # Wine 8 lacks what these two call, and Python can do without either.
+        (home / "python/DLLs/_wmi.pyd").unlink()
+        (home / "python/Lib/sitecustomize.py").write_text("import _winapi\ndel _winapi.CopyFile2\n")
         run(*WINE, "winecfg", "-v", "win10")
         run("wineserver", "--wait")
         (home / "installed").touch()
