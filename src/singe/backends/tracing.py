@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from singe.core import dtypes
 from singe.core.backend import Array, Backend, Storage
@@ -16,6 +16,8 @@ from singe.core.graph import NOWHERE, Check, Node, Origin, Source
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
 
+R = TypeVar("R")
+
 MAX_NODES = 200_000
 
 
@@ -23,6 +25,8 @@ class _Thread(threading.local):
     trace: Trace | None = None
     home: Backend | None = None
     """Where a function under `jit` that runs uncompiled makes tensors, as its trace would."""
+    pause: Callable[[Callable[[], Any], Any], Any] | None = None
+    """Set while `jit` watches what the traced code reads."""
 
 
 thread = _Thread()
@@ -37,6 +41,12 @@ def attribute(layer: str, activity: str) -> None:
     """Say whom the ops that follow are for, if they are being traced."""
     if thread.trace is not None:
         thread.trace.origin = Origin(layer, activity)
+
+
+def unwatched(function: Callable[[], R], uses: object) -> R:
+    """Call `function`. That is faster if nothing in `uses` leads to code that `jit` must watch."""
+    result: R = function() if thread.pause is None else thread.pause(function, uses)
+    return result
 
 
 def identity(storage: Storage) -> int:
@@ -61,6 +71,10 @@ class Trace:
         """For each argument's node, the `id` of the storage that it stands in for."""
         self.captured: dict[ParamId, Storage] = {}
         """The parameters and state among the constants."""
+        self.inspected: set[int] = set()
+        """The `id`s of the storage whose values Python has read."""
+        self.has_propagated = False
+        """Whether any gradient has been computed."""
         self.origin = NOWHERE
         self.makes_modules_valid = False
         """Whether a module that is called from outside any other runs as its `valid()`."""
@@ -86,6 +100,10 @@ class Trace:
             node = self._lifted[id(storage)] = self.input(shape, dtype)
             self.constants[node] = storage
         return self._lifted[id(storage)]
+
+    def lifted(self, storage: Storage) -> Storage:
+        """The node that `lift` gave for this storage, or else the storage itself."""
+        return self._lifted.get(id(storage), storage)
 
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
         self.require_recording()

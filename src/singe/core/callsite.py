@@ -15,13 +15,13 @@ from singe.core.errors import SingeWarning
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _POP_TOP = opcode.opmap["POP_TOP"]
 _CACHE = opcode.opmap["CACHE"]
 
 
 def is_internal(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
+    return frame.f_code.co_filename.startswith(PACKAGE)
 
 
 def _user_frame() -> tuple[FrameType, int]:

@@ -18,7 +18,7 @@ from singe.export.recording import Recorder, Recording
 from singe.export.signature import BATCH, Call, Layout
 from singe.export.sizes import Grid, Point, spelled, value_at
 from singe.export.terms import Leaf, ordered
-from singe.tensor.jit.generators import without_global_draws
+from singe.tensor.jit.guards.watcher import Watcher
 
 MOST_FREE_AXES = 4
 # Three sizes for each axis fix a quadratic. Primes seldom equal one of the model's own sizes.
@@ -34,7 +34,9 @@ class _Rejected(Exception):
 def general_graph(call: Call, stated: Layout) -> tuple[Layout, Recording]:
     recorder = Recorder(call)
     shapes = {name: x.shape for name, x in call.inputs.items()}
-    example = without_global_draws(lambda: recorder.record(shapes))
+    watcher = Watcher()
+    example = watcher.call(recorder.record, (shapes,), {})
+    watcher.refuse_draws()
     failures: list[Exception] = []
     for layout in call.guesses(stated):
         attempt = _Attempt(recorder, layout, example)

@@ -106,11 +106,13 @@ class Module(Packable, metaclass=_Sealing):
             if trace.makes_modules_valid and not outer.layer:
                 self = self.valid()
             if id(self) not in trace.layer_names:
-                for path, part in self.modules().items():
+                for path, part in tracing.unwatched(self.modules, ()).items():
                     trace.layer_names.setdefault(id(part), (path or type(part).__name__, part))
             tracing.attribute(trace.layer_names[id(self)][0], outer.activity)
         try:
-            return self.forward(*args, **kwargs)
+            if trace is None:
+                return self.forward(*args, **kwargs)
+            return tracing.unwatched(lambda: self.forward(*args, **kwargs), (self, args, kwargs))
         except TypeError:
             reject_unknown(f"{type(self).__name__}.forward", self.forward, kwargs)
             raise

@@ -109,6 +109,9 @@ class Optimizer(Packable):
         `lr` takes the place of the rule's rate or schedule. A parameter without a gradient stays
         as it is.
         """
+        return tracing.unwatched(lambda: self._step(model, grads, lr), self.rule)
+
+    def _step(self, model: M, grads: Gradients, lr: Operand | None) -> tuple[M, Self]:
         _require_module("step", model)
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"step: expected loss.backward(), got {type(grads).__name__}.")

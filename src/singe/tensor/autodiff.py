@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 from collections.abc import Callable, Iterable
@@ -25,7 +26,7 @@ from singe.tensor import (
 )
 from singe.tensor.base import Tensor
 from singe.tensor.gradients import Gradients
-from singe.tensor.tape import LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
+from singe.tensor.tape import CustomNode, LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
 
 
 class _Thread(threading.local):
@@ -133,7 +134,20 @@ def propagate(
     through_targets: bool = True,
 ) -> dict[TapeNode, Tensor]:
     """Carry gradients from the seeds back to the targets, over `nodes` given oldest first."""
-    ends = set(targets)
+    walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
+    if tracing.thread.trace is None:
+        return walk()
+    tracing.thread.trace.has_propagated = True
+    return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
+
+
+def _propagate(
+    nodes: list[TapeNode],
+    seeds: Iterable[tuple[TapeNode, Tensor]],
+    ends: set[TapeNode],
+    create_graph: bool,
+    through_targets: bool,
+) -> dict[TapeNode, Tensor]:
     useful = set(ends)
     for node in nodes:
         if not useful.isdisjoint(node.parents):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias, Type
 
 import numpy as np
 
+from singe.backends import tracing
 from singe.core import tree
 from singe.core.backend import Array, Backend, Storage
 from singe.core.callsite import returns_new_value
@@ -160,6 +161,8 @@ class Tensor(_Ops):
 
     def _read(self) -> Array:
         """The values without a copy, only to be read."""
+        if (trace := tracing.thread.trace) is not None:
+            trace.inspected.add(id(self._data))
         return self._backend.to_numpy(self._data)
 
     def numpy(self) -> Array:

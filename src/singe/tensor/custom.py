@@ -10,7 +10,7 @@ from singe.core import tree
 from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.tensor import creation
 from singe.tensor.base import RuntimeFloat, Tensor
-from singe.tensor.tape import JointNode, PartialGradients, taped, wrt
+from singe.tensor.tape import CustomNode, PartialGradients, taped, wrt
 
 P = ParamSpec("P")
 Output = TypeVar("Output")
@@ -82,7 +82,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
             for share in shares
         ]
 
-    joint = JointNode(next(iter(floats.values())), [x._node for x in inputs], rule)
+    joint = CustomNode(next(iter(floats.values())), [x._node for x in inputs], rule)
     return tree.map_leaves(
         output, lambda path, y: joint.output(positions[path], y) if path in positions else y
     )

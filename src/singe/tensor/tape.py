@@ -145,6 +145,12 @@ class JointNode(TapeNode):
         return values._on_tape(TapeNode(values, [Edge(self, route, [])]))
 
 
+class CustomNode(JointNode):
+    """Its rule calls the user's code."""
+
+    __slots__ = ()
+
+
 def next_serial() -> int:
     """A number above that of every node made so far, and below that of every later one."""
     return next(_serials)

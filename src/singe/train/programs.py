@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +18,7 @@ from singe.tensor import creation, logic
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.gradients import Gradients
 from singe.tensor.jit import function as jitting
+from singe.tensor.jit.guards.watcher import Watcher
 from singe.tensor.jit.packing import Packable
 from singe.train import batches, flat, tally, withholding
 from singe.train.metrics import Metric
@@ -147,8 +147,18 @@ def _add_sum_to_window(
     return model, batch if window is None else window + batch
 
 
-class _NotAnnounced(BaseException):
+class _NotAnnounced(Exception):
     """A call has to compile, and nobody has been told yet."""
+
+
+class _CompiledStep(jitting.Compiled[..., Any]):
+    is_announced = False
+
+    def _watcher(self) -> Watcher:
+        # A display reads tensors as it draws, so it cannot be told from inside a trace.
+        if not self.is_announced:
+            raise _NotAnnounced
+        return Watcher(withholding.Observer())
 
 
 class _Program:
@@ -165,19 +175,11 @@ class _Program:
         self._while_compiling = while_compiling
         self._function = function
         self._withholder = withholding.Withholder(placement.device)
-        self._is_announced = False
-
-        def traced(batch: Any, *state: Any) -> Any:
-            # A display reads tensors as it draws, so it cannot be told from inside a trace.
-            if not self._is_announced:
-                raise _NotAnnounced
-            return withholding.call_with_stand_ins(self._function, batch, *state)
-
-        # As the step's wrapper, it is traced again when a variable that the step names changes.
-        vars(traced).update(__signature__=inspect.signature(traced), __wrapped__=step)
-        traced.__name__ = getattr(step, "__name__", "the step")
-        donated = "state" if donate else ()
-        self._compiled = jitting.jit(traced, donate=donated) if placement.compiles else None
+        self._compiled = None
+        if placement.compiles:
+            traced = functools.partial(withholding.call_with_stand_ins, function)
+            vars(traced)["__name__"] = getattr(step, "__name__", "the step")
+            self._compiled = _CompiledStep(traced, "state" if donate else (), ())
 
     def __call__(self, batch: Any, *state: Any) -> Any:
         batch = batches.with_tensors(batch, self._device, self._moves_batches)
@@ -195,7 +197,7 @@ class _Program:
 
     def _compile(self, batch: Any, held: list[withholding.Held], state: Sequence[Any]) -> Any:
         assert self._compiled is not None
-        self._is_announced = True
+        self._compiled.is_announced = True
         try:
             while True:
                 held.clear()
@@ -208,7 +210,7 @@ class _Program:
             error.add_note("Learner(..., jit=False) runs the step uncompiled.")
             raise
         finally:
-            self._is_announced = False
+            self._compiled.is_announced = False
 
 
 def _output_of(result: object) -> Output:

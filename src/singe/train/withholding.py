@@ -2,7 +2,10 @@
 
 Whatever is not a tensor is replaced by a numbered slot, which is the same for every batch. The
 step gets a stand-in for each slot. If it looks at one, tracing starts again with a little more:
-a list with stand-ins inside, an int as a tensor, and at last the value itself.
+a list with stand-ins inside, a number as a tensor, and at last the value itself.
+
+A stand-in notices its methods being called. Tests of its type or identity call none, so the
+watcher that follows the trace reports them to an `Observer`.
 """
 
 from __future__ import annotations
@@ -11,22 +14,23 @@ import enum
 import operator
 import re
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from singe.backends import tracing
-from singe.core import callsite, tree
+from singe.core import callsite, dtypes, tree
 from singe.core.errors import ArgumentTypeError, TraceError
+from singe.core.graph import Node, Source, ancestors
 from singe.tensor import creation, precision
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Packable
-from singe.tensor.jit.static import Static
 from singe.train import batches
 
-# Floats are run-time inputs. The others have few values, and `is` would not notice a stand-in.
-_NEVER_WITHHELD = (Tensor, Packable, float, np.floating, bool, type(None), enum.Enum, type)
+_NEVER_WITHHELD = (Tensor, Packable, bool, type(None), enum.Enum, type)
+_FLOATS = (float, np.floating)
 
 _Place = tuple[str, type]
 
@@ -53,9 +57,28 @@ class _Slot(int):
     __slots__ = ()
 
 
-class _IntSlot(NamedTuple):
+class _NumberSlot(NamedTuple):
     slot: _Slot
-    tensor: Tensor
+    number: Any
+
+
+class _Itself:
+    """Keeps `jit` from making a tensor of a float, or of an array of text."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def value(self) -> Any:
+        """A method, since `jit` guards what an argument's methods read."""
+        return self._value
+
+
+class _Thread(threading.local):
+    numbers: dict[Node, _Slot]
+    """The inputs of the running trace that stand for Python numbers."""
+
+
+_thread = _Thread()
 
 
 class Withholder:
@@ -70,16 +93,19 @@ class Withholder:
         if batches.is_only_tensors(value) or isinstance(value, _NEVER_WITHHELD):
             return value
         place, has_tensors = (path, type(value)), batches.holds_arrays(value)
-        given = _Given.ITSELF if has_tensors else self._given.get(place, _Given.NOTHING)
+        is_float = isinstance(value, _FLOATS)
+        least = _Given.AS_TENSOR if is_float else _Given.NOTHING
+        given = _Given.ITSELF if has_tensors else self._given.get(place, least)
         if given is not _Given.ITSELF:
             slot = _Slot(len(held))
             held.append(Held(value, place))
             if given is _Given.NOTHING:
                 return slot
-            return _IntSlot(slot, creation.tensor(value, device=self._device))
+            number = value if is_float else creation.tensor(value, device=self._device)
+            return _NumberSlot(slot, number)
         if (parts := tree.split(value)) is None:
             is_text = isinstance(value, np.ndarray) and not has_tensors
-            return Static(value) if is_text else value
+            return _Itself(value) if is_text or is_float else value
         form, children = parts
         # The items of a list are one place, or a step that reads each would be traced for each.
         is_list = isinstance(value, list) or type(value) is tuple
@@ -91,7 +117,8 @@ class Withholder:
         if slot is not None:
             suspects = [held[slot]]
         else:  # the error did not say which, and an int that became a tensor is the likeliest
-            suspects = [one for one in held if one.place in self._given] or held
+            ints = [one for one in held if one.place in self._given]
+            suspects = ints or [one for one in held if not isinstance(one.value, _FLOATS)] or held
         for place, value in {one.place: one.value for one in suspects}.items():
             if tree.split(value) is None and batches.holds_arrays(getattr(value, "__dict__", None)):
                 raise ArgumentTypeError(
@@ -102,32 +129,81 @@ class Withholder:
             self._given[place] = _Given.AS_TENSOR if is_first and _is_int(value) else _Given.ITSELF
 
 
-def call_with_stand_ins(function: Callable[..., Any], batch: Any, *values: Any) -> Any:
+def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -> Any:
     """Trace `function` on what `hide` gave. Stand-ins in its result become slots again."""
-    slots = []
+    slots, _thread.numbers = [], {}
 
     def stand_in(_: str, leaf: Any) -> Any:
         if type(leaf) is _Slot:
             slots.append(leaf)
             # A class for each, since an error about a wrong argument names only its class.
             return type(f"_StandIn{leaf:d}", (_StandIn,), {})(leaf)
-        if type(leaf) is _IntSlot:
+        if type(leaf) is _NumberSlot:
             slots.append(leaf.slot)
-            return _TracedInt.of(*leaf)
-        return leaf.value if type(leaf) is Static else leaf
+            _thread.numbers[leaf.number._data] = leaf.slot
+            return leaf.number if leaf.number.dtype.is_float else _TracedInt.of(*leaf)
+        return leaf.value() if type(leaf) is _Itself else leaf
 
     def slot(_: str, leaf: Any) -> Any:
         return leaf._slot if isinstance(leaf, _StandIn | _TracedInt) else leaf
 
-    batch = tree.map_leaves(batch, stand_in, (Packable, _IntSlot))
+    batch = tree.map_leaves(batch, stand_in, (Packable, _NumberSlot))
     try:
-        result = function(batch, *values)
+        result = function(batch, *state)
     except Exception as error:
         if not slots:
             raise
-        named = re.search(r"_StandIn(\d+)", str(error))
-        raise Needed(int(named[1]) if named else None) from None
+        raise Needed(_slot_named_by(error)) from None
     return tree.map_leaves(result, slot, Packable) if slots else result
+
+
+class Observer:
+    """Stops the trace where a stand-in, or a number as a tensor, would quietly act differently."""
+
+    def on_type_test(self, value: Any) -> None:
+        if issubclass(type(value), _StandIn):
+            raise Needed(value._slot)
+        if (slot := _slot_behind(value)) is not None:
+            raise Needed(slot)
+
+    def on_operator(self, symbol: str, left: Any, right: Any) -> None:
+        if symbol in ("**", "<<") and _is_whole(left) and _is_whole(right):
+            self.on_type_test(right)  # the result may be a fraction, or beyond int64
+        if type(left) is str:
+            self.on_type_test(right)
+        for number, other in ((left, right), (right, left)):
+            if _widens(number, other) and _slot_behind(other) is None:
+                self.on_type_test(number)
+
+    def on_error(self, error: BaseException) -> None:
+        if isinstance(error, Exception) and (slot := _slot_named_by(error)) is not None:
+            raise Needed(slot)
+
+
+def _slot_named_by(error: Exception) -> int | None:
+    named = re.search(r"_StandIn(\d+)", str(error))
+    return int(named[1]) if named else None
+
+
+def _slot_behind(value: Any) -> _Slot | None:
+    """A slot that a tensor comes from, if it would be a Python number in an uncompiled step."""
+    if not issubclass(type(value), Tensor) or value.shape or type(value._data) is not Node:
+        return None
+    inputs = [node for node in ancestors([value._data]) if node.op is Source.INPUT]
+    is_number = inputs and all(node in _thread.numbers for node in inputs)
+    return _thread.numbers[inputs[0]] if is_number else None
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (issubclass(type(value), Tensor) and value.dtype.is_int)
+
+
+def _widens(number: Any, other: Any) -> bool:
+    """A Python number takes the type of a tensor of its kind. An int64 or float32 one does not."""
+    if type(number) not in (Tensor, _TracedInt) or not issubclass(type(other), Tensor):
+        return False
+    is_alike = number.dtype.kind == other.dtype.kind
+    return is_alike and dtypes.promote(number.dtype, other.dtype) is not other.dtype
 
 
 def restored(value: Any, held: list[Held]) -> Any:

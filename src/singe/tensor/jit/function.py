@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
+import itertools
 import os
 import threading
 import types
@@ -14,7 +14,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from singe.backends import devices, tracing
-from singe.core import tree
+from singe.core import dtypes, tree
 from singe.core.backend import Backend, CompilingBackend
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
@@ -24,12 +24,11 @@ from singe.tensor import autodiff, precision
 from singe.tensor.base import Tensor
 from singe.tensor.jit import recompiling
 from singe.tensor.jit.donation import Donation
-from singe.tensor.jit.generators import without_global_draws
-from singe.tensor.jit.packing import Packable, Packer
+from singe.tensor.jit.guards.watcher import Watcher
+from singe.tensor.jit.packing import Packable, Packer, id_pattern
 from singe.tensor.jit.repeat import Repeat
 from singe.tensor.jit.specialization import Specialization
-from singe.tensor.jit.static import Static, reject_hidden_tensors
-from singe.tensor.jit.surroundings import Surroundings
+from singe.tensor.jit.static import Static
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,6 +52,9 @@ def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Nam
     argument pick the program. Floats in the arguments named in `static` pick it too. Arguments
     named in `donate` give up their memory and cannot be read afterwards.
 
+    The same goes for whatever the function reads from elsewhere, at any depth of calls: tensors and
+    modules are inputs, and any other value picks the program.
+
     The result counts the programs that it has built in `compilations`.
     """
     if fn is None:
@@ -72,8 +74,11 @@ class Compiled(Generic[P, R]):
         self._positional, self._known = _parameter_names(function)
         self._donate = _checked_names("donate", donate, self._known)
         self._static = _checked_names("static", static, self._known)
-        self._surroundings = Surroundings(function)
-        self._programs = collections.OrderedDict[Hashable, list[Specialization]]()
+        self._programs: dict[Hashable, list[Specialization]] = {}
+        """Those of one key differ in what they read from outside."""
+        self._last_used: dict[Specialization, int] = {}
+        self._uses = itertools.count()
+        self._newest: Specialization | None = None
         self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
         self._last_call: Repeat | None = None
         self._last_traced: dict[str, Hashable] = {}
@@ -87,17 +92,17 @@ class Compiled(Generic[P, R]):
         if tracing.thread.trace is not None:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
-        last, snapshot = self._last_call, self._surroundings.snapshot()
-        if last and last.snapshot is snapshot and not kwargs and (packed := last.pack(args)):
+        last, floats = self._last_call, dtypes.default_float()
+        if last and last.default_float is floats and not kwargs and (packed := last.pack(args)):
             result = last.specialization(packed, last.donated)
             return result
         arguments, donated = self._pack(args, kwargs)
         backend = _backend_of(arguments)
         if _compiles(backend):
+            packing = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
             found, self._last_call = self._specialize(arguments, backend, args, kwargs), None
-            if not kwargs and Repeat.can_follow(arguments):
-                packing = len(args), arguments.tokens, arguments.ids
-                self._last_call = Repeat(found, donated, snapshot, backend, *packing)
+            if not kwargs and not found.unrepeatable and Repeat.can_follow(arguments):
+                self._last_call = Repeat(found, donated, floats, backend, *packing)
             result = found(arguments, donated)
         else:
             result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
@@ -142,71 +147,69 @@ class Compiled(Generic[P, R]):
         return packer, donated
 
     def _key(self, arguments: Packer, backend: Backend, keywords: Iterable[str]) -> Hashable:
-        snapshot = self._surroundings.snapshot()
-        # Ids never pick the program, but which of them are equal does.
         ids, pattern = self._last_pattern
-        if ids != (given := arguments.ids + snapshot.ids):
-            firsts: dict[ParamId, int] = {}
-            pattern = Static(tuple(firsts.setdefault(key, len(firsts)) for key in given))
-            self._last_pattern = given, pattern
-        return *arguments.tokens, *keywords, pattern, snapshot.key, backend
+        if ids != arguments.ids:
+            pattern = Static(id_pattern(arguments.ids))
+            self._last_pattern = arguments.ids, pattern
+        return *arguments.tokens, *keywords, pattern, dtypes.default_float(), backend
 
     def _specialize(
         self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
+        """The program for this call. What it captures is added to `arguments`."""
         key = self._key(arguments, backend, kwargs)
-        return self._find(key, arguments) or self._trace(key, arguments, backend, args, kwargs)
-
-    def _trace(
-        self,
-        key: Hashable,
-        arguments: Packer,
-        backend: Backend,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-    ) -> Specialization:
-        reject_hidden_tensors(arguments.tokens)
-
-        def call(values: list[Any]) -> Any:
-            keywords = dict(zip(kwargs, values[len(args) :], strict=True))
-            function: Callable[..., R] = self._function
-            return function(*values[: len(args)], **keywords)
-
+        if found := self._find(key, arguments):
+            return found
         # A lock for each process, since a fork may copy one that another thread holds.
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if found := self._find(key, arguments):
                 return found
-            count = len(args) + len(kwargs)
-            with collecting_later():
-                found = without_global_draws(
-                    lambda: Specialization(call, arguments, count, backend)
-                )
-            _ = found.program.executable
-            self._programs[key] = [found, *self._programs.get(key, ())]
-            if sum(map(len, list(self._programs.values()))) > _PROGRAMS_KEPT:
-                self._programs.popitem(last=False)
-            self._count(self._named(args, kwargs))
+            changed = self._newest.changed_read(arguments) if self._newest else None
+            found = self._newest = self._trace(arguments, backend, args, kwargs)
+            if not found.unrepeatable:
+                self._keep(key, found)
+            self._count(self._named(args, kwargs), found.unrepeatable or changed)
             return found
 
+    def _trace(
+        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Specialization:
+        function, watcher = self._function, self._watcher()
+        leaves = (tree.walk(value, Packable, name) for name, value in self._named(args, kwargs))
+        paths = {id(leaf): path for path, leaf in itertools.chain(*leaves)}
+        watcher.add_arguments(arguments, paths)
+        with collecting_later():
+            found = Specialization(function, arguments, len(args), tuple(kwargs), backend, watcher)
+        _ = found.program.executable
+        return found
+
+    def _watcher(self) -> Watcher:
+        return Watcher()
+
     def _find(self, key: Hashable, arguments: Packer) -> Specialization | None:
-        try:
-            self._programs.move_to_end(key)
-            candidates = self._programs[key]
-        except KeyError:
-            return None
-        for found in candidates:
-            if found.coincidences.hold_for(arguments):
+        for found in self._programs.get(key, ()):
+            if found.accept(arguments):
+                self._last_used[found] = next(self._uses)
                 return found
         return None
 
-    def _count(self, named: list[tuple[str, Any]]) -> None:
+    def _keep(self, key: Hashable, new: Specialization) -> None:
+        """Other threads may be reading the tables, so they are replaced and not changed."""
+        programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
+        used = {**self._last_used, new: next(self._uses)}
+        kept = set(sorted(used, key=used.__getitem__)[-_PROGRAMS_KEPT:])
+        programs = {key: [p for p in alike if p in kept] for key, alike in programs.items()}
+        self._programs = {key: alike for key, alike in programs.items() if alike}
+        self._last_used = {program: used[program] for program in kept}
+
+    def _count(self, named: list[tuple[str, Any]], changed: str | None) -> None:
         self.compilations += 1
         if self.compilations == _COMPILATIONS_BEFORE_WARNING - 1:
-            self._last_traced = recompiling.traits(named, self._static, self._surroundings)
+            self._last_traced = recompiling.traits(named, self._static)
         elif self.compilations == _COMPILATIONS_BEFORE_WARNING:
-            name = getattr(self._function, "__name__", type(self._function).__name__)
-            traits = recompiling.traits(named, self._static, self._surroundings)
-            warn(recompiling.message(name, self.compilations, self._last_traced, traits))
+            name = getattr(self, "__name__", type(self._function).__name__)
+            traits = recompiling.traits(named, self._static)
+            warn(recompiling.message(name, self.compilations, self._last_traced, traits, changed))
 
     def _call_uncompiled(
         self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool

@@ -21,6 +21,7 @@ from singe.core.ids import ParamId
 from singe.core.ops import Shape
 from singe.tensor import creation, precision
 from singe.tensor.base import RuntimeFloat, Tensor, donated
+from singe.tensor.jit.guards.kinds import Kind, kind_of
 from singe.tensor.jit.static import Static
 
 
@@ -42,6 +43,8 @@ class Tie(NamedTuple):
 class Mark(enum.Enum):
     FLOAT = enum.auto()
     ID = enum.auto()
+    OBJECT = enum.auto()
+    """A mutable argument. Guards check what the function reads from it."""
 
 
 class Layout:
@@ -166,10 +169,33 @@ class Packer:
         self.devices: set[str] = set()
         self.holders: dict[int, Tensor | Packable] = {}
         """The objects outside any `Packable`, by the position of their (first) value."""
+        self.objects: list[Any] = []
+        """What each `Mark.OBJECT` stands for."""
         self.static_floats = False
         self._inside = inside
         self._untrack = untrack
         self._positions: dict[int, int] = {}
+
+    @classmethod
+    def of_outside(cls, values: Iterable[Any]) -> Packer:
+        """For what a function has read from outside. Its floats were floats to that function."""
+        packer = cls()
+        packer.static_floats = True
+        for value in values:
+            packer.add(value)
+        return packer
+
+    def tensors(self) -> dict[int, Tensor]:
+        """By the position of its value, every tensor that was added, alone or in a `Packable`."""
+        found = {}
+        for place, holder in self.holders.items():
+            if isinstance(holder, Tensor):
+                found[place] = holder
+            else:
+                parts = Packer()
+                parts._add_tensor_by_tensor(holder)
+                found |= {place + offset: x for offset, x in parts.tensors().items()}
+        return found
 
     def add(self, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -201,8 +227,11 @@ class Packer:
             self.tokens.append(parts[0])
             for child in parts[1]:
                 self.add(child)
+        elif self._inside or self._untrack or kind_of(value) in (Kind.VALUE, Kind.CONSTANT):
+            self.tokens.append(Static(value, by_identity=self._inside))
         else:
-            self.tokens.append(Static(value))
+            self.tokens.append(Mark.OBJECT)
+            self.objects.append(value)
 
     def _add_tensor_by_tensor(self, value: Packable) -> None:
         """For a model from `with_params`, whose tensors must be holders to stay on the tape."""
@@ -235,8 +264,13 @@ class Unpacker:
     """Rebuilds what a `Packer` flattened, one value for each call of `next`."""
 
     def __init__(
-        self, tokens: Iterable[Any], values: Sequence[Any], ids: Sequence[ParamId]
+        self,
+        tokens: Iterable[Any],
+        values: Sequence[Any],
+        ids: Sequence[ParamId],
+        objects: Iterable[Any] = (),
     ) -> None:
+        self._objects = iter(objects)
         self._tokens = iter(tokens)
         self._values = values
         self._ids = ids
@@ -264,6 +298,8 @@ class Unpacker:
             return self._tensors[token.position]
         if kind is Static:
             return token.value.copy() if isinstance(token.value, np.ndarray) else token.value
+        if token is Mark.OBJECT:
+            return next(self._objects)
         return self._next_id() if token is Mark.ID else self._next_number()
 
     def packable(self, packed: Packed) -> Packable:
@@ -289,6 +325,12 @@ class Unpacker:
     def _next_id(self) -> ParamId:
         self._id_position += 1
         return self._ids[self._id_position - 1]
+
+
+def id_pattern(ids: Iterable[ParamId]) -> tuple[int, ...]:
+    """Ids never pick a program, but which of them are equal does."""
+    firsts: dict[ParamId, int] = {}
+    return tuple(firsts.setdefault(key, len(firsts)) for key in ids)
 
 
 def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:

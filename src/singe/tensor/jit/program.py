@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from singe.core.graph import Graph, Node, Source, ancestors
 from singe.core.ids import ParamId
 from singe.tensor import autodiff, tape
 from singe.tensor.base import Tensor
+from singe.tensor.jit.guards.watcher import Watcher
 from singe.tensor.stream import RandomState
 from singe.tensor.tape import Edge, JointNode, PartialGradients, StateUpdate, TapeNode
 
@@ -27,6 +28,7 @@ class Program:
         nodes = [output for output in outputs if isinstance(output, Node)]
         checked = [node for check in trace.checks for node in (check.failed, check.witness)]
         used = set(ancestors(nodes + checked))
+        used.difference_update(inputs)
         constants = {node: data for node, data in trace.constants.items() if node in used}
         self._constants = list(constants.values())
         self._untraced = [output for output in outputs if not isinstance(output, Node)]
@@ -68,6 +70,14 @@ class Program:
         return list(map(everything.__getitem__, self._picks))
 
 
+class _Pullback(NamedTuple):
+    program: Program
+    derivative: Derivative | None
+    reached: list[int]
+    is_current: Callable[[], bool]
+    """A custom gradient is the user's code, and what it read may have changed."""
+
+
 class Derivative:
     """Lets gradients flow through a program, by a second program that recomputes what it needs.
 
@@ -75,19 +85,30 @@ class Derivative:
     """
 
     def __init__(
-        self, trace: Trace, born: int, inputs: Sequence[Tensor], outputs: Mapping[int, Tensor]
+        self,
+        trace: Trace,
+        born: int,
+        inputs: Sequence[Tensor],
+        outputs: Mapping[int, Tensor],
+        ids: Collection[ParamId],
     ) -> None:
-        """`outputs` are the tracked ones, by position. Tape nodes before `born` were captured."""
+        """`outputs` are the tracked ones, by position. Tape nodes before `born` were captured.
+
+        `ids` are those of the inputs. The function may have made new leaves for them, as `train()`
+        and `map` do.
+        """
+        self._ids = ids
         self._trace = trace
         self._born = born
         self._inputs = inputs
         self._outputs = outputs
-        self._pullbacks: dict[Any, tuple[Program, Derivative | None, list[int]]] = {}
+        self._pullbacks: dict[Any, _Pullback] = {}
         positions = {x._node: position for position, x in enumerate(inputs) if x._node}
         roots = [y._node for y in outputs.values() if y._node]
 
         def is_end(node: TapeNode) -> bool:
-            return node in positions or node.serial < born
+            is_leaf = node.key in ids and not node.parents
+            return node in positions or node.serial < born or is_leaf
 
         self._nodes = autodiff.reachable(roots, is_end)
         self._is_higher_order = any(n.is_higher_order and not is_end(n) for n in self._nodes)
@@ -108,24 +129,25 @@ class Derivative:
         inputs: Sequence[Tensor],
         outputs: list[Any],
         state: RandomState,
+        renamed: Mapping[ParamId, ParamId],
         updates: Sequence[StateUpdate] = (),
     ) -> None:
         """Replace the storage of each tracked output by a tensor that leads back to `inputs`."""
 
         def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor | None]:
             used = tuple(sorted(grads))
-            program, derivative, reached = self._pullback(used, create_graph)
+            program, derivative, reached, _ = self._pullback(used, create_graph)
             given = [*inputs, *(grads[position] for position in used)]
             results = program.run([x._data for x in given], (), state)
             if derivative is not None:
-                derivative.attach(given, results, state)
+                derivative.attach(given, results, state, renamed)
             shares: list[Tensor | None] = [None] * len(self._ends)
             for end, result in zip(reached, results, strict=True):
                 shares[end] = self._as_tensor(result, self._ends[end])
             return shares
 
         parents = [
-            node if position is None else inputs[position]._node
+            self._outer_node(node, inputs, renamed) if position is None else inputs[position]._node
             for node, position in zip(self._ends, self._positions, strict=True)
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
@@ -140,15 +162,26 @@ class Derivative:
             has_own_id = type(y) is Tensor and y._role()[0] is not None
             outputs[position] = result.require_grad() if has_own_id else result
 
+    def _outer_node(
+        self, end: TapeNode, inputs: Sequence[Tensor], renamed: Mapping[ParamId, ParamId]
+    ) -> TapeNode:
+        """The caller's node for an end that is no input's."""
+        if end.serial < self._born:
+            return end
+        assert end.key is not None
+        traced = self._trace.lifted(end.values)
+        pairs = zip(self._inputs, inputs, strict=True)
+        values = next((x._data for like, x in pairs if like._data is traced), object())
+        return tape.leaf(self._as_tensor(values, end), renamed[end.key])
+
     def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
         if isinstance(value, Tensor):
             return value
         return Tensor._of(self._trace.target, value, like.shape, like.dtype)
 
-    def _pullback(
-        self, used: tuple[int, ...], create_graph: bool
-    ) -> tuple[Program, Derivative | None, list[int]]:
-        if (used, create_graph) not in self._pullbacks:
+    def _pullback(self, used: tuple[int, ...], create_graph: bool) -> _Pullback:
+        known = self._pullbacks.get((used, create_graph))
+        if known is None or not known.is_current():
             trace, outputs = self._trace, [self._outputs[position] for position in used]
             grads = [
                 Tensor._of(trace, trace.input(y.shape, y.dtype), y.shape, y.dtype) for y in outputs
@@ -156,15 +189,17 @@ class Derivative:
             if create_graph:
                 grads = [grad._on_tape(tape.leaf(grad, ParamId.fresh())) for grad in grads]
             seeds = [(y._node, grad) for y, grad in zip(outputs, grads, strict=True) if y._node]
+            watcher, args = Watcher(), (self._nodes, seeds, self._ends, create_graph)
             with trace.recording():
-                found = autodiff.propagate(
-                    self._nodes, seeds, self._ends, create_graph, through_targets=False
-                )
+                found = watcher.call(autodiff.propagate, args, {"through_targets": False})
             reached = [end for end, node in enumerate(self._ends) if node in found]
             shares = [found[self._ends[end]] for end in reached]
             inputs = [*self._inputs, *grads]
             program = Program(trace, [x._data for x in inputs], [g._data for g in shares])
             tracked = {position: g for position, g in enumerate(shares) if g.tracked}
-            derivative = Derivative(trace, self._born, inputs, tracked) if tracked else None
-            self._pullbacks[used, create_graph] = program, derivative, reached
-        return self._pullbacks[used, create_graph]
+            derivative = (
+                Derivative(trace, self._born, inputs, tracked, self._ids) if tracked else None
+            )
+            known = _Pullback(program, derivative, reached, watcher.unchanged())
+            self._pullbacks[used, create_graph] = known
+        return known

@@ -11,22 +11,24 @@ from typing import Any, NamedTuple
 
 from singe.core import tree
 from singe.core.backend import Backend
+from singe.core.dtypes import DType
 from singe.tensor.base import Tensor
 from singe.tensor.jit.packing import Layout, Mark, Packer, TensorToken
 from singe.tensor.jit.specialization import Specialization
 from singe.tensor.jit.static import Static
-from singe.tensor.jit.surroundings import Snapshot
 
 
 class Repeat(NamedTuple):
     specialization: Specialization
     donated: list[int]
-    snapshot: Snapshot
+    default_float: DType
     backend: Backend
     arity: int
     """All the arguments are positional."""
     tokens: list[Any]
     ids: list[Any]
+    classes: list[type]
+    """Of the mutable arguments."""
 
     @staticmethod
     def can_follow(arguments: Packer) -> bool:
@@ -34,7 +36,7 @@ class Repeat(NamedTuple):
         return bool(arguments.devices) and all(map(_is_simple, arguments.tokens))
 
     def pack(self, args: Sequence[Any]) -> Packer | None:
-        """The arguments' values and ids, if they pick the same program."""
+        """The program's inputs and their ids, if this call picks the same program."""
         if len(args) != self.arity:
             return None
         packer, pending = Packer(), list(reversed(args))
@@ -48,6 +50,10 @@ class Repeat(NamedTuple):
                 if type(value) is not float:
                     return None
                 values.append(value)
+            elif token is Mark.OBJECT:
+                if type(value) is not self.classes[len(packer.objects)]:
+                    return None
+                packer.objects.append(value)
             elif type(value) is not token.type:
                 return None
             elif kind is Layout:
@@ -72,7 +78,7 @@ class Repeat(NamedTuple):
                 pending += reversed(value)
             else:
                 return None
-        is_same = packer.ids == self.ids and self.specialization.coincidences.hold_for(packer)
+        is_same = packer.ids == self.ids and self.specialization.accept(packer)
         return packer if is_same else None
 
 
@@ -81,4 +87,4 @@ def _is_simple(token: Any) -> bool:
         return token.type is Tensor and token.device is not None and not token.settings
     if isinstance(token, tree.Form):
         return token.type in (tuple, list, dict)
-    return isinstance(token, Layout | Static) or token is Mark.FLOAT
+    return isinstance(token, Layout | Static) or token in (Mark.FLOAT, Mark.OBJECT)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from singe.core.graph import Node
 from singe.core.ids import ParamId
 from singe.tensor import autodiff, precision, stream, tape
 from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.jit.captured import Captured
 from singe.tensor.jit.coincidences import Coincidences
 from singe.tensor.jit.donation import Donation
+from singe.tensor.jit.guards.watcher import Watcher
 from singe.tensor.jit.packing import (
     Mark,
     Packable,
@@ -72,13 +74,13 @@ class _TracingUnpacker(Unpacker):
         return self._inputs.add_float()
 
 
-def _untraced_ids(result: Packer) -> list[ParamId]:
-    """The ids in those parts of a result that hold captured values."""
+def _untraced_ids(result: Packer, inputs: Container[int]) -> list[ParamId]:
+    """The ids in those parts of a result that hold constants. `inputs` has `id`s of storage."""
     ids: list[ParamId] = []
     for holder in result.holders.values():
         part = Packer()
         part.add(holder)
-        if not all(isinstance(value, Node | float) for value in part.values):
+        if not all(isinstance(value, Node | float) or id(value) in inputs for value in part.values):
             ids += part.ids
     return ids
 
@@ -86,28 +88,42 @@ def _untraced_ids(result: Packer) -> list[ParamId]:
 class Specialization:
     def __init__(
         self,
-        call: Callable[[list[Any]], Any],
+        function: Callable[..., Any],
         arguments: Packer,
         count: int,
+        keywords: Sequence[str],
         backend: Backend,
+        watcher: Watcher,
     ) -> None:
-        """Trace `call` on stand-ins for the `count` values in `arguments`."""
+        """Trace a call on stand-ins for `arguments`, of which `count` are positional.
+
+        As by `accept`, what the function captured is added to them.
+        """
         trace, born = Trace(backend), tape.next_serial()
         inputs = _Inputs(trace)
         backward_calls = autodiff.thread.backward_calls
         result = Packer(untrack=True)
         with trace.recording(), precision.traced_call(), ParamId._noting_fresh() as fresh:
-            unpacker = _TracingUnpacker(inputs, arguments.tokens, arguments.values, arguments.ids)
-            result.add(call([unpacker.next() for _ in range(count)]))
+            packed = arguments.tokens, arguments.values, arguments.ids, arguments.objects
+            unpacker = _TracingUnpacker(inputs, *packed)
+            args = tuple(unpacker.next() for _ in range(count))
+            result.add(watcher.call(function, args, {name: unpacker.next() for name in keywords}))
         loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
         if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
             raise TraceError("jit: the result holds a tensor that escaped from another trace.")
 
-        self.coincidences = Coincidences(
-            arguments, inputs.tensors, trace.captured, _untraced_ids(result)
+        hides_values = watcher.add_results(result)
+        self._guards, found, self.unrepeatable = watcher.guards()
+        """If not None: what keeps this program from serving a second call."""
+        self._captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
+        self._captured.append_to(arguments, found)
+        traced, nodes = self._captured.take_inputs()
+        inputs.tensors += traced
+        constants = {key: data for key, data in trace.captured.items() if id(data) not in nodes}
+        self._coincidences = Coincidences(
+            arguments, inputs.tensors, constants, _untraced_ids(result, nodes)
         )
         self._tokens = result.tokens
-        self._inputs = inputs.tensors
         self._traced_ids = list(arguments.ids)
         self._result_ids = result.ids
         self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
@@ -124,15 +140,42 @@ class Specialization:
             if token is Mark.FLOAT and isinstance(result.values[place], Node)
         ]
 
-        outputs = result.values
+        outputs = [nodes.get(id(value), value) for value in result.values]
         tracked = {place: y for place, y in loose.items() if y._holds_history}
         if autodiff.thread.backward_calls == backward_calls:
             tracked |= {place: y for place, y in loose.items() if y.tracked and type(y) is Tensor}
         self._derivative = None
+        self._inputs = inputs.tensors if tracked else []  # they keep the whole trace alive
         if tracked:
-            self._derivative = Derivative(trace, born, inputs.tensors, tracked)
+            self._derivative = Derivative(trace, born, inputs.tensors, tracked, set(arguments.ids))
             outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
+
+    def accept(self, arguments: Packer) -> bool:
+        """Whether this serves a call with its tokens. If so, what it captures is added to it."""
+        found = self._guards.check(arguments.objects)
+        if isinstance(found, int):
+            return False
+        if not found:
+            return self._coincidences.hold_for(arguments)
+        count, ids = len(arguments.values), arguments.ids
+        if self._captured.append_to(arguments, found) and self._coincidences.hold_for(arguments):
+            return True
+        del arguments.values[count:]
+        arguments.holders = {place: x for place, x in arguments.holders.items() if place < count}
+        arguments.ids = ids
+        return False
+
+    def changed_read(self, arguments: Packer) -> str | None:
+        """The name of something that the trace read, and that is different now."""
+        found = self._guards.check(arguments.objects)
+        if isinstance(found, int):
+            return self._guards.name(found)
+        trial = Packer()
+        trial.ids = arguments.ids
+        if found and not self._captured.append_to(trial, found):
+            return " or ".join(self._guards.input_names[:3])
+        return None
 
     def __call__(self, arguments: Packer, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
@@ -177,7 +220,8 @@ class Specialization:
         for place in self._float_outputs:
             outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
         if self._derivative:
-            self._derivative.attach(inputs, outputs, state, self._updates(arguments, outputs))
+            renamed, updates = self._renaming(arguments.ids), self._updates(arguments, outputs)
+            self._derivative.attach(inputs, outputs, state, renamed, updates)
         return Unpacker(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
 
     def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
