@@ -59,6 +59,7 @@ SECTIONS = {
     "aging": Section(aging.compare, ON_DIGITS, (*ON_DIGITS, "mlp-wide")),
     "busy": Section(sharing.busy, MAIN, RACED),
     "idle": Section(sharing.idle, ON_DIGITS, RACED),
+    "guards": Section(script("guards.py")),
     "learner": Section(script("learner.py")),
     "epochs": Section(script("epochs.py")),
     "scaling": Section(scaling.compare),
