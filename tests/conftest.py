@@ -9,11 +9,13 @@ from support.modes import MODES
 
 import singe
 from singe.backends import devices
-from singe.compiler import target
+from singe.compiler import pipeline, target
+from singe.compiler.verify import verify_pass
 
 if optional.HAS_TORCH:
     # Tests run side by side, and PyTorch's idle threads would spin on the other workers' cores.
     optional.torch.set_num_threads(1)
+pipeline.observers.append(verify_pass)
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

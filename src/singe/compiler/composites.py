@@ -22,6 +22,9 @@ class Dim(NamedTuple):
     left: int
     right: int
 
+    def __str__(self) -> str:
+        return f"{self.size}:{self.left}:{self.right}"
+
 
 def sum_of_products(
     graph: GraphBuilder,

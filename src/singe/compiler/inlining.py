@@ -8,7 +8,7 @@ from typing import NamedTuple
 from singe.compiler.stages import Access, Buffer, Code, Step, Term
 from singe.compiler.storing import work_of
 from singe.compiler.strided import Counter, Misaligned, Position, Strided, row_major
-from singe.compiler.vocabulary import Low, encode
+from singe.compiler.vocabulary import Literal, Low
 from singe.core.dtypes import int64
 from singe.core.graph import Node, Origin
 from singe.core.ops import Op
@@ -119,5 +119,5 @@ class Inliner:
         return self._code.add(Op.ADD, (index, *computed), int64) if computed else index
 
     def _with(self, op: Op, term: int, number: int) -> int:
-        constant = self._code.add(Op.FULL, (), int64, encode(number, int64))
+        constant = self._code.add(Op.FULL, (), int64, Literal.of(number, int64))
         return self._code.add(op, (term, constant), int64)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from singe.compiler import memory
 from singe.compiler.fusion import fuse
@@ -15,6 +16,11 @@ from singe.compiler.staging import Guard, stage
 from singe.compiler.target import Target
 from singe.core.backend import Backend
 from singe.core.graph import Graph
+
+T = TypeVar("T")
+
+observers: list[Callable[[str, Any], None]] = []
+"""Each is given the name and the result of every pass, to print or to verify it."""
 
 
 class Plan(NamedTuple):
@@ -30,13 +36,22 @@ class Plan(NamedTuple):
 
 
 def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
-    staged = stage(lower(graph, evaluator))
+    lowered = _after("lower", lower(_after("trace", graph), evaluator))
+    staged = _after("stage", stage(lowered))
+    groups = _after("fuse", fuse(staged.stages))
     checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
-    calls = merge(fuse(staged.stages), {*staged.outputs, *checked}, target)
-    schedule = _with_guards(_checks_first(share_packing(calls), checked), staged.guards)
+    calls = _after("build kernels", merge(groups, {*staged.outputs, *checked}, target))
+    calls = _after("prepack", share_packing(calls))
+    schedule = _with_guards(_checks_first(calls, checked), staged.guards)
     arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
     overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
-    return Plan(staged.inputs, staged.outputs, schedule, arena, overwritable)
+    return _after("plan memory", Plan(staged.inputs, staged.outputs, schedule, arena, overwritable))
+
+
+def _after(name: str, result: T) -> T:
+    for observe in observers:
+        observe(name, result)
+    return result
 
 
 def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from singe.compiler.strided import Strided
-from singe.compiler.vocabulary import Low, decode, encode
+from singe.compiler.vocabulary import Literal, Low
 from singe.core.backend import Backend
 from singe.core.dtypes import DType, Number
 from singe.core.graph import NOWHERE, Node
@@ -34,7 +34,7 @@ class GraphBuilder:
         return self._known[key]
 
     def full(self, number: Number, size: int, dtype: DType) -> Node:
-        return self.node(Op.FULL, (), size, dtype, encode(number, dtype))
+        return self.node(Op.FULL, (), size, dtype, Literal.of(number, dtype))
 
     def view(self, source: Node, sizes: Shape, strides: Sequence[int], offset: int = 0) -> Node:
         return self.mapped(source, Strided.of(sizes, strides, offset))
@@ -49,7 +49,7 @@ def fold_constants(graph: GraphBuilder, node: Node) -> Node | None:
         return None
     if any(operand.op is not Op.FULL for operand in node.inputs):
         return None
-    values = [np.asarray(decode(x.attrs, x.dtype)).astype(x.dtype.numpy) for x in node.inputs]
+    values = [np.asarray(x.attrs.number).astype(x.dtype.numpy) for x in node.inputs]
     if node.op is not Low.VIEW:
         values = [graph.evaluator.run(Op(node.op), values, (), node.dtype, node.attrs)]
     return graph.full(values[0].item(), node.size, node.dtype)
@@ -97,7 +97,7 @@ def compute_before_broadcast(graph: GraphBuilder, node: Node) -> Node | None:
 
 
 def is_constant(node: Node, number: Number) -> bool:
-    return node.op is Op.FULL and node.attrs == encode(number, node.dtype)
+    return node.op is Op.FULL and node.attrs == Literal.of(number, node.dtype)
 
 
 _RULES: list[Callable[[GraphBuilder, Node], Node | None]] = [

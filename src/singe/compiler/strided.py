@@ -41,6 +41,10 @@ class Strided(NamedTuple):
     def identity(size: int) -> Strided:
         return Strided.of([size], [1])
 
+    def __str__(self) -> str:
+        digits = " ".join(f"{size}:{stride}" for size, stride in self.dims)
+        return f"[{digits}]{self.offset:+}" if self.offset else f"[{digits}]"
+
     @property
     def sizes(self) -> Shape:
         return tuple([size for size, _ in self.dims])

@@ -5,6 +5,8 @@ at all. Beside inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operan
 node's size, there are these kinds.
 """
 
+from __future__ import annotations
+
 import enum
 from typing import NamedTuple
 
@@ -52,6 +54,10 @@ class Contraction(NamedTuple):
     has_margins: bool = False
     """Whether the terms in which a is `MARGIN` are left out."""
 
+    def __str__(self) -> str:
+        loops = "x".join([*map(str, self.sizes), *(f"[{size}]" for size in self.summed)])
+        return f"{loops}, {self.left}, {self.right}"
+
 
 class Assembly(NamedTuple):
     """A result put together from its operands, which cover it without overlap."""
@@ -83,13 +89,18 @@ class Lines(NamedTuple):
     index_per_column: bool = False
 
 
-def encode(number: Number, dtype: DType) -> bytes:
+class Literal(bytes):
     """A FULL's attrs. As bytes, NaN equals itself and -0.0 differs from 0.0."""
-    with np.errstate(all="ignore"):
-        rounded = np.asarray(number).astype(dtype.numpy)
-    return rounded.astype(dtypes.widened(dtype).numpy).tobytes()
 
+    number: Number
 
-def decode(encoded: bytes, dtype: DType) -> Number:
-    number: Number = np.frombuffer(encoded, dtypes.widened(dtype).numpy).item()
-    return number
+    @classmethod
+    def of(cls, number: Number, dtype: DType) -> Literal:
+        with np.errstate(all="ignore"):
+            rounded = np.asarray(number).astype(dtype.numpy).astype(dtypes.widened(dtype).numpy)
+        self = cls(rounded.tobytes())
+        self.number = rounded.item()
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.number:.7g}"

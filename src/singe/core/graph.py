@@ -82,15 +82,27 @@ class Graph:
 
     def __str__(self) -> str:
         names = {node: f"in{index}" for index, node in enumerate(self.inputs)}
-        lines: list[str] = []
+        lines = [f"{name}: {node.dtype}{list(node.shape)}" for node, name in names.items()]
         for node in self.nodes():
-            name = names.setdefault(node, f"v{len(lines)}")
-            words = [names[operand] for operand in node.inputs]
-            words += [] if node.attrs is None else [repr(node.attrs)]
-            lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(words)})")
+            if node not in names:
+                name = names[node] = f"v{len(names) - len(self.inputs)}"
+                words = [names[operand] for operand in node.inputs]
+                words += [] if node.attrs is None else [_spelled(node.attrs)]
+                call = f"{node.op}({', '.join(words)})"
+                lines.append(f"{name}: {node.dtype}{list(node.shape)} = {call}")
         lines += [f"check {names[check.failed]}" for check in self.checks]
         lines.append(f"return {', '.join(names[node] for node in self.outputs)}")
         return "\n".join(lines)
+
+
+def _spelled(attrs: Any) -> str:
+    if not isinstance(attrs, tuple) or type(attrs).__str__ is not tuple.__str__:
+        return str(attrs)
+    if names := getattr(attrs, "_fields", None):
+        defaults = getattr(attrs, "_field_defaults", {})
+        pairs = (pair for pair in zip(names, attrs, strict=True) if pair not in defaults.items())
+        return ", ".join(f"{name}={_spelled(value)}" for name, value in pairs)
+    return f"({', '.join(map(_spelled, attrs))})"
 
 
 @contextlib.contextmanager

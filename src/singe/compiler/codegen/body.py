@@ -18,7 +18,7 @@ from singe.compiler.codegen.builder import (
 from singe.compiler.codegen.frame import Frame
 from singe.compiler.kernels import Address
 from singe.compiler.stages import Step, Term
-from singe.compiler.vocabulary import Low, decode
+from singe.compiler.vocabulary import Low
 from singe.core.ops import Op
 
 _GIVEN = (Step.REDUCE, Step.PRODUCT)  # the loops around the body supply these values
@@ -78,7 +78,7 @@ class Body:
         args = [self.values[number] for number in numbers]
         match op:
             case Op.FULL:
-                number = decode(attr, dtype)
+                number = attr.number
                 return splat_constant(
                     elements.in_register(dtype), 1, number if dtype.is_float else int(number)
                 )
@@ -96,7 +96,7 @@ class Body:
             args = [b.splat(arg, width) for arg in args]
             if op is Op.MATH:
                 last = self.terms[numbers[-1]]
-                constant = decode(last.attr, last.dtype) if last.op is Op.FULL else None
+                constant = last.attr.number if last.op is Op.FULL else None
                 value = elementwise.math(b, attr, args, constant)
             elif op is Low.MULTIPLY_INSIDE:
                 value = margins.multiply(b, *args)

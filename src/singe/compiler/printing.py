@@ -1,0 +1,96 @@
+"""The result of each pass as text, for tests, the manual and debugging."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from singe.compiler.explain import describe
+from singe.compiler.fusion import Group
+from singe.compiler.kernels import Call
+from singe.compiler.pipeline import Plan
+from singe.compiler.stages import Access, Buffer, Stage, Step
+from singe.compiler.staging import Guard, Staged
+from singe.core.graph import Graph
+from singe.core.ops import Op
+
+
+class Printer:
+    """An observer of one run of the pipeline. A buffer keeps its name from pass to pass."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        self._names: dict[Buffer, str] = {}
+        self._temporaries = 0
+        self._stage_numbers: dict[Stage, int] = {}
+
+    def __call__(self, name: str, result: Any) -> None:
+        if isinstance(result, Graph):
+            lines: Iterable[str] = [str(result)]
+        elif isinstance(result, Staged):
+            self._names |= {buffer: f"in{n}" for n, buffer in enumerate(result.inputs)}
+            self._names |= {buffer: f"out{n}" for n, buffer in enumerate(result.outputs)}
+            self._stage_numbers = {stage: n for n, stage in enumerate(result.stages)}
+            lines = (f"s{n}: {self._stage(stage)}" for n, stage in enumerate(result.stages))
+        elif isinstance(result, Plan):
+            lines = self._plan(result)
+        else:
+            lines = map(self._group if name == "fuse" else self._call, result)
+        self.texts[name] = "\n".join(lines)
+
+    def _buffer(self, buffer: Buffer) -> str:
+        if buffer not in self._names:
+            self._names[buffer] = f"b{self._temporaries}"
+            self._temporaries += 1
+        return self._names[buffer]
+
+    def _buffers(self, buffers: Iterable[Buffer]) -> str:
+        return ", ".join(dict.fromkeys(map(self._buffer, buffers)))
+
+    def _access(self, access: Access) -> str:
+        return f"{self._buffer(access.buffer)}{access.strided}"
+
+    def _stage(self, stage: Stage) -> str:
+        if stage.walk:
+            result, *operands = stage.walk.buffers
+            return f"{self._buffer(result)} = {stage.walk.lines.op}({self._buffers(operands)})"
+        uses = collections.Counter(arg for term in stage.terms for arg in term.args)
+        texts, bindings = list[str](), list[str]()
+        for number, term in enumerate(stage.terms):
+            texts.append(self._expression(stage, number, [texts[arg] for arg in term.args]))
+            if uses[number] > 1 and term.args:
+                bindings.append(f"t{number} = {texts[-1]}; ")
+                texts[-1] = f"t{number}"
+        sign = f"{stage.join}=" if stage.join else "="
+        return f"{''.join(bindings)}{self._access(stage.store)} {sign} {texts[-1]}"
+
+    def _expression(self, stage: Stage, number: int, args: Sequence[str]) -> str:
+        op, _, _, attr = stage.terms[number]
+        if op is Op.FULL:
+            return str(attr)
+        if op is Step.LOAD:
+            return "@".join([self._access(attr), *args])
+        if stage.product:
+            left, right, summed, _ = stage.product
+            args = [self._access(left), self._access(right), *(f"sum {dim}" for dim in summed)]
+        return f"{op}({', '.join(args if attr is None else [*args, str(attr)])})"
+
+    def _group(self, group: Group) -> str:
+        return " + ".join(f"s{self._stage_numbers[member.stage]}" for member in group.members)
+
+    def _call(self, call: Call) -> str:
+        written = call.buffers(Step.STORE)
+        read = (buffer for buffer, _ in call.operands if buffer not in written)
+        return f"{self._buffers(written)} <- {self._buffers(read)} | {describe(call.kernel)}"
+
+    def _plan(self, plan: Plan) -> Iterable[str]:
+        for step in plan.schedule:
+            if isinstance(step, Guard):
+                yield f"stop if {self._buffer(step.failed)}"
+            else:
+                yield f"{self._call(step).partition(' |')[0]} in {step.tasks} tasks"
+        places = (f"{self._buffer(b)} at {offset}" for b, offset in plan.arena.offsets.items())
+        yield f"arena of {plan.arena.bytes} bytes: {', '.join(places) or 'empty'}"
+        for output, given in sorted(plan.overwritable.items()):
+            yield f"out{output} may overwrite in{given}"

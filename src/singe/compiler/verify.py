@@ -1,0 +1,145 @@
+"""Checking what each pass has made. Tests install `verify_pass` as the pipeline's observer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from singe.compiler import memory
+from singe.compiler.fusion import Group
+from singe.compiler.kernels import SCRATCH, Call, LoopKernel, Packing, ProductKernel
+from singe.compiler.pipeline import Plan
+from singe.compiler.stages import Access, Buffer, Stage, Step, Term
+from singe.compiler.staging import Staged
+from singe.compiler.strided import Strided
+from singe.compiler.vocabulary import Low
+from singe.core.graph import Graph, Node
+from singe.core.ops import ELEMENTWISE, Op
+from singe.graph.verify import check_primitive, require, verify
+
+Dims = Iterable[tuple[int, int]]
+
+
+def verify_pass(name: str, result: Any) -> None:
+    if isinstance(result, Graph):
+        verify(result, _check_lowered if name == "lower" else None)
+    elif isinstance(result, Staged):
+        _verify_stages(result)
+    elif isinstance(result, Plan):
+        _verify_order(result)
+        _verify_arena(result)
+    elif name == "fuse":
+        _verify_groups(result)
+    else:
+        for call in result:
+            _verify_call(call)
+
+
+def _check_lowered(node: Node) -> None:
+    sizes, attrs = [x.size for x in node.inputs], node.attrs
+    if node.op in ELEMENTWISE or node.op is Low.MULTIPLY_INSIDE:
+        require(set(sizes) == {node.size}, node, "has an operand of another size")
+    match node.op:
+        case Low.VIEW:
+            require(attrs.size == node.size, node, "has a map of another size")
+            _require_inside(node, sizes[0], *attrs)
+        case Low.REDUCE:
+            require(attrs.kept.size == sizes[0], node, "has a map of another size")
+            _require_inside(node, node.size, *attrs.kept)
+        case Low.CONTRACT:
+            _require_inside(node, sizes[0], *attrs.left)
+            _require_inside(node, sizes[1], *attrs.right)
+        case Low.ASSEMBLE:
+            require(sum(sizes) == node.size, node, "is not covered by its pieces")
+            for place in attrs.places:
+                _require_inside(node, node.size, *place)
+        case Op.FULL | Op.IOTA | Op.RANDOM_BITS:
+            check_primitive(node)
+        case op:
+            require(op in ELEMENTWISE or isinstance(op, Low), node, "has not been lowered")
+
+
+def _require_inside(where: object, size: int, dims: Dims, offset: int) -> None:
+    reaches = [stride * (count - 1) for count, stride in dims]
+    first = offset + sum(reach for reach in reaches if reach < 0)
+    last = offset + sum(reach for reach in reaches if reach > 0)
+    require(first >= 0 and last < size, where, f"reaches {first} to {last} of {size} elements")
+
+
+def _verify_terms(where: object, terms: Sequence[Term]) -> None:
+    for number, term in enumerate(terms):
+        require(all(arg < number for arg in term.args), where, "uses a value before it exists")
+
+
+def _verify_stages(staged: Staged) -> None:
+    written = set(staged.inputs)
+    for number, stage in enumerate(staged.stages):
+        where = f"stage {number}"
+        _verify_terms(where, stage.terms)
+        for buffer, strided in _linear_accesses(stage):
+            _require_inside(where, buffer.size, *strided)
+        written.update([stage.store.buffer] if stage.walk else ())
+        require(written.issuperset(x.buffer for x in stage.loads()), where, "reads too early")
+        written.add(stage.store.buffer)
+    unwritten = [buffer for buffer in staged.outputs if buffer.size and buffer not in written]
+    require(not unwritten, "the stages", "leave an output unwritten")
+
+
+def _linear_accesses(stage: Stage) -> Iterator[Access]:
+    """A load at a computed position is clamped by its own code."""
+    yield stage.store
+    yield from (term.attr for term in stage.terms if term.op is Step.LOAD and not term.args)
+    if stage.product:
+        for side, (buffer, (dims, offset)) in enumerate(stage.product[:2], 1):
+            summed = ((dim.size, dim[side]) for dim in stage.product.summed)
+            yield Access(buffer, Strided((*dims, *summed), offset))
+
+
+def _verify_groups(groups: Sequence[Group]) -> None:
+    stages = [member.stage for group in groups for member in group.members]
+    last_writes = {stage.store.buffer: time for time, stage in enumerate(stages)}
+    for time, stage in enumerate(stages):
+        is_ready = all(last_writes.get(x.buffer, -1) <= time for x in stage.loads())
+        require(is_ready, f"fused stage {time}", "reads a buffer that a later stage writes")
+
+
+def _verify_call(call: Call) -> None:
+    kernel = call.kernel
+    _verify_terms(kernel, kernel.terms)
+    if isinstance(kernel, ProductKernel) and kernel.tiling.packing is not Packing.SHARED:
+        for side, strides in enumerate((kernel.left, kernel.right)):
+            summed = [(dim.size, dim[side + 1]) for dim in kernel.summed]
+            dims = [*zip(kernel.sizes, strides, strict=True), *summed]
+            buffer, offset = call.operands[side]
+            _require_inside(kernel, buffer.size, dims, offset)
+    for op, args, _, address in (
+        kernel.terms if isinstance(kernel, LoopKernel | ProductKernel) else ()
+    ):
+        if (op is Step.STORE or (op is Step.LOAD and not args)) and address.operand != SCRATCH:
+            buffer, offset = call.operands[address.operand]
+            dims = list(zip(kernel.sizes, address.strides, strict=True))
+            _require_inside(kernel, buffer.size, dims, offset + address.offset)
+
+
+def _verify_order(plan: Plan) -> None:
+    written = set(plan.inputs)
+    for number, step in enumerate(plan.schedule):
+        if isinstance(step, Call):
+            written.update(step.buffers(Step.STORE))
+        require(written.issuperset(memory.buffers_of(step)), f"step {number}", "reads too early")
+
+
+def _verify_arena(plan: Plan) -> None:
+    """Buffers that are in use at the same time must not overlap."""
+    offsets, uses = plan.arena.offsets, [memory.buffers_of(step) for step in plan.schedule]
+    last_uses = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
+    live: set[Buffer] = set()
+    for time, buffers in enumerate(uses):
+        if new := [buffer for buffer in buffers if buffer in offsets and buffer not in live]:
+            live.update(new)
+            spans = sorted((offsets[buffer], offsets[buffer] + buffer.bytes) for buffer in live)
+            is_apart = all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
+            require(is_apart, f"step {time}", "has buffers that overlap in the arena")
+            require(spans[-1][1] <= plan.arena.bytes, f"step {time}", "reaches past the arena")
+        live.difference_update(buffer for buffer in buffers if last_uses[buffer] == time)

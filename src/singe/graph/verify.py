@@ -1,0 +1,116 @@
+"""Checking that a graph is well formed. Tests do so after every pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from singe.core import dtypes
+from singe.core.graph import Graph, Node, Source
+from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
+
+NodeCheck = Callable[[Node], None]
+
+_COMPARISONS = (Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL)
+
+
+class VerificationError(AssertionError):
+    """A fault in singe, not in the user's program."""
+
+
+def require(condition: object, where: object, problem: str) -> None:
+    if not condition:
+        raise VerificationError(f"{where}: {problem}")
+
+
+def verify(graph: Graph, check_node: NodeCheck | None = None) -> None:
+    """`check_node` replaces `check_primitive` for a graph with other ops."""
+    inputs = set(graph.inputs)
+    require(len(inputs) == len(graph.inputs), "the graph", "an input is listed twice")
+    for node in graph.nodes():
+        require(all(x.serial < node.serial for x in node.inputs), node, "precedes an operand")
+        if node.op is Source.INPUT:
+            require(node in inputs, node, "is not among the graph's inputs")
+        else:
+            (check_node or check_primitive)(node)
+    for failed, witness, _ in graph.checks:
+        require(failed.size == witness.size == 1, failed, "a check takes scalars")
+        require(failed.dtype is dtypes.bool_, failed, "a check's condition must be a bool")
+
+
+def check_primitive(node: Node) -> None:
+    """A node's shape and type must follow from its operands'."""
+    require(isinstance(node.op, Op), node, "is no primitive")
+    require(node.dtype is _dtype_of(node), node, f"has the wrong type for {node.inputs}")
+    require(_has_right_shape(node), node, f"has the wrong shape for {node.inputs}")
+
+
+def _dtype_of(node: Node) -> dtypes.DType | None:
+    types = [x.dtype for x in node.inputs]
+    match node.op:
+        case Op.FULL | Op.CAST:
+            return node.dtype
+        case Op.IOTA | Op.ARGSORT:
+            return dtypes.int64
+        case Op.RANDOM_BITS:
+            return dtypes.int32
+        case Op.WHERE if types.pop(0) is not dtypes.bool_:
+            return None
+        case Op.GATHER | Op.SCATTER | Op.SCATTER_ADD if types.pop(1) is not dtypes.int64:
+            return None
+    if len(set(types)) != 1:
+        return None
+    return dtypes.bool_ if node.op in _COMPARISONS else types[0]
+
+
+def _has_right_shape(node: Node) -> bool:
+    shape, attrs, shapes = node.shape, node.attrs, [x.shape for x in node.inputs]
+    if node.op in ELEMENTWISE:
+        return shape == _broadcast(*shapes)
+    if node.op in REDUCTIONS:
+        return shape == tuple(1 if axis in attrs else n for axis, n in enumerate(shapes[0]))
+    match node.op:
+        case Op.RESHAPE:
+            return node.size == node.inputs[0].size
+        case Op.BROADCAST:
+            return shape == _broadcast(shape, *shapes)
+        case Op.PERMUTE:
+            is_permutation = sorted(attrs) == list(range(len(shapes[0])))
+            return is_permutation and shape == tuple(shapes[0][axis] for axis in attrs)
+        case Op.SLICE:
+            return _lies_within(shapes[0], shape, *attrs)
+        case Op.PLACE:
+            return _lies_within(shape, shapes[0], *attrs)
+        case Op.CONCAT:
+            others = {(*own[:attrs], *own[attrs + 1 :]) for own in (shape, *shapes)}
+            return len(others) == 1 and shape[attrs] == sum(own[attrs] for own in shapes)
+        case Op.MATMUL:
+            (*left, rows, inner), (*right, depth, columns) = shapes
+            batch = _broadcast(tuple(left), tuple(right))
+            return inner == depth and batch is not None and shape == (*batch, rows, columns)
+        case Op.ARGSORT | Op.CUMULATIVE_SUM | Op.CUMULATIVE_PROD | Op.SCATTER | Op.SCATTER_ADD:
+            return shape == shapes[0]
+        case Op.GATHER | Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
+            return len({len(own) for own in (shape, *shapes)}) == 1
+        case Op.UNFOLD | Op.FOLD:
+            return shape[:2] == shapes[0][:2]
+        case Op.RANDOM_BITS:
+            return [math.prod(own) for own in shapes] == [1, 1]
+    return not shapes
+
+
+def _broadcast(*shapes: Shape) -> Shape | None:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    return tuple(size.pop() for size in sizes) if all(len(size) == 1 for size in sizes) else None
+
+
+def _lies_within(whole: Shape, counts: Shape, starts: Shape, steps: Shape) -> bool:
+    """Sizes that are not known yet get the benefit of the doubt."""
+    for size, count, start, step in zip(whole, counts, starts, steps, strict=True):
+        ends = start, start + step * (count - 1)
+        is_known = all(isinstance(n, int) for n in (size, *ends))
+        if is_known and count and not all(0 <= end < size for end in ends):
+            return False
+    return True
