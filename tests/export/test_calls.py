@@ -134,7 +134,7 @@ def test_what_cannot_be_exported_is_named_with_its_line(tmp_path, cause):
 def test_noise_from_a_generator_of_ones_own_is_not_frozen(exported):
     rng = np.random.default_rng(0)
     for free_axes in (None, {"x": ()}):
-        with pytest.raises(export.ExportError, match="the values of an array change"):
+        with pytest.raises(export.ExportError, match="draws from rng, a generator that lives"):
             exported(lambda x: x + singe.tensor(rng.random(3)), normal(2, 3), free_axes=free_axes)
 
 

@@ -160,17 +160,16 @@ def test_a_float_argument_is_never_taken_for_a_fixed_value(use):
 
 
 @pytest.mark.parametrize(
-    "hide",
+    ("hide", "find"),
     [
-        lambda x: collections.UserDict(x=x),
-        lambda x: types.SimpleNamespace(x=[x]),
-        lambda x: collections.deque([x.numpy()]),
+        (lambda x: collections.UserDict(x=x), lambda held: held["x"]),
+        (lambda x: types.SimpleNamespace(x=[x]), lambda held: held.x[0]),
+        (lambda x: collections.deque([x.numpy()]), lambda held: singe.tensor(held[0])),
     ],
 )
-def test_jit_refuses_tensors_that_it_would_take_for_constants(hide):
-    with pytest.raises(TypeError, match="would be taken for constants"):
-        singe.jit(lambda _: 1)(hide(singe.ones(2)))
-    assert singe.jit(lambda settings: settings.width)(types.SimpleNamespace(width=3)) == 3
+def test_jit_takes_no_tensor_in_another_container_for_a_constant(hide, find):
+    total = singe.jit(lambda held: find(held).sum())
+    assert [total(hide(singe.ones(2) * n)).item() for n in (1, 2, 3)] == [2, 4, 6]
 
 
 def test_numpy_functions_take_tensors_as_arrays():

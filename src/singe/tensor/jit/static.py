@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from singe.core import tree
 from singe.core.frozen import FrozenDict, FrozenList
 from singe.tensor.base import Tensor
 
@@ -45,6 +46,7 @@ def _key(value: Any, by_identity: bool) -> object:
     if isinstance(value, FrozenDict | FrozenList):
         return cls, _key(tuple(value.items() if isinstance(value, dict) else value), by_identity)
     is_mutable = type(cls.__eq__) is types.FunctionType and hasattr(value, "__dict__")
+    is_mutable &= not isinstance(value, tree.Opaque)  # a config
     if not isinstance(value, Tensor) and not (by_identity and is_mutable):
         try:
             hash(value)
