@@ -9,7 +9,7 @@ import workloads
 from report import Target
 
 import singe
-from singe.tensor.jit.specialization import Specialization
+from singe.transforms.jit.specialization import Specialization
 
 WORKLOAD = "mlp-small"
 CALLS = 5000

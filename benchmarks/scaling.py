@@ -21,7 +21,7 @@ from report import Failure, Target, duration
 
 import singe
 from singe import data, train
-from singe.train import group
+from singe.train.distributed import group
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import launching

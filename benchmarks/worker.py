@@ -63,7 +63,7 @@ class Trainer(Timed):
 
     def use_digits(self):
         """Real digits have blank pixels, so some of Adam's moments decay into denormals."""
-        from singe.data import digits
+        from singe.data.sources import digits
 
         images, labels = digits.load()
         workload = workloads.WORKLOADS[self.workload]

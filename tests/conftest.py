@@ -9,7 +9,8 @@ from support.modes import MODES
 
 import singe
 from singe.backends import devices
-from singe.compiler import pipeline, target
+from singe.compiler import pipeline
+from singe.compiler.cpu import target
 from singe.compiler.verify import verify_pass
 
 if optional.HAS_TORCH:

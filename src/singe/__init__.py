@@ -24,8 +24,12 @@ from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
 from singe.record import Record, dumps, from_record, load, loads, save, to_record
-from singe.tensor import habits as _habits
-from singe.tensor.arithmetic import (
+from singe.tensor import pytorch_hints as _habits
+from singe.tensor.autodiff.custom import custom_gradient
+from singe.tensor.autodiff.engine import grad
+from singe.tensor.autodiff.gradients import Gradients
+from singe.tensor.base import Tensor
+from singe.tensor.ops.arithmetic import (
     abs,
     add,
     clip,
@@ -41,10 +45,8 @@ from singe.tensor.arithmetic import (
     square,
     subtract,
 )
-from singe.tensor.autodiff import grad
-from singe.tensor.base import Tensor
-from singe.tensor.conversion import astype
-from singe.tensor.creation import (
+from singe.tensor.ops.conversion import astype
+from singe.tensor.ops.creation import (
     arange,
     asarray,
     empty,
@@ -58,10 +60,9 @@ from singe.tensor.creation import (
     zeros,
     zeros_like,
 )
-from singe.tensor.cumulative import cumulative_prod, cumulative_sum, diff
-from singe.tensor.custom import custom_gradient
-from singe.tensor.einsum import einsum
-from singe.tensor.functions import (
+from singe.tensor.ops.cumulative import cumulative_prod, cumulative_sum, diff
+from singe.tensor.ops.einsum import einsum
+from singe.tensor.ops.functions import (
     acos,
     acosh,
     asin,
@@ -89,11 +90,9 @@ from singe.tensor.functions import (
     tan,
     tanh,
 )
-from singe.tensor.gradients import Gradients
-from singe.tensor.grids import eye, linspace, meshgrid
-from singe.tensor.jit.function import jit
-from singe.tensor.linalg import matmul, tensordot, vecdot
-from singe.tensor.logic import (
+from singe.tensor.ops.grids import eye, linspace, meshgrid
+from singe.tensor.ops.linalg import matmul, tensordot, vecdot
+from singe.tensor.ops.logic import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -115,7 +114,7 @@ from singe.tensor.logic import (
     not_equal,
     where,
 )
-from singe.tensor.manipulation import (
+from singe.tensor.ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     expand_dims,
@@ -130,10 +129,9 @@ from singe.tensor.manipulation import (
     tril,
     triu,
 )
-from singe.tensor.movement import broadcast_to, concat, matrix_transpose, permute_dims, reshape
-from singe.tensor.padding import pad
-from singe.tensor.pieces import split, stack, unstack
-from singe.tensor.reduction import (
+from singe.tensor.ops.movement import broadcast_to, concat, matrix_transpose, permute_dims, reshape
+from singe.tensor.ops.padding import pad
+from singe.tensor.ops.reduction import (
     all,
     any,
     argmax,
@@ -145,9 +143,9 @@ from singe.tensor.reduction import (
     prod,
     sum,
 )
-from singe.tensor.rounding import ceil, copysign, floor, nextafter, round, sign, signbit, trunc
-from singe.tensor.selection import gather, one_hot, scatter_add, take, take_along_axis
-from singe.tensor.sets import (
+from singe.tensor.ops.rounding import ceil, copysign, floor, nextafter, round, sign, signbit, trunc
+from singe.tensor.ops.selection import gather, one_hot, scatter_add, take, take_along_axis
+from singe.tensor.ops.sets import (
     isin,
     nonzero,
     unique_all,
@@ -155,10 +153,12 @@ from singe.tensor.sets import (
     unique_inverse,
     unique_values,
 )
-from singe.tensor.sorting import argsort, searchsorted, sort, topk
-from singe.tensor.statistics import logsumexp, std, var, vector_norm
-from singe.tensor.stream import seed
-from singe.tensor.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
+from singe.tensor.ops.sorting import argsort, searchsorted, sort, topk
+from singe.tensor.ops.stacking import split, stack, unstack
+from singe.tensor.ops.statistics import logsumexp, std, var, vector_norm
+from singe.tensor.ops.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
+from singe.tensor.random.stream import seed
+from singe.transforms.jit.function import jit
 
 __all__ = [
     "Config",

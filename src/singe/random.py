@@ -1,7 +1,14 @@
 """Random tensors, drawn from the calling thread's stream. `singe.seed` restarts it."""
 
-from singe.tensor.distributions import bernoulli, categorical, normal, permutation, randint, uniform
-from singe.tensor.stream import set_state, state
+from singe.tensor.random.sampling import (
+    bernoulli,
+    categorical,
+    normal,
+    permutation,
+    randint,
+    uniform,
+)
+from singe.tensor.random.stream import set_state, state
 
 __all__ = [
     "bernoulli",

@@ -9,8 +9,8 @@ from singe.backends import devices
 if HAS_TORCH:
     from backends.pretend_cuda import PretendCuda
 
-    from singe.backends.pytorch import cuda
-    from singe.backends.pytorch.backend import TorchBackend
+    from singe.backends.torch import cuda
+    from singe.backends.torch.backend import TorchBackend
 
 GPU = "torch:cuda:0"
 

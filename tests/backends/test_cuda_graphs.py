@@ -16,7 +16,7 @@ from tensor.op_table import CASES
 
 import singe
 from singe import nn, optim
-from singe.tensor import along_axis
+from singe.tensor.ops import along_axis
 
 CALLS_UNTIL_A_GRAPH = 2
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
-from singe.backends.reference import NumpyBackend
+from singe.backends.numpy import NumpyBackend
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Lattice, Math, Op, Window

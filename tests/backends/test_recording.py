@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import singe
 from singe import nn
-from singe.backends.pytorch import elementwise, graphs, hardware
-from singe.backends.pytorch.agreement import agrees
-from singe.backends.pytorch.backend import TorchBackend
+from singe.backends.torch import elementwise, graphs, hardware
+from singe.backends.torch.agreement import agrees
+from singe.backends.torch.backend import TorchBackend
 from singe.core.errors import SingeWarning
 from singe.core.ops import Op
 

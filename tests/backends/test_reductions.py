@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import singe
 from singe.backends import devices
-from singe.backends.pytorch.backend import TorchBackend
+from singe.backends.torch.backend import TorchBackend
 from singe.core.errors import SingeError
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ from support.random_graphs import Program
 import singe
 from singe import nn
 from singe.core.ops import Op
-from singe.tensor import along_axis
+from singe.tensor.ops import along_axis
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from backends.test_primitives import CALLS, run
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from singe.backends.pytorch.backend import TorchBackend
+from singe.backends.torch.backend import TorchBackend
 from singe.core import dtypes
 from singe.core.ops import Op
 

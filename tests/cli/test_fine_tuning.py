@@ -16,8 +16,8 @@ import singe
 from singe import models
 from singe.cli import classifier, fine_tuning, main, sources
 from singe.cli.framing import Frame
-from singe.data import digits
-from singe.data.images import read_image
+from singe.data.sources import digits
+from singe.data.sources.images.decoding import read_image
 from singe.models import resnet
 
 WIDTHS = (4, 4, 4, 16)

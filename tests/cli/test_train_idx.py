@@ -8,7 +8,7 @@ import pytest
 
 import singe
 from singe.cli import idx_files, main, sources
-from singe.data import download, mnist
+from singe.data.sources import download, mnist
 from singe.models import digits
 
 LABELS = np.arange(20, dtype=np.uint8) % 2

@@ -9,9 +9,9 @@ import pytest
 
 import singe
 from singe import nn
-from singe.compiler import target
-from singe.compiler.codegen import driver
-from singe.compiler.runtime import emitting, linking
+from singe.compiler.cpu import target
+from singe.compiler.cpu.codegen import driver
+from singe.compiler.cpu.runtime import emitting, linking
 
 
 def compiled_and_reference(function, *arrays, dtype=None):

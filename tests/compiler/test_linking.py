@@ -15,11 +15,18 @@ from support import random_graphs, single_kernels
 import singe
 from singe import nn
 from singe.backends import devices
-from singe.compiler import target
-from singe.compiler.codegen.builder import F32, I8, I64, POINTER, VOID, Builder
+from singe.compiler.cpu import target
+from singe.compiler.cpu.codegen.builder import F32, I8, I64, POINTER, VOID, Builder
+from singe.compiler.cpu.runtime import (
+    c_library,
+    code_memory,
+    emitting,
+    linker,
+    linking,
+    object_files,
+)
+from singe.compiler.cpu.runtime.object_files import Kind, LinkError
 from singe.compiler.eager import launch, plans
-from singe.compiler.runtime import c_library, code_memory, emitting, linker, linking, object_files
-from singe.compiler.runtime.object_files import Kind, LinkError
 from singe.core.ops import Math, Op
 
 X86 = {

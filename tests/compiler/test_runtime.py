@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import singe
-from singe.compiler.runtime import cache, cores, linking
+from singe.compiler.cpu.runtime import cache, cores, linking
 
 TRAINING = """
 import hashlib, singe
@@ -35,7 +35,7 @@ def train():
 SMALL = """
 import sys, singe
 y = singe.jit(lambda x: x * 3)(singe.tensor([2.0]))
-print(y.item(), "singe.compiler.codegen.loops" in sys.modules)
+print(y.item(), "singe.compiler.cpu.codegen.loops" in sys.modules)
 """
 
 

@@ -6,11 +6,11 @@ import pytest
 from support.passes import results
 
 import singe
-from singe.compiler.strided import Strided
+from singe.compiler.ir.lowered_ops import Low
+from singe.compiler.ir.strided import Strided
 from singe.compiler.verify import verify_pass
-from singe.compiler.vocabulary import Low
-from singe.core.graph import Graph, Node, Source
 from singe.core.ops import Op
+from singe.graph.node import Graph, Node, Source
 from singe.graph.verify import VerificationError
 
 X = Node(Source.INPUT, (), (2, 3), singe.float32)

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from singe.data import download, mnist
+from singe.data.sources import download, mnist
 
 
 @pytest.fixture(autouse=True)

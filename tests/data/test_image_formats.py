@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, PngImagePlugin, features
 
 import singe
-from singe.data import png
-from singe.data.images import decode_image
+from singe.data.sources.images import png
+from singe.data.sources.images.decoding import decode_image
 
 SHADES = np.arange(35 * 19).reshape(19, 35) * 7 % 256
 PICTURE = np.dstack([SHADES, SHADES[::-1], SHADES[:, ::-1]]).astype(np.uint8)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import singe
 from singe import data
-from singe.data.images import read_image
+from singe.data.sources.images.decoding import read_image
 
 GREYS = np.array([[0, 60, 120], [180, 240, 255]], np.uint8)
 COLOURS = np.dstack([GREYS, GREYS[::-1], GREYS[:, ::-1]])

@@ -11,7 +11,7 @@ from data.helpers import idx_bytes, serving
 
 import singe
 from singe import data
-from singe.data import download, mnist
+from singe.data.sources import download, mnist
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 28, 28), np.uint8)
 LABELS = np.uint8([3, 1, 4, 1, 9])

@@ -20,7 +20,7 @@ from data.helpers import Items, listed, workers_alive
 
 import singe
 from singe import data
-from singe.data import processes
+from singe.data.loader import processes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these fork and send signals")
 PATIENCE = 120

@@ -12,7 +12,7 @@ from data.helpers import Items, listed, workers_alive
 
 import singe
 from singe import data
-from singe.data import prefetch
+from singe.data.loader import prefetch
 
 FORKS = pytest.mark.skipif(sys.platform != "linux", reason="closures need a fork")
 PATIENCE = 60

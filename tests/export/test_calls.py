@@ -14,7 +14,7 @@ from export.exported import normal
 
 import singe
 from singe import export, nn
-from singe.export import writing
+from singe.export.onnx import writing
 
 
 @dataclasses.dataclass

@@ -14,7 +14,7 @@ from tensor.test_ops import TYPES, tensors, with_special_values
 import singe
 from singe import nn
 from singe.core.ops import Window
-from singe.tensor import windows
+from singe.tensor.ops import windows
 
 FIXED = {"xs": ()}
 FLOATS = [np.nan, -np.inf, np.inf, 0.0, -0.0, 1e-30, -1e-8, 1e-4, 0.1, 1, -1, 2.5, -7, 3e9, -1e30]

@@ -5,7 +5,7 @@ import pytest
 
 import singe
 from singe import nn, optim
-from singe.compiler.runtime import machine
+from singe.compiler.cpu.runtime import thread_pool
 
 
 @pytest.fixture(params=["cpu", "numpy"], autouse=True)
@@ -103,14 +103,14 @@ def test_an_interrupt_leaves_a_model_and_an_optimizer_that_belong_together(
         pytest.skip("interrupts the native call")
     donating, model, optimizer, batch = training
     expected = step(model, optimizer, *batch)[0].weight if when == "after" else model.weight
-    expected, run = expected.numpy(), machine.current.run
+    expected, run = expected.numpy(), thread_pool.current.run
 
     def interrupted(*args):
         if when == "after":
             run(*args)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(machine.current, "run", interrupted)
+    monkeypatch.setattr(thread_pool.current, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         donating(model, optimizer, *batch)
     np.testing.assert_allclose(model.weight.numpy(), expected, atol=1e-6)

@@ -4,8 +4,8 @@ import pytest
 
 import singe
 from singe import nn, optim
-from singe.compiler import target
-from singe.compiler.runtime import program
+from singe.compiler import program
+from singe.compiler.cpu import target
 
 
 @pytest.fixture(autouse=True)

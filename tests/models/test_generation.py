@@ -5,7 +5,7 @@ from models.helpers import IDS, LEFT, RIGHT, gpt2, scrambled
 import singe
 from singe import nn
 from singe.models import generation
-from singe.tensor.jit import function
+from singe.transforms.jit import function
 
 
 def without_cache(model, prompt, count):

@@ -13,10 +13,10 @@ from support.sequences import (
 )
 
 import singe
-from singe.nn.attention import scaled_dot_product_attention as attention
-from singe.nn.attention_cache import KeyValueCache
-from singe.nn.attention_layer import MultiheadAttention
-from singe.nn.positions import RotaryPositions
+from singe.nn.attention.cache import KeyValueCache
+from singe.nn.attention.dot_product import scaled_dot_product_attention as attention
+from singe.nn.attention.multihead import MultiheadAttention
+from singe.nn.attention.positions import RotaryPositions
 
 torch_attention = torch.nn.functional.scaled_dot_product_attention
 

@@ -7,7 +7,7 @@ import torch
 from support.sequences import assert_same_call, floats
 
 import singe
-from singe.nn.positions import RotaryPositions, SinusoidalPositions
+from singe.nn.attention.positions import RotaryPositions, SinusoidalPositions
 
 
 def sinusoids(positions, width, base, interleaved):

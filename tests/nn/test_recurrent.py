@@ -14,9 +14,8 @@ from support.sequences import (
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import singe
-from singe.nn import recurrent, recurrent_cells
-from singe.nn.recurrent import GRU, LSTM, RNN
-from singe.nn.recurrent_cells import GRUCell, LSTMCell, RNNCell
+from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
+from singe.nn.recurrent.layers import GRU, LSTM, RNN
 from singe.tensor.tape import TapeNode
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported")
@@ -40,8 +39,8 @@ LAYERS = {
 
 def twins(kind, *sizes, **settings):
     if kind.endswith("Cell"):
-        return [getattr(nn, kind)(*sizes, **settings) for nn in (recurrent_cells, torch.nn)]
-    return [getattr(nn, kind)(*sizes, batch_first=True, **settings) for nn in (recurrent, torch.nn)]
+        return [getattr(nn, kind)(*sizes, **settings) for nn in (singe.nn, torch.nn)]
+    return [getattr(nn, kind)(*sizes, batch_first=True, **settings) for nn in (singe.nn, torch.nn)]
 
 
 def case(name):

@@ -13,16 +13,16 @@ from support.sequences import (
 
 import singe
 from singe import nn, optim
-from singe.nn import transformer
-from singe.nn.normalization import LayerNorm
-from singe.nn.positions import RotaryPositions
-from singe.nn.transformer import (
+from singe.nn.attention import transformer
+from singe.nn.attention.positions import RotaryPositions
+from singe.nn.attention.transformer import (
     Transformer,
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from singe.nn.norms.per_item import LayerNorm
 
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor is True")
 

@@ -24,7 +24,7 @@ from support.optional import torch
 
 import singe
 from singe import optim
-from singe.record import envelope
+from singe.record.formats import envelope
 
 MOST_MEMORY = 300 << 20  # what the limits let a small file ask for
 NUMBERS = [0, 1, -1, 2, 3, 7, 255, 2**16, 2**31 - 1, 2**32, 2**59, 2**63, -(2**63), 10**30]

@@ -22,7 +22,8 @@ from record.samples import Net, members_of, torch_bytes, values, zip_of
 import singe
 from singe import nn
 from singe.core.dtypes import DTYPES
-from singe.record import limits, pytorch_objects
+from singe.record import limits
+from singe.record.formats.pytorch import objects
 
 
 @pytest.fixture(
@@ -254,7 +255,7 @@ CLUTTER = {
 
 @pytest.mark.parametrize("kind", CLUTTER)
 def test_nothing_else_in_a_checkpoint_blocks_its_tensors(saved, kind, monkeypatch):
-    monkeypatch.setattr(pytorch_objects, "_FREE_ENTRIES", 1000)
+    monkeypatch.setattr(objects, "_FREE_ENTRIES", 1000)
     layer = torch.nn.Linear(2, 1)
     checkpoint = {"before": CLUTTER[kind], "state_dict": layer.state_dict(), "epoch": 3}
     path = saved(checkpoint | {"after": CLUTTER[kind]})
@@ -275,7 +276,7 @@ def test_tensors_are_read_under_any_key_and_from_any_kind_of_dict(saved):
 
 
 def test_cycles_that_lead_back_to_the_checkpoint_do_not_block_it(saved, monkeypatch):
-    monkeypatch.setattr(pytorch_objects, "_FREE_ENTRIES", 1000)
+    monkeypatch.setattr(objects, "_FREE_ENTRIES", 1000)
     checkpoint = {"w": torch.ones(1), "graph": tangle(list, 30)}
     for node in checkpoint["graph"]:
         node.insert(0, checkpoint)

@@ -4,6 +4,8 @@ import json
 import pathlib
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,3 +95,19 @@ def test_a_stopped_run_ends_as_the_unbroken_one_did(folder, expected, tmp_path):
     assert_close(released.values(learner.best()), expected["best"])
     for found, entry in zip(learner.history, expected["history"], strict=True):
         assert_close(found, entry)
+
+
+def test_a_pickle_may_name_any_class_or_function_where_the_release_kept_it(folder):
+    """In a new process, since importing an old module must leave the public names as they are."""
+    source = """
+import io, pickle, sys, singe
+from support import public_api
+before = public_api.lines()
+for line in open(sys.argv[1]):
+    module, name = line.split()
+    found = pickle.Unpickler(io.BytesIO()).find_class(module, name)
+    assert found.__name__ == name, line
+assert public_api.lines() == before
+"""
+    command = [sys.executable, "-c", source, folder / "names.txt"]
+    subprocess.run(command, check=True, cwd=pathlib.Path(__file__).parents[1])

@@ -14,9 +14,10 @@ import numpy as np
 import random_graphs
 import random_products
 
-from singe.compiler import memory
+from singe.compiler import program, program_image
+from singe.compiler.cpu import memory
+from singe.compiler.cpu.runtime import buffers, thread_pool, workspace
 from singe.compiler.eager import pool
-from singe.compiler.runtime import blueprint, buffers, machine, program, workspace
 
 libc = ctypes.CDLL(None)
 
@@ -63,7 +64,7 @@ def spread_out(schedule, outside):
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
     if not hasattr(self, "arena"):
         self.arena = self.plan().arena
-    shared = machine.current
+    shared = thread_pool.current
     # Both are allocated anew, so the last thread's scratch ends at a fence.
     shared.arena = workspace.SharedWorkspace()
     shared._scratch = workspace.SharedWorkspace(shared.threads)
@@ -78,7 +79,7 @@ if __name__ == "__main__":
     pool.results.take = fenced_result
     program._dense = fenced_copy
     memory.plan_arena = spread_out
-    blueprint.key_of = lambda *args, key_of=blueprint.key_of: f"fenced-{key_of(*args)}"
+    program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call
     check = random_products.check if sys.argv[3:] else random_graphs.check
     random_graphs.search(*map(int, sys.argv[1:3]), check)

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 import singe
-from singe.compiler.runtime import cores
-from singe.train import group
-from singe.train.group import neighbours
+from singe.compiler.cpu.runtime import cores
+from singe.train.distributed import group
+from singe.train.distributed.group import shared_memory
 
 LENGTHS = (0, 1, 256, 257, 512, 513, 100_003)  # around what a roll call carries
 TYPES = ("float32", "float64", "int64")
@@ -31,7 +31,7 @@ def values(rank, length, dtype):
 
 
 def report(folder, team, **facts):
-    Path(folder, f"{team.rank}.json").write_text(json.dumps(facts))
+    Path(folder, f"{process_group.rank}.json").write_text(json.dumps(facts))
 
 
 def wait_for(path):
@@ -50,33 +50,41 @@ def check_sums(team, device):
     digest = hashlib.sha256()
     for dtype in TYPES:
         for length in LENGTHS:
-            parts = [values(rank, length, dtype) for rank in range(team.size)]
-            mine = singe.tensor(parts[team.rank], dtype=getattr(singe, dtype), device=device)
-            total, again = team.all_reduce(mine), team.all_reduce(mine)
+            parts = [values(rank, length, dtype) for rank in range(process_group.size)]
+            mine = singe.tensor(
+                parts[process_group.rank], dtype=getattr(singe, dtype), device=device
+            )
+            total, again = process_group.all_reduce(mine), process_group.all_reduce(mine)
             assert (total.device, total.dtype, total.shape) == (device, mine.dtype, mine.shape)
             slack = 0 if dtype == "int64" else 2 * np.finfo(dtype).eps * sum(map(np.abs, parts))
             assert (np.abs(total.numpy() - sum(parts)) <= slack).all()
             assert total.numpy().tobytes() == again.numpy().tobytes()
-            assert (mine.numpy() == parts[team.rank]).all()
+            assert (mine.numpy() == parts[process_group.rank]).all()
             digest.update(total.numpy().tobytes())
-    kept = [team.all_reduce(singe.full((5000,), float(n), device=device))[1:] for n in range(4)]
-    assert [set(each.tolist()) for each in kept] == [{n * team.size} for n in range(4)]
+    kept = [
+        process_group.all_reduce(singe.full((5000,), float(n), device=device))[1:] for n in range(4)
+    ]
+    assert [set(each.tolist()) for each in kept] == [{n * process_group.size} for n in range(4)]
     strided = singe.arange(6, device=device).astype(singe.int64)[::2]
-    assert team.all_reduce(strided).tolist() == [0, 2 * team.size, 4 * team.size]
-    infinite = singe.tensor([np.inf, (-1) ** team.rank * np.inf], device=device)
-    assert str(team.all_reduce(infinite).tolist()) == "[inf, nan]"
+    assert process_group.all_reduce(strided).tolist() == [
+        0,
+        2 * process_group.size,
+        4 * process_group.size,
+    ]
+    infinite = singe.tensor([np.inf, (-1) ** process_group.rank * np.inf], device=device)
+    assert str(process_group.all_reduce(infinite).tolist()) == "[inf, nan]"
     return digest.hexdigest()
 
 
 def check_both_ways_to_sum(team, device):
     """Through shared memory, and through the engine once a rank is as if on another machine."""
-    engine, calls = team._sum, []
-    team._sum = lambda *args: calls.append(1) or engine(*args)
+    engine, calls = process_group._sum, []
+    process_group._sum = lambda *args: calls.append(1) or engine(*args)
     shared = check_sums(team, device)
     assert not calls
-    team._neighbours = neighbours.Neighbours(team.rank, team.size)
-    if team.rank == 1:  # its numbers then lead to another file
-        neighbours._create = lambda *_: sys.stdout.fileno()
+    process_group._neighbours = shared_memory.Neighbours(process_group.rank, process_group.size)
+    if process_group.rank == 1:  # its numbers then lead to another file
+        shared_memory._create = lambda *_: sys.stdout.fileno()
     apart = check_sums(team, device)
     assert calls
     return shared + apart
@@ -85,72 +93,82 @@ def check_both_ways_to_sum(team, device):
 def check_signals(team, folder):
     """Rank 1 arrives only once a signal handler has run on rank 0, which is waiting for it."""
     handled = Path(folder, "handled")
-    if team.rank == 0:
+    if process_group.rank == 0:
         signal.signal(signal.SIGALRM, lambda *_: handled.touch())
         signal.setitimer(signal.ITIMER_REAL, 0.2)
-    elif team.rank == 1:
+    elif process_group.rank == 1:
         wait_for(handled)
-    assert team.all_reduce(singe.tensor([1.0])).item() == team.size
+    assert process_group.all_reduce(singe.tensor([1.0])).item() == process_group.size
 
 
 def working(team, folder, device):
     for payload in (b"", b"\0", STATE[:2048], STATE[:2049], STATE):
-        assert team.broadcast(payload if team.rank == 0 else None) == payload
+        assert process_group.broadcast(payload if process_group.rank == 0 else None) == payload
     check_signals(team, folder)
 
     def failing(then):
-        with team.guard(), team.guard():
-            if team.rank == 1:
+        with process_group.guard(), process_group.guard():
+            if process_group.rank == 1:
                 raise KeyError("é")
             then()
 
     errors = [
-        error_of(lambda: failing(lambda: team.broadcast(b"state"))),
+        error_of(lambda: failing(lambda: process_group.broadcast(b"state"))),
         error_of(lambda: failing(lambda: None)),
-        error_of(lambda: team.all_reduce(singe.zeros((1 + team.rank,)))),
+        error_of(lambda: process_group.all_reduce(singe.zeros((1 + process_group.rank,)))),
     ]
-    with team.guard():  # which shows that those have left the ranks in step
+    with process_group.guard():  # which shows that those have left the ranks in step
         digest = check_both_ways_to_sum(team, device)
     asking = "from singe.train import group; print(group.current().size)"
-    child = subprocess.check_output([sys.executable, "-c", asking]) if team.rank == 1 else 1
+    child = (
+        subprocess.check_output([sys.executable, "-c", asking]) if process_group.rank == 1 else 1
+    )
     report(
         folder,
         team,
-        place=[team.rank, team.local_rank, team.size, cores.ranks_here(), int(child)],
+        place=[
+            process_group.rank,
+            process_group.local_rank,
+            process_group.size,
+            cores.ranks_here(),
+            int(child),
+        ],
         is_kept=group.current() is team,
         digest=digest,
         errors=errors,
     )
-    team._timeout = 0.05  # which must not apply to a rank that works on after the others are done
-    if team.rank == 0:
+    process_group._timeout = (
+        0.05  # which must not apply to a rank that works on after the others are done
+    )
+    if process_group.rank == 0:
         time.sleep(0.3)
 
 
 def ending(team, folder, how):
     """Rank 1 fails in one way or another, while rank 0 goes on summing."""
     report(folder, team, process=os.getpid())
-    team.broadcast(b"")
+    process_group.broadcast(b"")
     if how == "silent":  # the timeout is not shortened earlier, since starting may be slow
-        team._timeout = 0.5
-    if team.rank == 1 and how == "exit":
+        process_group._timeout = 0.5
+    if process_group.rank == 1 and how == "exit":
         sys.exit(0)
-    if team.rank == 1 and how == "raise-outside":
+    if process_group.rank == 1 and how == "raise-outside":
         raise ValueError("the disk is on fire")
-    with team.guard():
-        if team.rank == 1 and how in ("raise", "raise-unheard"):
+    with process_group.guard():
+        if process_group.rank == 1 and how in ("raise", "raise-unheard"):
             raise ValueError("the disk is on fire")
-        if team.rank == 1 and how == "kill":
+        if process_group.rank == 1 and how == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        if (team.rank, how) in [(1, "silent"), (0, "raise-unheard")]:
+        if (process_group.rank, how) in [(1, "silent"), (0, "raise-unheard")]:
             threading.Event().wait()
         while True:
-            team.all_reduce(singe.ones((100_000,)))
+            process_group.all_reduce(singe.ones((100_000,)))
 
 
 if __name__ == "__main__":
-    from singe.train.group import mpi, team
+    from singe.train.distributed.group import mpi, process_group
 
     mpi._PIECE = 50_001  # so that the last piece of a sum has fewer elements than there are ranks
     if sys.argv[-1] == "raise-unheard":
-        team._GRACE_SECONDS = 0.2
+        process_group._GRACE_SECONDS = 0.2
     globals()[sys.argv[1]](group.current(), *sys.argv[2:])

@@ -19,7 +19,7 @@ import numpy as np
 
 import singe
 from singe import data, nn, optim, train
-from singe.train import checkpoints
+from singe.train.run import checkpoints
 from support import training
 
 BATCHES = 211  # so that each epoch ends with a short window, and with a short batch

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from singe import data, train
-from singe.train import group
+from singe.train.distributed import group
 from support.sharing import branching, branching_loaders, several_fits
 from support.training import (
     Jittered,

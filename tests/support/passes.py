@@ -5,12 +5,12 @@ from unittest import mock
 
 import singe
 from singe.backends import devices
-from singe.backends.reference import NumpyBackend
-from singe.backends.tracing import Trace
+from singe.backends.numpy import NumpyBackend
 from singe.compiler import pipeline
+from singe.compiler.cpu.target import Target
 from singe.compiler.printing import Printer
-from singe.compiler.target import Target
-from singe.core.graph import Graph
+from singe.graph.node import Graph
+from singe.graph.tracing import Trace
 
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "", 8, 16, True, threads=2)
 """Fixed, so that tiles are the same on every machine."""

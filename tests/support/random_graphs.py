@@ -14,10 +14,10 @@ import numpy as np
 import singe
 from singe import nn
 from singe.backends import devices
-from singe.compiler import target
+from singe.compiler.cpu import target
 from singe.core.ops import Op, Window
-from singe.tensor import along_axis, windows
 from singe.tensor.dispatch import apply
+from singe.tensor.ops import along_axis, windows
 
 SIZES = [1, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 33, 40, 70, 130, 600, 1100]
 MOST_ELEMENTS = 60_000

@@ -10,12 +10,12 @@ import sys
 import numpy as np
 
 from singe.backends import cpu
-from singe.backends.reference import NumpyBackend
+from singe.backends.numpy import NumpyBackend
+from singe.compiler.cpu.runtime import buffers
 from singe.compiler.eager import maps, plans, pool
-from singe.compiler.runtime import buffers
 from singe.core import dtypes
 from singe.core.ops import Op, Window
-from singe.tensor.convolution import output_sizes
+from singe.tensor.ops.convolution import output_sizes
 
 F32, F64, BOOL = dtypes.float32, dtypes.float64, dtypes.bool_
 SPECIAL = [0.0, -0.0, 1e-40, -1e-44, 3e38, -3e38, np.inf, -np.inf, np.nan]

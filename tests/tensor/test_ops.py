@@ -17,8 +17,8 @@ from tensor.op_table import CASES
 
 import singe
 from singe.backends import devices
-from singe.backends.tracing import Trace
-from singe.core.graph import ancestors
+from singe.graph.node import ancestors
+from singe.graph.tracing import Trace
 
 SMOOTH = [case for case in CASES if case.smooth]
 TYPES = {

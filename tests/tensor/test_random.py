@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import singe
-from singe.backends.reference.philox import philox
+from singe.backends.numpy.philox import philox
 
 
 @pytest.mark.parametrize(

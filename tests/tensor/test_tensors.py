@@ -9,7 +9,7 @@ import torch
 
 import singe
 from singe import nn
-from singe.backends.reference.erf import erf
+from singe.backends.numpy.erf import erf
 from singe.tensor.methods import Methods
 
 

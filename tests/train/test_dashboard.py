@@ -7,11 +7,11 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from singe.train.dashboard import lines, panels
-from singe.train.dashboard.layout import Page
-from singe.train.dashboard.plot import Plot, plot
-from singe.train.dashboard.tracker import Curve, Tracker
-from singe.train.status import Status
+from singe.train.display.dashboard import lines, panels
+from singe.train.display.dashboard.layout import Page
+from singe.train.display.dashboard.plot import Plot, plot
+from singe.train.display.dashboard.tracker import Curve, Tracker
+from singe.train.display.status import Status
 
 UNICODE, ASCII = lines.symbols_for("utf-8"), lines.symbols_for("ascii")
 NAN, INF = math.nan, math.inf

@@ -25,7 +25,8 @@ from support.training import (
 import singe
 from singe import data, nn, optim, train
 from singe.backends import devices
-from singe.train import group, plan
+from singe.train import plan
+from singe.train.distributed import group
 
 TWO, THREE = ["cpu", "torch"], ["cpu", "torch", "numpy"]
 

@@ -15,9 +15,9 @@ import pytest
 
 import singe
 from singe import data, nn, optim, train
-from singe.train import display
-from singe.train.dashboard import board, terminal
-from singe.train.status import Status
+from singe.train.display import base
+from singe.train.display.dashboard import board, terminal
+from singe.train.display.status import Status
 
 CODE = re.compile(r"\x1b\[([?\d;]*)(\w)|\x1b(.)|(.)", re.DOTALL)
 
@@ -97,7 +97,7 @@ class Emulator(io.TextIOBase):
 def clock(monkeypatch):
     """It moves only when a test moves it, so nothing is drawn in between."""
     clock = SimpleNamespace(now=0.0)
-    for module in (display, board):
+    for module in (base, board):
         monkeypatch.setattr(module, "monotonic", lambda: clock.now)
     return clock
 
@@ -127,7 +127,7 @@ class Run:
     """Plays the learner."""
 
     def __init__(self, clock, choice="auto", directory="run"):
-        self.clock, self.display = clock, display.choose(choice)
+        self.clock, self.display = clock, base.choose(choice)
         keys = {"train/loss": False}
         self.status = Status(2, 10, 0, keys, "train/loss", [], directory)
         self.status.results = self.status.recent = lambda: {"train/loss": 1 / self.status.done}
@@ -190,7 +190,7 @@ def test_a_terminal_can_have_plain_lines(choice, term, clock, attach):
 
 def test_an_unknown_display_is_refused():
     with pytest.raises(singe.SingeError, match="'auto', 'dashboard', 'plain', 'none'"):
-        display.choose("loud")
+        base.choose("loud")
 
 
 def test_frames_replace_each_other_and_leave_no_mode_behind(clock, attach):

@@ -25,9 +25,9 @@ from support.training import (
 
 import singe
 from singe import data, train
-from singe.train.checkpoints import Checkpoints
-from singe.train.display import Plain
-from singe.train.system import Gauge
+from singe.train.display.base import Plain
+from singe.train.metrics.gauges import Gauge
+from singe.train.run.checkpoints import Checkpoints
 
 
 def test_a_full_disk_at_each_write_raises_and_loses_nothing(monkeypatch):

@@ -10,9 +10,9 @@ import pytest
 
 import singe
 from singe import data
-from singe.compiler.runtime import cores, slurm
-from singe.train import group
-from singe.train.group import launchers
+from singe.compiler.cpu.runtime import cores, slurm
+from singe.train.distributed import group
+from singe.train.distributed.group import launchers
 
 TORCHRUN = {
     "TORCHELASTIC_RUN_ID": "none",

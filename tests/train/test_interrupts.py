@@ -19,7 +19,7 @@ from support.training import (
 )
 
 import singe
-from singe.train.checkpoints import Checkpoints
+from singe.train.run.checkpoints import Checkpoints
 
 
 def send(*numbers):

@@ -35,7 +35,7 @@ def test_a_job_that_was_killed_on_another_host_resumes(monkeypatch):
     trainer.fit(numbers([0]))
     assert pathlib.Path("killed/.lock.lease").exists()
     monkeypatch.setattr(socket, "gethostname", lambda: "another-host")
-    monkeypatch.setattr("singe.train.locks._PATIENCE_SECONDS", 60)  # for a busy machine
+    monkeypatch.setattr("singe.train.run.locks._PATIENCE_SECONDS", 60)  # for a busy machine
     assert counter(epochs=3, directory="killed").fit(numbers([0])).w.item() == 3
     assert not pathlib.Path("killed/.lock.lease").exists()
 

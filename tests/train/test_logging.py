@@ -8,9 +8,9 @@ from support.training import at, contents, counter, numbers, rows
 from tensorboardX.proto import event_pb2
 
 from singe import optim, train
-from singe.train import display
-from singe.train.journal import Journal
-from singe.train.system import Gauge
+from singe.train.display import base
+from singe.train.metrics.gauges import Gauge
+from singe.train.run.logs import Journal
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def test_a_stalled_disk_drops_rows_but_neither_blocks_training_nor_loses_an_epoc
         add(*arguments)
 
     monkeypatch.setattr(Journal, "add", stalled)
-    monkeypatch.setattr("singe.train.background.QUEUE_LIMIT", 5)
+    monkeypatch.setattr("singe.train.run.background.QUEUE_LIMIT", 5)
     hooks = [at(1, 2, lambda _: is_stalled.wait()), at(1, 41, lambda _: may_write.set())]
     counter(callbacks=hooks).fit(numbers([0] * 41))
     assert [row["step"] for row in rows()] == [2, 4, 6, 8, 10, 12, 41]
@@ -71,7 +71,7 @@ def test_a_gauge_is_logged_but_stays_out_of_the_history(capsys):
 def test_the_display_is_told_where_the_run_is(monkeypatch):
     told = []
 
-    class Spy(display.Display):
+    class Spy(base.Display):
         def start(self, status):
             self.status = status
 
@@ -90,7 +90,7 @@ def test_the_display_is_told_where_the_run_is(monkeypatch):
     def losses(split, *numbers):
         return [{f"{split}/loss": number} for number in numbers]
 
-    monkeypatch.setattr(display, "choose", lambda _: Spy())
+    monkeypatch.setattr(base, "choose", lambda _: Spy())
     trainer = counter(optim.SGD(lr=optim.Constant(value=1)), jit=True, callbacks=[at(1, 1)])
     for _ in range(2):
         trainer.fit(numbers([0] * 3), numbers([0]))

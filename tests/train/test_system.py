@@ -11,7 +11,7 @@ import pytest
 
 import singe
 from singe import data, nn, optim, train
-from singe.train import system
+from singe.train.metrics import gauges
 
 
 def failing(code):
@@ -43,9 +43,9 @@ def driver(monkeypatch):
 
 def test_cpu_usage_is_cpu_time_over_time(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now, process_time=lambda: used)
-    monkeypatch.setattr(system, "time", clock)
+    monkeypatch.setattr(gauges, "time", clock)
     now, used = 10.0, 1.0
-    gauge = system.CpuUsage()
+    gauge = gauges.CpuUsage()
     assert gauge.read() == {}
     now, used = 12.0, 4.0
     assert gauge.read() == {"cpu_percent": 150}
@@ -55,7 +55,7 @@ def test_cpu_usage_is_cpu_time_over_time(monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="there it is the peak")
 def test_memory_usage_follows_an_allocation():
-    gauge = system.MemoryUsage()
+    gauge = gauges.MemoryUsage()
     before = gauge.read()["memory_bytes"]
     # New pages: malloc may hand out memory that earlier tests left resident.
     held = np.frombuffer(mmap.mmap(-1, 2**26), np.uint8)
@@ -64,14 +64,14 @@ def test_memory_usage_follows_an_allocation():
 
 
 def test_a_gpu_is_read(driver):
-    gauge = system.GpuUsage(1)
+    gauge = gauges.GpuUsage(1)
     expected = {"gpu_percent": 11, "gpu_memory_bytes": 300, "gpu_memory_total_bytes": 800}
     assert (gauge.read(), gauge.notice) == (expected, None)
 
 
 def test_a_gpu_that_reports_no_use_still_reports_memory(driver):
     driver(nvmlDeviceGetUtilizationRates=failing(pynvml.NVML_ERROR_NOT_SUPPORTED))
-    assert list(system.GpuUsage().read()) == ["gpu_memory_bytes", "gpu_memory_total_bytes"]
+    assert list(gauges.GpuUsage().read()) == ["gpu_memory_bytes", "gpu_memory_total_bytes"]
 
 
 @pytest.mark.parametrize("lack", ["package", "driver", "index", "answer"])
@@ -83,7 +83,7 @@ def test_no_gpu_is_said_once_and_quietly(lack, driver, monkeypatch, caplog, caps
         driver(nvmlInit=failing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
     elif lack == "answer":
         driver(nvmlDeviceGetUtilizationRates=lost, nvmlDeviceGetMemoryInfo=lost)
-    gauge = system.GpuUsage(2 if lack == "index" else 0)
+    gauge = gauges.GpuUsage(2 if lack == "index" else 0)
     with caplog.at_level(logging.INFO, "singe"):
         assert [gauge.read(), gauge.read()] == [{}, {}]
     assert [(r.levelname, r.message) for r in caplog.records] == [("INFO", gauge.notice)]
@@ -105,4 +105,4 @@ def test_a_learner_takes_the_gauge_among_its_metrics(index, driver, tmp_path, ca
 
 def test_a_wrong_index_is_refused():
     with pytest.raises(singe.SingeError, match="index must be at least 0"):
-        system.GpuUsage(-1)
+        gauges.GpuUsage(-1)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from singe.backends.reference.backend import FUNCTIONS, NumpyBackend, quiet_context
+from singe.backends.numpy.backend import FUNCTIONS, NumpyBackend, quiet_context
 from singe.core.backend import Array
-from singe.core.graph import Graph, Node, Source, ancestors
 from singe.core.ops import ELEMENTWISE, Op
+from singe.graph.node import Graph, Node, Source, ancestors
 
 Chain = Callable[..., list[Array]]
 

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from singe.backends import chains
-from singe.backends.reference import NumpyBackend
-from singe.backends.reference.backend import quiet_context
+from singe.backends.numpy import NumpyBackend
+from singe.backends.numpy.backend import quiet_context
 from singe.core import dtypes
-from singe.core.backend import Array, Executable
+from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.dtypes import DType
-from singe.core.graph import Graph
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
+from singe.graph.executable import Executable
+from singe.graph.node import Graph
 
 if TYPE_CHECKING:
-    from singe.compiler.target import Target
+    from singe.compiler.cpu.target import Target
 
 LEAST_ELEMENTS = {
     **dict.fromkeys([*ELEMENTWISE, *REDUCTIONS, Op.RANDOM_BITS, Op.UNFOLD, Op.FOLD], 2**16),
@@ -94,8 +95,8 @@ class CpuBackend(NumpyBackend):
         return True
 
     def compile(self, graph: Graph) -> Executable:
-        from singe.compiler import target
-        from singe.compiler.runtime.program import NativeProgram
+        from singe.compiler.cpu import target
+        from singe.compiler.program import NativeProgram
 
         if _kernels.cache_info().currsize and (kernels := _kernels()):
             kernels.release_memory()  # a program has memory of its own

@@ -4,11 +4,11 @@ import os
 import re
 from types import ModuleType
 
-from singe.backends import tracing
 from singe.backends.cpu import CpuBackend
-from singe.backends.reference import NumpyBackend
+from singe.backends.numpy import NumpyBackend
 from singe.core.backend import Backend
 from singe.core.errors import DeviceError
+from singe.graph import tracing
 
 NAMES = ("cpu", "numpy", "torch", "cuda", "torch:cuda:N", "torch:mps")
 """What may be asked for, for messages. Finding out what works would import PyTorch."""
@@ -74,6 +74,6 @@ def _pytorch(device: str) -> ModuleType:
             f"the device {device!r} needs PyTorch, which cannot be imported ({error}). "
             "Install singe's torch extra, or PyTorch itself: pip install torch."
         ) from error
-    from singe.backends import pytorch
+    from singe.backends import torch as backend
 
-    return pytorch
+    return backend

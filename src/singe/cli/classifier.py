@@ -15,8 +15,8 @@ from singe.config import Config, formats, plain, schema
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError, SingeError
 from singe.core.files import write_atomically
-from singe.tensor import creation
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
 
 FILE = "classifier.json"
 VERSION = 1

@@ -11,7 +11,7 @@ from singe import models, nn, optim
 from singe.cli.recipes import RECIPES, ModelName
 from singe.core.errors import FileError, FormatError
 from singe.core.extras import MissingExtraError
-from singe.data.download import DownloadError
+from singe.data.sources.download import DownloadError
 
 MODEL: ModelName = "resnet18"
 PUBLISHED = "timm/resnet18.a1_in1k"

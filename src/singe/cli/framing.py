@@ -8,7 +8,7 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.core.files import PathLike
-from singe.data import images
+from singe.data.sources.images import decoding
 
 
 class Frame(NamedTuple):
@@ -20,12 +20,12 @@ class Frame(NamedTuple):
     def read(self, path: PathLike, mode: str = "RGB") -> Array:
         """uint8 [channels, height, width]"""
         if self.crop is None:
-            return images.read_image(path, self.size, mode)
-        return self.cropped(images.read_reduced(path, max(self.size), mode))
+            return decoding.read_image(path, self.size, mode)
+        return self.cropped(decoding.read_reduced(path, max(self.size), mode))
 
     def cropped(self, pixels: Array) -> Array:
         """The middle of uint8 [channels, height, width], at this size."""
-        return np.stack([self._middle(images.pillow().fromarray(plane)) for plane in pixels])
+        return np.stack([self._middle(decoding.pillow().fromarray(plane)) for plane in pixels])
 
     def _middle(self, picture: Any) -> Array:
         assert self.crop is not None
@@ -33,4 +33,6 @@ class Frame(NamedTuple):
         side = min(width, height) * self.crop
         left, top = (width - side) / 2, (height - side) / 2
         box = left, top, left + side, top + side
-        return np.asarray(picture.resize(self.size[::-1], images.pillow().Resampling.BICUBIC, box))
+        return np.asarray(
+            picture.resize(self.size[::-1], decoding.pillow().Resampling.BICUBIC, box)
+        )

@@ -19,7 +19,7 @@ from singe.cli.source import Part, Source, with_validation
 from singe.core.backend import Array
 from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
-from singe.data.images import read_image
+from singe.data.sources.images.decoding import read_image
 
 Size = tuple[int, int]
 

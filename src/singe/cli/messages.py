@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from rich.cells import cell_len
 
-from singe.train.display import encoding_of, printable
+from singe.train.display.base import encoding_of, printable
 
 _WIDEST_COLUMN = 80
 

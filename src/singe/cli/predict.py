@@ -12,8 +12,8 @@ from singe.cli import arguments, classifier
 from singe.cli.classifier import Classifier
 from singe.cli.messages import say, tell
 from singe.core.errors import FileError
-from singe.tensor import creation
-from singe.train.run import LAST
+from singe.tensor.ops import creation
+from singe.train.run.store import LAST
 
 SUMMARY = "Print each image's path, class and probability, separated by tabs."
 

@@ -13,8 +13,8 @@ from singe.cli import classifier
 from singe.cli.classifier import Classifier
 from singe.cli.messages import shortened
 from singe.core.errors import FileError
-from singe.train import locks, run, setup
-from singe.train.checkpoints import Checkpoints
+from singe.train.run import fingerprint, locks, store
+from singe.train.run.checkpoints import Checkpoints
 
 ELSEWHERE = "Give --out another folder."
 _RUNS = Path("runs")
@@ -30,7 +30,7 @@ def default_for(wanted: Classifier) -> Path:
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return bool(Checkpoints(folder / run.CHECKPOINTS).paths())
+    return bool(Checkpoints(folder / store.CHECKPOINTS).paths())
 
 
 def may_hold_fine_tuning(out: str | None) -> bool:
@@ -53,12 +53,12 @@ def claimed(folder: Path, wanted: Classifier) -> Iterator[None]:
 
 def _refuse_other_run(folder: Path, wanted: Classifier) -> None:
     if not (folder / classifier.FILE).exists():
-        for name in (run.CONFIG, run.CHECKPOINTS, run.LAST):
+        for name in (store.CONFIG, store.CHECKPOINTS, store.LAST):
             if (folder / name).exists():
                 raise FileError(f"{folder} holds {name}, but no run of `singe train`. {ELSEWHERE}")
         return
     stored = classifier.read(folder)
-    if not (has_checkpoint(folder) or (folder / run.LAST).exists()):
+    if not (has_checkpoint(folder) or (folder / store.LAST).exists()):
         return  # nothing was learned, so nothing is lost
     if changes := _changes(stored, wanted):
         raise FileError(f"{folder} holds another run: {changes}. {ELSEWHERE}")
@@ -79,4 +79,4 @@ def _changes(stored: Classifier, wanted: Classifier) -> str:
         | {name: getattr(one.training, name) for name in ("batch_size", "lr", "seed")}
         for one in (stored, wanted)
     )
-    return shortened(setup.compare(old, new), 300)
+    return shortened(fingerprint.compare(old, new), 300)

@@ -21,11 +21,11 @@ from singe.config import formats, schema
 from singe.core.errors import FileError
 from singe.core.files import naming
 from singe.core.locks import is_held
-from singe.train import journal, locks, run
-from singe.train.checkpoints import Checkpoints
-from singe.train.dashboard.plot import Plot
-from singe.train.display import format_number
-from singe.train.history import HISTORY, logged_epochs
+from singe.train.display.base import format_number
+from singe.train.display.dashboard.plot import Plot
+from singe.train.run import locks, logs, store
+from singe.train.run.checkpoints import Checkpoints
+from singe.train.run.history import HISTORY, logged_epochs
 
 Row = dict[str, float]
 
@@ -39,8 +39,8 @@ def show(folder: Path) -> None:
     described, config, history = None, {}, []
     with _reporting(folder / classifier.FILE):
         described = classifier.read(folder)
-    with _reporting(folder / run.CONFIG):
-        config = formats.read(folder / run.CONFIG)
+    with _reporting(folder / store.CONFIG):
+        config = formats.read(folder / store.CONFIG)
     with _reporting(folder / HISTORY):
         history = _history(folder / HISTORY)
 
@@ -49,15 +49,15 @@ def show(folder: Path) -> None:
     _show_curves(history)
     _show_epochs(history)
     section("Checkpoints", _files(_checkpoints(folder)), right=(1,))
-    section("Models", _files([folder / run.LAST, folder / run.BEST]), right=(1,))
+    section("Models", _files([folder / store.LAST, folder / store.BEST]), right=(1,))
 
 
 def _is_run(folder: Path) -> bool:
-    if any((folder / name).exists() for name in (classifier.FILE, run.CHECKPOINTS, journal.LOG)):
+    if any((folder / name).exists() for name in (classifier.FILE, store.CHECKPOINTS, logs.LOG)):
         return True
     # Published models have a config.json too.
     with contextlib.suppress(FileError):
-        return run.VERSION_KEY in formats.read(folder / run.CONFIG)
+        return store.VERSION_KEY in formats.read(folder / store.CONFIG)
     return False
 
 
@@ -122,7 +122,7 @@ def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterat
     elif isinstance(model := config.get("model"), dict):
         yield "model", model.get("class")
     for key, value in config.items():
-        if value is not None and key != run.VERSION_KEY and not key.startswith("model"):
+        if value is not None and key != store.VERSION_KEY and not key.startswith("model"):
             yield key, _as_call(value) if isinstance(value, dict) else value
 
 
@@ -166,7 +166,7 @@ def _show_epochs(history: list[Row]) -> None:
 
 
 def _checkpoints(folder: Path) -> list[Path]:
-    inner = folder / run.CHECKPOINTS
+    inner = folder / store.CHECKPOINTS
     return [*Checkpoints(inner).paths(), *sorted(inner.glob("*.damaged"))] if inner.is_dir() else []
 
 

@@ -12,7 +12,8 @@ from singe.cli.framing import Frame
 from singe.cli.recipes import USUAL_SIDE
 from singe.cli.source import Part, Source, split
 from singe.core.errors import ArgumentError, FileError
-from singe.data import digits, images, mnist
+from singe.data.sources import digits, mnist
+from singe.data.sources.images import decoding
 
 DOWNLOADS = {"mnist": data.MNIST, "fashion-mnist": data.FashionMNIST}
 
@@ -42,7 +43,7 @@ def _frame_for_arrays(side: int | None, crop: float | None) -> Frame | None:
         raise ArgumentError(
             "without --pretrained, an image size applies only to a folder of image files."
         )
-    images.pillow()  # or its absence would show only at the first batch
+    decoding.pillow()  # or its absence would show only at the first batch
     return Frame((side, side), crop)
 
 

@@ -14,11 +14,11 @@ from singe.cli.messages import mute, say
 from singe.cli.recipes import RECIPES, Recipe, epochs_for
 from singe.cli.source import Source
 from singe.core.errors import FileError
-from singe.tensor import stream
 from singe.tensor.base import Tensor
-from singe.train import group
+from singe.tensor.random import stream
+from singe.train.distributed import group
 from singe.train.errors import RunConflict
-from singe.train.tally import History
+from singe.train.metrics.metric_sums import History
 
 SUMMARY = "Train an image classifier. The same command again continues its run."
 

@@ -3,10 +3,10 @@
 import collections
 import math
 
-from singe.compiler.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
+from singe.compiler.cpu.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
+from singe.compiler.cpu.target import Target
+from singe.compiler.ir.stage import Step
 from singe.compiler.pipeline import Plan
-from singe.compiler.stages import Step
-from singe.compiler.target import Target
 from singe.core.ops import Op
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from singe.compiler import memory
-from singe.compiler.fusion import fuse
-from singe.compiler.kernels import Call
-from singe.compiler.lowering import lower
-from singe.compiler.merging import merge
-from singe.compiler.sharing import share_packing
-from singe.compiler.stages import Buffer, Step
-from singe.compiler.staging import Guard, stage
-from singe.compiler.target import Target
+from singe.compiler.cpu import memory
+from singe.compiler.cpu.build_kernels import merge
+from singe.compiler.cpu.kernels import Call
+from singe.compiler.cpu.prepack import share_packing
+from singe.compiler.cpu.target import Target
+from singe.compiler.ir.stage import Buffer, Step
+from singe.compiler.lowering.primitives import lower
+from singe.compiler.schedule.fusion import fuse
+from singe.compiler.schedule.loop_order import Guard, stage
 from singe.core.backend import Backend
-from singe.core.graph import Graph
+from singe.graph.node import Graph
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from singe.compiler.cpu.kernels import Call
 from singe.compiler.explain import describe
-from singe.compiler.fusion import Group
-from singe.compiler.kernels import Call
+from singe.compiler.ir.stage import Access, Buffer, Stage, Step
 from singe.compiler.pipeline import Plan
-from singe.compiler.stages import Access, Buffer, Stage, Step
-from singe.compiler.staging import Guard, Staged
-from singe.core.graph import Graph
+from singe.compiler.schedule.fusion import Group
+from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
+from singe.graph.node import Graph
 
 
 class Printer:

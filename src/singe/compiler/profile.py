@@ -4,10 +4,10 @@ import collections
 import math
 from collections.abc import Iterable, Sequence
 
+from singe.compiler.cpu.kernels import Call, Kernel, ProductKernel
 from singe.compiler.explain import amount, describe
-from singe.compiler.kernels import Call, Kernel, ProductKernel
-from singe.compiler.stages import Buffer, Step
-from singe.core.graph import NOWHERE, Origin
+from singe.compiler.ir.stage import Buffer, Step
+from singe.graph.node import NOWHERE, Origin
 
 _KERNELS_SHOWN = 60
 _ORIGINS_SHOWN = 3

@@ -6,16 +6,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from singe.compiler import memory
-from singe.compiler.fusion import Group
-from singe.compiler.kernels import SCRATCH, Call, LoopKernel, Packing, ProductKernel
+from singe.compiler.cpu import memory
+from singe.compiler.cpu.kernels import SCRATCH, Call, LoopKernel, Packing, ProductKernel
+from singe.compiler.ir.lowered_ops import Low
+from singe.compiler.ir.stage import Access, Buffer, Stage, Step, Term
+from singe.compiler.ir.strided import Strided
 from singe.compiler.pipeline import Plan
-from singe.compiler.stages import Access, Buffer, Stage, Step, Term
-from singe.compiler.staging import Staged
-from singe.compiler.strided import Strided
-from singe.compiler.vocabulary import Low
-from singe.core.graph import Graph, Node
+from singe.compiler.schedule.fusion import Group
+from singe.compiler.schedule.loop_order import Staged
 from singe.core.ops import ELEMENTWISE, Op
+from singe.graph.node import Graph, Node
 from singe.graph.verify import check_primitive, require, verify
 
 Dims = Iterable[tuple[int, int]]

@@ -2,16 +2,16 @@
 
 from singe.data.arrays import ArrayDataset
 from singe.data.dataset import Dataset
-from singe.data.digits import Digits
-from singe.data.hugging_face import HuggingFace
-from singe.data.idx import read_idx
-from singe.data.image_folder import ImageFolder
-from singe.data.loader import DataLoader
-from singe.data.mnist import MNIST, FashionMNIST
+from singe.data.loader.data_loader import DataLoader
 from singe.data.padding import pad
 from singe.data.randomness import rng
 from singe.data.selection import sample, split, subset
-from singe.data.tables import CSV, JSONLines
+from singe.data.sources.digits import Digits
+from singe.data.sources.hugging_face.parquet import HuggingFace
+from singe.data.sources.idx import read_idx
+from singe.data.sources.images.folder import ImageFolder
+from singe.data.sources.mnist import MNIST, FashionMNIST
+from singe.data.sources.tables import CSV, JSONLines
 from singe.data.transforms import concat, map, window
 
 __all__ = [

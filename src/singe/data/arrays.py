@@ -10,8 +10,8 @@ from singe.core.backend import Array
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.data import batching
 from singe.data.dataset import Items, position
-from singe.tensor import creation, precision
-from singe.tensor.base import Tensor
+from singe.tensor import precision
+from singe.tensor.base import Tensor, adopt
 
 
 class ArrayDataset(Items):
@@ -35,7 +35,7 @@ class ArrayDataset(Items):
         # Copies, so that augmenting an item in place leaves the dataset as it was.
         rows = (array[index].copy() if array.ndim > 1 else array[index] for array in self._arrays)
         return tuple(
-            creation.adopt(np.asarray(row)) if is_tensor else row
+            adopt(np.asarray(row)) if is_tensor else row
             for row, is_tensor in zip(rows, self._is_tensor, strict=True)
         )
 

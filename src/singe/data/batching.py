@@ -12,8 +12,8 @@ import numpy as np
 from singe.core import dtypes, tree
 from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError, ShapeError
-from singe.tensor import creation
-from singe.tensor.base import Tensor
+from singe.tensor.base import Tensor, adopt
+from singe.tensor.ops import creation
 
 _AS_THEY_ARE = frozenset(np.dtype(name) for name in dtypes.DTYPES if name != "bfloat16")
 _FOLLOWING_DEFAULT = frozenset(map(np.dtype, ("float32", "float64")))
@@ -89,9 +89,9 @@ def to_tensor(array: Array, device: str | None, *, keep_type: bool = False) -> T
     if not keep_type and array.dtype in _FOLLOWING_DEFAULT:
         with np.errstate(over="ignore"):
             array = np.ascontiguousarray(array, dtypes.default_float().numpy)
-        return creation.adopt(array, device)
+        return adopt(array, device)
     if array.dtype in _AS_THEY_ARE:
-        return creation.adopt(np.ascontiguousarray(array), device)
+        return adopt(np.ascontiguousarray(array), device)
     signed = _SIGNED_FOR_BYTES.get(array.itemsize) if array.dtype.kind == "u" else None
     return creation.tensor(array, signed, device)
 

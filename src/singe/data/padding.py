@@ -10,8 +10,9 @@ import numpy as np
 from singe.core.dtypes import Kind, kind_of
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.data import batching
-from singe.tensor import checks, creation
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
 
 
 def pad(items: Iterable[Any], value: bool | int | float, multiple_of: int = 1) -> Tensor:

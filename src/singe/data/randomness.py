@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from singe.core.backend import Array
-from singe.tensor import stream
+from singe.tensor.random import stream
 
 
 class _Thread(threading.local):

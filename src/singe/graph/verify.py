@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 
 from singe.core import dtypes
-from singe.core.graph import Graph, Node, Source
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
+from singe.graph.node import Graph, Node, Source
 
 NodeCheck = Callable[[Node], None]
 

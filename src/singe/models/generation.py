@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from singe.backends import tracing
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, TraceError
+from singe.graph import tracing
 from singe.models.sampling import Choice
 from singe.nn import KeyValueCache
-from singe.tensor import checks, creation
+from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.jit.function import jit
+from singe.tensor.ops import creation
+from singe.transforms.jit.function import jit
 
 if TYPE_CHECKING:
     from singe.models.gpt2 import Gpt2

@@ -14,7 +14,7 @@ from singe.models import transformer_parts as parts
 from singe.models.tokens import Tokens
 from singe.nn import KeyValueCache
 from singe.tensor.base import Tensor
-from singe.tensor.pieces import split
+from singe.tensor.ops.stacking import split
 
 
 class Gpt2Config(Config):

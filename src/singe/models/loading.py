@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from singe import record
-from singe.backends import devices, tracing
+from singe.backends import devices
 from singe.config import formats
 from singe.core.backend import Array
 from singe.core.errors import FormatError, SingeError
 from singe.core.files import PathLike, naming
+from singe.graph import tracing
 from singe.models import published, sources
 from singe.record import restore
 from singe.record.base import Contents

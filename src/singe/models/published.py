@@ -15,7 +15,7 @@ from singe.models.bert import Bert, BertConfig
 from singe.models.gpt2 import Gpt2, Gpt2Config
 from singe.models.resnet import ResNet, resnet18, resnet50
 from singe.record.elements import same_bits
-from singe.train import run
+from singe.train.run import store
 
 C = TypeVar("C", bound=Config)
 
@@ -39,7 +39,7 @@ class Architecture(NamedTuple):
 
 
 def architecture_of(settings: Settings) -> Architecture:
-    if run.VERSION_KEY in settings:
+    if store.VERSION_KEY in settings:
         raise ArgumentError(
             "it is a Learner's, and the run needs it as it is. Fill a model with singe.load(path, "
             "like=model), or save the model and its config in another folder."

@@ -10,14 +10,15 @@ import numpy as np
 from singe import nn
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError
-from singe.tensor import checks, creation
-from singe.tensor.along_axis import gather
+from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.conversion import widen
-from singe.tensor.cumulative import cumulative_sum
-from singe.tensor.distributions import categorical
-from singe.tensor.logic import where
-from singe.tensor.sorting import argsort
+from singe.tensor.ops import creation
+from singe.tensor.ops.along_axis import gather
+from singe.tensor.ops.conversion import widen
+from singe.tensor.ops.cumulative import cumulative_sum
+from singe.tensor.ops.logic import where
+from singe.tensor.ops.sorting import argsort
+from singe.tensor.random.sampling import categorical
 
 _NO_LIMIT = np.iinfo(np.int64).max
 

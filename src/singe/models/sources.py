@@ -14,7 +14,7 @@ from singe.core.errors import (
     MissingFileError,
 )
 from singe.core.files import PathLike, at_home
-from singe.data.download import DownloadError
+from singe.data.sources.download import DownloadError
 
 _CONFIG = "config.json"
 _WEIGHTS = (

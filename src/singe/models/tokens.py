@@ -11,9 +11,9 @@ from singe.core.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from singe.tensor import creation
-from singe.tensor.along_axis import require_none
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
+from singe.tensor.ops.along_axis import require_none
 
 Tokens = Tensor | Array | Sequence[Sequence[int]]
 """A number for each token: [batch, length]."""

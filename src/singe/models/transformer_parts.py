@@ -10,7 +10,7 @@ from singe.config import Config
 from singe.core.errors import ArgumentError
 from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.movement import permute_dims
+from singe.tensor.ops.movement import permute_dims
 
 Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "relu", "silu", "swish"]
 ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {

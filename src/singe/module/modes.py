@@ -10,7 +10,7 @@ from singe.module import patterns
 from singe.module.tensors import Param
 from singe.module.traversal import is_module, members, rewrite
 from singe.tensor.base import Tensor
-from singe.tensor.jit.packing import Packable
+from singe.transforms.jit.flatten import Packable
 
 if TYPE_CHECKING:
     from singe.module.module import Module

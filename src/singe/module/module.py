@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Self
 
-from singe.backends import devices, tracing
+from singe.backends import devices
 from singe.core import dtypes, tree
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
@@ -21,14 +21,17 @@ from singe.core.errors import (
 )
 from singe.core.ids import ParamId
 from singe.core.keywords import reject_unknown
+from singe.graph import tracing
 from singe.module import modes, patterns, printing, substitution
 from singe.module.modes import Mode
 from singe.module.sealing import mark_held, sealed, warn_of_rounded_arrays
 from singe.module.tensors import ComputedParam, Identified, Param
 from singe.module.traversal import members, rewrite, state_changer
-from singe.tensor import autodiff, checks, conversion, logic
+from singe.tensor import checks
+from singe.tensor.autodiff import engine
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.jit.packing import Packable, attributes_of
+from singe.tensor.ops import conversion, logic
+from singe.transforms.jit.flatten import Packable, attributes_of
 
 _PYTORCH_HABITS = {
     "eval": "model = model.valid()",
@@ -246,7 +249,7 @@ class Module(Packable, metaclass=_Sealing):
         """With running state as a training step on these inputs would leave it."""
         outputs = tree.walk(self(*inputs, **options))
         roots = [y._node for _, y in outputs if isinstance(y, Tensor) and y._node is not None]
-        advance = state_changer(autodiff.state_updates(autodiff.reachable(roots)))
+        advance = state_changer(engine.state_updates(engine.reachable(roots)))
         return rewrite(self, lambda _, x, mode: advance(x))
 
     def _map_values(self, values_of: Callable[[str, Tensor], Tensor]) -> Self:

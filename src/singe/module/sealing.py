@@ -17,9 +17,10 @@ from singe.core import dtypes, tree
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError
 from singe.core.frozen import FrozenDict, FrozenList
-from singe.tensor import creation, precision
+from singe.tensor import precision
 from singe.tensor.base import Tensor
-from singe.tensor.jit.packing import Packable, attributes_of, held_tensors
+from singe.tensor.ops import creation
+from singe.transforms.jit.flatten import Packable, attributes_of, held_tensors
 
 _SEARCH_DEPTH = 3
 _PLAIN = (int, float, str, bytes, type, type(None), tree.Opaque)

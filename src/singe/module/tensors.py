@@ -9,8 +9,9 @@ from singe.core import dtypes
 from singe.core.callsite import warn
 from singe.core.errors import DTypeError, ShapeError
 from singe.core.ids import ParamId
-from singe.tensor import checks, creation, tape
+from singe.tensor import checks, tape
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import creation
 
 
 class _Held(Tensor):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from singe.core import tree
 from singe.module.tensors import Identified, State
 from singe.tensor.base import Tensor
-from singe.tensor.jit.packing import Packable
 from singe.tensor.tape import StateUpdate
+from singe.transforms.jit.flatten import Packable
 
 if TYPE_CHECKING:
     from singe.module.modes import Mode

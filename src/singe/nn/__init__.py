@@ -4,7 +4,27 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from singe.module import Constant, Module, Param, State
 from singe.nn import init
-from singe.nn.activation_layers import (
+from singe.nn.activations.functions import (
+    celu,
+    elu,
+    gelu,
+    glu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softplus,
+    tanh,
+)
+from singe.nn.activations.layers import (
     CELU,
     ELU,
     GELU,
@@ -26,47 +46,32 @@ from singe.nn.activation_layers import (
     Softplus,
     Tanh,
 )
-from singe.nn.activations import (
-    celu,
-    elu,
-    gelu,
-    glu,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    logsigmoid,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softplus,
-    tanh,
+from singe.nn.attention.cache import KeyValueCache
+from singe.nn.attention.dot_product import scaled_dot_product_attention
+from singe.nn.attention.multihead import MultiheadAttention
+from singe.nn.attention.positions import RotaryPositions, SinusoidalPositions
+from singe.nn.attention.transformer import (
+    DecoderCache,
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
 )
-from singe.nn.adaptive_pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-)
-from singe.nn.attention import scaled_dot_product_attention
-from singe.nn.attention_cache import KeyValueCache
-from singe.nn.attention_layer import MultiheadAttention
-from singe.nn.class_losses import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
 from singe.nn.containers import Flatten, Identity, ModuleDict, ModuleList, Sequential, Unflatten
-from singe.nn.convolution import Conv1d, Conv2d, conv1d, conv2d
+from singe.nn.convolution.standard import Conv1d, Conv2d, conv1d, conv2d
+from singe.nn.convolution.transposed import (
+    ConvTranspose1d,
+    ConvTranspose2d,
+    conv_transpose1d,
+    conv_transpose2d,
+)
 from singe.nn.dropout import Dropout, Dropout1d, Dropout2d, dropout, dropout1d, dropout2d
 from singe.nn.embedding import Embedding, embedding
 from singe.nn.linear import Linear, linear
 from singe.nn.lora import LoRA, add_lora, lora_state, merge_lora
-from singe.nn.losses import (
+from singe.nn.losses.classification import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
+from singe.nn.losses.elementwise import (
     BCEWithLogitsLoss,
     HuberLoss,
     KLDivLoss,
@@ -80,7 +85,7 @@ from singe.nn.losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from singe.nn.normalization import (
+from singe.nn.norms.per_item import (
     GroupNorm,
     LayerNorm,
     RMSNorm,
@@ -90,8 +95,26 @@ from singe.nn.normalization import (
     normalize,
     rms_norm,
 )
+from singe.nn.norms.running import (
+    BatchNorm1d,
+    BatchNorm2d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    batch_norm,
+    instance_norm,
+)
 from singe.nn.padding import pad
-from singe.nn.pooling import (
+from singe.nn.pooling.adaptive import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+)
+from singe.nn.pooling.sliding import (
     AvgPool1d,
     AvgPool2d,
     MaxPool1d,
@@ -101,35 +124,12 @@ from singe.nn.pooling import (
     max_pool1d,
     max_pool2d,
 )
-from singe.nn.positions import RotaryPositions, SinusoidalPositions
-from singe.nn.recurrent import GRU, LSTM, RNN
-from singe.nn.recurrent_cells import GRUCell, LSTMCell, RNNCell
+from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
+from singe.nn.recurrent.layers import GRU, LSTM, RNN
 from singe.nn.resampling import Upsample, interpolate
-from singe.nn.running_norms import (
-    BatchNorm1d,
-    BatchNorm2d,
-    InstanceNorm1d,
-    InstanceNorm2d,
-    batch_norm,
-    instance_norm,
-)
 from singe.nn.softmax import log_softmax, softmax
-from singe.nn.transformer import (
-    DecoderCache,
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
-from singe.nn.transposed_convolution import (
-    ConvTranspose1d,
-    ConvTranspose2d,
-    conv_transpose1d,
-    conv_transpose2d,
-)
-from singe.tensor import habits as _habits
-from singe.tensor.selection import one_hot
+from singe.tensor import pytorch_hints as _habits
+from singe.tensor.ops.selection import one_hot
 
 __all__ = [
     "CELU",

@@ -5,8 +5,10 @@ from singe.core.keywords import teaching
 from singe.core.ops import Shape
 from singe.module import Module
 from singe.nn import arguments
-from singe.tensor import checks, conversion, distributions, logic
+from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import conversion, logic
+from singe.tensor.random import sampling
 
 
 @teaching
@@ -52,7 +54,7 @@ def _drop(name: str, input: Tensor, draws: Shape, p: Operand, training: bool | N
         scale: Operand = logic.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
     else:
         scale = 1 / (1 - p) if p < 1 else 0
-    dropped = distributions.bernoulli(draws, p, device=input.device)
+    dropped = sampling.bernoulli(draws, p, device=input.device)
     return logic.where(dropped, 0, x * scale).astype(input.dtype)
 
 

@@ -7,8 +7,10 @@ from singe.core.dtypes import DType
 from singe.core.errors import DTypeError, OutOfRangeError, ShapeError
 from singe.core.keywords import teaching
 from singe.module import Module, Param
-from singe.tensor import along_axis, checks, creation, dispatch, distributions, logic
+from singe.tensor import checks, dispatch
 from singe.tensor.base import Tensor
+from singe.tensor.ops import along_axis, creation, logic
+from singe.tensor.random import sampling
 
 
 @teaching
@@ -75,7 +77,7 @@ class Embedding(Module):
         self.num_embeddings = checks.integer(name, "num_embeddings", num_embeddings, least=1)
         self.embedding_dim = checks.integer(name, "embedding_dim", embedding_dim, least=0)
         self.padding_idx = _padding_row(name, padding_idx, num_embeddings)
-        table = distributions.normal((num_embeddings, embedding_dim), dtype=dtype, device=device)
+        table = sampling.normal((num_embeddings, embedding_dim), dtype=dtype, device=device)
         if self.padding_idx is not None:
             table = logic.where(creation.positions_along(table, 0) == self.padding_idx, 0, table)
         self.weight = Param(table)

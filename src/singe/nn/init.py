@@ -14,8 +14,10 @@ from singe.core import dtypes
 from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import teaching
-from singe.tensor import checks, creation, distributions, habits, logic
+from singe.tensor import checks, pytorch_hints
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, logic
+from singe.tensor.random import sampling
 
 __all__ = [
     "calculate_gain",
@@ -46,7 +48,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any attribute
 
     def __getattr__(name: str) -> None:
         advice = "{}, which returns new values for nn.Param(...) or model.map(...)".format
-        raise habits.missing_in(__name__, name, {f"{known}_": advice(known) for known in __all__})
+        raise pytorch_hints.missing_in(
+            __name__, name, {f"{known}_": advice(known) for known in __all__}
+        )
 
 
 @teaching
@@ -95,7 +99,7 @@ def eye(tensor: Tensor) -> Tensor:
 def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Values spread evenly from `a` to `b`."""
     checks.floats("uniform", tensor)
-    return distributions.uniform(tensor.shape, a, b, dtype=tensor.dtype, device=tensor.device)
+    return sampling.uniform(tensor.shape, a, b, dtype=tensor.dtype, device=tensor.device)
 
 
 @_new_values
@@ -103,7 +107,7 @@ def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Normally distributed values."""
     checks.floats("normal", tensor)
-    return distributions.normal(tensor.shape, mean, std, dtype=tensor.dtype, device=tensor.device)
+    return sampling.normal(tensor.shape, mean, std, dtype=tensor.dtype, device=tensor.device)
 
 
 @_new_values
@@ -190,7 +194,7 @@ def orthogonal(tensor: Tensor, gain: float = 1) -> Tensor:
     gain = checks.between("orthogonal", "gain", gain, -math.inf, math.inf)
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
     shape = max(rows, columns), min(rows, columns)
-    tall = distributions.normal(shape, dtype=dtypes.widened(tensor.dtype), device=tensor.device)
+    tall = sampling.normal(shape, dtype=dtypes.widened(tensor.dtype), device=tensor.device)
     q, r = np.linalg.qr(tall.numpy().astype(np.float64))
     q *= np.copysign(gain, np.diagonal(r))  # QR's own choice of signs would skew the distribution
     matrix = q.T if rows < columns else q

@@ -14,13 +14,14 @@ from singe.module import Module, Param, State
 from singe.module.modes import Mode
 from singe.module.patterns import matching
 from singe.module.traversal import children, members, rewrite
-from singe.nn.attention_layer import MultiheadAttention
+from singe.nn.attention.multihead import MultiheadAttention
 from singe.nn.dropout import dropout
 from singe.nn.linear import Linear, linear
 from singe.nn.weights import uniform_param
-from singe.tensor import checks, creation
+from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.conversion import widen
+from singe.tensor.ops import creation
+from singe.tensor.ops.conversion import widen
 
 M = TypeVar("M", bound=Module)
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import teaching
 from singe.core.ops import Shape
-from singe.tensor import checks, padding
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import padding
 
 _MODES: dict[str, padding.PadMode] = {
     "constant": "constant",

@@ -18,9 +18,10 @@ from singe.core.ops import Shape
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
-from singe.tensor import along_axis, checks, conversion, creation, movement
+from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.movement import resized
+from singe.tensor.ops import along_axis, conversion, creation, movement
+from singe.tensor.ops.movement import resized
 
 Factors = float | Sequence[float]
 

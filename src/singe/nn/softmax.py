@@ -1,8 +1,9 @@
 """Softmax and its logarithm. Both subtract the maximum first, and compute in at least float32."""
 
 from singe.core.keywords import teaching
-from singe.tensor import checks, conversion
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import conversion
 from singe.tensor.tape import taped, wrt
 
 

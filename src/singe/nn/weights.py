@@ -7,14 +7,15 @@ from singe.core.dtypes import DType
 from singe.core.errors import DTypeError, ShapeError
 from singe.core.ops import Shape
 from singe.module import Param
-from singe.tensor import checks, distributions
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.random import sampling
 
 
 def uniform_param(shape: Shape, fan_in: int, device: str | None, dtype: DType | None) -> Param:
     """PyTorch's default: uniform within 1 / sqrt(fan_in)."""
     bound = 1 / math.sqrt(fan_in) if fan_in else 0
-    return Param(distributions.uniform(shape, -bound, bound, dtype=dtype, device=device))
+    return Param(sampling.uniform(shape, -bound, bound, dtype=dtype, device=device))
 
 
 def check_operands(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int) -> None:

@@ -2,8 +2,8 @@
 
 from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rate, Rule
-from singe.tensor import creation
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
 
 
 class Adagrad(Rule):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from singe.core.errors import ArgumentError
 from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rule
-from singe.tensor import arithmetic, creation, functions
 from singe.tensor.base import Tensor
+from singe.tensor.ops import arithmetic, creation, functions
 
 
 class Moments(NamedTuple):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from singe.backends import tracing
+from singe.graph import tracing
 from singe.optim.rule import Rule
 from singe.tensor.base import Tensor
 from singe.tensor.formulas import Formula, formula

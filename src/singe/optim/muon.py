@@ -5,8 +5,9 @@ from typing import Literal
 
 from singe.optim.adam import AdamW, Moments, require_betas
 from singe.optim.rule import Rule
-from singe.tensor import arithmetic, checks, creation, norms
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import arithmetic, creation, norms
 
 
 class Muon(Rule):

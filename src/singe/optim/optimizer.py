@@ -8,7 +8,6 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
-from singe.backends import tracing
 from singe.config import Config
 from singe.core import dtypes, tree
 from singe.core.callsite import returns_new_value, warn
@@ -22,16 +21,19 @@ from singe.core.errors import (
 from singe.core.frozen import FrozenDict
 from singe.core.ids import ParamId
 from singe.core.keywords import needs_arguments
+from singe.graph import tracing
 from singe.module import Module, Param
 from singe.module.modes import Mode
 from singe.module.traversal import members, rewrite, state_changer
 from singe.optim import groups
 from singe.optim.groups import Group
 from singe.optim.rule import Rate, Rule
-from singe.tensor import checks, conversion, creation, dispatch, norms, retiring
+from singe.tensor import checks, dispatch
+from singe.tensor.autodiff import free_graph
+from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.gradients import Gradients
-from singe.tensor.jit.packing import Packable, attributes_of
+from singe.tensor.ops import conversion, creation, norms
+from singe.transforms.jit.flatten import Packable, attributes_of
 
 M = TypeVar("M", bound=Module)
 
@@ -146,7 +148,7 @@ class Optimizer(Packable):
         children = {"rule": self.rule, "updates": finished + 1, "state": state}
         following = self._join(self._ties, children)
         recent = attributes_of(self).get("_recent_losses", ())
-        attributes_of(following)["_recent_losses"] = retiring.after_update(recent, grads._losses)
+        attributes_of(following)["_recent_losses"] = free_graph.after_update(recent, grads._losses)
         return stepped, following
 
     def _group_at(self, path: str) -> Group:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rate, Rule
-from singe.tensor import checks, creation
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
 
 
 class Averages(NamedTuple):

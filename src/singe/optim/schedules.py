@@ -7,8 +7,9 @@ from typing import Literal, overload
 from singe.config import Config
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.tensor import arithmetic, checks, creation, functions, logic
+from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import arithmetic, creation, functions, logic
 
 
 class Schedule(Config):

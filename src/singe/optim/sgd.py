@@ -3,8 +3,8 @@
 from singe.core.errors import ArgumentError
 from singe.optim.elementwise import elementwise
 from singe.optim.rule import Rule
-from singe.tensor import creation, logic
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, logic
 
 
 class SGD(Rule):

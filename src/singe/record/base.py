@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError, FormatError
-from singe.tensor import creation
-from singe.tensor.base import Tensor
+from singe.tensor.base import Tensor, adopt
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -72,7 +71,7 @@ class Record(Mapping[str, Tensor]):
     def __getitem__(self, path: str) -> Tensor:
         if path in self._contents.unreadable:
             raise FormatError(f"{self._source} holds {self._contents.unreadable[path]}.")
-        return creation.adopt(self._contents.arrays[path])
+        return adopt(self._contents.arrays[path])
 
     def __contains__(self, path: object) -> bool:
         return path in self._contents.arrays

@@ -14,8 +14,9 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.core.files import PathLike, at_home, make_parents, naming, replacing
-from singe.record import capture, formats, outgoing, restore, safetensors_format
+from singe.record import capture, outgoing, restore
 from singe.record.base import Contents, Record
+from singe.record.formats import detection, safetensors
 from singe.record.renaming import Rename, Renaming
 
 T = TypeVar("T")
@@ -40,11 +41,11 @@ def save(
     raises. `metadata` may hold whatever JSON can, and comes back as `load(path).metadata`.
     """
     name = _name_of("save", path)
-    writer = formats.writer_for(name)
+    writer = detection.writer_for(name)
     contents = _outgoing(value, float_dtype, int_dtype, metadata)
     make_parents(name)
     with replacing(name) as file:
-        formats.write(writer, file, name, contents)
+        detection.write(writer, file, name, contents)
 
 
 def dumps(
@@ -57,7 +58,7 @@ def dumps(
     """The bytes that `save` would write to a `.safetensors` file."""
     contents = _outgoing(value, float_dtype, int_dtype, metadata)
     file = io.BytesIO()
-    formats.write(safetensors_format.write, file, _IN_MEMORY, contents)
+    detection.write(safetensors.write, file, _IN_MEMORY, contents)
     return file.getvalue()
 
 
@@ -82,7 +83,7 @@ def load(
 
     def read() -> Contents[Array]:
         with naming(name, "read"), Path(name).open("rb") as file:
-            return formats.read(file, name)
+            return detection.read(file, name)
 
     return _loaded("load", read, name, like, strict, rename)
 
@@ -101,7 +102,7 @@ def loads(
         )
 
     def read() -> Contents[Array]:
-        return formats.read(io.BytesIO(bytes(data)), _IN_MEMORY)
+        return detection.read(io.BytesIO(bytes(data)), _IN_MEMORY)
 
     return _loaded("loads", read, _IN_MEMORY, like, strict, rename)
 
@@ -128,7 +129,7 @@ def _loaded(
         if rename is not None or not strict:
             raise ArgumentError(f"{call}: strict= and rename= apply only together with like=.")
         contents = read()
-        formats.report_unreadable(name, contents)
+        detection.report_unreadable(name, contents)
         return Record._of(contents, name)
     renaming = Renaming(rename)
     loaded = restore.restore(read(), name, like, strict, renaming)

@@ -20,8 +20,7 @@ from singe.record import elements, leaves, mappings
 from singe.record.base import Contents, Record
 from singe.record.leaves import Leaf
 from singe.record.renaming import Rename, Renaming
-from singe.tensor import creation
-from singe.tensor.base import Tensor
+from singe.tensor.base import Tensor, adopt
 
 T = TypeVar("T")
 
@@ -192,7 +191,7 @@ class _Filler:
             if leaves.has_id(old):
                 key = self._id_for(source, leaf) or key
             kind = Param if old._holds_history else type(old)
-            return kind._in_role(creation.adopt(array, old.device), key, settings)
+            return kind._in_role(adopt(array, old.device), key, settings)
         if isinstance(old, np.ndarray):
             return _converted(contents.arrays[source], old.shape, old.dtype).copy()
         if isinstance(old, ParamId):

@@ -1,6 +1,7 @@
-"""`Tensor`, checked ops with their gradient rules, autodiff, random numbers and `jit`."""
+"""`Tensor`, checked ops with their gradient rules, autodiff and random numbers."""
 
-# The class and the op modules need each other; loading the class first resolves the cycle.
+# Ops need the class, and its methods need ops. Importing these two adds the methods.
+from singe.tensor import methods, operators  # noqa: F401
 from singe.tensor.base import Tensor
 
 __all__ = ["Tensor"]

@@ -1,4 +1,4 @@
-"""The `Tensor` class. The ops that are also methods are in `methods` and `operators`."""
+"""The `Tensor` class. The ops need it, so `methods` and `operators` add those that call ops."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias, Type
 
 import numpy as np
 
-from singe.backends import tracing
-from singe.core import tree
+from singe.backends import devices
+from singe.core import dtypes, tree
 from singe.core.backend import Array, Backend, Storage
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
@@ -22,12 +22,11 @@ from singe.core.errors import (
     ShapeError,
 )
 from singe.core.ids import ParamId
-from singe.core.keywords import teaching
 from singe.core.ops import Shape
-from singe.tensor import habits
+from singe.graph import tracing
+from singe.tensor import pytorch_hints, tape
 
 if TYPE_CHECKING:
-    from singe.tensor.gradients import Gradients
     from singe.tensor.methods import Methods
     from singe.tensor.operators import Operators
     from singe.tensor.tape import TapeNode
@@ -126,7 +125,7 @@ class Tensor(_Ops):
     @property
     def size(self) -> int:
         """The number of elements."""
-        if habits.is_calling(sys._getframe(1)):
+        if pytorch_hints.is_calling(sys._getframe(1)):
             raise ArgumentTypeError(
                 "x.size is the number of elements, not a method. Use x.shape or x.shape[axis]."
             )
@@ -136,26 +135,6 @@ class Tensor(_Ops):
     def tracked(self) -> bool:
         """Whether gradients flow through this tensor."""
         return self._node is not None
-
-    @property
-    def T(self) -> Tensor:
-        """A matrix transposed; a vector or scalar as it is. With more axes it raises: use `mT`."""
-        if self.ndim > 2:
-            raise ShapeError(
-                f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
-                "or singe.permute_dims."
-            )
-        return self.mT if self.ndim == 2 else self._again()
-
-    @property
-    def mT(self) -> Tensor:
-        """With the last two axes swapped, which transposes each matrix of a batch."""
-        return movement.matrix_transpose(self)
-
-    @property
-    def at(self) -> updating.Indexer:
-        """`x.at[index].set(values)` and `x.at[index].add(values)` return changed copies."""
-        return updating.Indexer(self)
 
     # Reading values.
 
@@ -221,9 +200,6 @@ class Tensor(_Ops):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
-    def __repr__(self) -> str:
-        return printing.describe(self)
-
     def __len__(self) -> int:
         if not self._shape:
             raise ArgumentTypeError("a zero-dimensional tensor has no length.")
@@ -240,24 +216,11 @@ class Tensor(_Ops):
         def __getattr__(self, name: str) -> NoReturn:
             if name == "_data":
                 raise donated("tensor")
-            raise habits.missing_attribute(type(self).__name__, name)
+            raise pytorch_hints.missing_attribute(type(self).__name__, name)
 
-        data = habits.unassignable("data")
-        grad = habits.unassignable("grad")
-        requires_grad = habits.unassignable("requires_grad")
-
-    # Conversions and gradients.
-
-    @returns_new_value("x = x.astype(dtype)")
-    def astype(self, dtype: DType) -> Tensor:
-        """The same values in another element type."""
-        return conversion.astype(self, dtype)
-
-    @returns_new_value("x = x.to(device)")
-    @teaching
-    def to(self, device: str) -> Tensor:
-        """The same values on a device. Gradients flow back across the move."""
-        return conversion.to_device(self, device)
+        data = pytorch_hints.unassignable("data")
+        grad = pytorch_hints.unassignable("grad")
+        requires_grad = pytorch_hints.unassignable("requires_grad")
 
     def detach(self) -> Tensor:
         """The same values, not tracked."""
@@ -267,15 +230,6 @@ class Tensor(_Ops):
     def require_grad(self) -> Tensor:
         """The same values, tracked: `backward` gives a gradient for the result."""
         return tape.require_grad(self)
-
-    @teaching
-    def backward(self, grad: Tensor | None = None, *, create_graph: bool = False) -> Gradients:
-        """The gradients of this tensor with respect to everything tracked that it came from.
-
-        `grad` weighs the elements, and is needed unless there is only one. With `create_graph`
-        the gradients can be differentiated again.
-        """
-        return autodiff.backward(self, grad, create_graph)
 
 
 _tensor_of = Tensor._of
@@ -305,26 +259,20 @@ def donated(what: str) -> DonatedError:
 def part_of_tensor(part: type[T]) -> type[T]:
     """Give `Tensor` the methods of a class, which type checkers see as one of its bases."""
     for name, member in vars(part).items():
-        if callable(member):
+        if callable(member) or isinstance(member, property):
             setattr(Tensor, name, member)
     return part
+
+
+def adopt(array: Array, device: str | None = None) -> Tensor:
+    """A tensor of the array's own type, without a copy. Nobody may change the array afterwards."""
+    backend = devices.backend_for_new(device)
+    return Tensor._of(
+        backend, backend.from_numpy(array), array.shape, dtypes.from_numpy(array.dtype)
+    )
 
 
 def _restore(
     cls: type[Tensor], array: Array, device: str, key: ParamId | None, settings: Hashable
 ) -> Tensor:
-    return cls._in_role(creation.adopt(array, device), key, settings)
-
-
-from singe.tensor import (  # noqa: E402
-    arithmetic,  # noqa: F401  (first, since it loads the modules that the others build on)
-    autodiff,
-    conversion,
-    creation,
-    methods,  # noqa: F401
-    movement,
-    operators,  # noqa: F401
-    printing,
-    tape,
-    updating,
-)
+    return cls._in_role(adopt(array, device), key, settings)

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from singe.backends import tracing
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.callsite import user_line
@@ -21,6 +20,7 @@ from singe.core.errors import (
     TraceError,
 )
 from singe.core.ops import Shape
+from singe.graph import tracing
 from singe.tensor.base import Axes, RuntimeFloat, Tensor
 
 

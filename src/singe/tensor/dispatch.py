@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from singe.backends import tracing
 from singe.core.backend import Backend, Storage
 from singe.core.dtypes import DType, Number
 from singe.core.errors import DeviceError
 from singe.core.ops import Op, Shape
+from singe.graph import tracing
 from singe.tensor import precision
 from singe.tensor.base import Tensor
 
@@ -31,7 +31,7 @@ def apply(
         backend, storages = locate(op, inputs)
     y = _tensor_of(backend, backend.run(op, storages, shape, dtype, attrs), shape, dtype)
     if (recipes := precision.thread.recipes) is not None:
-        recipes.note(op, inputs, y, attrs)
+        recipes.note(apply, op, inputs, y, attrs)
     return y
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from singe.backends import tracing
 from singe.core import dtypes
-from singe.core.backend import Backend, FusingBackend, Storage
+from singe.core.backend import Backend, Storage
 from singe.core.dtypes import DType
-from singe.core.graph import Graph
 from singe.core.ops import Shape
+from singe.graph import tracing
+from singe.graph.executable import FusingBackend
+from singe.graph.node import Graph
 from singe.tensor.base import Tensor
 
 Formula = Callable[..., Sequence[Tensor]]

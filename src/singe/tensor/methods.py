@@ -1,28 +1,80 @@
 # mypy: disable-error-code="misc"
 # (Each `self` is a Tensor, which mypy doesn't expect of a base class.)
-"""The methods of `Tensor` that are other spellings of functions."""
+"""The methods of `Tensor` that call ops."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
+from singe.core.errors import ShapeError
 from singe.core.keywords import teaching
-from singe.tensor import (
+from singe.tensor import printing
+from singe.tensor.autodiff import engine
+from singe.tensor.autodiff.gradients import Gradients
+from singe.tensor.base import Axes, Operand, Tensor, part_of_tensor
+from singe.tensor.ops import (
     arithmetic,
+    conversion,
     functions,
     manipulation,
     movement,
     reduction,
     rounding,
     statistics,
+    updating,
 )
-from singe.tensor.base import Axes, Operand, Tensor, part_of_tensor
 
 
 @part_of_tensor
 class Methods:
+    @property
+    def T(self: Tensor) -> Tensor:
+        """A matrix transposed; a vector or scalar as it is. With more axes it raises: use `mT`."""
+        if self.ndim > 2:
+            raise ShapeError(
+                f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
+                "or singe.permute_dims."
+            )
+        return self.mT if self.ndim == 2 else self._again()
+
+    @property
+    def mT(self: Tensor) -> Tensor:
+        """With the last two axes swapped, which transposes each matrix of a batch."""
+        return movement.matrix_transpose(self)
+
+    @property
+    def at(self: Tensor) -> updating.Indexer:
+        """`x.at[index].set(values)` and `x.at[index].add(values)` return changed copies."""
+        return updating.Indexer(self)
+
+    def __repr__(self: Tensor) -> str:
+        return printing.describe(self)
+
+    @returns_new_value("x = x.astype(dtype)")
+    def astype(self: Tensor, dtype: DType) -> Tensor:
+        """The same values in another element type."""
+        return conversion.astype(self, dtype)
+
+    @returns_new_value("x = x.to(device)")
+    @teaching
+    def to(self: Tensor, device: str) -> Tensor:
+        """The same values on a device. Gradients flow back across the move."""
+        return conversion.to_device(self, device)
+
+    @teaching
+    def backward(
+        self: Tensor, grad: Tensor | None = None, *, create_graph: bool = False
+    ) -> Gradients:
+        """The gradients of this tensor with respect to everything tracked that it came from.
+
+        `grad` weighs the elements, and is needed unless there is only one. With `create_graph`
+        the gradients can be differentiated again.
+        """
+        return engine.backward(self, grad, create_graph)
+
     def abs(self: Tensor) -> Tensor:
         """As `singe.abs`."""
         return arithmetic.abs(self)

@@ -11,8 +11,17 @@ import numpy as np
 
 from singe.core.errors import ArgumentTypeError
 from singe.core.ops import Op
-from singe.tensor import arithmetic, indexing, linalg, logic, operands, pieces, reduction, updating
 from singe.tensor.base import Operand, Tensor, part_of_tensor
+from singe.tensor.ops import (
+    arithmetic,
+    indexing,
+    linalg,
+    logic,
+    promotion,
+    reduction,
+    stacking,
+    updating,
+)
 from singe.tensor.shortcuts import arithmetic_operator
 
 
@@ -27,7 +36,7 @@ class Operators:
 
     def __neg__(self: Tensor) -> Tensor:
         if type(self) is Tensor and self._node is None and self._dtype.is_float:
-            return operands.unary(Op.NEGATIVE, self)
+            return promotion.unary(Op.NEGATIVE, self)
         return arithmetic.negative(self)
 
     def __abs__(self: Tensor) -> Tensor:
@@ -154,4 +163,4 @@ class Operators:
     def __iter__(self: Tensor) -> Iterator[Tensor]:
         if not self.ndim:
             raise ArgumentTypeError("a zero-dimensional tensor cannot be iterated over.")
-        return pieces.slices(self, 0)
+        return stacking.slices(self, 0)

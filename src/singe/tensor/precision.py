@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singe.backends import devices
 from singe.core import dtypes, tree
 from singe.core.backend import Array, Storage
 from singe.core.ops import Op
-from singe.tensor import conversion, creation, dispatch
-from singe.tensor.base import Tensor
+from singe.tensor.base import Tensor, adopt
 
 _ENTRIES_BEFORE_SWEEP = 32
 
@@ -79,7 +79,9 @@ class Recipes:
             self._limit = 2 * len(self._entries) + _ENTRIES_BEFORE_SWEEP
         self._entries[id(x._data)] = _Entry(x._data, recipe)
 
-    def note(self, op: Op, inputs: Sequence[Tensor], y: Tensor, attrs: Any) -> None:
+    def note(
+        self, apply: Callable[..., Tensor], op: Op, inputs: Sequence[Tensor], y: Tensor, attrs: Any
+    ) -> None:
         """Give a primitive's result a recipe, if all its float operands have one."""
         if y._dtype.is_int:
             if any(x._dtype.is_int and self.of(x) for x in inputs):
@@ -95,7 +97,7 @@ class Recipes:
         shape = y._shape
 
         def compute(*wide: Tensor) -> Tensor:
-            return dispatch.apply(op, wide, shape, dtypes.float64, attrs)
+            return apply(op, wide, shape, dtypes.float64, attrs)
 
         self.add(y, _Recipe(compute, operands, any(x.reads_argument for x in operands)))
 
@@ -149,9 +151,8 @@ def is_rounded(value: object) -> bool:
     return is_wide and dtypes.default_float() is dtypes.float32
 
 
-def array_argument(array: Array, device: str | None) -> Tensor:
-    """The tensor that a function gets for an array when it runs uncompiled."""
-    x = creation.tensor(array, device=device)
+def array_argument(x: Tensor) -> Tensor:
+    """Note the tensor that a function gets for an array when it runs uncompiled, and return it."""
     if thread.recipes is not None and (recipe := thread.recipes.of(x)):
         recipe.reads_argument = True
     return x
@@ -163,10 +164,9 @@ def int_argument(x: Tensor) -> None:
         thread.recipes.add(x, _as_it_is(x, reads_argument=True))
 
 
-def rounded(wide: Tensor, dtype: dtypes.DType) -> Tensor:
-    """A float64 argument in a type that the user did not ask for."""
-    x = conversion.astype(wide, dtype)
-    if thread.recipes is not None and dtype is dtypes.float32:
+def rounded_from(wide: Tensor, x: Tensor) -> Tensor:
+    """Note that `x` is the argument `wide` in a type that nobody asked for, and return it."""
+    if thread.recipes is not None and x._dtype is dtypes.float32:
         thread.recipes.add(x, _as_it_is(wide, reads_argument=True))
     return x
 
@@ -178,8 +178,10 @@ def made_from(values: float | Array, x: Tensor) -> Tensor:
 
         def compute() -> Tensor:
             if isinstance(values, np.ndarray):
-                return creation.tensor(values, dtypes.float64, device)
-            return creation.full(shape, values, dtype=dtypes.float64, device=device)
+                return adopt(np.array(values, np.float64), device)
+            backend = devices.backend_for_new(device)
+            filled = backend.run(Op.FULL, (), shape, dtypes.float64, float(values))
+            return Tensor._of(backend, filled, shape, dtypes.float64)
 
         is_argument = recipes.numbers_are_arguments and type(values) is not int
         recipes.add(x, _Recipe(compute, (), is_argument))

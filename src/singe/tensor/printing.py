@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from singe.backends.tracing import Trace
 from singe.core import dtypes
 from singe.core.errors import DonatedError
+from singe.graph.tracing import Trace
 from singe.tensor.base import Tensor
 
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from singe.backends import tracing
 from singe.core import dtypes
 from singe.core.ops import Op
+from singe.graph import tracing
 from singe.tensor import precision
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.dispatch import shared_scalar

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from singe.backends import tracing
 from singe.core.backend import Storage
 from singe.core.errors import DTypeError
 from singe.core.ids import ParamId
-from singe.tensor.base import Tensor
+from singe.graph import tracing
+
+if TYPE_CHECKING:
+    from singe.tensor.base import Tensor
 
 _serials = itertools.count()
 _new_tuple = tuple.__new__  # a named tuple's own constructor takes three times as long
@@ -111,11 +113,11 @@ class Zero(NamedTuple):
     device: str
 
 
-class PartialGradients(dict[int, Tensor]):
+class PartialGradients(dict[int, "Tensor"]):
     """The gradient of a `JointNode`: those of its outputs that were used, by position."""
 
 
-JointRule = Callable[[PartialGradients, bool], Sequence[Tensor | None]]
+JointRule = Callable[[PartialGradients, bool], Sequence["Tensor | None"]]
 
 
 class JointNode(TapeNode):

@@ -15,10 +15,10 @@ from singe.train.metrics import (
     Recall,
     TopKAccuracy,
 )
+from singe.train.metrics.gauges import GpuUsage
 from singe.train.output import Output, TrainOutput
+from singe.train.run.tensorboard import TensorBoard
 from singe.train.steps import classify, regress
-from singe.train.system import GpuUsage
-from singe.train.tensorboard import TensorBoard
 
 __all__ = [
     "F1",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from singe.core import callsite
 from singe.core.errors import ArgumentTypeError
 from singe.train.output import Output
-from singe.train.tensorboard import TensorBoard
+from singe.train.run.tensorboard import TensorBoard
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)

@@ -15,23 +15,26 @@ from singe.core.errors import ArgumentError
 from singe.core.files import PathLike, at_home
 from singe.module import Module
 from singe.optim import Rule
-from singe.tensor import checks, stream
-from singe.train import display as displays
-from singe.train import group, loop, notices, origin, plan, run, setup, signals
-from singe.train.batches import Batches, Loader
-from singe.train.checkpoints import Checkpoint
+from singe.tensor import checks
+from singe.tensor.random import stream
+from singe.train import loop, plan, signals
+from singe.train.display import base as displays
+from singe.train.display import notices
+from singe.train.display.progress import Progress
+from singe.train.display.status import Status
+from singe.train.distributed import collectives, group, joining
+from singe.train.distributed.data_parallel import programs_for
+from singe.train.distributed.stopping import Stopping
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
-from singe.train.parallel import joining, talk
-from singe.train.parallel.shared import programs_for
-from singe.train.parallel.stopping import Stopping
+from singe.train.metrics.gauges import Gauge
+from singe.train.metrics.metric_sums import History, Monitor, Tally
 from singe.train.plan import require
-from singe.train.programs import Placement, Step
-from singe.train.progress import Progress
+from singe.train.run import fingerprint, resuming, store
+from singe.train.run.checkpoints import Checkpoint
 from singe.train.signals import Interruption
-from singe.train.status import Status
-from singe.train.system import Gauge
-from singe.train.tally import History, Monitor, Tally
+from singe.train.step.batches import Batches, Loader
+from singe.train.step.programs import Placement, Step
 
 M = TypeVar("M", bound=Module)
 
@@ -112,7 +115,7 @@ class Learner(Generic[M]):
         self._initial = model
         self._latest: M = model
         self._history: History = []
-        self._running: tuple[loop.Loop[M], run.Run | joining.Mirror[M]] | None = None
+        self._running: tuple[loop.Loop[M], store.Run | joining.Mirror[M]] | None = None
         self._mirror: joining.Mirror[M] | None = None
         """In place of the folder, on the ranks after 0."""
         self._is_shared = False
@@ -149,7 +152,7 @@ class Learner(Generic[M]):
             train.warn_if_rounded_for(self._initial)
             valid = None if valid_loader is None else Batches("valid_loader", valid_loader)
             require("restart", restart, isinstance(restart, bool), "True or False")
-            ending = self._fit(processes, train, valid, restart, origin.checked(resume_from))
+            ending = self._fit(processes, train, valid, restart, resuming.checked(resume_from))
         if ending is not None:  # outside the guard, since all processes have agreed to leave
             signals.leave(*ending)
         return self._latest.valid()
@@ -190,8 +193,8 @@ class Learner(Generic[M]):
         if self._mirror is not None:
             if self._mirror.best is not None:
                 return self._mirror.best.valid()
-        elif folder is not None and (folder / run.BEST).exists():
-            return record.load(folder / run.BEST, like=self._initial.valid())
+        elif folder is not None and (folder / store.BEST).exists():
+            return record.load(folder / store.BEST, like=self._initial.valid())
         raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
 
     def _fit(
@@ -204,12 +207,12 @@ class Learner(Generic[M]):
     ) -> tuple[int, str] | None:
         """The signal that has ended it, if one has, and how to continue."""
         monitor, rule, model = self._monitor_given(valid), self._plan.rule, self._initial.train()
-        batching = setup.batching(train, self._plan.accumulate)
-        current = setup.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
+        batching = fingerprint.batching(train, self._plan.accumulate)
+        current = fingerprint.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
         stopping = self._agree(processes, current)
         start = Checkpoint(model, rule.init(model), batching)
 
-        folder: run.Run | joining.Mirror[M]
+        folder: store.Run | joining.Mirror[M]
         with contextlib.ExitStack() as deferring:
             with contextlib.ExitStack() as holding:
                 if processes.rank:
@@ -217,7 +220,7 @@ class Learner(Generic[M]):
                     self._directory, self._mirror, aside = directory, folder, None
                 else:
                     directory, path = self._own_folder(is_branch=source is not None)
-                    folder = run.Run(path, self._keep, monitor)
+                    folder = store.Run(path, self._keep, monitor)
                     holding.enter_context(folder.locked(stopping.interruption))
                     start, aside = folder.open(current, start, restart, source)
                     joining.announce(processes, directory, path, start, folder.best_entry)
@@ -251,26 +254,28 @@ class Learner(Generic[M]):
         names = [metric.name for metric in self._plan.metrics]
         return {"the number of devices": len(self._plan.placements), "metrics": names}
 
-    def _agree(self, processes: group.Group, current: setup.Setup) -> Stopping:
+    def _agree(self, processes: group.Group, current: fingerprint.Setup) -> Stopping:
         """Check that all processes are about to make the same run."""
         length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
         # A model's settings may name the device that it was built on.
         settings = {**current, **length, **self._sharing(), "model_settings": None}
         joining.require_same(processes, settings)
-        has_item_hooks = any(talk.gathered(processes, bool(self._plan.callbacks.on_train_item)))
+        has_item_hooks = any(
+            collectives.gathered(processes, bool(self._plan.callbacks.on_train_item))
+        )
         return Stopping(processes, Interruption(), has_item_hooks)
 
     def _own_folder(self, is_branch: bool) -> tuple[Path, Path]:
         """The directory as it is shown, and as it is used."""
         if self._directory is None or (is_branch and not self._names_directory):
-            self._directory, self._folder = run.new_folder(), None
+            self._directory, self._folder = store.new_folder(), None
         self._folder = self._folder or self._directory.absolute()
         return self._directory, self._folder
 
     def _train(
         self,
         training: loop.Loop[M],
-        folder: run.Run | joining.Mirror[M],
+        folder: store.Run | joining.Mirror[M],
         progress: Progress,
         opening: list[str],
     ) -> None:

@@ -9,24 +9,25 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar, cast
 
 from singe.module import Module
-from singe.tensor import stream
-from singe.train import display, health
-from singe.train.batches import Batches
-from singe.train.checkpoints import Checkpoint, M
+from singe.tensor.random import stream
+from singe.train.display import base
+from singe.train.display.progress import Progress
+from singe.train.distributed import collectives
+from singe.train.distributed.data_parallel import SharedPrograms, programs_for
+from singe.train.distributed.group import GroupError
+from singe.train.distributed.joining import Mirror
+from singe.train.distributed.reports import Abandoned
+from singe.train.distributed.stopping import Stopping
 from singe.train.events import Event, Hooks
-from singe.train.group import GroupError
-from singe.train.journal import Row
+from singe.train.metrics.metric_sums import Entry, Monitor, Tally
 from singe.train.output import Output
-from singe.train.parallel import talk
-from singe.train.parallel.joining import Mirror
-from singe.train.parallel.reports import Abandoned
-from singe.train.parallel.shared import SharedPrograms, programs_for
-from singe.train.parallel.stopping import Stopping
 from singe.train.plan import Plan
-from singe.train.programs import Programs
-from singe.train.progress import Progress
-from singe.train.run import Run
-from singe.train.tally import Entry, Monitor, Tally
+from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.logs import Row
+from singe.train.run.store import Run
+from singe.train.step import divergence
+from singe.train.step.batches import Batches
+from singe.train.step.programs import Programs
 
 T = TypeVar("T")
 
@@ -133,10 +134,10 @@ class Loop(Generic[M]):
                 results = dict(last_event.metrics)
 
         # Unlike machines could round a metric differently, and then disagree about patience.
-        entry = talk.from_first(self._stopping.group, {"epoch": epoch, **results})
+        entry = collectives.from_first(self._stopping.group, {"epoch": epoch, **results})
         self._save({**entry, "step": self._step, **readings}, entry)
         label, seconds = f"epoch {epoch}/{self._plan.epochs}", time.monotonic() - started
-        line = f"{label}  {display.format_results(results)}  {seconds:.1f}s"
+        line = f"{label}  {base.format_results(results)}  {seconds:.1f}s"
         self._progress.status.history = self._history
         self._run.log(line)
         self._progress.display.epoch_ended(line)
@@ -185,9 +186,9 @@ class Loop(Generic[M]):
                 batch, items, self._model, self._window
             )
         loss, count = self._tally.add(layout, vector)
-        if not health.is_sound(loss, count):
+        if not divergence.is_sound(loss, count):
             where = f"at step {self._step + 1}, in epoch {self._epoch}, batch {done}"
-            health.refuse("loss", loss, count, where)
+            divergence.refuse("loss", loss, count, where)
         if updates and self._window is not None:
             self._model, self._optimizer = programs.close_window(
                 None, None, self._model, self._optimizer, self._window
@@ -212,8 +213,8 @@ class Loop(Generic[M]):
         measured = validation(self._programs, model, batches, plan.seed, tally)
         with contextlib.closing(self._guarded(measured)) as it:
             for done, loss, count, output in it:
-                if not health.is_sound(loss, count):
-                    health.refuse("validation loss", loss, count, self._after_step())
+                if not divergence.is_sound(loss, count):
+                    divergence.refuse("validation loss", loss, count, self._after_step())
                 self._progress.advance(done)
                 if plan.callbacks.on_valid_item:
                     _call(plan.callbacks.on_valid_item, event(done, output))
@@ -270,7 +271,7 @@ class Loop(Generic[M]):
         self.saved = checkpoint
 
     def _check_weights(self) -> None:
-        health.check_weights(self._model, self._window, self._after_step())
+        divergence.check_weights(self._model, self._window, self._after_step())
 
     def _after_step(self) -> str:
         return f"after step {self._step}, in epoch {self._epoch}"

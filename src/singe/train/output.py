@@ -7,8 +7,8 @@ from typing import Any
 
 from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.tensor import checks
+from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
-from singe.tensor.gradients import Gradients
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ from typing import Any
 from singe.backends import devices
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.optim import Rule
-from singe.train import group
+from singe.train.distributed import group
 from singe.train.events import Callbacks
 from singe.train.metrics import Loss, Metric
-from singe.train.programs import Placement, Step
-from singe.train.system import CpuUsage, Gauge, MemoryUsage
-from singe.train.tally import Entry, Monitor
+from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
+from singe.train.metrics.metric_sums import Entry, Monitor
+from singe.train.step.programs import Placement, Step
 
 _GPU = "torch:cuda"
 

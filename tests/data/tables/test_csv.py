@@ -12,7 +12,7 @@ import pytest
 import singe
 from singe import data
 from singe.core.errors import FormatError, SingeWarning
-from singe.data.tables import CSV, rows, text
+from singe.data.sources.tables import CSV, rows, text
 
 CLEAN = 'id,name,price\n1,Zoë,1234.5\n2,"Roe, Ann",0.25\n3,Bo,\n'
 SEMICOLONS = "id;name;price\n1;Zoë;1234.5\n2;Roe, Ann;0.25\n3;Bo;\n"

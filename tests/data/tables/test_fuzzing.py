@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 
 from singe.core.errors import FormatError
-from singe.data.tables import CSV, JSONLines
+from singe.data.sources.tables import CSV, JSONLines
 
 CASES = int(os.environ.get("SINGE_FUZZ_CASES", 1500))
 SAMPLES = {

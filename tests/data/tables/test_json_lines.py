@@ -5,7 +5,7 @@ import pytest
 
 from singe import data
 from singe.core.errors import FormatError
-from singe.data.tables import JSONLines
+from singe.data.sources.tables import JSONLines
 
 CLEAN = '{"text": "Zoë", "ids": [1, 2]}\n{"text": "b", "ids": [3, 4]}\n'
 ROWS = [{"text": "Zoë", "ids": [1, 2]}, {"text": "b", "ids": [3, 4]}]

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from singe.core.errors import FormatError
-from singe.data.tables import CSV, JSONLines, text
+from singe.data.sources.tables import CSV, JSONLines, text
 
 NOISE = random.Random(0).randbytes(1 << 13)
 

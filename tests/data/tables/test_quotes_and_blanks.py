@@ -3,7 +3,7 @@
 import pytest
 
 from singe.core.errors import FormatError, SingeWarning
-from singe.data.tables import CSV
+from singe.data.sources.tables import CSV
 
 
 def cells(table):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, products
 from singe.compiler.eager.launch import Plan, address, allocate
 from singe.compiler.eager.layout import Axis, Layout
 from singe.compiler.eager.padding import padded, spaced
 from singe.compiler.eager.products import Contraction, Product
-from singe.compiler.target import Target
 from singe.core.backend import Array
 from singe.core.ops import Window
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from singe.compiler.codegen import driver
-from singe.compiler.codegen.builder import (
+from singe.compiler.cpu.codegen import driver
+from singe.compiler.cpu.codegen.builder import (
     I8,
     I32,
     I64,
@@ -23,9 +23,9 @@ from singe.compiler.codegen.builder import (
     itemsize,
     vector,
 )
-from singe.compiler.codegen.frame import PARAMETERS
+from singe.compiler.cpu.codegen.frame import PARAMETERS
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager.layout import SPAN_WORDS
-from singe.compiler.target import Target
 
 
 class Part(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singe.compiler.cpu.runtime import linking, thread_pool
+from singe.compiler.cpu.runtime.workspace import Workspace
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, pool
-from singe.compiler.runtime import linking, machine
-from singe.compiler.runtime.workspace import Workspace
-from singe.compiler.target import Target
 from singe.core.backend import Array
 
 Plan = Callable[..., Array | None]
@@ -51,7 +51,7 @@ class Launch:
     def __call__(self, *addresses: int) -> None:
         """The caller keeps the operands alive, and holds the machine's lock."""
         slots = self._pack(*addresses)
-        machine.current.run(self._row_address, 1, slots, self._scratch, self._in_parallel)
+        thread_pool.current.run(self._row_address, 1, slots, self._scratch, self._in_parallel)
 
 
 def allocate(result: layout.Layout) -> tuple[Array, int]:

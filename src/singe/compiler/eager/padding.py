@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, maps
 from singe.compiler.eager.launch import address, allocate
 from singe.compiler.eager.layout import Layout
-from singe.compiler.target import Target
 from singe.core.backend import Array
 from singe.core.ops import Op, Shape
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from singe.compiler.cpu.runtime import thread_pool
+from singe.compiler.cpu.target import Target, host
 from singe.compiler.eager import (
     convolutions,
     layout,
@@ -18,13 +20,11 @@ from singe.compiler.eager import (
 )
 from singe.compiler.eager.launch import Plan
 from singe.compiler.eager.layout import Layout
-from singe.compiler.runtime import machine
-from singe.compiler.target import Target, host
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
-from singe.core.graph import Node
 from singe.core.ops import Op, Shape
+from singe.graph.node import Node
 
 _CONVOLUTIONS = {
     Op.CONV: convolutions.plan_forward,
@@ -38,7 +38,7 @@ def run(
 ) -> Array | None:
     """The result of a primitive, or None if no kernel computes it."""
     operands = tuple([(x.shape, x.strides, x.dtype) for x in inputs])
-    with machine.current.lock:
+    with thread_pool.current.lock:
         plan = _plan(target, op, operands, shape, dtype, attrs)
         return None if plan is None else plan(*inputs)
 
@@ -60,14 +60,14 @@ def chain(
         return maps.plan_chain(target or host(), steps, results, layouts, shape)
 
     def run_chain(*arrays: Array) -> list[Array]:
-        with machine.current.lock:
+        with thread_pool.current.lock:
             return plan_for(*[x.strides for x in arrays])(*arrays)
 
     return run_chain
 
 
 def release_memory() -> None:
-    with machine.current.lock:
+    with thread_pool.current.lock:
         pool.results.clear()
 
 

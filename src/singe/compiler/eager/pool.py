@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from singe.compiler.runtime import buffers
+from singe.compiler.cpu.runtime import buffers
 from singe.core.backend import Array
 from singe.core.ops import Shape
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from singe.compiler.codegen import elements
+from singe.compiler.cpu.codegen import elements
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, maps
 from singe.compiler.eager.frame import Frame
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Layout
 from singe.compiler.eager.padding import enlarged, padded, spaced
-from singe.compiler.target import Target
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Lattice, Op, Shape, Window

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, tiles
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Axis, Layout, size_of
 from singe.compiler.eager.tiles import DEPTH, LEFT, RESULT, RIGHT, Tile
-from singe.compiler.target import Target
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 

@@ -6,12 +6,12 @@ import math
 
 from llvmlite import ir
 
-from singe.compiler.codegen import philox
-from singe.compiler.codegen.builder import I32, I64, lane_numbers
+from singe.compiler.cpu.codegen import philox
+from singe.compiler.cpu.codegen.builder import I32, I64, lane_numbers
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout
 from singe.compiler.eager.frame import Frame
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
-from singe.compiler.target import Target
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.ops import Shape

@@ -7,19 +7,13 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from singe.compiler.codegen import elements, elementwise
-from singe.compiler.codegen.builder import (
-    F32,
-    Value,
-    Variable,
-    splat_constant,
-    width_of,
-)
+from singe.compiler.cpu.codegen import elements, elementwise
+from singe.compiler.cpu.codegen.builder import F32, Value, Variable, splat_constant, width_of
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout
 from singe.compiler.eager.frame import Frame
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Layout
-from singe.compiler.target import Target
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType

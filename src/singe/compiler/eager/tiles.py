@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from singe.compiler.codegen import elements
-from singe.compiler.codegen.builder import (
+from singe.compiler.cpu.codegen import elements
+from singe.compiler.cpu.codegen.builder import (
     I64,
     Index,
     Value,
@@ -24,8 +24,8 @@ from singe.compiler.codegen.builder import (
     lane_numbers,
     splat_constant,
 )
+from singe.compiler.cpu.target import Target
 from singe.compiler.eager.frame import Frame, Part
-from singe.compiler.target import Target
 from singe.core.dtypes import DType
 
 RESULT, LEFT, RIGHT = range(3)

@@ -11,8 +11,8 @@ from singe.core.errors import (
     ArgumentError,
     ArgumentTypeError,
 )
-from singe.tensor import conversion
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import conversion
 from singe.train.output import Output
 
 

@@ -15,8 +15,9 @@ from singe.core.errors import (
     ArgumentError,
     ShapeError,
 )
-from singe.tensor import checks, conversion, creation, logic
+from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import conversion, creation, logic
 from singe.train.metrics.base import Loss
 from singe.train.metrics.labels import OfDecisions, OfLabels
 from singe.train.output import Output

@@ -12,8 +12,9 @@ from singe.core.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from singe.tensor import along_axis, checks, conversion, logic, manipulation
+from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.ops import along_axis, conversion, logic, manipulation
 from singe.train.metrics.base import Ready
 from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL

@@ -9,8 +9,8 @@ from typing import Any
 from singe.core.errors import (
     ShapeError,
 )
-from singe.tensor import conversion
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import conversion
 from singe.train.metrics.base import Ready
 from singe.train.output import Output
 

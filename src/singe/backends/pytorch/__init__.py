@@ -1,5 +1,0 @@
-"""The `torch` devices: PyTorch's kernels beneath singe's own autodiff. This imports PyTorch."""
-
-from singe.backends.pytorch.hardware import available, open_device
-
-__all__ = ["available", "open_device"]

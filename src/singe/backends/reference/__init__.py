@@ -1,5 +1,0 @@
-"""The `numpy` device: every primitive in plain NumPy, as the reference for the others."""
-
-from singe.backends.reference.backend import NumpyBackend
-
-__all__ = ["NumpyBackend"]

@@ -1,0 +1,1 @@
+"""From fused loops to kernels, tasks and native code for one CPU."""

@@ -1,0 +1,234 @@
+"""Merging the stages of a group into one kernel. Values that stay inside it lose their buffers."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+from singe.compiler.cpu import tiling
+from singe.compiler.cpu.abi import ALIGNMENT
+from singe.compiler.cpu.kernels import (
+    SCRATCH,
+    Address,
+    Call,
+    LineKernel,
+    LoopKernel,
+    Operand,
+    ProductKernel,
+)
+from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import ceil_div, loop_blocks, round_up
+from singe.compiler.ir.stage import Access, Buffer, Code, Stage, Step, Term, Walk
+from singe.compiler.ir.strided import Strided, row_major, sizes_between
+from singe.compiler.schedule.fusion import Group, fuse, spread_over
+from singe.compiler.schedule.materialize import work_of
+from singe.compiler.schedule.split_reductions import is_split
+from singe.core import dtypes
+from singe.core.ops import Op, Shape
+
+_ROW_IN_SCRATCH = 2**14  # elements
+
+
+def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) -> list[Call]:
+    """The calls that do the groups' work. `results` must be written even if no group reads them."""
+    needed = {
+        m.stage.store.buffer
+        for group in groups
+        for m in group.members
+        if m.stage.store.buffer in results
+    }
+    calls: list[Call] = []
+    for group in reversed(groups):
+        if group.walk:
+            new = [_line_call(group.walk)]
+        elif group.product:
+            new = [_product_call(group, needed, target)]
+        elif group.kept is not None and is_split(group.kept):
+            new = _split_calls(group, needed, target)
+        else:
+            new = [_loop_call(group, needed)]
+        needed.update(operand.buffer for call in new for operand in call.operands)
+        origins = tuple(dict.fromkeys(o for member in group.members for o in member.stage.origins))
+        calls += (call._replace(origins=origins) for call in reversed(new))
+    return calls[::-1]
+
+
+class _Merger:
+    def __init__(self, sizes: Shape, needed: Collection[Buffer]) -> None:
+        self.sizes = sizes
+        self.code = Code()
+        self.operands: list[Operand] = []
+        self.phases: list[list[int]] = [[]]
+        self.finals: list[int] = []
+        self.scratch = 0
+        self._needed = needed
+        self._numbers: dict[Operand, int] = {}
+        self._values: dict[Access, tuple[int, int | None]] = {}
+        """The term of each value written here, and its phase unless it is one for each row."""
+        self._stored: dict[Access, Address] = {}
+        self.row_strides: tuple[int, ...] | None = None
+        """Set if a row's values can wait for a later phase in scratch memory."""
+
+    def address(self, access: Access) -> Address:
+        operand = Operand(access.buffer, access.strided.offset)
+        if operand not in self._numbers:
+            self._numbers[operand] = len(self.operands)
+            self.operands.append(operand)
+        return Address(self._numbers[operand], access.strided.strides_over(self.sizes))
+
+    def value(self, stage: Stage, phase: int) -> int:
+        """Add the stage's terms, and its reduction if it has one."""
+        numbers: list[int] = []
+        for term in stage.terms:
+            args, attr = tuple(numbers[arg] for arg in term.args), term.attr
+            if term.op is Step.LOAD:
+                numbers.append(self._load(term, args, phase))
+                continue
+            if term.op is Step.INDEX:
+                attr = Address(None, attr.strides_over(self.sizes), attr.offset)
+            numbers.append(self.code.add(term.op, args, term.dtype, attr))
+        if not stage.join:
+            return numbers[-1]
+        total = self.code.add(Step.REDUCE, (numbers[-1],), stage.store.buffer.dtype, stage.join)
+        self._in_phase(phase, total)
+        return total
+
+    def add(self, stage: Stage, per_row: bool, phase: int) -> None:
+        value = self.value(stage, phase)
+        self._values[stage.store] = value, None if per_row or stage.join else phase
+        if stage.store.buffer in self._needed:
+            self._store(stage.store, self.address(stage.store))
+
+    def add_partial(self, stage: Stage, block_strides: tuple[int, ...]) -> None:
+        self._values[stage.store] = self.value(stage, 0), None
+        self._store(stage.store, self.address(stage.store)._replace(block_strides=block_strides))
+
+    def loop_call(self, blocks: Shape, reduced: tuple[bool, ...]) -> Call:
+        phases = tuple(tuple(roots) for roots in self.phases if roots)
+        terms, finals = tuple(self.code.terms), tuple(self.finals)
+        kernel = LoopKernel(self.sizes, blocks, reduced, terms, phases, finals, self.scratch)
+        return Call(kernel, tuple(self.operands))
+
+    def _load(self, term: Term, args: tuple[int, ...], phase: int) -> int:
+        access = term.attr
+        if args or access not in self._values:
+            return self.code.add(Step.LOAD, args, term.dtype, self.address(access))
+        value, written_in = self._values[access]
+        if written_in is None or written_in == phase:
+            return value
+        if access not in self._stored:
+            self._store(access, self._waiting_place(access))
+        return self.code.add(Step.LOAD, (), term.dtype, self._stored[access])
+
+    def _waiting_place(self, access: Access) -> Address:
+        if self.row_strides is None:
+            return self.address(access)
+        itemsize = access.buffer.dtype.itemsize
+        address = Address(SCRATCH, self.row_strides, self.scratch // itemsize)
+        length = max(size * step for size, step in zip(self.sizes, self.row_strides, strict=True))
+        self.scratch += round_up(length * itemsize, ALIGNMENT)
+        return address
+
+    def _store(self, access: Access, address: Address) -> None:
+        value, phase = self._values[access]
+        self._stored[access] = address
+        store = self.code.add(Step.STORE, (value,), access.buffer.dtype, address)
+        if phase is None:
+            self.finals.append(store)
+        else:
+            self._in_phase(phase, store)
+
+    def _in_phase(self, phase: int, root: int) -> None:
+        self.phases += [[] for _ in range(phase + 1 - len(self.phases))]
+        if not any(root in roots for roots in self.phases):
+            self.phases[phase].append(root)
+
+
+def _sizes(group: Group) -> Shape:
+    return sizes_between(group.cuts) or (1,)
+
+
+def _line_call(walk: Walk) -> Call:
+    lines = walk.lines
+    work = lines.steps * (8 * lines.steps.bit_length() if lines.op is Op.ARGSORT else 4)
+    blocks = loop_blocks((lines.outer, lines.inner), (False, False), None, work)
+    return Call(LineKernel(lines, blocks), tuple(Operand(buffer, 0) for buffer in walk.buffers))
+
+
+def _product_call(group: Group, needed: Collection[Buffer], target: Target) -> Call:
+    assert group.product is not None
+    left, right, summed, has_margins = group.product
+    sizes = _sizes(group)
+    merger = _Merger(sizes, needed)
+    merger.operands += [Operand(x.buffer, x.strided.offset) for x in (left, right)]
+    for member in group.members:
+        merger.add(*member)
+    strides = left.strided.strides_over(sizes), right.strided.strides_over(sizes)
+    dtype = left.buffer.dtype
+    summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target)
+    terms, stores = tuple(merger.code.terms), tuple(merger.phases[0])
+    kernel = ProductKernel(
+        sizes, blocks, *strides, summed, dtype, tiles, terms, stores, has_margins
+    )
+    return Call(kernel, tuple(merger.operands))
+
+
+def _loop_call(group: Group, needed: Collection[Buffer]) -> Call:
+    sizes, reduced, blocks = _loops(group)
+    merger = _Merger(sizes, needed)
+    row = [size if flag else 1 for size, flag in zip(sizes, reduced, strict=True)]
+    if reduced[-1] and math.prod(row) <= _ROW_IN_SCRATCH:
+        merger.row_strides = _masked(row_major(row), reduced)
+    for stage, per_row, phase in group.members:
+        spread = spread_over(stage, group.kept) if per_row and group.kept else stage
+        assert spread is not None
+        merger.add(spread, per_row, phase)
+    return merger.loop_call(blocks, reduced)
+
+
+def _split_calls(group: Group, needed: Collection[Buffer], target: Target) -> list[Call]:
+    """A kernel in which each task writes partial results, and those that finish the rows."""
+    sizes, reduced, blocks = _loops(group)
+    chunks = [
+        count if flag else 1
+        for count, flag in zip(map(ceil_div, sizes, blocks), reduced, strict=True)
+    ]
+    count = math.prod(chunks)
+    merger = _Merger(sizes, needed)
+    finishing = []
+    for stage, per_row, phase in group.members:
+        if per_row:
+            finishing.append(stage)
+        elif stage.join is None:
+            merger.add(stage, per_row, phase)
+        else:
+            result, rows = stage.store.buffer, stage.store.buffer.size
+            partial = Buffer(
+                count * rows, dtypes.float64 if result.dtype.is_float else result.dtype
+            )
+            merger.add_partial(
+                dataclasses.replace(stage, store=Access(partial, stage.store.strided)),
+                _masked([place * rows for place in row_major(chunks)], reduced),
+            )
+            load = Term(
+                Step.LOAD, (), partial.dtype, Access(partial, Strided.identity(partial.size))
+            )
+            total = Access(result, Strided.of([count, rows], [0, 1]))
+            finishing.append(Stage((load,), total, stage.join))
+    return [merger.loop_call(blocks, reduced), *merge(fuse(finishing), needed, target)]
+
+
+def _loops(group: Group) -> tuple[Shape, tuple[bool, ...], Shape]:
+    """The sizes of the group's dimensions, which are reduced, and the blocks of a task."""
+    sizes, kept = _sizes(group), group.kept
+    reduced = (
+        tuple(step == 0 for step in kept.strides_over(sizes)) if kept else (False,) * len(sizes)
+    )
+    terms = {term for member in group.members for term in member.stage.terms}
+    work = sum(2 if isinstance(term.op, Step) else work_of(term.op) for term in terms)
+    return sizes, reduced, loop_blocks(sizes, reduced, kept, work + 2)
+
+
+def _masked(numbers: Sequence[int], flags: Sequence[bool]) -> tuple[int, ...]:
+    return tuple(number * flag for number, flag in zip(numbers, flags, strict=True))

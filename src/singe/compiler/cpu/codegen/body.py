@@ -1,0 +1,140 @@
+"""Emitting a kernel's terms inside its loops. Each term is computed as far out as it can be."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from singe.compiler.cpu.codegen import elements, elementwise, margins, philox
+from singe.compiler.cpu.codegen.builder import (
+    I64,
+    Index,
+    Value,
+    index,
+    lane_numbers,
+    splat_constant,
+    width_of,
+)
+from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.kernels import Address
+from singe.compiler.ir.lowered_ops import Low
+from singe.compiler.ir.stage import Step, Term
+from singe.core.ops import Op
+
+_GIVEN = (Step.REDUCE, Step.PRODUCT)  # the loops around the body supply these values
+
+
+class Body:
+    def __init__(self, frame: Frame, terms: Sequence[Term]) -> None:
+        self.b = frame.b
+        self.terms = terms
+        self.values: dict[int, Value] = {}
+        self.indices: dict[int, Index] = {}
+        """The position along each dimension whose loop is open."""
+        self.count = self.width = 1
+        """How many lanes are in use along the last dimension, and how many there are."""
+        self._frame = frame
+        self._last = len(frame.ranges) - 1
+
+    @contextlib.contextmanager
+    def inside(self, axis: int, position: Index, count: int = 1, width: int = 1) -> Iterator[None]:
+        """Values computed in a loop are forgotten when it ends."""
+        outer = self.values, self.indices, self.count, self.width
+        self.values, self.indices = dict(self.values), {**self.indices, axis: position}
+        if axis == self._last:
+            self.count, self.width = count, width
+        yield
+        self.values, self.indices, self.count, self.width = outer
+
+    def compute(self, roots: Iterable[int]) -> None:
+        """Emit all that the roots need and that the open loops already fix, but no store."""
+        needed, pending = set(), [arg for root in roots for arg in self.terms[root].args]
+        while pending:
+            number = pending.pop()
+            if number not in needed and number not in self.values:
+                needed.add(number)
+                pending += self.terms[number].args
+        for number in sorted(needed):
+            if self._is_ready(term := self.terms[number]):
+                self.values[number] = self._emit(term)
+
+    def store(self, number: int) -> None:
+        _, (source,), dtype, address = self.terms[number]
+        stride = address.strides[-1]
+        value = elements.pack(self.b, self.values[source], dtype)
+        if stride:
+            value = self.b.splat(value, self.width)
+        pointer = self._pointer(address, elements.in_memory(dtype))
+        self.b.store(pointer, value, self.count if stride else 1, stride)
+
+    def _is_ready(self, term: Term) -> bool:
+        if term.op in _GIVEN or any(arg not in self.values for arg in term.args):
+            return False
+        strides = term.attr.strides if isinstance(term.attr, Address) else ()
+        return all(axis in self.indices for axis, stride in enumerate(strides) if stride)
+
+    def _emit(self, term: Term) -> Value:
+        b, (op, numbers, dtype, attr) = self.b, term
+        args = [self.values[number] for number in numbers]
+        match op:
+            case Op.FULL:
+                number = attr.number
+                return splat_constant(
+                    elements.in_register(dtype), 1, number if dtype.is_float else int(number)
+                )
+            case Step.LOAD:
+                return elements.unpack(b, self._load(term, *args), dtype)
+            case Step.INDEX:
+                return self._index(attr)
+            case Op.RANDOM_BITS:
+                return philox.random_bits(b, args[0], args[1], args[2], self._in_fours(numbers[2]))
+        source = self.terms[numbers[-1]].dtype
+        if op is Op.CAST:
+            value = elements.convert(b, args[0], source, dtype)
+        else:
+            width = max(map(width_of, args))
+            args = [b.splat(arg, width) for arg in args]
+            if op is Op.MATH:
+                last = self.terms[numbers[-1]]
+                constant = last.attr.number if last.op is Op.FULL else None
+                value = elementwise.math(b, attr, args, constant)
+            elif op is Low.MULTIPLY_INSIDE:
+                value = margins.multiply(b, *args)
+            else:
+                value = elementwise.emit(b, Op(op), args, source)
+        return elements.rounded(b, value, dtype)
+
+    def _position(self, address: Address) -> Index:
+        b, strides = self.b, address.strides
+        position = b.dot((self.indices.get(axis, 0) for axis in range(len(strides))), strides)
+        if address.block_strides:
+            position = b.add(position, b.dot(self._frame.block_numbers, address.block_strides))
+        return b.add(position, address.offset)
+
+    def _pointer(self, address: Address, element: object) -> Value:
+        assert address.operand is not None
+        return self.b.at(self._frame.pointer(address.operand), element, self._position(address))
+
+    def _load(self, term: Term, offsets: Value = None) -> Value:
+        b, element, stride = self.b, elements.in_memory(term.dtype), term.attr.strides[-1]
+        pointer = self._pointer(term.attr, element)
+        if offsets is not None and width_of(offsets) > 1:
+            lanes = (b.add(b.lane(offsets, lane), lane * stride) for lane in range(self.count))
+            return b.gather([b.at(pointer, element, lane) for lane in lanes], element, self.width)
+        if offsets is not None:
+            pointer = b.at(pointer, element, b.lane(offsets, 0))
+        count, width = (self.count, self.width) if stride else (1, 1)
+        return b.load(pointer, element, count, width, stride or 1)
+
+    def _index(self, address: Address) -> Value:
+        first, stride = self.b.lift(index(self._position(address))), address.strides[-1]
+        if not stride:
+            return first
+        steps = lane_numbers(I64, tuple(lane * stride for lane in range(self.width)))
+        return self.b.ir.add(self.b.splat(first, self.width), steps)
+
+    def _in_fours(self, number: int) -> bool:
+        op, _, _, address = self.terms[number]
+        if op is not Step.INDEX or address.strides[-1] != 1 or self.width < 4:
+            return False
+        return all(step % 4 == 0 for step in (*address.strides[:-1], address.offset))

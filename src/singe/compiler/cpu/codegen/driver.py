@@ -1,0 +1,219 @@
+"""The native loop that walks a program's table of calls, and the workers that help it.
+
+Each thread has a range of tasks in one word of shared memory. It takes tasks from the front of its
+own range, then steals from the back of the others'. The caller waits for tasks to be finished,
+never for a thread to arrive, so it can finish any program alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from llvmlite import ir
+
+from singe.compiler.cpu.abi import (
+    ACTIVE,
+    CALL,
+    DONE,
+    EPOCH,
+    LINE,
+    OUTCOME,
+    RANGES,
+    ROW,
+    SCRATCH,
+    SCRATCH_STEP,
+    SLOTS,
+    THREADS,
+    YIELD,
+)
+from singe.compiler.cpu.codegen import frame
+from singe.compiler.cpu.codegen.builder import (
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Builder,
+    Index,
+    Value,
+    Variable,
+    index,
+)
+from singe.compiler.cpu.target import Target
+
+_SPINS_BEFORE_YIELD = 2**11
+_SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python takes between steps
+X86_FLUSH = 0x8040  # denormal results and operands count as zero
+ARM_FLUSH = 1 << 24
+
+
+def generate(target: Target) -> ir.Module:
+    """`run(shared, table, rows, slots)` leaves in OUTCOME the row at which it stopped.
+
+    `work(shared, thread)` helps until there has been nothing to do for a while.
+    """
+    module = ir.Module()
+    drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
+    _run(_Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER], target), drain)
+    _work(_Function(module, "work", VOID, [POINTER, I64], target), drain)
+    return module
+
+
+class _Function(Builder):
+    """A function whose first parameter is the shared state."""
+
+    def word(self, number: Index) -> Value:
+        return self.at(self.function.args[0], I64, number)
+
+    def read(self, number: Index) -> Value:
+        return self.ir.load_atomic(self.word(number), "acquire", 8, typ=I64)
+
+    def write(self, number: Index, value: Index) -> None:
+        self.ir.atomic_rmw("xchg", self.word(number), index(value), "acq_rel")
+
+    def field(self, base: Value, number: Index, kind: object = I64) -> Value:
+        return self.ir.load(self.at(base, I64, number), typ=kind)
+
+    def range_word(self, thread: Index) -> Index:
+        return self.add(self.times(thread, LINE), RANGES)
+
+    def call_address(self, address: Value, *args: Value) -> None:
+        kind = ir.FunctionType(VOID, [arg.type for arg in args])
+        self.ir.call(self.ir.inttoptr(address, ir.PointerType(kind)), args)
+
+    def run_task(self, row: Value, task: Index, thread: Value) -> None:
+        scratch = self.add(self.read(SCRATCH), self.ir.mul(self.read(SCRATCH_STEP), thread))
+        slots, scratch = (self.ir.inttoptr(word, POINTER) for word in (self.read(SLOTS), scratch))
+        args = (slots, self.field(row, 2, POINTER), index(task), scratch)
+        assert tuple(arg.type for arg in args) == frame.PARAMETERS
+        self.call_address(self.field(row, 0), *args)
+
+    def repeat(self) -> Iterator[ir.Block]:
+        """A loop without end. Yields the block that follows it, for `leave_if`."""
+        body, after = self.function.append_basic_block(), self.function.append_basic_block()
+        self.ir.branch(body)
+        self.ir.position_at_end(body)
+        yield after
+        self.ir.branch(body)
+        self.ir.position_at_end(after)
+
+    def leave_if(self, condition: Value, after: ir.Block) -> None:
+        staying = self.function.append_basic_block()
+        self.ir.cbranch(condition, after, staying)
+        self.ir.position_at_end(staying)
+
+    def wait(self, spins: Variable) -> None:
+        """Spin once. After a while, also offer the core: the awaited thread may need it."""
+        spins.set(self.add(spins.get(), 1))
+        if self.target.is_x86:
+            self.call("llvm.x86.sse2.pause", VOID)
+        else:
+            self.call("llvm.aarch64.isb", VOID, I32(15))
+        is_long = self.compare(">", spins.get(), _SPINS_BEFORE_YIELD)
+        is_turn = self.compare("==", self.ir.and_(spins.get(), index(63)), 0)
+        with self.ir.if_then(self.ir.and_(is_long, is_turn)):
+            self.call_address(self.read(YIELD))
+
+    @contextlib.contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        if self.target.is_x86:
+            saved, changed = self.entry.alloca(I32), self.entry.alloca(I32)
+            self.call("llvm.x86.sse.stmxcsr", VOID, saved)
+            self.ir.store(self.ir.or_(self.ir.load(saved), I32(X86_FLUSH)), changed)
+            self.call("llvm.x86.sse.ldmxcsr", VOID, changed)
+            yield
+            self.call("llvm.x86.sse.ldmxcsr", VOID, saved)
+        else:
+            saved = self.call("llvm.aarch64.get.fpcr", I64)
+            self.call("llvm.aarch64.set.fpcr", VOID, self.ir.or_(saved, index(ARM_FLUSH)))
+            yield
+            self.call("llvm.aarch64.set.fpcr", VOID, saved)
+
+
+def _drain(f: _Function) -> ir.Function:
+    """Run tasks until every range is empty. A range is `next << 32 | end`."""
+    thread, threads = f.function.args[1], f.read(THREADS)
+    finished = Variable(f, index(0))
+    for distance in f.loop(0, threads):
+        number = f.range_word(f.ir.urem(f.add(thread, distance), threads))
+        is_own = f.compare("==", distance, 0)
+        for after in f.repeat():
+            seen = f.read(number)
+            first, end = f.ir.lshr(seen, index(32)), f.ir.and_(seen, index(2**32 - 1))
+            f.leave_if(f.compare(">=", first, end), after)
+            rest = f.add(seen, f.ir.select(is_own, index(2**32), index(-1)))
+            exchange = f.ir.cmpxchg(f.word(number), seen, rest, "acq_rel", "acquire")
+            with f.ir.if_then(f.ir.extract_value(exchange, 1)):
+                # Read only now: the call cannot change until this task is reported.
+                row = f.ir.inttoptr(f.read(CALL), POINTER)
+                f.run_task(row, f.ir.select(is_own, first, f.add(end, -1)), thread)
+                finished.set(f.add(finished.get(), 1))
+    with f.ir.if_then(f.compare(">", finished.get(), 0)):
+        f.ir.atomic_rmw("add", f.word(DONE), finished.get(), "acq_rel")
+    f.ir.ret_void()
+    return f.function
+
+
+def _run(f: _Function, drain: ir.Function) -> None:
+    shared, table, rows, slots = f.function.args
+    failed, number, threads = Variable(f, index(-1)), Variable(f, index(0)), f.read(THREADS)
+    f.write(SLOTS, f.ir.ptrtoint(slots, I64))
+    f.write(ACTIVE, 1)
+    with f.flushing_denormals():
+        for after in f.repeat():
+            current = number.get()
+            f.leave_if(
+                f.ir.or_(f.compare("==", current, rows), f.compare(">=", failed.get(), 0)), after
+            )
+            number.set(f.add(current, 1))
+            row = f.at(table, I64, f.times(current, ROW))
+            with f.ir.if_else(f.compare("==", f.field(row, 0), 0)) as (guard, kernel):
+                with guard:
+                    operand = f.field(row, 2, POINTER)
+                    flag = f.at(
+                        f.field(slots, f.field(operand, 0), POINTER), I8, f.field(operand, 1)
+                    )
+                    is_set = f.ir.icmp_unsigned("!=", f.ir.load(flag, typ=I8), I8(0))
+                    failed.set(f.ir.select(is_set, current, index(-1)))
+                with kernel:
+                    tasks = f.field(row, 1)
+                    is_alone = f.compare("==", f.least(tasks, threads), 1)
+                    with f.ir.if_else(is_alone) as (alone, together):
+                        with alone:
+                            for task in f.loop(0, tasks):
+                                f.run_task(row, task, index(0))
+                        with together:
+                            _share(f, row, tasks, threads)
+                            f.ir.call(drain, [shared, index(0)])
+                            spins = Variable(f, index(0))
+                            for done in f.repeat():
+                                f.leave_if(f.compare("==", f.read(DONE), tasks), done)
+                                f.wait(spins)
+    f.write(ACTIVE, 0)
+    f.write(OUTCOME, f.ir.select(f.compare("<", failed.get(), 0), rows, failed.get()))
+    f.ir.ret_void()
+
+
+def _share(f: _Function, row: Value, tasks: Value, threads: Value) -> None:
+    f.write(CALL, f.ir.ptrtoint(row, I64))
+    f.write(DONE, 0)
+    for thread in f.loop(0, threads):
+        first, end = (f.ir.udiv(f.ir.mul(tasks, f.add(thread, n)), threads) for n in range(2))
+        f.write(f.range_word(thread), f.ir.or_(f.ir.shl(first, index(32)), end))
+    f.ir.atomic_rmw("add", f.word(EPOCH), index(1), "acq_rel")
+
+
+def _work(f: _Function, drain: ir.Function) -> None:
+    seen, spins = Variable(f, index(-1)), Variable(f, index(0))
+    with f.flushing_denormals():
+        for after in f.repeat():
+            epoch = f.read(EPOCH)
+            with f.ir.if_then(f.compare("!=", epoch, seen.get())):
+                seen.set(epoch)
+                f.ir.call(drain, f.function.args)
+                spins.set(index(0))
+            f.wait(spins)
+            is_tired = f.compare(">", spins.get(), _SPINS_BEFORE_SLEEP)
+            f.leave_if(f.ir.and_(is_tired, f.compare("==", f.read(ACTIVE), 0)), after)
+    f.ir.ret_void()

@@ -1,0 +1,56 @@
+"""What every kernel function has: its operands, and the block of the loops that its task covers."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from singe.compiler.cpu.codegen.builder import I8, I64, POINTER, VOID, Builder, Index, Value, index
+from singe.compiler.cpu.kernels import SCRATCH, Kernel
+from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import ceil_div
+from singe.compiler.ir.strided import row_major
+
+NAME = "kernel"
+PARAMETERS = (POINTER, POINTER, I64, POINTER)
+"""The slots' addresses, a (slot, byte offset) pair for each operand, the task, and scratch."""
+
+
+class Frame:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.module = ir.Module()
+        self.b = b = Builder(self.module, NAME, VOID, PARAMETERS, target)
+        _, _, task, scratch = b.function.args
+        self._pointers: dict[int, Value] = {SCRATCH: scratch}
+        self._kernel = kernel
+        self.task: Value = task
+        self.block_numbers = self.blocks_of(task)
+        self.ranges: list[tuple[Index, Index]] = []
+        for size, block, number in zip(
+            kernel.sizes, kernel.blocks, self.block_numbers, strict=True
+        ):
+            start = b.times(number, block)
+            stop = b.add(start, block)
+            self.ranges.append((start, b.least(stop, size) if size % block else stop))
+
+    def blocks_of(self, task: Value) -> list[Index]:
+        """The number of a task's block along each dimension."""
+        ir, counts = self.b.ir, list(map(ceil_div, self._kernel.sizes, self._kernel.blocks))
+        return [
+            ir.urem(ir.udiv(task, index(place)), index(count)) if count > 1 else 0
+            for count, place in zip(counts, row_major(counts), strict=True)
+        ]
+
+    def pointer(self, operand: int) -> Value:
+        if operand not in self._pointers:
+            entry, (slots, operands, _, _) = self.b.entry, self.b.function.args
+            slot, offset = (
+                entry.load(entry.gep(operands, [index(2 * operand + n)], source_etype=I64), typ=I64)
+                for n in range(2)
+            )
+            base = entry.load(entry.gep(slots, [slot], source_etype=I64), typ=POINTER)
+            self._pointers[operand] = entry.gep(base, [offset], source_etype=I8)
+        return self._pointers[operand]
+
+    def finish(self) -> ir.Module:
+        self.b.ir.ret_void()
+        return self.module

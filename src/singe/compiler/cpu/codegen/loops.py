@@ -1,0 +1,143 @@
+"""Kernels of elementwise work and reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from llvmlite import ir
+
+from singe.compiler.cpu.codegen import elements, elementwise
+from singe.compiler.cpu.codegen.body import Body
+from singe.compiler.cpu.codegen.builder import (
+    I1,
+    Value,
+    Variable,
+    lane_numbers,
+    splat_constant,
+    width_of,
+)
+from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.kernels import LoopKernel
+from singe.compiler.cpu.target import Target
+from singe.compiler.ir.stage import Step, Term
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.ops import Op
+
+_TERMS_IN_FLOAT32 = 256  # a lane that adds up more terms than this does so in float64
+
+
+def generate(kernel: LoopKernel, target: Target) -> ir.Module:
+    return _Loops(kernel, target).emit()
+
+
+def fitted_width(count: int, most: int) -> int:
+    return min(most, 1 << (count - 1).bit_length())
+
+
+class _Loops:
+    def __init__(self, kernel: LoopKernel, target: Target) -> None:
+        self.kernel = kernel
+        self.frame = Frame(kernel, target)
+        self.b = self.frame.b
+        self.body = Body(self.frame, kernel.terms)
+        # Two registers at a time: the halves are independent, which hides long chains of latency.
+        # A random block is four words, and its chain is longer still.
+        draws = any(term.op is Op.RANDOM_BITS for term in kernel.terms)
+        is_flat = len(kernel.sizes) == 1 and not any(kernel.reduced)
+        self.width = fitted_width(kernel.sizes[-1], (4 if draws and is_flat else 2) * target.lanes)
+
+    def emit(self) -> ir.Module:
+        kernel, body = self.kernel, self.body
+        self._skip_a_copy_onto_itself()
+        kept = [axis for axis, reduced in enumerate(kernel.reduced) if not reduced]
+        for _ in self._nest(
+            kept, [root for roots in (*kernel.phases, kernel.finals) for root in roots]
+        ):
+            for roots in kernel.phases:
+                self._phase(roots)
+            body.compute(kernel.finals)
+            for root in kernel.finals:
+                body.store(root)
+        return self.frame.finish()
+
+    def _skip_a_copy_onto_itself(self) -> None:
+        """A scatter begins with a copy of its base, whose memory it may have been donated."""
+        match self.kernel.terms:
+            case (Term(Step.LOAD, (), _, source), Term(Step.STORE, (0,), _, target)):
+                if source[1:] == target[1:]:
+                    pointers = (self.frame.pointer(place.operand) for place in (source, target))
+                    with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
+                        self.b.ir.ret_void()
+
+    def _nest(self, axes: Sequence[int], roots: Sequence[int]) -> Iterator[None]:
+        if not axes:
+            yield
+            return
+        kernel, axis = self.kernel, axes[0]
+        self.body.compute(roots)
+        step = self.width if axis == len(kernel.sizes) - 1 else 1
+        for position, count in self.b.chunks(*self.frame.ranges[axis], step, kernel.sizes[axis]):
+            width = step if kernel.reduced[axis] else fitted_width(count, step)
+            with self.body.inside(axis, position, count, width):
+                yield from self._nest(axes[1:], roots)
+
+    def _phase(self, roots: Sequence[int]) -> None:
+        kernel, body = self.kernel, self.body
+        width = self.width if kernel.reduced[-1] else body.width
+        totals = {
+            root: Variable(self.b, self._neutral(root, width))
+            for root in roots
+            if kernel.terms[root].op is Step.REDUCE
+        }
+        for _ in self._nest([axis for axis, flag in enumerate(kernel.reduced) if flag], roots):
+            # Every load comes before any store, so an output may share an input's memory.
+            body.compute(roots)
+            for root in roots:
+                if root in totals:
+                    self._accumulate(root, totals[root], width)
+                else:
+                    body.store(root)
+        for root, total in totals.items():
+            body.values[root] = self._result(root, total.get())
+
+    def _total_type(self, root: int) -> DType:
+        kernel, (_, (source,), _, join) = self.kernel, self.kernel.terms[root]
+        dtype = kernel.terms[source].dtype
+        terms = math.prod(n for n, flag in zip(kernel.blocks, kernel.reduced, strict=True) if flag)
+        per_lane = terms // self.width if kernel.reduced[-1] else terms
+        if dtype.is_float and (
+            join is Op.MULTIPLY or (join is Op.ADD and per_lane > _TERMS_IN_FLOAT32)
+        ):
+            return dtypes.float64
+        return dtypes.widened(dtype)
+
+    def _neutral(self, root: int, width: int) -> Value:
+        dtype = self._total_type(root)
+        low, high = dtype.limits
+        number = {Op.ADD: 0, Op.MULTIPLY: 1, Op.MAXIMUM: low, Op.MINIMUM: high}[
+            self.kernel.terms[root].attr
+        ]
+        return splat_constant(
+            elements.in_register(dtype), width, (float if dtype.is_float else int)(number)
+        )
+
+    def _accumulate(self, root: int, total: Variable, width: int) -> None:
+        b, body, dtype = self.b, self.body, self._total_type(root)
+        _, (source,), _, join = self.kernel.terms[root]
+        value = b.splat(body.values[source], width)
+        if dtype.is_float:
+            value = elements.convert(b, value, self.kernel.terms[source].dtype, dtype)
+        if self.kernel.reduced[-1] and body.count < width:
+            in_use = lane_numbers(I1, tuple(int(lane < body.count) for lane in range(width)))
+            value = b.ir.select(in_use, value, self._neutral(root, width))
+        total.set(elementwise.emit(b, join, (total.get(), value), dtype))
+
+    def _result(self, root: int, total: Value) -> Value:
+        b, wide = self.b, self._total_type(root)
+        _, _, dtype, join = self.kernel.terms[root]
+        while self.kernel.reduced[-1] and (half := width_of(total) // 2):
+            halves = [b.shuffle(total, range(start, start + half)) for start in (0, half)]
+            total = elementwise.emit(b, join, halves, wide)
+        return elements.rounded(b, elements.convert(b, total, wide, dtype), dtype)

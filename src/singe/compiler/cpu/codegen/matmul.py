@@ -1,0 +1,247 @@
+"""Kernels of contractions: matmul, and convolution with both its gradients.
+
+A task covers a block of the result. For each block of the sum it packs the right operand once.
+Then, strip by strip, register tiles multiply broadcast elements of the left operand by vectors of
+the right, and the kernel's elementwise code runs on the finished strip while it is in the cache.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from singe.compiler.cpu.codegen import elements, margins
+from singe.compiler.cpu.codegen.body import Body
+from singe.compiler.cpu.codegen.builder import I1, I8, Index, Value, Variable, splat_constant
+from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.lookahead import Lookahead
+from singe.compiler.cpu.codegen.loops import fitted_width
+from singe.compiler.cpu.codegen.packing import Packer, Panel
+from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
+from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import ceil_div
+from singe.compiler.cpu.tiling import dense_run
+from singe.compiler.ir.stage import Step
+from singe.compiler.ir.strided import row_major
+from singe.core.ops import Shape
+
+
+def generate(kernel: ProductKernel, target: Target) -> ir.Module:
+    return _Product(kernel, target).emit()
+
+
+class _Block(NamedTuple):
+    """One block of the sum."""
+
+    right: Panel
+    depths: Shape
+    is_first: Value
+    is_last: Value
+
+
+class _Product:
+    def __init__(self, kernel: ProductKernel, target: Target) -> None:
+        self.kernel = kernel
+        self.tiling = kernel.tiling
+        self.frame = Frame(kernel, target)
+        self.b = b = self.frame.b
+        self.body = Body(self.frame, kernel.terms)
+        self.element = elements.in_memory(kernel.dtype)
+        self.columns = self.frame.ranges[-1]
+        offsets = itertools.accumulate(kernel.scratch_parts()[:-1], initial=0)
+        self.packed_right, self.packed_left, self.sums = (
+            b.at(self.frame.pointer(SCRATCH), I8, offset) for offset in offsets
+        )
+
+    def emit(self) -> ir.Module:
+        kernel, b = self.kernel, self.b
+        self.body.compute(kernel.stores)
+        corner = b.dot((start for start, _ in self.frame.ranges), kernel.right)
+        for starts, depths in self._summed_blocks(0):
+            left_offset, right_offset = (
+                b.dot(starts, (dim[side] for dim in kernel.summed)) for side in (1, 2)
+            )
+            is_first = self._all_equal(starts, [0] * len(starts))
+            is_last = self._all_equal(
+                starts, [dim.size - n for dim, n in zip(kernel.summed, depths, strict=True)]
+            )
+            right = self._at(self.frame.pointer(1), corner, right_offset)
+            block = _Block(self._right_panel(right, depths), depths, is_first, is_last)
+            lookahead = Lookahead(kernel, self.frame, right, is_last)
+            for position, rows, left in self._strips(left_offset, depths, lookahead):
+                sums = self._sums_of(position)
+                for start, count in b.chunks(*self.columns, self.tiling.columns, kernel.sizes[-1]):
+                    lookahead.before_tile(position, start)
+                    column = b.minus(start, self.columns[0])
+                    for height in self._row_counts(rows):
+                        self._add_tile(left, block, column, sums, (height, count))
+                with b.ir.if_then(is_last):
+                    if kernel.has_margins:
+                        margins.recompute_nans(kernel, self.frame, position, rows, sums)
+                    self._epilogue(position, rows, sums)
+        return self.frame.finish()
+
+    def _right_panel(self, pointer: Value, depths: Shape) -> Panel:
+        kernel, tiling = self.kernel, self.tiling
+        panel = Panel(pointer, [dim.right for dim in kernel.summed], kernel.right[-1])
+        if tiling.packing in (Packing.NONE, Packing.SHARED):
+            return panel
+        transposes = tiling.packing is Packing.TRANSPOSE
+        run = dense_run(kernel.summed, tiling.summed_blocks) if transposes else []
+        packer = Packer(self.b, self.element, tiling.lanes, tiling.columns, kernel.sizes[-1], run)
+        return packer.pack(panel, self.packed_right, depths, self.columns)
+
+    def _at(self, pointer: Value, *offsets: Index) -> Value:
+        return self.b.at(pointer, self.element, self.b.add(*offsets))
+
+    def _all_equal(self, values: Sequence[Index], numbers: Sequence[int]) -> Value:
+        result = ir.Constant(I1, 1)
+        for value, number in zip(values, numbers, strict=True):
+            result = self.b.ir.and_(result, self.b.compare("==", value, number))
+        return result
+
+    def _summed_blocks(self, axis: int) -> Iterator[tuple[list[Index], Shape]]:
+        if axis == len(self.kernel.summed):
+            yield [], ()
+            return
+        size = self.kernel.summed[axis].size
+        for start, depth in self.b.chunks(0, size, self.tiling.summed_blocks[axis], size):
+            for starts, depths in self._summed_blocks(axis + 1):
+                yield [start, *starts], (depth, *depths)
+
+    def _strips(
+        self, offset: Index, depths: Shape, lookahead: Lookahead
+    ) -> Iterator[tuple[list[Index], Index, Panel]]:
+        """The position of each strip's first row, how many rows it has, and their operand."""
+        kernel, tiling, b = self.kernel, self.tiling, self.b
+        axis, ranges = tiling.row_axis, self.frame.ranges[:-1]
+
+        def in_place(position: list[Index]) -> Panel:
+            pointer = self._at(self.frame.pointer(0), b.dot(position, kernel.left[:-1]), offset)
+            across = 0 if axis is None else kernel.left[axis]
+            return Panel(pointer, [dim.left for dim in kernel.summed], across)
+
+        for others in b.nest([span for number, span in enumerate(ranges) if number != axis]):
+            if axis is None:
+                yield others, 1, in_place(others)
+                continue
+            start, stop = ranges[axis]
+            slab = tiling.slab or tiling.rows
+            for top in b.loop(start, stop, slab):
+                bottom = b.least(b.add(top, slab), stop)
+                position = [*others[:axis], top, *others[axis:]]
+                left = in_place(position)
+                lookahead.begin_slab(left.pointer, b.compare("==", bottom, stop))
+                if not tiling.slab:
+                    yield position, b.minus(bottom, top), left
+                    continue
+                packer = Packer(b, self.element, tiling.lanes, tiling.rows, kernel.sizes[axis])
+                left = packer.pack(left, self.packed_left, depths, (top, bottom))
+                for position[axis] in b.loop(top, bottom, tiling.rows):
+                    row = position[axis]
+                    strip = self._at(left.pointer, b.times(b.minus(row, top), left.across))
+                    rows = b.least(tiling.rows, b.minus(bottom, row))
+                    yield position, rows, Panel(strip, left.strides, 1)
+
+    def _row_counts(self, rows: Index) -> Iterator[int]:
+        """Branch on the number of rows, which a tile must know when it is compiled."""
+        axis, full = self.tiling.row_axis, self.tiling.rows
+        rest = 0 if axis is None else self.kernel.sizes[axis] % full
+        if not rest:
+            yield full
+            return
+        with self.b.ir.if_else(self.b.compare("==", rows, full)) as (whole, partial):
+            with whole:
+                yield full
+            with partial:
+                yield rest
+
+    def _sums_of(self, position: Sequence[Index]) -> Value:
+        """Where a strip's sums wait. Between blocks of the sum, every strip needs its own place."""
+        kernel, axis = self.kernel, self.tiling.row_axis
+        if not kernel.sums_in_blocks:
+            return self.sums
+        order = sorted(range(len(position)), key=lambda number: number == axis)
+        local = [self.b.minus(position[n], self.frame.ranges[n][0]) for n in order]
+        row = self.b.dot(local, row_major([kernel.blocks[n] for n in order]))
+        return self._at(self.sums, self.b.times(row, kernel.block_columns))
+
+    def _add_tile(
+        self, left: Panel, block: _Block, column: Index, sums: Value, shape: tuple[int, int]
+    ) -> None:
+        kernel, lanes, b, right = self.kernel, self.tiling.lanes, self.b, block.right
+        tile = right._replace(pointer=self._at(right.pointer, b.times(column, right.across)))
+        totals = self._tile(left, tile, block.depths, *shape)
+        corner = self._at(sums, column)
+        places = {
+            (row, n): self._at(corner, row * kernel.block_columns + n * lanes) for row, n in totals
+        }
+        if kernel.sums_in_blocks:
+            with b.ir.if_then(b.ir.not_(block.is_first)):
+                for key, total in totals.items():
+                    total.set(
+                        b.ir.fadd(total.get(), b.load(places[key], self.element, lanes, lanes))
+                    )
+        for key, total in totals.items():
+            b.store(places[key], total.get(), lanes)
+
+    def _tile(
+        self, left: Panel, right: Panel, depths: Shape, rows: int, columns: int
+    ) -> dict[tuple[int, int], Variable]:
+        b, lanes, element = self.b, self.tiling.lanes, self.element
+        in_place = self.tiling.packing is Packing.NONE  # then nothing past the end may be read
+        counts = [
+            min(lanes, columns - n * lanes) if in_place else lanes
+            for n in range(ceil_div(columns, lanes))
+        ]
+        zero = splat_constant(element, lanes, 0.0)
+        totals = {(row, n): Variable(b, zero) for row in range(rows) for n in range(len(counts))}
+        unroll = next(n for n in (2, 3, 1) if depths[-1] % n == 0 and (n < 3 or depths[-1] < 30))
+        for outer in b.nest([(0, depth) for depth in depths[:-1]]):
+            for inner in b.loop(0, depths[-1], unroll):
+                a, v = (
+                    self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in (left, right)
+                )
+                running = {key: total.get() for key, total in totals.items()}
+                for turn in range(unroll):
+                    vectors = [
+                        b.load(
+                            self._at(v, turn * right.strides[-1] + n * lanes), element, count, lanes
+                        )
+                        for n, count in enumerate(counts)
+                    ]
+                    for row in range(rows):
+                        place = self._at(a, turn * left.strides[-1] + row * left.across)
+                        scalar = b.splat(b.load(place, element, 1, 1), lanes)
+                        for n, value in enumerate(vectors):
+                            running[row, n] = b.fma(scalar, value, running[row, n])
+                for key, total in totals.items():
+                    total.set(running[key])
+        return totals
+
+    def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
+        kernel, body, b = self.kernel, self.body, self.b
+        product = next(n for n, term in enumerate(kernel.terms) if term.op is Step.PRODUCT)
+        # Two registers at a time hide the latency of long chains, where blocks allow it.
+        pair, block = 2 * self.tiling.lanes, kernel.blocks[-1]
+        step = pair if block % pair == 0 or block == kernel.sizes[-1] else self.tiling.lanes
+        for row in b.loop(0, rows):
+            with contextlib.ExitStack() as scopes:
+                for axis, start in enumerate(position):
+                    here = b.add(start, row) if axis == self.tiling.row_axis else start
+                    scopes.enter_context(body.inside(axis, here))
+                body.compute(kernel.stores)
+                for start, count in b.chunks(*self.columns, step, kernel.sizes[-1]):
+                    width = fitted_width(count, step)
+                    place = self._at(
+                        sums, b.times(row, kernel.block_columns), b.minus(start, self.columns[0])
+                    )
+                    with body.inside(len(position), start, count, width):
+                        body.values[product] = b.load(place, self.element, count, width)
+                        body.compute(kernel.stores)
+                        for store in kernel.stores:
+                            body.store(store)

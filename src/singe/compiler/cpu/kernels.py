@@ -1,0 +1,183 @@
+"""Kernels as plain data. They hold no addresses, so equal ones are compiled once."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from singe.compiler.cpu.abi import ALIGNMENT
+from singe.compiler.cpu.tasks import round_up, task_count
+from singe.compiler.ir.lowered_ops import Lines
+from singe.compiler.ir.stage import Buffer, Step, Term
+from singe.compiler.ir.strided import Dim
+from singe.core.dtypes import DType
+from singe.core.ops import Op, Shape
+from singe.graph.node import Origin
+
+SCRATCH = -1
+"""The operand number of the memory that each thread has to itself."""
+
+
+class Address(NamedTuple):
+    """The attr of a kernel's LOAD, STORE and INDEX terms. Strides are in elements."""
+
+    operand: int | None
+    strides: tuple[int, ...]
+    offset: int = 0
+    block_strides: tuple[int, ...] = ()
+    """For partial results: added for each block, not each element, of a dimension."""
+
+
+class LoopKernel(NamedTuple):
+    """Loops over the kept dimensions; inside them, one loop over the reduced ones for each phase.
+
+    Vectors run along the last dimension, whether it is kept or reduced.
+    """
+
+    sizes: Shape
+    blocks: Shape
+    reduced: tuple[bool, ...]
+    terms: tuple[Term, ...]
+    phases: tuple[tuple[int, ...], ...]
+    """The REDUCE and STORE terms of each pass over the reduced dimensions."""
+    finals: tuple[int, ...]
+    """The STORE terms that run once for each row."""
+    scratch: int
+
+
+class Packing(enum.StrEnum):
+    """How a block of the right operand gets into the shape that register tiles read."""
+
+    NONE = enum.auto()
+    COPY = enum.auto()
+    TRANSPOSE = enum.auto()
+    SHARED = enum.auto()  # a PackKernel has done it, for several products
+
+
+class Tiling(NamedTuple):
+    row_axis: int | None
+    rows: int
+    vectors: int
+    lanes: int
+    summed_blocks: Shape
+    packing: Packing
+    slab: int
+    """How many rows of the left operand are packed at a time, or 0 if it is read in place."""
+    prefetches: tuple[bool, bool, bool]
+    """Whether to ask ahead for the left operand, the right, and what the epilogue touches."""
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class ProductKernel(NamedTuple):
+    """A contraction of operands 0 and 1, with elementwise code that runs on each finished strip."""
+
+    sizes: Shape
+    blocks: Shape
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    summed: tuple[Dim, ...]
+    dtype: DType
+    tiling: Tiling
+    terms: tuple[Term, ...]
+    stores: tuple[int, ...]
+    has_margins: bool
+    """Whether the terms in which operand 0 is `MARGIN` are left out."""
+
+    @property
+    def sums_in_blocks(self) -> bool:
+        return self.tiling.summed_blocks != tuple(dim.size for dim in self.summed)
+
+    @property
+    def block_columns(self) -> int:
+        return round_up(self.blocks[-1], self.tiling.columns)
+
+    def scratch_parts(self) -> tuple[int, int, int]:
+        """The bytes of the packed right block, the packed left slab, and the sums."""
+        tiling, depth = self.tiling, math.prod(self.tiling.summed_blocks)
+        rows = math.prod(self.blocks[:-1]) if self.sums_in_blocks else tiling.rows
+        right = depth * self.block_columns * (tiling.packing in (Packing.COPY, Packing.TRANSPOSE))
+        left = depth * tiling.slab
+        right, left, sums = (
+            round_up(count * self.dtype.itemsize, ALIGNMENT)
+            for count in (right, left, rows * self.block_columns)
+        )
+        return right, left, sums
+
+    @property
+    def scratch(self) -> int:
+        return sum(self.scratch_parts())
+
+
+class LineKernel(NamedTuple):
+    lines: Lines
+    blocks: Shape
+
+    @property
+    def sizes(self) -> Shape:
+        return self.lines.outer, self.lines.inner
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Only to say that operand 0 is written."""
+        return (Term(Step.STORE, (), self.lines.dtype, Address(0, ())),)
+
+    @property
+    def scratch(self) -> int:
+        return round_up(2 * 8 * self.lines.length, ALIGNMENT) if self.lines.op is Op.ARGSORT else 0
+
+
+class PackKernel(NamedTuple):
+    """Copies the matrix that is operand 1 to operand 0, as [tile, term, column in the tile]."""
+
+    sizes: Shape
+    """The columns."""
+    blocks: Shape
+    depth: int
+    along: int
+    """The stride from term to term."""
+    across: int
+    width: int
+    lanes: int
+    dtype: DType
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Only to say that operand 0 is written."""
+        return (Term(Step.STORE, (), self.dtype, Address(0, ())),)
+
+    @property
+    def scratch(self) -> int:
+        return 0
+
+
+Kernel = LoopKernel | ProductKernel | LineKernel | PackKernel
+
+
+class Operand(NamedTuple):
+    buffer: Buffer
+    offset: int
+    """In elements."""
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    operands: tuple[Operand, ...]
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def tasks(self) -> int:
+        return task_count(self.kernel.sizes, self.kernel.blocks)
+
+    def buffers(self, step: Step) -> dict[Buffer, set[tuple[int, Address]]]:
+        """What the kernel's LOAD or STORE terms touch, with each offset and address."""
+        found: dict[Buffer, set[tuple[int, Address]]] = {}
+        for term in self.kernel.terms:
+            if term.op is step and term.attr.operand != SCRATCH:
+                buffer, offset = self.operands[term.attr.operand]
+                strides = () if step is Step.LOAD and term.args else term.attr.strides
+                found.setdefault(buffer, set()).add((offset, Address(None, strides)))
+        return found

@@ -1,0 +1,55 @@
+"""Packing a matrix once for all the products that use it, as those of a recurrent layer do."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from singe.compiler.cpu.kernels import Call, Operand, Packing, PackKernel, ProductKernel
+from singe.compiler.cpu.tasks import ceil_div, round_up
+from singe.compiler.ir.stage import Buffer
+
+_USES_WORTH_A_COPY = 3
+_TASKS = 8
+
+
+def share_packing(calls: Sequence[Call]) -> list[Call]:
+    wishes = [_wish(call) for call in calls]
+    uses = collections.Counter(wishes)
+    copies: dict[tuple[PackKernel, Operand], Operand] = {}
+    result = []
+    for call, wish in zip(calls, wishes, strict=True):
+        if wish is None or uses[wish] < _USES_WORTH_A_COPY:
+            result.append(call)
+            continue
+        pack, source = wish
+        if wish not in copies:
+            size = round_up(pack.sizes[0], pack.width) * pack.depth
+            copies[wish] = Operand(Buffer(size, pack.dtype), 0)
+            result.append(Call(pack, (copies[wish], source), call.origins[:1]))
+        result.append(_reading(call, pack, copies[wish]))
+    return result
+
+
+def _wish(call: Call) -> tuple[PackKernel, Operand] | None:
+    """The packed copy that a product would read, if its right operand is one matrix."""
+    kernel = call.kernel
+    if not isinstance(kernel, ProductKernel) or len(kernel.summed) > 1 or any(kernel.right[:-1]):
+        return None
+    tiling, columns, (depth, _, along) = kernel.tiling, kernel.sizes[-1], kernel.summed[0]
+    if tiling.packing is Packing.NONE or kernel.has_margins:  # which reads it unpacked too
+        return None
+    block = round_up(ceil_div(columns, _TASKS), tiling.columns)
+    shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes
+    return PackKernel((columns,), (min(block, columns),), *shape, kernel.dtype), call.operands[1]
+
+
+def _reading(call: Call, pack: PackKernel, copy: Operand) -> Call:
+    kernel = call.kernel
+    assert isinstance(kernel, ProductKernel)
+    kernel = kernel._replace(
+        right=(*kernel.right[:-1], pack.depth),
+        summed=(kernel.summed[0]._replace(right=pack.width),),
+        tiling=kernel.tiling._replace(packing=Packing.SHARED),
+    )
+    return call._replace(kernel=kernel, operands=(call.operands[0], copy, *call.operands[2:]))

@@ -1,0 +1,111 @@
+"""From a description of code to its address: through the cache, or else through LLVM."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import struct
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from singe.compiler.cpu.runtime import c_library, cache, linker
+from singe.compiler.cpu.runtime.code_memory import CodeMemory
+from singe.compiler.cpu.target import Target
+
+if TYPE_CHECKING:
+    from singe.compiler.cpu.kernels import Kernel
+
+
+class Library:
+    """Loaded code, which stays in memory for as long as this object lives."""
+
+    def __init__(self, image: linker.Image) -> None:
+        code = bytearray(image.code)
+        for name, offset in image.imports.items():
+            struct.pack_into("<Q", code, offset, c_library.address(name))
+        self._memory = memory = CodeMemory(code)
+        self.addresses = {name: memory.address + offset for name, offset in image.exports.items()}
+
+
+_kernels: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
+
+
+def key_of(description: str, target: Target) -> str:
+    cpu = target._replace(threads=1)  # what the threads decide is in the description
+    return hashlib.sha256(f"{_compiler_version()} {cpu} {description}".encode()).hexdigest()
+
+
+def recall(key: str) -> Library | None:
+    """A kernel that is in memory or in the cache."""
+    found = _kernels.get(key)
+    if found is None and (stored := cache.current().get(key)) is not None:
+        found = _kernels[key] = Library(linker.Image.from_bytes(stored))
+    return found
+
+
+def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Library]:
+    """By their keys. Those that are in no cache are compiled side by side."""
+    from singe.compiler.cpu.runtime import emitting
+
+    found = {key: loaded for key in kernels if (loaded := recall(key))}
+    missing = [key for key in kernels if key not in found]
+    modules = (kernel_module(kernels[key], target) for key in missing)
+    for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
+        found[key] = _link(key, code)
+    return [found[key] for key in kernels]
+
+
+def driver_library(target: Target) -> Library:
+    def generate() -> Any:
+        from singe.compiler.cpu.codegen import driver
+
+        return driver.generate(target)
+
+    return library("driver", target, generate)
+
+
+def kernel_module(kernel: Kernel, target: Target) -> Any:
+    # Imported here, since a warm cache needs no generator.
+    from singe.compiler.cpu.codegen import loops, matmul, packing, scans
+    from singe.compiler.cpu.kernels import LineKernel, LoopKernel, PackKernel
+
+    if isinstance(kernel, LineKernel):
+        return scans.generate(kernel, target)
+    if isinstance(kernel, LoopKernel):
+        return loops.generate(kernel, target)
+    if isinstance(kernel, PackKernel):
+        return packing.generate(kernel, target)
+    return matmul.generate(kernel, target)
+
+
+def library(description: str, target: Target, generate: Callable[[], Any]) -> Library:
+    """`generate` gives the LLVM module, and is called only if no cache has the code."""
+    key = key_of(description, target)
+    if found := recall(key):
+        return found
+    from singe.compiler.cpu.runtime import emitting
+
+    (code,) = emitting.object_codes([generate()], target._replace(threads=1))
+    return _link(key, code)
+
+
+def _link(key: str, object_code: bytes) -> Library:
+    image = linker.link(object_code)
+    cache.current().put(key, image.to_bytes())
+    loaded = _kernels[key] = Library(image)
+    return loaded
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """Changes with LLVM and with any source file that can change a kernel."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
+    package = Path(__file__).parents[2]
+    for path in sorted([*package.glob("compiler/**/*.py"), *package.glob("core/*.py")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

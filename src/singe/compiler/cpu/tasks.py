@@ -1,0 +1,50 @@
+"""Cutting a loop nest into tasks. The cuts follow from shapes alone, never from a thread count,
+so sums are always added in the same order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from singe.compiler.ir.strided import Strided
+from singe.compiler.schedule.split_reductions import chunk_size, is_split
+from singe.core.ops import Shape
+
+_WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
+_MOST_TASKS = 256
+_VECTOR_MULTIPLE = 64  # blocks of the vector dimension hold whole vectors of any width
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+def task_count(sizes: Shape, blocks: Shape) -> int:
+    return math.prod(map(ceil_div, sizes, blocks))
+
+
+def loop_blocks(sizes: Shape, reduced: Sequence[bool], kept: Strided | None, work: int) -> Shape:
+    """How much of each dimension one task covers. `work` is that of one turn."""
+    blocks = list(sizes)
+    summed = [axis for axis, flag in enumerate(reduced) if flag]
+    if kept is not None and is_split(kept):
+        fill(blocks, summed, chunk_size(kept), {len(sizes) - 1: _VECTOR_MULTIPLE})
+    others = [axis for axis, flag in enumerate(reduced) if not flag]
+    per_task = max(_WORK_PER_TASK // work, math.prod(sizes) // _MOST_TASKS)
+    rows = per_task // math.prod(blocks[axis] for axis in summed)
+    fill(blocks, others, rows, {len(sizes) - 1: _VECTOR_MULTIPLE})
+    return tuple(blocks)
+
+
+def fill(blocks: list[int], axes: Sequence[int], budget: int, multiples: dict[int, int]) -> None:
+    """Shrink the blocks along these axes, outer ones first, to about `budget` elements in all."""
+    for axis in reversed(axes):
+        size, multiple = blocks[axis], multiples.get(axis, 1)
+        count = max(1, round(size / max(budget, multiple)))
+        blocks[axis] = min(size, round_up(ceil_div(size, count), multiple))
+        budget //= blocks[axis]

@@ -1,0 +1,207 @@
+"""Choosing a contraction's register tile, cache blocks and tasks, from its shape and the CPU."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from singe.compiler.cpu.kernels import Packing, Tiling
+from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import ceil_div, fill, round_up, task_count
+from singe.compiler.ir.strided import Dim
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+
+_MOST_ROWS = 12
+_SLAB = 48  # rows of the left operand packed at a time: three cache lines of each term
+_DEPTH = 256  # terms of a sum in one block: a strip of the left operand stays in L1
+_PACKED_BYTES = 128 * 1024  # a block of the right operand stays in L2, beside the next one
+_SUMS_BYTES = 256 * 1024
+_FAR_BYTES = 512 * 1024  # a larger operand isn't in L2, and is worth prefetching
+_LEAST_TASK = 2**18  # multiply-adds: several microseconds
+# More tasks for each thread even out unequal cores, but pack the operands more often.
+_TASKS_FOR_WORK = {8: 2**25, 4: 2**22, 2: 2**21, 1: 0}
+_CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
+_ROWS_FOR_A_THREAD = 32
+_NEARBY = 64  # elements; rows further apart than this are worth packing
+_SHORTEST_RUN = 4
+
+
+@functools.lru_cache(maxsize=256)  # an unrolled loop asks the same again and again
+def plan(
+    sizes: Shape,
+    left: tuple[int, ...],
+    right: tuple[int, ...],
+    summed: tuple[Dim, ...],
+    dtype: DType,
+    target: Target,
+) -> tuple[tuple[Dim, ...], Shape, Tiling]:
+    """The summed dimensions with neighbours merged, the blocks of a task, and the tiling."""
+    summed = _merged(summed)
+    lanes = target.lanes * 4 // dtype.itemsize
+    row_axes = [axis for axis in range(len(sizes) - 1) if right[axis] == 0]
+    row_axis, rows, vectors = _register_tile(sizes, left, row_axes, dtype, target)
+    summed_blocks = _summed_blocks(summed)
+
+    all_rows = math.prod(sizes[axis] for axis in row_axes)
+    if right[-1] == 1 and (abs(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows):
+        packing = Packing.NONE
+    elif (
+        right[-1] != 1
+        and math.prod(summed_blocks[a] for a in dense_run(summed, summed_blocks)) >= _SHORTEST_RUN
+    ):
+        packing = Packing.TRANSPOSE
+    else:
+        packing = Packing.COPY
+    packs_left = (
+        row_axis is not None
+        and left[row_axis] == 1
+        and abs(summed[-1].left) > _NEARBY
+        and sizes[-1] > 2 * vectors * lanes
+    )
+    slab = min(round_up(_SLAB, rows), round_up(sizes[row_axis or 0], rows)) if packs_left else 0
+    depth = math.prod(dim.size for dim in summed)
+
+    def is_far(count: int) -> bool:
+        return count * dtype.itemsize >= _FAR_BYTES
+
+    def moving(strides: Sequence[int]) -> int:
+        return math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride)
+
+    prefetches = (
+        len(summed) == 1 and is_far(moving(left) * depth),
+        len(summed) == 1 and is_far(moving(right) * depth),
+        is_far(math.prod(sizes)),
+    )
+    tiling = Tiling(row_axis, rows, vectors, lanes, summed_blocks, packing, slab, prefetches)
+    return summed, _task_blocks(sizes, row_axes, summed, tiling, dtype, target.threads), tiling
+
+
+def dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
+    """The summed axes that make one contiguous run in a block of the right operand."""
+    run, length = [], 1
+    for axis in sorted(range(len(summed)), key=lambda axis: abs(summed[axis].right)):
+        if abs(summed[axis].right) != length:
+            break
+        run.append(axis)
+        length *= summed[axis].size
+        if blocks[axis] < summed[axis].size:
+            break
+    return run
+
+
+def _merged(summed: Sequence[Dim]) -> tuple[Dim, ...]:
+    merged: list[Dim] = []
+    for size, left, right in summed:
+        if merged and merged[-1][1:] == (size * left, size * right):
+            size *= merged.pop().size
+        merged.append(Dim(size, left, right))
+    return tuple(merged)
+
+
+def _register_tile(
+    sizes: Shape, left: Sequence[int], row_axes: list[int], dtype: DType, target: Target
+) -> tuple[int | None, int, int]:
+    columns = ceil_div(sizes[-1], target.lanes * 4 // dtype.itemsize)
+
+    def most_rows(axis: int | None) -> int:
+        if axis is None:
+            return 1
+        return min(sizes[axis], _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8)
+
+    def cycles(rows: int, vectors: int) -> float:
+        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four. The
+        # vectors come from L2, and so cost more than the rows.
+        loads = rows + vectors
+        return (
+            max(rows * vectors / 2, loads / 2, 4) + 0.08 * rows + 0.15 * vectors
+            if rows * vectors
+            else 0
+        )
+
+    def cost(tile: tuple[int | None, int, int]) -> float:
+        axis, rows, vectors = tile
+        height = 1 if axis is None else sizes[axis]
+        total = sum(
+            down * across * cycles(r, v)
+            for down, r in ((height // rows, rows), (1, height % rows))
+            for across, v in ((columns // vectors, vectors), (1, columns % vectors))
+        )
+        scattered = axis is not None and axis != row_axes[-1]
+        return total / height * (1.1 if scattered else 1)
+
+    spare = 1 if target.has_fma else 2
+    axes: Sequence[int | None] = row_axes
+    tiles = [
+        (axis, rows, vectors)
+        for axis in axes or [None]
+        for vectors in range(1, min(columns, 4) + 1)
+        for rows in range(1, most_rows(axis) + 1)
+        if (rows + 1) * vectors + spare <= target.registers
+    ]
+    return min(tiles, key=cost)
+
+
+def _summed_blocks(summed: Sequence[Dim]) -> Shape:
+    """Cut the dimensions that are outermost in the right operand, to keep its blocks compact."""
+    blocks, budget = [dim.size for dim in summed], _DEPTH
+    for axis in sorted(range(len(summed)), key=lambda axis: abs(summed[axis].right)):
+        size = blocks[axis]
+        if size > budget * 4 // 3:
+            # A block that divides the size saves compiling the kernel again for the remainder.
+            divisors = [n for n in range(budget // 3 + 1, budget + 1) if size % n == 0]
+            blocks[axis] = max(divisors, default=ceil_div(size, ceil_div(size, budget)))
+        budget = max(1, budget // blocks[axis])
+    return tuple(blocks)
+
+
+def _task_blocks(
+    sizes: Shape,
+    row_axes: list[int],
+    summed: Sequence[Dim],
+    tiling: Tiling,
+    dtype: DType,
+    threads: int,
+) -> Shape:
+    """The blocks that waste least on packing, among those that fit and give enough tasks."""
+    depth, total_depth = math.prod(tiling.summed_blocks), math.prod(dim.size for dim in summed)
+    work = math.prod(sizes) * total_depth
+    threads = max(threads, 2)
+    each = next(count for count, least in _TASKS_FOR_WORK.items() if work // threads >= least)
+    wanted = min(each * threads, work // _LEAST_TASK)
+    packing_cost = {Packing.NONE: 0.5, Packing.COPY: 1.5, Packing.TRANSPOSE: 3}[tiling.packing]
+    multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
+    by_nesting = sorted(row_axes, key=lambda axis: axis == tiling.row_axis)
+    all_rows = math.prod(sizes[axis] for axis in row_axes)
+
+    # A weight's gradient, whose rows are the columns of the forward product. If each thread has the
+    # same ones in both, the weight and its optimizer state never move between cores' caches.
+    keeps_rows = tiling.slab > 0 and all_rows >= _ROWS_FOR_A_THREAD * threads
+
+    def blocks_for(down: int, across: int) -> Shape:
+        blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
+        fill(blocks, by_nesting, ceil_div(all_rows, down), multiples)
+        blocks[-1] = min(sizes[-1], round_up(ceil_div(sizes[-1], across), tiling.columns))
+        return tuple(blocks)
+
+    def cost(blocks: Shape) -> tuple[float, ...]:
+        rows, columns = math.prod(blocks[:-1]), blocks[-1]
+        overflow = max(1, depth * columns * dtype.itemsize / _PACKED_BYTES)
+        if depth < total_depth:
+            overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
+        tasks = task_count(sizes, blocks)
+        waste = packing_cost / rows + (2 if tiling.slab else 1) / columns
+        is_mixed = keeps_rows and ceil_div(all_rows, rows) % threads != 0
+        return overflow, -min(tasks, wanted), is_mixed, waste, tasks
+
+    downs, acrosses = (
+        _part_counts(count) for count in (all_rows, ceil_div(sizes[-1], tiling.columns))
+    )
+    return min((blocks_for(down, across) for down in downs for across in acrosses), key=cost)
+
+
+def _part_counts(most: int) -> list[int]:
+    """1, 2, 4, 6, 8, 12, 16, 24 ..., up to `most`."""
+    powers = [2**n for n in range(most.bit_length())]
+    return sorted({most, *powers, *(3 * power for power in powers[1:] if 3 * power < most)})

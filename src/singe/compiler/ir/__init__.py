@@ -1,0 +1,1 @@
+"""The compiler's own data: index maps, lowered ops and stages. It knows no CPU."""

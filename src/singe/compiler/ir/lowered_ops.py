@@ -1,0 +1,106 @@
+"""The nodes of a lowered graph.
+
+Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape is nothing
+at all. Beside inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
+node's size, there are these kinds.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from singe.compiler.ir.strided import Strided
+from singe.core import dtypes
+from singe.core.dtypes import DType, Number
+from singe.core.ops import Op, Shape
+
+
+class Low(enum.StrEnum):
+    VIEW = enum.auto()  # attrs: Strided, from this node's positions to its operand's
+    REDUCE = enum.auto()  # attrs: Reduction
+    CONTRACT = enum.auto()  # attrs: Contraction
+    ASSEMBLE = enum.auto()  # attrs: Assembly
+    GATHER = enum.auto()  # (source, index); attrs: Gathering
+    LINES = enum.auto()  # attrs: Lines
+    MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
+
+
+MARGIN = -0.0
+"""Marks padding that must add nothing to a sum of products, even times an infinite weight.
+
+The data beside it has had 0.0 added, which turns -0.0 into 0.0 and changes nothing else.
+"""
+
+
+class Reduction(NamedTuple):
+    join: Op
+    kept: Strided
+    """From the operand's positions to the result's: the stride is 0 where it is reduced."""
+
+
+class Contraction(NamedTuple):
+    """result[i] = the sum over k of a[left(i, k)] * b[right(i, k)].
+
+    Only b may vary along the last of `sizes`, which becomes the vector dimension.
+    """
+
+    sizes: Shape
+    summed: Shape
+    left: Strided
+    right: Strided
+    has_margins: bool = False
+    """Whether the terms in which a is `MARGIN` are left out."""
+
+    def __str__(self) -> str:
+        loops = "x".join([*map(str, self.sizes), *(f"[{size}]" for size in self.summed)])
+        return f"{loops}, {self.left}, {self.right}"
+
+
+class Assembly(NamedTuple):
+    """A result put together from its operands, which cover it without overlap."""
+
+    places: tuple[Strided, ...]
+    layout: Strided
+    """Where each of the result's positions lies in memory."""
+
+
+class Gathering(NamedTuple):
+    """result[i] = source[base(i) + stride * index[i]], with the index held below `size`."""
+
+    base: Strided
+    size: int
+    stride: int
+
+
+class Lines(NamedTuple):
+    """A primitive that walks in order along the middle axis of [outer, length, inner]."""
+
+    op: Op
+    dtype: DType
+    """That of the values, which for ARGSORT is not the result's."""
+    outer: int
+    length: int
+    inner: int
+    steps: int
+    """The length of the values, which for a scatter is not the result's."""
+    index_per_column: bool = False
+
+
+class Literal(bytes):
+    """A FULL's attrs. As bytes, NaN equals itself and -0.0 differs from 0.0."""
+
+    number: Number
+
+    @classmethod
+    def of(cls, number: Number, dtype: DType) -> Literal:
+        with np.errstate(all="ignore"):
+            rounded = np.asarray(number).astype(dtype.numpy).astype(dtypes.widened(dtype).numpy)
+        self = cls(rounded.tobytes())
+        self.number = rounded.item()
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.number:.7g}"

@@ -1,0 +1,130 @@
+"""Sums of products and padded copies, from which matmul and the convolutions are lowered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from singe.compiler.ir.lowered_ops import Assembly, Contraction, Low, Reduction
+from singe.compiler.ir.strided import Dim, Strided, row_major
+from singe.compiler.lowering.simplify import GraphBuilder
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.ops import Lattice, Op, Shape
+from singe.graph.node import Node
+
+
+def sum_of_products(
+    graph: GraphBuilder,
+    operands: tuple[Node, Node],
+    dims: Sequence[Dim],
+    summed: Sequence[Dim],
+    offsets: tuple[int, int] = (0, 0),
+    has_margins: bool = False,
+) -> Node:
+    """The result over `dims`, in that order, of multiplying and summing over `summed`.
+
+    With `has_margins`, the terms in which the first operand is `MARGIN` are left out.
+    """
+    dtype = operands[0].dtype
+    wide = dtypes.widened(dtype)
+    a, b = (cast(graph, operand, wide) for operand in operands)
+    dims, summed = ([dim for dim in part if dim.size != 1] for part in (dims, summed))
+    sizes, lefts, rights = ([dim[field] for dim in (*dims, *summed)] for field in range(3))
+    left, right = Strided.of(sizes, lefts, offsets[0]), Strided.of(sizes, rights, offsets[1])
+
+    # A register tile reuses each operand along a dimension of the other, so it needs both.
+    has_rows = any(dim.right == 0 for dim in dims[:-1])
+    if dtype.is_float and summed and has_rows and dims[-1].left == 0:
+        kept, added = tuple(sizes[: len(dims)]), tuple(sizes[len(dims) :])
+        attrs = Contraction(kept, added, left, right, has_margins)
+        result = graph.node(Low.CONTRACT, (a, b), math.prod(attrs.sizes), wide, attrs)
+    else:
+        factors = graph.mapped(a, left), graph.mapped(b, right)
+        multiply = Low.MULTIPLY_INSIDE if has_margins else Op.MULTIPLY
+        products = graph.node(multiply, factors, left.size, wide)
+        result = reduce(graph, Op.ADD, products, tuple(sizes), range(len(dims), len(sizes)))
+    return cast(graph, result, dtype)
+
+
+def cast(graph: GraphBuilder, x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else graph.node(Op.CAST, (x,), x.size, dtype)
+
+
+def reduce(graph: GraphBuilder, join: Op, x: Node, shape: Shape, axes: Sequence[int]) -> Node:
+    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    if math.prod(sizes) == x.size:
+        return x
+    kept = Strided.of(shape, broadcast_strides(tuple(sizes), len(shape)))
+    return graph.node(Low.REDUCE, (x,), math.prod(sizes), x.dtype, Reduction(join, kept))
+
+
+def broadcast(graph: GraphBuilder, x: Node, own: Shape, shape: Shape) -> Node:
+    return graph.view(x, shape, broadcast_strides(own, len(shape)))
+
+
+def broadcast_strides(shape: Shape, rank: int) -> list[int]:
+    strides = [
+        0 if size == 1 else stride for size, stride in zip(shape, row_major(shape), strict=True)
+    ]
+    return [0] * (rank - len(shape)) + strides
+
+
+def lattice_map(lattice: Lattice, counts: Shape, whole: Shape) -> Strided:
+    """From the positions of a lattice's points to their positions in the whole."""
+    units = row_major(whole)
+    steps = (step * unit for step, unit in zip(lattice.steps, units, strict=True))
+    offset = sum(start * unit for start, unit in zip(lattice.starts, units, strict=True))
+    return Strided.of(counts, steps, offset)
+
+
+def assemble(
+    graph: GraphBuilder, pieces: Sequence[tuple[Node, Strided]], layout: Strided | None = None
+) -> Node:
+    nodes, places = zip(*((node, place) for node, place in pieces if node.size), strict=True)
+    size = sum(node.size for node in nodes)
+    if places == (Strided.identity(size),):
+        return pieces[0][0] if pieces[0][0].size else nodes[0]
+    attrs = Assembly(places, layout or Strided.identity(size))
+    return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, attrs)
+
+
+def stored(graph: GraphBuilder, x: Node) -> Node:
+    """A row-major copy, where a view would be read in place."""
+    whole = Strided.identity(x.size)
+    return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), whole))
+
+
+def place(
+    graph: GraphBuilder,
+    x: Node,
+    lattice: Lattice,
+    counts: Shape,
+    whole: Shape,
+    layout: Strided | None = None,
+    fill: float = 0,
+) -> Node:
+    """`x` at a lattice's points, and `fill` around and between them."""
+    pieces = [(x, lattice_map(lattice, counts, whole))]
+    units = row_major(whole)
+    sizes: list[int] = []
+    strides: list[int] = []
+    offset = 0
+    for start, step, count, size, unit in zip(*lattice, counts, whole, units, strict=True):
+        # On the lattice along the earlier axes, off it along this one, anywhere along the later.
+        first, gap = min(start, start + step * (count - 1)), abs(step)
+        end = first + gap * (count - 1) + 1
+        for begin, runs, length in (
+            (0, 1, first),
+            (first + 1, count - 1, gap - 1),
+            (end, 1, size - end),
+        ):
+            if runs * length:
+                region = Strided.of(
+                    [*sizes, runs, length * unit], [*strides, gap * unit, 1], offset + begin * unit
+                )
+                pieces.append((graph.full(fill, region.size, x.dtype), region))
+        sizes.append(count)
+        strides.append(gap * unit)
+        offset += first * unit
+    return assemble(graph, pieces, layout)

@@ -1,0 +1,223 @@
+"""Sliding windows as strided views, and convolution and its gradients as sums of products of them.
+
+Nothing is unfolded here. Results and padded copies put the channels last, so that vectors run
+along them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from singe.compiler.ir.lowered_ops import MARGIN
+from singe.compiler.ir.strided import Dim, Strided, row_major
+from singe.compiler.lowering.building_blocks import (
+    assemble,
+    cast,
+    lattice_map,
+    place,
+    reduce,
+    sum_of_products,
+)
+from singe.compiler.lowering.simplify import GraphBuilder
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.ops import Lattice, Op, Shape, Window
+from singe.graph.node import Node
+
+
+class Geometry(NamedTuple):
+    """The shapes of a convolution's input, weight and output."""
+
+    input: Shape
+    weight: Shape
+    output: Shape
+    window: Window
+
+
+def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
+    filter_, depth, *taps = row_major(geometry.weight)
+    stride, _, dilation, groups = geometry.window
+    filters, channels, *kernel = geometry.weight
+    dims = [
+        Dim(geometry.output[0], image, 0),
+        *(
+            Dim(n, s * pixel, 0)
+            for n, s, pixel in zip(geometry.output[2:], stride, pixels, strict=True)
+        ),
+        Dim(groups, channels * channel, filters // groups * filter_),
+        Dim(filters // groups, 0, filter_),
+    ]
+    summed = [
+        *(
+            Dim(n, d * pixel, tap)
+            for n, d, pixel, tap in zip(kernel, dilation, pixels, taps, strict=True)
+        ),
+        Dim(channels, channel, depth),
+    ]
+    result = sum_of_products(graph, (x, weight), dims, summed)
+    return graph.mapped(result, channels_last(geometry.output))
+
+
+def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
+    sample, filter_, *spots = row_major(geometry.output)
+    stride, _, dilation, groups = geometry.window
+    filters, channels, *kernel = geometry.weight
+    dims = [
+        *(Dim(n, d * pixel, 0) for n, d, pixel in zip(kernel, dilation, pixels, strict=True)),
+        Dim(channels, channel, 0),
+        Dim(groups, channels * channel, filters // groups * filter_),
+        Dim(filters // groups, 0, filter_),
+    ]
+    positions = zip(geometry.output[2:], stride, pixels, spots, strict=True)
+    summed = [
+        Dim(geometry.output[0], image, sample),
+        *(Dim(n, s * pixel, spot) for n, s, pixel, spot in positions),
+    ]
+    result = sum_of_products(graph, (x, grad), dims, summed)
+    *taps, depth, _ = row_major([*kernel, channels, filters])
+    return graph.view(result, geometry.weight, [1, depth, *taps])
+
+
+class _Phase(NamedTuple):
+    """The input positions `start + stride * j` of one axis, which all meet the same taps.
+
+    Position j meets tap `first_tap + t * tap_step` at output `j + shift - t * back`.
+    """
+
+    start: int
+    length: int
+    taps: int
+    first_tap: int
+    tap_step: int
+    shift: int
+    back: int
+
+
+def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+    groups = geometry.window.groups
+    filters, channels, *kernel = geometry.weight
+    axes = _phases_by_axis(geometry.input, kernel, geometry.window)
+    margins = list(map(_margins, axes, geometry.output[2:]))
+    has_margins, dtype = any(map(any, margins)), grad.dtype
+    grad = cast(graph, grad, dtypes.widened(dtype))
+    if has_margins:  # so that no zero of the data is taken for MARGIN
+        zeros = graph.full(0.0, grad.size, grad.dtype)
+        grad = graph.node(Op.ADD, (grad, zeros), grad.size, grad.dtype)
+    grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins, MARGIN)
+    filter_, depth, *taps = row_major(geometry.weight)
+
+    def convolve(phases: Sequence[_Phase], shape: Shape) -> Node:
+        dims = [
+            Dim(shape[0], sample, 0),
+            *(Dim(phase.length, spot, 0) for phase, spot in zip(phases, spots, strict=True)),
+            Dim(groups, filters // groups * plane, filters // groups * filter_),
+            Dim(channels, 0, depth),
+        ]
+        summed, offsets = _taps_backwards(phases, margins, spots, taps)
+        summed.append(Dim(filters // groups, plane, filter_))
+        result = sum_of_products(graph, (grad, weight), dims, summed, offsets, has_margins)
+        return graph.mapped(cast(graph, result, dtype), channels_last(shape))
+
+    return _by_phase(graph, convolve, axes, geometry.input, geometry.window, dtype)
+
+
+def unfold(graph: GraphBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
+    x, (image, channel, *pixels) = _padded(graph, x, own, window.padding)
+    steps = map(operator.mul, window.stride + window.dilation, pixels * 2)
+    return graph.view(x, shape, [image, channel, *steps])
+
+
+def fold(graph: GraphBuilder, windows: Node, own: Shape, shape: Shape, window: Window) -> Node:
+    rank = len(shape) - 2
+    axes = _phases_by_axis(shape, own[-rank:], window)
+    margins = list(map(_margins, axes, own[2:-rank]))
+    windows, (image, channel, *steps) = _padded(graph, windows, own, margins + [(0, 0)] * rank)
+
+    def add_up(phases: Sequence[_Phase], part: Shape) -> Node:
+        summed, offsets = _taps_backwards(phases, margins, steps[:rank], steps[rank:])
+        sizes = (*part, *(dim.size for dim in summed))
+        strides = [image, channel, *steps[:rank], *(dim.left + dim.right for dim in summed)]
+        terms = graph.view(windows, sizes, strides, sum(offsets))
+        return reduce(graph, Op.ADD, terms, sizes, range(len(part), len(sizes)))
+
+    return _by_phase(graph, add_up, axes, shape, window, windows.dtype)
+
+
+def _by_phase(
+    graph: GraphBuilder,
+    compute: Callable[[Sequence[_Phase], Shape], Node],
+    axes: list[list[_Phase]],
+    whole: Shape,
+    window: Window,
+    dtype: DType,
+) -> Node:
+    """One dense piece for each phase of the stride, so that no zeros are summed in between."""
+    pieces = []
+    for phases in itertools.product(*axes):
+        shape = (*whole[:2], *(phase.length for phase in phases))
+        is_met = all(phase.taps for phase in phases)
+        piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
+        lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
+        pieces.append((piece, lattice_map(lattice, shape, whole)))
+    return assemble(graph, pieces, channels_last(whole))
+
+
+def _taps_backwards(
+    phases: Sequence[_Phase], margins: list[tuple[int, int]], spots: list[int], taps: list[int]
+) -> tuple[list[Dim], tuple[int, int]]:
+    """Loops over the phases' taps that read the outputs forwards; and where both begin."""
+    dims, output_offset, tap_offset = [], 0, 0
+    for phase, spot, tap, (margin, _) in zip(phases, spots, taps, margins, strict=True):
+        last = phase.taps - 1
+        dims.append(Dim(phase.taps, phase.back * spot, -phase.tap_step * tap))
+        output_offset += (margin + phase.shift - last * phase.back) * spot
+        tap_offset += (phase.first_tap + last * phase.tap_step) * tap
+    return dims, (output_offset, tap_offset)
+
+
+def _phases_by_axis(shape: Shape, kernel: Sequence[int], window: Window) -> list[list[_Phase]]:
+    return list(map(_phases, shape[2:], kernel, window.stride, window.padding, window.dilation))
+
+
+def _phases(
+    size: int, kernel: int, stride: int, padding: tuple[int, int], gap: int
+) -> list[_Phase]:
+    common = math.gcd(stride, gap)
+    phases = []
+    for start in range(min(stride, size)):
+        reach = start + padding[0]
+        taps = [tap for tap in range(kernel) if (reach - tap * gap) % stride == 0]
+        first = taps[0] if taps else 0
+        count, shift = len(range(start, size, stride)), (reach - first * gap) // stride
+        phases.append(
+            _Phase(start, count, len(taps), first, stride // common, shift, gap // common)
+        )
+    return phases
+
+
+def _margins(phases: list[_Phase], size: int) -> tuple[int, int]:
+    """How far the phases read beyond each end of an output axis."""
+    live = [phase for phase in phases if phase.taps]
+    before = [(phase.taps - 1) * phase.back - phase.shift for phase in live]
+    after = [phase.length + phase.shift - size for phase in live]
+    return max([0, *before]), max([0, *after])
+
+
+def _padded(
+    graph: GraphBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]], fill: float = 0
+) -> tuple[Node, tuple[int, ...]]:
+    """`x` with `fill` around its spatial axes, and its row-major strides."""
+    whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))
+    lattice = Lattice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
+    return place(graph, x, lattice, shape, whole, channels_last(whole), fill), row_major(whole)
+
+
+def channels_last(shape: Shape) -> Strided:
+    image, *pixels, channel = row_major([shape[0], *shape[2:], shape[1]])
+    return Strided.of(shape, [image, channel, *pixels])

@@ -1,0 +1,132 @@
+"""From primitives to the nodes of `vocabulary.py`. Dead nodes are left behind."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from singe.compiler.ir.strided import Dim, row_major
+from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
+from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, lattice_map
+from singe.compiler.lowering.convolution import Geometry
+from singe.compiler.lowering.simplify import GraphBuilder
+from singe.core.backend import Backend
+from singe.core.ops import ELEMENTWISE, REDUCTIONS, Lattice, Op, Shape
+from singe.graph.node import Check, Graph, Node
+
+
+def lower(graph: Graph, evaluator: Backend) -> Graph:
+    """`evaluator` computes ops on constants, so that folding them changes no result."""
+    builder = GraphBuilder(evaluator)
+    nodes = graph.nodes()
+    transposed = _wanted_transposed(nodes)
+    lowered = {node: node for node in graph.inputs}
+    for node in nodes:
+        if node not in lowered:
+            builder.origin = node.origin
+            operands = [lowered[operand] for operand in node.inputs]
+            lowered[node] = _lower(builder, node, operands, node in transposed)
+    checks = (Check(lowered[c.failed], lowered[c.witness], c.error) for c in graph.checks)
+    return Graph(graph.inputs, tuple(lowered[node] for node in graph.outputs), tuple(checks))
+
+
+def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
+    """Products that are only used transposed, such as a linear layer's weight gradient."""
+    users = collections.Counter(operand for node in nodes for operand in node.inputs)
+    return {
+        node.inputs[0]
+        for node in nodes
+        if node.op is Op.PERMUTE
+        and users[node.inputs[0]] == 1
+        and node.attrs[-1:] == (len(node.shape) - 2,)
+    }
+
+
+def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bool) -> Node:
+    op, shape, attrs = node.op, node.shape, node.attrs
+    shapes = [operand.shape for operand in node.inputs]
+    if op is Op.FULL:
+        return graph.full(attrs, node.size, node.dtype)
+    if op in (Op.SCATTER, Op.SCATTER_ADD) and node.size:
+        return along_axis.scatter(graph, node, *operands)
+    if not node.size or (op is not Op.CONCAT and not all(x.size for x in operands)):
+        return graph.full(int(op is Op.PROD), node.size, node.dtype)  # nothing, or a sum of nothing
+    if op in ELEMENTWISE:
+        operands = [
+            broadcast(graph, x, own, shape) for x, own in zip(operands, shapes, strict=True)
+        ]
+        return graph.node(op, operands, node.size, node.dtype, attrs)
+    if op in REDUCTIONS:
+        return building_blocks.reduce(graph, REDUCTIONS[Op(op)], operands[0], shapes[0], attrs)
+
+    match op:
+        case Op.IOTA | Op.RANDOM_BITS:
+            return graph.node(op, operands, node.size, node.dtype)
+        case Op.RESHAPE:
+            return operands[0]
+        case Op.BROADCAST:
+            return broadcast(graph, operands[0], shapes[0], shape)
+        case Op.PERMUTE:
+            return graph.view(operands[0], shape, [row_major(shapes[0])[axis] for axis in attrs])
+        case Op.SLICE:
+            return graph.mapped(operands[0], lattice_map(attrs, shape, shapes[0]))
+        case Op.PLACE:
+            return building_blocks.place(graph, operands[0], attrs, shapes[0], shape)
+        case Op.CONCAT:
+            return _concat(graph, operands, shapes, shape, attrs)
+        case Op.UNFOLD:
+            return convolution.unfold(graph, operands[0], shapes[0], shape, attrs)
+        case Op.FOLD:
+            return convolution.fold(graph, operands[0], shapes[0], shape, attrs)
+        case Op.GATHER:
+            return along_axis.gather(graph, node, *operands)
+        case Op.ARGSORT | Op.CUMULATIVE_SUM | Op.CUMULATIVE_PROD:
+            return along_axis.walk(graph, node, operands[0])
+        case Op.MATMUL:
+            return _matmul(graph, operands, shapes, shape, transposed)
+    return _convolve(graph, node, *operands)
+
+
+def _convolve(graph: GraphBuilder, node: Node, first: Node, second: Node) -> Node:
+    (one, other), own = (operand.shape for operand in node.inputs), node.shape
+    shapes, direct, by_unfolding = {
+        Op.CONV: ((one, other, own), convolution.forward, unfolded.forward),
+        Op.CONV_INPUT_GRAD: (
+            (own, other, one),
+            convolution.input_gradient,
+            unfolded.input_gradient,
+        ),
+        Op.CONV_WEIGHT_GRAD: (
+            (other, own, one),
+            convolution.weight_gradient,
+            unfolded.weight_gradient,
+        ),
+    }[Op(node.op)]
+    geometry = Geometry(*shapes, node.attrs)
+    return (by_unfolding if unfolded.suits(geometry) else direct)(graph, first, second, geometry)
+
+
+def _concat(
+    graph: GraphBuilder, parts: list[Node], shapes: list[Shape], whole: Shape, axis: int
+) -> Node:
+    pieces, starts = [], [0] * len(whole)
+    for part, shape in zip(parts, shapes, strict=True):
+        pieces.append((part, lattice_map(Lattice(tuple(starts), (1,) * len(whole)), shape, whole)))
+        starts[axis] += shape[axis]
+    return building_blocks.assemble(graph, pieces)
+
+
+def _matmul(
+    graph: GraphBuilder, operands: list[Node], shapes: list[Shape], shape: Shape, transposed: bool
+) -> Node:
+    a, b = operands
+    *a_batch, a_row, a_inner = broadcast_strides(shapes[0], len(shape))
+    *b_batch, b_inner, b_column = broadcast_strides(shapes[1], len(shape))
+    *batch, rows, columns = shape
+    inner = shapes[0][-1]
+    if not transposed:
+        dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, b_column)]
+        return building_blocks.sum_of_products(graph, (a, b), dims, [Dim(inner, a_inner, b_inner)])
+    dims = [*map(Dim, batch, b_batch, a_batch), Dim(columns, b_column, 0), Dim(rows, 0, a_row)]
+    result = building_blocks.sum_of_products(graph, (b, a), dims, [Dim(inner, b_inner, a_inner)])
+    return graph.view(result, shape, [*row_major(shape)[:-2], 1, rows])

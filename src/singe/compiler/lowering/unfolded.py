@@ -1,0 +1,83 @@
+"""Convolutions with few positions and many filters, as matrix products of unfolded windows.
+
+There the windows are smaller than the weight, so it pays to copy them into the weight's order:
+the weight is then read, and its gradient written, as a plain matrix.
+"""
+
+from __future__ import annotations
+
+import math
+
+from singe.compiler.ir.strided import Dim, row_major
+from singe.compiler.lowering import convolution
+from singe.compiler.lowering.building_blocks import cast, stored, sum_of_products
+from singe.compiler.lowering.convolution import Geometry, channels_last
+from singe.compiler.lowering.simplify import GraphBuilder
+from singe.core import dtypes
+from singe.core.ops import Shape
+from singe.graph.node import Node
+
+
+def suits(geometry: Geometry) -> bool:
+    filters, _, *kernel = geometry.weight
+    positions = math.prod(geometry.output) // filters
+    return geometry.window.groups == 1 and math.prod(kernel) > 1 and positions <= filters
+
+
+def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+    positions, filters, depth = _sizes(geometry)
+    dims = [Dim(positions, depth, 0), Dim(filters, 0, depth)]
+    result = sum_of_products(
+        graph, (_windows(graph, x, geometry), weight), dims, [Dim(depth, 1, 1)]
+    )
+    return graph.mapped(result, channels_last(geometry.output))
+
+
+def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+    positions, filters, depth = _sizes(geometry)
+    operands = _by_position(graph, grad, geometry.output), _windows(graph, x, geometry)
+    dims = [Dim(filters, 1, 0), Dim(depth, 0, 1)]
+    return sum_of_products(graph, operands, dims, [Dim(positions, filters, depth)])
+
+
+def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+    positions, filters, depth = _sizes(geometry)
+    # A half type is rounded only after the taps have been added up.
+    wide = cast(graph, grad, dtypes.widened(grad.dtype))
+    operands = _by_position(graph, wide, geometry.output), weight
+    dims = [Dim(positions, filters, 0), Dim(depth, 0, 1)]
+    rows = sum_of_products(graph, operands, dims, [Dim(filters, 1, depth)])
+    batch, _, *spots = geometry.output
+    image, *steps = row_major([batch, *spots, *geometry.weight[1:]])
+    shape = _windows_shape(geometry)
+    strides = [image, steps[len(spots)], *steps[: len(spots)], *steps[len(spots) + 1 :]]
+    windows = graph.view(rows, shape, strides)
+    total = convolution.fold(graph, windows, shape, geometry.input, geometry.window)
+    return cast(graph, total, grad.dtype)
+
+
+def _sizes(geometry: Geometry) -> tuple[int, int, int]:
+    filters = geometry.weight[0]
+    return math.prod(geometry.output) // filters, filters, math.prod(geometry.weight[1:])
+
+
+def _windows_shape(geometry: Geometry) -> Shape:
+    return (*geometry.input[:2], *geometry.output[2:], *geometry.weight[2:])
+
+
+def _windows(graph: GraphBuilder, x: Node, geometry: Geometry) -> Node:
+    """[batch, *positions, channels, *kernel]."""
+    shape, rank = _windows_shape(geometry), len(geometry.output)
+    windows = convolution.unfold(graph, x, geometry.input, shape, geometry.window)
+    return stored(graph, _moved(graph, windows, shape, rank - 1))
+
+
+def _by_position(graph: GraphBuilder, grad: Node, shape: Shape) -> Node:
+    return _moved(graph, grad, shape, len(shape) - 1)
+
+
+def _moved(graph: GraphBuilder, x: Node, shape: Shape, place: int) -> Node:
+    """With the channels at another place among the axes."""
+    axes = [axis for axis in range(len(shape)) if axis != 1]
+    axes.insert(place, 1)
+    return graph.view(x, tuple(shape[a] for a in axes), [row_major(shape)[a] for a in axes])

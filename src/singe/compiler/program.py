@@ -1,0 +1,140 @@
+"""A compiled graph: a table of kernel calls that runs as one native call."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from singe.compiler import program_image
+from singe.compiler.cpu import abi
+from singe.compiler.cpu.runtime import buffers, cores, thread_pool
+from singe.compiler.cpu.runtime.results import Results
+from singe.compiler.cpu.runtime.workspace import Workspace
+from singe.compiler.cpu.target import Target
+from singe.core.backend import Array, Backend
+from singe.graph.node import Graph, collecting_later
+
+if TYPE_CHECKING:
+    from singe.compiler.pipeline import Plan
+
+_PROFILE_SECONDS = 1.0
+_PROFILE_ROUNDS = 7
+
+
+class NativeProgram:
+    def __init__(self, graph: Graph, target: Target, evaluator: Backend) -> None:
+        self._graph, self._evaluator = graph, evaluator
+        self._target = target = target._replace(threads=cores.thread_count())
+        key = program_image.key_of(graph, target)
+        with thread_pool.current.lock:
+            linked = program_image.recall(key)
+        if linked is None:
+            plan = self.plan()
+            with thread_pool.current.lock:
+                linked = program_image.draw(key, plan, target)
+        drawn, self._libraries = linked
+        self._arena, self._scratch = Workspace(drawn.arena), Workspace(drawn.scratch)
+        self._in_parallel = any(tasks > 1 for _, tasks, _ in drawn.rows)
+        self._guards = [n for n, row in enumerate(drawn.rows) if row[0] == program_image.GUARD]
+        self._used_slots = set(drawn.places[::2])
+        self._slots = array.array("Q", [0] * (len(graph.inputs) + len(graph.outputs) + 1))
+        self._slots_address = self._slots.buffer_info()[0]
+
+        self._places = np.array(drawn.places, np.int64)
+        self._table = table = np.array(drawn.rows, np.int64).reshape(-1, abi.ROW)
+        addresses = [*(library.addresses["kernel"] for library in self._libraries), 0]
+        table[:, 0] = np.array(addresses, np.int64)[table[:, 0]]
+        table[:, 2] = self._places.ctypes.data + table[:, 2] * self._places.itemsize
+        self._table_address = table.ctypes.data
+        heirs = {
+            n: heir for n, heir in drawn.heirs if graph.inputs[n].shape == graph.outputs[heir].shape
+        }
+        self._results = Results(graph, heirs)
+
+    def __call__(self, inputs: list[Array], donated: Sequence[int]) -> list[Array]:
+        shared, rows = thread_pool.current, len(self._table)
+        with shared.lock:
+            try:
+                outputs, changed = self._results.take(inputs, donated)
+                arrays, slots = inputs + outputs, self._slots
+                for number in changed:
+                    address = buffers.addresses.get(id(arrays[number]))
+                    if address is None and number in self._used_slots:
+                        arrays[number], address = _dense(arrays[number])
+                    slots[number] = address or 0
+            except BaseException:
+                self._results.forget()
+                raise
+            arena = shared.arena.borrow(self._arena)
+            slots[-1] = arena.address
+            shared.forget_outcome()
+            try:
+                shared.run(
+                    self._table_address, rows, self._slots_address, self._scratch, self._in_parallel
+                )
+            finally:  # Ctrl-C is raised right after the native call, which it cannot stop
+                if (outcome := shared.outcome) == rows:
+                    inputs += outputs
+            if outcome < rows:
+                raise self._error(outcome, [*arrays, arena.memory])
+        return outputs
+
+    def plan(self) -> Plan:
+        """Made anew each time, since it is large and running needs none of it."""
+        from singe.compiler import pipeline
+
+        with collecting_later():
+            return pipeline.plan(self._graph, self._target, self._evaluator)
+
+    def explain(self) -> str:
+        from singe.compiler.explain import explain
+
+        return explain(self.plan(), self._target)
+
+    def profile(self, inputs: list[Array], donated: Sequence[int]) -> str:
+        """Run the table a row at a time, in its real order, so that the caches are as usual."""
+        from singe.compiler.profile import report
+
+        self(list(inputs), ())  # raises if a check fails
+        shared, rounds, heirs = thread_pool.current, list[list[float]](), self._results.heirs
+        with shared.lock:
+            arrays = [_dense(x)[0] for x in inputs] + self._results.take(inputs, ())[0]
+            originals = {donor: arrays[donor] for donor in heirs.keys() & donated}
+            for donor in originals:
+                arrays[donor] = arrays[len(inputs) + heirs[donor]]
+            arena = shared.arena.borrow(self._arena)
+            slots = array.array("Q", [*(x.ctypes.data for x in arrays), arena.address])
+
+            def timed(row: int, count: int) -> float:
+                address, start = self._table_address + row * self._table.strides[0], perf_counter()
+                shared.run(address, count, slots.buffer_info()[0], self._scratch, self._in_parallel)
+                return perf_counter() - start
+
+            rows = [row for row in range(len(self._table)) if row not in self._guards]
+            deadline = perf_counter() + _PROFILE_SECONDS
+            while len(rounds) < _PROFILE_ROUNDS or perf_counter() < deadline:
+                for donor, values in originals.items():
+                    np.copyto(arrays[donor], values)
+                rounds.append([timed(0, 0) for _ in range(3)] + [timed(row, 1) for row in rows])
+        medians = np.median(rounds, 0)
+        seconds = np.maximum(medians[3:] - medians[2], 1e-9)  # less what an empty call takes
+        return report(self.plan().calls, seconds.tolist(), shared.threads)
+
+    def _error(self, row: int, slots: list[Array]) -> Exception:
+        _, witness, error = self._graph.checks[self._guards.index(row)]
+        first = (self._table[row, 2] - self._places.ctypes.data) // self._places.itemsize
+        slot, offset = self._places[first + 2 : first + 4]
+        memory = np.ascontiguousarray(slots[slot]).reshape(-1).view(np.uint8)
+        return error(int(np.frombuffer(memory.data, witness.dtype.numpy, 1, offset)[0]))
+
+
+def _dense(values: Array) -> tuple[Array, int]:
+    """The values in row-major order, and their address."""
+    flags = values.flags
+    if not (flags.c_contiguous and flags.aligned):
+        values = np.array(values, order="C")
+    return values, buffers.address_of(values)

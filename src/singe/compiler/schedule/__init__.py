@@ -1,0 +1,1 @@
+"""From a lowered graph to fused loops over buffers. It knows no CPU."""

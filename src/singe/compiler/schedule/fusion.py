@@ -1,0 +1,185 @@
+"""Gathering stages into groups, each of which becomes one loop nest.
+
+A stage joins a group if it loops over the same positions and reads, of what the group writes, only
+the element of the same turn or a finished reduction of the same row. It never joins a group that
+runs before something it needs, so no cycle can form.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from singe.compiler.ir.stage import Access, Buffer, Product, Stage, Step, Term
+from singe.compiler.ir.strided import Strided, sizes_between
+from singe.compiler.schedule.split_reductions import is_split
+
+_MOST_TERMS = 400
+_MOST_BUFFERS = 48
+_SMALL = 64  # elements; such a stage runs as early as it can, to be out of larger ones' way
+_SIBLINGS_TRIED = 3
+_PRODUCT_RUN = 64  # an epilogue may not cut a product's rows shorter than this
+
+
+class Member(NamedTuple):
+    stage: Stage
+    per_row: bool
+    """Whether it has one value for each result of the group's reductions, not for each turn."""
+    phase: int
+    """How many passes over a row come before it can run."""
+
+
+class _Written(NamedTuple):
+    strided: Strided
+    ready: int
+    """The first phase that may read it."""
+
+
+class Group:
+    def __init__(self, first: Stage, order: tuple[float, float]) -> None:
+        self.order = order
+        self.size = first.size
+        self.product: Product | None = first.product
+        self.walk = first.walk
+        self.is_noise = _is_noise(first)
+        self.kept: Strided | None = None
+        """From the loop's positions to rows, once a reduction has joined."""
+        self.members: list[Member] = []
+        self.cuts = {self.size}
+        self._written: dict[Buffer, list[_Written]] = collections.defaultdict(list)
+        self._buffers: set[Buffer] = set()
+        self._terms = 0
+        admitted = self.admit(first)
+        assert admitted, "the maps of one stage come from one loop nest"
+
+    def admit(self, stage: Stage) -> bool:
+        """Add the stage if it can share this loop."""
+        per_row = stage.size != self.size
+        spread = self._spread(stage) if per_row else stage
+        kept = stage.store.strided if stage.join else self.kept
+        if spread is None or self.kept not in (None, kept):
+            return False
+        cuts = self.cuts.union(*(strided.cuts() for strided in spread.maps()))
+        buffers = self._buffers.union(access.buffer for access in (stage.store, *stage.loads()))
+        phase = self._phase(spread)
+        if phase is None or sizes_between(cuts) is None:
+            return False
+        if self.members and not self._has_room(stage, cuts, buffers):
+            return False
+        if phase and not per_row and kept is not None and is_split(kept):
+            return False  # the rows are not finished until every task is
+        self.kept, self.cuts, self._buffers = kept, cuts, buffers
+        self._terms += len(stage.terms)
+        self.members.append(Member(stage, per_row, phase))
+        ready = phase + 1 if stage.join else max(phase, per_row)
+        self._written[stage.store.buffer].append(_Written(spread.store.strided, ready))
+        return True
+
+    def _has_room(self, stage: Stage, cuts: set[int], buffers: set[Buffer]) -> bool:
+        if stage.product or stage.walk or self.walk or self._terms + len(stage.terms) > _MOST_TERMS:
+            return False
+        if self.is_noise or _is_noise(stage):
+            return False
+        if self.product:
+            run, new_run = (min(places - {1}) for places in (self.cuts, cuts))
+            if stage.join or new_run < min(run, _PRODUCT_RUN):
+                return False
+        return len(buffers) <= _MOST_BUFFERS
+
+    def _spread(self, stage: Stage) -> Stage | None:
+        return None if self.kept is None else spread_over(stage, self.kept)
+
+    def _phase(self, stage: Stage) -> int | None:
+        """The first phase in which all that the stage reads here is ready, if it ever is."""
+        phase = 0
+        for term in stage.terms:
+            if term.op is Step.LOAD and term.attr.buffer in self._written:
+                matches = [
+                    w for w in self._written[term.attr.buffer] if w.strided == term.attr.strided
+                ]
+                if term.args or not matches:
+                    return None
+                phase = max(phase, matches[0].ready)
+        return phase
+
+
+def _is_noise(stage: Stage) -> bool:
+    """A dropout mask or the like. In a flat loop of its own, it uses every word of a random block;
+    and it can run before the product whose epilogue reads it.
+    """
+    if stage.size <= _SMALL or stage.join or not stage.draws:
+        return False
+    return all(access.buffer.size == 1 for access in stage.loads())
+
+
+def spread_over(stage: Stage, kept: Strided) -> Stage | None:
+    """A stage with one turn for each row, as seen from the loop over whole rows."""
+    if stage.join or stage.product or stage.walk or stage.size != _row_count(kept):
+        return None
+    maps = {strided: strided.after(kept) for strided in stage.maps()}
+    spread = {strided: result for strided, result in maps.items() if result is not None}
+    if len(spread) != len(maps):
+        return None
+
+    def moved(term: Term) -> Term:
+        if term.op is Step.LOAD:
+            return term._replace(attr=Access(term.attr.buffer, spread[term.attr.strided]))
+        return term._replace(attr=spread[term.attr]) if term.op is Step.INDEX else term
+
+    store = Access(stage.store.buffer, spread[stage.store.strided])
+    return dataclasses.replace(stage, terms=tuple(map(moved, stage.terms)), store=store)
+
+
+def _row_count(kept: Strided) -> int:
+    return Strided(tuple(dim for dim in kept.dims if dim[1])).size
+
+
+def fuse(stages: Iterable[Stage]) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    groups: list[Group] = []
+    serials = itertools.count()
+    last_writer: dict[Buffer, Group] = {}
+    users: dict[Buffer, list[Group]] = collections.defaultdict(list)
+    small: dict[int, list[Group]] = collections.defaultdict(list)
+    floating: dict[Group, list[Group]] = {}
+    """Noise that nothing has read yet, with what it needs. It runs just before its first reader."""
+    for stage in stages:
+        sources = dict.fromkeys(access.buffer for access in stage.loads())
+        needed = [last_writer[buffer] for buffer in sources if buffer in last_writer]
+        waiting = [group for group in needed if group in floating]
+        needed = [g for g in needed if g not in floating] + [
+            g for w in waiting for g in floating[w]
+        ]
+        latest = max(needed, key=lambda group: group.order, default=None)
+        earliest = latest.order if latest else (-1, -1)
+
+        # Sharing a loop pays if it shares a large operand, or saves a tiny kernel.
+        related = [users[buffer] for buffer in sources if buffer.size >= stage.size > _SMALL]
+        siblings = [g for found in (*related, small[stage.size]) for g in found[-_SIBLINGS_TRIED:]]
+        candidates = [latest] if latest else []
+        candidates += [g for g in siblings if g.order > earliest and not g.product]
+        if stage.size <= _SMALL:
+            candidates = [g for g in candidates if g.order[0] == earliest[0]]
+        candidates = [g for g in candidates if all(g not in floating[w] for w in waiting)]
+        group = next((g for g in candidates if g.admit(stage)), None)
+        if group is None:
+            serial = next(serials)
+            group = Group(stage, (earliest[0] if stage.size <= _SMALL else serial, serial))
+            groups.append(group)
+            if stage.size <= _SMALL:
+                small[stage.size].append(group)
+            if group.is_noise:
+                floating[group] = needed
+        for noise in waiting:
+            noise.order = min(noise.order, (group.order[0], group.order[1] - 0.5))
+            del floating[noise]
+
+        for buffer in sources:
+            if not users[buffer] or users[buffer][-1] is not group:
+                users[buffer].append(group)
+        earlier = last_writer.get(stage.store.buffer, group)
+        last_writer[stage.store.buffer] = max(earlier, group, key=lambda group: group.order)
+    return sorted(groups, key=lambda group: group.order)

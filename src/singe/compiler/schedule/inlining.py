@@ -1,0 +1,123 @@
+"""Turning a node into straight-line code that reads stored nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from singe.compiler.ir.lowered_ops import Literal, Low
+from singe.compiler.ir.stage import Access, Buffer, Code, Step, Term
+from singe.compiler.ir.strided import Counter, Misaligned, Position, Strided, row_major
+from singe.compiler.schedule.materialize import work_of
+from singe.core.dtypes import int64
+from singe.core.ops import Op
+from singe.graph.node import Node, Origin
+
+_ORIGIN = Position((), 0)
+
+
+class Home(NamedTuple):
+    """Where a stored node is."""
+
+    buffer: Buffer
+    layout: Strided
+
+
+class Read(NamedTuple):
+    buffer: Buffer
+    position: Position
+
+
+class Inliner:
+    """Collects terms whose positions are in counters, since the loops' order is still open."""
+
+    def __init__(self, homes: Mapping[Node, Home]) -> None:
+        self._homes = homes
+        self._code = Code()
+        self._values: dict[tuple[Node, Position], int] = {}
+
+    def value(self, node: Node, position: Position) -> int:
+        """The number of the term for one element of a node."""
+        if (node, position) not in self._values:
+            self._values[node, position] = self._inline(node, position)
+        return self._values[node, position]
+
+    def reads(self) -> list[Read]:
+        return [term.attr for term in self._code.terms if term.op is Step.LOAD]
+
+    def origins(self) -> tuple[Origin, ...]:
+        computed = (n for n, _ in self._values if n not in self._homes and work_of(n.op))
+        return tuple(dict.fromkeys(node.origin for node in computed))
+
+    def terms(self, order: Sequence[Counter]) -> tuple[Term, ...]:
+        """The code for loops nested in this order."""
+        terms = []
+        for term in self._code.terms:
+            if term.op is Step.LOAD:
+                term = term._replace(attr=Access(term.attr.buffer, term.attr.position.over(order)))
+            elif term.op is Step.INDEX:
+                term = term._replace(attr=term.attr.over(order))
+            terms.append(term)
+        return tuple(terms)
+
+    def _inline(self, node: Node, position: Position) -> int:
+        if node in self._homes:
+            buffer, layout = self._homes[node]
+            linear, computed = self._separate(self._map(layout, position))
+            return self._code.add(Step.LOAD, computed, node.dtype, Read(buffer, linear))
+        match node.op:
+            case Low.VIEW:
+                return self.value(node.inputs[0], self._map(node.attrs, position))
+            case Low.GATHER:
+                return self._gather(node, position)
+            case Op.IOTA:
+                return self._index(position)
+            case Op.RANDOM_BITS:
+                args = (*(self.value(x, _ORIGIN) for x in node.inputs), self._index(position))
+            case _:
+                args = tuple(self.value(operand, position) for operand in node.inputs)
+        return self._code.add(node.op, args, node.dtype, node.attrs)
+
+    def _gather(self, node: Node, position: Position) -> int:
+        (source, index), (base, size, stride) = node.inputs, node.attrs
+        # A guard reports a bad index. Until it does, the clamp keeps the load inside its buffer.
+        clamped = self._with(
+            Op.MINIMUM, self._with(Op.MAXIMUM, self.value(index, position), 0), size - 1
+        )
+        terms, offset = self._map(base, position)
+        return self.value(source, Position.of([*terms, (Counter(size, clamped), stride)], offset))
+
+    def _map(self, strided: Strided, position: Position) -> Position:
+        try:
+            return strided(position)
+        except Misaligned as problem:
+            if problem.counter is not None:
+                raise
+        # No loop nest makes this linear, so the kernel divides to find each digit.
+        flat, terms = self._index(position), []
+        for (size, stride), place in zip(strided.dims, row_major(strided.sizes), strict=True):
+            if stride:
+                digit = self._with(Op.REMAINDER, self._with(Op.FLOOR_DIVIDE, flat, place), size)
+                terms.append((Counter(size, digit), stride))
+        return Position.of(terms, strided.offset)
+
+    def _separate(self, position: Position) -> tuple[Position, tuple[int, ...]]:
+        """The part that is linear in the loops, and a term for the rest if there is any."""
+        parts = [
+            self._with(Op.MULTIPLY, c.term, step)
+            for c, step in position.terms
+            if c.term is not None
+        ]
+        while len(parts) > 1:
+            parts.append(self._code.add(Op.ADD, (parts.pop(), parts.pop()), int64))
+        linear = [(counter, step) for counter, step in position.terms if counter.term is None]
+        return Position.of(linear, position.offset), tuple(parts)
+
+    def _index(self, position: Position) -> int:
+        linear, computed = self._separate(position)
+        index = self._code.add(Step.INDEX, (), int64, linear)
+        return self._code.add(Op.ADD, (index, *computed), int64) if computed else index
+
+    def _with(self, op: Op, term: int, number: int) -> int:
+        constant = self._code.add(Op.FULL, (), int64, Literal.of(number, int64))
+        return self._code.add(op, (term, constant), int64)

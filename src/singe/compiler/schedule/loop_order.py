@@ -1,0 +1,281 @@
+"""A stage for each stored node. This is where loop orders, and so memory layouts, are chosen."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from singe.compiler.ir.lowered_ops import Assembly, Contraction, Lines, Low, Reduction
+from singe.compiler.ir.stage import Access, Buffer, Product, Stage, Step, Term, Walk
+from singe.compiler.ir.strided import (
+    Counter,
+    Dim,
+    Misaligned,
+    Position,
+    Strided,
+    position_of,
+    row_major,
+    with_refinement,
+)
+from singe.compiler.schedule.inlining import Home, Inliner, Read
+from singe.compiler.schedule.materialize import stored_nodes
+from singe.core.ops import Op
+from singe.graph.node import NOWHERE, Graph, Node, Source
+
+_STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
+_SMALL_PRODUCT = 2**14  # elements; too few to share among threads
+_SUM_PER_PART = 512
+_MOST_PARTS = 32
+
+
+class Guard(NamedTuple):
+    """Stops the program if a check has failed."""
+
+    failed: Buffer
+    witness: Buffer
+    error: Callable[[int], Exception]
+
+
+@dataclasses.dataclass
+class Staged:
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    stages: list[Stage]
+    guards: list[Guard]
+
+
+def stage(graph: Graph) -> Staged:
+    nodes = graph.nodes()
+    stored = stored_nodes(graph, nodes)
+    stager = _Stager(_layouts_for_products(nodes))
+    inputs = [stager.receive(node) for node in graph.inputs]
+    outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
+    wanted = collections.defaultdict(list)
+    for node, buffer in zip(graph.outputs, outputs, strict=True):
+        wanted[node].append(buffer)
+    for node in nodes:
+        if node in stored and node.size:
+            stager.store(node, wanted[node])
+    homes = stager.homes
+    guards = [Guard(homes[c.failed].buffer, homes[c.witness].buffer, c.error) for c in graph.checks]
+    return Staged(inputs, outputs, stager.stages, guards)
+
+
+def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
+    """For a product that another reads with its rows permuted, such as attention's heads side by
+    side: the layout in which that one finds it in order.
+    """
+    layouts = {}
+    for view in (x for node in nodes if node.op is Low.CONTRACT for x in node.inputs):
+        if view.op is Low.VIEW and (source := view.inputs[0]).op is Low.CONTRACT:
+            inverse = view.attrs.inverse()
+            if inverse and view.size == source.size and inverse.dims[-1][1] == 1:
+                layouts[source] = inverse
+    return layouts
+
+
+class _Stager:
+    def __init__(self, layouts: dict[Node, Strided]) -> None:
+        self._layouts = layouts
+        self.homes: dict[Node, Home] = {}
+        self.stages: list[Stage] = []
+        self._origin = NOWHERE
+
+    def receive(self, node: Node) -> Buffer:
+        self.homes[node] = _row_major_home(node)
+        return self.homes[node].buffer
+
+    def store(self, node: Node, outputs: list[Buffer]) -> None:
+        """Give a node a home, and copy it to the outputs that it is."""
+        self._origin = node.origin
+        plain = Home(outputs[0], Strided.identity(node.size)) if outputs else _row_major_home(node)
+        match node.op:
+            case Source.INPUT:
+                pass
+            case Low.ASSEMBLE:
+                self.homes[node] = self._assemble(node, node.attrs, plain)
+            case Low.CONTRACT:
+                self.homes[node] = self._contract(node, node.attrs)
+            case Low.LINES:
+                self.homes[node] = self._walk(node, node.attrs, plain)
+            case Low.REDUCE:
+                self.homes[node] = self._compute(node, node.inputs[0], node.attrs)
+            case _ if outputs:
+                self.homes[node] = self._copy(node, plain)
+            case _:
+                self.homes[node] = self._compute(node, node, None)
+        for buffer in outputs:
+            if buffer is not self.homes[node].buffer:
+                self._copy(node, Home(buffer, Strided.identity(node.size)))
+
+    def _add(self, stage: Stage, inliner: Inliner | None = None) -> None:
+        origins = (*(inliner.origins() if inliner else ()), self._origin)
+        self.stages.append(dataclasses.replace(stage, origins=origins))
+
+    def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Home:
+        """Loop in the order in which the operands lie, and lay the result out in that order."""
+        kept = reduction.kept if reduction else Strided.identity(node.size)
+
+        def attempt(counters: list[Counter]) -> Home:
+            inliner, position = Inliner(self.homes), position_of(counters)
+            inliner.value(source, position)
+            moving = [counter for counter, _ in kept(position).terms]
+            order = _loop_order(counters, inliner.reads())
+            target = position_of([counter for counter in order if counter in moving])
+            buffer = Buffer(node.size, node.dtype)
+            join = reduction.join if reduction else None
+            self._add(
+                Stage(inliner.terms(order), Access(buffer, target.over(order)), join), inliner
+            )
+            return Home(buffer, target.over([counter for counter in counters if counter in moving]))
+
+        return with_refinement(kept.sizes, attempt)
+
+    def _copy(self, source: Node, home: Home) -> Home:
+        def attempt(counters: list[Counter]) -> None:
+            inliner, position = Inliner(self.homes), position_of(counters)
+            inliner.value(source, position)
+            target = home.layout(position)
+            order = _loop_order(counters, inliner.reads(), Read(home.buffer, target))
+            self._add(Stage(inliner.terms(order), Access(home.buffer, target.over(order))), inliner)
+
+        with_refinement(home.layout.sizes, attempt)
+        return home
+
+    def _assemble(self, node: Node, assembly: Assembly, plain: Home) -> Home:
+        home = Home(Buffer(node.size, node.dtype), assembly.layout)
+        places = [assembly.layout.after(place) for place in assembly.places]
+        if None in places or home.layout == plain.layout:
+            home, places = plain, list(assembly.places)
+        for piece, place in zip(node.inputs, places, strict=True):
+            assert place is not None
+            self._copy(piece, Home(home.buffer, place))
+        return home
+
+    def _walk(self, node: Node, lines: Lines, home: Home) -> Home:
+        operands = node.inputs
+        if lines.op in (Op.SCATTER, Op.SCATTER_ADD):
+            self._copy(operands[0], home)
+            operands = operands[1:]
+        walk = Walk(lines, (home.buffer, *(self._in_row_major(x).buffer for x in operands)))
+        self._add(Stage((), Access(*home), walk=walk))
+        return home
+
+    def _in_row_major(self, node: Node) -> Home:
+        home = self.homes.get(node)
+        if home is not None and home.layout == Strided.identity(node.size):
+            return home
+        return self._copy(node, _row_major_home(node))
+
+    def _contract(self, node: Node, contraction: Contraction) -> Home:
+        try:
+            dims, summed, bases = self._product_loops(node, contraction, self.homes)
+        except Misaligned:  # no loop nest reads the operands where they lie
+            copies = {x: self._in_row_major(x) for x in node.inputs}
+            dims, summed, bases = self._product_loops(node, contraction, copies)
+        # Packing would take one element from each cache line of a flattened image that lies
+        # channels last. One copy that takes them all is cheaper.
+        is_scattered = all(abs(dim.right) != 1 for dim in (dims[-1], *summed))
+        if is_scattered and (dense := _with_dense_right(node, contraction)) is not None:
+            self.homes[dense.inputs[1]] = self._in_row_major(dense.inputs[1])
+            return self._contract(dense, dense.attrs)
+
+        # Sum in the order in which the left operand lies, since that one isn't packed.
+        summed.sort(key=lambda dim: -abs(dim.left))
+        parts = _parts(node.size, summed)
+        if parts > 1:
+            size, left, right = summed[0]
+            summed[0] = Dim(size // parts, left, right)
+            dims.insert(0, Dim(parts, size // parts * left, size // parts * right))
+        sizes, *strides = zip(*dims, strict=True)
+        a, b = (
+            Access(base.buffer, Strided.of(sizes, steps, base.position.offset))
+            for base, steps in zip(bases, strides, strict=True)
+        )
+        terms = tuple(dim for dim in summed if dim.size > 1)
+        product = Product(a, b, terms, contraction.has_margins)
+        layout = self._layouts.get(node)
+        if parts > 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
+            layout = Strided.identity(parts * node.size)
+        partial = Access(Buffer(parts * node.size, node.dtype), layout)
+        self._add(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
+        if parts == 1:
+            return Home(*partial)
+        home = _row_major_home(node)
+        total = Access(home.buffer, Strided.of([parts, node.size], [0, 1]))
+        self._add(Stage((Term(Step.LOAD, (), node.dtype, partial),), total, Op.ADD))
+        return home
+
+    @staticmethod
+    def _product_loops(
+        node: Node, contraction: Contraction, homes: Mapping[Node, Home]
+    ) -> tuple[list[Dim], list[Dim], list[Read]]:
+        """The result's dimensions, the summed ones, and where the two operands are read."""
+
+        def attempt(counters: list[Counter]) -> tuple[list[Dim], list[Dim], list[Read]]:
+            reads = []
+            for x, strided in zip(node.inputs, (contraction.left, contraction.right), strict=True):
+                position = strided(position_of(counters))
+                while x not in homes:
+                    x, position = x.inputs[0], x.attrs(position)
+                reads.append(Read(homes[x].buffer, homes[x].layout(position)))
+            sizes = [counter.size for counter in counters]
+            dims = list(map(Dim, sizes, *(read.position.steps(counters) for read in reads)))
+            rank = next(n for n in range(len(sizes)) if math.prod(sizes[:n]) == node.size)
+            return dims[:rank], dims[rank:], reads
+
+        return with_refinement(contraction.sizes + contraction.summed, attempt)
+
+
+def _with_dense_right(node: Node, contraction: Contraction) -> Node | None:
+    """The same product of a view whose columns come last, if that is large and repeats nothing."""
+    sizes, rank = contraction.sizes + contraction.summed, len(contraction.sizes)
+    strides = contraction.right.strides_over(sizes)
+    axes = [axis for axis in range(len(sizes)) if strides[axis] and axis != rank - 1] + [rank - 1]
+    shape, (left, right) = [sizes[axis] for axis in axes], node.inputs
+    order = Strided.of(shape, (strides[axis] for axis in axes), contraction.right.offset)
+    if not _SMALL_PRODUCT < order.size <= right.size or not strides[rank - 1]:
+        return None
+    view = Node(Low.VIEW, (right,), (order.size,), right.dtype, order)
+    places = dict(zip(axes, row_major(shape), strict=True))
+    reading = Strided.of(sizes, (places.get(axis, 0) for axis in range(len(sizes))))
+    return Node(node.op, (left, view), node.shape, node.dtype, contraction._replace(right=reading))
+
+
+def _row_major_home(node: Node) -> Home:
+    return Home(Buffer(node.size, node.dtype), Strided.identity(node.size))
+
+
+def _parts(size: int, summed: list[Dim]) -> int:
+    """Into how many sums to cut a long one with few results, so that threads can share it."""
+    if size > 2 * _SMALL_PRODUCT:
+        return 1
+    most = min(_MOST_PARTS, math.prod(dim.size for dim in summed) // _SUM_PER_PART)
+    most = min(most, _SMALL_PRODUCT * _MOST_PARTS // 4 // size)
+    return max((parts for parts in range(1, most + 1) if summed[0].size % parts == 0), default=1)
+
+
+def _loop_order(
+    counters: Sequence[Counter], reads: Sequence[Read], store: Read | None = None
+) -> list[Counter]:
+    """Outermost first, following the operands that agree on what is contiguous."""
+    voters: list[tuple[Position, float]] = []
+    if store is not None:
+        voters.append((store.position, _STORE_WEIGHT * store.buffer.dtype.itemsize))
+    voters += [(read.position, read.buffer.dtype.itemsize) for read in reads]
+    orders = []
+    votes: dict[Counter, float] = collections.defaultdict(float)
+    for position, weight in voters:
+        if counters and len(position.terms) == len(counters):
+            steps = dict(position.terms)
+            orders.append(sorted(counters, key=lambda counter: -abs(steps[counter])))
+            votes[orders[-1][-1]] += weight
+    # In a tie, a layout that was chosen (channels last) beats one that is merely row-major.
+    return max(
+        orders,
+        key=lambda order: (votes[order[-1]], order[-1] is not counters[-1]),
+        default=list(counters),
+    )

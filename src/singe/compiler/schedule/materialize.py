@@ -1,0 +1,95 @@
+"""Choosing which nodes get a buffer. The rest are computed inside whatever uses them."""
+
+from __future__ import annotations
+
+import collections
+from typing import NamedTuple
+
+from singe.compiler.ir.lowered_ops import Low
+from singe.core.ops import Op
+from singe.graph.node import Graph, Node, Source
+
+_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.LINES})
+_FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
+_SIMPLE = frozenset(
+    {Op.CAST, Op.NEGATIVE, Op.ABS, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM}
+    | {Op.FLOOR, Op.ROUND, Op.SHIFT_LEFT, Op.SHIFT_RIGHT, Low.MULTIPLY_INSIDE}
+    | {Op.AND, Op.OR, Op.XOR, Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.WHERE}
+)
+_WORK_TO_REPEAT = 6
+_USES_TO_REPEAT = 8
+_WORK_IN_ONE_STAGE = 200  # bounds the size of a kernel, and the recursion that inlines it
+_DEPTH_IN_ONE_STAGE = 60
+_OPERANDS_IN_ONE_STAGE = 8  # all stay in memory until it runs, so a long sum must not wait
+
+
+def work_of(op: str) -> int:
+    """Roughly how many vector instructions an op takes."""
+    if op in _FREE:
+        return 0
+    return 1 if op in _SIMPLE else 6 if op in (Op.DIVIDE, Op.SQRT) else 20
+
+
+class _Cost(NamedTuple):
+    """Of computing a node from the nearest stored ones."""
+
+    work: int
+    depth: int
+    reads: frozenset[Node]
+
+
+def stored_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:
+    stored = {node for node in nodes if node.op in _ALWAYS_STORED}
+    stored.update(graph.outputs)
+    for check in graph.checks:
+        stored.update((check.failed, check.witness))
+    for node in nodes:
+        if node.op is Low.CONTRACT:
+            stored.update(map(_beneath_views, node.inputs))
+
+    uses = _uses(nodes, stored)
+    costs: dict[Node, _Cost] = {}
+    for node in nodes:
+        parts = [costs[operand] for operand in set(node.inputs)]
+        cost = _Cost(
+            work_of(node.op) + sum(part.work for part in parts),
+            1 + max((part.depth for part in parts), default=0),
+            frozenset().union(*(part.reads for part in parts)),
+        )
+        if node in stored or _worth_storing(node, cost, uses[node]):
+            stored.add(node)
+            cost = _Cost(0, 0, frozenset({node}))
+        costs[node] = cost
+    return stored
+
+
+def _beneath_views(node: Node) -> Node:
+    while node.op is Low.VIEW:
+        node = node.inputs[0]
+    return node
+
+
+def _uses(nodes: list[Node], stored: set[Node]) -> dict[Node, float]:
+    """How often each element is read. A broadcast multiplies that, and a slice divides it."""
+    uses: dict[Node, float] = collections.defaultdict(float)
+    for node in reversed(nodes):
+        for operand in set(node.inputs):
+            if node.op is Low.VIEW or (node.op is Low.GATHER and operand is node.inputs[0]):
+                uses[operand] += (1 if node in stored else uses[node]) * node.size / operand.size
+            else:
+                uses[operand] += node.size if node.op is Op.RANDOM_BITS else 1
+    return uses
+
+
+def _worth_storing(node: Node, cost: _Cost, uses: float) -> bool:
+    if cost.depth > _DEPTH_IN_ONE_STAGE:
+        return True
+    if node.op in _FREE:
+        return False
+    if uses < 1.01:
+        operands = sum(x.size >= node.size > 1 for x in cost.reads)
+        return cost.work > _WORK_IN_ONE_STAGE or operands > _OPERANDS_IN_ONE_STAGE
+    if cost.work > _WORK_TO_REPEAT or (cost.reads and uses > _USES_TO_REPEAT):
+        return True
+    traffic = sum(min(x.size, node.size) * x.dtype.itemsize for x in cost.reads)
+    return traffic > 1.5 * node.size * node.dtype.itemsize

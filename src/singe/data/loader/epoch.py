@@ -1,0 +1,139 @@
+"""One epoch of a loader: which items each batch has, and making that batch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core.backend import Array
+from singe.data import batching, randomness
+from singe.data.arrays import ArrayDataset
+from singe.data.dataset import Dataset, describe
+from singe.data.loader.failures import located
+from singe.data.loader.prefetch import Watch
+from singe.data.transforms import Subset
+
+IN_BATCHER = -1
+"""What a `Watch` is told when the items have all been read."""
+
+_INDICES_SHOWN = 8
+
+
+class Split(NamedTuple):
+    """Which shares of each batch a process takes: one for each of its devices."""
+
+    rank: int
+    processes: int
+    devices: int
+
+    @property
+    def parts(self) -> range:
+        """The numbers of its shares, among those of all processes."""
+        return range(self.rank * self.devices, (self.rank + 1) * self.devices)
+
+    def spans(self, items: int) -> list[slice]:
+        """Where its shares are in a batch. The first shares have one item more than the last."""
+        least, extra = divmod(items, self.processes * self.devices)
+        starts = [part * least + min(part, extra) for part in (*self.parts, self.parts.stop)]
+        return list(itertools.starmap(slice, itertools.pairwise(starts)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Epoch:
+    """All that a worker needs. A batch depends on this and its number, and on nothing else."""
+
+    dataset: Dataset
+    order: Array
+    batch_size: int
+    labels: tuple[int, int]
+    """The loader's seed and the epoch's number."""
+    batcher: Callable[[list[Any]], Any] | None
+    device: str | None
+    split: Split | None = None
+
+    def numbers(self, start: int, stop: int) -> range:
+        """What to ask `batch` for. No two processes have a number in common, nor so its draws."""
+        rank, processes, _ = self.split or (0, 1, 1)
+        return range(start * processes + rank, stop * processes, processes)
+
+    def batch(self, number: int, watch: Watch = lambda index: None) -> Any:
+        """With a `split`, a list of this process's shares, in which None is an empty one."""
+        if self.split is None:
+            return self._made(self._positions(number), (number,), watch)
+        return [
+            self._made(positions, (number, device), watch) if len(positions) else None
+            for device, positions in enumerate(self._shares(number, self.split))
+        ]
+
+    def items_of(self, number: int) -> str:
+        """A batch's indices, for messages."""
+        if self.split is None:
+            return _named(self._positions(number))
+        return _named(np.concatenate(self._shares(number, self.split)))
+
+    def _made(self, positions: Array, place: tuple[int, ...], watch: Watch) -> Any:
+        if self.batcher is None and (found := _in_arrays(self.dataset, positions)):
+            arrays, rows = found
+            return arrays._batch(rows, self._device_of_arrays)
+
+        indices = positions.tolist()
+        with randomness.isolated("data", *self.labels, *place):
+            items = [self._item(index, watch) for index in indices]
+            watch(IN_BATCHER)
+            if self.batcher is None:
+                return batching.stack(
+                    items,
+                    lambda at: describe(self.dataset, indices[at], with_class=False),
+                    self.device,
+                )
+            randomness.move_to("batch", *self.labels, *place)
+            try:
+                batch = self.batcher(items)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                raise located(error, f"the batcher, given {_named(positions)},") from error
+        return batching.moved(batch, self.device)
+
+    @functools.cached_property
+    def _device_of_arrays(self) -> str:
+        """Looking the default up takes longer than making a tensor."""
+        return self.device or devices.backend_of(None).device
+
+    def _positions(self, number: int) -> Array:
+        return self.order[number * self.batch_size : (number + 1) * self.batch_size]
+
+    def _shares(self, number: int, split: Split) -> list[Array]:
+        positions = self._positions(number // split.processes)
+        return [positions[span] for span in split.spans(len(positions))]
+
+    def _item(self, index: int, watch: Watch) -> Any:
+        watch(index)
+        randomness.move_to("item", *self.labels, index)
+        try:
+            return self.dataset[index]
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise located(error, describe(self.dataset, index)) from error
+
+
+def _named(indices: Array) -> str:
+    more = ", ..." if len(indices) > _INDICES_SHOWN else ""
+    return f"items {', '.join(map(str, indices[:_INDICES_SHOWN]))}{more}"
+
+
+def _in_arrays(dataset: Dataset, positions: Array) -> tuple[ArrayDataset, Array] | None:
+    """The arrays and the rows of them that these items are, if nothing changes them on the way."""
+    while type(dataset) is Subset:
+        positions = dataset.indices[positions]
+        dataset = dataset.dataset
+    if isinstance(dataset, ArrayDataset) and type(dataset).__getitem__ is ArrayDataset.__getitem__:
+        return dataset, positions
+    return None

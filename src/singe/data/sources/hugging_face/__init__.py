@@ -1,0 +1,1 @@
+"""Hugging Face datasets, on the Hub or in a folder."""

@@ -1,0 +1,6 @@
+"""Datasets over text files that hold a row a line."""
+
+from singe.data.sources.tables.csv_file import CSV
+from singe.data.sources.tables.json_lines import JSONLines
+
+__all__ = ["CSV", "JSONLines"]

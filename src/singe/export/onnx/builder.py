@@ -1,0 +1,254 @@
+"""Writing ONNX nodes as formulas, in the element types for which ONNX Runtime has kernels."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.dtypes import DType, Kind
+from singe.export.onnx.sizes import Polynomial, Power, Size, is_static, variable
+from singe.export.onnx.terms import Sizes
+
+uint64 = DType("uint64", Kind.INT, 8)
+"""Only for shifts, which ONNX has for no signed type."""
+TYPE_CODES = {
+    dtypes.float32: 1,
+    dtypes.uint8: 2,
+    dtypes.int8: 3,
+    dtypes.int16: 5,
+    dtypes.int32: 6,
+    dtypes.int64: 7,
+    dtypes.bool_: 9,
+    dtypes.float16: 10,
+    dtypes.float64: 11,
+    uint64: 13,
+    dtypes.bfloat16: 16,
+}
+"""The values of onnx.TensorProto.DataType."""
+
+_ANY_TYPE = {
+    *("Concat", "Gather", "GatherElements", "Identity", "Reshape", "Shape", "Slice", "Transpose"),
+    *("And", "Not", "Or", "Xor", "BitShift"),
+}
+_NO_FLOAT64 = {
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan"),
+    *("Conv", "ConvTranspose"),
+}
+_NO_FLOAT16 = {"CumSum", "IsInf", "Mod", "ReduceProd", "ReduceSum", "ScatterElements", "TopK"}
+_TAKE_BOOLS = {"Equal", "Expand", "Pad"}
+_GIVE_BOOLS = {"Equal", "IsInf", "IsNaN", "Less", "LessOrEqual"}
+_DATA_OPERANDS = {
+    **dict.fromkeys(("CumSum", "Expand", "Pad", "TopK"), (0,)),
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), (0,)),
+    "ScatterElements": (0, 2),
+    "Where": (1, 2),
+}
+"""Where not all operands hold values of the op's own type, those that do."""
+
+
+class OnnxNode(NamedTuple):
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+class Wire:
+    """A value in the ONNX graph. Its operators add nodes, and take Python numbers too."""
+
+    def __init__(self, graph: Writer, name: str, dtype: DType) -> None:
+        self.graph = graph
+        self.name = name
+        self.dtype = dtype
+
+    def apply(self, op: str, *others: Any, **attributes: Any) -> Wire:
+        return self.graph.node(op, self, *map(self.alike, others), **attributes)
+
+    def alike(self, value: Any) -> Wire:
+        return value if isinstance(value, Wire) else self.graph.number(value, self.dtype)
+
+    def cast(self, dtype: DType) -> Wire:
+        if dtype is self.dtype:
+            return self
+        return self.graph.raw("Cast", [self], dtype, to=TYPE_CODES[dtype])
+
+    def __add__(self, other: Any) -> Wire:
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Any) -> Wire:
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: Any) -> Wire:
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Any) -> Wire:
+        return self.apply("Div", other)
+
+    def __neg__(self) -> Wire:
+        return self.apply("Neg")
+
+    def __abs__(self) -> Wire:
+        return self.apply("Abs")
+
+    def __lt__(self, other: Any) -> Wire:
+        return self.apply("Less", other)
+
+    def __gt__(self, other: Any) -> Wire:
+        return self.alike(other) < self
+
+    def __le__(self, other: Any) -> Wire:
+        return self.apply("LessOrEqual", other)
+
+    def __ge__(self, other: Any) -> Wire:
+        return self.alike(other) <= self
+
+    def __and__(self, other: Wire) -> Wire:
+        return self.apply("And" if self.dtype is dtypes.bool_ else "BitwiseAnd", other)
+
+    def __or__(self, other: Wire) -> Wire:
+        return self.apply("Or" if self.dtype is dtypes.bool_ else "BitwiseOr", other)
+
+    def __xor__(self, other: Wire) -> Wire:
+        return self.apply("Xor" if self.dtype is dtypes.bool_ else "BitwiseXor", other)
+
+    def __invert__(self) -> Wire:
+        return self.apply("Not")
+
+    def equals(self, other: Any) -> Wire:
+        return self.apply("Equal", other)
+
+
+def where(condition: Wire, chosen: Any, other: Any) -> Wire:
+    like = chosen if isinstance(chosen, Wire) else other
+    return condition.apply("Where", like.alike(chosen), like.alike(other))
+
+
+class Writer:
+    """Collects nodes and initialisers. Asking twice for the same one gives the first."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.nodes: list[OnnxNode] = []
+        self.initializers: dict[str, Array] = {}
+        self.narrowed: set[str] = set()
+        """The ops that had to compute float64 values in float32."""
+        self.scope = ""
+        """The path of the layer whose nodes are being written."""
+        self._names = set(reserved)
+        self._counts = collections.Counter[str]()
+        self._made: dict[Any, Wire] = {}
+        self._axes: dict[Size, tuple[Wire, int]] = {}
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._names:
+            self._counts[wanted] += 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._names.add(name)
+        return name
+
+    def input(self, name: str, shape: Sizes, dtype: DType) -> Wire:
+        wire = Wire(self, name, dtype)
+        for axis, size in enumerate(shape):
+            self._axes.setdefault(size, (wire, axis))
+        return wire
+
+    def constant(self, array: Array, dtype: DType, path: str = "") -> Wire:
+        key = id(array) if path else (dtype, array.shape, array.tobytes())
+        if key not in self._made:
+            self._made[key] = Wire(self, self.unique(path or "constant"), dtype)
+            self.initializers[self._made[key].name] = array
+        return self._made[key]
+
+    def number(self, value: Any, dtype: DType) -> Wire:
+        """A scalar, which may be a formula in the free axes."""
+        if is_static(value):
+            with np.errstate(over="ignore"):
+                return self.constant(np.asarray(value).astype(dtype.numpy), dtype)
+        base, exponent = value if isinstance(value, Power) else (value, 1)
+        is_whole = all(factor % 1 == 0 for _, factor in base.terms)
+        result = self._formula(base, dtypes.int64 if is_whole else dtypes.float64)
+        if exponent != 1:
+            result = result.cast(dtypes.float64).apply("Pow", exponent)
+        return result.apply("Reshape", self.sizes([])).cast(dtype)
+
+    def sizes(self, values: Sequence[Size]) -> Wire:
+        """An int64 vector."""
+        if is_static(*values):
+            return self.constant(np.array(values, np.int64), dtypes.int64)
+        parts = [
+            self._formula(n, dtypes.int64) if isinstance(n, Polynomial) else self.sizes([n])
+            for n in values
+        ]
+        return self.node("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def _formula(self, polynomial: Polynomial, dtype: DType) -> Wire:
+        """Its value, in a vector of one element."""
+        total = None
+        for axes, factor in reversed(polynomial.terms):
+            part = None
+            for name in axes:
+                source, axis = self._axes[variable(name)]
+                size = self.raw("Shape", [source], dtypes.int64, start=axis, end=axis + 1)
+                part = size.cast(dtype) if part is None else part * size.cast(dtype)
+            if part is None or factor != 1:
+                part = self.number(factor, dtype) if part is None else part * factor
+            total = part if total is None else total + part
+        assert total is not None
+        return total
+
+    def node(self, op: str, *inputs: Wire, **attributes: Any) -> Wire:
+        """Apply an op, in a wider type if the operands' own has no kernel."""
+        data = _DATA_OPERANDS.get(op, range(len(inputs)))
+        dtype = inputs[data[0]].dtype
+        kernel = _kernel_type(op, dtype)
+        if kernel.itemsize < dtype.itemsize:
+            self.narrowed.add(op)
+        if kernel is not dtype:
+            inputs = tuple(x.cast(kernel) if n in data else x for n, x in enumerate(inputs))
+        if op in _GIVE_BOOLS or op == "TopK":
+            return self.raw(
+                op, inputs, dtypes.int64 if op == "TopK" else dtypes.bool_, **attributes
+            )
+        return self.raw(op, inputs, kernel, **attributes).cast(dtype)
+
+    def raw(self, op: str, inputs: Sequence[Wire], dtype: DType, **attributes: Any) -> Wire:
+        """Apply an op as it is. Of TopK's two results, this gives the indices."""
+        names = [x.name for x in inputs]
+        key = (op, *names, repr(attributes))
+        if key not in self._made:
+            stem = f"{self.scope}/{op}" if self.scope else op
+            outputs = [self.unique(stem) for _ in range(2 if op == "TopK" else 1)]
+            self.nodes.append(OnnxNode(op, names, outputs, attributes))
+            self._made[key] = Wire(self, outputs[-1], dtype)
+        return self._made[key]
+
+    def finish(self, outputs: Mapping[str, Wire]) -> None:
+        """Give the outputs their names, and drop whatever they don't need."""
+        computed = {name for node in self.nodes for name in node.outputs}
+        renamed: dict[str, str] = {}
+        for name, wire in outputs.items():
+            if wire.name not in computed or renamed.setdefault(wire.name, name) != name:
+                self.nodes.append(OnnxNode("Identity", [wire.name], [name], {}))
+        needed, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            for names in (node.inputs, node.outputs):
+                names[:] = [renamed.get(name, name) for name in names]
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self.initializers = {name: x for name, x in self.initializers.items() if name in needed}
+
+
+def _kernel_type(op: str, dtype: DType) -> DType:
+    if op in _ANY_TYPE or (dtype is dtypes.bool_ and op in _TAKE_BOOLS):
+        return dtype
+    if not dtype.is_float:
+        return dtype if dtype.itemsize >= 4 else dtypes.int32
+    lacking = {dtypes.float64: _NO_FLOAT64, dtypes.float16: _NO_FLOAT16}.get(dtype, ())
+    return dtypes.float32 if dtype is dtypes.bfloat16 or op in lacking else dtype

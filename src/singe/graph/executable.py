@@ -1,0 +1,40 @@
+"""What a backend offers if it can run a whole graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
+
+from singe.core.backend import Backend, Storage
+from singe.graph.node import Graph
+
+
+class Executable(Protocol):
+    def __call__(self, inputs: list[Storage], donated: Sequence[int]) -> list[Storage]:
+        """Compute the graph's outputs.
+
+        An input at a position in `donated` may be overwritten if only `inputs` refers to it.
+        None is overwritten if a check fails. Once any may have been, the outputs are appended to
+        `inputs`, where the caller finds them even if an interrupt cuts the call short.
+        """
+
+    def explain(self) -> str:
+        """Describe the kernels and memory, for people."""
+
+    def profile(self, inputs: list[Storage], donated: Sequence[int]) -> str:
+        """Time the kernels, for people, as they would run with these donations. None is made."""
+
+
+@runtime_checkable
+class FusingBackend(Backend, Protocol):
+    def fuse(self, graph: Graph) -> Callable[..., list[Storage]] | None:
+        """From inputs to outputs, with the bits that `run` gives op by op. None if it can't."""
+
+
+@runtime_checkable
+class CompilingBackend(Backend, Protocol):
+    def can_compile(self) -> bool:
+        """Whether `compile` works on this machine."""
+
+    def compile(self, graph: Graph) -> Executable:
+        """Build a program. The graph's outputs are distinct, and none is an input."""

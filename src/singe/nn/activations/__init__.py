@@ -1,0 +1,5 @@
+"""Activation functions and their layers."""
+
+from singe._moved import forwarding
+
+__getattr__ = forwarding(__name__)

@@ -1,0 +1,196 @@
+"""Activations. Each keeps its input's shape, but for `glu`, and passes a NaN on."""
+
+import math
+
+from singe.core.errors import ShapeError
+from singe.core.keywords import teaching
+from singe.core.ops import Op
+from singe.nn import arguments
+from singe.nn.weights import along_channels, check_types
+from singe.tensor import checks
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import conversion, functions, logic, movement, promotion
+from singe.tensor.tape import taped, wrt
+
+# The constants with which SELU keeps mean 0 and variance 1 (Klambauer et al., 2017).
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+GELU_APPROXIMATIONS = ("none", "tanh")
+
+
+@teaching
+def relu(input: Tensor) -> Tensor:
+    """max(input, 0). The gradient at 0 is 0, and NaN stays NaN."""
+    checks.tensors("relu", input)
+    x, zero = promotion.numeric("relu", input, 0)
+    y = promotion.binary(Op.MAXIMUM, x, zero)
+    # From the result, which the next layer keeps anyway, so that the input can be freed.
+    return taped(y, wrt(x, lambda grad, y: logic.where(y <= 0, 0, grad), y))
+
+
+@teaching
+def leaky_relu(input: Tensor, negative_slope: Operand = 0.01) -> Tensor:
+    """The input where it is positive, and `negative_slope` times it elsewhere."""
+    x = _widened("leaky_relu", input)
+    slope = arguments.number("leaky_relu", "negative_slope", negative_slope)
+    return logic.where(x > 0, x, x * slope).astype(input.dtype)
+
+
+@teaching
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one slope, or one for each channel of [batch, channels, ...]."""
+    check_types("prelu", input, weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.size not in (1, channels):
+        raise ShapeError(
+            f"prelu: an input of shape {input.shape} takes one slope, or one for each of its "
+            f"{channels} channels, got shape {weight.shape}."
+        )
+    x = conversion.widen(input)
+    slope = weight.reshape(()) if weight.size == 1 else along_channels(weight, x)
+    return (x * logic.where(x > 0, 1, conversion.widen(slope))).astype(input.dtype)
+
+
+@teaching
+def elu(input: Tensor, alpha: Operand = 1.0) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
+    x = _widened("elu", input)
+    return _exponential(x, arguments.number("elu", "alpha", alpha), x).astype(input.dtype)
+
+
+@teaching
+def celu(input: Tensor, alpha: Operand = 1.0) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input / alpha) - 1) elsewhere."""
+    x = _widened("celu", input)
+    alpha = arguments.nonzero("celu", "alpha", alpha)
+    return _exponential(x, alpha, x / alpha).astype(input.dtype)
+
+
+@teaching
+def selu(input: Tensor) -> Tensor:
+    """`elu`, scaled so that it keeps mean 0 and variance 1."""
+    x = _widened("selu", input)
+    return (_SELU_SCALE * _exponential(x, _SELU_ALPHA, x)).astype(input.dtype)
+
+
+@teaching
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """The input times the normal distribution function of it, exact or by "tanh"."""
+    x = _widened("gelu", input)
+    if arguments.choice("gelu", "approximate", approximate, GELU_APPROXIMATIONS) == "tanh":
+        inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+        return (0.5 * x * (1 + functions.tanh(inner))).astype(input.dtype)
+
+    def rule(grad: Tensor, x: Tensor) -> Tensor:
+        density = functions.exp(-0.5 * x * x) * (1 / math.sqrt(math.tau))
+        return grad * (_normal_cdf(x) + x * density)
+
+    values = x.detach()
+    return taped(values * _normal_cdf(values), wrt(x, rule, x)).astype(input.dtype)
+
+
+@teaching
+def silu(input: Tensor) -> Tensor:
+    """input * sigmoid(input)."""
+    x = _widened("silu", input)
+    return (x * functions.sigmoid(x)).astype(input.dtype)
+
+
+@teaching
+def mish(input: Tensor) -> Tensor:
+    """input * tanh(softplus(input))."""
+    x = _widened("mish", input)
+    return (x * functions.tanh(_log_one_plus_exp(x))).astype(input.dtype)
+
+
+@teaching
+def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tensor:
+    """log(1 + exp(beta * input)) / beta, or the input where beta * input exceeds `threshold`."""
+    x = _widened("softplus", input)
+    beta = arguments.nonzero("softplus", "beta", beta)
+    linear = x * beta > arguments.number("softplus", "threshold", threshold)
+    return logic.where(linear, x, _log_one_plus_exp(x * beta) / beta).astype(input.dtype)
+
+
+@teaching
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-input))."""
+    return functions.sigmoid(input)
+
+
+@teaching
+def logsigmoid(input: Tensor) -> Tensor:
+    """The logarithm of `sigmoid`, without its underflow."""
+    return (-_log_one_plus_exp(-_widened("logsigmoid", input))).astype(input.dtype)
+
+
+@teaching
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return functions.tanh(input)
+
+
+@teaching
+def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> Tensor:
+    """The input held between two bounds. The gradient at a bound is 0."""
+    checks.floats("hardtanh", input)
+    low = arguments.number("hardtanh", "min_val", min_val)
+    least = -math.inf if isinstance(low, Tensor) else low
+    return _held(input, low, arguments.number("hardtanh", "max_val", max_val, least))
+
+
+@teaching
+def relu6(input: Tensor) -> Tensor:
+    """The input held between 0 and 6."""
+    checks.floats("relu6", input)
+    return _held(input, 0, 6)
+
+
+@teaching
+def hardsigmoid(input: Tensor) -> Tensor:
+    """A straight line from 0 at -3 to 1 at 3, level beyond."""
+    return ((_held(_widened("hardsigmoid", input), -3, 3) + 3) / 6).astype(input.dtype)
+
+
+@teaching
+def hardswish(input: Tensor) -> Tensor:
+    """input * hardsigmoid(input)."""
+    x = _widened("hardswish", input)
+    return (x * hardsigmoid(x)).astype(input.dtype)
+
+
+@teaching
+def glu(input: Tensor, axis: int = -1) -> Tensor:
+    """The first half of an axis times the sigmoid of its second half."""
+    x = _widened("glu", input)
+    axis = checks.axis("glu", axis, x.ndim)
+    half, odd = divmod(x.shape[axis], 2)
+    if odd:
+        raise ShapeError(f"glu: axis {axis} of shape {x.shape} cannot be cut in half.")
+    values, gates = (movement.narrow(x, axis, start, half) for start in (0, half))
+    return (values * functions.sigmoid(gates)).astype(input.dtype)
+
+
+def _widened(name: str, input: Tensor) -> Tensor:
+    checks.floats(name, input)
+    return conversion.widen(input)
+
+
+def _exponential(x: Tensor, alpha: Operand, exponent: Tensor) -> Tensor:
+    # An overflow on the side that isn't chosen would turn its zero gradient into NaN.
+    return logic.where(x > 0, x, alpha * functions.expm1(logic.where(x > 0, 0, exponent)))
+
+
+def _normal_cdf(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * functions.erf(x * math.sqrt(0.5))
+
+
+def _log_one_plus_exp(x: Tensor) -> Tensor:
+    values = x.detach()
+    y = relu(values) + functions.log1p(functions.exp(-abs(values)))
+    # Both terms have a kink at 0, where their own gradients would add up to 0 and not 1/2.
+    return taped(y, wrt(x, lambda grad, x: grad * functions.sigmoid(x), x))
+
+
+def _held(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return logic.where(x <= low, low, logic.where(x >= high, high, x))

@@ -1,0 +1,5 @@
+"""Convolutions and transposed convolutions."""
+
+from singe._moved import forwarding
+
+__getattr__ = forwarding(__name__)

@@ -1,0 +1,5 @@
+"""Loss functions."""
+
+from singe._moved import forwarding
+
+__getattr__ = forwarding(__name__)

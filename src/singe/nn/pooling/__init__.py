@@ -1,0 +1,5 @@
+"""Pooling layers."""
+
+from singe._moved import forwarding
+
+__getattr__ = forwarding(__name__)

@@ -1,0 +1,147 @@
+"""Pooling to a given size. Each takes an input with or without its batch axis.
+
+Of m windows over n elements, window i runs from floor(i * n / m) up to ceil((i + 1) * n / m).
+A size of None keeps the input's.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.keywords import teaching
+from singe.module import Module
+from singe.nn import arguments
+from singe.nn.pooling.sliding import first_maximum
+from singe.nn.resampling import select
+from singe.tensor import checks
+from singe.tensor.base import Tensor
+from singe.tensor.ops import conversion, creation, logic, movement
+
+OutputSize = int | Sequence[int | None]
+
+
+@teaching
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Means: [batch, channels, length] -> [batch, channels, output_size]."""
+    return _average("adaptive_avg_pool1d", 1, input, output_size)
+
+
+@teaching
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Means: [batch, channels, height, width] -> [batch, channels, *output_size]."""
+    return _average("adaptive_avg_pool2d", 2, input, output_size)
+
+
+@teaching
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
+    return _max("adaptive_max_pool1d", 1, input, output_size)
+
+
+@teaching
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Maxima: [batch, channels, height, width] -> [batch, channels, *output_size]."""
+    return _max("adaptive_max_pool2d", 2, input, output_size)
+
+
+def _average(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    windows, inside = _windows(name, rank, input, output_size)
+    axes = range(-rank, 0)
+    if inside is None:
+        y = windows.mean(axes)
+    else:
+        y = logic.where(inside, windows, 0).sum(axes) / inside.sum(axes)
+    return arguments.batched_as(input, y.astype(input.dtype))
+
+
+def _max(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    # No mask is needed: repeating a window's last element doesn't move its first maximum.
+    windows, _ = _windows(name, rank, input, output_size)
+    return arguments.batched_as(input, first_maximum(windows, rank).astype(input.dtype))
+
+
+def _windows(
+    name: str, rank: int, input: Tensor, output_size: OutputSize
+) -> tuple[Tensor, Tensor | None]:
+    """[batch, channels, *output_size, *longest window], and a mask if the windows differ in size.
+
+    A shorter window is filled up with its last element, where the mask is false.
+    """
+    x = conversion.widen(arguments.batched(name, input, rank))
+    sizes = x.shape[2:]
+    if 0 in sizes:
+        raise ShapeError(f"{name}: an input of shape {input.shape} has nothing to pool.")
+    inside = np.ones((), bool)
+    for number, wanted in enumerate(_checked_size(name, rank, output_size)):
+        size, axis = sizes[number], 2 + 2 * number
+        count = wanted or size
+        starts = np.arange(count)[:, None] * size // count
+        lasts = (np.arange(1, count + 1)[:, None] * size - 1) // count
+        index = starts + np.arange((lasts - starts).max() + 1)
+        if size % count:
+            x = select(x, axis, np.minimum(index, lasts).ravel())
+        x = x.reshape((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
+        inside = np.logical_and.outer(inside, index <= lasts)
+
+    order = (*range(0, 2 * rank, 2), *range(1, 2 * rank, 2))
+    windows = movement.permute_dims(x, (0, 1, *(2 + axis for axis in order)))
+    if inside.all():
+        return windows, None
+    return windows, creation.tensor(inside.transpose(order), device=x.device)
+
+
+def _checked_size(name: str, rank: int, output_size: OutputSize) -> tuple[int | None, ...]:
+    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * rank
+    if len(sizes) != rank:
+        raise ArgumentError(
+            f"{name}: output_size must be an int or {rank} sizes, got {output_size!r}."
+        )
+    return tuple(
+        None if size is None else checks.integer(name, "output_size", size, least=1)
+        for size in sizes
+    )
+
+
+class _AdaptivePool(Module):
+    _rank: ClassVar[int]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        self.output_size = _checked_size(type(self).__name__, self._rank, output_size)
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """Means: [batch, channels, length] -> [batch, channels, output_size]."""
+
+    _rank = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_avg_pool1d(input, self.output_size)
+
+
+class AdaptiveAvgPool2d(_AdaptivePool):
+    """Means: [batch, channels, height, width] -> [batch, channels, *output_size]."""
+
+    _rank = 2
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_avg_pool2d(input, self.output_size)
+
+
+class AdaptiveMaxPool1d(_AdaptivePool):
+    """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
+
+    _rank = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_max_pool1d(input, self.output_size)
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """Maxima: [batch, channels, height, width] -> [batch, channels, *output_size]."""
+
+    _rank = 2
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_max_pool2d(input, self.output_size)

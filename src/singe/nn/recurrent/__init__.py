@@ -1,0 +1,5 @@
+"""Recurrent layers and cells."""
+
+from singe._moved import forwarding
+
+__getattr__ = forwarding(__name__)

@@ -1,0 +1,1 @@
+"""Reading what `torch.save` writes, without PyTorch."""

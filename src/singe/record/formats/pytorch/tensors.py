@@ -1,0 +1,102 @@
+"""How the pickle in a PyTorch file describes a tensor: as a view of a storage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+from singe.record import limits
+from singe.record.formats.pytorch import names as names
+from singe.record.formats.pytorch.pickles import Dict, Name, Reference
+from singe.record.limits import damaged, quoted
+
+_STORAGE_TYPES = {
+    "Bool": dtypes.bool_,
+    "Byte": dtypes.uint8,
+    "Char": dtypes.int8,
+    "Short": dtypes.int16,
+    "Int": dtypes.int32,
+    "Long": dtypes.int64,
+    "Half": dtypes.float16,
+    "BFloat16": dtypes.bfloat16,
+    "Float": dtypes.float32,
+    "Double": dtypes.float64,
+}
+_ITEM_SIZES = {kind: dtype.itemsize for kind, dtype in _STORAGE_TYPES.items()} | {
+    **dict.fromkeys(("Untyped", "QInt8", "QUInt8", "QUInt4x2", "QUInt2x4"), 1),
+    "QInt32": 4,
+    "ComplexFloat": 8,
+    "ComplexDouble": 16,
+}
+
+
+class Storage(NamedTuple):
+    key: str
+    dtype: DType
+    size: int
+    """In elements, like offsets and strides."""
+
+
+class View(NamedTuple):
+    storage: Storage
+    offset: int
+    shape: Shape
+    strides: Shape
+    negated: bool
+
+
+class LackingType(Exception):
+    """The name of an element type that singe lacks."""
+
+
+def item_sizes(references: Iterable[Reference]) -> dict[str, int]:
+    """The bytes in an element of each storage, also of those that are not read."""
+    sizes = {}
+    for reference in references:
+        match reference.key:
+            case ("storage", Name(name), str(key), *_):
+                if (kind := names.STORAGE.fullmatch(name)) and kind[1] in _ITEM_SIZES:
+                    sizes[key] = _ITEM_SIZES[kind[1]]
+    return sizes
+
+
+def view_of(path: str, arguments: tuple[Any, ...]) -> View:
+    match arguments[:4]:
+        case (Reference(key), offset, sizes, tuple(strides)):
+            storage, start = _storage_of(path, key)
+            shape = limits.checked_shape(path, sizes)
+            if len(strides) == len(shape) and all(map(limits.is_count, (offset, *strides))):
+                flags = arguments[6] if len(arguments) > 6 else None
+                negated = isinstance(flags, Dict) and ("neg", True) in flags.items()
+                return _within_storage(path, View(storage, start + offset, shape, strides, negated))
+    raise damaged(f"the tensor {quoted(path)} is not described as PyTorch does it")
+
+
+def _within_storage(path: str, view: View) -> View:
+    # Nothing is read through the offset of an empty tensor, or the stride of an axis of one.
+    if 0 in view.shape:
+        return view._replace(offset=0, strides=(0,) * len(view.shape))
+    axes = [
+        (size, step if size > 1 else 0) for size, step in zip(view.shape, view.strides, strict=True)
+    ]
+    if view.offset + sum((size - 1) * step for size, step in axes) >= view.storage.size:
+        raise damaged(f"the tensor {quoted(path)} reaches beyond its storage")
+    return view._replace(strides=tuple(step for _, step in axes))
+
+
+def _storage_of(path: str, key: Any) -> tuple[Storage, int]:
+    """A storage, wherever it lay, and the offset of the part of it that is meant."""
+    match key:
+        case ("storage", Name(name), str(label), _, size, *rest) if kind := names.STORAGE.fullmatch(
+            name
+        ):
+            if kind[1] not in _STORAGE_TYPES:
+                raise LackingType(kind[1])
+            part = rest[0] if rest else None  # before PyTorch 1.0, (key, offset, size)
+            start = part[1] if isinstance(part, tuple) and len(part) == 3 else 0
+            if limits.is_count(size) and limits.is_count(start):
+                return Storage(label, _STORAGE_TYPES[kind[1]], size), start
+    raise damaged(f"the storage of {quoted(path)} is not described as PyTorch does it")

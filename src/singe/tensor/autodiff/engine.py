@@ -1,0 +1,236 @@
+"""The backward walk over the tape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
+from singe.core.ids import ParamId
+from singe.core.keywords import teaching
+from singe.graph import tracing
+from singe.tensor import checks, dispatch, tape
+from singe.tensor.autodiff import free_graph
+from singe.tensor.autodiff.gradients import Gradients
+from singe.tensor.base import Tensor
+from singe.tensor.ops import conversion, creation, movement, reduction, slice_gradients
+from singe.tensor.tape import CustomNode, LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
+
+
+class _Thread(threading.local):
+    backward_calls = 0
+    """Those without `create_graph`, after which a compiled function returns untracked results."""
+
+
+thread = _Thread()
+
+
+def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
+    root, seed = _start("backward", y, grad, create_graph)
+    nodes = reachable([root])
+    leaves = [node for node in nodes if node.key is not None]
+    _require_history("backward", nodes)
+    if any(node.key is None and node.values is not None for node in nodes):
+        warn(
+            "backward: an argument of this compiled function was computed from tracked tensors, "
+            "which get no gradient through it. Compute it inside the function, or detach() it."
+        )
+    if not leaves:
+        raise _untracked("backward")
+    found = propagate(nodes, [(root, seed)], leaves, create_graph)
+    if create_graph:
+        own = {node.key: node for node in leaves}
+        grads = {key: _differentiable(g, own[key], nodes) for key, g in _by_key(found).items()}
+        return Gradients(grads, state_updates(nodes))
+    thread.backward_calls += 1
+    return Gradients(_by_key(found), state_updates(nodes), free_graph.losses_among(nodes))
+
+
+@teaching
+def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
+    """The derivative of the one-element `y` with respect to the tracked tensor `x`.
+
+    With `create_graph` the result can be differentiated again.
+    """
+    if isinstance(x, list | tuple | dict):
+        raise ArgumentTypeError("grad: x is one tensor. For several, use y.backward()[x] for each.")
+    checks.tensors("grad", y, x)
+    root, seed = _start("grad", y, None, create_graph)
+    target = x._node
+    if target is None:
+        raise GradientError("grad: x is not tracked. Compute y from x.require_grad().")
+    nodes = reachable([root])
+    copies = [n for n in nodes if n is target or (n.key is not None and n.key == target.key)]
+    if type(x) is not Tensor and type(target) is not LostHistory:  # x may lie in a lost history
+        _require_history("grad", nodes)
+    found = propagate(nodes, [(root, seed)], copies, create_graph)
+    if found:
+        result = found[target] if target.key is None else _by_key(found)[target.key]
+    elif any(node.is_higher_order and node.key is None for node in nodes):
+        result = creation.zeros_like(x)  # a gradient need not depend on all that its loss did
+    else:
+        raise GradientError("grad: y was not computed from x.")
+    return _differentiable(result, target, nodes) if create_graph else result
+
+
+def _differentiable(grad: Tensor, target: TapeNode, nodes: list[TapeNode]) -> Tensor:
+    """The gradient for `target`, on the tape even if it is constant or doesn't depend on that."""
+    sources = [target] if grad.tracked else nodes
+    return tape.differentiable_gradient(grad, [n for n in sources if n.values is not None])
+
+
+def _require_history(name: str, nodes: list[TapeNode]) -> None:
+    if LostHistory in map(type, nodes):
+        raise GradientError(
+            f"{name}: this model came from with_params outside a compiled function, and gradients "
+            "taken inside one cannot reach what its parameters were computed from. Call "
+            "with_params inside the function, or backward outside it. To let the history go, use "
+            "model.map(lambda _, p: p.detach())."
+        )
+
+
+def reachable(
+    roots: Iterable[TapeNode], is_boundary: Callable[[TapeNode], bool] = lambda _: False
+) -> list[TapeNode]:
+    """The roots and their ancestors, oldest first, going no further back than a boundary."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if node.is_retired:
+            raise GradientError(
+                "backward: this depends on the loss of an update that is long past, whose history "
+                "has been freed. Compute it again, or detach() it."
+            )
+        for parent in () if is_boundary(node) else node.parents:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=operator.attrgetter("serial"))
+
+
+def state_updates(nodes: Iterable[TapeNode]) -> tuple[StateUpdate, ...]:
+    return tuple(update for node in nodes for update in node.updates)
+
+
+def propagate(
+    nodes: list[TapeNode],
+    seeds: Iterable[tuple[TapeNode, Tensor]],
+    targets: Iterable[TapeNode],
+    create_graph: bool,
+    *,
+    through_targets: bool = True,
+) -> dict[TapeNode, Tensor]:
+    """Carry gradients from the seeds back to the targets, over `nodes` given oldest first."""
+    walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
+    if tracing.thread.trace is None:
+        return walk()
+    tracing.thread.trace.has_propagated = True
+    return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
+
+
+def _propagate(
+    nodes: list[TapeNode],
+    seeds: Iterable[tuple[TapeNode, Tensor]],
+    ends: set[TapeNode],
+    create_graph: bool,
+    through_targets: bool,
+) -> dict[TapeNode, Tensor]:
+    useful = set(ends)
+    for node in nodes:
+        if not useful.isdisjoint(node.parents):
+            useful.add(node)
+
+    pending: dict[TapeNode, Any] = {}
+    for node, seed in seeds:
+        _accumulate(pending, node, seed)
+    slices: dict[TapeNode, list[slice_gradients.SliceGradient]] = {}
+    zeros: dict[TapeNode, Zero] = {}
+    found, outer, is_traced = {}, tracing.origin(), tracing.thread.trace is not None
+    for node in reversed(nodes):
+        if is_traced:
+            tracing.attribute(node.layer, "backward")
+        if node in slices:
+            _accumulate(pending, node, slice_gradients.total(slices.pop(node), node.shape))
+        total = pending.pop(node, None)
+        if total is None:
+            if zero := zeros.get(node):
+                if node in ends:
+                    found[node] = creation.zeros(node.shape, dtype=node.dtype, device=zero.device)
+                if through_targets or node not in ends:
+                    zeros.update(dict.fromkeys(node.parents, zero))
+            continue
+        if node in ends:
+            found[node] = total
+        if through_targets or node not in ends:
+            for parent, share in node.pull(total, useful.__contains__, create_graph):
+                if isinstance(share, slice_gradients.SliceGradient):
+                    slices.setdefault(parent, []).append(share)
+                elif type(share) is Zero:
+                    zeros[parent] = share
+                else:
+                    _accumulate(pending, parent, share)
+    tracing.attribute(*outer)
+    return found
+
+
+def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> None:
+    if isinstance(share, PartialGradients):
+        pending.setdefault(node, PartialGradients()).update(share)
+        return
+    if share._shape != node.shape:
+        # The one place where broadcasts are undone.
+        whole = share._shape
+        sizes = checks.padded(node.shape, len(whole))
+        axes = [axis for axis, size in enumerate(sizes) if size != whole[axis]]
+        share = movement.reshaped(reduction.sum(share, axis=axes), node.shape)
+    if share._dtype is not node.dtype:
+        share = conversion.astype(share, node.dtype)
+    pending[node] = pending[node] + share if node in pending else share
+
+
+def _by_key(found: dict[TapeNode, Tensor]) -> dict[ParamId, Tensor]:
+    totals: dict[ParamId, Tensor] = {}
+    values: dict[ParamId, int] = {}
+    for node, share in reversed(found.items()):
+        assert node.key is not None
+        identity = tracing.identity(node.values)
+        if values.setdefault(node.key, identity) != identity:
+            raise GradientError(
+                f"backward: two different values of one parameter, of shape {node.shape}, were "
+                "used. Call .valid() on the copy that isn't being trained (a target network), "
+                "or .clone() to give it ids of its own."
+            )
+        totals[node.key] = totals[node.key] + share if node.key in totals else share
+    return totals
+
+
+def _start(
+    name: str, y: Tensor, grad: Tensor | None, create_graph: bool
+) -> tuple[TapeNode, Tensor]:
+    if y._node is None:
+        raise _untracked(name)
+    if grad is None:
+        if y.size != 1:
+            raise ShapeError(
+                f"{name}: the result has shape {y.shape}, not one element. "
+                "Reduce it with .sum() or .mean(), or call y.backward(grad)."
+            )
+        return y._node, creation.ones_like(y)
+    checks.tensors(name, grad)
+    dispatch.locate(name, (y, grad))
+    if grad.shape != y.shape:
+        raise ShapeError(f"{name}: grad has shape {grad.shape}, but the result has {y.shape}.")
+    return y._node, grad if create_graph else grad.detach()
+
+
+def _untracked(name: str) -> GradientError:
+    return GradientError(
+        f"{name}: nothing that this tensor came from is tracked. Use a model in training mode "
+        "(not .valid() or frozen), or x.require_grad(). A compiled function that calls backward "
+        "returns untracked results."
+    )

@@ -1,0 +1,154 @@
+"""`Gradients`: what `backward` returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Self
+
+from singe.core import tree
+from singe.core.callsite import returns_new_value
+from singe.core.errors import ArgumentTypeError, GradientError, MissingGradientError
+from singe.core.ids import ParamId
+from singe.tensor import checks
+from singe.tensor.autodiff.free_graph import Losses
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import arithmetic, norms
+from singe.tensor.tape import StateUpdate
+
+
+class Gradients(tree.Branch):
+    """An immutable map from tracked tensors to their gradients.
+
+    `grads[x]` takes a tensor, a parameter or an id. `grads + other` accumulates, and `grads * k`
+    and `grads / k` scale. Parameters are keyed by id, so the gradients apply to any copy of a
+    model. Updates of running state travel along, in order, and are never scaled or clipped.
+    """
+
+    __slots__ = ("_grads", "_losses", "_updates")
+
+    def __init__(
+        self,
+        grads: dict[ParamId, Tensor],
+        updates: tuple[StateUpdate, ...] = (),
+        losses: Losses = (),
+    ) -> None:
+        # Tensor objects of its own, so that donating these gradients spoils no others.
+        self._grads = {key: grad._again() for key, grad in grads.items()}
+        self._updates = tuple(
+            u._replace(scale=u.scale._again(), add=u.add._again()) for u in updates
+        )
+        self._losses = losses
+
+    def get(self, x: Tensor | ParamId, default: Tensor | None = None) -> Tensor | None:
+        """The gradient of a tensor or an id, or `default` where `grads[x]` would raise."""
+        key = _key(x)
+        return self._grads[key]._again() if key in self._grads else default
+
+    def __getitem__(self, x: Tensor | ParamId) -> Tensor:
+        grad = self.get(x)
+        if grad is None:
+            raise MissingGradientError(
+                "there is no gradient for this tensor. Only trainable parameters and results of "
+                ".require_grad() get one, and only if the loss was computed from them."
+            )
+        return grad
+
+    def __contains__(self, x: Tensor | ParamId) -> bool:
+        return _key(x) in self._grads
+
+    def __iter__(self) -> Iterator[ParamId]:
+        return iter(self._grads)
+
+    def __len__(self) -> int:
+        return len(self._grads)
+
+    def __add__(self, other: Gradients) -> Gradients:
+        if not isinstance(other, Gradients):
+            return NotImplemented
+        grads = dict(self._grads)
+        for key, grad in other._grads.items():
+            grads[key] = grads[key] + grad if key in grads else grad
+        return Gradients(grads, self._updates + other._updates, self._losses + other._losses)
+
+    def __mul__(self, factor: Operand) -> Gradients:
+        return self._map(lambda grad: grad * factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Operand) -> Gradients:
+        return self._map(lambda grad: grad / divisor)
+
+    @returns_new_value("grads = grads.to(device)")
+    def to(self, device: str) -> Gradients:
+        """The same gradients and state updates on another device, under the same ids."""
+        moved = tree.map_leaves(self, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
+        return Gradients(moved._grads, moved._updates, self._losses)
+
+    def only(self, model: object) -> Gradients:
+        """The gradients and state updates that belong to this model."""
+        keys = {_key(leaf) for _, leaf in tree.walk(model) if isinstance(leaf, Tensor)}
+        return Gradients(
+            {key: grad for key, grad in self._grads.items() if key in keys},
+            tuple(update for update in self._updates if update.key in keys),
+            self._losses,
+        )
+
+    def norm(self) -> Tensor:
+        """The Euclidean norm of all the gradients together."""
+        if not self._grads:
+            raise GradientError("norm: there are no gradients.")
+        return norms.joint_norm(list(self._grads.values()))
+
+    @returns_new_value("grads = grads.clip_norm(max_norm)")
+    def clip_norm(self, max_norm: Operand) -> Gradients:
+        """Scaled down so that the global norm is at most `max_norm`, as PyTorch does it."""
+        _check_limit("clip_norm", max_norm)
+        if not self._grads:
+            return self
+        grads = norms.clipped(list(self._grads.values()), max_norm)
+        return Gradients(dict(zip(self._grads, grads, strict=True)), self._updates, self._losses)
+
+    @returns_new_value("grads = grads.clip_value(limit)")
+    def clip_value(self, limit: Operand) -> Gradients:
+        """With every element clamped to [-limit, limit]."""
+        _check_limit("clip_value", limit)
+        return self._map(lambda grad: arithmetic.clip(grad, -limit, limit))
+
+    @returns_new_value("grads = grads.map(fn)")
+    def map(self, fn: Callable[[Tensor], Tensor]) -> Gradients:
+        """With `fn(gradient)` in place of each gradient. Updates of running state are kept."""
+        grads = {key: fn(grad._again()) for key, grad in self._grads.items()}
+        checks.tensors("Gradients.map", *grads.values())
+        return Gradients(grads, self._updates, self._losses)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Gradients:
+        return self.map(lambda grad: change(grad).astype(grad.dtype))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gradients, (self._grads, self._updates)
+
+    def _split(self) -> tuple[Hashable, dict[Any, Any]]:
+        # Ids are leaves, not keys, so that they don't pick a compiled program.
+        children = {"ids": tuple(self._grads), "values": tuple(self._grads.values())}
+        return None, {**children, "updates": self._updates}
+
+    @classmethod
+    def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
+        return cls(dict(zip(children["ids"], children["values"], strict=True)), children["updates"])
+
+    def __repr__(self) -> str:
+        return f"Gradients({len(self._grads)} tensors, {len(self._updates)} state updates)"
+
+
+def _key(x: Tensor | ParamId) -> ParamId | None:
+    if isinstance(x, Tensor):
+        return x._role()[0]
+    if isinstance(x, ParamId):
+        return x
+    raise ArgumentTypeError(f"gradients are keyed by tensor or ParamId, not {type(x).__name__}.")
+
+
+def _check_limit(name: str, limit: Operand) -> None:
+    if not isinstance(limit, Tensor):
+        checks.between(name, "the limit", limit, 0, math.inf)

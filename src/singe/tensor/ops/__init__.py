@@ -1,0 +1,1 @@
+"""The checked ops, each with its gradient rule."""

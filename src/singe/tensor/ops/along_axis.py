@@ -1,0 +1,73 @@
+"""Gathering and scattering along one axis, on which all indexing by tensors is built.
+
+The operands are already checked, and fit as `core/ops.py` describes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from singe.core import dtypes
+from singe.core.ops import Op
+from singe.graph import tracing
+from singe.tensor import checks, dispatch
+from singe.tensor.base import Tensor
+from singe.tensor.dispatch import apply
+from singe.tensor.ops import creation, logic, movement
+from singe.tensor.tape import taped, wrt
+
+
+def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception]) -> None:
+    """Raise `error(value)` for the greatest of the int values that are wrong, if any is."""
+    # Uncompiled, the witness is worth finding only once there is one.
+    if wrong.size and (tracing.thread.trace is not None or wrong._read().any()):
+        witness = logic.where(wrong, values.astype(dtypes.int64), dtypes.int64.limits[0]).max()
+        dispatch.require(wrong.any(), witness, error)
+
+
+def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """result[..., i, ...] = x[..., index[..., i, ...], ...]."""
+    others = checks.broadcast(
+        "gather", movement.resized(x.shape, axis, 1), movement.resized(index.shape, axis, 1)
+    )
+    whole = movement.resized(others, axis, x.shape[axis])
+
+    def rule(grad: Tensor, index: Tensor) -> Tensor:
+        zeros = creation.zeros(whole, dtype=grad.dtype, device=grad.device)
+        return scatter_add(zeros, index, grad, axis)
+
+    y = apply(
+        Op.GATHER, (x, index), movement.resized(others, axis, index.shape[axis]), x.dtype, axis
+    )
+    return taped(y, wrt(x, rule, index))
+
+
+def scatter_add(base: Tensor, index: Tensor, values: Tensor, axis: int) -> Tensor:
+    """`base` with each of the values added at its index."""
+    shape = values.shape
+    return taped(
+        apply(Op.SCATTER_ADD, (base, index, values), base.shape, base.dtype, axis),
+        wrt(base, lambda grad: grad),
+        wrt(values, lambda grad, i: movement.broadcast_to(gather(grad, i, axis), shape), index),
+    )
+
+
+def scatter(base: Tensor, index: Tensor, values: Tensor, axis: int) -> Tensor:
+    """`base` with each of the values written at its index. The last one at an index wins."""
+    index = movement.broadcast_to(index, movement.resized(index.shape, axis, values.shape[axis]))
+    whole = movement.resized(index.shape, axis, base.shape[axis])
+
+    def winners(index: Tensor) -> Tensor:
+        """For each place of the base, which of the values went there, or -1."""
+        order = movement.broadcast_to(creation.positions_along(index, axis), index.shape)
+        return scatter(creation.full(whole, -1, device=index.device), index, order, axis)
+
+    def values_rule(grad: Tensor, index: Tensor) -> Tensor:
+        won = gather(winners(index), index, axis) == creation.positions_along(index, axis)
+        return logic.where(won, gather(grad, index, axis), 0)
+
+    return taped(
+        apply(Op.SCATTER, (base, index, values), base.shape, base.dtype, axis),
+        wrt(base, lambda grad, index: logic.where(winners(index) < 0, grad, 0), index),
+        wrt(values, values_rule, index),
+    )

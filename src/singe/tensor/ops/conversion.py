@@ -1,0 +1,72 @@
+"""Changing a tensor's element type or device."""
+
+from __future__ import annotations
+
+from singe.backends import devices
+from singe.core import dtypes
+from singe.core.callsite import user_line
+from singe.core.dtypes import DType
+from singe.core.errors import ArgumentTypeError, TraceError
+from singe.core.ops import Op
+from singe.graph.tracing import Trace
+from singe.tensor import checks, precision
+from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.dispatch import apply
+from singe.tensor.tape import taped, wrt
+
+
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: str | None = None) -> Tensor:
+    """Convert the elements. To an int type, floats truncate and saturate, and NaN gives 0.
+
+    Tensors never change, so the result is as good as a copy whatever `copy` is.
+    """
+    checks.tensors("astype", x)
+    if device is not None:
+        return to_device(astype(x, dtype), device)
+    if x._dtype is not dtype:
+        dtype = dtypes.as_dtype(dtype)
+    if x._dtype is dtype:
+        return x._again()
+    y = precision.unrounded(x) if dtype is dtypes.float64 else None
+    if y is None:
+        y = apply(Op.CAST, (x,), x._shape, dtype)
+    return taped(y, wrt(x, lambda grad: grad)) if dtype.is_float else y
+
+
+def to_device(x: Tensor, device: str) -> Tensor:
+    if isinstance(device, DType):
+        raise ArgumentTypeError(f"to: {device} is no device. Use x.astype({device!r}).")
+    source, target = x.device, devices.backend_of(device)
+    if source == target.device:
+        return x._again()
+    if isinstance(x._backend, Trace):
+        raise TraceError(
+            f"jit: {user_line()} moves a tensor from {source!r} to {device!r}, but a compiled "
+            "function runs on one device. Move it outside."
+        )
+    y = Tensor._of(target, target.from_numpy(x._read()), x.shape, x.dtype)
+    return taped(y, wrt(x, lambda grad: grad.to(source)))
+
+
+def widen(x: Tensor) -> Tensor:
+    """Half precision as float32, for formulas of several steps."""
+    return astype(x, dtypes.float32) if x._dtype.is_half else x
+
+
+def plain(x: Tensor) -> Tensor:
+    """A float argument of a compiled function as the tensor that `singe.tensor` would make."""
+    return promoted(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
+
+
+def promoted(x: Tensor, dtype: DType) -> Tensor:
+    """`astype`, for a type that follows from the other operands or from the default."""
+    y = astype(x, dtype)
+    return precision.rounded_from(x, y) if type(x) is RuntimeFloat else y
+
+
+def as_float(name: str, x: Tensor) -> Tensor:
+    """The operand of a function that gives floats: ints and bools become the default float."""
+    checks.tensors(name, x)
+    if type(x) is RuntimeFloat:
+        return plain(x)
+    return x if x._dtype.is_float else astype(x, dtypes.default_float())

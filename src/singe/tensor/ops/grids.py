@@ -1,0 +1,84 @@
+"""Making evenly spaced values, identity matrices and coordinate grids."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.keywords import teaching
+from singe.tensor import checks
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import creation, movement, promotion, typeinfo
+
+
+@teaching
+def linspace(
+    start: Operand,
+    stop: Operand,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced floats from `start` to `stop`, which is left out unless `endpoint`."""
+    count = checks.integer("linspace", "num", num, least=0)
+    ends = [end for end in (start, stop) if isinstance(end, Tensor)]
+    if dtype is None and not promotion.are_numbers(start, stop):
+        dtype = typeinfo.result_type(*ends, 1.0)
+    target = checks.float_type("linspace", dtype)
+    if not ends:
+        first, last = (creation.as_number("linspace", end) for end in (start, stop))
+        if not math.isfinite(last - first):
+            raise ArgumentError(f"linspace: cannot space values from {first} to {last}.")
+        return creation.tensor(np.linspace(first, last, count, endpoint), dtype, device)
+    for end in ends:
+        if end.ndim:
+            raise ShapeError(f"linspace: each end must be one number, got shape {end.shape}.")
+    fractions = np.linspace(0, 1, count, endpoint)
+    falling, rising = (
+        creation.tensor(weights, dtype and dtypes.widened(target), device or ends[0].device)
+        for weights in (1 - fractions, fractions)
+    )
+    return (falling * start + rising * stop).astype(target)
+
+
+@teaching
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DType | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """A matrix with ones on diagonal `k` and zeros elsewhere, of floats by default."""
+    rows, columns = checks.sizes("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    diagonals = creation.positions((columns,), device) - creation.positions((rows, 1), device)
+    return (diagonals == checks.integer("eye", "k", k)).astype(dtype or dtypes.default_float())
+
+
+@teaching
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Each vector spread over the grid that all of them span. "xy" swaps the first two axes."""
+    checks.tensors("meshgrid", *arrays)
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
+    for x in arrays:
+        if x.ndim != 1:
+            raise ShapeError(f"meshgrid: expected vectors, got shape {x.shape}.")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = [arrays[axis].size for axis in axes]
+    return tuple(
+        movement.broadcast_to(x.reshape(movement.resized((1,) * len(axes), axis, x.size)), shape)
+        for x, axis in zip(arrays, axes, strict=True)
+    )

@@ -1,0 +1,220 @@
+"""`x[...]`, by NumPy's rules: slice first, then gather along the axes that have index arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
+from singe.core.ops import Lattice, Shape
+from singe.tensor import checks
+from singe.tensor.base import Tensor, adopt
+from singe.tensor.ops import movement, selection
+
+_NAME = "x[...]"
+
+
+class Pick(NamedTuple):
+    """An int array or a mask, and the first axis to which it applies."""
+
+    index_array: Tensor | Array
+    axis: int
+    view_axis: int
+
+
+class Subscript(NamedTuple):
+    """An index, checked against a shape."""
+
+    ranges: list[range]
+    """The positions that ints and slices leave, on each axis."""
+    view_shape: Shape
+    """Their shape, less the axes of ints and with those of None."""
+    picks: list[Pick]
+    front: int
+    """How many axes of the result come before those that the picks make."""
+
+
+class Gathering(NamedTuple):
+    """All the picks as one index along one axis of the view, once that is permuted and reshaped."""
+
+    order: list[int]
+    merged_shape: Shape
+    positions: Tensor
+
+
+def get(x: Tensor, index: Any) -> Tensor:
+    subscript = parse(x, index)
+    y = view(x, subscript)
+    if not subscript.picks:
+        return y
+    order, merged_shape, positions = gathering(x, subscript)
+    merged = movement.reshape(movement.permute_dims(y, order), merged_shape)
+    return selection.take_valid(merged, positions, subscript.front)
+
+
+def view(x: Tensor, subscript: Subscript) -> Tensor:
+    """What the ints, slices and Nones alone select."""
+    ranges = subscript.ranges
+    if any(positions != range(size) for positions, size in zip(ranges, x.shape, strict=True)):
+        x = movement.take_lattice(x, lattice(ranges), tuple(map(len, ranges)))
+    return movement.reshape(x, subscript.view_shape)
+
+
+def lattice(ranges: list[range]) -> Lattice:
+    return Lattice(tuple(r.start for r in ranges), tuple(r.step for r in ranges))
+
+
+def parse(x: Tensor, index: Any) -> Subscript:
+    items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    ellipses = sum(item is Ellipsis for item in items)
+    if ellipses > 1:
+        raise OutOfRangeError(f"{_NAME}: an index can have only one '...'.")
+    named = sum(map(_axes_taken, items))
+    if named > x.ndim:
+        raise OutOfRangeError(f"{_NAME}: {named} indices are too many for shape {x.shape}.")
+
+    ranges: list[range] = []
+    shape: list[int] = []
+    picks = []
+    advanced = {}  # for each int or array, by its place in the index, the view's axes before it
+    for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        axis = len(ranges)
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, slice):
+            ranges.append(_sliced(item, x.shape[axis]))
+            shape.append(len(ranges[-1]))
+        elif isinstance(item, int):
+            advanced[place] = len(shape)
+            ranges.append(_single(item, axis, x.shape[axis]))
+        else:
+            count = x.ndim - named if item is Ellipsis else _axes_taken(item)
+            sizes = x.shape[axis : axis + count]
+            ranges += map(range, sizes)
+            if item is not Ellipsis:
+                _check_mask(item, sizes, axis)
+                advanced[place] = len(shape)
+                picks.append(Pick(item, axis, len(shape)))
+                sizes = sizes or (1,)  # a lone bool masks a new axis
+            shape += sizes
+    # The picked axes stay in place if nothing parts the ints and arrays, and otherwise go first.
+    adjacent = bool(picks) and max(advanced) - min(advanced) < len(advanced)
+    return Subscript(ranges, tuple(shape), picks, advanced[min(advanced)] if adjacent else 0)
+
+
+def gathering(x: Tensor, subscript: Subscript) -> Gathering:
+    shape, front = subscript.view_shape, subscript.front
+    axes: list[int] = []
+    parts = []
+    for pick in subscript.picks:
+        count = max(_axes_taken(pick.index_array), 1)
+        size = math.prod(shape[pick.view_axis : pick.view_axis + count])
+        axes += range(pick.view_axis, pick.view_axis + count)
+        parts.append((_positions(pick, size, x.device), size))
+    try:
+        shapes = [positions.shape for positions, _ in parts]
+        functools.reduce(functools.partial(checks.broadcast, _NAME), shapes)
+    except ShapeError:
+        raise OutOfRangeError(
+            f"{_NAME}: index arrays of shapes {', '.join(map(str, shapes))} don't broadcast."
+        ) from None
+    flat, total = parts[0]
+    for positions, size in parts[1:]:
+        flat, total = flat * size + positions, total * size
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    sizes = [shape[axis] for axis in others]
+    order = [*others[:front], *axes, *others[front:]]
+    return Gathering(order, (*sizes[:front], total, *sizes[front:]), flat)
+
+
+def is_mask(item: Tensor | Array) -> bool:
+    return item.dtype is dtypes.bool_ if isinstance(item, Tensor) else item.dtype == np.bool_
+
+
+def _positions(pick: Pick, size: int, device: str) -> Tensor:
+    """Where a pick points, in row-major order within the axes that it takes."""
+    item = pick.index_array
+    if is_mask(item):
+        if isinstance(item, Tensor):
+            item = checks.shape_deciding(
+                "a mask as an index",
+                item,
+                "Use singe.where(mask, x, other), or x.at[mask].set(value) with one value for all.",
+            )
+        return adopt(np.flatnonzero(item).astype(np.int64), device)
+    if isinstance(item, Tensor):
+        return selection.validated(_NAME, item, pick.axis, size)
+    for extreme in (item.max(), item.min()) if item.size else ():
+        _single(int(extreme), pick.axis, size)
+    return adopt(np.asarray(item.astype(np.int64) % max(size, 1)), device)
+
+
+def _item(item: Any) -> Any:
+    """One entry of an index, as None, '...', a slice, an int, or a tensor or array."""
+    if item is None or item is Ellipsis or type(item) is int or isinstance(item, slice):
+        return item
+    if isinstance(item, Tensor):
+        if item.dtype.is_float:
+            raise _not_an_index(f"a {item.dtype} tensor")
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    if not isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+        raise _not_an_index(type(item).__name__)
+    try:
+        array = np.asarray(item)
+    except ValueError:
+        raise _not_an_index("lists of different lengths") from None
+    if not array.size and not isinstance(item, np.ndarray):
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise _not_an_index(f"{array.dtype} values")
+    return array
+
+
+def _not_an_index(found: str) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{_NAME}: an index is made of ints, slices, None, '...', and tensors, arrays or lists "
+        f"of ints or bools, not {found}."
+    )
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return int(item.ndim) if isinstance(item, Tensor | np.ndarray) and is_mask(item) else 1
+
+
+def _check_mask(item: Tensor | Array, sizes: Shape, axis: int) -> None:
+    if is_mask(item) and item.shape != sizes:
+        raise OutOfRangeError(
+            f"{_NAME}: a mask of shape {item.shape} doesn't fit the sizes {sizes} from axis {axis}."
+        )
+
+
+def _sliced(item: slice, size: int) -> range:
+    for bound in (item.start, item.stop, item.step):
+        if isinstance(bound, Tensor) and bound.dtype.is_int:
+            advice = "Index with start + singe.arange(length) instead."
+            checks.shape_deciding("a tensor as a slice's bound", bound, advice)
+    try:
+        positions = range(size)[item]
+    except TypeError as error:
+        raise ArgumentTypeError(f"{_NAME}: a slice's bounds must be ints, got {item}.") from error
+    except ValueError as error:
+        raise ArgumentError(f"{_NAME}: a slice's step cannot be zero.") from error
+    if len(positions) > 1:
+        return positions
+    return range(positions.start, positions.start + 1) if positions else range(0)
+
+
+def _single(position: int, axis: int, size: int) -> range:
+    if not -size <= position < size:
+        raise selection.out_of_range(_NAME, position, axis, size)
+    return range(position % size, position % size + 1)

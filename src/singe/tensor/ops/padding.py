@@ -1,0 +1,78 @@
+"""Extending a tensor at its edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.errors import ArgumentError, ShapeError
+from singe.core.keywords import teaching
+from singe.core.ops import Lattice
+from singe.tensor import checks
+from singe.tensor.base import Operand, Tensor, adopt
+from singe.tensor.ops import creation, logic, movement, promotion, selection
+
+PadMode = Literal["constant", "reflect", "edge", "wrap"]
+PadWidth = int | Sequence[int] | Sequence[Sequence[int]]
+Widths = list[tuple[int, int]]
+
+
+@teaching
+def pad(
+    x: Tensor,
+    /,
+    pad_width: PadWidth,
+    mode: PadMode = "constant",
+    *,
+    constant_values: Operand | None = None,
+) -> Tensor:
+    """`x` with a border, as in NumPy.
+
+    `pad_width` is a `(before, after)` pair for each axis, first axis first, or one pair or int
+    for all. A constant border holds `constant_values`, one number, which is 0 by default.
+    """
+    checks.tensors("pad", x)
+    if mode not in get_args(PadMode):
+        raise ArgumentError(f"pad: mode must be one of {get_args(PadMode)}, got {mode!r}.")
+    widths = _widths(pad_width, x)
+    if mode == "constant":
+        return _with_constant(x, widths, constant_values)
+    if constant_values is not None:
+        raise ArgumentError(f"pad: constant_values needs mode='constant', not {mode!r}.")
+    for axis, width in enumerate(widths):
+        if any(width):
+            if not x.shape[axis]:
+                raise ShapeError(
+                    f"pad: axis {axis} is empty, so mode {mode!r} has nothing to copy."
+                )
+            sources = np.pad(np.arange(x.shape[axis], dtype=np.int64), width, mode)
+            x = selection.take_valid(x, adopt(sources, x.device), axis)
+    return x._again()
+
+
+def _with_constant(x: Tensor, widths: Widths, value: Operand | None) -> Tensor:
+    lattice = Lattice(tuple(before for before, _ in widths), (1,) * x.ndim)
+    shape = tuple(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
+    padded = x._again() if shape == x.shape else movement.place(x, lattice, shape)
+    if value is None or (isinstance(value, int | float) and value == 0):
+        return padded
+    border = promotion.stored_in("pad", x, value)
+    if border.ndim:
+        raise ShapeError(f"pad: constant_values must be one number, got shape {border.shape}.")
+    inside = movement.place(creation.ones_like(x, dtype=dtypes.bool_), lattice, shape)
+    return logic.where(inside, padded, border)
+
+
+def _widths(pad_width: PadWidth, x: Tensor) -> Widths:
+    try:
+        pairs = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))
+    except ValueError:
+        raise ShapeError(
+            f"pad: pad_width {pad_width} doesn't fit shape {x.shape}. Give a (before, after) pair "
+            "for each axis, first axis first."
+        ) from None
+    widths = [checks.integer("pad", "each width", width, least=0) for width in pairs.flat]
+    return list(zip(widths[::2], widths[1::2], strict=True))

@@ -1,0 +1,59 @@
+"""Adding up the gradients of many slices of one tensor, such as `x[:, t]` in a loop.
+
+Padding each to the whole shape would cost the whole for every slice.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from singe.core.ops import Lattice, Shape
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, movement
+
+
+class SliceGradient(NamedTuple):
+    """A gradient that is zero except at the lattice's points."""
+
+    values: Tensor
+    lattice: Lattice
+
+
+def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
+    """Slabs along one axis that don't overlap are joined by a single concat."""
+    terms, slabs = [], dict[int, list[SliceGradient]]()
+    for part in slices:
+        cut = [axis for axis, size in enumerate(whole) if part.values.shape[axis] != size]
+        if len(cut) == 1 and set(part.lattice.steps) == {1}:
+            slabs.setdefault(cut[0], []).append(part)
+        else:
+            terms.append(movement.place(*part, whole))
+    for axis, waiting in slabs.items():
+        waiting.sort(key=lambda part: part.lattice.starts[axis])
+        while waiting:
+            joined, waiting = _join(waiting, axis, whole)
+            terms.append(joined)
+    return functools.reduce(operator.add, terms)
+
+
+def _join(
+    slabs: list[SliceGradient], axis: int, whole: Shape
+) -> tuple[Tensor, list[SliceGradient]]:
+    """As many of the sorted slabs as fit side by side, and those left over."""
+    like, parts, overlapping, end = slabs[0].values, [], [], 0
+
+    def gap(stop: int) -> list[Tensor]:
+        shape = movement.resized(whole, axis, stop - end)
+        return [creation.zeros(shape, dtype=like.dtype, device=like.device)] if stop > end else []
+
+    for slab in slabs:
+        start = slab.lattice.starts[axis]
+        if start < end:
+            overlapping.append(slab)
+        else:
+            parts += [*gap(start), slab.values]
+            end = start + slab.values.shape[axis]
+    return movement.concat(parts + gap(whole[axis]), axis=axis), overlapping

@@ -1,0 +1,126 @@
+"""`x.at[...].set(values)` and `.add(values)`: changed copies, by NumPy's rules of indexing."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from singe.core import dtypes
+from singe.core.callsite import returns_new_value
+from singe.core.errors import ImmutableError, ShapeError
+from singe.core.ops import Shape
+from singe.tensor import checks
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import along_axis, creation, indexing, logic, movement, promotion
+from singe.tensor.ops.indexing import Subscript
+
+
+class Indexer:
+    """What `x.at` is: index it to name some of the places of `x`."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __getitem__(self, index: Any) -> Places:
+        return Places(self._x, indexing.parse(self._x, index))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise in_place()
+
+
+class Places:
+    """Some places of a tensor. The values for them broadcast to the shape of `x[index]`."""
+
+    def __init__(self, x: Tensor, subscript: Subscript) -> None:
+        self._x = x
+        self._subscript = subscript
+
+    @returns_new_value("x = x.at[index].set(values)")
+    def set(self, values: Operand) -> Tensor:
+        """A copy with these values in the places. Where an index repeats, the last value wins."""
+        return _updated("at[...].set", self._x, self._subscript, values, add=False)
+
+    @returns_new_value("x = x.at[index].add(values)")
+    def add(self, values: Operand) -> Tensor:
+        """A copy with these values added. Where an index repeats, all its values are."""
+        promotion.numeric("at[...].add", self._x)
+        return _updated("at[...].add", self._x, self._subscript, values, add=True)
+
+
+def in_place() -> ImmutableError:
+    return ImmutableError(
+        "tensors cannot be changed in place. Use x = x.at[index].set(values), "
+        "or x = x.at[index].add(values)."
+    )
+
+
+def _updated(name: str, x: Tensor, subscript: Subscript, operand: Operand, add: bool) -> Tensor:
+    values = promotion.stored_in(name, x, operand)
+    if not subscript.picks:
+        part = _spread(name, values, subscript.view_shape)
+        part = indexing.view(x, subscript) + part if add else part
+    elif (mask := _selecting_mask(subscript, values)) is not None:
+        old = indexing.view(x, subscript)
+        values = _spread(name, values, old.shape[old.ndim - values.ndim :])
+        part = logic.where(mask, old + values if add else values, old)
+    else:
+        part = _scattered(name, x, subscript, values, add)
+    return _written(x, subscript.ranges, movement.reshape(part, tuple(map(len, subscript.ranges))))
+
+
+def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
+    """A lone mask, aligned with the view, if all that it selects gets the same values.
+
+    The update is then a `where`, whose shape doesn't depend on the mask.
+    """
+    (mask, _, first), *others = subscript.picks
+    if others or not isinstance(mask, Tensor) or mask.dtype is not dtypes.bool_:
+        return None
+    trailing = len(subscript.view_shape) - first - max(mask.ndim, 1)
+    if values.ndim > trailing:
+        return None
+    return movement.reshape(mask, mask.shape + (1,) * trailing)
+
+
+def _scattered(name: str, x: Tensor, subscript: Subscript, values: Tensor, add: bool) -> Tensor:
+    """The view, with the values at the picks."""
+    order, merged_shape, positions = indexing.gathering(x, subscript)
+    axis = subscript.front
+    values = _spread(
+        name, values, (*merged_shape[:axis], *positions.shape, *merged_shape[axis + 1 :])
+    )
+    permuted = movement.permute_dims(indexing.view(x, subscript), order)
+    merged = (along_axis.scatter_add if add else along_axis.scatter)(
+        movement.reshape(permuted, merged_shape),
+        movement.reshape(
+            positions, movement.resized((1,) * len(merged_shape), axis, positions.size)
+        ),
+        movement.reshape(values, movement.resized(merged_shape, axis, positions.size)),
+        axis,
+    )
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    return movement.permute_dims(movement.reshape(merged, permuted.shape), inverse)
+
+
+def _spread(name: str, values: Tensor, shape: Shape) -> Tensor:
+    rank = max(values.ndim, len(shape))
+    target = checks.padded(shape, rank)
+    if any(n not in (1, m) for n, m in zip(checks.padded(values.shape, rank), target, strict=True)):
+        raise ShapeError(f"{name}: values of shape {values.shape} don't fit places of {shape}.")
+    return movement.reshape(movement.broadcast_to(values, target), shape)
+
+
+def _written(x: Tensor, ranges: list[range], part: Tensor) -> Tensor:
+    """`x` with `part` at these positions on each axis."""
+    axes = [axis for axis, size in enumerate(x.shape) if ranges[axis] != range(size)]
+    if len(axes) == 1 and ranges[axes[0]].step == 1:
+        # The usual case, such as a cache's next row, is one copy.
+        axis, span = axes[0], ranges[axes[0]]
+        after = movement.narrow(x, axis, span.stop, x.shape[axis] - span.stop)
+        return movement.concat([movement.narrow(x, axis, 0, span.start), part, after], axis=axis)
+    inside = creation.ones_like(part, dtype=dtypes.bool_)
+    if axes:
+        inside, part = (
+            movement.place(y, indexing.lattice(ranges), x.shape) for y in (inside, part)
+        )
+    # Even when all is replaced, x stays on the tape, with a gradient of zeros.
+    return logic.where(inside, part, x)

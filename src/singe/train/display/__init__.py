@@ -1,0 +1,1 @@
+"""Showing a run's progress, as plain lines or a dashboard."""

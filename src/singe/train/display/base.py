@@ -1,0 +1,106 @@
+"""Showing a run's progress."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from singe.core.errors import ArgumentError
+from singe.train.display.status import Status
+
+CHOICES = ("auto", "dashboard", "plain", "none")
+
+
+class Display:
+    """Shows nothing. Every method is called on the training thread."""
+
+    def start(self, status: Status) -> None:
+        """Begin to follow `status`."""
+
+    def update(self) -> None:
+        """The status has changed. Called for every batch, so it does no work between draws."""
+
+    def say(self, line: str) -> None:
+        """Show a line that stays."""
+
+    def epoch_ended(self, line: str) -> None:
+        """The history has a new entry, which `line` describes."""
+
+    def close(self, outcome: str) -> None:
+        """Leave the terminal as it was found. `outcome` is a phrase such as "finished"."""
+
+
+class Plain(Display):
+    """Whole lines, for pipes and logs."""
+
+    SECONDS_BETWEEN_LINES = 30.0
+
+    _status: Status
+    _next_line = math.inf
+
+    def start(self, status: Status) -> None:
+        self._status = status
+        self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
+
+    def update(self) -> None:
+        if monotonic() >= self._next_line and self._status.done:
+            status = self._status
+            label = f"epoch {status.epoch}/{status.epochs}" if status.epochs else "evaluating"
+            results = format_results(status.results())
+            self.say(f"{label}  batch {status.done}/{batches_in_pass(status)}  {results}")
+            self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
+
+    def say(self, line: str) -> None:
+        print(printable(line, encoding_of(sys.stdout)), flush=True)
+
+    def epoch_ended(self, line: str) -> None:
+        self.say(line)
+        if self._next_line < math.inf:
+            self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
+
+
+def choose(choice: str) -> Display:
+    if choice not in CHOICES:
+        choices = ", ".join(map(repr, CHOICES))
+        raise ArgumentError(f"display must be one of {choices}, got {choice!r}.")
+    if choice == "none":
+        return Display()
+    if choice == "plain":
+        return Plain()
+    from singe.train.display.dashboard import board, notebook, screen, terminal
+
+    if notebook.is_running():
+        return board.Dashboard(notebook.Notebook())
+    if terminal.is_free():
+        return board.Dashboard(terminal.Terminal())
+    return Plain() if choice == "auto" else board.Dashboard(screen.Screen())
+
+
+def batches_in_pass(status: Status) -> int:
+    return status.train_batches if status.split == "train" else status.valid_batches
+
+
+def encoding_of(stream: Any) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """`text` with escapes for control codes and for whatever `encoding` lacks."""
+    shown = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(shown).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def format_number(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+def format_results(results: Mapping[str, float]) -> str:
+    """Such as `train loss 0.2100 accuracy 0.9400  valid loss 0.1900 accuracy 0.9500`."""
+    splits: dict[str, str] = {}
+    for key, value in results.items():
+        split, _, name = key.partition("/")
+        splits[split] = f"{splits.get(split, split)} {name}".rstrip() + f" {format_number(value)}"
+    return "  ".join(splits.values())

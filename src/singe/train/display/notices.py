@@ -1,0 +1,57 @@
+"""What `fit` says about a run before it trains, and when it is interrupted."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from singe.train.display.base import printable
+from singe.train.metrics.metric_sums import Monitor
+from singe.train.plan import Plan
+from singe.train.run.checkpoints import Checkpoint
+
+
+def finished(directory: Path, state: Checkpoint[Any], plan: Plan, monitor: Monitor) -> str | None:
+    """Why nothing is left to train, if that is so."""
+    best = monitor.best(state.history) if state.epoch else None
+    if state.epoch >= plan.epochs:
+        reason, wish = f"has already finished epoch {state.epoch}", "epochs"
+    elif not state.batch and plan.is_out_of_patience(state.epoch, best):
+        reason, wish = f"has already finished early, after epoch {state.epoch}", "patience"
+    else:
+        return None
+    return (
+        f"the run in {directory} {reason}, so nothing is trained. Ask for more {wish}, "
+        "or use another directory."
+    )
+
+
+def opening(directory: Path, start: Checkpoint[Any], aside: Path | None) -> list[str]:
+    moved = [f"Moved the earlier run to {aside}."] if aside else []
+    if start.epoch or start.batch:
+        return [*moved, f"Continuing the run in {directory} after {start.place}."]
+    return [*moved, f"Starting a run in {directory}."]
+
+
+def division(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
+    """How batches are split, if they are."""
+    shares = processes * len(plan.placements)
+    if shares == 1:
+        return []
+    among = f"{processes} processes on " if processes > 1 else ""
+    lines = [f"Each batch is split among {among}{', '.join(p.device for p in plan.placements)}."]
+    if batch_size is not None and (empty := shares - batch_size) > 0:
+        lines += [f"A batch_size of {batch_size} leaves {empty} of {shares} shares empty."]
+    return lines
+
+
+def how_to_continue(directory: Path, saved: Checkpoint[Any], is_named: bool, restart: bool) -> str:
+    """`is_named` is whether the learner was given the directory."""
+    if not (saved.epoch or saved.batch):
+        return "Nothing was trained yet."
+    how = "run the same command or code again"
+    if not is_named:
+        how = f"fit with directory={str(directory)!r}"
+    if restart:
+        how += ", without restart=True"
+    return printable(f"The run in {directory} is saved after {saved.place}. To continue, {how}.")

@@ -1,0 +1,111 @@
+"""Keeping a display's status up to date, and the readings that go with the metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from singe.config import Config
+from singe.tensor.ops import creation
+from singe.train.display.base import Display
+from singe.train.display.status import Status
+from singe.train.errors import Diverged
+from singe.train.metrics.gauges import Gauge
+from singe.train.metrics.metric_sums import Tally, one_number
+from singe.train.plan import Plan
+
+
+class Progress:
+    def __init__(self, display: Display, status: Status, plan: Plan) -> None:
+        self.display = display
+        self.status = status
+        self.step: int | None = None
+        """The number of updates so far. None where nothing is trained."""
+        self.outcome = "finished"
+        self.gauge_error: Exception | None = None
+        """Gauges are read at any moment, so the loop raises this once it has saved the run."""
+        self._plan = plan
+        self._device = plan.placements[0].device
+        self._tally = Tally((), status.split)
+        self._drawn = self._tally.sums
+        self._restart_clock()
+        status.readings = self.readings
+        status.recent = self._recent
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        try:
+            self.display.start(self.status)
+            yield
+        except KeyboardInterrupt:
+            self.outcome = "interrupted"
+            raise
+        except BaseException as error:
+            self.outcome = "diverged" if isinstance(error, Diverged) else "failed"
+            raise
+        finally:
+            self.display.close(self.outcome)
+
+    def begin(self, epoch: int, split: str, done: int, tally: Tally) -> None:
+        """A pass over the training or the validation data begins, or goes on after `done`."""
+        status = self.status
+        status.epoch, status.split, status.done, status.results = epoch, split, done, tally.preview
+        self._tally, self._drawn = tally, tally.sums
+        self._restart_clock()
+
+    def advance(self, done: int) -> None:
+        self.status.done = done
+        self.display.update()
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.status.is_compiling = True
+        try:
+            self.display.update()
+            started = time.perf_counter()
+            yield
+            self._started += time.perf_counter() - started
+        finally:
+            self.status.is_compiling = False
+
+    def readings(self, step: int | None = None) -> dict[str, float]:
+        """The rate of update `step` or else of the last, this pass's speed, and the gauges."""
+        step = self.step if step is None else step
+        readings = {} if step is None else {"lr": self._rate_of_update(step)}
+        seconds = time.perf_counter() - self._started
+        if (items := self._tally.count - self._counted) and seconds > 0:
+            readings["items_per_second"] = items / seconds
+        for gauge in self._plan.gauges:
+            readings |= self._read(gauge)
+        return readings
+
+    def notices(self) -> list[str]:
+        """Why some gauges have nothing to read."""
+        gauges = self._plan.gauges
+        return [gauge.notice for gauge in gauges if not self._read(gauge) and gauge.notice]
+
+    def _read(self, gauge: Gauge) -> dict[str, float]:
+        source = f"{type(gauge).__name__}.read"
+        try:
+            values = gauge.read().items()
+            return {name: one_number(x, f"{source}, for {name!r},") for name, x in values}
+        except Exception as error:
+            error.add_note(f"In the gauge {source}, which returns a dict from names to numbers.")
+            self.gauge_error = self.gauge_error or error
+            return {}
+
+    def _recent(self) -> dict[str, float]:
+        earlier, self._drawn = self._drawn, self._tally.sums
+        return self._tally.results_since(earlier)
+
+    def _restart_clock(self) -> None:
+        self._started, self._counted = time.perf_counter(), self._tally.count
+
+    def _rate_of_update(self, step: int) -> float:
+        rate: Any = self._plan.rule.lr
+        if not isinstance(rate, Config):
+            return float(rate)
+        assert callable(rate)
+        return float(rate(creation.tensor(max(step - 1, 0), device=self._device)))

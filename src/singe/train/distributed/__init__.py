@@ -1,0 +1,1 @@
+"""Data-parallel training on several devices, in several processes, or both."""

@@ -1,0 +1,40 @@
+"""Exchanging small values that live on the host."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.tensor.base import adopt
+from singe.train.distributed.group import Group
+
+T = TypeVar("T")
+
+
+def summed(group: Group, numbers: Array) -> Array:
+    if group.size == 1:
+        return numbers
+    return group.all_reduce(adopt(numbers, "cpu"))._read()
+
+
+def from_first(group: Group, value: T) -> T:
+    """Rank 0's value, which must fit JSON."""
+    if group.size == 1:
+        return value
+    payload = group.broadcast(None if group.rank else json.dumps(value).encode())
+    return cast("T", json.loads(payload))
+
+
+def gathered(group: Group, value: Any) -> list[Any]:
+    """Every rank's value, in order. Each fills its own stretch of a vector of zeros."""
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    lengths = np.zeros(group.size)
+    lengths[group.rank] = len(text)
+    ends = summed(group, lengths).astype(np.int64).cumsum()
+    codes = np.zeros(ends[-1], np.float32)
+    codes[ends[group.rank] - len(text) : ends[group.rank]] = text
+    texts = np.split(summed(group, codes).astype(np.uint8), ends[:-1])
+    return [json.loads(one.tobytes()) for one in texts]

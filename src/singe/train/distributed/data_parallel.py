@@ -1,0 +1,235 @@
+"""Running a step on each share of a batch, and making one update from their sum."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from singe.backends import devices
+from singe.core import callsite
+from singe.core.errors import ShapeError
+from singe.data.loader.epoch import Split
+from singe.graph import tracing
+from singe.module import Module
+from singe.optim import Optimizer
+from singe.tensor.base import Tensor, adopt
+from singe.tensor.ops import creation
+from singe.tensor.random import stream
+from singe.train.distributed import collectives, shards
+from singe.train.distributed.reports import Report, Reports
+from singe.train.distributed.stopping import Stopping
+from singe.train.output import Output
+from singe.train.step import divergence, flat_gradients
+from singe.train.step.accumulator import Window
+from singe.train.step.batches import Batches
+from singe.train.step.programs import Items, Programs, WhileCompiling
+
+if TYPE_CHECKING:
+    from singe.train.plan import Plan
+
+Shares = Sequence[Any]
+"""A batch for each device of this process, or None where the share is empty."""
+
+_LOST: Shares = ()
+_BATCH_BITS = 40
+"""A batch's stream has the batch's number in its seed's low bits, and the share's above them."""
+_OTHER_BATCH = (
+    "gives each process another batch, of which each takes only its share, so an epoch may miss "
+    "items. Use a data.DataLoader, or seed this one alike everywhere and give it no "
+    "DistributedSampler."
+)
+_OTHER_DATASET = (
+    "has other items, or another order of them, in each process. An epoch may then miss items, "
+    "and one process may train on what another validates with. Seed whatever shuffles or splits "
+    "the dataset, and give every process all of it."
+)
+
+
+class _Device(NamedTuple):
+    name: str
+    part: int
+    programs: Programs
+    thread: ThreadPoolExecutor | None
+    """None for the first, which works on the training thread."""
+
+
+class _Result(NamedTuple):
+    report: Report
+    taught: Tensor | None
+    """The vector of `flat`. None in validation."""
+    output: Output
+
+
+class SharedPrograms:
+    """Called as `Programs` are, with `Shares` for a batch. All processes make the same calls.
+
+    The model and the optimizer live on each process's first device, and the other devices get a
+    copy of the model for each batch. Shares are added in their order, whichever finishes first.
+    """
+
+    def __init__(self, plan: Plan, stopping: Stopping, while_compiling: WhileCompiling) -> None:
+        self._stopping = stopping
+        self._group = group = stopping.group
+        self._split = Split(group.rank, group.size, len(plan.placements))
+        self._reports = Reports(stopping)
+        self._devices: list[_Device] = []
+        for placement, part in zip(plan.placements, self._split.parts, strict=True):
+            thread = ThreadPoolExecutor(1, "singe-device") if self._devices else None
+            # The display belongs to the training thread.
+            compiling = contextlib.nullcontext if thread else while_compiling
+            programs = Programs(plan.steps, plan.metrics, placement, compiling)
+            self._devices.append(_Device(placement.device, part, programs, thread))
+        self._home, self._first = self._devices[0].name, self._devices[0].programs
+        self.twin, self.close_window = self._first.twin, self._first.close_window
+        self._is_output_read = plan.callbacks.has_hooks
+        self._compared: set[Batches] = set()
+        self._members: int | None = None
+        self._blank: Output | None = None
+        """The output of an empty share."""
+
+    def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shares, None, None]:
+        try:
+            if (shares := batches.shares(epoch, start, self._split)) is not None:
+                with contextlib.closing(shares):
+                    if self._is_new(batches):
+                        self._compare(batches, batches.sample(), _OTHER_DATASET)
+                    yield from shares
+                return
+            with contextlib.closing(batches.epoch(epoch, start)) as whole:
+                for batch in whole:
+                    if self._is_new(batches):
+                        self._compare(batches, batch, _OTHER_BATCH)
+                    yield shards.cut(batch, self._split)
+        except Exception:
+            if not self._stopping.interruption.signal:  # which may have reached the workers too
+                raise
+            yield _LOST  # since the others are waiting for this process's report
+
+    def update(
+        self, shares: Shares, items: Items, model: Module, optimizer: Optimizer
+    ) -> tuple[Any, ...]:
+        total, reached, measured = self._learn(shares, items, model)
+        return *self._first.update_by_sum(total, reached, model, optimizer), *measured
+
+    def add_to_window(
+        self, shares: Shares, items: Items, model: Module, window: Window | None
+    ) -> tuple[Any, ...]:
+        total, reached, measured = self._learn(shares, items, model)
+        return *self._first.add_sum_to_window(total, reached, model, window), *measured
+
+    open_window = add_to_window
+
+    def validate(self, shares: Shares, items: Items, model: Module) -> tuple[Any, ...]:
+        results = self._on_each_device(_validate, shares, items, model)
+        report = self._reports.combine([r.report for r in results], 0, shares is _LOST)
+        return self._measured(report, results)
+
+    def close(self) -> None:
+        for device in self._devices:
+            if device.thread is not None:
+                device.thread.shutdown(wait=not self._stopping.interruption.is_urgent)
+
+    def _is_new(self, source: Batches) -> bool:
+        return self._group.size > 1 and source not in self._compared
+
+    def _compare(self, source: Batches, sample: Any, fault: str) -> None:
+        """The shares make up a batch only if every process takes its own from the same one."""
+        self._compared.add(source)
+        first, *others = collectives.gathered(self._group, shards.fingerprint(sample))
+        if not self._group.rank and any(other != first for other in others):
+            callsite.warn(f"Learner: {source.role} {fault}")
+
+    def _learn(
+        self, shares: Shares, items: Items, model: Module
+    ) -> tuple[Tensor, flat_gradients.Reached, tuple[Any, ...]]:
+        if self._members is None:
+            self._members = len(flat_gradients.members(model))
+        results = self._on_each_device(_teach, shares, items, model)
+        report = self._reports.combine([r.report for r in results], self._members, shares is _LOST)
+        terms = [r.taught.to(self._home) for r in results if r.taught is not None]
+        total = (
+            functools.reduce(operator.add, terms)
+            if terms
+            else flat_gradients.nothing(model, self._home)
+        )
+        return self._group.all_reduce(total), report.reached, self._measured(report, results)
+
+    def _on_each_device(
+        self, work: Callable[..., _Result], shares: Shares, items: Items, model: Module
+    ) -> list[_Result]:
+        """The results of the shares that are not empty."""
+        seed, spans = stream.state().seed, self._split.spans(items or 0)
+        here, elsewhere = [], []
+        for device, share, span in zip(self._devices, shares, spans, strict=False):
+            if share is None:
+                continue
+            copy = model if device.thread is None else model.to(device.name)
+            count = None if items is None else span.stop - span.start
+            job = functools.partial(_run, work, device, seed, share, count, copy)
+            if device.thread is None:
+                here.append(job)
+            else:
+                elsewhere.append(device.thread.submit(job))
+        try:
+            return [job() for job in here] + [future.result() for future in elsewhere]
+        except ShapeError as error:  # which the whole batch might not have raised
+            error.add_note(
+                f"Each batch is split into {self._split.processes * self._split.devices} shares, "
+                "and the step sees one at a time. Those of an epoch's last batch may have one item."
+            )
+            raise
+
+    def _measured(self, report: Report, results: list[_Result]) -> tuple[Any, ...]:
+        """The layout, the vector and the output of the whole batch."""
+        output = self._output(report, results) if self._is_output_read else None
+        return report.layout, adopt(report.vector, "numpy"), output
+
+    def _output(self, report: Report, results: list[_Result]) -> Output:
+        """The loss and the count are the same in every process. The rest is this one's rows."""
+        outputs = [result.output for result in results]
+        if outputs and self._blank is None:
+            self._blank = shards.without_rows(outputs[0])
+        if len(outputs) > 1:
+            outputs = [shards.joined(outputs, self._home)]
+        own = outputs[0] if outputs else self._blank or Output(creation.zeros(()))
+        loss, count = report.vector[:2].tolist()
+        if isinstance(own.count, Tensor) or not divergence.is_sound(0, count):
+            count = creation.tensor(count, getattr(own.count, "dtype", None), self._home)
+        elif not isinstance(own.count, float) and count.is_integer():
+            count = int(count)
+        loss = creation.tensor(loss, own.loss.dtype, self._home)
+        return dataclasses.replace(own, loss=loss, count=count)
+
+
+def _run(work: Callable[..., _Result], device: _Device, seed: int, *arguments: Any) -> _Result:
+    """With draws of the share's own, and with the device as the place for new tensors."""
+    stream._thread.state = stream.RandomState(seed ^ (device.part << _BATCH_BITS), 0)
+    outer, tracing.thread.home = tracing.thread.home, devices.backend_of(device.name)
+    try:
+        return work(device.programs, *arguments)
+    finally:
+        tracing.thread.home = outer
+
+
+def _teach(programs: Programs, *arguments: Any) -> _Result:
+    reached, taught, layout, vector, output = programs.teach(*arguments)
+    return _Result(Report(reached, layout, vector._read()), taught, output)
+
+
+def _validate(programs: Programs, *arguments: Any) -> _Result:
+    layout, vector, output = programs.validate(*arguments)
+    return _Result(Report(b"", layout, vector._read()), None, output)
+
+
+def programs_for(
+    plan: Plan, stopping: Stopping, while_compiling: WhileCompiling
+) -> Programs | SharedPrograms:
+    """One device in one process takes each batch whole, with step and update in one program."""
+    if stopping.group.size == len(plan.placements) == 1:
+        return Programs(plan.steps, plan.metrics, plan.placements[0], while_compiling)
+    return SharedPrograms(plan, stopping, while_compiling)

@@ -1,0 +1,257 @@
+"""How several ranks stay in step and learn of each other's failures, on any engine.
+
+Each collective begins with a roll call, in which every rank says what it is about to do. A rank
+that has raised or is exiting says that instead, so the others need not wait for the timeout.
+An answer has room for a short note: a failure's cause, or all that a small collective has to send.
+"""
+
+from __future__ import annotations
+
+import abc
+import atexit
+import contextlib
+import enum
+import functools
+import math
+import os
+import struct
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from singe.compiler.eager import pool
+from singe.core.backend import Array
+from singe.core.ops import Shape
+from singe.tensor.base import Tensor
+from singe.train.distributed.group.base import SUMMABLE, Group, GroupError, GroupTimeout
+from singe.train.distributed.group.shared_memory import Neighbours
+
+_GRACE_SECONDS = 10.0
+"""How long a rank that has failed waits to tell the others, before it has them killed instead."""
+_HEAD = struct.Struct("<4q")
+_ALL_NOTES_BYTES = 2**15
+_NOTE_BYTES = (256, 2048)
+"""The least and the most room that each rank gets of those."""
+
+
+class Intent(enum.IntEnum):
+    BROADCAST = 0
+    SUM = 1
+    FINISH = 2
+    FAIL = 3
+    EXIT = 4
+
+
+class Call(NamedTuple):
+    """A rank's answer in a roll call."""
+
+    intent: int
+    length: int = 0
+    dtype: int = 0
+    """An index into `SUMMABLE`."""
+    gpu: int = 0
+    """Which GPU holds the buffer, if the engine could sum it there."""
+    note: bytes = b""
+
+    def __str__(self) -> str:
+        if self.intent == Intent.SUM:
+            return f"is summing {self.length:,} values of {SUMMABLE[self.dtype]}"
+        return "is at a broadcast" if self.intent == Intent.BROADCAST else "has finished"
+
+
+def silence(who: str, seconds: float) -> str:
+    return (
+        f"{who} timed out after {seconds:g} s: another rank is silent. It may be stuck, cut off, "
+        "or not making the same calls to fit and evaluate. If it is only slow, raise SINGE_TIMEOUT."
+    )
+
+
+def add_rows(rows: Sequence[Array], total: Array) -> None:
+    """In the order of the ranks."""
+    with np.errstate(all="ignore"):  # the learner reports what isn't finite
+        np.add(rows[0], rows[1], out=total)
+        for row in rows[2:]:
+            total += row
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # None, or closed
+            stream.flush()
+
+
+def has_crashed() -> bool:
+    """Whether an uncaught exception is ending the program. Python has printed it."""
+    return hasattr(sys, "last_value")
+
+
+class Deadline:
+    def __init__(self, rank: int, seconds: float) -> None:
+        self._rank, self._seconds, self._start = rank, seconds, time.monotonic()
+
+    def check(self) -> float:
+        """The seconds waited so far, unless they are too many."""
+        waited = time.monotonic() - self._start
+        if waited > self._seconds:
+            raise GroupTimeout(silence(f"rank {self._rank}", self._seconds))
+        return waited
+
+
+class Team(Group, abc.ABC):
+    def __init__(self, rank: int, size: int, local_rank: int, timeout: float) -> None:
+        self.rank, self.size, self.local_rank = rank, size, local_rank
+        self._timeout = timeout
+        self._room = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
+        self._memory = pool.Pool(pool.CAPACITY)
+        self._neighbours = Neighbours(rank, size)
+        self._process = os.getpid()
+        self._is_broken = False
+        """Whether a collective was left half done or a rank is gone, so that none can follow."""
+        self._all_are_raising = False
+        atexit.register(self._leave)
+
+    # What an engine supplies. Each waits in a way that lets signal handlers run.
+
+    @abc.abstractmethod
+    def _gather(self, row: Array, deadline: Deadline) -> Array:
+        """Every rank's short row: [n] -> [size, n]."""
+
+    @abc.abstractmethod
+    def _spread(self, data: Array, deadline: Deadline) -> None:
+        """Overwrite these bytes with rank 0's."""
+
+    @abc.abstractmethod
+    def _sum(self, values: Array, deadline: Deadline) -> Array:
+        """The sum, as a new array."""
+
+    @abc.abstractmethod
+    def _close(self) -> None:
+        """Prepare for an exit that every rank is making."""
+
+    @abc.abstractmethod
+    def _abort(self) -> None:
+        """Make this exit a failure, at which the launcher ends the other ranks."""
+
+    def _gpu_of(self, buffer: Tensor) -> int:
+        return 0
+
+    def _sum_on_gpus(self, buffer: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _empty(self, shape: Shape, like: Array) -> Array:
+        """Recycled, since faulting fresh pages in would take several times as long as the sum."""
+        return self._memory.take(shape, like.dtype)[0]
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        self._all_are_raising = False
+        try:
+            yield
+        except BaseException as error:
+            if not (self._is_broken or self._all_are_raising) and os.getpid() == self._process:
+                with contextlib.suppress(GroupError):  # then `_leave` ends the others
+                    self._announce(Intent.FAIL, error)
+            raise
+        self._agree(Call(Intent.FINISH))
+
+    def _broadcast(self, payload: bytes) -> bytes:
+        first = self._agree(Call(Intent.BROADCAST, len(payload), note=payload[: self._room]))[0]
+        if first.length <= self._room:
+            return first.note[: first.length]
+        data = np.frombuffer(payload, np.uint8) if payload else np.empty(first.length, np.uint8)
+        with self._exchange(self._timeout) as deadline:
+            self._spread(data, deadline)
+        return payload or data.tobytes()
+
+    def _all_reduce(self, buffer: Tensor) -> Tensor:
+        (length,), dtype = buffer.shape, buffer.dtype
+        is_small = length * dtype.itemsize <= self._room
+        note = buffer._read().tobytes() if is_small else b""
+        mine = Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer), note)
+        is_offered = not (is_small or mine.gpu) and self._neighbours.offer(buffer._read())
+        calls = self._agree(mine)
+        if is_small:
+            total = np.empty(length, dtype.numpy)
+            add_rows([np.frombuffer(call.note, dtype.numpy, length) for call in calls], total)
+        else:
+            gpus = {call.gpu for call in calls} - {0}
+            with self._exchange(self._timeout) as deadline:
+                if len(gpus) == self.size:  # each has its own
+                    return self._sum_on_gpus(buffer)
+                values = np.ascontiguousarray(buffer._read())
+                gather = functools.partial(self._gather, deadline=deadline)
+                if not gpus and (is_offered or self._neighbours.make_room(values, gather)):
+                    add_rows(self._neighbours.take(values), total := self._empty((length,), values))
+                else:
+                    total = self._sum(values, deadline)
+        return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
+
+    def _agree(self, mine: Call) -> list[Call]:
+        """Every rank's call, if they fit together. If not, every rank raises."""
+        self._all_are_raising = False
+        calls = self._roll_call(mine, self._timeout)
+        intents = [call.intent for call in calls]
+        for rank, call in enumerate(calls):
+            if call.intent in (Intent.FAIL, Intent.EXIT) and (cause := call.note.rstrip(b"\0")):
+                self._raise(f"rank {rank} failed with {cause.decode(errors='ignore')}")
+        if Intent.EXIT in intents:
+            self._raise(
+                f"rank {intents.index(Intent.EXIT)} has exited while rank {self.rank} {mine}. "
+                "Every rank must make the same calls to fit and evaluate."
+            )
+        compared = 3 if intents[0] == Intent.SUM else 1
+        for rank, call in enumerate(calls):
+            if call[:compared] != calls[0][:compared]:
+                self._raise(
+                    f"the ranks are out of step: rank 0 {calls[0]}, but rank {rank} {call}. Every "
+                    "rank must make the same calls to fit and evaluate, with the same settings."
+                )
+        return calls
+
+    def _raise(self, message: str) -> NoReturn:
+        self._all_are_raising = True
+        raise GroupError(message)
+
+    def _announce(self, intent: Intent, error: BaseException) -> None:
+        cause = "".join(traceback.format_exception_only(error)).strip()
+        note = cause.encode(errors="backslashreplace")[: self._room]
+        self._roll_call(Call(intent, note=note), _GRACE_SECONDS)
+        self._all_are_raising = True
+
+    def _roll_call(self, mine: Call, seconds: float) -> list[Call]:
+        answer = _HEAD.pack(*mine[:-1]) + mine.note.ljust(self._room, b"\0")
+        with self._exchange(seconds) as deadline:
+            rows = self._gather(np.frombuffer(answer, np.uint8), deadline)
+        calls = [Call._make((*_HEAD.unpack_from(row), row[_HEAD.size :].tobytes())) for row in rows]
+        self._is_broken = any(call.intent == Intent.EXIT for call in calls)
+        return calls
+
+    @contextlib.contextmanager
+    def _exchange(self, seconds: float) -> Iterator[Deadline]:
+        if self._is_broken:
+            raise GroupError(
+                f"rank {self.rank} lost touch with the others after an earlier error. "
+                "Launch the job again to resume it."
+            )
+        self._is_broken = True  # unless the block reaches its end
+        yield Deadline(self.rank, seconds)
+        self._is_broken = False
+
+    def _leave(self) -> None:
+        """Wait for the others, which a launcher would kill if this rank's exit were a failure."""
+        if os.getpid() != self._process:
+            return
+        flush_output()
+        try:
+            if has_crashed() and sys.last_value is not None:
+                self._announce(Intent.EXIT, sys.last_value)
+            else:  # after training, one rank may well work on alone for longer than the timeout
+                self._roll_call(Call(Intent.EXIT), math.inf)
+        except (GroupError, KeyboardInterrupt):
+            self._abort()
+        else:
+            self._close()

@@ -1,0 +1,118 @@
+"""Giving every process the run that rank 0 has opened. They need share no file system."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
+
+from singe import record
+from singe.core.errors import ArgumentError
+from singe.core.files import naming
+from singe.module import Constant
+from singe.module.traversal import rewrite
+from singe.train.distributed import collectives
+from singe.train.distributed.group import Group
+from singe.train.metrics.metric_sums import Monitor
+from singe.train.run import checkpoints, fingerprint
+from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.logs import Row
+from singe.train.run.store import BEST
+from singe.train.run.tensorboard import TensorBoard
+
+
+def require_same(group: Group, settings: dict[str, Any]) -> None:
+    """Processes that disagree would wait for each other for ever, or add up unrelated numbers."""
+    if group.size == 1:
+        return
+    own = json.loads(json.dumps(settings))
+    found = collectives.gathered(
+        group, fingerprint.compare(collectives.from_first(group, own), own)
+    )
+    for rank, changes in enumerate(found):
+        if changes:
+            raise ArgumentError(
+                f"Learner: from rank 0 to rank {rank}, {changes}. Give every process the same "
+                "model, settings and whole loaders; the learner takes each one's share."
+            )
+
+
+def model_of_first(group: Group, model: M) -> M:
+    if group.size == 1:
+        return model
+    payload = group.broadcast(None if group.rank else record.dumps(model))
+    return _constants_of_first(group, record.loads(payload, like=model) if group.rank else model)
+
+
+def _constants_of_first(group: Group, model: M) -> M:
+    """No record holds them, and yet they may be random."""
+    own = {path: x.detach() for path, x in model.tensors().items() if isinstance(x, Constant)}
+    if not own:
+        return model
+    payload = group.broadcast(None if group.rank else record.dumps(own))
+    if not group.rank:
+        return model
+    first = record.loads(payload, like=own)
+    return rewrite(model, lambda path, x, _: x._with_values(first[path]) if path in first else x)
+
+
+class _NoWriter:
+    error: BaseException | None = None
+
+    def wait(self) -> None:
+        """Nothing is written."""
+
+
+class Mirror(Generic[M]):
+    """Stands for the run's folder on the ranks after 0. It keeps only the best model."""
+
+    writer = _NoWriter()
+
+    def __init__(self, monitor: Monitor, best: M | None, entry: dict[str, Any] | None) -> None:
+        self.best = best
+        self._entry = entry
+        self._monitor = monitor
+
+    def commit(self, checkpoint: Checkpoint[M], row: Row | None) -> None:
+        if not checkpoint.batch:
+            entry = checkpoint.entry
+            if self._monitor.best([self._entry or entry, entry]) is entry:
+                self.best, self._entry = checkpoint.model, entry
+
+    def connect(self, boards: Sequence[TensorBoard], step: int) -> None:
+        """Rank 0 logs."""
+
+    def log_row(self, row: Row) -> None:
+        """Rank 0 logs."""
+
+    def log(self, line: str) -> None:
+        """Rank 0 logs."""
+
+
+class Joined(NamedTuple, Generic[M]):
+    directory: Path
+    start: Checkpoint[M]
+    mirror: Mirror[M]
+
+
+def announce(group: Group, directory: Path, folder: Path, start: Checkpoint[M], best: Any) -> None:
+    """Rank 0's side of `join`. `best` is the entry of the history that the best model has."""
+    if group.size == 1:
+        return
+    collectives.from_first(group, [str(directory), best])
+    group.broadcast(checkpoints.dumps(start))
+    _constants_of_first(group, start.model)
+    if best is not None:
+        with naming(folder / BEST, "read"):
+            payload = (folder / BEST).read_bytes()
+        group.broadcast(payload)
+
+
+def join(group: Group, like: Checkpoint[M], monitor: Monitor) -> Joined[M]:
+    directory, entry = collectives.from_first(group, list[Any]())
+    start = checkpoints.restored(record.loads(group.broadcast(None)), like)
+    start = dataclasses.replace(start, model=_constants_of_first(group, start.model))
+    best = None if entry is None else record.loads(group.broadcast(None), like=start.model)
+    return Joined(Path(directory), start, Mirror(monitor, best, entry))

@@ -1,0 +1,97 @@
+"""Adding up what the shares of a batch have measured, in one exchange of float64 numbers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.train.distributed import collectives
+from singe.train.distributed.stopping import Stopping
+from singe.train.step import divergence
+from singe.train.step.flat_gradients import Reached
+
+_LOST, _NEW_LAYOUTS, _BAD_COUNT, _WEIGHED_LOSS, _COUNT, _FIRST_FLAG = range(6)
+_FIRST_MEMBER = _FIRST_FLAG + Stopping.FLAGS
+
+
+class Abandoned(Exception):
+    """A signal has ended the loader of some process, so no process uses this batch."""
+
+
+class Report(NamedTuple):
+    """Of a share or of a whole batch."""
+
+    reached: Reached
+    layout: str
+    vector: Array
+    """As `tally.measure` gives it: the loss, the count, and the metrics' sums."""
+
+
+class Reports:
+    """Each layout that any share has had gets a stretch of the message, in an agreed order.
+
+    A process learns of a layout only by running the step. So a new one is announced in the
+    message, and the exchange is repeated once all have made room for it.
+    """
+
+    def __init__(self, stopping: Stopping) -> None:
+        self._group = stopping.group
+        self._stopping = stopping
+        self._stretches: dict[str, slice] = {}
+        """How many shares had the layout, and then their sums."""
+        self._size = 0
+
+    def combine(self, own: Sequence[Report], members: int, is_lost: bool) -> Report:
+        """`members` is the length of `reached`."""
+        total = collectives.summed(self._group, self._message(own, members, is_lost))
+        self._stopping.hear(total[_FIRST_FLAG:_FIRST_MEMBER])
+        if total[_LOST]:
+            raise Abandoned
+        if total[_NEW_LAYOUTS]:
+            self._make_room(own)
+            return self.combine(own, members, is_lost)
+        reached, sums = total[_FIRST_MEMBER:][:members] > 0, total[_FIRST_MEMBER + members :]
+        used = {layout: sums[at][1:] for layout, at in self._stretches.items() if sums[at.start]}
+        count = total.item(_COUNT)
+        head = [total.item(_WEIGHED_LOSS) / (count or 1), total.item(_BAD_COUNT) or count]
+        vector = np.concatenate([head, *used.values()])
+        return Report(reached.tobytes(), _chained(*used), vector)
+
+    def _message(self, own: Sequence[Report], members: int, is_lost: bool) -> Array:
+        message = np.zeros(_FIRST_MEMBER + members + self._size)
+        message[_LOST], message[_FIRST_FLAG:_FIRST_MEMBER] = is_lost, self._stopping.flags()
+        sums = message[_FIRST_MEMBER + members :]
+        with np.errstate(invalid="ignore", over="ignore"):  # the loop reports what is not finite
+            for reached, layout, vector in own:
+                loss, count = vector[:2].tolist()
+                if divergence.is_sound(0, count):
+                    message[_WEIGHED_LOSS] += loss * count
+                    message[_COUNT] += count
+                else:  # apart, or another share's count could hide a negative one
+                    message[_BAD_COUNT] += count
+                message[_FIRST_MEMBER:][:members] += np.frombuffer(reached, np.uint8)
+                if (at := self._stretches.get(layout)) is None:
+                    message[_NEW_LAYOUTS] = 1
+                else:
+                    sums[at.start] += 1
+                    sums[at][1:] += vector[2:]
+        return message
+
+    def _make_room(self, own: Sequence[Report]) -> None:
+        sizes = [(report.layout, len(report.vector) - 2) for report in own]
+        for layout, size in itertools.chain(*collectives.gathered(self._group, sizes)):
+            if layout not in self._stretches:
+                self._stretches[layout] = slice(self._size, self._size + 1 + size)
+                self._size += 1 + size
+
+
+@functools.lru_cache
+def _chained(*layouts: str) -> str:
+    """The layout of these layouts' sums, one after another. A tally adds up those of one name."""
+    return json.dumps([entry for layout in layouts for entry in json.loads(layout)])

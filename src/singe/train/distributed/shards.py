@@ -1,0 +1,85 @@
+"""Cutting a finished batch into shares, and joining the outputs of shares."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from singe.core import tree
+from singe.core.errors import ArgumentTypeError, ShapeError
+from singe.data.loader.epoch import Split
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, movement
+from singe.train.step import batches
+from singe.transforms.jit.flatten import Packable
+
+_ADVICE = "Use a data.DataLoader, whose batcher is given each share's items."
+
+
+def cut(batch: Any, split: Split) -> list[Any]:
+    """This process's shares of a batch that was made whole. None stands for an empty one."""
+    lengths = {path: len(x) for path, x in _arrays(batch, "batch") if x.ndim}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{path} has {length}" for path, length in lengths.items())
+        raise ShapeError(
+            f"Learner: a batch is split along the first axis of its tensors, but {found} rows. "
+            f"{_ADVICE}"
+        )
+    if not lengths and not isinstance(batch, list):
+        raise ArgumentTypeError(f"Learner: the batch holds no tensor to split it by. {_ADVICE}")
+    rows = next(iter(lengths.values())) if lengths else len(batch)
+    if not rows:  # the step must still see it, as it would on one device
+        return [batch if part == 0 else None for part in split.parts]
+    return [_rows(batch, rows, at) if at.stop > at.start else None for at in split.spans(rows)]
+
+
+def fingerprint(batch: Any) -> list[int]:
+    tensors = (creation.tensor(x, device="numpy") for _, x in _arrays(batch, "batch"))
+    return [zlib.crc32(x._read().tobytes()) for x in tensors]
+
+
+def joined(values: Sequence[Any], device: str) -> Any:
+    """Tensors and lists one after another. Of what cannot be joined, the first share's."""
+    first = values[0]
+    if all(isinstance(x, Tensor) and x.ndim and x.shape[1:] == first.shape[1:] for x in values):
+        return movement.concat([x.to(device) for x in values])
+    if all(isinstance(x, list) and not batches.holds_arrays(x) for x in values):
+        return list(itertools.chain(*values))
+    parts = [part for x in values if not isinstance(x, Packable) and (part := tree.split(x))]
+    if len(parts) < len(values) or any(form != parts[0][0] for form, _ in parts):
+        return first
+    columns = zip(*(children for _, children in parts), strict=True)
+    return parts[0][0].join([joined(column, device) for column in columns])
+
+
+def without_rows(value: Any) -> Any:
+    """What an empty share would have in place of `value`."""
+    if isinstance(value, Tensor):
+        return value[:0] if value.ndim else value
+    if isinstance(value, list) and not batches.holds_arrays(value):
+        return []
+    parts = None if isinstance(value, Packable) else tree.split(value)
+    return value if parts is None else parts[0].join([without_rows(x) for x in parts[1]])
+
+
+def _arrays(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if batches.is_array(value):
+        yield path, value
+    elif parts := _opened(value):
+        for key, child in zip(parts[0].keys, parts[1], strict=True):
+            yield from _arrays(child, tree.child_path(path, key))
+
+
+def _rows(value: Any, rows: int, span: slice) -> Any:
+    if getattr(value, "ndim", 0):  # an array, perhaps of text
+        return value[span] if len(value) == rows else value
+    if type(value) in (list, tuple) and len(value) == rows and not batches.holds_arrays(value):
+        return value[span]
+    parts = _opened(value)
+    return value if parts is None else parts[0].join([_rows(x, rows, span) for x in parts[1]])
+
+
+def _opened(value: Any) -> tuple[tree.Form, Any] | None:
+    return None if isinstance(value, Packable) else batches.split(value)

@@ -1,0 +1,61 @@
+"""Requests to stop, which all processes must obey after the same batch."""
+
+from __future__ import annotations
+
+import signal
+
+import numpy as np
+
+from singe.core.backend import Array
+from singe.train.distributed import collectives
+from singe.train.distributed.group import Group
+from singe.train.signals import Interruption
+
+
+class Stopping:
+    """A lone process obeys a request at once. Several obey it once they have all heard of it."""
+
+    FLAGS = 3
+
+    def __init__(self, group: Group, interruption: Interruption, has_item_hooks: bool) -> None:
+        """`has_item_hooks` is whether any process has a callback for each training batch."""
+        self.interruption = interruption
+        self.group = group
+        self._is_alone = group.size == 1
+        self._settles_batches = has_item_hooks and not self._is_alone
+        self._was_asked = False
+        self._agreed_signal: int | None = None
+        self._agreed_stop = False
+
+    @property
+    def signal(self) -> int | None:
+        return self.interruption.signal if self._is_alone else self._agreed_signal
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a callback has asked."""
+        return self._was_asked if self._is_alone else self._agreed_stop
+
+    def stop(self) -> None:
+        self._was_asked = True
+
+    def flags(self) -> list[float]:
+        """This process's requests, to be added to the others' and given to `hear`."""
+        received = self.interruption.signal
+        return [received == signal.SIGINT, received == signal.SIGTERM, self._was_asked]
+
+    def hear(self, totals: Array) -> None:
+        interrupts, terminations, stops = totals.tolist()
+        if interrupts or terminations:
+            self._agreed_signal = signal.SIGINT if interrupts else signal.SIGTERM
+        self._agreed_stop = stops > 0
+
+    def settle(self) -> None:
+        """Wait for the other processes, and hear their requests."""
+        if not self._is_alone:
+            self.hear(collectives.summed(self.group, np.array(self.flags(), np.float64)))
+
+    def settle_batch(self) -> None:
+        """A batch's report carries the flags too, but it is sent before the callbacks run."""
+        if self._settles_batches:
+            self.settle()

@@ -1,0 +1,177 @@
+"""The metrics' sums: measuring a batch, adding batches up, and ranking the epochs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.backend import Array
+from singe.core.errors import ArgumentTypeError, ShapeError
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, movement
+from singe.train.metrics import Metric
+from singe.train.output import Output
+
+Entry = dict[str, Any]
+"""The number and the metrics of a finished epoch."""
+History = list[Entry]
+Sums = dict[str, Array]
+"""Vectors by their layout: a JSON list of the metric, name and shape of each sum in the vector.
+
+A vector starts with the loss and the count, and its sums follow. A step returns all of them as one
+tensor, since each result of a compiled function costs more than the arithmetic does.
+"""
+
+_LOSS, _COUNT, _FIRST_SUM = range(3)
+_NOTHING = np.float64(0)
+
+
+def measure(metrics: Sequence[Metric], output: Output) -> tuple[str, Tensor]:
+    """The layout and the vector of one batch. This runs inside the step."""
+    layout, terms = [], [output.loss, output.count]
+    for metric in metrics:
+        sums = metric.measure(output)
+        if not isinstance(sums, Mapping) or not all(
+            isinstance(name, str) and isinstance(term, Tensor | numbers.Real)
+            for name, term in sums.items()
+        ):
+            raise ArgumentTypeError(
+                f"metric {metric.name!r}: measure must return a dict from names to tensors or "
+                "numbers."
+            )
+        layout += [(metric.name, name, getattr(term, "shape", ())) for name, term in sums.items()]
+        terms += sums.values()
+    device = output.loss.device
+    dtype = dtypes.float32 if device == "torch:mps" else dtypes.float64  # Metal has no float64
+    pieces = [creation.tensor(term, dtype, device).reshape(-1) for term in terms]
+    return json.dumps(layout), movement.concat(pieces)
+
+
+class Tally:
+    """Running sums, kept in float64 so that a long epoch loses no precision."""
+
+    def __init__(self, metrics: Sequence[Metric], split: str, sums: Sums | None = None) -> None:
+        self._metrics = metrics
+        self._split = split
+        self.sums: Sums = sums or {}
+        """Replaced and never changed, so whoever keeps it has the sums of that moment."""
+
+    def add(self, layout: str, vector: Tensor) -> tuple[float, float]:
+        """Count a batch, and return its loss and its count."""
+        values, sums = vector._read(), self.sums
+        self.sums = {**sums, layout: sums.get(layout, _NOTHING) + values}
+        if sums and layout not in sums:
+            _by_metric(self.sums)  # to raise now, and not at the end of the epoch
+        return values.item(_LOSS), values.item(_COUNT)
+
+    @property
+    def count(self) -> float:
+        return sum(vector.item(_COUNT) for vector in self.sums.values())
+
+    def results(self, sums: Sums | None = None) -> dict[str, float]:
+        """The metrics by key of the history, now or when the tally held `sums`."""
+        return self._computed(self.sums if sums is None else sums, ZeroDivisionError)
+
+    def preview(self) -> dict[str, float]:
+        """As `results`, for showing."""
+        return self.results_since({})
+
+    def results_since(self, earlier: Sums) -> dict[str, float]:
+        """The metrics of the batches that were added after the tally held `earlier`.
+
+        A few batches may lack a class that `compute` relies on. Which ones a display asks about
+        depends on timing, so no error may end the run here. A fault shows again in `results`.
+        """
+        with np.errstate(invalid="ignore"):
+            added = {
+                layout: vector - earlier.get(layout, _NOTHING)
+                for layout, vector in self.sums.items()
+                if vector is not earlier.get(layout)
+            }
+        return self._computed(added, Exception)
+
+    def _computed(self, sums: Sums, undefined: type[Exception]) -> dict[str, float]:
+        """NaN where nothing was counted, whether NumPy gives that or Python raises `undefined`."""
+        found, results = _by_metric(sums), {}
+        for metric in self._metrics:
+            if metric.name not in found:
+                continue
+            try:
+                with np.errstate(all="ignore"):
+                    value = metric.compute(found[metric.name])
+            except undefined:
+                value = math.nan
+            except Exception as error:
+                error.add_note(
+                    f"In compute of the metric {metric.name!r}. It gets the sums "
+                    f"{list(found[metric.name])} as NumPy values, and returns one number."
+                )
+                raise
+            try:
+                value = one_number(value, f"metric {metric.name!r}: compute")
+            except undefined:
+                value = math.nan
+            results[f"{self._split}/{metric.name}"] = value
+        return results
+
+
+def one_number(value: Any, source: str) -> float:
+    """What a metric or a gauge has returned, as a float."""
+    found = type(value).__name__
+    if isinstance(value, np.ndarray | Tensor):
+        found += f" of shape {value.shape}"
+        value = value.reshape(())[()] if value.size == 1 else None
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(value, np.complexfloating):  # whose imaginary part float would drop
+            return float(value)
+    raise ArgumentTypeError(f"{source} must return one real number, got {found}.")
+
+
+def _by_metric(sums: Sums) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for layout, vector in sums.items():
+        for metric, name, shape, place in _places(layout):
+            own, term = found.setdefault(metric, {}), vector[place].reshape(shape)
+            if name in own and own[name].shape != shape:
+                raise ShapeError(
+                    f"metric {metric!r}: the sum {name!r} has shape {own[name].shape} for one "
+                    f"batch and {shape} for another. Sum over the axes that change."
+                )
+            own[name] = own.get(name, _NOTHING) + term
+    return found
+
+
+@functools.lru_cache
+def _places(layout: str) -> list[tuple[str, str, tuple[int, ...], slice]]:
+    places, start = [], _FIRST_SUM
+    for metric, name, shape in json.loads(layout):
+        places.append((metric, name, tuple(shape), slice(start, start + math.prod(shape))))
+        start += math.prod(shape)
+    return places
+
+
+class Monitor(NamedTuple):
+    """The entry of the history that decides which epoch is best."""
+
+    key: str
+    higher_is_better: bool
+
+    def best(self, entries: Iterable[Entry]) -> Entry:
+        """The earliest of the best. NaN is worse than any number."""
+        return min(entries, key=self._badness)
+
+    def ranked(self, history: History) -> History:
+        """The best first."""
+        return sorted(history, key=self._badness)
+
+    def _badness(self, entry: Mapping[str, Any]) -> float:
+        value = float(entry.get(self.key, math.nan))  # a run that this one came from may lack it
+        return math.inf if math.isnan(value) else -value if self.higher_is_better else value

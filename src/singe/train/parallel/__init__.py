@@ -1,1 +1,0 @@
-"""Training on shares of each batch: on several devices, in several processes, or both."""

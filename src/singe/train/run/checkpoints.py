@@ -1,0 +1,283 @@
+"""A run's checkpoints. Each is one file, so a model and its optimizer never disagree."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import dataclasses
+import math
+import re
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from singe import record
+from singe._version import __version__
+from singe.core import callsite
+from singe.core.errors import ArgumentError, FileError, FormatError
+from singe.core.files import delete, naming, rename, replacing
+from singe.module import Module
+from singe.optim import Optimizer
+from singe.tensor.base import adopt
+from singe.train.errors import RunConflict
+from singe.train.metrics.metric_sums import Entry, History, Sums
+from singe.train.run import history as histories
+from singe.train.run.logs import strict_json
+from singe.train.step.accumulator import Window
+
+M = TypeVar("M", bound=Module)
+
+VERSION = 2
+"""Only a checkpoint that refers to the log needs it. One that stands alone has format 1."""
+_VERSION_KEY, _REFERENCE_KEY = "singe_checkpoint_format", "earlier_history"
+# A checkpoint holds as many of the latest entries as cost little beside its tensors.
+_LEAST_ENTRIES, _MODEL_BYTES_PER_ENTRY = 8, 20_000
+_NAME = re.compile(r"epoch-(\d+)-step-(\d+)(?:-batch-(\d+))?\.safetensors")
+_ENTRY = re.compile(r"optimizer\.state\.(.+)\.id")
+# The rule is the learner's own, and the others are read without a value to fill.
+_READ_APART = dict.fromkeys([r"^optimizer\.rule$", r"^(window|sums|logged)\."])
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint(Generic[M]):
+    """All that a run needs to go on. Batches and random draws follow from the counts."""
+
+    model: M
+    optimizer: Optimizer
+    batching: dict[str, Any]
+    """The settings that give `batch` its meaning."""
+    step: int = 0
+    """The number of updates."""
+    epoch: int = 0
+    """The number of finished epochs."""
+    entries: History = dataclasses.field(default_factory=list)
+    """Starts with the history. Later checkpoints share this list, and append to it."""
+    batch: int = 0
+    """How many batches of the epoch after the history are done. The rest describes those."""
+    window: Window | None = None
+    sums: Sums = dataclasses.field(default_factory=dict)
+    logged: Sums = dataclasses.field(default_factory=dict)
+    """The sums as they were at the last row of the log."""
+
+    @property
+    def history(self) -> History:
+        """A copy, which is too slow for every epoch."""
+        return self.entries[: self.epoch]
+
+    @property
+    def entry(self) -> Entry:
+        """That of the last finished epoch."""
+        return self.entries[self.epoch - 1]
+
+    @property
+    def earlier_epochs(self) -> int:
+        """How many entries its file leaves to the log, unless it has to stand alone."""
+        size = sum(x.size * x.dtype.numpy.itemsize for x in self.model.tensors().values())
+        return max(self.epoch - max(_LEAST_ENTRIES, size // _MODEL_BYTES_PER_ENTRY), 0)
+
+    @property
+    def place(self) -> str:
+        if self.batch:
+            return f"batch {self.batch} of epoch {self.epoch + 1}"
+        return f"epoch {self.epoch}"
+
+
+class _File(NamedTuple):
+    epoch: int
+    batch: float
+    """Infinite for the end of the epoch."""
+    path: Path
+
+    def ends(self, epoch: int) -> bool:
+        return (self.epoch, self.batch) == (epoch, math.inf)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._kept: list[_File] | None = None
+        """Listed only once, since a run may keep thousands."""
+
+    def paths(self) -> list[Path]:
+        """Oldest first."""
+        return [file.path for file in self._files()]
+
+    def write(self, checkpoint: Checkpoint[Any], earlier: histories.Reference | None) -> None:
+        """Write and read back, so that older ones are never pruned in favour of a bad one."""
+        file = self._file_of(checkpoint)
+        parts, metadata = _taken_apart(checkpoint, earlier)
+        record.save(parts, file.path, metadata=metadata)
+        try:
+            record.load(file.path)
+        except FormatError as error:
+            with naming(file.path, "delete"):
+                delete(file.path)
+            raise _misread(error) from error
+        if self._kept is not None:
+            bisect.insort(self._kept, file)
+
+    def complete(self, history: History, best_epoch: int) -> None:
+        """Put their whole history into the best epoch's and the newest, so they stand alone."""
+        *older, newest = self._files()
+        for file in older:
+            if file.ends(best_epoch):
+                with contextlib.suppress(FormatError):  # best.safetensors has its model
+                    _complete(file.path, history)
+        _complete(newest.path, history)
+
+    def prune(self, keep: int, best_epoch: int) -> None:
+        if self._kept is None:
+            self._kept = self._files()
+        old = self._kept[:-keep]
+        for file in old:
+            if not file.ends(best_epoch):
+                with naming(file.path, "delete"):
+                    delete(file.path)
+        self._kept[: len(old)] = [file for file in old if file.ends(best_epoch)]
+
+    def newest(self, like: Checkpoint[M]) -> Checkpoint[M]:
+        """The newest that is whole. Damaged ones after it are renamed, with a warning."""
+        damaged: list[tuple[Path, FormatError]] = []
+        for path in reversed(self.paths()):
+            try:
+                contents = record.load(path)
+            except FormatError as error:
+                damaged.append((path, error))
+                continue
+            checkpoint = restored(contents, like)
+            for bad, cause in damaged:
+                callsite.warn(f"{cause} Going back to the checkpoint of {checkpoint.place}.")
+                with naming(bad, "rename"):
+                    rename(bad, bad.with_suffix(".damaged"))
+            return checkpoint
+        raise RunConflict(f"no checkpoint in {self._folder} is whole: {damaged[0][1]}")
+
+    def of_entry(self, entry: Entry, later: Checkpoint[M]) -> Checkpoint[M] | None:
+        """The one from the end of an epoch in `later`'s history, if it is kept and whole."""
+        for file in self._files():
+            if file.ends(entry["epoch"]):
+                with contextlib.suppress(FormatError):
+                    contents = record.load(file.path)
+                    found = restored(contents, later, later.entries[: entry["epoch"]])
+                    # It may be another run's, in a folder of copies.
+                    if strict_json(contents.metadata["history"][-1]) == strict_json(entry):
+                        return found
+        return None
+
+    def _file_of(self, checkpoint: Checkpoint[Any]) -> _File:
+        epoch, batch = checkpoint.epoch + bool(checkpoint.batch), checkpoint.batch
+        name = f"epoch-{epoch:04}-step-{checkpoint.step:08}{f'-batch-{batch:06}' if batch else ''}"
+        return _File(epoch, batch or math.inf, self._folder / f"{name}.safetensors")
+
+    def _files(self) -> list[_File]:
+        with naming(self._folder, "read"):
+            paths = list(self._folder.iterdir()) if self._folder.exists() else []
+        matches = ((_NAME.fullmatch(path.name), path) for path in paths)
+        return sorted(_File(int(m[1]), float(m[3] or "inf"), path) for m, path in matches if m)
+
+
+def _misread(error: FormatError) -> FileError:
+    return FileError(f"a checkpoint did not read back as it was written: {error}")
+
+
+def _complete(path: Path, history: History) -> None:
+    contents = record.load(path)
+    metadata = contents.metadata
+    if (earlier := metadata.pop(_REFERENCE_KEY, None)) is None:
+        return
+    metadata |= {_VERSION_KEY: 1, "history": history[: earlier["epochs"]] + metadata["history"]}
+    try:
+        whole = record.dumps(contents, metadata=metadata)
+    except ArgumentError:  # millions of values do not fit a file's header, so they stay in the log
+        return
+    with replacing(path) as file:
+        file.write(whole)
+        file.flush()
+        try:
+            record.load(file.name)  # before it replaces what may be the only checkpoint
+        except FormatError as error:
+            raise _misread(error) from error
+
+
+def dumps(checkpoint: Checkpoint[Any]) -> bytes:
+    """What its file would hold, standing alone."""
+    parts, metadata = _taken_apart(checkpoint, None)
+    return record.dumps(parts, metadata=metadata)
+
+
+def _taken_apart(
+    checkpoint: Checkpoint[Any], earlier: histories.Reference | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    window = checkpoint.window
+    parts = {
+        "model": checkpoint.model,
+        "optimizer": checkpoint.optimizer,
+        "window": {} if window is None else window,
+        "sums": list(checkpoint.sums.values()),
+        "logged": list(checkpoint.logged.values()),
+    }
+    metadata = {
+        _VERSION_KEY: 1,
+        "step": checkpoint.step,
+        "batch": checkpoint.batch,
+        "batching": checkpoint.batching,
+        "history": checkpoint.entries[earlier["epochs"] if earlier else 0 : checkpoint.epoch],
+        "window": None if window is None else list(window.sums),
+        "sums": list(checkpoint.sums),
+        "logged": list(checkpoint.logged),
+    }
+    if earlier is not None:
+        metadata |= {_VERSION_KEY: VERSION, _REFERENCE_KEY: earlier}
+    return parts, metadata
+
+
+def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:
+    """Drops the optimizer's entries for what was frozen or unfrozen since the checkpoint."""
+    matches = map(_ENTRY.fullmatch, contents._contents.ids)
+    changed = {match[1] for match in matches if match} ^ optimizer.state.keys()
+    paths = "|".join(map(re.escape, changed))
+    return {rf"^optimizer\.state\.({paths})\.(id$|step$|state\b)": None} if changed else {}
+
+
+def restored(
+    contents: record.Record, like: Checkpoint[M], history: History | None = None
+) -> Checkpoint[M]:
+    """A checkpoint's file, on the devices of `like` and with its rule.
+
+    Its `history` is read from the file and the log, unless the caller has it.
+    """
+    # The first checkpoints were written only at the end of an epoch, and had none of these.
+    absent = {_VERSION_KEY: 1, "batch": 0, "batching": {}, "window": None, "sums": [], "logged": []}
+    metadata: dict[str, Any] = absent | contents.metadata
+    arrays = contents._contents.arrays
+    if not metadata.keys() >= {"step", "history"}:
+        raise FormatError(
+            f"{contents._source} is not a checkpoint. To start from its weights, give the learner "
+            "singe.load(path, like=model)."
+        )
+    if metadata[_VERSION_KEY] > VERSION:
+        raise FormatError(
+            f"{contents._source} has checkpoint format {metadata[_VERSION_KEY]}, and singe "
+            f"{__version__} reads up to {VERSION}. Upgrade singe."
+        )
+    parts: dict[str, Any] = {"model": like.model, "optimizer": like.optimizer}
+    refrozen = _of_refrozen_parameters(contents, like.optimizer)
+    parts = record.from_record(contents, like=parts, rename=_READ_APART | refrozen)
+    if refrozen:
+        parts["optimizer"] = parts["optimizer"].sync(parts["model"])
+    window = None
+    if (paths := metadata["window"]) is not None:
+        params, device = like.model.parameters(), like.optimizer.updates.device
+        sums = {p: adopt(arrays[f"window.sums.{p}"], params[p].device) for p in paths}
+        window = Window(sums, adopt(arrays["window.count"], device))
+    tallies: dict[str, Any] = {
+        name: {layout: arrays[f"{name}.{number}"] for number, layout in enumerate(metadata[name])}
+        for name in ("sums", "logged")
+    }
+    if history is None:
+        history = metadata["history"]
+        if earlier := metadata.get(_REFERENCE_KEY):
+            history = histories.completed(history, earlier, Path(contents._source))
+    place = {name: metadata[name] for name in ("batching", "step", "batch")}
+    return Checkpoint(
+        **parts, **place, **tallies, epoch=len(history), entries=history, window=window
+    )

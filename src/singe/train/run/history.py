@@ -1,0 +1,153 @@
+"""A run's history on disk, at a cost for each epoch that does not grow with the run.
+
+A checkpoint from along the way holds only the latest entries, and refers to a log for the earlier
+ones. `history.json` and `metrics.jsonl` have those too, and stand in for a log that is damaged.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypedDict
+
+from singe.core import callsite
+from singe.core.files import naming, rename, sync, write_atomically
+from singe.train.metrics.metric_sums import Entry, History
+from singe.train.run.logs import METRICS, strict_json
+
+HISTORY = "history.json"
+LOG = "earlier-epochs.jsonl"
+"""In `checkpoints/`. Unlike the other two files, it tells infinities from NaN."""
+
+_CLOSING = b"\n]\n"
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+
+class Reference(TypedDict):
+    """What a checkpoint keeps of the entries that it leaves to the log."""
+
+    epochs: int
+    crc32: int
+    best: Entry | None
+    """So that the best model and `patience` do not depend on the log."""
+
+
+class Log:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / LOG
+        self._epochs = self._crc = 0
+        self._size: int | None = None
+
+    def extend(self, entries: History, epochs: int, best: Entry | None) -> Reference:
+        """Make the first `epochs` entries safe from a power cut."""
+        new = entries[self._epochs : epochs]
+        if not _has_size(self._path, self._size):
+            self._replace(b"".join(map(_line, entries[:epochs])))
+        elif new:
+            with naming(self._path, "write"), self._path.open("ab") as file:
+                file.writelines(map(_line, new))
+                sync(file)
+        self._epochs, self._crc, self._size = epochs, _checksum(new, self._crc), _size(self._path)
+        return Reference(epochs=epochs, crc32=self._crc, best=best)
+
+    def _replace(self, lines: bytes) -> None:
+        with naming(self._path, "write"):
+            old = self._path.read_bytes() if self._path.exists() else b""
+            if not (old.startswith(lines) or lines.startswith(old)):  # some may still be of use
+                rename(self._path, self._path.with_suffix(".damaged"))
+        write_atomically(self._path, lines)
+
+
+class HistoryFile:
+    """`history.json`. No checkpoint relies on it, so new entries may be added in place."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / HISTORY
+        self._epochs = 0
+        self._size: int | None = None
+
+    def write(self, history: History) -> None:
+        write_atomically(self._path, _indented(history))
+        self._epochs, self._size = len(history), _size(self._path)
+
+    def extend(self, entries: History, epochs: int) -> None:
+        if not (self._epochs and self._size and _has_size(self._path, self._size)):
+            self.write(entries[:epochs])
+        elif new := entries[self._epochs : epochs]:
+            with naming(self._path, "write"), self._path.open("r+b") as file:
+                file.seek(self._size - len(_CLOSING))
+                file.write(b"," + _indented(new).removeprefix(b"["))
+                self._epochs, self._size = epochs, file.tell()
+
+
+def completed(latest: History, reference: Reference, checkpoint: Path) -> History:
+    """All of a checkpoint's history. Entries that no file has are NaN, with a warning."""
+    folder, epochs = checkpoint.resolve().parent, reference["epochs"]
+    for source in (_lines(folder / LOG), _listed(folder.parent), logged_epochs(folder.parent)):
+        with contextlib.suppress(*_UNREADABLE):
+            found = list(itertools.islice(source, epochs))
+            if len(found) == epochs and _checksum(found) == reference["crc32"]:
+                break
+    else:
+        callsite.warn(
+            f"{checkpoint} keeps the history of epochs 1 to {epochs} in {folder / LOG}, which is "
+            "missing, damaged or another run's. Their metrics are now NaN; the model and the "
+            "optimizer are whole. To move such a checkpoint, copy its whole folder."
+        )
+        found = [dict.fromkeys(latest[0], math.nan) | {"epoch": n + 1} for n in range(epochs)]
+    if any(None in entry.values() for entry in found):
+        callsite.warn(
+            f"{folder / LOG} is missing or damaged. The history was restored from the run's other "
+            "files, so a metric that was infinite is now NaN."
+        )
+        found = [{key: math.nan if x is None else x for key, x in one.items()} for one in found]
+    if (best := reference["best"]) is not None and best["epoch"] <= epochs:
+        found[best["epoch"] - 1] = best
+    return found + latest
+
+
+def logged_epochs(run: Path) -> Iterator[Entry]:
+    """The entries in `metrics.jsonl`, with None for what is not finite."""
+    for row in _lines(run / METRICS):
+        if "batch" not in row:
+            metrics = {key: x for key, x in row.items() if key.startswith(("train/", "valid/"))}
+            yield {"epoch": row["epoch"], **metrics}
+
+
+def _listed(run: Path) -> Iterator[Entry]:
+    yield from json.loads((run / HISTORY).read_bytes())
+
+
+def _lines(path: Path) -> Iterator[Any]:
+    """Those that are not torn."""
+    for line in path.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):
+            yield json.loads(line)
+
+
+def _line(entry: Entry) -> bytes:
+    return f"{json.dumps(entry)}\n".encode()
+
+
+def _indented(entries: History) -> bytes:
+    return f"{json.dumps(list(map(strict_json, entries)), indent=2)}\n".encode()
+
+
+def _checksum(entries: History, start: int = 0) -> int:
+    """The same for an entry from any of the three files."""
+    return zlib.crc32(b"".join(_line(strict_json(entry)) for entry in entries), start)
+
+
+def _size(path: Path) -> int:
+    with naming(path, "read"):
+        return path.stat().st_size
+
+
+def _has_size(path: Path, size: int | None) -> bool:
+    """Whether it is as this process left it. Users delete files, and editors rewrite them."""
+    return size is not None and path.exists() and _size(path) == size

@@ -1,0 +1,270 @@
+"""A run's folder.
+
+Only `config.json` and `checkpoints/` decide how a run continues. The other files are brought into
+line with them on resuming, so a crash between two writes leaves nothing stale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from singe import record
+from singe._version import __version__
+from singe.core.errors import FileError, FormatError
+from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder, write_atomically
+from singe.train.errors import RunConflict
+from singe.train.metrics.metric_sums import Entry, History, Monitor
+from singe.train.run import fingerprint, history, locks, resuming, tensorboard
+from singe.train.run.background import Background
+from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
+from singe.train.run.history import HISTORY
+from singe.train.run.logs import LOG, METRICS, Journal, Row, strict_json
+from singe.train.signals import Interruption
+
+VERSION = 1
+CONFIG, CHECKPOINTS = "config.json", "checkpoints"
+LAST, BEST = "model.safetensors", "best.safetensors"
+_RESULTS = (LAST, BEST, HISTORY)
+VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
+
+
+def new_folder() -> Path:
+    """A folder under `runs/` that nobody else has, named after the time."""
+    stamp = time.strftime("%Y-%m-%d-%H%M%S")
+    return _create_first_free(Path("runs") / stamp)
+
+
+def _create_first_free(path: Path) -> Path:
+    with naming(path, "create"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        candidate, numbers = path, itertools.count(2)
+        while True:
+            try:
+                candidate.mkdir()
+            except FileExistsError:
+                candidate = path.with_name(f"{path.name}-{next(numbers)}")
+            else:
+                return candidate
+
+
+class Run:
+    """`open` works on the caller's thread. After it, only the writer's thread touches the files."""
+
+    writer: Background
+
+    def __init__(self, folder: Path, keep: int, monitor: Monitor) -> None:
+        self._folder = folder
+        self._keep = keep
+        self._monitor = monitor
+        self._checkpoints = Checkpoints(folder / CHECKPOINTS)
+        self._journal = Journal(folder)
+        self._log = history.Log(folder / CHECKPOINTS)
+        self._history_file = history.HistoryFile(folder)
+        self._pending: tuple[History, int] | None = None
+        """The entries and the epoch of the newest checkpoint, if that does not stand alone."""
+        self.best_entry: Entry | None = None
+        """The entry of the history whose model is in `best.safetensors`."""
+        self._dropped = 0
+
+    @contextlib.contextmanager
+    def locked(self, interruption: Interruption) -> Iterator[None]:
+        """Hold the folder until all is written."""
+        ending = contextlib.ExitStack()
+        self._lock = locks.take(self._folder, locks.LEARNER, "training run")
+        ending.callback(self._lock.release)
+        ending.callback(self._journal.close)
+        ending.callback(self._finish)
+        # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
+        self.writer = Background(at_end=ending.close)
+        try:
+            yield
+        except BaseException as error:
+            self.writer.close(wait=not interruption.is_urgent)
+            if self.writer.error not in (None, error):
+                error.add_note(f"The run's last files could not be written: {self.writer.error}")
+            raise
+        self.writer.close()
+        self.writer.wait()
+
+    def open(
+        self,
+        current: fingerprint.Setup,
+        start: Checkpoint[M],
+        restart: bool,
+        resume_from: Path | None,
+    ) -> tuple[Checkpoint[M], Path | None]:
+        """Where to go on from, which is `start` for a new run; and where an old run was moved."""
+        is_new = restart or not self._checkpoints.paths()
+        source = None if resume_from is None else resume_from.as_posix()
+        inherited = []
+        if is_new and resume_from is not None:  # first, since it may be about to be moved
+            inherited = resuming.inherit(resume_from, start, self._monitor)
+        aside = self._move_aside() if restart else None
+        stored = self._stored_setup()
+        if is_new:
+            # A run that was killed before its first checkpoint leaves rows in its log.
+            if results := self._present(*_RESULTS, *([METRICS] if stored is None else [])):
+                raise RunConflict(f"{self._folder} holds {results[0]}, but no checkpoint.")
+            header = {VERSION_KEY: VERSION, "singe": __version__, _ORIGIN_KEY: source}
+            text = json.dumps(header | current, indent=2)
+            write_atomically(self._folder / CONFIG, f"{text}\n".encode())
+        elif stored is None:
+            raise RunConflict(f"{self._folder} holds checkpoints, but no {CONFIG}.")
+        elif source not in (None, stored.get(_ORIGIN_KEY)):
+            raise RunConflict(
+                f"resume_from starts a new run, but {self._folder} holds one that did not start "
+                f"from {source}. To continue that one, leave resume_from out."
+            )
+        elif changes := fingerprint.differences(stored, current):
+            raise RunConflict(f"{self._folder} holds a run with another set-up: {changes}.")
+
+        self._remove_partial_files()
+        if is_new:
+            self._journal.rewind([], 0)
+        for checkpoint in inherited:
+            self._checkpoints.write(checkpoint, None)
+        if self._checkpoints.paths():
+            start = self._checkpoints.newest(start)
+            self._journal.rewind(start.history, start.batch)
+            self.best_entry = self._recover_best(start)
+            self._publish(start)
+            if start.earlier_epochs:
+                self._complete(start.history)  # a killed process did not get to it
+            self._log_earlier_epochs(start)
+        return start, aside
+
+    def connect(self, boards: Sequence[tensorboard.TensorBoard], step: int) -> None:
+        self.writer.put(functools.partial(self._journal.connect, boards, step))
+
+    def commit(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
+        """Save in the background, after any earlier checkpoint. `row` is that of a whole epoch."""
+        dropped, self._dropped = self._dropped, 0
+        self.writer.put(functools.partial(self._write, checkpoint, row, dropped))
+
+    def log_row(self, row: Row) -> None:
+        self._dropped += not self.writer.offer(functools.partial(self._journal.add, row))
+
+    def log(self, line: str) -> None:
+        note = functools.partial(self._journal.note, line, time.time())
+        self._dropped += not self.writer.offer(note)
+
+    def _write(self, checkpoint: Checkpoint[Any], row: Row | None, dropped: int) -> None:
+        if self._lock.is_lost:
+            raise FileError(
+                f"this process has lost its lock on {self._folder}, and another may be training "
+                "there now. Nothing more is written. Fit again to continue the run."
+            )
+        try:
+            if row is not None:
+                self._journal.add(row)
+            self._journal.sync()
+            earlier = self._log_earlier_epochs(checkpoint)
+            self._checkpoints.write(checkpoint, earlier)
+        except FileError as error:
+            raise FileError(
+                f"{str(error).rstrip('.')}. The checkpoint of {checkpoint.place} is not saved. "
+                "Earlier ones are kept, and fitting again continues from them."
+            ) from error
+        self._pending = (checkpoint.entries, checkpoint.epoch) if earlier else None
+        if not checkpoint.batch:
+            entry = checkpoint.entry
+            if self._monitor.best([self.best_entry or entry, entry]) is entry:
+                self._write_model(BEST, checkpoint)
+                self.best_entry = entry
+        self._publish(checkpoint)
+        if dropped:
+            line = f"The disk was too slow, so {dropped} lines of the logs were left out."
+            self._journal.note(line, time.time())
+
+    def _log_earlier_epochs(self, checkpoint: Checkpoint[Any]) -> history.Reference | None:
+        epochs = checkpoint.earlier_epochs
+        return self._log.extend(checkpoint.entries, epochs, self.best_entry) if epochs else None
+
+    def _finish(self) -> None:
+        """However training has ended, unless the folder can no longer be written to."""
+        if self._pending is not None and self.writer.error is None and not self._lock.is_lost:
+            entries, epoch = self._pending
+            self._complete(entries[:epoch])
+            self._history_file.write(entries[:epoch])
+
+    def _complete(self, whole: History) -> None:
+        self._checkpoints.complete(whole, self._best_epoch)
+
+    @property
+    def _best_epoch(self) -> int:
+        return 0 if self.best_entry is None else int(self.best_entry["epoch"])
+
+    def _recover_best(self, newest: Checkpoint[Any]) -> Entry | None:
+        """The best epoch whose model still exists, which is then in `best.safetensors`."""
+        stored = None
+        with contextlib.suppress(FileError):
+            stored = strict_json(record.load(self._folder / BEST).metadata)
+        for entry in self._monitor.ranked(newest.history):
+            if stored == strict_json(entry):
+                return entry
+            if checkpoint := self._checkpoints.of_entry(entry, newest):
+                self._write_model(BEST, checkpoint)
+                return entry
+        return None
+
+    def _publish(self, checkpoint: Checkpoint[Any]) -> None:
+        self._write_model(LAST, checkpoint)
+        if self._pending is None:
+            self._history_file.write(checkpoint.history)
+        else:
+            self._history_file.extend(*self._pending)
+        self._checkpoints.prune(self._keep, self._best_epoch)
+
+    def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
+        unfinished = {"epoch": checkpoint.epoch + 1, "batch": checkpoint.batch}
+        metadata = unfinished if checkpoint.batch else checkpoint.entry
+        record.save(checkpoint.model, self._folder / name, metadata=metadata)
+
+    def _move_aside(self) -> Path | None:
+        """Move the run's own files to a new folder beside this one, if there are any."""
+        present = self._present(CHECKPOINTS, *_RESULTS, METRICS, LOG, tensorboard.FOLDER, CONFIG)
+        if not present:
+            return None
+        folder = self._folder.resolve()
+        aside = _create_first_free(folder.with_name(f"{folder.name}-old"))
+        for name in present:
+            with naming(folder / name, "move"):
+                rename(folder / name, aside / name)
+        sync_folder(folder)
+        return aside
+
+    def _stored_setup(self) -> fingerprint.Setup | None:
+        path = self._folder / CONFIG
+        with naming(path, "read"):
+            if not path.exists():
+                return None
+            raw = path.read_bytes()
+        try:
+            stored = json.loads(raw)
+        except (ValueError, RecursionError) as error:
+            raise RunConflict(f"{path} is damaged: {error}.") from error
+        if not isinstance(stored, dict) or not isinstance(stored.get(VERSION_KEY), int):
+            raise RunConflict(f"{path} does not belong to a singe run.")
+        if stored[VERSION_KEY] > VERSION:
+            raise FormatError(
+                f"{self._folder} has run format {stored[VERSION_KEY]}, and singe {__version__} "
+                f"reads up to {VERSION}. Upgrade singe."
+            )
+        return stored
+
+    def _present(self, *names: str) -> list[str]:
+        return [name for name in names if (self._folder / name).exists()]
+
+    def _remove_partial_files(self) -> None:
+        """Those of a process that was killed while it wrote."""
+        for folder in (self._folder, self._folder / CHECKPOINTS):
+            for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                with naming(path, "delete"):
+                    delete(path)

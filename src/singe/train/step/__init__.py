@@ -1,0 +1,1 @@
+"""From a user's step and a batch to gradients and an update."""

@@ -1,0 +1,233 @@
+"""What a learner takes its batches from: singe's loader, or any sized iterable."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from singe.core import dtypes, tree
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.data import ArrayDataset, DataLoader
+from singe.data.dataset import Items
+from singe.data.loader.epoch import Split
+from singe.data.transforms import Subset
+from singe.module import Module
+from singe.tensor import precision
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
+from singe.transforms.jit.flatten import Packable
+
+Loader = DataLoader | Iterable[Any]
+
+_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, Items)
+_ONLY_TENSORS = frozenset([Tensor])
+_SAMPLED = 32
+
+
+class Batches:
+    def __init__(self, role: str, loader: Loader) -> None:
+        self.role = role
+        self._loader = loader
+        self._count = _checked_length(role, loader)
+        self._warns_of_float32 = False
+
+    def warn_if_rounded_for(self, model: Module) -> None:
+        """Warn at the next batch if the loader rounds float64 items for a float64 model."""
+        if not isinstance(self._loader, DataLoader) or dtypes.default_float() is dtypes.float64:
+            return
+        dataset = self._loader.dataset
+        while type(dataset) is Subset:
+            dataset = dataset.dataset
+        may_round = type(dataset) is not ArrayDataset or dataset._rounds()
+        self._warns_of_float32 = may_round and _holds(model.parameters(), dtypes.float64)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the batches, as far as it can be written down."""
+        if isinstance(self._loader, DataLoader):
+            return self._loader._settings()
+        size = getattr(self._loader, "batch_size", None)
+        return {"batches": self._count, "batch_size": size if isinstance(size, int) else None}
+
+    def items(self, number: int) -> int | None:
+        """How many items a loader's own batcher is given for a batch, counted from 1.
+
+        None where the batch's tensors tell best: with the default batcher, and where each item is
+        a batch already.
+        """
+        loader = self._loader
+        if not isinstance(loader, DataLoader) or loader.batcher is None or loader.batch_size == 1:
+            return None
+        return min(loader.batch_size, len(loader.dataset) - (number - 1) * loader.batch_size)
+
+    def epoch(self, number: int, start: int = 0) -> Generator[Any, None, None]:
+        """The batches of an epoch, without the first `start`."""
+        if isinstance(self._loader, DataLoader):
+            batches = self._loader.epoch(number, start=start)
+        else:
+            batches = (batch for batch in itertools.islice(self._loader, start, None))
+        yield from self._counted(batches, number, start)
+
+    def shares(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
+        """As `epoch`, with a list of shares for each batch. None if batches come only whole."""
+        loader = self._loader
+        if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:
+            return None
+        return self._counted(loader._load(number, start, own), number, start)
+
+    def sample(self) -> tuple[Any, ...]:
+        """What tells two `DataLoader`s' datasets apart without running the user's code."""
+        assert isinstance(self._loader, DataLoader)
+        dataset = self._loader.dataset
+        positions = np.linspace(0, len(dataset) - 1, _SAMPLED).astype(np.int64)
+        while type(dataset) is Subset:
+            positions, dataset = dataset.indices[positions], dataset.dataset
+        if type(dataset) is ArrayDataset:
+            return positions, dataset._batch(positions, "numpy")
+        return (positions,)
+
+    def _counted(
+        self, batches: Generator[Any, None, None], number: int, start: int
+    ) -> Generator[Any, None, None]:
+        done = start
+        with contextlib.closing(batches):
+            for done, batch in enumerate(batches, start + 1):
+                if done > self._count:
+                    break
+                if self._warns_of_float32:
+                    self._warns_of_float32 = False
+                    _warn_of_float32(self.role, batch)
+                yield batch
+        if done != self._count:
+            raise ArgumentError(
+                f"Learner: {self.role} had the length {self._count}, but gave "
+                f"{'more' if done > self._count else 'fewer'} batches in epoch {number}."
+            )
+
+
+def with_tensors(batch: Any, device: str, move: bool) -> Any:
+    """The batch with other libraries' arrays as tensors on `device`. `move` moves its own too.
+
+    An array that this would round stays one, for `jit` or `call_uncompiled` to convert.
+    """
+    if not move and is_only_tensors(batch):
+        return batch
+    if isinstance(batch, Tensor):
+        return batch.to(device) if move else batch
+    if is_array(batch):
+        array = creation.to_array(batch)
+        return array if precision.is_rounded(array) else creation.tensor(array, device=device)
+    if not holds_arrays(batch):
+        return batch
+    parts = split(batch)
+    assert parts is not None
+    return parts[0].join([with_tensors(child, device, move) for child in parts[1]])
+
+
+def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *state: Any) -> Any:
+    """Call a step on what `with_tensors` gave, with the precision that it has when compiled."""
+    if is_only_tensors(batch):
+        return function(batch, *state)
+
+    def convert(_: str, leaf: Any) -> Any:
+        return (
+            precision.array_argument(creation.tensor(leaf, device=device))
+            if precision.is_rounded(leaf)
+            else leaf
+        )
+
+    with precision.uncompiled_call(batch, Packable):
+        if any(precision.is_rounded(leaf) for _, leaf in tree.walk(batch, Packable)):
+            batch = tree.map_leaves(batch, convert, Packable)
+        return function(batch, *state)
+
+
+def length(batch: Any, items: int | None) -> int:
+    """The default `count`. `items` is what `Batches.items` gave."""
+    lengths = [len(leaf) for _, leaf in tree.walk(batch) if isinstance(leaf, Tensor) and leaf.ndim]
+    # A batcher may keep ragged items in a list, or put their joined tokens before their labels.
+    if items is not None and (
+        not lengths or items in lengths or (isinstance(batch, list) and len(batch) == items)
+    ):
+        return items
+    if lengths:
+        return lengths[0]
+    if isinstance(batch, list):
+        return len(batch)
+    raise ArgumentTypeError(
+        "Learner: the batch holds no tensor to take its length from. Give Output a count=."
+    )
+
+
+def is_only_tensors(batch: Any) -> bool:
+    """A quick test for the usual batch, which needs nothing done to it."""
+    if type(batch) is tuple:
+        return _ONLY_TENSORS.issuperset(map(type, batch))
+    return type(batch) is dict and _ONLY_TENSORS.issuperset(map(type, batch.values()))
+
+
+def holds_arrays(value: Any) -> bool:
+    if isinstance(value, str):
+        return False
+    if is_array(value):
+        return True
+    parts = split(value)
+    return parts is not None and any(map(holds_arrays, parts[1]))
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OUSMm"
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
+def split(value: Any) -> tuple[tree.Form, Any] | None:
+    # A tokenizer's result is a mapping, but not a dict.
+    is_other_mapping = isinstance(value, Mapping) and not isinstance(value, dict)
+    return tree.split(dict(value) if is_other_mapping else value)
+
+
+def _holds(value: Any, dtype: dtypes.DType) -> bool:
+    return any(isinstance(x, Tensor) and x.dtype is dtype for _, x in tree.walk(value))
+
+
+def _warn_of_float32(role: str, batch: Any) -> None:
+    if _holds(batch, dtypes.float32):
+        warn(
+            f"Learner: the model is float64, but {role} gives float32 batches, in which any "
+            "float64 items are rounded. Call singe.set_default_dtype(singe.float64) first."
+        )
+
+
+def _checked_length(role: str, loader: Any) -> int:
+    def refusal(problem: str) -> Exception:
+        return ArgumentTypeError(
+            f"Learner: {role} must be a data.DataLoader, or batches with a length that can be "
+            f"iterated again for each epoch, but this {type(loader).__name__} {problem}"
+        )
+
+    if isinstance(loader, Iterator):
+        raise refusal("can be iterated only once. Use list(...).")
+    if isinstance(loader, _NOT_LOADERS) or is_array(loader) or not isinstance(loader, Iterable):
+        raise refusal("holds no batches. Use data.DataLoader(dataset, batch_size).")
+    try:
+        count = len(loader)  # type: ignore[arg-type]
+    except TypeError as error:
+        raise refusal("has no length.") from error
+    if not count:
+        cause = ""
+        if isinstance(loader, DataLoader):
+            cause = (
+                f": it has {len(loader.dataset)} items, batch_size={loader.batch_size} and "
+                f"drop_last={loader.drop_last}"
+            )
+        raise ArgumentError(f"Learner: {role} gives no batch{cause}.")
+    return count

@@ -1,0 +1,43 @@
+"""Noticing that a run has diverged, before a checkpoint can keep the damage."""
+
+from __future__ import annotations
+
+import math
+from typing import NoReturn
+
+from singe.core.errors import ArgumentError
+from singe.module import Module, Param, State
+from singe.tensor.ops import logic
+from singe.train.errors import Diverged
+from singe.train.step.accumulator import Window
+
+
+def is_sound(loss: float, count: float) -> bool:
+    return math.isfinite(loss) and 0 <= count < math.inf
+
+
+def refuse(name: str, loss: float, count: float, where: str) -> NoReturn:
+    """Raise for a batch that is not sound."""
+    if not is_sound(0, count):
+        raise ArgumentError(f"Output: count is {count} {where}. It must be finite and at least 0.")
+    raise Diverged(
+        f"the {name} is {loss} {where}. Lower the learning rate, and look for NaN in the data."
+    )
+
+
+def check_weights(model: Module, window: Window | None, where: str) -> None:
+    """A step's loss shows the damage of the step before, so the last step needs this."""
+    spoilt = [
+        path
+        for path, x in model.tensors().items()
+        if (isinstance(x, Param) and not x.frozen and not logic.isfinite(x).all())
+        # State may be infinite on purpose, as a running maximum is at first.
+        or (isinstance(x, State) and x.dtype.is_float and logic.isnan(x).any())
+    ]
+    sums = {} if window is None else window.sums
+    spoilt += [f"the gradient of {p}" for p, x in sums.items() if not logic.isfinite(x).all()]
+    if spoilt:
+        raise Diverged(
+            f"{spoilt[0]} is no longer finite {where}. "
+            "Lower the learning rate, and look for NaN in the gradients."
+        )

@@ -1,0 +1,84 @@
+"""All that a share of a batch teaches a model, as one vector. The vectors of shares add up.
+
+After the count come the trainable parameters' gradients, and then each running state's own count
+and new value, all times the count. Whatever the share did not reach is zeros, so the vector has
+the same form for every share. These functions run inside compiled programs.
+"""
+
+from __future__ import annotations
+
+from singe.core import dtypes
+from singe.core.dtypes import DType
+from singe.module import Module, Param, State
+from singe.module.traversal import rewrite, state_changer
+from singe.tensor.autodiff.gradients import Gradients
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import creation, logic, movement, rounding
+from singe.train.step.accumulator import Window
+
+Reached = bytes
+"""For each of `members`, 1 if it has a gradient or an update, and 0 if it must stay as it is."""
+
+
+def members(model: Module) -> dict[str, Tensor]:
+    """The tensors that training changes, by path."""
+    tensors = model.tensors().items()
+    params = {path: x for path, x in tensors if isinstance(x, Param) and not x.frozen}
+    return params | {path: x for path, x in tensors if isinstance(x, State)}
+
+
+def nothing(model: Module, device: str) -> Tensor:
+    """The vector of an empty share."""
+    size = 1 + sum(map(_width, members(model).values()))
+    return creation.zeros(size, dtype=_dtype(model), device=device)
+
+
+def flatten(
+    model: Module, grads: Gradients, count: Operand, like: Tensor
+) -> tuple[Reached, Tensor]:
+    """The vector of one share, on the device of `like`."""
+    window, dtype, device = Window.of(model, grads, count, like), _dtype(model), like.device
+    weight, advance = window.count.astype(dtype), state_changer(grads._updates)
+    reached, pieces = [], [weight.reshape(1)]
+    for path, x in members(model).items():
+        own = []
+        if path in window.sums:
+            own = [creation.tensor(window.sums[path], dtype, device).reshape(x.size)]
+        elif (new := advance(x)) is not x:
+            # A counter is too large for a float to hold, but its step is not.
+            value = new if x.dtype.is_float else new.astype(dtypes.int64) - x.astype(dtypes.int64)
+            term = logic.where(weight == 0, 0, creation.tensor(value, dtype, device) * weight)
+            own = [weight.reshape(1), term.reshape(x.size)]
+        reached.append(bool(own))
+        pieces += own or [creation.zeros(_width(x), dtype=dtype, device=device)]
+    return bytes(reached), movement.concat(pieces)
+
+
+def unflatten(model: Module, reached: Reached, total: Tensor) -> tuple[Module, Window]:
+    """From the sum of a batch's vectors: the model with its state moved on, and the gradients."""
+    sums, states, start = {}, {}, 1
+    for (path, x), is_reached in zip(members(model).items(), reached, strict=True):
+        if is_reached:
+            piece = movement.narrow(total, 0, start, _width(x)).to(x.device)
+            if isinstance(x, State):
+                states[id(x)] = _moved_on(x, piece[0], piece[1:].reshape(x.shape))
+            else:
+                sums[path] = piece.reshape(x.shape).astype(dtypes.widened(x.dtype))
+        start += _width(x)
+    return rewrite(model, lambda _, x, mode: states.get(id(x), x)), Window(sums, total[0])
+
+
+def _moved_on(state: State, weight: Tensor, total: Tensor) -> Tensor:
+    old, new = state.detach(), total / logic.where(weight == 0, 1, weight)
+    if not state.dtype.is_float:
+        new = old.astype(dtypes.int64) + rounding.round(new).astype(dtypes.int64)
+    return state._with_values(logic.where(weight == 0, old, new.astype(state.dtype)))
+
+
+def _width(member: Tensor) -> int:
+    return member.size + isinstance(member, State)
+
+
+def _dtype(model: Module) -> DType:
+    is_double = any(x.dtype is dtypes.float64 for x in members(model).values())
+    return dtypes.float64 if is_double else dtypes.float32

@@ -1,0 +1,242 @@
+"""The functions that a learner compiles around a step, and calling them batch after batch."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from singe.backends import devices
+from singe.core import tree
+from singe.core.errors import ArgumentTypeError, GradientError, TraceError
+from singe.module import Module
+from singe.module.traversal import rewrite, state_changer
+from singe.optim import Optimizer
+from singe.tensor.autodiff.gradients import Gradients
+from singe.tensor.base import Operand, Tensor
+from singe.tensor.ops import creation, logic
+from singe.train.metrics import Metric, metric_sums
+from singe.train.output import Output, TrainOutput
+from singe.train.step import batches, flat_gradients, static_fields
+from singe.train.step.accumulator import Window
+from singe.transforms.jit import function as jitting
+from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.guards.watcher import Watcher
+
+P = TypeVar("P", bound=Packable)
+Step = Callable[[Any, Any], Output | TrainOutput]
+Items = int | None
+WhileCompiling = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class Placement(NamedTuple):
+    device: str
+    moves_batches: bool
+    jit: bool
+
+    @property
+    def compiles(self) -> bool:
+        return self.jit and jitting._compiles(devices.backend_of(self.device))
+
+
+class Programs:
+    """Each takes a batch, its number of items if that is known, and some state. It returns the new
+    state, then the layout and the vector of the batch's sums, then the output. Those that train
+    take the memory of the state that they are given, so whatever must last needs a `twin`.
+
+    The output is returned even if no callback reads it. Leaving it out could change how the step
+    is fused, and so the bits of a run that is continued with other callbacks.
+    """
+
+    def __init__(
+        self,
+        steps: tuple[Step, Step],
+        metrics: Sequence[Metric],
+        placement: Placement,
+        while_compiling: WhileCompiling,
+    ) -> None:
+        self._step, self._valid_step = steps
+        self._metrics = metrics
+        self._compiles = placement.compiles
+        program = functools.partial(_Program, placement, while_compiling)
+        self.update = program(self._update, self._step, donate=True)
+        # Two objects, so that neither counts the other's compilations towards a warning.
+        self.open_window = program(self._accumulate, self._step, donate=True)
+        self.add_to_window = program(self._accumulate, self._step, donate=True)
+        self.close_window = program(_close_window, _close_window, donate=True)
+        self.validate = program(self._validate, self._valid_step, donate=False)
+        # A batch in shares: each is taught, and one of the others is given the sum of the vectors.
+        self.teach = program(self._teach, self._step, donate=False)
+        self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
+        self.add_sum_to_window = program(_add_sum_to_window, _add_sum_to_window, donate=True)
+
+    def load(
+        self, source: batches.Batches, epoch: int, start: int = 0
+    ) -> Generator[Any, None, None]:
+        return source.epoch(epoch, start)
+
+    def close(self) -> None:
+        """Whole batches need no threads that would have to end."""
+
+    def twin(self, value: P) -> P:
+        """Another object on the same memory, which no program then writes to. It copies nothing."""
+        return Packable._from_packed(value._pack()) if self._compiles else value  # type: ignore[return-value]
+
+    def _update(
+        self, batch: Any, items: Items, model: Module, optimizer: Optimizer
+    ) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
+        return *optimizer.step(model, grads), *metric_sums.measure(self._metrics, output), output
+
+    def _accumulate(
+        self, batch: Any, items: Items, model: Module, window: Window | None
+    ) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
+        assert output.count is not None
+        share = Window.of(model, grads, output.count, output.loss)
+        # Running state moves on now. Pending updates would give each batch its own program.
+        advance = state_changer(grads._updates)
+        model = rewrite(model, lambda _, x, mode: advance(x))
+        window = share if window is None else window + share
+        return model, window, *metric_sums.measure(self._metrics, output), output
+
+    def _teach(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
+        grads, output = self._gradients(model, batch, items)
+        assert output.count is not None
+        taught = flat_gradients.flatten(model, grads, output.count, output.loss)
+        return *taught, *metric_sums.measure(self._metrics, output), output
+
+    def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
+        try:
+            result = self._valid_step(model, batch)
+        except GradientError as error:
+            raise GradientError(
+                "Learner: validation is given model.valid(), which has no gradients. Pass a "
+                f"valid_step= that does not call backward. The step raised: {error}"
+            ) from error
+        output = _finished(_output_of(result), batch, items)
+        return *metric_sums.measure(self._metrics, output), output
+
+    def _gradients(self, model: Module, batch: Any, items: Items) -> tuple[Gradients, Output]:
+        result = self._step(model, batch)
+        output = _output_of(result)
+        grads = result.grads if isinstance(result, TrainOutput) else output.loss.backward()
+        output = _finished(output, batch, items)
+        return grads._map(functools.partial(_zero_if_empty, output.count)), output
+
+
+def _close_window(
+    _batch: None, _items: None, model: Module, optimizer: Optimizer, window: Window
+) -> Any:
+    return optimizer.step(model, window.mean(model))
+
+
+def _update_by_sum(
+    total: Tensor, reached: flat_gradients.Reached, model: Module, optimizer: Optimizer
+) -> Any:
+    model, window = flat_gradients.unflatten(model, reached, total)
+    return optimizer.step(model, window.mean(model))
+
+
+def _add_sum_to_window(
+    total: Tensor, reached: flat_gradients.Reached, model: Module, window: Window | None
+) -> Any:
+    model, batch = flat_gradients.unflatten(model, reached, total)
+    return model, batch if window is None else window + batch
+
+
+class _NotAnnounced(Exception):
+    """A call has to compile, and nobody has been told yet."""
+
+
+class _CompiledStep(jitting.Compiled[..., Any]):
+    is_announced = False
+
+    def _watcher(self) -> Watcher:
+        # A display reads tensors as it draws, so it cannot be told from inside a trace.
+        if not self.is_announced:
+            raise _NotAnnounced
+        return Watcher(static_fields.Observer())
+
+
+class _Program:
+    def __init__(
+        self,
+        placement: Placement,
+        while_compiling: WhileCompiling,
+        function: Callable[..., Any],
+        step: Callable[..., Any],
+        *,
+        donate: bool,
+    ) -> None:
+        self._device, self._moves_batches, _ = placement
+        self._while_compiling = while_compiling
+        self._function = function
+        self._withholder = static_fields.Withholder(placement.device)
+        self._compiled = None
+        if placement.compiles:
+            traced = functools.partial(static_fields.call_with_stand_ins, function)
+            vars(traced)["__name__"] = getattr(step, "__name__", "the step")
+            self._compiled = _CompiledStep(traced, "state" if donate else (), ())
+
+    def __call__(self, batch: Any, *state: Any) -> Any:
+        batch = batches.with_tensors(batch, self._device, self._moves_batches)
+        if self._compiled is None:
+            return batches.call_uncompiled(self._function, batch, self._device, *state)
+        held: list[static_fields.Held] = []
+        try:
+            result = self._compiled(self._withholder.hide(batch, held), *state)
+        except _NotAnnounced:
+            result = None  # compiled below, where an error of the step is not chained to this
+        if result is None:
+            with self._while_compiling():
+                result = self._compile(batch, held, state)
+        return (*result[:-1], static_fields.restored(result[-1], held)) if held else result
+
+    def _compile(self, batch: Any, held: list[static_fields.Held], state: Sequence[Any]) -> Any:
+        assert self._compiled is not None
+        self._compiled.is_announced = True
+        try:
+            while True:
+                held.clear()
+                try:
+                    return self._compiled(self._withholder.hide(batch, held), *state)
+                except static_fields.Needed as needed:
+                    slot = needed.slot
+                self._withholder.give_more(held, slot)
+        except TraceError as error:
+            error.add_note("Learner(..., jit=False) runs the step uncompiled.")
+            raise
+        finally:
+            self._compiled.is_announced = False
+
+
+def _output_of(result: object) -> Output:
+    if isinstance(result, TrainOutput):
+        return result.output
+    if not isinstance(result, Output):
+        raise ArgumentTypeError(
+            f"Learner: the step returned a {type(result).__name__}. Return train.Output(loss)."
+        )
+    return result
+
+
+def _finished(output: Output, batch: Any, items: Items) -> Output:
+    """Untracked, with a count, and with the loss and the count as scalars."""
+    count = batches.length(batch, items) if output.count is None else output.count
+    if isinstance(count, Tensor):
+        count = count.detach().reshape(())
+    detached = tree.map_leaves(
+        output, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Packable
+    )
+    loss = _zero_if_empty(count, detached.loss.reshape(()))
+    return dataclasses.replace(detached, loss=loss, count=count)
+
+
+def _zero_if_empty(count: Operand | None, mean: Tensor) -> Tensor:
+    """A mean over nothing is often NaN, which multiplying by its count would not remove."""
+    if isinstance(count, Tensor):
+        return logic.where((count == 0).to(mean.device), 0, mean)
+    return mean if count else creation.zeros_like(mean)

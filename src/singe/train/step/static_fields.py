@@ -1,0 +1,266 @@
+"""Keeping a batch's names, ids and other changing values from picking the compiled program.
+
+Whatever is not a tensor is replaced by a numbered slot, which is the same for every batch. The
+step gets a stand-in for each slot. If it looks at one, tracing starts again with a little more:
+a list with stand-ins inside, a number as a tensor, and at last the value itself.
+
+A stand-in notices its methods being called. Tests of its type or identity call none, so the
+watcher that follows the trace reports them to an `Observer`.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from singe.core import callsite, dtypes, tree
+from singe.core.errors import ArgumentTypeError, TraceError
+from singe.graph import tracing
+from singe.graph.node import Node, Source, ancestors
+from singe.tensor import precision
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
+from singe.train.step import batches
+from singe.transforms.jit.flatten import Packable
+
+_NEVER_WITHHELD = (Tensor, Packable, bool, type(None), enum.Enum, type)
+_FLOATS = (float, np.floating)
+
+_Place = tuple[str, type]
+
+
+class Needed(BaseException):
+    """The step needs more of a slot; of any, if `slot` is None. No `except Exception` hides it."""
+
+    def __init__(self, slot: int | None) -> None:
+        self.slot = slot
+
+
+class _Given(enum.IntEnum):
+    NOTHING = 0
+    AS_TENSOR = 1
+    ITSELF = 2
+
+
+class Held(NamedTuple):
+    value: Any
+    place: _Place
+
+
+class _Slot(int):
+    __slots__ = ()
+
+
+class _NumberSlot(NamedTuple):
+    slot: _Slot
+    number: Any
+
+
+class _Itself:
+    """Keeps `jit` from making a tensor of a float, or of an array of text."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def value(self) -> Any:
+        """A method, since `jit` guards what an argument's methods read."""
+        return self._value
+
+
+class _Thread(threading.local):
+    numbers: dict[Node, _Slot]
+    """The inputs of the running trace that stand for Python numbers."""
+
+
+_thread = _Thread()
+
+
+class Withholder:
+    """Remembers how much of each place in a batch one step has needed."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._given: dict[_Place, _Given] = {}
+
+    def hide(self, value: Any, held: list[Held], path: str = "") -> Any:
+        """`value` with slots, whose numbers are positions in `held`."""
+        if batches.is_only_tensors(value) or isinstance(value, _NEVER_WITHHELD):
+            return value
+        place, has_tensors = (path, type(value)), batches.holds_arrays(value)
+        is_float = isinstance(value, _FLOATS)
+        least = _Given.AS_TENSOR if is_float else _Given.NOTHING
+        given = _Given.ITSELF if has_tensors else self._given.get(place, least)
+        if given is not _Given.ITSELF:
+            slot = _Slot(len(held))
+            held.append(Held(value, place))
+            if given is _Given.NOTHING:
+                return slot
+            number = value if is_float else creation.tensor(value, device=self._device)
+            return _NumberSlot(slot, number)
+        if (parts := tree.split(value)) is None:
+            is_text = isinstance(value, np.ndarray) and not has_tensors
+            return _Itself(value) if is_text or is_float else value
+        form, children = parts
+        # The items of a list are one place, or a step that reads each would be traced for each.
+        is_list = isinstance(value, list) or type(value) is tuple
+        keys = ["*"] * len(children) if is_list and not has_tensors else form.keys
+        pairs = zip(keys, children, strict=True)
+        return form.join([self.hide(x, held, tree.child_path(path, key)) for key, x in pairs])
+
+    def give_more(self, held: list[Held], slot: int | None) -> None:
+        if slot is not None:
+            suspects = [held[slot]]
+        else:  # the error did not say which, and an int that became a tensor is the likeliest
+            ints = [one for one in held if one.place in self._given]
+            suspects = ints or [one for one in held if not isinstance(one.value, _FLOATS)] or held
+        for place, value in {one.place: one.value for one in suspects}.items():
+            if tree.split(value) is None and batches.holds_arrays(getattr(value, "__dict__", None)):
+                raise ArgumentTypeError(
+                    f"Learner: a batch keeps its tensors in a {type(value).__name__}, which a "
+                    "compiled step cannot look into. Use a dataclass, a dict or a tuple."
+                )
+            is_first = place not in self._given
+            self._given[place] = _Given.AS_TENSOR if is_first and _is_int(value) else _Given.ITSELF
+
+
+def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -> Any:
+    """Trace `function` on what `hide` gave. Stand-ins in its result become slots again."""
+    slots, _thread.numbers = [], {}
+
+    def stand_in(_: str, leaf: Any) -> Any:
+        if type(leaf) is _Slot:
+            slots.append(leaf)
+            # A class for each, since an error about a wrong argument names only its class.
+            return type(f"_StandIn{leaf:d}", (_StandIn,), {})(leaf)
+        if type(leaf) is _NumberSlot:
+            slots.append(leaf.slot)
+            _thread.numbers[leaf.number._data] = leaf.slot
+            return leaf.number if leaf.number.dtype.is_float else _TracedInt.of(*leaf)
+        return leaf.value() if type(leaf) is _Itself else leaf
+
+    def slot(_: str, leaf: Any) -> Any:
+        return leaf._slot if isinstance(leaf, _StandIn | _TracedInt) else leaf
+
+    batch = tree.map_leaves(batch, stand_in, (Packable, _NumberSlot))
+    try:
+        result = function(batch, *state)
+    except Exception as error:
+        if not slots:
+            raise
+        raise Needed(_slot_named_by(error)) from None
+    return tree.map_leaves(result, slot, Packable) if slots else result
+
+
+class Observer:
+    """Stops the trace where a stand-in, or a number as a tensor, would quietly act differently."""
+
+    def on_type_test(self, value: Any) -> None:
+        if issubclass(type(value), _StandIn):
+            raise Needed(value._slot)
+        if (slot := _slot_behind(value)) is not None:
+            raise Needed(slot)
+
+    def on_operator(self, symbol: str, left: Any, right: Any) -> None:
+        if symbol in ("**", "<<") and _is_whole(left) and _is_whole(right):
+            self.on_type_test(right)  # the result may be a fraction, or beyond int64
+        if type(left) is str:
+            self.on_type_test(right)
+        for number, other in ((left, right), (right, left)):
+            if _widens(number, other) and _slot_behind(other) is None:
+                self.on_type_test(number)
+
+    def on_error(self, error: BaseException) -> None:
+        if isinstance(error, Exception) and (slot := _slot_named_by(error)) is not None:
+            raise Needed(slot)
+
+
+def _slot_named_by(error: Exception) -> int | None:
+    named = re.search(r"_StandIn(\d+)", str(error))
+    return int(named[1]) if named else None
+
+
+def _slot_behind(value: Any) -> _Slot | None:
+    """A slot that a tensor comes from, if it would be a Python number in an uncompiled step."""
+    if not issubclass(type(value), Tensor) or value.shape or type(value._data) is not Node:
+        return None
+    inputs = [node for node in ancestors([value._data]) if node.op is Source.INPUT]
+    is_number = inputs and all(node in _thread.numbers for node in inputs)
+    return _thread.numbers[inputs[0]] if is_number else None
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (issubclass(type(value), Tensor) and value.dtype.is_int)
+
+
+def _widens(number: Any, other: Any) -> bool:
+    """A Python number takes the type of a tensor of its kind. An int64 or float32 one does not."""
+    if type(number) not in (Tensor, _TracedInt) or not issubclass(type(other), Tensor):
+        return False
+    is_alike = number.dtype.kind == other.dtype.kind
+    return is_alike and dtypes.promote(number.dtype, other.dtype) is not other.dtype
+
+
+def restored(value: Any, held: list[Held]) -> Any:
+    """`value` with what its slots stood for."""
+    return tree.map_leaves(value, lambda _, x: held[x].value if type(x) is _Slot else x, Packable)
+
+
+def _is_int(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and -(2**63) <= int(value) < 2**63
+
+
+def _needed(self: Any, *_args: Any, **_kwargs: Any) -> NoReturn:
+    if tracing.thread.trace is None:
+        raise TraceError(
+            f"Learner: {callsite.user_line()} uses a part of a batch that escaped from the "
+            "compiled step. Return it in Output(extras=...), and read it in a callback."
+        )
+    raise Needed(self._slot)
+
+
+def _class_of(self: Any) -> type:
+    """`isinstance` asks for this. singe's own code does so all the time, to find the tensors."""
+    if tracing.thread.trace is not None and not callsite.is_internal(sys._getframe(1)):
+        raise Needed(self._slot)
+    return type(self)
+
+
+class _StandIn:
+    __slots__ = ("_slot",)
+    __class__ = property(_class_of)
+
+    def __init__(self, slot: _Slot) -> None:
+        self._slot = slot
+
+    def __repr__(self) -> str:
+        return "<a part of a batch>" if tracing.thread.trace is None else _needed(self)
+
+
+_OPERATORS = [name for name in vars(operator) if hasattr(0, name) and callable(getattr(0, name))]
+_REFLECTED = [name for name in (f"__r{name[2:]}" for name in _OPERATORS) if hasattr(0, name)]
+_PROTOCOLS = "getattr hash bool len iter getitem contains call int float format fspath"
+for _name in (*_OPERATORS, *_REFLECTED, *(f"__{name}__" for name in _PROTOCOLS.split())):
+    setattr(_StandIn, _name, _needed)
+
+
+class _TracedInt(Tensor):
+    """Raises wherever a plain tensor would quietly behave unlike the int."""
+
+    __slots__ = ("_slot",)
+    _slot: _Slot
+    __class__ = property(_class_of)
+    __hash__ = __repr__ = _needed
+
+    @classmethod
+    def of(cls, slot: _Slot, x: Tensor) -> _TracedInt:
+        self = cls._of(x._backend, x._data, x.shape, x.dtype)
+        self._slot = slot
+        precision.int_argument(self)
+        return self

@@ -1,0 +1,1 @@
+"""Functions that take a function of tensors and return another."""

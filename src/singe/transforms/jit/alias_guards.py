@@ -1,0 +1,47 @@
+"""What picks a program besides its tokens: which of the values that it met are one and the same."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from singe.core.backend import Storage
+from singe.core.ids import ParamId
+from singe.tensor.base import Tensor
+from singe.transforms.jit.flatten import Packer
+
+
+class Coincidences:
+    """Two values of one parameter are an error for `backward` where two copies are not; and an id
+    that the function captured must not be taken for an argument's.
+    """
+
+    def __init__(
+        self,
+        arguments: Packer,
+        inputs: Sequence[Tensor],
+        captured: Mapping[ParamId, Storage],
+        returned: Collection[ParamId],
+    ) -> None:
+        places: dict[ParamId, list[int]] = {}
+        for place, x in enumerate(inputs):
+            if x._node is not None and x._node.key is not None:
+                places.setdefault(x._node.key, []).append(place)
+        self._pairs = [pair for same in places.values() for pair in itertools.combinations(same, 2)]
+        self._captured_values = [
+            (place, storage) for key, storage in captured.items() for place in places.get(key, ())
+        ]
+        self._captured_ids = {*captured, *returned}
+        self._traced = self._observe(arguments)
+
+    def hold_for(self, arguments: Packer) -> bool:
+        return not (self._pairs or self._captured_ids) or self._observe(arguments) == self._traced
+
+    def _observe(self, arguments: Packer) -> list[Any]:
+        values = arguments.values
+        return [
+            *(values[first] is values[second] for first, second in self._pairs),
+            *(values[place] is storage for place, storage in self._captured_values),
+            *(pair for pair in enumerate(arguments.ids) if pair[1] in self._captured_ids),
+        ]

@@ -1,0 +1,81 @@
+"""The tensors and modules that a function reads from outside, as further inputs of its program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from singe.core.ids import ParamId
+from singe.graph.node import Node
+from singe.graph.tracing import Trace
+from singe.tensor.base import Tensor
+from singe.transforms.jit.flatten import Packer, TensorToken, id_pattern, value_tokens
+
+
+class Captured:
+    """The trace ran on the real tensors, and knows each by its storage."""
+
+    def __init__(
+        self, found: Sequence[Any], given: list[ParamId], trace: Trace, *, pins_all: bool
+    ) -> None:
+        """`given` are the ids among the arguments. With `pins_all` no value may change."""
+        packer = Packer.of_outside(found)
+        values, tensors = packer.values, packer.tensors()
+        self._tokens = packer.tokens
+        self._pattern = id_pattern(given + packer.ids)
+        self._last_ids = given + packer.ids
+        self._places = [
+            place
+            for place, token in enumerate(value_tokens(packer.tokens))
+            if isinstance(token, TensorToken) and token.device == trace.device
+        ]
+        self._is_whole = len(self._places) == len(values)
+        # A gradient that went on through a tensor's history used values that no path leads to.
+        pins_all |= trace.has_propagated and any(
+            x._node is not None and x._node.parents for x in tensors.values()
+        )
+        free = () if pins_all else {p for p in self._places if id(values[p]) not in trace.inspected}
+        self._pinned = [(place, value) for place, value in enumerate(values) if place not in free]
+
+        self._aliases: list[tuple[int, int]] = []
+        self._nodes: dict[int, Node] = {}
+        self._inputs: list[Tensor] = []
+        firsts: dict[int, int] = {}
+        for place in self._places:
+            x = tensors[place]
+            if (first := firsts.setdefault(id(x._data), place)) == place:
+                node = self._nodes[id(x._data)] = trace.lift(x._data, x.shape, x.dtype)
+            else:  # the trace cannot tell which of the two it used
+                node = trace.input(x.shape, x.dtype)
+                self._aliases.append((first, place))
+            self._inputs.append(Tensor._of(trace, node, x.shape, x.dtype, x._node))
+
+    def take_inputs(self) -> tuple[list[Tensor], dict[int, Node]]:
+        """The traced inputs, and their nodes by the `id` of the storage. They are not kept."""
+        taken, self._inputs, self._nodes = (self._inputs, self._nodes), [], {}
+        return taken
+
+    def append_to(self, arguments: Packer, found: Sequence[Any]) -> bool:
+        """Add the present values, if the program can take them."""
+        packer = Packer.of_outside(found)
+        values = packer.values
+        if packer.tokens != self._tokens:
+            return False
+        for place, value in self._pinned:
+            if values[place] is not value and (type(value) is not float or values[place] != value):
+                return False
+        for first, second in self._aliases:
+            if values[first] is not values[second]:
+                return False
+        if (ids := arguments.ids + packer.ids) != self._last_ids:
+            if id_pattern(ids) != self._pattern:
+                return False
+            self._last_ids = ids
+        start = len(arguments.values)
+        for place, holder in packer.holders.items():
+            if self._is_whole or place in self._places:
+                position = place if self._is_whole else self._places.index(place)
+                arguments.holders[start + position] = holder
+        arguments.values += values if self._is_whole else [values[p] for p in self._places]
+        arguments.ids = ids
+        return True

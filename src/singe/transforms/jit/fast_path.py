@@ -1,0 +1,90 @@
+"""A shortcut for the usual case: a call that is of the same kind as the one before it.
+
+A small model's step leaves the caches cold for Python, which then takes a good part of the time.
+So such a call is checked against the last one directly, and no tokens are made or hashed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from singe.core import tree
+from singe.core.backend import Backend
+from singe.core.dtypes import DType
+from singe.tensor.base import Tensor
+from singe.transforms.jit.flatten import Layout, Mark, Packer, TensorToken
+from singe.transforms.jit.specialization import Specialization
+from singe.transforms.jit.static import Static
+
+
+class Repeat(NamedTuple):
+    specialization: Specialization
+    donated: list[int]
+    default_float: DType
+    backend: Backend
+    arity: int
+    """All the arguments are positional."""
+    tokens: list[Any]
+    ids: list[Any]
+    classes: list[type]
+    """Of the mutable arguments."""
+
+    @staticmethod
+    def can_follow(arguments: Packer) -> bool:
+        """Not if the default device decides, or an argument is of a kind that `pack` leaves out."""
+        return bool(arguments.devices) and all(map(_is_simple, arguments.tokens))
+
+    def pack(self, args: Sequence[Any]) -> Packer | None:
+        """The program's inputs and their ids, if this call picks the same program."""
+        if len(args) != self.arity:
+            return None
+        packer, pending = Packer(), list(reversed(args))
+        values, holders = packer.values, packer.holders
+        for token in self.tokens:
+            value, kind = pending.pop(), type(token)
+            if kind is Static:
+                if value is not token.value:
+                    return None
+            elif token is Mark.FLOAT:
+                if type(value) is not float:
+                    return None
+                values.append(value)
+            elif token is Mark.OBJECT:
+                if type(value) is not self.classes[len(packer.objects)]:
+                    return None
+                packer.objects.append(value)
+            elif type(value) is not token.type:
+                return None
+            elif kind is Layout:
+                packed = value._packed
+                if packed is None or packed.layout is not token:
+                    return None
+                if token.values:
+                    holders[len(values)] = value
+                values += packed.values
+                packer.ids += packed.ids
+            elif kind is TensorToken:
+                is_alike = value._shape == token.shape and value._dtype is token.dtype
+                if not is_alike or value._backend is not self.backend or value._node is not None:
+                    return None
+                holders[len(values)] = value
+                values.append(value._data)
+            elif token.type is dict:
+                if tuple(value) != token.keys:
+                    return None
+                pending += reversed(value.values())
+            elif len(value) == len(token.keys):
+                pending += reversed(value)
+            else:
+                return None
+        is_same = packer.ids == self.ids and self.specialization.accept(packer)
+        return packer if is_same else None
+
+
+def _is_simple(token: Any) -> bool:
+    if isinstance(token, TensorToken):
+        return token.type is Tensor and token.device is not None and not token.settings
+    if isinstance(token, tree.Form):
+        return token.type in (tuple, list, dict)
+    return isinstance(token, Layout | Static) or token in (Mark.FLOAT, Mark.OBJECT)

@@ -1,0 +1,345 @@
+"""Nested values as three flat lists: tokens, run-time values and parameter ids.
+
+Only the tokens pick a program. A module or an optimizer packs once and remembers it, and one that
+a program returns is unpacked only if somebody looks inside, so a warm call never walks a model.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core import dtypes, tree
+from singe.core.backend import Storage
+from singe.core.dtypes import DType
+from singe.core.ids import ParamId
+from singe.core.ops import Shape
+from singe.tensor import precision
+from singe.tensor.base import RuntimeFloat, Tensor, donated
+from singe.tensor.ops import creation
+from singe.transforms.jit.guards.kinds import Kind, kind_of
+from singe.transforms.jit.static import Static
+
+
+class TensorToken(NamedTuple):
+    type: type[Tensor]
+    shape: Shape
+    dtype: DType
+    device: str | None  # None for a NumPy array, which goes where the other arguments are
+    has_id: bool
+    settings: Hashable
+
+
+class Tie(NamedTuple):
+    """A tensor met before, by its position among the values."""
+
+    position: int
+
+
+class Mark(enum.Enum):
+    FLOAT = enum.auto()
+    ID = enum.auto()
+    OBJECT = enum.auto()
+    """A mutable argument. Guards check what the function reads from it."""
+
+
+class Layout:
+    """The tokens of one `Packable`. Equal layouts are one object, which hashes at once."""
+
+    _known: ClassVar[MutableMapping[Hashable, Layout]] = weakref.WeakValueDictionary()
+
+    def __init__(self, packer: Packer) -> None:
+        self.tokens = tuple(packer.tokens)
+        self.values = len(packer.values)
+        self.ids = len(packer.ids)
+        self.devices = frozenset(packer.devices)
+        self.holds_history = any(
+            type(t) is TensorToken and t.type._holds_history for t in self.tokens
+        )
+        form = self.tokens[0]
+        self.type: type[Packable] = form.type
+        # A class attribute would answer for a missing instance attribute of the same name.
+        self.can_wait = not any(hasattr(form.type, name) for name in form.keys)
+
+    @classmethod
+    def of(cls, packer: Packer) -> Layout:
+        return cls._known.setdefault(tuple(packer.tokens), cls(packer))
+
+
+class Packed(NamedTuple):
+    layout: Layout
+    values: Sequence[Any]
+    ids: Sequence[ParamId]
+
+
+held_tensors: MutableMapping[int, Tensor] = weakref.WeakValueDictionary()
+"""By `id`, the plain tensors that a module holds."""
+
+
+class _Attributes:
+    """Gives `Packable` its real `__dict__`, which that class hides behind a property."""
+
+
+attributes_of = _Attributes.__dict__["__dict__"].__get__
+
+
+class Packable(_Attributes, tree.Branch):
+    """An immutable container, with its children in `__dict__`, that caches its packed form."""
+
+    __slots__ = ("_is_child", "_packed")
+    _packed: Packed | None
+    _is_child: bool
+    """Whether another value holds this very object, which a donation must then spare."""
+    _floats_pick_program = True
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
+        self = object.__new__(cls)
+        object.__setattr__(self, "_packed", None)
+        object.__setattr__(self, "_is_child", False)
+        return self
+
+    def _pack(self) -> Packed:
+        if self._packed is None:
+            packer = Packer(inside=True)
+            packer.static_floats = self._floats_pick_program
+            packer.add(self)
+            object.__setattr__(
+                self, "_packed", Packed(Layout.of(packer), packer.values, packer.ids)
+            )
+        assert self._packed is not None
+        return self._packed
+
+    @staticmethod
+    def _from_packed(packed: Packed) -> Packable:
+        self = object.__new__(packed.layout.type)
+        object.__setattr__(self, "_is_child", False)
+        self._hold(packed)
+        return self
+
+    def _hold(self, packed: Packed) -> None:
+        object.__setattr__(self, "_packed", packed)
+        if not packed.layout.can_wait:
+            self._contents()
+
+    def _release(self) -> None:
+        """Let go of everything, for a donation."""
+        object.__setattr__(self, "_packed", None)
+        attributes_of(self).clear()
+
+    def _contents(self) -> dict[str, Any]:
+        contents: dict[str, Any] = attributes_of(self)
+        if not contents:
+            if self._packed is None:
+                raise donated(type(self).__name__)
+            layout, values, ids = self._packed
+            contents.update(attributes_of(Unpacker(layout.tokens, values, ids).next()))
+        return contents
+
+    def _missing(self, name: str) -> Exception:
+        return AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._join, self._split()
+
+    if not TYPE_CHECKING:  # or type checkers would accept any attribute
+        __dict__ = property(_contents)
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return self._contents()[name]
+            except KeyError:
+                pass
+            if isinstance(getattr(type(self), name, None), property):
+                # The property itself raised AttributeError, and Python dropped the message.
+                return object.__getattribute__(self, name)
+            raise self._missing(name)
+
+
+class Packer:
+    """Flattens values, one after another."""
+
+    def __init__(self, *, inside: bool = False, untrack: bool = False) -> None:
+        self.tokens: list[Any] = []
+        self.values: list[Any] = []
+        self.ids: list[ParamId] = []
+        self.devices: set[str] = set()
+        self.holders: dict[int, Tensor | Packable] = {}
+        """The objects outside any `Packable`, by the position of their (first) value."""
+        self.objects: list[Any] = []
+        """What each `Mark.OBJECT` stands for."""
+        self.static_floats = False
+        self._inside = inside
+        self._untrack = untrack
+        self._positions: dict[int, int] = {}
+
+    @classmethod
+    def of_outside(cls, values: Iterable[Any]) -> Packer:
+        """For what a function has read from outside. Its floats were floats to that function."""
+        packer = cls()
+        packer.static_floats = True
+        for value in values:
+            packer.add(value)
+        return packer
+
+    def tensors(self) -> dict[int, Tensor]:
+        """By the position of its value, every tensor that was added, alone or in a `Packable`."""
+        found = {}
+        for place, holder in self.holders.items():
+            if isinstance(holder, Tensor):
+                found[place] = holder
+            else:
+                parts = Packer()
+                parts._add_tensor_by_tensor(holder)
+                found |= {place + offset: x for offset, x in parts.tensors().items()}
+        return found
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, Tensor):
+            self._add_tensor(value)
+        elif isinstance(value, Packable) and not self._inside:
+            layout, values, ids = value._packed or value._pack()
+            if layout.holds_history:
+                self._add_tensor_by_tensor(value)
+                return
+            if values:
+                self.holders[len(self.values)] = value
+            self.tokens.append(layout)
+            self.values += values
+            self.ids += ids
+            self.devices |= layout.devices
+        elif isinstance(value, ParamId):
+            self.tokens.append(Mark.ID)
+            self.ids.append(value)
+        elif isinstance(value, float | np.floating) and not self.static_floats:
+            self.tokens.append(Mark.FLOAT)
+            self.values.append(float(value))
+        elif isinstance(value, np.ndarray) and not self._untrack:
+            # A float64 array is rounded inside the program, where float64 may still want it whole.
+            dtype = dtypes.float64 if precision.is_rounded(value) else None
+            host = creation.tensor(value, dtype, "numpy")
+            self.tokens.append(TensorToken(Tensor, host.shape, host.dtype, None, False, False))
+            self.values.append(host._data)
+        elif parts := tree.split(value):
+            self.tokens.append(parts[0])
+            for child in parts[1]:
+                self.add(child)
+        elif self._inside or self._untrack or kind_of(value) in (Kind.VALUE, Kind.CONSTANT):
+            self.tokens.append(Static(value, by_identity=self._inside))
+        else:
+            self.tokens.append(Mark.OBJECT)
+            self.objects.append(value)
+
+    def _add_tensor_by_tensor(self, value: Packable) -> None:
+        """For a model from `with_params`, whose tensors must be holders to stay on the tape."""
+        outer = self.static_floats
+        self._inside, self.static_floats = True, value._floats_pick_program
+        self.add(value)
+        self._inside, self.static_floats = False, outer
+
+    def _add_tensor(self, x: Tensor) -> None:
+        key, settings = (None, False) if self._untrack and type(x) is Tensor else x._role()
+        if key is not None or settings:
+            position = self._positions.setdefault(id(x), len(self.values))
+            if position != len(self.values):
+                self.tokens.append(Tie(position))
+                return
+        if type(x) is RuntimeFloat:
+            self.tokens.append(Mark.FLOAT)
+        else:
+            device = x._backend.device
+            fields: Any = type(x), x._shape, x._dtype, device, key is not None, settings
+            self.tokens.append(tuple.__new__(TensorToken, fields))  # twice as fast as calling it
+            self.devices.add(device)
+        if key is not None:
+            self.ids.append(key)
+        self.holders[len(self.values)] = x
+        self.values.append(x._data)
+
+
+class Unpacker:
+    """Rebuilds what a `Packer` flattened, one value for each call of `next`."""
+
+    def __init__(
+        self,
+        tokens: Iterable[Any],
+        values: Sequence[Any],
+        ids: Sequence[ParamId],
+        objects: Iterable[Any] = (),
+    ) -> None:
+        self._objects = iter(objects)
+        self._tokens = iter(tokens)
+        self._values = values
+        self._ids = ids
+        self._position = 0
+        self._id_position = 0
+        self._tensors: dict[int, Tensor] = {}
+
+    def next(self) -> Any:
+        token = next(self._tokens)
+        kind = type(token)
+        if kind is Layout:
+            start, first = self._position, self._id_position
+            self._position, self._id_position = stop, last = start + token.values, first + token.ids
+            fields = token, self._values[start:stop], self._ids[first:last]
+            return self.packable(tuple.__new__(Packed, fields))
+        if kind is TensorToken:
+            position = self._position
+            key = self._next_id() if token.has_id else None
+            self._position += 1
+            x = self._tensors[position] = self.tensor(token, self._values[position], key)
+            return x
+        if kind is tree.Form:
+            return token.join([self.next() for _ in token.keys])
+        if kind is Tie:
+            return self._tensors[token.position]
+        if kind is Static:
+            return token.value.copy() if isinstance(token.value, np.ndarray) else token.value
+        if token is Mark.OBJECT:
+            return next(self._objects)
+        return self._next_id() if token is Mark.ID else self._next_number()
+
+    def packable(self, packed: Packed) -> Packable:
+        return Packable._from_packed(packed)
+
+    def tensor(self, token: TensorToken, value: Storage | Tensor, key: ParamId | None) -> Tensor:
+        if isinstance(value, Tensor):
+            return (
+                token.type._in_role(value, key, token.settings)
+                if token.type._holds_history
+                else value
+            )
+        x = Tensor._of(devices.backend_of(token.device), value, token.shape, token.dtype)
+        return token.type._in_role(x, key, token.settings)
+
+    def number(self, value: float) -> Any:
+        return value
+
+    def _next_number(self) -> Any:
+        self._position += 1
+        return self.number(self._values[self._position - 1])
+
+    def _next_id(self) -> ParamId:
+        self._id_position += 1
+        return self._ids[self._id_position - 1]
+
+
+def id_pattern(ids: Iterable[ParamId]) -> tuple[int, ...]:
+    """Ids never pick a program, but which of them are equal does."""
+    firsts: dict[ParamId, int] = {}
+    return tuple(firsts.setdefault(key, len(firsts)) for key in ids)
+
+
+def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:
+    """The token of each run-time value."""
+    found = []
+    for token in tokens:
+        if isinstance(token, Layout):
+            found += value_tokens(token.tokens)
+        elif isinstance(token, TensorToken) or token is Mark.FLOAT:
+            found.append(token)
+    return found

@@ -1,0 +1,286 @@
+"""`jit`, and the function object that keeps one program for each kind of call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import os
+import threading
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from singe.backends import devices
+from singe.core import dtypes, tree
+from singe.core.backend import Backend
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from singe.core.ids import ParamId
+from singe.graph import tracing
+from singe.graph.executable import CompilingBackend
+from singe.graph.node import collecting_later
+from singe.tensor import precision
+from singe.tensor.autodiff import engine
+from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
+from singe.transforms.jit import recompiling
+from singe.transforms.jit.donation import Donation
+from singe.transforms.jit.fast_path import Repeat
+from singe.transforms.jit.flatten import Packable, Packer, id_pattern
+from singe.transforms.jit.guards.watcher import Watcher
+from singe.transforms.jit.specialization import Specialization
+from singe.transforms.jit.static import Static
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Names = str | Iterable[str]
+
+_PROGRAMS_KEPT = 64
+_COMPILATIONS_BEFORE_WARNING = 8
+_NOT_COMPILED = "Not compiled: the {!r} device runs one op at a time."
+
+
+@overload
+def jit(fn: Callable[P, R], *, donate: Names = (), static: Names = ()) -> Compiled[P, R]: ...
+@overload
+def jit(
+    *, donate: Names = (), static: Names = ()
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Names = ()) -> Any:
+    """Compile a function into one native program for each kind of call.
+
+    Tensors, NumPy arrays and Python floats are run-time inputs; shapes, types and every other
+    argument pick the program. Floats in the arguments named in `static` pick it too. Arguments
+    named in `donate` give up their memory and cannot be read afterwards.
+
+    The same goes for whatever the function reads from elsewhere, at any depth of calls: tensors and
+    modules are inputs, and any other value picks the program.
+
+    The result counts the programs that it has built in `compilations`.
+    """
+    if fn is None:
+        return functools.partial(jit, donate=donate, static=static)
+    return Compiled(fn, donate, static)
+
+
+class Compiled(Generic[P, R]):
+    """What `jit` returns. `compilations` counts the programs built."""
+
+    def __init__(self, function: Callable[P, R], donate: Names, static: Names) -> None:
+        if not callable(function):
+            raise ArgumentTypeError(f"jit: expected a function, got {type(function).__name__}.")
+        functools.update_wrapper(self, function, updated=())
+        self.compilations = 0
+        self._function = function
+        self._positional, self._known = _parameter_names(function)
+        self._donate = _checked_names("donate", donate, self._known)
+        self._static = _checked_names("static", static, self._known)
+        self._programs: dict[Hashable, list[Specialization]] = {}
+        """Those of one key differ in what they read from outside."""
+        self._last_used: dict[Specialization, int] = {}
+        self._uses = itertools.count()
+        self._newest: Specialization | None = None
+        self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
+        self._last_call: Repeat | None = None
+        self._last_traced: dict[str, Hashable] = {}
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        if tracing.thread.trace is not None:
+            result = self._call_uncompiled(args, kwargs, None, renew=False)
+            return result
+        last, floats = self._last_call, dtypes.default_float()
+        if last and last.default_float is floats and not kwargs and (packed := last.pack(args)):
+            result = last.specialization(packed, last.donated)
+            return result
+        arguments, donated = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if _compiles(backend):
+            packing = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
+            found, self._last_call = self._specialize(arguments, backend, args, kwargs), None
+            if not kwargs and not found.unrepeatable and Repeat.can_follow(arguments):
+                self._last_call = Repeat(found, donated, floats, backend, *packing)
+            result = found(arguments, donated)
+        else:
+            result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
+            Donation(arguments, donated).take()
+        return result
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Describe the kernels and memory of the program for these arguments. It is not run."""
+        arguments, _ = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if not _compiles(backend):
+            return _NOT_COMPILED.format(backend.device)
+        return self._specialize(arguments, backend, args, kwargs).program.executable.explain()
+
+    def profile(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Tables of the time, GFLOP/s and bytes of each kernel, and the time of each layer.
+
+        It runs the program for about a second. Nothing is donated and no random number is used up.
+        """
+        arguments, donated = self._pack(args, kwargs)
+        backend = _backend_of(arguments)
+        if not _compiles(backend):
+            return _NOT_COMPILED.format(backend.device)
+        return self._specialize(arguments, backend, args, kwargs).profile(arguments, donated)
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+        names, extra = self._positional[:-1], self._positional[-1:] * len(args)
+        keywords = ((k if k in self._known else self._known[-1], v) for k, v in kwargs.items())
+        return [*zip(names + extra, args, strict=False), *keywords]
+
+    def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[int]]:
+        """The arguments, and the positions of the donated values among them."""
+        packer, donated = Packer(), list[int]()
+        is_usual = not kwargs and len(args) < len(self._positional)
+        named = zip(self._positional, args, strict=False) if is_usual else self._named(args, kwargs)
+        for name, value in named:
+            start = len(packer.values)
+            packer.static_floats = name in self._static
+            packer.add(value)
+            if name in self._donate:
+                donated += range(start, len(packer.values))
+        return packer, donated
+
+    def _key(self, arguments: Packer, backend: Backend, keywords: Iterable[str]) -> Hashable:
+        ids, pattern = self._last_pattern
+        if ids != arguments.ids:
+            pattern = Static(id_pattern(arguments.ids))
+            self._last_pattern = arguments.ids, pattern
+        return *arguments.tokens, *keywords, pattern, dtypes.default_float(), backend
+
+    def _specialize(
+        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Specialization:
+        """The program for this call. What it captures is added to `arguments`."""
+        key = self._key(arguments, backend, kwargs)
+        if found := self._find(key, arguments):
+            return found
+        # A lock for each process, since a fork may copy one that another thread holds.
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            if found := self._find(key, arguments):
+                return found
+            changed = self._newest.changed_read(arguments) if self._newest else None
+            found = self._newest = self._trace(arguments, backend, args, kwargs)
+            if not found.unrepeatable:
+                self._keep(key, found)
+            self._count(self._named(args, kwargs), found.unrepeatable or changed)
+            return found
+
+    def _trace(
+        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Specialization:
+        function, watcher = self._function, self._watcher()
+        leaves = (tree.walk(value, Packable, name) for name, value in self._named(args, kwargs))
+        paths = {id(leaf): path for path, leaf in itertools.chain(*leaves)}
+        watcher.add_arguments(arguments, paths)
+        with collecting_later():
+            found = Specialization(function, arguments, len(args), tuple(kwargs), backend, watcher)
+        _ = found.program.executable
+        return found
+
+    def _watcher(self) -> Watcher:
+        return Watcher()
+
+    def _find(self, key: Hashable, arguments: Packer) -> Specialization | None:
+        for found in self._programs.get(key, ()):
+            if found.accept(arguments):
+                self._last_used[found] = next(self._uses)
+                return found
+        return None
+
+    def _keep(self, key: Hashable, new: Specialization) -> None:
+        """Other threads may be reading the tables, so they are replaced and not changed."""
+        programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
+        used = {**self._last_used, new: next(self._uses)}
+        kept = set(sorted(used, key=used.__getitem__)[-_PROGRAMS_KEPT:])
+        programs = {key: [p for p in alike if p in kept] for key, alike in programs.items()}
+        self._programs = {key: alike for key, alike in programs.items() if alike}
+        self._last_used = {program: used[program] for program in kept}
+
+    def _count(self, named: list[tuple[str, Any]], changed: str | None) -> None:
+        self.compilations += 1
+        if self.compilations == _COMPILATIONS_BEFORE_WARNING - 1:
+            self._last_traced = recompiling.traits(named, self._static)
+        elif self.compilations == _COMPILATIONS_BEFORE_WARNING:
+            name = getattr(self, "__name__", type(self._function).__name__)
+            traits = recompiling.traits(named, self._static)
+            warn(recompiling.message(name, self.compilations, self._last_traced, traits, changed))
+
+    def _call_uncompiled(
+        self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool
+    ) -> Any:
+        """Call the function itself, with the arguments and results that a program would have."""
+        device = backend.device if backend else None
+
+        def convert(_: str, leaf: Any) -> Any:
+            return (
+                precision.array_argument(creation.tensor(leaf, device=device))
+                if isinstance(leaf, np.ndarray)
+                else leaf
+            )
+
+        def finish(_: str, leaf: Any) -> Any:
+            if type(leaf) is Tensor:
+                return leaf.detach() if called_backward else leaf._again()
+            if renew and isinstance(leaf, Packable) and not leaf._pack().layout.holds_history:
+                return Packable._from_packed(leaf._pack())  # it may be a donated argument itself
+            return leaf
+
+        backward_calls = engine.thread.backward_calls
+        function: Callable[..., R] = self._function
+        outer, tracing.thread.home = tracing.thread.home, backend
+        try:
+            with precision.uncompiled_call((args, kwargs), Packable):
+                args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
+                result = function(*args, **kwargs)
+        finally:
+            tracing.thread.home = outer
+        called_backward = engine.thread.backward_calls != backward_calls
+        return tree.map_leaves(result, finish, Packable)
+
+
+def _backend_of(arguments: Packer) -> Backend:
+    if len(arguments.devices) > 1:
+        raise DeviceError(
+            f"jit: the arguments are on different devices, {sorted(arguments.devices)}. "
+            "Move them to one with .to(device)."
+        )
+    return devices.backend_of(next(iter(arguments.devices), None))
+
+
+@functools.cache
+def _compiles(backend: Backend) -> bool:
+    return isinstance(backend, CompilingBackend) and backend.can_compile()
+
+
+def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """The positional names, ending with that of any further arguments; and all the names,
+    the last of which takes any further keywords.
+    """
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a builtin
+        parameters = []
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return [*positional, rest], [p.name for p in parameters] or ["args"]
+
+
+def _checked_names(option: str, names: Names, known: list[str]) -> frozenset[str]:
+    chosen = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in chosen:
+        if name not in known:
+            raise ArgumentError(
+                f"jit: {option} takes names of the function's arguments ({', '.join(known)}), "
+                f"not {name!r}."
+            )
+    return frozenset(map(str, chosen))

@@ -1,0 +1,76 @@
+"""The log of a trace's reads as one Python function, which is run before each call."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from singe.transforms.jit.guards.kinds import Kind, kind_of
+from singe.transforms.jit.guards.operands import MISSING, Read
+from singe.transforms.jit.guards.reads import Reads
+from singe.transforms.jit.static import Static
+
+_FIRST_LINE = 3
+
+
+class Guards:
+    """Holds no tensor that the paths lead to, so a replaced model can be freed."""
+
+    def __init__(self, reads: Reads, arguments: Read) -> None:
+        """`arguments` is the root whose value `check` is given."""
+        variables = {arguments: "arguments"}
+        constants: dict[str, Any] = {"same": _same}
+        lines: list[str] = []
+        self._names: list[str] = []
+
+        def constant(value: Any) -> str:
+            """The user's keys and values never appear in the source, only these names."""
+            name = f"c{len(constants)}"
+            constants[name] = value
+            return name
+
+        for read in reads.guarded:
+            if read.owner is None:
+                variables.setdefault(read, "" if read is arguments else constant(read.value))
+                continue
+            name = variables[read] = f"v{len(variables)}"
+            operands = ", ".join([variables[read.owner], *map(constant, read.args)])
+            first, kind = reads.sources.get(id(read.value), read), kind_of(read.value)
+            if read.value is MISSING or read.is_pinned or kind in (Kind.VALUE, Kind.CONSTANT):
+                expected = constant(read.value)
+                differs = f"{name} is not {expected} and not same({name}, {expected})"
+            elif first is not read and kind is not Kind.INPUT:
+                differs = f"{name} is not {variables[first]}"
+            elif first.is_pinned:
+                differs = f"{name} is not {constant(read.value)}"
+            else:
+                differs = f"type({name}) is not {constant(type(read.value))}"
+            lines.append(f"{name} = {constant(read.fetch)}({operands})")
+            lines.append(f"if {differs}: return {len(self._names)}")
+            self._names.append(read.name)
+        lines.append(f"return [{', '.join(variables[read] for read in reads.inputs)}]")
+        body = "".join(f"        {line}\n" for line in lines)
+        source = (
+            f"def check(arguments):\n    try:\n{body}    except Exception as error:\n"
+            f"        return (error.__traceback__.tb_lineno - {_FIRST_LINE}) // 2\n"
+        )
+        exec(compile(source, "<guards of singe.jit>", "exec"), constants)
+        self.check: Callable[[Sequence[Any]], list[Any] | int] = constants.pop("check")
+        """The present inputs if the program may be reused, or else the number of a failed guard."""
+        self.input_names = [read.name for read in reads.inputs]
+
+    def name(self, failed: int) -> str:
+        return self._names[failed]
+
+
+def _same(new: Any, old: Any) -> bool:
+    if type(new) is not type(old):
+        return False
+    if type(old) in (bytes, str, int):
+        return bool(new == old)
+    if type(old) is tuple:
+        if len(new) != len(old):
+            return False
+        return all(map(operator.is_, new, old)) or all(map(_same, new, old))
+    return Static(new) == Static(old)

@@ -1,0 +1,65 @@
+"""The outside functions behind frames. Python tells a frame's code, but not its function."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from singe.transforms.jit.guards.kinds import Author, author_of, is_ours
+from singe.transforms.jit.guards.operands import attempt
+
+
+class Functions:
+    """Code is known by its `id`, since equal code objects may belong to different functions."""
+
+    def __init__(self) -> None:
+        self.authors: dict[int, Author] = {}
+        self.by_code = collections.defaultdict[int, list[FunctionType]](list)
+        self.closures = collections.defaultdict[int, list[dict[str, CellType]]](list)
+        """The outside cells that frames of some code may use. Inner functions share them."""
+        self._kept: list[CodeType] = []
+
+    def author(self, code: CodeType, namespace: dict[str, Any]) -> Author:
+        if id(code) not in self.authors:
+            self.authors[id(code)] = author_of(code, namespace)
+            self._kept.append(code)
+        return self.authors[id(code)]
+
+    def add(self, function: FunctionType) -> list[tuple[Any, str]]:
+        """Returns the objects that are outside with it, and their names."""
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if self.author(code, function.__globals__) is Author.OPAQUE:
+            # A decorator of singe's or NumPy's may hold a function of the user's.
+            held = [attempt(cell, getattr, "cell_contents") for cell in cells.values()]
+            return [(x, x.__name__) for x in held if type(x) is FunctionType]
+        self.by_code[id(code)].append(function)
+        for inner in nested_code(code) if cells else ():
+            self.closures[id(inner)].append(cells)
+        return [(cell, name) for name, cell in cells.items()]
+
+    def follow(self, function: Any) -> None:
+        """Follow a function of singe's own, which would otherwise be opaque."""
+        if self.author(function.__code__, function.__globals__) is Author.OPAQUE:
+            self._kept.append(function.__code__)
+            self.authors.update(
+                dict.fromkeys(map(id, nested_code(function.__code__)), Author.LIBRARY)
+            )
+
+    def follow_methods(self, cls: type) -> None:
+        """Most of singe's objects are immutable. Those that are not, such as metrics, come here."""
+        for base in filter(is_ours, cls.__mro__):
+            for member in vars(base).values():
+                function = member.fget if isinstance(member, property) else member
+                while type(function) is FunctionType:
+                    self.follow(function)
+                    function = getattr(function, "__wrapped__", None)
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested_code(constant)

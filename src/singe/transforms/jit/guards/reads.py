@@ -1,0 +1,364 @@
+"""The log of what one trace read from, and changed in, objects that existed before it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import io
+import operator
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from singe.core import tree
+from singe.core.errors import SingeError
+from singe.transforms.jit.flatten import Layout, Packable, Packer
+from singe.transforms.jit.guards import snapshots
+from singe.transforms.jit.guards.functions import Functions
+from singe.transforms.jit.guards.kinds import (
+    CONTAINERS,
+    Kind,
+    is_native,
+    is_ours,
+    is_random_generator,
+    kind_of,
+    native_base,
+    users_line,
+)
+from singe.transforms.jit.guards.operands import MISSING, Operand, Read, Unknown, Volatile, attempt
+from singe.transforms.jit.static import Static
+
+WHOLE = object()
+"""In place of a key, for a read or a change that concerns all of an object."""
+
+_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+
+
+@dataclasses.dataclass
+class _Changes:
+    """What the trace did to one outside object. A program repeats none of it."""
+
+    before: list[Read]
+    """The contents before the first change."""
+    behind: dict[Any, tuple[Read, ...]] = dataclasses.field(default_factory=dict)
+    """For each key that was written, or for `WHOLE`, the reads behind what was written."""
+
+
+class Reads:
+    """An object is *outside* if a logged read gave it. Reads from other objects are not logged."""
+
+    def __init__(self) -> None:
+        self.guarded: dict[Read, None] = {}
+        """The reads that count, each after its owner."""
+        self.sources: dict[int, Read] = {}
+        """By `id`, the first read that gave each outside object."""
+        self.inputs: list[Read] = []
+        self.lost: list[Any] = []
+        """The objects with attributes that an unknown value may be."""
+        self.volatile: str | None = None
+        """What was used that no later call will get again."""
+        self.generators: dict[Read, str] = {}
+        """The states of random generators, with the line that first used each."""
+        self.functions = Functions()
+        self._made: dict[Hashable, Read] = {}
+        self._places: dict[Read, tuple[int, Any]] = {}
+        self._changes: dict[int, _Changes] = {}
+        self._replaced: set[int] = set()
+        self._lost: dict[int, tuple[Any, bool]] = {}
+        self._classes: dict[type, Any] = {}
+        self._loses_deeply = False
+
+    # Roots.
+
+    def root(self, value: Any, name: str) -> None:
+        """Note an outside object that is the same at every call."""
+        if (source := self.sources.get(id(value))) is None:
+            self.commit([Read(value, name)])
+        elif source.fetch is not None and kind_of(value) is Kind.INPUT:
+            self.commit([Read(value, name)])  # an input of its own, since the other may change
+        else:
+            source.is_pinned = True
+
+    def held_by(self, tokens: Iterable[Any]) -> None:
+        """Note the classes of modules, and the objects that they hold besides tensors."""
+        for token in dict.fromkeys(tokens):
+            if isinstance(token, Layout):
+                self.held_by(token.tokens)
+            elif isinstance(token, Static):
+                self.root(token.value, f"the {type(token.value).__name__} that a module holds")
+            elif isinstance(token, tree.Form) and issubclass(token.type, Packable):
+                self.use(self.class_attribute(token.type, "forward", even_ours=True))
+            elif isinstance(token, tree.Form) and token.fixed is not None:
+                self.root(token.fixed, token.type.__name__)
+
+    # Reading.
+
+    def read(
+        self, owner: Any, label: str, fetch: Callable[..., Any], *args: Any, key: Any = WHOLE
+    ) -> Operand:
+        """`fetch(owner, *args)`, or `MISSING` if that raises. It must have no side effects."""
+        value = attempt(owner, fetch, *args)
+        source = self.sources.get(id(owner))
+        if source is None or id(owner) in self._replaced:
+            return Operand(value)
+        if changes := self._changes.get(id(owner)):
+            if WHOLE in changes.behind or key is WHOLE:
+                self.lose(owner)
+                return Operand(value)
+            if key in changes.behind:
+                return Operand(value, changes.behind[key])
+        place = id(owner), fetch, Static(args)
+        read = self._made.get(place)
+        if read is None or (read.value is MISSING and read not in self.guarded):
+            if value is MISSING and not any(arg is MISSING for arg in args):
+                fetch, args = attempt, (fetch, *args)
+            read = self._made[place] = Read(value, label, source, fetch, args)
+            if getattr(fetch, "__name__", "") != "__contains__":
+                self._places[read] = id(owner), key
+        elif value is not read.value and kind_of(value) is Kind.ARRAY:
+            value = read.value  # each read of an array's row makes another view
+        if value is MISSING or kind_of(value) is Kind.VALUE:
+            return Operand(value, (read,))
+        self.commit([read])
+        return Operand(value)
+
+    def item(self, mapping: Any, key: Any, label: str) -> Operand:
+        get = dict.get if isinstance(mapping, dict) else types.MappingProxyType.get
+        return self.read(mapping, label, get, key, MISSING, key=key)
+
+    def namespace(self, owner: Any) -> Any:
+        """An object's `__dict__`, or `MISSING`."""
+        if issubclass(type(owner), type):
+            if owner not in self._classes:
+                self._classes[owner] = vars(owner)  # a live view, but a new one each time
+                self.root(self._classes[owner], owner.__name__)
+            return self._classes[owner]
+        fetch = native_base(type(owner)).__getattribute__
+        found = attempt(owner, fetch, "__dict__")
+        kind = kind_of(owner)
+        if not isinstance(found, dict):
+            return MISSING
+        if id(owner) in self.sources and kind is Kind.CONSTANT:
+            self.root(found, getattr(owner, "__name__", type(owner).__name__))
+        elif kind is not Kind.INPUT:
+            self.read(owner, "", fetch, "__dict__", key="__dict__")
+        return found
+
+    def class_attribute(
+        self, cls: type, name: str, *, after: type | None = None, even_ours: bool = False
+    ) -> Operand:
+        """As Python finds it among the class's bases, before any descriptor is applied."""
+        bases, reads = cls.__mro__, ()
+        for base in bases[bases.index(after) + 1 :] if after else bases:
+            found = Operand(vars(base).get(name, MISSING))
+            if not is_native(base) and (even_ours or not is_ours(base)):
+                found = self.item(self.namespace(base), name, f".{name}")
+            reads += found.reads  # type: ignore[assignment]
+            if found.value is not MISSING:
+                return Operand(found.value, reads)
+        return Operand(MISSING, reads)
+
+    def use(self, operand: Operand) -> Any:
+        """Its value, which now matters to the program."""
+        self.commit(operand.reads)
+        return operand.value
+
+    def commit(self, reads: Iterable[Read]) -> None:
+        for read in reads:
+            if type(read) is Volatile:
+                self.volatile = self.volatile or read.label
+            elif read not in self.guarded:
+                self.guarded[read] = None
+                self._adopt(read)
+
+    def pin(self, value: Any) -> None:
+        """The program depends on which object this is."""
+        if source := self.sources.get(id(value)):
+            source.is_pinned = True
+
+    def is_lost(self, value: Any) -> bool:
+        return id(value) in self._lost
+
+    def finish(self) -> None:
+        """Where the trace used a value and then wrote over it, the new value matters too."""
+        for read in list(self.guarded):
+            owner, key = self._places.get(read, (0, None))
+            if changes := self._changes.get(owner):
+                self.commit(changes.behind.get(key, ()))
+
+    def _adopt(self, read: Read) -> None:
+        """Make what a read gave an outside object."""
+        value = read.value
+        kind = kind_of(value)
+        if kind is Kind.VALUE:
+            self._adopt_fields(value, read.name)
+            return
+        is_new = self.sources.setdefault(id(value), read) is read
+        if kind is Kind.INPUT:
+            self._adopt_input(read)
+        elif not is_new:
+            return
+        elif type(value) is types.FunctionType:
+            for held, name in self.functions.add(value):
+                self.root(held, name)
+        elif kind is Kind.CONSTANT:
+            for part in _parts_of_callable(value):
+                self.root(part, read.name)
+        elif kind is Kind.RECORD and any(map(is_ours, type(value).__mro__)):
+            self.functions.follow_methods(type(value))
+
+    def _adopt_fields(self, value: Any, name: str) -> None:
+        """A config is immutable, but a field of it may hold an object that is not."""
+        if isinstance(value, tree.Opaque):
+            for path, leaf in tree.walk(dict(vars(value)), path=name):
+                self.root(leaf, path)
+        elif isinstance(value, tuple):
+            for item in value:
+                self._adopt_fields(item, name)
+
+    def _adopt_input(self, read: Read) -> None:
+        try:
+            is_usable = snapshots.has_values(read.value)
+        except SingeError:  # a module that is still being built, and so can change
+            self.volatile = read.name
+            return
+        self.guarded[Read(is_usable, "", read, snapshots.has_values)] = None
+        if is_usable:
+            self.inputs.append(read)
+            self.held_by(Packer.of_outside([read.value]).tokens)
+
+    # Writing.
+
+    def write(self, owner: Any, key: Any, operands: list[Operand]) -> None:
+        """The operands are about to be stored in an object, under a key or `WHOLE`."""
+        source = self.sources.get(id(owner))
+        is_exposed = key is WHOLE or id(owner) in self._lost
+        if source is None or id(owner) in self._replaced or id(owner) in self._lost:
+            for operand in operands:
+                self.use(operand)
+                if is_exposed:
+                    self.lose(operand.value)
+            return
+        if id(owner) not in self._changes:
+            self._changes[id(owner)] = _Changes(self._snapshot(source))
+        behind = self._changes[id(owner)].behind
+        earlier = behind.get(WHOLE, ()) if key is WHOLE else ()
+        behind[key] = earlier + tuple(read for operand in operands for read in operand.reads)
+
+    def replace_state(self, owner: Any) -> None:
+        """From now on the object holds nothing from before the trace, as after `clear()`."""
+        self._replaced.add(id(owner))
+
+    # Losing track.
+
+    def expose(self, container: Any) -> None:
+        """All its items are read, and go where they can still be followed."""
+        source = self.sources.get(id(container))
+        if source is None or id(container) in self._replaced:
+            return
+        changes = self._changes.get(id(container))
+        for reads in changes.behind.values() if changes else ():
+            self.commit(reads)
+        for read in changes.before if changes else self._snapshot(source):
+            if is_random_generator(container):
+                self.generators[read] = users_line()
+            else:
+                self.commit([read])
+                self._guard_items(read)
+
+    def lose(self, value: Any, *, deeply: bool = False) -> None:
+        """The value goes where it cannot be followed. `deeply`: to code that reads attributes."""
+        pending, seen = [value], {id(MISSING): MISSING}
+        deeply |= self._loses_deeply
+        while pending:
+            value = pending.pop()
+            if type(value) is Unknown:
+                pending += value.parts
+            elif id(value) not in seen and (kind := kind_of(value)) is not Kind.VALUE:
+                seen[id(value)] = value
+                pending += self._lose_one(value, kind, deeply)
+
+    def lose_all_deeply(self) -> None:
+        """Code that cannot be followed may read any attribute of any lost object."""
+        self._loses_deeply = True
+        self.lose(Unknown(self.lost))
+
+    def _lose_one(self, value: Any, kind: Kind, deeply: bool) -> Iterable[Any]:
+        """Returns the objects that are lost with it."""
+        is_outside, earlier = id(value) in self.sources, self._lost.get(id(value))
+        if earlier and (earlier[1] or not deeply) and (is_outside or kind is Kind.INPUT):
+            return ()
+        self._lost[id(value)] = value, deeply
+        cls, parts = type(value), list[Any]()
+        if not earlier and cls not in (tuple, list, dict):
+            self.lost.append(value)
+        if kind is Kind.INPUT:
+            return _submodules(value)
+        if kind is Kind.CONSTANT:
+            return _parts_of_callable(value)
+        is_iterator = hasattr(cls, "__next__") and not issubclass(cls, io.IOBase)
+        if kind is Kind.OPAQUE and is_outside and is_iterator:
+            self.volatile = self.volatile or self.sources[id(value)].name
+        elif kind is not Kind.RECORD and not earlier:
+            self.expose(value)
+        if kind in CONTAINERS:
+            parts += [x for fetch, args in snapshots.fetches(value) for x in fetch(value, *args)]
+        elif issubclass(cls, np.ndarray) and value.dtype == object:
+            parts += value.flat
+        # These two compare and print by their fields, and singe takes dataclasses apart.
+        is_transparent = dataclasses.is_dataclass(cls) or issubclass(cls, types.SimpleNamespace)
+        if deeply or is_transparent:
+            parts += self._attributes(value)
+        if kind in (Kind.RECORD, Kind.OPAQUE) and not is_transparent:
+            self.pin(value)
+        return parts
+
+    def all_attributes(self, owner: Any) -> None:
+        """An attribute of it is read, and which one is not known."""
+        self.lose(Unknown([owner, *self._attributes(owner)]))
+
+    def _attributes(self, owner: Any) -> Iterator[Any]:
+        is_class = issubclass(type(owner), type)
+        if not is_class:
+            yield self.namespace(owner)
+        for cls in (owner if is_class else type(owner)).__mro__:
+            for name, member in () if is_native(cls) or is_ours(cls) else list(vars(cls).items()):
+                if type(member) is types.MemberDescriptorType and not is_class:
+                    yield self.use(self.read(owner, f".{name}", member.__get__, key=name))
+                elif not name.startswith("_abc") and not name.endswith("__"):
+                    yield self.use(self.class_attribute(cls, name))
+
+    def _snapshot(self, source: Read) -> list[Read]:
+        fetches = snapshots.fetches(source.value)
+        return [Read(f(source.value, *args), "", source, f, args) for f, args in fetches]
+
+    def _guard_items(self, read: Read) -> None:
+        """A snapshot of plain values is compared whole. Any other is guarded item by item."""
+        if kind_of(read.value) is Kind.VALUE:
+            return
+        self.guarded[Read(len(read.value), "", read, len)] = None
+        for place, value in enumerate(read.value):
+            item = Read(value, "[...]", read, operator.getitem, (place,))
+            self.commit([item])
+
+
+def _parts_of_callable(value: Any) -> list[Any]:
+    """What a bound method, a partial or a descriptor passes to the function inside it."""
+    cls = type(value)
+    if issubclass(cls, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if issubclass(cls, property):
+        return [value.fget, value.fset]
+    if cls is types.MethodType:
+        return [value.__func__, value.__self__]
+    if cls in _BOUND:
+        return [] if issubclass(type(value.__self__), types.ModuleType) else [value.__self__]
+    return [value.__func__] if issubclass(cls, classmethod | staticmethod) else []
+
+
+def _submodules(holder: Any) -> list[Any]:
+    if not isinstance(holder, Packable) or (parts := attempt(holder, tree.split)) is MISSING:
+        return []
+    return [leaf for _, leaf in tree.walk(parts[1], Packable) if isinstance(leaf, Packable)]

@@ -1,0 +1,62 @@
+"""Functions that fetch an object's whole state, at tracing and again before each call."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from singe.core import tree
+from singe.core.errors import DonatedError
+from singe.graph.node import Node
+from singe.graph.tracing import Trace
+from singe.tensor.base import Tensor
+from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.guards.kinds import Kind, kind_of_class, native_base
+from singe.transforms.jit.guards.operands import MISSING, attempt
+
+Fetch = tuple[Callable[..., Any], tuple[Any, ...]]
+
+LARGEST_PICKLE = 64 * 1024
+"""A larger one, such as a tokenizer's, would take longer to compare than a step takes to run."""
+
+
+def fetches(value: Any) -> list[Fetch]:
+    """What together gives the contents of a container, an array or an opaque object."""
+    kind, base = kind_of_class(type(value)), native_base(type(value))
+    if kind is Kind.MAPPING:
+        return [(_listed, (base.keys,)), (_listed, (base.values,))]
+    if kind in (Kind.SEQUENCE, Kind.COLLECTION):
+        return [(_listed, (base.__iter__,))]
+    if kind is Kind.ARRAY:
+        return [(_elements, ())]
+    if base.__name__ == "Generator" and base.__module__.startswith("torch"):
+        return [(lambda generator: _elements(generator.get_state()), ())]  # its pickles all differ
+    if kind is Kind.OPAQUE and (state := attempt(value, pickle.dumps)) is not MISSING:
+        is_checked = len(state) <= LARGEST_PICKLE or hasattr(type(value), "__array__")
+        return [(pickle.dumps, ())] if is_checked else []
+    return []
+
+
+def _listed(container: Any, iterate: Callable[[Any], Iterable[Any]]) -> tuple[Any, ...]:
+    return tuple(iterate(container))
+
+
+def _elements(buffer: Any) -> tuple[Any, ...]:
+    values = np.asarray(buffer)
+    elements = values.flat if values.dtype == object else [values.tobytes()]
+    return values.shape, values.dtype, *elements
+
+
+def has_values(holder: Any) -> bool:
+    """False for a tensor or a module that was donated, or that escaped from a trace."""
+    try:
+        if isinstance(holder, Tensor):
+            return type(holder._backend) is not Trace and holder._data is not None
+        if isinstance(holder, Packable):
+            return Node not in map(type, (holder._packed or holder._pack()).values)
+        return all(has_values(x) for _, x in tree.walk(holder) if isinstance(x, Tensor))
+    except DonatedError:
+        return False

@@ -1,0 +1,264 @@
+"""Running a function under Python's trace hook, to log what it reads from outside."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import os
+import random
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType, FunctionType
+from typing import Any, TypeVar
+
+from singe.graph import tracing
+from singe.transforms.jit.flatten import Packer
+from singe.transforms.jit.guards.calls import Awaited, Calls, Observer, refuse_draw
+from singe.transforms.jit.guards.check import Guards
+from singe.transforms.jit.guards.frames import Shadow, local_variables
+from singe.transforms.jit.guards.functions import nested_code
+from singe.transforms.jit.guards.kinds import Author, Kind, kind_of, users_line
+from singe.transforms.jit.guards.operands import Read, attempt
+from singe.transforms.jit.guards.pausing import Pauser
+from singe.transforms.jit.guards.reads import Reads
+from singe.transforms.jit.static import Static
+
+R = TypeVar("R")
+Hook = Callable[[FrameType, str, Any], Any]
+
+_ENTROPY = [id(vars(random.SystemRandom)[name].__code__) for name in ("getrandbits", "random")]
+
+
+class Watcher:
+    """For one trace. A debugger's or a coverage tool's hook keeps getting its events."""
+
+    def __init__(self, observer: Observer | None = None) -> None:
+        self.reads = Reads()
+        self._calls = Calls(self.reads, observer)
+        self._arguments = Read((), "")
+        self._outer: Any = None
+        self._ignores_calls = False
+        self._inner_code: set[int] = set()
+        """Of the functions that the frames seen so far can make."""
+        self.reads.root(os.environ, "os.environ")  # `os.getenv` is not the user's code
+
+    def add_arguments(self, arguments: Packer, names: Mapping[int, str]) -> None:
+        """Its `objects` are what `Guards.check` will be given. `names` are by `id`."""
+        self.reads.held_by(arguments.tokens)
+        self._arguments.value = arguments.objects
+        for place, value in enumerate(arguments.objects):
+            name = names.get(id(value), "an argument")
+            self.reads.commit([Read(value, name, self._arguments, operator.getitem, (place,))])
+
+    def add_results(self, result: Packer) -> bool:
+        """Returns whether it holds new objects that `jit` cannot see into, such as closures."""
+        hides_values = False
+        for value in (token.value for token in result.tokens if type(token) is Static):
+            self.reads.pin(value)
+            is_new = id(value) not in self.reads.sources and not isinstance(value, type)
+            hides_values |= is_new and kind_of(value) not in (Kind.VALUE, Kind.ARRAY)
+        return hides_values
+
+    def call(self, function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        self.reads.root(function, getattr(function, "__name__", type(function).__name__))
+        self.reads.functions.follow(_call)
+        self._outer, hook = sys.gettrace(), self._on_call
+        self._hook = hook
+        # Python 3.12 reports instructions only if some frame had asked before the hook was set.
+        sys._getframe().f_trace_opcodes = sys.version_info[:2] == (3, 12)
+        outer_pause = tracing.thread.pause
+        tracing.thread.pause = None if self._outer else Pauser()
+        sys.settrace(hook)
+        try:
+            # Not a plain call, since hooks are off at a debugger's prompt.
+            result: R = sys.call_tracing(_call, (function, args, kwargs))
+        finally:
+            tracing.thread.pause = outer_pause
+            if sys.gettrace() is hook:
+                sys.settrace(self._outer)
+            else:
+                self.reads.volatile = "the trace hook, which a debugger took over"
+            del self._hook
+        return result
+
+    def refuse_draws(self) -> None:
+        """Raise if the call drew from a generator that existed before it."""
+        for read, line in self.reads.generators.items():
+            assert read.owner is not None
+            assert read.fetch is not None
+            if read.fetch(read.owner.value) != read.value:
+                refuse_draw(line, _generator_name(read.owner))
+
+    def guards(self) -> tuple[Guards, list[Any], str | None]:
+        """The guards, the inputs, and what keeps the program from being reused, if anything."""
+        self.refuse_draws()
+        reads = self.reads
+        reads.finish()
+        guards, inputs = Guards(reads, self._arguments), [read.value for read in reads.inputs]
+        # A program repeats no side effect, so it cannot stand for code that changed what it read.
+        found = guards.check(self._arguments.value)
+        if isinstance(found, int):
+            return guards, inputs, guards.name(found)
+        pairs = zip(guards.input_names, found, inputs, strict=True)
+        return guards, inputs, next((n for n, a, b in pairs if a is not b), reads.volatile)
+
+    def unchanged(self) -> Callable[[], bool]:
+        """A test that all that was read is as it was, tensors too."""
+        guards, inputs, unrepeatable = self.guards()
+
+        def holds() -> bool:
+            found = guards.check(())
+            return not isinstance(found, int) and all(map(operator.is_, found, inputs))
+
+        return bool if unrepeatable else holds
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
+        """Python calls this for every frame, most of which are singe's, so it leaves early."""
+        outer = self._outer and self._forward_call(frame, event, arg)
+        if self._ignores_calls:
+            return outer
+        code, parent = frame.f_code, frame.f_back and frame.f_back.f_trace
+        author = self.reads.functions.authors.get(id(code))
+        if author is Author.OPAQUE and type(parent) is not _Events:
+            return outer
+        if type(frame.f_trace) is _Events:  # a generator that goes on
+            return frame.f_trace
+        caller = parent.shadow if type(parent) is _Events else None
+        if caller and caller.is_output:
+            author = Author.OUTPUT
+        elif id(code) in _ENTROPY:
+            refuse_draw(users_line())
+        author = author or self.reads.functions.author(code, frame.f_globals)
+        if author is Author.LIBRARY and not caller and not self._is_method_of_outside(frame):
+            return outer  # singe's own use of a library
+        return self._start(frame, author, caller, outer)
+
+    def _is_method_of_outside(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        first = local_variables(frame).get(code.co_varnames[0]) if code.co_argcount else None
+        is_outside = id(first) in self.reads.sources and kind_of(first) is not Kind.CONSTANT
+        return is_outside or code is _call.__code__
+
+    def _forward_call(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
+        own = frame.f_trace
+        local: Hook | None = self._outer(frame, event, arg)
+        if sys.gettrace() is self._outer:  # coverage.py's hook installs itself when it is called
+            sys.settrace(self._hook)
+        if type(own) is _Events:
+            frame.f_trace, own.outer = own, local
+        return local
+
+    def _start(
+        self, frame: FrameType, author: Author, caller: Shadow | None, outer: Hook | None
+    ) -> Hook | None:
+        awaited = caller.awaited if caller else None
+        if awaited and awaited.code is not None and awaited.code is not frame.f_code:
+            awaited = None
+        if caller:
+            self.reads.commit(caller.provisional)
+        if author is Author.OPAQUE and awaited is None:
+            return outer
+        events = _Events(self, awaited, outer)
+        if author is Author.OUTPUT:
+            self._ignores_calls = events.ends_ignoring = True
+        elif author is not Author.OPAQUE:
+            events.shadow = Shadow(self._calls, frame, is_users_code=author is Author.USER)
+            self._enter(frame, events.shadow, author)
+            if caller and awaited:
+                self._pass_arguments(frame, events.shadow, awaited)
+                caller.awaited = awaited._replace(args=())
+        if awaited and awaited.args and frame.f_code.co_name == "__init__":
+            events.instance = local_variables(frame).get(frame.f_code.co_varnames[0])
+        frame.f_trace, frame.f_trace_lines = events, outer is not None
+        if events.shadow:
+            frame.f_trace_opcodes = True
+        return events
+
+    def _pass_arguments(self, frame: FrameType, shadow: Shadow, awaited: Awaited) -> None:
+        code = frame.f_code
+        for place, operand in enumerate(awaited.args):
+            if place < code.co_argcount and code.co_varnames[place] not in code.co_cellvars:
+                shadow.variables[code.co_varnames[place]] = operand.reads
+            else:
+                self.reads.use(operand)
+
+    def _enter(self, frame: FrameType, shadow: Shadow, author: Author) -> None:
+        """Find the outside functions that the frame may be running, and guard what they hold."""
+        code, reads, variables = frame.f_code, self.reads, local_variables(frame)
+        functions = reads.functions
+        is_new = id(code) not in functions.by_code and id(code) not in self._inner_code
+        if code.co_argcount and author is Author.USER:
+            # Native code and singe call methods without an instruction that looks them up.
+            cls = type(variables.get(code.co_varnames[0]))
+            if any(code.co_name in vars(base) for base in cls.__mro__):
+                reads.use(reads.class_attribute(cls, code.co_name))
+        if is_new and id(code) not in functions.by_code and set(code.co_freevars) - {"__class__"}:
+            for function in gc.get_referrers(code):  # slow, and seldom needed
+                if type(function) is FunctionType:
+                    reads.root(function, code.co_name)
+        if is_new or id(code) in functions.by_code:
+            self._inner_code.update(map(id, nested_code(code)))
+
+        for cells in functions.closures.get(id(code), ()):
+            shared = [name for name in code.co_freevars if name in cells and name in variables]
+            contents = [attempt(cells[name], getattr, "cell_contents") for name in shared]
+            if all(value is variables[name] for name, value in zip(shared, contents, strict=True)):
+                shadow.closures.append(cells)
+        for function in functions.by_code.get(id(code), ()) if author is Author.USER else ():
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                if getattr(function, name) is not None:
+                    found = reads.use(reads.read(function, f".{name}", getattr, name, key=name))
+                    reads.expose(found)
+
+
+class _Events:
+    """The hook of one frame."""
+
+    def __init__(self, watcher: Watcher, awaited: Awaited | None, outer: Hook | None) -> None:
+        self.shadow: Shadow | None = None
+        self.instance: Any = None
+        """If the frame is an `__init__`: what the call of the class gives."""
+        self.ends_ignoring = False
+        self.outer = outer
+        self._watcher = watcher
+        self._awaited = awaited
+
+    def __call__(self, frame: FrameType, event: str, arg: Any) -> Hook:
+        if event == "opcode":
+            if self.shadow:
+                self.shadow.step(frame)
+            return self
+        if event == "return":
+            self._on_return(arg)
+        elif event == "exception" and self.shadow:
+            self.shadow.unwind(arg[1])
+        if self.outer:
+            self.outer = self.outer(frame, event, arg) or self.outer
+        return self
+
+    def _on_return(self, value: Any) -> None:
+        reads = self.shadow.returned if self.shadow else ()
+        if self.ends_ignoring:
+            self._watcher._ignores_calls = False
+        value = value if self.instance is None else self.instance
+        # None is also what a frame that raises reports.
+        result = self._awaited and self._awaited.result
+        if result and value is not None and value is not NotImplemented:
+            result.value, result.reads = value, reads
+        elif self.shadow:
+            self._watcher.reads.commit(reads)
+            self._watcher.reads.lose(value)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Followed like the user's code, so that the outermost call is no special case."""
+    return function(*args, **kwargs)
+
+
+def _generator_name(source: Read) -> str:
+    numpy = sys.modules.get("numpy.random.mtrand")
+    if source.value is vars(random)["_inst"] or (numpy and source.value is numpy._rand):
+        return "Python's or NumPy's global generator"
+    if (torch := sys.modules.get("torch")) and source.value is torch.default_generator:
+        return "PyTorch's global generator"
+    return f"{source.name}, a generator that lives outside the function"

@@ -1,0 +1,207 @@
+"""A traced computation from flat inputs to flat outputs: running it, and differentiating it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singe.core.backend import Storage
+from singe.core.ids import ParamId
+from singe.graph.executable import CompilingBackend, Executable
+from singe.graph.node import Graph, Node, Source, ancestors
+from singe.graph.tracing import Trace
+from singe.tensor import tape
+from singe.tensor.autodiff import engine
+from singe.tensor.base import Tensor
+from singe.tensor.random.stream import RandomState
+from singe.tensor.tape import Edge, JointNode, PartialGradients, StateUpdate, TapeNode
+from singe.transforms.jit.guards.watcher import Watcher
+
+
+class Program:
+    """Computes `outputs` from `inputs`. An output may also be an input, or not traced at all."""
+
+    def __init__(self, trace: Trace, inputs: Sequence[Node], outputs: Sequence[Any]) -> None:
+        self.backend = trace.target
+        self.draws = trace.draws
+        nodes = [output for output in outputs if isinstance(output, Node)]
+        checked = [node for check in trace.checks for node in (check.failed, check.witness)]
+        used = set(ancestors(nodes + checked))
+        used.difference_update(inputs)
+        constants = {node: data for node, data in trace.constants.items() if node in used}
+        self._constants = list(constants.values())
+        self._untraced = [output for output in outputs if not isinstance(output, Node)]
+
+        all_inputs = (*inputs, *constants, *(trace.stream if trace.draws else ()))
+        self._input_count = len(all_inputs)
+        computed = tuple(dict.fromkeys(node for node in nodes if node.op is not Source.INPUT))
+        self._graph = Graph(all_inputs, computed, tuple(trace.checks))
+        places = {node: place for place, node in enumerate(all_inputs + computed)}
+        untraced = iter(range(len(places), len(places) + len(self._untraced)))
+        self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
+        self.passed_through = frozenset(self._picks)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        assert isinstance(self.backend, CompilingBackend)
+        executable = self.backend.compile(self._graph)
+        del self._graph
+        return executable
+
+    def run(self, values: list[Storage], donated: Sequence[int], state: RandomState) -> list[Any]:
+        """The outputs' storage. `values` grows, since a copy would keep donated memory in use."""
+        outputs = self.executable(self.complete(values, state), donated)
+        return self._pick(values[: self._input_count] + outputs)
+
+    def complete(self, values: list[Storage], state: RandomState) -> list[Storage]:
+        """Append the executable's other inputs to the arguments' values."""
+        values += self._constants
+        if self.draws:
+            values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
+        return values
+
+    def overwritten_by(self, values: list[Storage]) -> list[Any] | None:
+        """After `run` was interrupted: its outputs, if it had begun to reuse donated memory."""
+        return self._pick(list(values)) if len(values) > self._input_count else None
+
+    def _pick(self, everything: list[Storage]) -> list[Any]:
+        everything += self._untraced
+        return list(map(everything.__getitem__, self._picks))
+
+
+class _Pullback(NamedTuple):
+    program: Program
+    derivative: Derivative | None
+    reached: list[int]
+    is_current: Callable[[], bool]
+    """A custom gradient is the user's code, and what it read may have changed."""
+
+
+class Derivative:
+    """Lets gradients flow through a program, by a second program that recomputes what it needs.
+
+    That one comes from the same trace, and is differentiable in the same way.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        born: int,
+        inputs: Sequence[Tensor],
+        outputs: Mapping[int, Tensor],
+        ids: Collection[ParamId],
+    ) -> None:
+        """`outputs` are the tracked ones, by position. Tape nodes before `born` were captured.
+
+        `ids` are those of the inputs. The function may have made new leaves for them, as `train()`
+        and `map` do.
+        """
+        self._ids = ids
+        self._trace = trace
+        self._born = born
+        self._inputs = inputs
+        self._outputs = outputs
+        self._pullbacks: dict[Any, _Pullback] = {}
+        positions = {x._node: position for position, x in enumerate(inputs) if x._node}
+        roots = [y._node for y in outputs.values() if y._node]
+
+        def is_end(node: TapeNode) -> bool:
+            is_leaf = node.key in ids and not node.parents
+            return node in positions or node.serial < born or is_leaf
+
+        self._nodes = engine.reachable(roots, is_end)
+        self._is_higher_order = any(n.is_higher_order and not is_end(n) for n in self._nodes)
+        self._ends = list(filter(is_end, self._nodes))
+        self._positions = [positions.get(node) for node in self._ends]
+        carriers = [node for node in self._nodes if node.updates and node.serial >= born]
+        self.updates = engine.state_updates(carriers)
+        self._carried: dict[int, list[int]] = {}
+        """For each output, the numbers of the updates that ride on it."""
+        numbers = {id(update): number for number, update in enumerate(self.updates)}
+        for position, y in outputs.items():
+            behind = engine.reachable([y._node], is_end) if y._node and carriers else []
+            found = (numbers.get(id(update)) for update in engine.state_updates(behind))
+            self._carried[position] = [number for number in found if number is not None]
+
+    def attach(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: list[Any],
+        state: RandomState,
+        renamed: Mapping[ParamId, ParamId],
+        updates: Sequence[StateUpdate] = (),
+    ) -> None:
+        """Replace the storage of each tracked output by a tensor that leads back to `inputs`."""
+
+        def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor | None]:
+            used = tuple(sorted(grads))
+            program, derivative, reached, _ = self._pullback(used, create_graph)
+            given = [*inputs, *(grads[position] for position in used)]
+            results = program.run([x._data for x in given], (), state)
+            if derivative is not None:
+                derivative.attach(given, results, state, renamed)
+            shares: list[Tensor | None] = [None] * len(self._ends)
+            for end, result in zip(reached, results, strict=True):
+                shares[end] = self._as_tensor(result, self._ends[end])
+            return shares
+
+        parents = [
+            self._outer_node(node, inputs, renamed) if position is None else inputs[position]._node
+            for node, position in zip(self._ends, self._positions, strict=True)
+        ]
+        joint = JointNode(next(iter(self._outputs.values())), parents, rule)
+        joint.is_higher_order = self._is_higher_order
+        carriers = [tape.carrying(update.add, update)._node for update in updates]
+        for position, y in self._outputs.items():
+            result = joint.output(position, self._as_tensor(outputs[position], y))
+            assert result._node is not None
+            # No gradient goes along these edges, since no parameter lies behind them.
+            riding = (carriers[number] for number in self._carried[position] if carriers)
+            result._node.edges += [Edge(node, Tensor.detach, []) for node in riding if node]
+            has_own_id = type(y) is Tensor and y._role()[0] is not None
+            outputs[position] = result.require_grad() if has_own_id else result
+
+    def _outer_node(
+        self, end: TapeNode, inputs: Sequence[Tensor], renamed: Mapping[ParamId, ParamId]
+    ) -> TapeNode:
+        """The caller's node for an end that is no input's."""
+        if end.serial < self._born:
+            return end
+        assert end.key is not None
+        traced = self._trace.lifted(end.values)
+        pairs = zip(self._inputs, inputs, strict=True)
+        values = next((x._data for like, x in pairs if like._data is traced), object())
+        return tape.leaf(self._as_tensor(values, end), renamed[end.key])
+
+    def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        return Tensor._of(self._trace.target, value, like.shape, like.dtype)
+
+    def _pullback(self, used: tuple[int, ...], create_graph: bool) -> _Pullback:
+        known = self._pullbacks.get((used, create_graph))
+        if known is None or not known.is_current():
+            trace, outputs = self._trace, [self._outputs[position] for position in used]
+            grads = [
+                Tensor._of(trace, trace.input(y.shape, y.dtype), y.shape, y.dtype) for y in outputs
+            ]
+            if create_graph:
+                grads = [grad._on_tape(tape.leaf(grad, ParamId.fresh())) for grad in grads]
+            seeds = [(y._node, grad) for y, grad in zip(outputs, grads, strict=True) if y._node]
+            watcher, args = Watcher(), (self._nodes, seeds, self._ends, create_graph)
+            with trace.recording():
+                found = watcher.call(engine.propagate, args, {"through_targets": False})
+            reached = [end for end, node in enumerate(self._ends) if node in found]
+            shares = [found[self._ends[end]] for end in reached]
+            inputs = [*self._inputs, *grads]
+            program = Program(trace, [x._data for x in inputs], [g._data for g in shares])
+            tracked = {position: g for position, g in enumerate(shares) if g.tracked}
+            derivative = (
+                Derivative(trace, self._born, inputs, tracked, self._ids) if tracked else None
+            )
+            known = _Pullback(program, derivative, reached, watcher.unchanged())
+            self._pullbacks[used, create_graph] = known
+        return known

@@ -1,0 +1,268 @@
+"""A function traced for one kind of call: from packed arguments to a nested result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import numpy as np
+
+from singe.core import dtypes
+from singe.core.backend import Backend, Storage
+from singe.core.errors import TraceError
+from singe.core.ids import ParamId
+from singe.graph.node import Node
+from singe.graph.tracing import Trace
+from singe.tensor import precision, tape
+from singe.tensor.autodiff import engine
+from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.random import stream
+from singe.tensor.random.stream import RandomState
+from singe.tensor.tape import StateUpdate
+from singe.transforms.jit.alias_guards import Coincidences
+from singe.transforms.jit.captured import Captured
+from singe.transforms.jit.donation import Donation
+from singe.transforms.jit.flatten import (
+    Mark,
+    Packable,
+    Packed,
+    Packer,
+    TensorToken,
+    Unpacker,
+    value_tokens,
+)
+from singe.transforms.jit.guards.watcher import Watcher
+from singe.transforms.jit.program import Derivative, Program
+
+_NO_DRAWS = RandomState(0, 0)
+
+
+class _Inputs:
+    """The traced stand-ins for a call's run-time values."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.tensors: list[Tensor] = []
+
+    def add(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
+        node = self.trace.input(token.shape, token.dtype)
+        self.trace.originals[node] = id(value)
+        values = Tensor._of(self.trace, node, token.shape, token.dtype)
+        self.tensors.append(token.type._in_role(values, key, token.settings))
+        if token.device is None and token.dtype is dtypes.float64:  # a NumPy array
+            return precision.rounded_from(values, values.astype(dtypes.default_float()))
+        return self.tensors[-1]
+
+    def add_float(self) -> Tensor:
+        node = self.trace.input((), dtypes.float64)
+        self.tensors.append(RuntimeFloat._of(self.trace, node, (), dtypes.float64))
+        return self.tensors[-1]
+
+
+class _TracingUnpacker(Unpacker):
+    def __init__(self, inputs: _Inputs, *packed: Any) -> None:
+        super().__init__(*packed)
+        self._inputs = inputs
+
+    def packable(self, packed: Packed) -> Packable:
+        layout, values, ids = packed
+        result: Packable = _TracingUnpacker(self._inputs, layout.tokens, values, ids).next()
+        return result
+
+    def tensor(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
+        return self._inputs.add(token, value, key)
+
+    def number(self, value: float) -> Tensor:
+        return self._inputs.add_float()
+
+
+def _untraced_ids(result: Packer, inputs: Container[int]) -> list[ParamId]:
+    """The ids in those parts of a result that hold constants. `inputs` has `id`s of storage."""
+    ids: list[ParamId] = []
+    for holder in result.holders.values():
+        part = Packer()
+        part.add(holder)
+        if not all(isinstance(value, Node | float) or id(value) in inputs for value in part.values):
+            ids += part.ids
+    return ids
+
+
+class Specialization:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Packer,
+        count: int,
+        keywords: Sequence[str],
+        backend: Backend,
+        watcher: Watcher,
+    ) -> None:
+        """Trace a call on stand-ins for `arguments`, of which `count` are positional.
+
+        As by `accept`, what the function captured is added to them.
+        """
+        trace, born = Trace(backend), tape.next_serial()
+        inputs = _Inputs(trace)
+        backward_calls = engine.thread.backward_calls
+        result = Packer(untrack=True)
+        with trace.recording(), precision.traced_call(), ParamId._noting_fresh() as fresh:
+            packed = arguments.tokens, arguments.values, arguments.ids, arguments.objects
+            unpacker = _TracingUnpacker(inputs, *packed)
+            args = tuple(unpacker.next() for _ in range(count))
+            result.add(watcher.call(function, args, {name: unpacker.next() for name in keywords}))
+        loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
+        if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
+            raise TraceError("jit: the result holds a tensor that escaped from another trace.")
+
+        hides_values = watcher.add_results(result)
+        self._guards, found, self.unrepeatable = watcher.guards()
+        """If not None: what keeps this program from serving a second call."""
+        self._captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
+        self._captured.append_to(arguments, found)
+        traced, nodes = self._captured.take_inputs()
+        inputs.tensors += traced
+        constants = {key: data for key, data in trace.captured.items() if id(data) not in nodes}
+        self._coincidences = Coincidences(
+            arguments, inputs.tensors, constants, _untraced_ids(result, nodes)
+        )
+        self._tokens = result.tokens
+        self._traced_ids = list(arguments.ids)
+        self._result_ids = result.ids
+        self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
+        self._last_ids: tuple[list[ParamId], list[ParamId]] | None = None
+        self._last_donated: tuple[Sequence[int], list[int]] = (), []
+        self._host_inputs = [
+            place
+            for place, token in enumerate(value_tokens(arguments.tokens))
+            if not isinstance(token, TensorToken) or token.device is None
+        ]
+        self._float_outputs = [
+            place
+            for place, token in enumerate(value_tokens(result.tokens))
+            if token is Mark.FLOAT and isinstance(result.values[place], Node)
+        ]
+
+        outputs = [nodes.get(id(value), value) for value in result.values]
+        tracked = {place: y for place, y in loose.items() if y._holds_history}
+        if engine.thread.backward_calls == backward_calls:
+            tracked |= {place: y for place, y in loose.items() if y.tracked and type(y) is Tensor}
+        self._derivative = None
+        self._inputs = inputs.tensors if tracked else []  # they keep the whole trace alive
+        if tracked:
+            self._derivative = Derivative(trace, born, inputs.tensors, tracked, set(arguments.ids))
+            outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
+        self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
+
+    def accept(self, arguments: Packer) -> bool:
+        """Whether this serves a call with its tokens. If so, what it captures is added to it."""
+        found = self._guards.check(arguments.objects)
+        if isinstance(found, int):
+            return False
+        if not found:
+            return self._coincidences.hold_for(arguments)
+        count, ids = len(arguments.values), arguments.ids
+        if self._captured.append_to(arguments, found) and self._coincidences.hold_for(arguments):
+            return True
+        del arguments.values[count:]
+        arguments.holders = {place: x for place, x in arguments.holders.items() if place < count}
+        arguments.ids = ids
+        return False
+
+    def changed_read(self, arguments: Packer) -> str | None:
+        """The name of something that the trace read, and that is different now."""
+        found = self._guards.check(arguments.objects)
+        if isinstance(found, int):
+            return self._guards.name(found)
+        trial = Packer()
+        trial.ids = arguments.ids
+        if found and not self._captured.append_to(trial, found):
+            return " or ".join(self._guards.input_names[:3])
+        return None
+
+    def __call__(self, arguments: Packer, donated: Sequence[int]) -> Any:
+        program, values = self.program, self._on_device(arguments.values)
+        inputs = self._real_inputs(arguments) if self._derivative else ()
+        state = stream.advance(program.draws) if program.draws else _NO_DRAWS
+
+        if not donated:
+            return self._result(arguments, program.run(values, (), state), inputs, state)
+
+        reusable = self._reusable(donated)
+        donation = Donation(arguments, donated)
+        try:
+            donation.take()
+            return self._result(arguments, program.run(values, reusable, state), inputs, state)
+        except BaseException:  # a failed check, or Ctrl-C, must not cost the caller a model
+            outputs = program.overwritten_by(values)
+            if outputs is None:
+                donation.undo()
+            else:
+                donation.salvage(self._result(arguments, outputs, inputs, state))
+            raise
+
+    def profile(self, arguments: Packer, donated: Sequence[int]) -> str:
+        values = self.program.complete(self._on_device(arguments.values), _NO_DRAWS)
+        return self.program.executable.profile(values, self._reusable(donated))
+
+    def _on_device(self, values: list[Any]) -> list[Storage]:
+        for place in self._host_inputs:
+            values[place] = self.program.backend.from_numpy(np.asarray(values[place]))
+        return values
+
+    def _reusable(self, donated: Sequence[int]) -> list[int]:
+        last = self._last_donated
+        if last[0] is not donated and last[0] != donated:
+            kept = self.program.passed_through
+            last = self._last_donated = donated, [place for place in donated if place not in kept]
+        return last[1]
+
+    def _result(
+        self, arguments: Packer, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState
+    ) -> Any:
+        for place in self._float_outputs:
+            outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
+        if self._derivative:
+            renamed, updates = self._renaming(arguments.ids), self._updates(arguments, outputs)
+            self._derivative.attach(inputs, outputs, state, renamed, updates)
+        return Unpacker(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
+
+    def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
+        last = self._last_ids
+        if last is None or last[0] != given or self._fresh_ids:
+            renamed = self._renaming(given) | {key: ParamId.fresh() for key in self._fresh_ids}
+            last = self._last_ids = given, [renamed.get(key, key) for key in self._result_ids]
+        return last[1]
+
+    def _renaming(self, given: list[ParamId]) -> dict[ParamId, ParamId]:
+        return dict(zip(self._traced_ids, given, strict=True))
+
+    def _real_inputs(self, arguments: Packer) -> list[Tensor]:
+        """The call's values as tensors on the caller's tape."""
+        renamed = self._renaming(arguments.ids)
+        inputs = []
+        for place, (like, value) in enumerate(zip(self._inputs, arguments.values, strict=True)):
+            x = self._like(like, value)
+            holder = arguments.holders.get(place)
+            if isinstance(holder, Tensor):
+                x = x._on_tape(holder._node)
+            elif like._node is not None and like._node.key is not None:
+                x = x._on_tape(tape.leaf(x, renamed[like._node.key]))
+            inputs.append(x)
+        return inputs
+
+    def _updates(self, arguments: Packer, outputs: list[Storage]) -> list[StateUpdate]:
+        assert self._derivative is not None
+        renamed, traced = self._renaming(arguments.ids), self._derivative.updates
+        values = iter(outputs[len(outputs) - 2 * len(traced) :])
+        return [
+            StateUpdate(
+                renamed.get(key, key),
+                self._like(scale, next(values)),
+                self._like(add, next(values)),
+                averages,
+            )
+            for key, scale, add, averages in traced
+        ]
+
+    def _like(self, traced: Tensor, value: Storage) -> Tensor:
+        return Tensor._of(self.program.backend, value, traced.shape, traced.dtype)
