@@ -12,9 +12,9 @@ test: $(VENV)/.has-test
 
 # Under emulation, which takes many minutes. For a part: make test-arm TESTS=tests/record
 # The two ignored files need mpiexec or torchrun.
-TESTS ?= tests/compiler tests/backends/test_single_kernels.py tests/record tests/train tests/jit \
-	tests/release tests/test_files.py tests/cli/test_continuing.py \
-	--ignore tests/train/test_group.py --ignore tests/train/test_processes.py
+TESTS ?= tests/compiler tests/backends/test_single_kernels.py tests/record tests/train tests/transforms/jit \
+	tests/release tests/core/test_files.py tests/cli/test_continuing.py \
+	--ignore tests/train/distributed/test_group.py --ignore tests/train/distributed/test_processes.py
 
 test-arm:
 	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 2 $(TESTS)

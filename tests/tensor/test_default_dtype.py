@@ -4,7 +4,7 @@ import multiprocessing
 
 import numpy as np
 import pytest
-from tensor.op_table import CASES
+from tensor.ops.op_table import CASES
 
 import singe
 from singe import data, nn, optim, train

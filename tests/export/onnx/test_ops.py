@@ -6,10 +6,10 @@ import zlib
 
 import numpy as np
 import pytest
-from export.exported import normal
+from export.onnx.exported import normal
 from nn.test_layers import BATCHED, LAYERS
-from tensor.op_table import CASES
-from tensor.test_ops import TYPES, tensors, with_special_values
+from tensor.ops.op_table import CASES
+from tensor.ops.test_ops import TYPES, tensors, with_special_values
 
 import singe
 from singe import nn

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from export.exported import normal
+from export.onnx.exported import normal
 
 import singe
 from singe import export, nn

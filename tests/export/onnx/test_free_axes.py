@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from export.exported import normal
+from export.onnx.exported import normal
 
 import singe
 from singe import export, nn

@@ -12,7 +12,7 @@ from support import training
 from support.modes import Mode
 from support.random_graphs import Program
 from tensor import test_ops as table
-from tensor.op_table import CASES
+from tensor.ops.op_table import CASES
 
 import singe
 from singe import nn, optim

@@ -13,7 +13,7 @@ from support.gradients import (
     derivative_of,
     finite_differences,
 )
-from tensor.op_table import CASES
+from tensor.ops.op_table import CASES
 
 import singe
 from singe.backends import devices

@@ -1,5 +1,5 @@
 import pytest
-from export.exported import Exported
+from export.onnx.exported import Exported
 
 import singe
 

@@ -10,7 +10,7 @@ from support.launching import LAUNCHERS, launch
 from support.sharing import assert_same_training, branching, branching_loaders, several_fits
 from support.training import checkpoints, values
 
-SCRIPT = pathlib.Path(__file__).parents[1] / "support" / "learner_ranks.py"
+SCRIPT = pathlib.Path(__file__).parents[2] / "support" / "learner_ranks.py"
 FAULTS = ("unlike", "reshuffled", "resplit", "resampled", "diverging")
 PAIR = ("whole", "halted", "noisy", "watched", *FAULTS, "cut_off")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from export.exported import normal
+from export.onnx.exported import normal
 
 import singe
 from singe import models, nn
