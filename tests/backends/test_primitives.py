@@ -10,7 +10,7 @@ import pytest
 from singe.backends.numpy import NumpyBackend
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Lattice, Math, Op, Window
+from singe.core.ops import Math, Op, StridedSlice, Window
 
 ALL = list(dtypes.DTYPES.values())
 FLOATS = [dtype for dtype in ALL if dtype.is_float]
@@ -31,11 +31,11 @@ WINDOWS = [
 ]
 LATTICES = [
     # The whole, the part, and where it lies.
-    ((), (), Lattice((), ())),
-    ((5, 7), (2, 3), Lattice((1, 0), (2, 3))),
-    ((5, 7), (5, 3), Lattice((4, 5), (-1, -2))),
-    ((5, 7), (1, 4), Lattice((3, 6), (-9, -2))),
-    ((5, 7), (0, 2), Lattice((-1, 0), (-1, 1))),
+    ((), (), StridedSlice((), ())),
+    ((5, 7), (2, 3), StridedSlice((1, 0), (2, 3))),
+    ((5, 7), (5, 3), StridedSlice((4, 5), (-1, -2))),
+    ((5, 7), (1, 4), StridedSlice((3, 6), (-9, -2))),
+    ((5, 7), (0, 2), StridedSlice((-1, 0), (-1, 1))),
 ]
 
 

@@ -3,9 +3,9 @@
 import collections
 import math
 
-from singe.compiler.cpu.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
+from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
 from singe.compiler.cpu.target import Target
-from singe.compiler.ir.stage import Step
+from singe.compiler.ir.stage import Opcode
 from singe.compiler.pipeline import Plan
 from singe.core.ops import Op
 
@@ -21,7 +21,7 @@ def explain(plan: Plan, target: Target) -> str:
         f"arena {amount(plan.arena.bytes)}",
     ]
     for number, step in enumerate(plan.schedule):
-        if isinstance(step, Call):
+        if isinstance(step, KernelCall):
             lines.append(f"{number:4} {describe(step.kernel)}; {step.tasks} tasks")
         else:
             lines.append(f"{number:4} check")
@@ -29,9 +29,9 @@ def explain(plan: Plan, target: Target) -> str:
 
 
 def describe(kernel: Kernel) -> str:
-    if isinstance(kernel, LineKernel):
-        lines = kernel.lines
-        return f"{lines.op} {lines.outer}x[{lines.steps}]x{lines.inner}"
+    if isinstance(kernel, ScanKernel):
+        scan = kernel.scan
+        return f"{scan.op} {scan.outer}x[{scan.steps}]x{scan.inner}"
     if isinstance(kernel, PackKernel):
         return f"pack {kernel.depth}x{kernel.sizes[0]}"
     if isinstance(kernel, LoopKernel):
@@ -46,8 +46,10 @@ def describe(kernel: Kernel) -> str:
             f"product {'x'.join(map(str, kernel.sizes))}x[{depth}] "
             f"in tiles of {kernel.tiling.rows}x{kernel.tiling.columns}"
         )
-    hidden = (Op.FULL, Step.INDEX, Step.PRODUCT)
-    counts = collections.Counter(term.op for term in kernel.terms if term.op not in hidden)
+    hidden = (Op.FULL, Opcode.INDEX, Opcode.PRODUCT)
+    counts = collections.Counter(
+        instruction.op for instruction in kernel.instructions if instruction.op not in hidden
+    )
     return f"{head}: {', '.join(f'{count} {op}' for op, count in counts.items())}"
 
 

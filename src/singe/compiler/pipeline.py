@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from singe.compiler.cpu import memory
-from singe.compiler.cpu.build_kernels import merge
-from singe.compiler.cpu.kernels import Call
-from singe.compiler.cpu.prepack import share_packing
+from singe.compiler.cpu.build_kernels import build_kernels
+from singe.compiler.cpu.kernels import KernelCall
+from singe.compiler.cpu.prepack import prepack
 from singe.compiler.cpu.target import Target
-from singe.compiler.ir.stage import Buffer, Step
+from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.lowering.primitives import lower
 from singe.compiler.schedule.fusion import fuse
 from singe.compiler.schedule.loop_order import Guard, stage
@@ -26,13 +26,13 @@ observers: list[Callable[[str, Any], None]] = []
 class Plan(NamedTuple):
     inputs: list[Buffer]
     outputs: list[Buffer]
-    schedule: list[Call | Guard]
+    schedule: list[KernelCall | Guard]
     arena: memory.ArenaPlan
     overwritable: dict[int, int]
 
     @property
-    def calls(self) -> list[Call]:
-        return [step for step in self.schedule if isinstance(step, Call)]
+    def calls(self) -> list[KernelCall]:
+        return [step for step in self.schedule if isinstance(step, KernelCall)]
 
 
 def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
@@ -40,8 +40,8 @@ def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
     staged = _after("stage", stage(lowered))
     groups = _after("fuse", fuse(staged.stages))
     checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
-    calls = _after("build kernels", merge(groups, {*staged.outputs, *checked}, target))
-    calls = _after("prepack", share_packing(calls))
+    calls = _after("build kernels", build_kernels(groups, {*staged.outputs, *checked}, target))
+    calls = _after("prepack", prepack(calls))
     schedule = _with_guards(_checks_first(calls, checked), staged.guards)
     arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
     overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
@@ -54,23 +54,23 @@ def _after(name: str, result: T) -> T:
     return result
 
 
-def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
+def _checks_first(calls: list[KernelCall], checked: set[Buffer]) -> list[KernelCall]:
     """Nothing is overwritten before the last guard, so only what the guards need precedes them."""
-    needed, early, late = set(checked), list[Call](), list[Call]()
+    needed, early, late = set(checked), list[KernelCall](), list[KernelCall]()
     for call in reversed(calls):
-        is_needed = bool(needed) and not needed.isdisjoint(call.buffers(Step.STORE))
+        is_needed = bool(needed) and not needed.isdisjoint(call.buffers(Opcode.STORE))
         if is_needed:
             needed.update(operand.buffer for operand in call.operands)
         (early if is_needed else late).append(call)
     return [*reversed(early), *reversed(late)]
 
 
-def _with_guards(calls: list[Call], guards: list[Guard]) -> list[Call | Guard]:
+def _with_guards(calls: list[KernelCall], guards: list[Guard]) -> list[KernelCall | Guard]:
     """Each guard as early as it can be, but in the order of the checks, so the first one raises."""
     written = {
-        buffer: time for time, call in enumerate(calls) for buffer in call.buffers(Step.STORE)
+        buffer: time for time, call in enumerate(calls) for buffer in call.buffers(Opcode.STORE)
     }
-    timed: list[tuple[float, Call | Guard]] = list(enumerate(calls))
+    timed: list[tuple[float, KernelCall | Guard]] = list(enumerate(calls))
     time = -1
     for guard in guards:
         time = max(time, *(written.get(buffer, -1) for buffer in memory.buffers_of(guard)))

@@ -6,11 +6,11 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from singe.compiler.cpu.kernels import Call
+from singe.compiler.cpu.kernels import KernelCall
 from singe.compiler.explain import describe
-from singe.compiler.ir.stage import Access, Buffer, Stage, Step
+from singe.compiler.ir.stage import Access, Buffer, Opcode, Stage
 from singe.compiler.pipeline import Plan
-from singe.compiler.schedule.fusion import Group
+from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
 from singe.graph.node import Graph
@@ -52,35 +52,37 @@ class Printer:
         return f"{self._buffer(access.buffer)}{access.strided}"
 
     def _stage(self, stage: Stage) -> str:
-        if stage.walk:
-            result, *operands = stage.walk.buffers
-            return f"{self._buffer(result)} = {stage.walk.lines.op}({self._buffers(operands)})"
-        uses = collections.Counter(arg for term in stage.terms for arg in term.args)
+        if stage.opaque:
+            result, *operands = stage.opaque.buffers
+            return f"{self._buffer(result)} = {stage.opaque.scan.op}({self._buffers(operands)})"
+        uses = collections.Counter(
+            arg for instruction in stage.instructions for arg in instruction.args
+        )
         texts, bindings = list[str](), list[str]()
-        for number, term in enumerate(stage.terms):
-            texts.append(self._expression(stage, number, [texts[arg] for arg in term.args]))
-            if uses[number] > 1 and term.args:
+        for number, instruction in enumerate(stage.instructions):
+            texts.append(self._expression(stage, number, [texts[arg] for arg in instruction.args]))
+            if uses[number] > 1 and instruction.args:
                 bindings.append(f"t{number} = {texts[-1]}; ")
                 texts[-1] = f"t{number}"
         sign = f"{stage.join}=" if stage.join else "="
         return f"{''.join(bindings)}{self._access(stage.store)} {sign} {texts[-1]}"
 
     def _expression(self, stage: Stage, number: int, args: Sequence[str]) -> str:
-        op, _, _, attr = stage.terms[number]
+        op, _, _, attr = stage.instructions[number]
         if op is Op.FULL:
             return str(attr)
-        if op is Step.LOAD:
+        if op is Opcode.LOAD:
             return "@".join([self._access(attr), *args])
         if stage.product:
             left, right, summed, _ = stage.product
             args = [self._access(left), self._access(right), *(f"sum {dim}" for dim in summed)]
         return f"{op}({', '.join(args if attr is None else [*args, str(attr)])})"
 
-    def _group(self, group: Group) -> str:
+    def _group(self, group: FusionGroup) -> str:
         return " + ".join(f"s{self._stage_numbers[member.stage]}" for member in group.members)
 
-    def _call(self, call: Call) -> str:
-        written = call.buffers(Step.STORE)
+    def _call(self, call: KernelCall) -> str:
+        written = call.buffers(Opcode.STORE)
         read = (buffer for buffer, _ in call.operands if buffer not in written)
         return f"{self._buffers(written)} <- {self._buffers(read)} | {describe(call.kernel)}"
 

@@ -4,9 +4,9 @@ import collections
 import math
 from collections.abc import Iterable, Sequence
 
-from singe.compiler.cpu.kernels import Call, Kernel, ProductKernel
+from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
 from singe.compiler.explain import amount, describe
-from singe.compiler.ir.stage import Buffer, Step
+from singe.compiler.ir.stage import Buffer, Opcode
 from singe.graph.node import NOWHERE, Origin
 
 _KERNELS_SHOWN = 60
@@ -14,7 +14,7 @@ _ORIGINS_SHOWN = 3
 _ACTIVITIES = ("", "backward", "update")
 
 
-def report(calls: Sequence[Call], seconds: Sequence[float], threads: int) -> str:
+def report(calls: Sequence[KernelCall], seconds: Sequence[float], threads: int) -> str:
     total, work = sum(seconds), sum(map(flops, calls))
     head = f"{total * 1e3:.3f} ms in {len(calls)} kernel calls on {threads} threads"
     if not calls:
@@ -24,7 +24,7 @@ def report(calls: Sequence[Call], seconds: Sequence[float], threads: int) -> str
     return "\n".join([head, "", *_by_kernel(timed, total), "", *_by_layer(timed, total)])
 
 
-def flops(call: Call) -> int:
+def flops(call: KernelCall) -> int:
     """Those of a matmul or convolution, at two for each multiply-add."""
     kernel = call.kernel
     if not isinstance(kernel, ProductKernel):
@@ -32,7 +32,7 @@ def flops(call: Call) -> int:
     return 2 * math.prod(kernel.sizes) * math.prod(dim.size for dim in kernel.summed)
 
 
-def traffic(call: Call) -> int:
+def traffic(call: KernelCall) -> int:
     """The bytes that it reads and writes, each counted once."""
     kernel = call.kernel
 
@@ -41,7 +41,7 @@ def traffic(call: Call) -> int:
 
     total = sum(
         touched(buffer, len(places))
-        for step in (Step.LOAD, Step.STORE)
+        for step in (Opcode.LOAD, Opcode.STORE)
         for buffer, places in call.buffers(step).items()
     )
     if isinstance(kernel, ProductKernel):
@@ -52,8 +52,8 @@ def traffic(call: Call) -> int:
     return total
 
 
-def _by_kernel(timed: Sequence[tuple[Call, float]], total: float) -> Iterable[str]:
-    rows: dict[Kernel, list[tuple[Call, float]]] = collections.defaultdict(list)
+def _by_kernel(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterable[str]:
+    rows: dict[Kernel, list[tuple[KernelCall, float]]] = collections.defaultdict(list)
     for call, seconds in timed:
         rows[call.kernel].append((call, seconds))
     spent = {kernel: sum(seconds for _, seconds in runs) for kernel, runs in rows.items()}
@@ -74,7 +74,7 @@ def _by_kernel(timed: Sequence[tuple[Call, float]], total: float) -> Iterable[st
         yield f"{seconds * 1e3:8.3f} {seconds / total:5.0%}  in {len(rest)} more kernels"
 
 
-def _by_layer(timed: Sequence[tuple[Call, float]], total: float) -> Iterable[str]:
+def _by_layer(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterable[str]:
     """A fused kernel counts for the layer of its product, or else equally for all of its own."""
     layers: dict[str, dict[str, float]] = collections.defaultdict(
         lambda: dict.fromkeys(_ACTIVITIES, 0.0)

@@ -31,29 +31,31 @@ class NativeProgram:
         self._target = target = target._replace(threads=cores.thread_count())
         key = program_image.key_of(graph, target)
         with thread_pool.current.lock:
-            linked = program_image.recall(key)
+            linked = program_image.load(key)
         if linked is None:
             plan = self.plan()
             with thread_pool.current.lock:
-                linked = program_image.draw(key, plan, target)
-        drawn, self._libraries = linked
-        self._arena, self._scratch = Workspace(drawn.arena), Workspace(drawn.scratch)
-        self._in_parallel = any(tasks > 1 for _, tasks, _ in drawn.rows)
-        self._guards = [n for n, row in enumerate(drawn.rows) if row[0] == program_image.GUARD]
-        self._used_slots = set(drawn.places[::2])
+                linked = program_image.build(key, plan, target)
+        image, self._libraries = linked
+        self._arena, self._scratch = Workspace(image.arena), Workspace(image.scratch)
+        self._in_parallel = any(tasks > 1 for _, tasks, _ in image.rows)
+        self._guards = [n for n, row in enumerate(image.rows) if row[0] == program_image.GUARD]
+        self._used_slots = set(image.places[::2])
         self._slots = array.array("Q", [0] * (len(graph.inputs) + len(graph.outputs) + 1))
         self._slots_address = self._slots.buffer_info()[0]
 
-        self._places = np.array(drawn.places, np.int64)
-        self._table = table = np.array(drawn.rows, np.int64).reshape(-1, abi.ROW)
+        self._places = np.array(image.places, np.int64)
+        self._table = table = np.array(image.rows, np.int64).reshape(-1, abi.ROW)
         addresses = [*(library.addresses["kernel"] for library in self._libraries), 0]
         table[:, 0] = np.array(addresses, np.int64)[table[:, 0]]
         table[:, 2] = self._places.ctypes.data + table[:, 2] * self._places.itemsize
         self._table_address = table.ctypes.data
-        heirs = {
-            n: heir for n, heir in drawn.heirs if graph.inputs[n].shape == graph.outputs[heir].shape
+        output_aliases = {
+            n: output
+            for n, output in image.output_aliases
+            if graph.inputs[n].shape == graph.outputs[output].shape
         }
-        self._results = Results(graph, heirs)
+        self._results = Results(graph, output_aliases)
 
     def __call__(self, inputs: list[Array], donated: Sequence[int]) -> list[Array]:
         shared, rows = thread_pool.current, len(self._table)
@@ -100,12 +102,16 @@ class NativeProgram:
         from singe.compiler.profile import report
 
         self(list(inputs), ())  # raises if a check fails
-        shared, rounds, heirs = thread_pool.current, list[list[float]](), self._results.heirs
+        shared, rounds, output_aliases = (
+            thread_pool.current,
+            list[list[float]](),
+            self._results.output_aliases,
+        )
         with shared.lock:
             arrays = [_dense(x)[0] for x in inputs] + self._results.take(inputs, ())[0]
-            originals = {donor: arrays[donor] for donor in heirs.keys() & donated}
+            originals = {donor: arrays[donor] for donor in output_aliases.keys() & donated}
             for donor in originals:
-                arrays[donor] = arrays[len(inputs) + heirs[donor]]
+                arrays[donor] = arrays[len(inputs) + output_aliases[donor]]
             arena = shared.arena.borrow(self._arena)
             slots = array.array("Q", [*(x.ctypes.data for x in arrays), arena.address])
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 GUARD = -1
 
 
-class Blueprint(NamedTuple):
+class ProgramImage(NamedTuple):
     """A place is a slot and a byte offset. The slots are the inputs, the outputs and the arena."""
 
     kernels: list[str]
@@ -29,11 +29,11 @@ class Blueprint(NamedTuple):
     places: list[int]
     arena: int
     scratch: int
-    heirs: list[list[int]]
+    output_aliases: list[list[int]]
     """Each input that may be overwritten if it is donated, and the output that takes its place."""
 
 
-Linked = tuple[Blueprint, list[linking.Library]]
+Linked = tuple[ProgramImage, list[linking.Library]]
 
 
 def key_of(graph: Graph, target: Target) -> str:
@@ -50,17 +50,17 @@ def key_of(graph: Graph, target: Target) -> str:
     return linking.key_of(f"{digest.hexdigest()} {outputs} {checks} {target.threads}", target)
 
 
-def recall(key: str) -> Linked | None:
+def load(key: str) -> Linked | None:
     """The blueprint with its kernels, if the cache has them all."""
     stored = cache.current().get(key)
     if stored is None:
         return None
-    blueprint = Blueprint(*json.loads(stored))
-    libraries = [library for name in blueprint.kernels if (library := linking.recall(name))]
-    return (blueprint, libraries) if len(libraries) == len(blueprint.kernels) else None
+    image = ProgramImage(*json.loads(stored))
+    libraries = [library for name in image.kernels if (library := linking.load(name))]
+    return (image, libraries) if len(libraries) == len(image.kernels) else None
 
 
-def draw(key: str, plan: Plan, target: Target) -> Linked:
+def build(key: str, plan: Plan, target: Target) -> Linked:
     """Compile the plan's kernels, and cache its blueprint."""
     from singe.compiler.schedule.loop_order import Guard
 
@@ -84,7 +84,7 @@ def draw(key: str, plan: Plan, target: Target) -> Linked:
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
     libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
     scratch = max((kernel.scratch for kernel in kernels), default=0)
-    heirs = [[donor, heir] for heir, donor in plan.overwritable.items()]
-    blueprint = Blueprint(keys, rows, places, plan.arena.bytes, scratch, heirs)
-    cache.current().put(key, json.dumps(blueprint, separators=(",", ":")).encode())
-    return blueprint, libraries
+    output_aliases = [[donor, output] for output, donor in plan.overwritable.items()]
+    image = ProgramImage(keys, rows, places, plan.arena.bytes, scratch, output_aliases)
+    cache.current().put(key, json.dumps(image, separators=(",", ":")).encode())
+    return image, libraries

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from singe.compiler.cpu import memory
-from singe.compiler.cpu.kernels import SCRATCH, Call, LoopKernel, Packing, ProductKernel
+from singe.compiler.cpu.kernels import SCRATCH, KernelCall, LoopKernel, Packing, ProductKernel
 from singe.compiler.ir.lowered_ops import Low
-from singe.compiler.ir.stage import Access, Buffer, Stage, Step, Term
+from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Stage
 from singe.compiler.ir.strided import Strided
 from singe.compiler.pipeline import Plan
-from singe.compiler.schedule.fusion import Group
+from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Staged
 from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Node
@@ -67,19 +67,21 @@ def _require_inside(where: object, size: int, dims: Dims, offset: int) -> None:
     require(first >= 0 and last < size, where, f"reaches {first} to {last} of {size} elements")
 
 
-def _verify_terms(where: object, terms: Sequence[Term]) -> None:
-    for number, term in enumerate(terms):
-        require(all(arg < number for arg in term.args), where, "uses a value before it exists")
+def _verify_instructions(where: object, instructions: Sequence[Instruction]) -> None:
+    for number, instruction in enumerate(instructions):
+        require(
+            all(arg < number for arg in instruction.args), where, "uses a value before it exists"
+        )
 
 
 def _verify_stages(staged: Staged) -> None:
     written = set(staged.inputs)
     for number, stage in enumerate(staged.stages):
         where = f"stage {number}"
-        _verify_terms(where, stage.terms)
+        _verify_instructions(where, stage.instructions)
         for buffer, strided in _linear_accesses(stage):
             _require_inside(where, buffer.size, *strided)
-        written.update([stage.store.buffer] if stage.walk else ())
+        written.update([stage.store.buffer] if stage.opaque else ())
         require(written.issuperset(x.buffer for x in stage.loads()), where, "reads too early")
         written.add(stage.store.buffer)
     unwritten = [buffer for buffer in staged.outputs if buffer.size and buffer not in written]
@@ -89,14 +91,18 @@ def _verify_stages(staged: Staged) -> None:
 def _linear_accesses(stage: Stage) -> Iterator[Access]:
     """A load at a computed position is clamped by its own code."""
     yield stage.store
-    yield from (term.attr for term in stage.terms if term.op is Step.LOAD and not term.args)
+    yield from (
+        instruction.attr
+        for instruction in stage.instructions
+        if instruction.op is Opcode.LOAD and not instruction.args
+    )
     if stage.product:
         for side, (buffer, (dims, offset)) in enumerate(stage.product[:2], 1):
             summed = ((dim.size, dim[side]) for dim in stage.product.summed)
             yield Access(buffer, Strided((*dims, *summed), offset))
 
 
-def _verify_groups(groups: Sequence[Group]) -> None:
+def _verify_groups(groups: Sequence[FusionGroup]) -> None:
     stages = [member.stage for group in groups for member in group.members]
     last_writes = {stage.store.buffer: time for time, stage in enumerate(stages)}
     for time, stage in enumerate(stages):
@@ -104,9 +110,9 @@ def _verify_groups(groups: Sequence[Group]) -> None:
         require(is_ready, f"fused stage {time}", "reads a buffer that a later stage writes")
 
 
-def _verify_call(call: Call) -> None:
+def _verify_call(call: KernelCall) -> None:
     kernel = call.kernel
-    _verify_terms(kernel, kernel.terms)
+    _verify_instructions(kernel, kernel.instructions)
     if isinstance(kernel, ProductKernel) and kernel.tiling.packing is not Packing.SHARED:
         for side, strides in enumerate((kernel.left, kernel.right)):
             summed = [(dim.size, dim[side + 1]) for dim in kernel.summed]
@@ -114,9 +120,9 @@ def _verify_call(call: Call) -> None:
             buffer, offset = call.operands[side]
             _require_inside(kernel, buffer.size, dims, offset)
     for op, args, _, address in (
-        kernel.terms if isinstance(kernel, LoopKernel | ProductKernel) else ()
+        kernel.instructions if isinstance(kernel, LoopKernel | ProductKernel) else ()
     ):
-        if (op is Step.STORE or (op is Step.LOAD and not args)) and address.operand != SCRATCH:
+        if (op is Opcode.STORE or (op is Opcode.LOAD and not args)) and address.operand != SCRATCH:
             buffer, offset = call.operands[address.operand]
             dims = list(zip(kernel.sizes, address.strides, strict=True))
             _require_inside(kernel, buffer.size, dims, offset + address.offset)
@@ -125,8 +131,8 @@ def _verify_call(call: Call) -> None:
 def _verify_order(plan: Plan) -> None:
     written = set(plan.inputs)
     for number, step in enumerate(plan.schedule):
-        if isinstance(step, Call):
-            written.update(step.buffers(Step.STORE))
+        if isinstance(step, KernelCall):
+            written.update(step.buffers(Opcode.STORE))
         require(written.issuperset(memory.buffers_of(step)), f"step {number}", "reads too early")
 
 

@@ -19,7 +19,7 @@ _ADVICE = {
 }
 
 
-def teaching(function: Callable[P, R]) -> Callable[P, R]:
+def explain_keywords(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a public function or method, to explain an unknown keyword in singe's terms."""
 
     @functools.wraps(function)

@@ -112,7 +112,7 @@ class Math(enum.StrEnum):
     NEXTAFTER = enum.auto()  # float32 and float64 only
 
 
-class Lattice(NamedTuple):
+class StridedSlice(NamedTuple):
     """Evenly spaced positions along each axis. Steps may be negative."""
 
     starts: tuple[int, ...]

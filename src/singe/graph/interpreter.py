@@ -33,7 +33,7 @@ class _Step(NamedTuple):
     last_uses: tuple[Node, ...]
 
 
-class Replay:
+class Interpreter:
     """An executable that spares the tape and the checks of arguments. It overwrites nothing."""
 
     def __init__(self, graph: Graph, backend: Primitives) -> None:

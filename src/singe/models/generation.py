@@ -90,7 +90,7 @@ def _fill(
 ) -> int:
     """Write new tokens into the window from `start` on, and return where they end."""
     batch, capacity = window.ids.shape
-    structure = model._pack().layout
+    structure = model._flat_form().structure
     read = _compiled(_read, (structure, batch, capacity), donate=("caches",))
     choose = _compiled(_choose, (structure, batch))
     caches = model._new_caches(batch, capacity)

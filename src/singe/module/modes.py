@@ -10,7 +10,7 @@ from singe.module import patterns
 from singe.module.tensors import Param
 from singe.module.traversal import is_module, members, rewrite
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 
 if TYPE_CHECKING:
     from singe.module.module import Module
@@ -56,7 +56,7 @@ def following(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
             return rewrite(leaf, untrack, lambda _, m: m._mode._replace(wanted=False, forced=None))
         return untrack(path, leaf, owner)
 
-    return part if owner.wanted else tree.map_leaves(part, adapt, Packable)
+    return part if owner.wanted else tree.map_leaves(part, adapt, Flattenable)
 
 
 def set_frozen(module: M, chosen: Sequence[str], frozen: bool, keep_mode: bool) -> M:

@@ -31,7 +31,7 @@ from singe.tensor import checks
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, logic
-from singe.transforms.jit.flatten import Packable, attributes_of
+from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 _PYTORCH_HABITS = {
     "eval": "model = model.valid()",
@@ -63,7 +63,7 @@ class _Sealing(abc.ABCMeta):
     """Seals a module when its outermost `__init__` returns."""
 
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        module: Any = Packable.__new__(cls)
+        module: Any = Flattenable.__new__(cls)
         contents = attributes_of(module)
         contents.update(_mode=Mode(), _building=True)
         try:
@@ -78,7 +78,7 @@ class _Sealing(abc.ABCMeta):
         return module
 
 
-class Module(Packable, metaclass=_Sealing):
+class Module(Flattenable, metaclass=_Sealing):
     """The base of layers and models. Set attributes in `__init__`, and define `forward`.
 
     Modules and tensors are found in attributes, lists, tuples and dicts. A built module cannot be
@@ -344,10 +344,10 @@ class Module(Packable, metaclass=_Sealing):
             return ImmutableError(f"modules have no {name}. Use {_PYTORCH_HABITS[name]}.")
         return super()._missing(name)
 
-    def _pack(self) -> Any:
+    def _flat_form(self) -> Any:
         if "_building" in attributes_of(self):
             raise ArgumentError(f"jit: this {type(self).__name__} is still being built.")
-        return super()._pack()
+        return super()._flat_form()
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
         children = dict(self._contents())
@@ -356,7 +356,7 @@ class Module(Packable, metaclass=_Sealing):
 
     @classmethod
     def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
-        self: Self = Packable.__new__(cls)
+        self: Self = Flattenable.__new__(cls)
         attributes_of(self).update(children, _mode=fixed)
         for child in children.values():
             mark_held(child)

@@ -20,11 +20,11 @@ from singe.core.frozen import FrozenDict, FrozenList
 from singe.tensor import precision
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
-from singe.transforms.jit.flatten import Packable, attributes_of, held_tensors
+from singe.transforms.jit.flatten import Flattenable, attributes_of, held_tensors
 
 _SEARCH_DEPTH = 3
 _PLAIN = (int, float, str, bytes, type, type(None), tree.Opaque)
-_OPAQUE = (*_PLAIN, Packable, Tensor, types.ModuleType)
+_OPAQUE = (*_PLAIN, Flattenable, Tensor, types.ModuleType)
 
 
 def sealed(value: Any, name: str) -> Any:
@@ -43,7 +43,7 @@ def _pytorch_part(
     torch: Any, value: Any, path: str, depth: int = _SEARCH_DEPTH
 ) -> tuple[str, object] | None:
     """The first PyTorch module or tensor in a value or its containers, with its path."""
-    for place, leaf in tree.walk(value, (Packable, Tensor), path):
+    for place, leaf in tree.walk(value, (Flattenable, Tensor), path):
         if isinstance(leaf, torch.nn.Module | torch.Tensor):
             return place, leaf
         # A function that closes over a PyTorch model, such as a fixed teacher, means to.
@@ -62,7 +62,7 @@ def _sealed(value: Any, name: str) -> Any:
         )
     if type(value) is Tensor or isinstance(value, np.ndarray):
         value = creation.tensor(value)
-    if isinstance(value, Packable | Tensor):
+    if isinstance(value, Flattenable | Tensor):
         if _is_being_built(value):
             raise ArgumentTypeError(f"{name} holds a module that contains it. Modules form a tree.")
         mark_held(value)
@@ -96,7 +96,7 @@ def warn_of_rounded_arrays(attributes: dict[str, Any], owner: str) -> None:
 
 def mark_held(value: Any) -> None:
     """Note what a module holds, so that donating a part of it doesn't spoil the module."""
-    if isinstance(value, Packable):
+    if isinstance(value, Flattenable):
         object.__setattr__(value, "_is_child", True)
     elif type(value) is Tensor:
         held_tensors[id(value)] = value
@@ -106,14 +106,14 @@ def mark_held(value: Any) -> None:
 
 
 def _is_being_built(value: object) -> bool:
-    return isinstance(value, Packable) and "_building" in attributes_of(value)
+    return isinstance(value, Flattenable) and "_building" in attributes_of(value)
 
 
 def _hides_a_network(value: Any, depth: int) -> bool:
     """An untracked model, such as a teacher in a closure, is no fault: it isn't meant to train."""
     if isinstance(value, _PLAIN) or inspect.ismodule(value):
         return False
-    if isinstance(value, Packable | Tensor):
+    if isinstance(value, Flattenable | Tensor):
         leaves = (leaf for _, leaf in tree.walk(value))
         return _is_being_built(value) or any(isinstance(x, Tensor) and x.tracked for x in leaves)
     return depth > 0 and any(_hides_a_network(part, depth - 1) for part in _parts(value))

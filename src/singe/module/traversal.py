@@ -10,7 +10,7 @@ from singe.core import tree
 from singe.module.tensors import Identified, State
 from singe.tensor.base import Tensor
 from singe.tensor.tape import StateUpdate
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 
 if TYPE_CHECKING:
     from singe.module.modes import Mode
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="Module")
 
-_LEAVES = (Packable, Tensor, int, float, str, type(None))
+_LEAVES = (Flattenable, Tensor, int, float, str, type(None))
 """Where a walk stops. All but the first would be leaves anyway, but are then told much sooner."""
 
 
@@ -84,4 +84,4 @@ def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:
 
 
 def is_module(value: object) -> bool:
-    return isinstance(value, Packable) and hasattr(type(value), "forward")
+    return isinstance(value, Flattenable) and hasattr(type(value), "forward")

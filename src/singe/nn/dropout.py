@@ -1,7 +1,7 @@
 """Dropout of elements or of whole channels. The layers do nothing in inference mode."""
 
 from singe.core.errors import ArgumentTypeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.module import Module
 from singe.nn import arguments
@@ -11,7 +11,7 @@ from singe.tensor.ops import conversion, logic
 from singe.tensor.random import sampling
 
 
-@teaching
+@explain_keywords
 def dropout(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
     """In training, zero each element with probability `p` and scale the rest by 1 / (1 - p).
 
@@ -21,14 +21,14 @@ def dropout(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Te
     return _drop("dropout", input, input.shape, p, training)
 
 
-@teaching
+@explain_keywords
 def dropout1d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
     """`dropout` of whole channels of [batch, channels, length]. The batch axis may be left out."""
     arguments.batched("dropout1d", input, 1)
     return _drop("dropout1d", input, (*input.shape[:-1], 1), p, training)
 
 
-@teaching
+@explain_keywords
 def dropout2d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
     """`dropout` of whole channels of [batch, channels, height, width]."""
     checks.floats("dropout2d", input)

@@ -5,7 +5,7 @@ from typing import Self
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import DTypeError, OutOfRangeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module, Param
 from singe.tensor import checks, dispatch
 from singe.tensor.base import Tensor
@@ -13,7 +13,7 @@ from singe.tensor.ops import along_axis, creation, logic
 from singe.tensor.random import sampling
 
 
-@teaching
+@explain_keywords
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of a table: ints [...] and [rows, width] -> [..., width].
 
@@ -83,7 +83,7 @@ class Embedding(Module):
         self.weight = Param(table)
 
     @classmethod
-    @teaching
+    @explain_keywords
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:

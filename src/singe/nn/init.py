@@ -13,7 +13,7 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import checks, pytorch_hints
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, logic
@@ -53,14 +53,14 @@ if not TYPE_CHECKING:  # or type checkers would accept any attribute
         )
 
 
-@teaching
+@explain_keywords
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that keeps the variance through a function. `param` is leaky_relu's slope."""
     return _gain("calculate_gain", nonlinearity, param)
 
 
 @_new_values
-@teaching
+@explain_keywords
 def constant(tensor: Tensor, val: float) -> Tensor:
     """`val` everywhere."""
     checks.tensors("constant", tensor)
@@ -68,7 +68,7 @@ def constant(tensor: Tensor, val: float) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def ones(tensor: Tensor) -> Tensor:
     """Ones everywhere."""
     checks.tensors("ones", tensor)
@@ -76,7 +76,7 @@ def ones(tensor: Tensor) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def zeros(tensor: Tensor) -> Tensor:
     """Zeros everywhere."""
     checks.tensors("zeros", tensor)
@@ -84,7 +84,7 @@ def zeros(tensor: Tensor) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def eye(tensor: Tensor) -> Tensor:
     """A matrix with ones on its diagonal."""
     checks.tensors("eye", tensor)
@@ -95,7 +95,7 @@ def eye(tensor: Tensor) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Values spread evenly from `a` to `b`."""
     checks.floats("uniform", tensor)
@@ -103,7 +103,7 @@ def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Normally distributed values."""
     checks.floats("normal", tensor)
@@ -111,7 +111,7 @@ def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def trunc_normal(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
@@ -150,7 +150,7 @@ def _truncated_candidates(like: Tensor, low: float, high: float) -> tuple[Tensor
 
 
 @_new_values
-@teaching
+@explain_keywords
 def xavier_uniform(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Uniform, with a variance of gain ** 2 * 2 / (fan_in + fan_out)."""
     bound = math.sqrt(3) * _xavier_std("xavier_uniform", tensor, gain)
@@ -158,14 +158,14 @@ def xavier_uniform(tensor: Tensor, gain: float = 1.0) -> Tensor:
 
 
 @_new_values
-@teaching
+@explain_keywords
 def xavier_normal(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Normal, with a variance of gain ** 2 * 2 / (fan_in + fan_out)."""
     return normal(tensor, 0, _xavier_std("xavier_normal", tensor, gain))
 
 
 @_new_values
-@teaching
+@explain_keywords
 def kaiming_uniform(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
@@ -175,7 +175,7 @@ def kaiming_uniform(
 
 
 @_new_values
-@teaching
+@explain_keywords
 def kaiming_normal(
     tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
@@ -184,7 +184,7 @@ def kaiming_normal(
 
 
 @_new_values
-@teaching
+@explain_keywords
 def orthogonal(tensor: Tensor, gain: float = 1) -> Tensor:
     """`gain` times a random matrix [rows, all other axes] with orthonormal rows or columns.
 

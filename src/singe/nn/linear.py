@@ -2,14 +2,14 @@
 
 from singe.core.dtypes import DType
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module
 from singe.nn.weights import check_operands, uniform_param
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 
 
-@teaching
+@explain_keywords
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias: [..., in] and [out, in] -> [..., out]."""
     checks.tensors("linear", input, weight)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.tensor import checks
 from singe.tensor.base import Tensor
@@ -17,7 +17,7 @@ _MODES: dict[str, padding.PadMode] = {
 }
 
 
-@teaching
+@explain_keywords
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.module import Module
 from singe.nn import arguments
@@ -31,7 +31,7 @@ _SMALL_IMAGE = 128
 """Up to this height plus width of the result, PyTorch's CPU kernel picks other nearest elements."""
 
 
-@teaching
+@explain_keywords
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,

@@ -1,13 +1,13 @@
 """Softmax and its logarithm. Both subtract the maximum first, and compute in at least float32."""
 
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion
 from singe.tensor.tape import taped, wrt
 
 
-@teaching
+@explain_keywords
 def softmax(input: Tensor, axis: int = -1) -> Tensor:
     """Probabilities along an axis, in proportion to exp(input)."""
     x, shifted = _prepared("softmax", input, axis)
@@ -20,7 +20,7 @@ def softmax(input: Tensor, axis: int = -1) -> Tensor:
     return taped(y, wrt(x, rule, y)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def log_softmax(input: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     x, shifted = _prepared("log_softmax", input, axis)

@@ -33,7 +33,7 @@ from singe.tensor.autodiff import free_graph
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation, norms
-from singe.transforms.jit.flatten import Packable, attributes_of
+from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 M = TypeVar("M", bound=Module)
 
@@ -57,7 +57,7 @@ class Entry(NamedTuple):
     state: Any
 
 
-class Optimizer(Packable):
+class Optimizer(Flattenable):
     """An immutable optimizer, made by `rule.init(model)`."""
 
     rule: Rule
@@ -206,7 +206,7 @@ class Optimizer(Packable):
 
     @classmethod
     def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
-        self: Self = Packable.__new__(cls)
+        self: Self = Flattenable.__new__(cls)
         attributes_of(self).update(children, state=FrozenDict(children["state"]), _ties=fixed)
         return self
 

@@ -10,7 +10,7 @@ from typing import Any
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import printing
 from singe.tensor.autodiff import engine
 from singe.tensor.autodiff.gradients import Gradients
@@ -59,12 +59,12 @@ class Methods:
         return conversion.astype(self, dtype)
 
     @returns_new_value("x = x.to(device)")
-    @teaching
+    @explain_keywords
     def to(self: Tensor, device: str) -> Tensor:
         """The same values on a device. Gradients flow back across the move."""
         return conversion.to_device(self, device)
 
-    @teaching
+    @explain_keywords
     def backward(
         self: Tensor, grad: Tensor | None = None, *, create_graph: bool = False
     ) -> Gradients:
@@ -83,7 +83,7 @@ class Methods:
         """As `singe.ceil`."""
         return rounding.ceil(self)
 
-    @teaching
+    @explain_keywords
     def clip(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """As `singe.clip`."""
         return arithmetic.clip(self, min, max)
@@ -152,17 +152,17 @@ class Methods:
         """As `singe.tanh`."""
         return functions.tanh(self)
 
-    @teaching
+    @explain_keywords
     def flatten(self: Tensor, start_axis: int = 0, end_axis: int = -1) -> Tensor:
         """As `singe.flatten`."""
         return manipulation.flatten(self, start_axis, end_axis)
 
-    @teaching
+    @explain_keywords
     def squeeze(self: Tensor, axis: Axes = None) -> Tensor:
         """As `singe.squeeze`."""
         return manipulation.squeeze(self, axis)
 
-    @teaching
+    @explain_keywords
     def swapaxes(self: Tensor, axis1: int, axis2: int) -> Tensor:
         """As `singe.swapaxes`."""
         return manipulation.swapaxes(self, axis1, axis2)
@@ -174,68 +174,68 @@ class Methods:
 
     # Unlike the functions, the reductions take their axis by position too.
 
-    @teaching
+    @explain_keywords
     def sum(
         self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
         """As `singe.sum`, and `axis` may also be given by position."""
         return reduction.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def prod(
         self: Tensor, axis: Axes = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
         """As `singe.prod`, and `axis` may also be given by position."""
         return reduction.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def mean(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.mean`, and `axis` may also be given by position."""
         return reduction.mean(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def max(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.max`, and `axis` may also be given by position."""
         return reduction.max(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def min(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.min`, and `axis` may also be given by position."""
         return reduction.min(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def any(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.any`, and `axis` may also be given by position."""
         return reduction.any(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def all(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.all`, and `axis` may also be given by position."""
         return reduction.all(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def logsumexp(self: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.logsumexp`, and `axis` may also be given by position."""
         return statistics.logsumexp(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def argmax(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.argmax`, and `axis` may also be given by position."""
         return reduction.argmax(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def argmin(self: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """As `singe.argmin`, and `axis` may also be given by position."""
         return reduction.argmin(self, axis=axis, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def var(
         self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
     ) -> Tensor:
         """As `singe.var`, and `axis` may also be given by position."""
         return statistics.var(self, axis=axis, correction=correction, keepdims=keepdims)
 
-    @teaching
+    @explain_keywords
     def std(
         self: Tensor, axis: Axes = None, *, correction: Operand = 0.0, keepdims: bool = False
     ) -> Tensor:

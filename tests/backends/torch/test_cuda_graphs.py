@@ -11,7 +11,7 @@ import torch
 from support import training
 from support.modes import Mode
 from support.random_graphs import Program
-from tensor import test_ops as table
+from tensor.ops import test_ops as table
 from tensor.ops.op_table import CASES
 
 import singe

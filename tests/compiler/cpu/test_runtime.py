@@ -120,7 +120,7 @@ def test_a_second_process_generates_no_code_unless_the_cache_is_damaged(tmp_path
 
 
 def test_a_second_process_makes_no_plan_unless_a_kernel_has_left_the_cache(tmp_path):
-    source = SMALL.replace("codegen.loops", "pipeline")
+    source = SMALL.replace("cpu.codegen.loops", "pipeline")
     assert [python(source, SINGE_CACHE=str(tmp_path)) for _ in "ab"] == ["6.0 True", "6.0 False"]
     for path in (tmp_path / "kernels").iterdir():
         if b'[["' not in path.read_bytes():  # all but the blueprint

@@ -15,7 +15,7 @@ from singe.backends.numpy.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
-from singe.core.ops import Lattice, Op, Shape
+from singe.core.ops import Op, Shape, StridedSlice
 
 FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.NEGATIVE: np.negative,
@@ -58,8 +58,8 @@ _MOVEMENTS: dict[Op, Callable[[Sequence[Array], Shape, Any], Array]] = {
     Op.RESHAPE: lambda inputs, shape, _: inputs[0].reshape(shape),
     Op.BROADCAST: lambda inputs, shape, _: np.broadcast_to(inputs[0], shape),
     Op.PERMUTE: lambda inputs, _, axes: inputs[0].transpose(axes),
-    Op.SLICE: lambda inputs, shape, lattice: inputs[0][(*lattice.slices(shape), ...)],
-    Op.PLACE: lambda inputs, shape, lattice: _place(inputs[0], shape, lattice),
+    Op.SLICE: lambda inputs, shape, selection: inputs[0][(*selection.slices(shape), ...)],
+    Op.PLACE: lambda inputs, shape, selection: _place(inputs[0], shape, selection),
     Op.CONCAT: lambda inputs, _, axis: np.concatenate(inputs, axis),
 }
 
@@ -150,9 +150,9 @@ def _source(shape: Shape, dtype: DType, number: Number | None) -> Array:
     return np.broadcast_to(value, shape) if shape else value
 
 
-def _place(x: Array, shape: Shape, lattice: Lattice) -> Array:
+def _place(x: Array, shape: Shape, selection: StridedSlice) -> Array:
     result = np.zeros(shape, x.dtype)
-    result[lattice.slices(x.shape)] = x
+    result[selection.slices(x.shape)] = x
     return result
 
 

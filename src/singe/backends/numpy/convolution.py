@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from singe.core.backend import Array
-from singe.core.ops import Lattice, Shape, Window
+from singe.core.ops import Shape, StridedSlice, Window
 
 
 def forward(x: Array, weight: Array, shape: Shape, window: Window) -> Array:
@@ -53,7 +53,7 @@ def _added_up(by_tap: Array, shape: Shape, kernel: Shape, window: Window) -> Arr
     padded = np.zeros((*shape[:2], *sizes), by_tap.dtype)
     for tap, touched in enumerate(_taps(kernel, by_tap.shape[3:], window)):
         padded[touched] += by_tap[:, :, tap]
-    inside = Lattice(tuple(before for before, _ in window.padding), (1,) * len(kernel))
+    inside = StridedSlice(tuple(before for before, _ in window.padding), (1,) * len(kernel))
     return padded[:, :, *inside.slices(shape[2:])]
 
 
@@ -61,7 +61,7 @@ def _taps(kernel: Shape, positions: Shape, window: Window) -> Iterator[tuple[Any
     """For each element of the kernel, the part of the padded input that it meets."""
     for tap in itertools.product(*map(range, kernel)):
         starts = tuple(index * gap for index, gap in zip(tap, window.dilation, strict=True))
-        yield (..., *Lattice(starts, window.stride).slices(positions))
+        yield (..., *StridedSlice(starts, window.stride).slices(positions))
 
 
 def _patches(x: Array, kernel: Shape, positions: Shape, window: Window) -> Array:

@@ -23,7 +23,7 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Math, Op, Shape
 from singe.graph.executable import Executable
-from singe.graph.interpreter import Replay
+from singe.graph.interpreter import Interpreter
 from singe.graph.node import Graph
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.DTYPES.items()}
@@ -159,7 +159,7 @@ class TorchBackend:
 
     def compile(self, graph: Graph) -> Executable:
         if self._graphs is None:
-            return Replay(graph, self)
+            return Interpreter(graph, self)
         return GraphedProgram(graph, self, self._graphs)
 
 

@@ -13,7 +13,7 @@ from singe.backends.torch.agreement import agrees
 from singe.backends.torch.cuda import Recorder
 from singe.backends.torch.recording import Device, Recording, buffer_bytes
 from singe.core.callsite import warn
-from singe.graph.interpreter import Replay, amount
+from singe.graph.interpreter import Interpreter, amount
 from singe.graph.node import Graph
 
 RECORDINGS_KEPT = 64
@@ -58,7 +58,7 @@ class Graphs:
             )
 
 
-class GraphedProgram(Replay):
+class GraphedProgram(Interpreter):
     """Runs op by op until it has a recording that gave the same results. It overwrites nothing."""
 
     def __init__(self, graph: Graph, device: Device, graphs: Graphs) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from singe.core.ops import Lattice, Op, Shape, Window
+from singe.core.ops import Op, Shape, StridedSlice, Window
 
 OPS = frozenset({Op.RESHAPE, Op.BROADCAST, Op.PERMUTE, Op.SLICE, Op.PLACE, Op.CONCAT, Op.UNFOLD})
 
@@ -32,17 +32,17 @@ def move(op: Op, inputs: Sequence[torch.Tensor], shape: Shape, attrs: Any) -> to
     return torch.cat(list(inputs), attrs)
 
 
-def _ascending(lattice: Lattice, counts: Shape) -> tuple[slice, ...]:
+def _ascending(selection: StridedSlice, counts: Shape) -> tuple[slice, ...]:
     """The lattice's positions from least to greatest. No count is zero."""
     slices = []
-    for start, step, count in zip(lattice.starts, lattice.steps, counts, strict=True):
+    for start, step, count in zip(selection.starts, selection.steps, counts, strict=True):
         first, last = sorted((start, start + step * (count - 1)))
         slices.append(slice(first, last + 1, abs(step) if count > 1 else 1))
     return tuple(slices)
 
 
-def _flipped(x: torch.Tensor, lattice: Lattice) -> torch.Tensor:
-    axes = [axis for axis, step in enumerate(lattice.steps) if step < 0]
+def _flipped(x: torch.Tensor, selection: StridedSlice) -> torch.Tensor:
+    axes = [axis for axis, step in enumerate(selection.steps) if step < 0]
     return x.flip(axes) if axes else x
 
 
@@ -79,5 +79,5 @@ def fold(windows: torch.Tensor, shape: Shape, window: Window) -> torch.Tensor:
     total = windows.new_zeros(padded_shape(shape, window))
     for tap in itertools.product(*map(range, kernel)):
         starts = tuple(index * gap for index, gap in zip(tap, window.dilation, strict=True))
-        total[..., *Lattice(starts, window.stride).slices(positions)].add_(windows[..., *tap])
+        total[..., *StridedSlice(starts, window.stride).slices(positions)].add_(windows[..., *tap])
     return unpadded(total, shape, window)

@@ -12,7 +12,7 @@ from singe.backends.torch.cuda import Recorder
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
-from singe.graph.interpreter import INDEXED, Primitives, Replay, total_bytes
+from singe.graph.interpreter import INDEXED, Interpreter, Primitives, total_bytes
 from singe.graph.node import Graph, Node
 
 Error = Callable[[int], Exception]
@@ -47,7 +47,7 @@ class Recording:
 
         def work() -> None:
             unwaiting = _Unwaiting(device, guarded=bool(graph.checks))
-            results = Replay(rest, unwaiting)(self.inputs + self._constants, ())
+            results = Interpreter(rest, unwaiting)(self.inputs + self._constants, ())
             if graph.checks:
                 results.append(torch.stack(unwaiting.verdicts))
             self._results.fill(results)

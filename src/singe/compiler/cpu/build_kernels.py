@@ -11,17 +11,17 @@ from singe.compiler.cpu.abi import ALIGNMENT
 from singe.compiler.cpu.kernels import (
     SCRATCH,
     Address,
-    Call,
-    LineKernel,
+    KernelCall,
     LoopKernel,
     Operand,
     ProductKernel,
+    ScanKernel,
 )
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div, loop_blocks, round_up
-from singe.compiler.ir.stage import Access, Buffer, Code, Stage, Step, Term, Walk
+from singe.compiler.ir.stage import Access, Buffer, Code, Instruction, OpaqueStage, Opcode, Stage
 from singe.compiler.ir.strided import Strided, row_major, sizes_between
-from singe.compiler.schedule.fusion import Group, fuse, spread_over
+from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
 from singe.compiler.schedule.materialize import work_of
 from singe.compiler.schedule.split_reductions import is_split
 from singe.core import dtypes
@@ -30,7 +30,9 @@ from singe.core.ops import Op, Shape
 _ROW_IN_SCRATCH = 2**14  # elements
 
 
-def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) -> list[Call]:
+def build_kernels(
+    groups: Sequence[FusionGroup], results: Collection[Buffer], target: Target
+) -> list[KernelCall]:
     """The calls that do the groups' work. `results` must be written even if no group reads them."""
     needed = {
         m.stage.store.buffer
@@ -38,10 +40,10 @@ def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) 
         for m in group.members
         if m.stage.store.buffer in results
     }
-    calls: list[Call] = []
+    calls: list[KernelCall] = []
     for group in reversed(groups):
-        if group.walk:
-            new = [_line_call(group.walk)]
+        if group.opaque:
+            new = [_scan_call(group.opaque)]
         elif group.product:
             new = [_product_call(group, needed, target)]
         elif group.kept is not None and is_split(group.kept):
@@ -54,7 +56,7 @@ def merge(groups: Sequence[Group], results: Collection[Buffer], target: Target) 
     return calls[::-1]
 
 
-class _Merger:
+class _KernelBuilder:
     def __init__(self, sizes: Shape, needed: Collection[Buffer]) -> None:
         self.sizes = sizes
         self.code = Code()
@@ -80,17 +82,17 @@ class _Merger:
     def value(self, stage: Stage, phase: int) -> int:
         """Add the stage's terms, and its reduction if it has one."""
         numbers: list[int] = []
-        for term in stage.terms:
-            args, attr = tuple(numbers[arg] for arg in term.args), term.attr
-            if term.op is Step.LOAD:
-                numbers.append(self._load(term, args, phase))
+        for instruction in stage.instructions:
+            args, attr = tuple(numbers[arg] for arg in instruction.args), instruction.attr
+            if instruction.op is Opcode.LOAD:
+                numbers.append(self._load(instruction, args, phase))
                 continue
-            if term.op is Step.INDEX:
+            if instruction.op is Opcode.INDEX:
                 attr = Address(None, attr.strides_over(self.sizes), attr.offset)
-            numbers.append(self.code.add(term.op, args, term.dtype, attr))
+            numbers.append(self.code.add(instruction.op, args, instruction.dtype, attr))
         if not stage.join:
             return numbers[-1]
-        total = self.code.add(Step.REDUCE, (numbers[-1],), stage.store.buffer.dtype, stage.join)
+        total = self.code.add(Opcode.REDUCE, (numbers[-1],), stage.store.buffer.dtype, stage.join)
         self._in_phase(phase, total)
         return total
 
@@ -104,22 +106,22 @@ class _Merger:
         self._values[stage.store] = self.value(stage, 0), None
         self._store(stage.store, self.address(stage.store)._replace(block_strides=block_strides))
 
-    def loop_call(self, blocks: Shape, reduced: tuple[bool, ...]) -> Call:
+    def loop_call(self, blocks: Shape, reduced: tuple[bool, ...]) -> KernelCall:
         phases = tuple(tuple(roots) for roots in self.phases if roots)
-        terms, finals = tuple(self.code.terms), tuple(self.finals)
-        kernel = LoopKernel(self.sizes, blocks, reduced, terms, phases, finals, self.scratch)
-        return Call(kernel, tuple(self.operands))
+        instructions, finals = tuple(self.code.instructions), tuple(self.finals)
+        kernel = LoopKernel(self.sizes, blocks, reduced, instructions, phases, finals, self.scratch)
+        return KernelCall(kernel, tuple(self.operands))
 
-    def _load(self, term: Term, args: tuple[int, ...], phase: int) -> int:
-        access = term.attr
+    def _load(self, instruction: Instruction, args: tuple[int, ...], phase: int) -> int:
+        access = instruction.attr
         if args or access not in self._values:
-            return self.code.add(Step.LOAD, args, term.dtype, self.address(access))
+            return self.code.add(Opcode.LOAD, args, instruction.dtype, self.address(access))
         value, written_in = self._values[access]
         if written_in is None or written_in == phase:
             return value
         if access not in self._stored:
             self._store(access, self._waiting_place(access))
-        return self.code.add(Step.LOAD, (), term.dtype, self._stored[access])
+        return self.code.add(Opcode.LOAD, (), instruction.dtype, self._stored[access])
 
     def _waiting_place(self, access: Access) -> Address:
         if self.row_strides is None:
@@ -133,7 +135,7 @@ class _Merger:
     def _store(self, access: Access, address: Address) -> None:
         value, phase = self._values[access]
         self._stored[access] = address
-        store = self.code.add(Step.STORE, (value,), access.buffer.dtype, address)
+        store = self.code.add(Opcode.STORE, (value,), access.buffer.dtype, address)
         if phase is None:
             self.finals.append(store)
         else:
@@ -145,49 +147,53 @@ class _Merger:
             self.phases[phase].append(root)
 
 
-def _sizes(group: Group) -> Shape:
+def _sizes(group: FusionGroup) -> Shape:
     return sizes_between(group.cuts) or (1,)
 
 
-def _line_call(walk: Walk) -> Call:
-    lines = walk.lines
-    work = lines.steps * (8 * lines.steps.bit_length() if lines.op is Op.ARGSORT else 4)
-    blocks = loop_blocks((lines.outer, lines.inner), (False, False), None, work)
-    return Call(LineKernel(lines, blocks), tuple(Operand(buffer, 0) for buffer in walk.buffers))
+def _scan_call(opaque: OpaqueStage) -> KernelCall:
+    scan = opaque.scan
+    work = scan.steps * (8 * scan.steps.bit_length() if scan.op is Op.ARGSORT else 4)
+    blocks = loop_blocks((scan.outer, scan.inner), (False, False), None, work)
+    return KernelCall(
+        ScanKernel(scan, blocks), tuple(Operand(buffer, 0) for buffer in opaque.buffers)
+    )
 
 
-def _product_call(group: Group, needed: Collection[Buffer], target: Target) -> Call:
+def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -> KernelCall:
     assert group.product is not None
     left, right, summed, has_margins = group.product
     sizes = _sizes(group)
-    merger = _Merger(sizes, needed)
-    merger.operands += [Operand(x.buffer, x.strided.offset) for x in (left, right)]
+    builder = _KernelBuilder(sizes, needed)
+    builder.operands += [Operand(x.buffer, x.strided.offset) for x in (left, right)]
     for member in group.members:
-        merger.add(*member)
+        builder.add(*member)
     strides = left.strided.strides_over(sizes), right.strided.strides_over(sizes)
     dtype = left.buffer.dtype
     summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target)
-    terms, stores = tuple(merger.code.terms), tuple(merger.phases[0])
+    instructions, stores = tuple(builder.code.instructions), tuple(builder.phases[0])
     kernel = ProductKernel(
-        sizes, blocks, *strides, summed, dtype, tiles, terms, stores, has_margins
+        sizes, blocks, *strides, summed, dtype, tiles, instructions, stores, has_margins
     )
-    return Call(kernel, tuple(merger.operands))
+    return KernelCall(kernel, tuple(builder.operands))
 
 
-def _loop_call(group: Group, needed: Collection[Buffer]) -> Call:
+def _loop_call(group: FusionGroup, needed: Collection[Buffer]) -> KernelCall:
     sizes, reduced, blocks = _loops(group)
-    merger = _Merger(sizes, needed)
+    builder = _KernelBuilder(sizes, needed)
     row = [size if flag else 1 for size, flag in zip(sizes, reduced, strict=True)]
     if reduced[-1] and math.prod(row) <= _ROW_IN_SCRATCH:
-        merger.row_strides = _masked(row_major(row), reduced)
+        builder.row_strides = _masked(row_major(row), reduced)
     for stage, per_row, phase in group.members:
         spread = spread_over(stage, group.kept) if per_row and group.kept else stage
         assert spread is not None
-        merger.add(spread, per_row, phase)
-    return merger.loop_call(blocks, reduced)
+        builder.add(spread, per_row, phase)
+    return builder.loop_call(blocks, reduced)
 
 
-def _split_calls(group: Group, needed: Collection[Buffer], target: Target) -> list[Call]:
+def _split_calls(
+    group: FusionGroup, needed: Collection[Buffer], target: Target
+) -> list[KernelCall]:
     """A kernel in which each task writes partial results, and those that finish the rows."""
     sizes, reduced, blocks = _loops(group)
     chunks = [
@@ -195,38 +201,43 @@ def _split_calls(group: Group, needed: Collection[Buffer], target: Target) -> li
         for count, flag in zip(map(ceil_div, sizes, blocks), reduced, strict=True)
     ]
     count = math.prod(chunks)
-    merger = _Merger(sizes, needed)
+    builder = _KernelBuilder(sizes, needed)
     finishing = []
     for stage, per_row, phase in group.members:
         if per_row:
             finishing.append(stage)
         elif stage.join is None:
-            merger.add(stage, per_row, phase)
+            builder.add(stage, per_row, phase)
         else:
             result, rows = stage.store.buffer, stage.store.buffer.size
             partial = Buffer(
                 count * rows, dtypes.float64 if result.dtype.is_float else result.dtype
             )
-            merger.add_partial(
+            builder.add_partial(
                 dataclasses.replace(stage, store=Access(partial, stage.store.strided)),
                 _masked([place * rows for place in row_major(chunks)], reduced),
             )
-            load = Term(
-                Step.LOAD, (), partial.dtype, Access(partial, Strided.identity(partial.size))
+            load = Instruction(
+                Opcode.LOAD, (), partial.dtype, Access(partial, Strided.identity(partial.size))
             )
             total = Access(result, Strided.of([count, rows], [0, 1]))
             finishing.append(Stage((load,), total, stage.join))
-    return [merger.loop_call(blocks, reduced), *merge(fuse(finishing), needed, target)]
+    return [builder.loop_call(blocks, reduced), *build_kernels(fuse(finishing), needed, target)]
 
 
-def _loops(group: Group) -> tuple[Shape, tuple[bool, ...], Shape]:
+def _loops(group: FusionGroup) -> tuple[Shape, tuple[bool, ...], Shape]:
     """The sizes of the group's dimensions, which are reduced, and the blocks of a task."""
     sizes, kept = _sizes(group), group.kept
     reduced = (
         tuple(step == 0 for step in kept.strides_over(sizes)) if kept else (False,) * len(sizes)
     )
-    terms = {term for member in group.members for term in member.stage.terms}
-    work = sum(2 if isinstance(term.op, Step) else work_of(term.op) for term in terms)
+    instructions = {
+        instruction for member in group.members for instruction in member.stage.instructions
+    }
+    work = sum(
+        2 if isinstance(instruction.op, Opcode) else work_of(instruction.op)
+        for instruction in instructions
+    )
     return sizes, reduced, loop_blocks(sizes, reduced, kept, work + 2)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from singe.compiler.cpu.abi import ALIGNMENT
 from singe.compiler.cpu.tasks import round_up, task_count
-from singe.compiler.ir.lowered_ops import Lines
-from singe.compiler.ir.stage import Buffer, Step, Term
+from singe.compiler.ir.lowered_ops import Scan
+from singe.compiler.ir.stage import Buffer, Instruction, Opcode
 from singe.compiler.ir.strided import Dim
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
@@ -38,7 +38,7 @@ class LoopKernel(NamedTuple):
     sizes: Shape
     blocks: Shape
     reduced: tuple[bool, ...]
-    terms: tuple[Term, ...]
+    instructions: tuple[Instruction, ...]
     phases: tuple[tuple[int, ...], ...]
     """The REDUCE and STORE terms of each pass over the reduced dimensions."""
     finals: tuple[int, ...]
@@ -82,7 +82,7 @@ class ProductKernel(NamedTuple):
     summed: tuple[Dim, ...]
     dtype: DType
     tiling: Tiling
-    terms: tuple[Term, ...]
+    instructions: tuple[Instruction, ...]
     stores: tuple[int, ...]
     has_margins: bool
     """Whether the terms in which operand 0 is `MARGIN` are left out."""
@@ -112,22 +112,22 @@ class ProductKernel(NamedTuple):
         return sum(self.scratch_parts())
 
 
-class LineKernel(NamedTuple):
-    lines: Lines
+class ScanKernel(NamedTuple):
+    scan: Scan
     blocks: Shape
 
     @property
     def sizes(self) -> Shape:
-        return self.lines.outer, self.lines.inner
+        return self.scan.outer, self.scan.inner
 
     @property
-    def terms(self) -> tuple[Term, ...]:
+    def instructions(self) -> tuple[Instruction, ...]:
         """Only to say that operand 0 is written."""
-        return (Term(Step.STORE, (), self.lines.dtype, Address(0, ())),)
+        return (Instruction(Opcode.STORE, (), self.scan.dtype, Address(0, ())),)
 
     @property
     def scratch(self) -> int:
-        return round_up(2 * 8 * self.lines.length, ALIGNMENT) if self.lines.op is Op.ARGSORT else 0
+        return round_up(2 * 8 * self.scan.length, ALIGNMENT) if self.scan.op is Op.ARGSORT else 0
 
 
 class PackKernel(NamedTuple):
@@ -145,16 +145,16 @@ class PackKernel(NamedTuple):
     dtype: DType
 
     @property
-    def terms(self) -> tuple[Term, ...]:
+    def instructions(self) -> tuple[Instruction, ...]:
         """Only to say that operand 0 is written."""
-        return (Term(Step.STORE, (), self.dtype, Address(0, ())),)
+        return (Instruction(Opcode.STORE, (), self.dtype, Address(0, ())),)
 
     @property
     def scratch(self) -> int:
         return 0
 
 
-Kernel = LoopKernel | ProductKernel | LineKernel | PackKernel
+Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel
 
 
 class Operand(NamedTuple):
@@ -163,7 +163,7 @@ class Operand(NamedTuple):
     """In elements."""
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Kernel
     operands: tuple[Operand, ...]
     origins: tuple[Origin, ...] = ()
@@ -172,12 +172,14 @@ class Call(NamedTuple):
     def tasks(self) -> int:
         return task_count(self.kernel.sizes, self.kernel.blocks)
 
-    def buffers(self, step: Step) -> dict[Buffer, set[tuple[int, Address]]]:
+    def buffers(self, step: Opcode) -> dict[Buffer, set[tuple[int, Address]]]:
         """What the kernel's LOAD or STORE terms touch, with each offset and address."""
         found: dict[Buffer, set[tuple[int, Address]]] = {}
-        for term in self.kernel.terms:
-            if term.op is step and term.attr.operand != SCRATCH:
-                buffer, offset = self.operands[term.attr.operand]
-                strides = () if step is Step.LOAD and term.args else term.attr.strides
+        for instruction in self.kernel.instructions:
+            if instruction.op is step and instruction.attr.operand != SCRATCH:
+                buffer, offset = self.operands[instruction.attr.operand]
+                strides = (
+                    () if step is Opcode.LOAD and instruction.args else instruction.attr.strides
+                )
                 found.setdefault(buffer, set()).add((offset, Address(None, strides)))
         return found

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from singe.compiler.cpu.abi import ALIGNMENT
-from singe.compiler.cpu.kernels import Call, Kernel, LineKernel, LoopKernel, PackKernel
+from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
 from singe.compiler.cpu.tasks import round_up
-from singe.compiler.ir.stage import Buffer, Step
+from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
 
-Schedule = Sequence[Call | Guard]
+Schedule = Sequence[KernelCall | Guard]
 
 
 class ArenaPlan(NamedTuple):
@@ -21,7 +21,7 @@ class ArenaPlan(NamedTuple):
     bytes: int
 
 
-def buffers_of(step: Call | Guard) -> list[Buffer]:
+def buffers_of(step: KernelCall | Guard) -> list[Buffer]:
     if isinstance(step, Guard):
         return list(dict.fromkeys([step.failed, step.witness]))
     return list(dict.fromkeys(operand.buffer for operand in step.operands))
@@ -82,16 +82,16 @@ def overwritable_inputs(
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}
     pairs: dict[int, int] = {}
     for time, step in enumerate(schedule):
-        if isinstance(step, Guard) or isinstance(step.kernel, LineKernel | PackKernel):
+        if isinstance(step, Guard) or isinstance(step.kernel, ScanKernel | PackKernel):
             continue
-        kernel, reads = step.kernel, step.buffers(Step.LOAD)
+        kernel, reads = step.kernel, step.buffers(Opcode.LOAD)
         if isinstance(kernel, LoopKernel):
             # After a row's last pass, all that the row needs has been read.
             flags, unsafe = zip(kernel.sizes, kernel.reduced, strict=True), []
             turns = math.prod(size for size, is_reduced in flags if not is_reduced)
         else:
             turns, unsafe = math.prod(kernel.sizes), [x.buffer for x in step.operands[:2]]
-        for output, places in step.buffers(Step.STORE).items():
+        for output, places in step.buffers(Opcode.STORE).items():
             number = unwritten.pop(output, None)
             whole = len(places) == 1 and turns == output.size and not _is_partial(kernel)
             if number is None or time < last_guard or not whole:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from singe.compiler.cpu.kernels import Call, Operand, Packing, PackKernel, ProductKernel
+from singe.compiler.cpu.kernels import KernelCall, Operand, Packing, PackKernel, ProductKernel
 from singe.compiler.cpu.tasks import ceil_div, round_up
 from singe.compiler.ir.stage import Buffer
 
@@ -13,7 +13,7 @@ _USES_WORTH_A_COPY = 3
 _TASKS = 8
 
 
-def share_packing(calls: Sequence[Call]) -> list[Call]:
+def prepack(calls: Sequence[KernelCall]) -> list[KernelCall]:
     wishes = [_wish(call) for call in calls]
     uses = collections.Counter(wishes)
     copies: dict[tuple[PackKernel, Operand], Operand] = {}
@@ -26,12 +26,12 @@ def share_packing(calls: Sequence[Call]) -> list[Call]:
         if wish not in copies:
             size = round_up(pack.sizes[0], pack.width) * pack.depth
             copies[wish] = Operand(Buffer(size, pack.dtype), 0)
-            result.append(Call(pack, (copies[wish], source), call.origins[:1]))
+            result.append(KernelCall(pack, (copies[wish], source), call.origins[:1]))
         result.append(_reading(call, pack, copies[wish]))
     return result
 
 
-def _wish(call: Call) -> tuple[PackKernel, Operand] | None:
+def _wish(call: KernelCall) -> tuple[PackKernel, Operand] | None:
     """The packed copy that a product would read, if its right operand is one matrix."""
     kernel = call.kernel
     if not isinstance(kernel, ProductKernel) or len(kernel.summed) > 1 or any(kernel.right[:-1]):
@@ -44,7 +44,7 @@ def _wish(call: Call) -> tuple[PackKernel, Operand] | None:
     return PackKernel((columns,), (min(block, columns),), *shape, kernel.dtype), call.operands[1]
 
 
-def _reading(call: Call, pack: PackKernel, copy: Operand) -> Call:
+def _reading(call: KernelCall, pack: PackKernel, copy: Operand) -> KernelCall:
     kernel = call.kernel
     assert isinstance(kernel, ProductKernel)
     kernel = kernel._replace(

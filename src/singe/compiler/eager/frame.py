@@ -41,7 +41,7 @@ class Part(NamedTuple):
     inner_strides: list[Value]
 
 
-class Frame(Builder):
+class KernelFunction(Builder):
     """A kernel whose slots are its operands, and whose table row points at `layout.words`."""
 
     def __init__(self, target: Target, operands: int, spans: int) -> None:

@@ -11,7 +11,7 @@ from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.builder import Builder, Value, like
 from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout
-from singe.compiler.eager.frame import Frame
+from singe.compiler.eager.frame import KernelFunction
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Layout
 from singe.core import dtypes
@@ -118,7 +118,10 @@ def _order_of_result(inputs: Sequence[Layout], shape: Shape) -> list[int] | None
 def _generate(
     target: Target, steps: Sequence[Step], outputs: Sequence[int], input_types: Sequence[DType]
 ) -> ir.Module:
-    f, first = Frame(target, operands=len(outputs) + len(input_types), spans=2), len(outputs)
+    f, first = (
+        KernelFunction(target, operands=len(outputs) + len(input_types), spans=2),
+        len(outputs),
+    )
     rows, run = f.parts
     types = [*input_types, *(step.dtype for step in steps)]
     for _, offsets in f.walk(rows):

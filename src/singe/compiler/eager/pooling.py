@@ -7,13 +7,13 @@ from llvmlite import ir
 from singe.compiler.cpu.codegen import elements
 from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout, maps
-from singe.compiler.eager.frame import Frame
+from singe.compiler.eager.frame import KernelFunction
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Layout
 from singe.compiler.eager.padding import enlarged, padded, spaced
 from singe.core.backend import Array
 from singe.core.dtypes import DType
-from singe.core.ops import Lattice, Op, Shape, Window
+from singe.core.ops import Op, Shape, StridedSlice, Window
 
 _TASK_ELEMENTS = 2**14
 
@@ -43,7 +43,7 @@ def plan_fold(target: Target, windows: Layout, result: Layout, window: Window) -
     each = layout.size_of(within)
     planes = layout.split(layout.merged(axes[:2], 2), _TASK_ELEMENTS // each)
     add = Launch(Kernel(_generate, target, (result.dtype,)), [planes, layout.split(within, each)])
-    inside = Lattice(tuple(before for before, _ in window.padding), (1,) * (rank - 2))
+    inside = StridedSlice(tuple(before for before, _ in window.padding), (1,) * (rank - 2))
 
     def run(x: Array) -> Array:
         array, place = allocate(whole)
@@ -59,7 +59,7 @@ def _strides_of_windows(x: Layout, window: Window) -> Shape:
 
 
 def _generate(target: Target, dtype: DType) -> ir.Module:
-    f, element = Frame(target, operands=2, spans=2), elements.in_memory(dtype)
+    f, element = KernelFunction(target, operands=2, spans=2), elements.in_memory(dtype)
     planes, within = f.parts
     for _, corners in f.walk(planes):
         for _, offsets in f.walk(within):

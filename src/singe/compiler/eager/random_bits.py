@@ -10,7 +10,7 @@ from singe.compiler.cpu.codegen import philox
 from singe.compiler.cpu.codegen.builder import I32, I64, lane_numbers
 from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout
-from singe.compiler.eager.frame import Frame
+from singe.compiler.eager.frame import KernelFunction
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.core import dtypes
 from singe.core.backend import Array
@@ -38,7 +38,7 @@ def _width(target: Target) -> int:
 
 
 def _generate(target: Target) -> ir.Module:
-    f = Frame(target, operands=3, spans=1)
+    f = KernelFunction(target, operands=3, spans=1)
     (part,), width = f.parts, _width(target)
     seed, draw = (f.load(operand, I64, 1, 1) for operand in f.operands[1:])
     for first in f.loop(part.start, part.stop, width):

@@ -11,7 +11,7 @@ from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.builder import F32, Value, Variable, splat_constant, width_of
 from singe.compiler.cpu.target import Target
 from singe.compiler.eager import layout
-from singe.compiler.eager.frame import Frame
+from singe.compiler.eager.frame import KernelFunction
 from singe.compiler.eager.launch import Kernel, Launch, Plan, address, allocate
 from singe.compiler.eager.layout import Layout
 from singe.core import dtypes
@@ -66,7 +66,7 @@ def _generate(target: Target, op: Op) -> ir.Module:
     return _Reduction(target, op).emit()
 
 
-class _Reduction(Frame):
+class _Reduction(KernelFunction):
     def __init__(self, target: Target, op: Op) -> None:
         super().__init__(target, operands=2, spans=3)
         self._op = op

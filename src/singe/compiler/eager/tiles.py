@@ -25,7 +25,7 @@ from singe.compiler.cpu.codegen.builder import (
     splat_constant,
 )
 from singe.compiler.cpu.target import Target
-from singe.compiler.eager.frame import Frame, Part
+from singe.compiler.eager.frame import KernelFunction, Part
 from singe.core.dtypes import DType
 
 RESULT, LEFT, RIGHT = range(3)
@@ -70,7 +70,7 @@ def generate(target: Target, dtype: DType) -> ir.Module:
     return _Product(target, dtype).emit()
 
 
-class _Product(Frame):
+class _Product(KernelFunction):
     def __init__(self, target: Target, dtype: DType) -> None:
         super().__init__(target, operands=3, spans=4)
         self._tile = Tile.of(target, dtype)

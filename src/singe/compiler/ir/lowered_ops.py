@@ -24,7 +24,7 @@ class Low(enum.StrEnum):
     CONTRACT = enum.auto()  # attrs: Contraction
     ASSEMBLE = enum.auto()  # attrs: Assembly
     GATHER = enum.auto()  # (source, index); attrs: Gathering
-    LINES = enum.auto()  # attrs: Lines
+    SCAN = enum.auto()  # attrs: Lines
     MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
 
 
@@ -75,7 +75,7 @@ class Gathering(NamedTuple):
     stride: int
 
 
-class Lines(NamedTuple):
+class Scan(NamedTuple):
     """A primitive that walks in order along the middle axis of [outer, length, inner]."""
 
     op: Op

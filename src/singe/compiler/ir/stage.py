@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from singe.compiler.ir.lowered_ops import Lines
+from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.strided import Dim, Strided
 from singe.core.dtypes import DType
 from singe.core.ops import Op
@@ -31,7 +31,7 @@ class Access(NamedTuple):
     strided: Strided
 
 
-class Step(enum.StrEnum):
+class Opcode(enum.StrEnum):
     """What a term can do beside the elementwise ops, FULL, and RANDOM_BITS(seed, draw, index)."""
 
     LOAD = enum.auto()  # attr: where. An argument, if there is one, is added to the position.
@@ -41,7 +41,7 @@ class Step(enum.StrEnum):
     STORE = enum.auto()  # attr: where
 
 
-class Term(NamedTuple):
+class Instruction(NamedTuple):
     """One instruction. Its arguments are the numbers of earlier terms."""
 
     op: str
@@ -54,13 +54,13 @@ class Code:
     """A list of terms in which none is repeated."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Term, int] = {}
+        self._numbers: dict[Instruction, int] = {}
 
     def add(self, op: str, args: tuple[int, ...], dtype: DType, attr: Any = None) -> int:
-        return self._numbers.setdefault(Term(op, args, dtype, attr), len(self._numbers))
+        return self._numbers.setdefault(Instruction(op, args, dtype, attr), len(self._numbers))
 
     @property
-    def terms(self) -> list[Term]:
+    def instructions(self) -> list[Instruction]:
         return list(self._numbers)
 
 
@@ -73,22 +73,22 @@ class Product(NamedTuple):
     has_margins: bool
 
 
-class Walk(NamedTuple):
+class OpaqueStage(NamedTuple):
     """Work on whole row-major buffers that fuses with nothing. The first is the result."""
 
-    lines: Lines
+    scan: Scan
     buffers: tuple[Buffer, ...]
 
 
 @dataclass(eq=False, frozen=True)
 class Stage:
-    terms: tuple[Term, ...]
+    instructions: tuple[Instruction, ...]
     """The last one is the value to store."""
     store: Access
     join: Op | None = None
     """For a reduction: how values that go to one place combine."""
     product: Product | None = None
-    walk: Walk | None = None
+    opaque: OpaqueStage | None = None
     origins: tuple[Origin, ...] = ()
 
     @property
@@ -97,17 +97,21 @@ class Stage:
 
     @property
     def draws(self) -> bool:
-        return any(term.op is Op.RANDOM_BITS for term in self.terms)
+        return any(instruction.op is Op.RANDOM_BITS for instruction in self.instructions)
 
     def loads(self) -> Iterator[Access]:
-        if self.walk:
-            yield from (Access(buffer, Strided(())) for buffer in self.walk.buffers)
+        if self.opaque:
+            yield from (Access(buffer, Strided(())) for buffer in self.opaque.buffers)
         if self.product:
             yield from self.product[:2]
-        yield from (term.attr for term in self.terms if term.op is Step.LOAD)
+        yield from (
+            instruction.attr for instruction in self.instructions if instruction.op is Opcode.LOAD
+        )
 
     def maps(self) -> Iterator[Strided]:
         """Everything that is indexed by the loop's position."""
         yield self.store.strided
         yield from (access.strided for access in self.loads())
-        yield from (term.attr for term in self.terms if term.op is Step.INDEX)
+        yield from (
+            instruction.attr for instruction in self.instructions if instruction.op is Opcode.INDEX
+        )

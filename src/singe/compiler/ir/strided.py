@@ -126,14 +126,14 @@ class Dim(NamedTuple):
 
 
 class Counter:
-    """A variable that runs from 0 to `size - 1`: a loop's, or one computed by term `term`."""
+    """A variable that runs from 0 to `size - 1`: a loop's, or one that an instruction computes."""
 
-    __slots__ = ("serial", "size", "term")
+    __slots__ = ("instruction", "serial", "size")
     _serials = itertools.count()
 
-    def __init__(self, size: int, term: int | None = None) -> None:
+    def __init__(self, size: int, instruction: int | None = None) -> None:
         self.size = size
-        self.term = term
+        self.instruction = instruction
         self.serial = next(self._serials)
 
 
@@ -217,7 +217,7 @@ def _require_within(size: int, digit: dict[Counter, int], start: int) -> None:
     for counter, step in digit.items():
         inner, rest = divmod(size, abs(step))
         if (
-            counter.term is None
+            counter.instruction is None
             and not rest
             and 1 < inner < counter.size
             and not counter.size % inner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from singe.compiler.ir.lowered_ops import Gathering, Lines, Low
+from singe.compiler.ir.lowered_ops import Gathering, Low, Scan
 from singe.compiler.ir.strided import Strided
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, cast
 from singe.compiler.lowering.simplify import GraphBuilder
@@ -22,8 +22,8 @@ def gather(graph: GraphBuilder, node: Node, source: Node, index: Node) -> Node:
     return graph.node(Low.GATHER, (source, index), node.size, node.dtype, attrs)
 
 
-def walk(graph: GraphBuilder, node: Node, x: Node) -> Node:
-    return graph.node(Low.LINES, (x,), node.size, node.dtype, _lines(node, x))
+def scan(graph: GraphBuilder, node: Node, x: Node) -> Node:
+    return graph.node(Low.SCAN, (x,), node.size, node.dtype, _scan_of(node, x))
 
 
 def scatter(graph: GraphBuilder, node: Node, base: Node, index: Node, values: Node) -> Node:
@@ -35,12 +35,12 @@ def scatter(graph: GraphBuilder, node: Node, base: Node, index: Node, values: No
     end = node.attrs + 1
     per_column = math.prod(own[end:]) > 1
     index = broadcast(graph, index, own, shape if per_column else shape[:end] + own[end:])
-    attrs = _lines(node, values)._replace(steps=shape[node.attrs], index_per_column=per_column)
-    result = graph.node(Low.LINES, (base, index, values), node.size, base.dtype, attrs)
+    attrs = _scan_of(node, values)._replace(steps=shape[node.attrs], index_per_column=per_column)
+    result = graph.node(Low.SCAN, (base, index, values), node.size, base.dtype, attrs)
     return cast(graph, result, node.dtype)
 
 
-def _lines(node: Node, values: Node) -> Lines:
+def _scan_of(node: Node, values: Node) -> Scan:
     shape, axis = node.shape, node.attrs
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    return Lines(Op(node.op), values.dtype, outer, shape[axis], inner, shape[axis])
+    return Scan(Op(node.op), values.dtype, outer, shape[axis], inner, shape[axis])

@@ -10,7 +10,7 @@ from singe.compiler.ir.strided import Dim, Strided, row_major
 from singe.compiler.lowering.simplify import GraphBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Lattice, Op, Shape
+from singe.core.ops import Op, Shape, StridedSlice
 from singe.graph.node import Node
 
 
@@ -70,11 +70,11 @@ def broadcast_strides(shape: Shape, rank: int) -> list[int]:
     return [0] * (rank - len(shape)) + strides
 
 
-def lattice_map(lattice: Lattice, counts: Shape, whole: Shape) -> Strided:
+def slice_map(selection: StridedSlice, counts: Shape, whole: Shape) -> Strided:
     """From the positions of a lattice's points to their positions in the whole."""
     units = row_major(whole)
-    steps = (step * unit for step, unit in zip(lattice.steps, units, strict=True))
-    offset = sum(start * unit for start, unit in zip(lattice.starts, units, strict=True))
+    steps = (step * unit for step, unit in zip(selection.steps, units, strict=True))
+    offset = sum(start * unit for start, unit in zip(selection.starts, units, strict=True))
     return Strided.of(counts, steps, offset)
 
 
@@ -98,19 +98,19 @@ def stored(graph: GraphBuilder, x: Node) -> Node:
 def place(
     graph: GraphBuilder,
     x: Node,
-    lattice: Lattice,
+    selection: StridedSlice,
     counts: Shape,
     whole: Shape,
     layout: Strided | None = None,
     fill: float = 0,
 ) -> Node:
     """`x` at a lattice's points, and `fill` around and between them."""
-    pieces = [(x, lattice_map(lattice, counts, whole))]
+    pieces = [(x, slice_map(selection, counts, whole))]
     units = row_major(whole)
     sizes: list[int] = []
     strides: list[int] = []
     offset = 0
-    for start, step, count, size, unit in zip(*lattice, counts, whole, units, strict=True):
+    for start, step, count, size, unit in zip(*selection, counts, whole, units, strict=True):
         # On the lattice along the earlier axes, off it along this one, anywhere along the later.
         first, gap = min(start, start + step * (count - 1)), abs(step)
         end = first + gap * (count - 1) + 1

@@ -17,15 +17,15 @@ from singe.compiler.ir.strided import Dim, Strided, row_major
 from singe.compiler.lowering.building_blocks import (
     assemble,
     cast,
-    lattice_map,
     place,
     reduce,
+    slice_map,
     sum_of_products,
 )
 from singe.compiler.lowering.simplify import GraphBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Lattice, Op, Shape, Window
+from singe.core.ops import Op, Shape, StridedSlice, Window
 from singe.graph.node import Node
 
 
@@ -163,8 +163,8 @@ def _by_phase(
         shape = (*whole[:2], *(phase.length for phase in phases))
         is_met = all(phase.taps for phase in phases)
         piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
-        lattice = Lattice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
-        pieces.append((piece, lattice_map(lattice, shape, whole)))
+        selection = StridedSlice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
+        pieces.append((piece, slice_map(selection, shape, whole)))
     return assemble(graph, pieces, channels_last(whole))
 
 
@@ -214,8 +214,8 @@ def _padded(
 ) -> tuple[Node, tuple[int, ...]]:
     """`x` with `fill` around its spatial axes, and its row-major strides."""
     whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))
-    lattice = Lattice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
-    return place(graph, x, lattice, shape, whole, channels_last(whole), fill), row_major(whole)
+    selection = StridedSlice((0, 0, *(before for before, _ in padding)), (1,) * len(shape))
+    return place(graph, x, selection, shape, whole, channels_last(whole), fill), row_major(whole)
 
 
 def channels_last(shape: Shape) -> Strided:

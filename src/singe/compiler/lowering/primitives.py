@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from singe.compiler.ir.strided import Dim, row_major
 from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
-from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, lattice_map
+from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, slice_map
 from singe.compiler.lowering.convolution import Geometry
 from singe.compiler.lowering.simplify import GraphBuilder
 from singe.core.backend import Backend
-from singe.core.ops import ELEMENTWISE, REDUCTIONS, Lattice, Op, Shape
+from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
 from singe.graph.node import Check, Graph, Node
 
 
@@ -69,7 +69,7 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
         case Op.PERMUTE:
             return graph.view(operands[0], shape, [row_major(shapes[0])[axis] for axis in attrs])
         case Op.SLICE:
-            return graph.mapped(operands[0], lattice_map(attrs, shape, shapes[0]))
+            return graph.mapped(operands[0], slice_map(attrs, shape, shapes[0]))
         case Op.PLACE:
             return building_blocks.place(graph, operands[0], attrs, shapes[0], shape)
         case Op.CONCAT:
@@ -81,7 +81,7 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
         case Op.GATHER:
             return along_axis.gather(graph, node, *operands)
         case Op.ARGSORT | Op.CUMULATIVE_SUM | Op.CUMULATIVE_PROD:
-            return along_axis.walk(graph, node, operands[0])
+            return along_axis.scan(graph, node, operands[0])
         case Op.MATMUL:
             return _matmul(graph, operands, shapes, shape, transposed)
     return _convolve(graph, node, *operands)
@@ -111,7 +111,9 @@ def _concat(
 ) -> Node:
     pieces, starts = [], [0] * len(whole)
     for part, shape in zip(parts, shapes, strict=True):
-        pieces.append((part, lattice_map(Lattice(tuple(starts), (1,) * len(whole)), shape, whole)))
+        pieces.append(
+            (part, slice_map(StridedSlice(tuple(starts), (1,) * len(whole)), shape, whole))
+        )
         starts[axis] += shape[axis]
     return building_blocks.assemble(graph, pieces)
 

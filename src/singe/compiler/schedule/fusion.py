@@ -13,11 +13,11 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from singe.compiler.ir.stage import Access, Buffer, Product, Stage, Step, Term
+from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Product, Stage
 from singe.compiler.ir.strided import Strided, sizes_between
 from singe.compiler.schedule.split_reductions import is_split
 
-_MOST_TERMS = 400
+_MOST_INSTRUCTIONS = 400
 _MOST_BUFFERS = 48
 _SMALL = 64  # elements; such a stage runs as early as it can, to be out of larger ones' way
 _SIBLINGS_TRIED = 3
@@ -38,12 +38,12 @@ class _Written(NamedTuple):
     """The first phase that may read it."""
 
 
-class Group:
+class FusionGroup:
     def __init__(self, first: Stage, order: tuple[float, float]) -> None:
         self.order = order
         self.size = first.size
         self.product: Product | None = first.product
-        self.walk = first.walk
+        self.opaque = first.opaque
         self.is_noise = _is_noise(first)
         self.kept: Strided | None = None
         """From the loop's positions to rows, once a reduction has joined."""
@@ -51,7 +51,7 @@ class Group:
         self.cuts = {self.size}
         self._written: dict[Buffer, list[_Written]] = collections.defaultdict(list)
         self._buffers: set[Buffer] = set()
-        self._terms = 0
+        self._instruction_count = 0
         admitted = self.admit(first)
         assert admitted, "the maps of one stage come from one loop nest"
 
@@ -72,14 +72,19 @@ class Group:
         if phase and not per_row and kept is not None and is_split(kept):
             return False  # the rows are not finished until every task is
         self.kept, self.cuts, self._buffers = kept, cuts, buffers
-        self._terms += len(stage.terms)
+        self._instruction_count += len(stage.instructions)
         self.members.append(Member(stage, per_row, phase))
         ready = phase + 1 if stage.join else max(phase, per_row)
         self._written[stage.store.buffer].append(_Written(spread.store.strided, ready))
         return True
 
     def _has_room(self, stage: Stage, cuts: set[int], buffers: set[Buffer]) -> bool:
-        if stage.product or stage.walk or self.walk or self._terms + len(stage.terms) > _MOST_TERMS:
+        if (
+            stage.product
+            or stage.opaque
+            or self.opaque
+            or self._instruction_count + len(stage.instructions) > _MOST_INSTRUCTIONS
+        ):
             return False
         if self.is_noise or _is_noise(stage):
             return False
@@ -95,12 +100,14 @@ class Group:
     def _phase(self, stage: Stage) -> int | None:
         """The first phase in which all that the stage reads here is ready, if it ever is."""
         phase = 0
-        for term in stage.terms:
-            if term.op is Step.LOAD and term.attr.buffer in self._written:
+        for instruction in stage.instructions:
+            if instruction.op is Opcode.LOAD and instruction.attr.buffer in self._written:
                 matches = [
-                    w for w in self._written[term.attr.buffer] if w.strided == term.attr.strided
+                    w
+                    for w in self._written[instruction.attr.buffer]
+                    if w.strided == instruction.attr.strided
                 ]
-                if term.args or not matches:
+                if instruction.args or not matches:
                     return None
                 phase = max(phase, matches[0].ready)
         return phase
@@ -117,34 +124,42 @@ def _is_noise(stage: Stage) -> bool:
 
 def spread_over(stage: Stage, kept: Strided) -> Stage | None:
     """A stage with one turn for each row, as seen from the loop over whole rows."""
-    if stage.join or stage.product or stage.walk or stage.size != _row_count(kept):
+    if stage.join or stage.product or stage.opaque or stage.size != _row_count(kept):
         return None
     maps = {strided: strided.after(kept) for strided in stage.maps()}
     spread = {strided: result for strided, result in maps.items() if result is not None}
     if len(spread) != len(maps):
         return None
 
-    def moved(term: Term) -> Term:
-        if term.op is Step.LOAD:
-            return term._replace(attr=Access(term.attr.buffer, spread[term.attr.strided]))
-        return term._replace(attr=spread[term.attr]) if term.op is Step.INDEX else term
+    def moved(instruction: Instruction) -> Instruction:
+        if instruction.op is Opcode.LOAD:
+            return instruction._replace(
+                attr=Access(instruction.attr.buffer, spread[instruction.attr.strided])
+            )
+        return (
+            instruction._replace(attr=spread[instruction.attr])
+            if instruction.op is Opcode.INDEX
+            else instruction
+        )
 
     store = Access(stage.store.buffer, spread[stage.store.strided])
-    return dataclasses.replace(stage, terms=tuple(map(moved, stage.terms)), store=store)
+    return dataclasses.replace(
+        stage, instructions=tuple(map(moved, stage.instructions)), store=store
+    )
 
 
 def _row_count(kept: Strided) -> int:
     return Strided(tuple(dim for dim in kept.dims if dim[1])).size
 
 
-def fuse(stages: Iterable[Stage]) -> list[Group]:
+def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
     """The groups, in an order in which they can run."""
-    groups: list[Group] = []
+    groups: list[FusionGroup] = []
     serials = itertools.count()
-    last_writer: dict[Buffer, Group] = {}
-    users: dict[Buffer, list[Group]] = collections.defaultdict(list)
-    small: dict[int, list[Group]] = collections.defaultdict(list)
-    floating: dict[Group, list[Group]] = {}
+    last_writer: dict[Buffer, FusionGroup] = {}
+    users: dict[Buffer, list[FusionGroup]] = collections.defaultdict(list)
+    small: dict[int, list[FusionGroup]] = collections.defaultdict(list)
+    floating: dict[FusionGroup, list[FusionGroup]] = {}
     """Noise that nothing has read yet, with what it needs. It runs just before its first reader."""
     for stage in stages:
         sources = dict.fromkeys(access.buffer for access in stage.loads())
@@ -167,7 +182,7 @@ def fuse(stages: Iterable[Stage]) -> list[Group]:
         group = next((g for g in candidates if g.admit(stage)), None)
         if group is None:
             serial = next(serials)
-            group = Group(stage, (earliest[0] if stage.size <= _SMALL else serial, serial))
+            group = FusionGroup(stage, (earliest[0] if stage.size <= _SMALL else serial, serial))
             groups.append(group)
             if stage.size <= _SMALL:
                 small[stage.size].append(group)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Literal, Low
-from singe.compiler.ir.stage import Access, Buffer, Code, Step, Term
+from singe.compiler.ir.stage import Access, Buffer, Code, Instruction, Opcode
 from singe.compiler.ir.strided import Counter, Misaligned, Position, Strided, row_major
 from singe.compiler.schedule.materialize import work_of
 from singe.core.dtypes import int64
@@ -16,7 +16,7 @@ from singe.graph.node import Node, Origin
 _ORIGIN = Position((), 0)
 
 
-class Home(NamedTuple):
+class Storage(NamedTuple):
     """Where a stored node is."""
 
     buffer: Buffer
@@ -31,8 +31,8 @@ class Read(NamedTuple):
 class Inliner:
     """Collects terms whose positions are in counters, since the loops' order is still open."""
 
-    def __init__(self, homes: Mapping[Node, Home]) -> None:
-        self._homes = homes
+    def __init__(self, stored_at: Mapping[Node, Storage]) -> None:
+        self._stored_at = stored_at
         self._code = Code()
         self._values: dict[tuple[Node, Position], int] = {}
 
@@ -43,28 +43,34 @@ class Inliner:
         return self._values[node, position]
 
     def reads(self) -> list[Read]:
-        return [term.attr for term in self._code.terms if term.op is Step.LOAD]
+        return [
+            instruction.attr
+            for instruction in self._code.instructions
+            if instruction.op is Opcode.LOAD
+        ]
 
     def origins(self) -> tuple[Origin, ...]:
-        computed = (n for n, _ in self._values if n not in self._homes and work_of(n.op))
+        computed = (n for n, _ in self._values if n not in self._stored_at and work_of(n.op))
         return tuple(dict.fromkeys(node.origin for node in computed))
 
-    def terms(self, order: Sequence[Counter]) -> tuple[Term, ...]:
+    def instructions(self, order: Sequence[Counter]) -> tuple[Instruction, ...]:
         """The code for loops nested in this order."""
-        terms = []
-        for term in self._code.terms:
-            if term.op is Step.LOAD:
-                term = term._replace(attr=Access(term.attr.buffer, term.attr.position.over(order)))
-            elif term.op is Step.INDEX:
-                term = term._replace(attr=term.attr.over(order))
-            terms.append(term)
-        return tuple(terms)
+        instructions = []
+        for instruction in self._code.instructions:
+            if instruction.op is Opcode.LOAD:
+                instruction = instruction._replace(
+                    attr=Access(instruction.attr.buffer, instruction.attr.position.over(order))
+                )
+            elif instruction.op is Opcode.INDEX:
+                instruction = instruction._replace(attr=instruction.attr.over(order))
+            instructions.append(instruction)
+        return tuple(instructions)
 
     def _inline(self, node: Node, position: Position) -> int:
-        if node in self._homes:
-            buffer, layout = self._homes[node]
+        if node in self._stored_at:
+            buffer, layout = self._stored_at[node]
             linear, computed = self._separate(self._map(layout, position))
-            return self._code.add(Step.LOAD, computed, node.dtype, Read(buffer, linear))
+            return self._code.add(Opcode.LOAD, computed, node.dtype, Read(buffer, linear))
         match node.op:
             case Low.VIEW:
                 return self.value(node.inputs[0], self._map(node.attrs, position))
@@ -104,20 +110,22 @@ class Inliner:
     def _separate(self, position: Position) -> tuple[Position, tuple[int, ...]]:
         """The part that is linear in the loops, and a term for the rest if there is any."""
         parts = [
-            self._with(Op.MULTIPLY, c.term, step)
+            self._with(Op.MULTIPLY, c.instruction, step)
             for c, step in position.terms
-            if c.term is not None
+            if c.instruction is not None
         ]
         while len(parts) > 1:
             parts.append(self._code.add(Op.ADD, (parts.pop(), parts.pop()), int64))
-        linear = [(counter, step) for counter, step in position.terms if counter.term is None]
+        linear = [
+            (counter, step) for counter, step in position.terms if counter.instruction is None
+        ]
         return Position.of(linear, position.offset), tuple(parts)
 
     def _index(self, position: Position) -> int:
         linear, computed = self._separate(position)
-        index = self._code.add(Step.INDEX, (), int64, linear)
+        index = self._code.add(Opcode.INDEX, (), int64, linear)
         return self._code.add(Op.ADD, (index, *computed), int64) if computed else index
 
-    def _with(self, op: Op, term: int, number: int) -> int:
+    def _with(self, op: Op, instruction: int, number: int) -> int:
         constant = self._code.add(Op.FULL, (), int64, Literal.of(number, int64))
-        return self._code.add(op, (term, constant), int64)
+        return self._code.add(op, (instruction, constant), int64)

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from singe.compiler.ir.lowered_ops import Assembly, Contraction, Lines, Low, Reduction
-from singe.compiler.ir.stage import Access, Buffer, Product, Stage, Step, Term, Walk
+from singe.compiler.ir.lowered_ops import Assembly, Contraction, Low, Reduction, Scan
+from singe.compiler.ir.stage import Access, Buffer, Instruction, OpaqueStage, Opcode, Product, Stage
 from singe.compiler.ir.strided import (
     Counter,
     Dim,
@@ -20,8 +20,8 @@ from singe.compiler.ir.strided import (
     row_major,
     with_refinement,
 )
-from singe.compiler.schedule.inlining import Home, Inliner, Read
-from singe.compiler.schedule.materialize import stored_nodes
+from singe.compiler.schedule.inlining import Inliner, Read, Storage
+from singe.compiler.schedule.materialize import nodes_to_materialize
 from singe.core.ops import Op
 from singe.graph.node import NOWHERE, Graph, Node, Source
 
@@ -49,7 +49,7 @@ class Staged:
 
 def stage(graph: Graph) -> Staged:
     nodes = graph.nodes()
-    stored = stored_nodes(graph, nodes)
+    stored = nodes_to_materialize(graph, nodes)
     stager = _Stager(_layouts_for_products(nodes))
     inputs = [stager.receive(node) for node in graph.inputs]
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
@@ -59,8 +59,11 @@ def stage(graph: Graph) -> Staged:
     for node in nodes:
         if node in stored and node.size:
             stager.store(node, wanted[node])
-    homes = stager.homes
-    guards = [Guard(homes[c.failed].buffer, homes[c.witness].buffer, c.error) for c in graph.checks]
+    stored_at = stager.stored_at
+    guards = [
+        Guard(stored_at[c.failed].buffer, stored_at[c.witness].buffer, c.error)
+        for c in graph.checks
+    ]
     return Staged(inputs, outputs, stager.stages, guards)
 
 
@@ -80,47 +83,51 @@ def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
 class _Stager:
     def __init__(self, layouts: dict[Node, Strided]) -> None:
         self._layouts = layouts
-        self.homes: dict[Node, Home] = {}
+        self.stored_at: dict[Node, Storage] = {}
         self.stages: list[Stage] = []
         self._origin = NOWHERE
 
     def receive(self, node: Node) -> Buffer:
-        self.homes[node] = _row_major_home(node)
-        return self.homes[node].buffer
+        self.stored_at[node] = _row_major_storage(node)
+        return self.stored_at[node].buffer
 
     def store(self, node: Node, outputs: list[Buffer]) -> None:
         """Give a node a home, and copy it to the outputs that it is."""
         self._origin = node.origin
-        plain = Home(outputs[0], Strided.identity(node.size)) if outputs else _row_major_home(node)
+        plain = (
+            Storage(outputs[0], Strided.identity(node.size))
+            if outputs
+            else _row_major_storage(node)
+        )
         match node.op:
             case Source.INPUT:
                 pass
             case Low.ASSEMBLE:
-                self.homes[node] = self._assemble(node, node.attrs, plain)
+                self.stored_at[node] = self._assemble(node, node.attrs, plain)
             case Low.CONTRACT:
-                self.homes[node] = self._contract(node, node.attrs)
-            case Low.LINES:
-                self.homes[node] = self._walk(node, node.attrs, plain)
+                self.stored_at[node] = self._contract(node, node.attrs)
+            case Low.SCAN:
+                self.stored_at[node] = self._scan(node, node.attrs, plain)
             case Low.REDUCE:
-                self.homes[node] = self._compute(node, node.inputs[0], node.attrs)
+                self.stored_at[node] = self._compute(node, node.inputs[0], node.attrs)
             case _ if outputs:
-                self.homes[node] = self._copy(node, plain)
+                self.stored_at[node] = self._copy(node, plain)
             case _:
-                self.homes[node] = self._compute(node, node, None)
+                self.stored_at[node] = self._compute(node, node, None)
         for buffer in outputs:
-            if buffer is not self.homes[node].buffer:
-                self._copy(node, Home(buffer, Strided.identity(node.size)))
+            if buffer is not self.stored_at[node].buffer:
+                self._copy(node, Storage(buffer, Strided.identity(node.size)))
 
     def _add(self, stage: Stage, inliner: Inliner | None = None) -> None:
         origins = (*(inliner.origins() if inliner else ()), self._origin)
         self.stages.append(dataclasses.replace(stage, origins=origins))
 
-    def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Home:
+    def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Storage:
         """Loop in the order in which the operands lie, and lay the result out in that order."""
         kept = reduction.kept if reduction else Strided.identity(node.size)
 
-        def attempt(counters: list[Counter]) -> Home:
-            inliner, position = Inliner(self.homes), position_of(counters)
+        def attempt(counters: list[Counter]) -> Storage:
+            inliner, position = Inliner(self.stored_at), position_of(counters)
             inliner.value(source, position)
             moving = [counter for counter, _ in kept(position).terms]
             order = _loop_order(counters, inliner.reads())
@@ -128,51 +135,59 @@ class _Stager:
             buffer = Buffer(node.size, node.dtype)
             join = reduction.join if reduction else None
             self._add(
-                Stage(inliner.terms(order), Access(buffer, target.over(order)), join), inliner
+                Stage(inliner.instructions(order), Access(buffer, target.over(order)), join),
+                inliner,
             )
-            return Home(buffer, target.over([counter for counter in counters if counter in moving]))
+            return Storage(
+                buffer, target.over([counter for counter in counters if counter in moving])
+            )
 
         return with_refinement(kept.sizes, attempt)
 
-    def _copy(self, source: Node, home: Home) -> Home:
+    def _copy(self, source: Node, storage: Storage) -> Storage:
         def attempt(counters: list[Counter]) -> None:
-            inliner, position = Inliner(self.homes), position_of(counters)
+            inliner, position = Inliner(self.stored_at), position_of(counters)
             inliner.value(source, position)
-            target = home.layout(position)
-            order = _loop_order(counters, inliner.reads(), Read(home.buffer, target))
-            self._add(Stage(inliner.terms(order), Access(home.buffer, target.over(order))), inliner)
+            target = storage.layout(position)
+            order = _loop_order(counters, inliner.reads(), Read(storage.buffer, target))
+            self._add(
+                Stage(inliner.instructions(order), Access(storage.buffer, target.over(order))),
+                inliner,
+            )
 
-        with_refinement(home.layout.sizes, attempt)
-        return home
+        with_refinement(storage.layout.sizes, attempt)
+        return storage
 
-    def _assemble(self, node: Node, assembly: Assembly, plain: Home) -> Home:
-        home = Home(Buffer(node.size, node.dtype), assembly.layout)
+    def _assemble(self, node: Node, assembly: Assembly, plain: Storage) -> Storage:
+        storage = Storage(Buffer(node.size, node.dtype), assembly.layout)
         places = [assembly.layout.after(place) for place in assembly.places]
-        if None in places or home.layout == plain.layout:
-            home, places = plain, list(assembly.places)
+        if None in places or storage.layout == plain.layout:
+            storage, places = plain, list(assembly.places)
         for piece, place in zip(node.inputs, places, strict=True):
             assert place is not None
-            self._copy(piece, Home(home.buffer, place))
-        return home
+            self._copy(piece, Storage(storage.buffer, place))
+        return storage
 
-    def _walk(self, node: Node, lines: Lines, home: Home) -> Home:
+    def _scan(self, node: Node, scan: Scan, storage: Storage) -> Storage:
         operands = node.inputs
-        if lines.op in (Op.SCATTER, Op.SCATTER_ADD):
-            self._copy(operands[0], home)
+        if scan.op in (Op.SCATTER, Op.SCATTER_ADD):
+            self._copy(operands[0], storage)
             operands = operands[1:]
-        walk = Walk(lines, (home.buffer, *(self._in_row_major(x).buffer for x in operands)))
-        self._add(Stage((), Access(*home), walk=walk))
-        return home
+        opaque = OpaqueStage(
+            scan, (storage.buffer, *(self._in_row_major(x).buffer for x in operands))
+        )
+        self._add(Stage((), Access(*storage), opaque=opaque))
+        return storage
 
-    def _in_row_major(self, node: Node) -> Home:
-        home = self.homes.get(node)
-        if home is not None and home.layout == Strided.identity(node.size):
-            return home
-        return self._copy(node, _row_major_home(node))
+    def _in_row_major(self, node: Node) -> Storage:
+        storage = self.stored_at.get(node)
+        if storage is not None and storage.layout == Strided.identity(node.size):
+            return storage
+        return self._copy(node, _row_major_storage(node))
 
-    def _contract(self, node: Node, contraction: Contraction) -> Home:
+    def _contract(self, node: Node, contraction: Contraction) -> Storage:
         try:
-            dims, summed, bases = self._product_loops(node, contraction, self.homes)
+            dims, summed, bases = self._product_loops(node, contraction, self.stored_at)
         except Misaligned:  # no loop nest reads the operands where they lie
             copies = {x: self._in_row_major(x) for x in node.inputs}
             dims, summed, bases = self._product_loops(node, contraction, copies)
@@ -180,7 +195,7 @@ class _Stager:
         # channels last. One copy that takes them all is cheaper.
         is_scattered = all(abs(dim.right) != 1 for dim in (dims[-1], *summed))
         if is_scattered and (dense := _with_dense_right(node, contraction)) is not None:
-            self.homes[dense.inputs[1]] = self._in_row_major(dense.inputs[1])
+            self.stored_at[dense.inputs[1]] = self._in_row_major(dense.inputs[1])
             return self._contract(dense, dense.attrs)
 
         # Sum in the order in which the left operand lies, since that one isn't packed.
@@ -201,17 +216,17 @@ class _Stager:
         if parts > 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
             layout = Strided.identity(parts * node.size)
         partial = Access(Buffer(parts * node.size, node.dtype), layout)
-        self._add(Stage((Term(Step.PRODUCT, (), node.dtype),), partial, product=product))
+        self._add(Stage((Instruction(Opcode.PRODUCT, (), node.dtype),), partial, product=product))
         if parts == 1:
-            return Home(*partial)
-        home = _row_major_home(node)
-        total = Access(home.buffer, Strided.of([parts, node.size], [0, 1]))
-        self._add(Stage((Term(Step.LOAD, (), node.dtype, partial),), total, Op.ADD))
-        return home
+            return Storage(*partial)
+        storage = _row_major_storage(node)
+        total = Access(storage.buffer, Strided.of([parts, node.size], [0, 1]))
+        self._add(Stage((Instruction(Opcode.LOAD, (), node.dtype, partial),), total, Op.ADD))
+        return storage
 
     @staticmethod
     def _product_loops(
-        node: Node, contraction: Contraction, homes: Mapping[Node, Home]
+        node: Node, contraction: Contraction, stored_at: Mapping[Node, Storage]
     ) -> tuple[list[Dim], list[Dim], list[Read]]:
         """The result's dimensions, the summed ones, and where the two operands are read."""
 
@@ -219,9 +234,9 @@ class _Stager:
             reads = []
             for x, strided in zip(node.inputs, (contraction.left, contraction.right), strict=True):
                 position = strided(position_of(counters))
-                while x not in homes:
+                while x not in stored_at:
                     x, position = x.inputs[0], x.attrs(position)
-                reads.append(Read(homes[x].buffer, homes[x].layout(position)))
+                reads.append(Read(stored_at[x].buffer, stored_at[x].layout(position)))
             sizes = [counter.size for counter in counters]
             dims = list(map(Dim, sizes, *(read.position.steps(counters) for read in reads)))
             rank = next(n for n in range(len(sizes)) if math.prod(sizes[:n]) == node.size)
@@ -245,8 +260,8 @@ def _with_dense_right(node: Node, contraction: Contraction) -> Node | None:
     return Node(node.op, (left, view), node.shape, node.dtype, contraction._replace(right=reading))
 
 
-def _row_major_home(node: Node) -> Home:
-    return Home(Buffer(node.size, node.dtype), Strided.identity(node.size))
+def _row_major_storage(node: Node) -> Storage:
+    return Storage(Buffer(node.size, node.dtype), Strided.identity(node.size))
 
 
 def _parts(size: int, summed: list[Dim]) -> int:

@@ -9,7 +9,7 @@ from singe.compiler.ir.lowered_ops import Low
 from singe.core.ops import Op
 from singe.graph.node import Graph, Node, Source
 
-_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.LINES})
+_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN})
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
 _SIMPLE = frozenset(
     {Op.CAST, Op.NEGATIVE, Op.ABS, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM}
@@ -38,7 +38,7 @@ class _Cost(NamedTuple):
     reads: frozenset[Node]
 
 
-def stored_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:
+def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
     stored = {node for node in nodes if node.op in _ALWAYS_STORED}
     stored.update(graph.outputs)
     for check in graph.checks:

@@ -7,7 +7,7 @@ import numpy as np
 from singe.backends.numpy import NumpyBackend
 from singe.core import dtypes
 from singe.core.backend import Array
-from singe.core.ops import ELEMENTWISE, Lattice, Op
+from singe.core.ops import ELEMENTWISE, Op, StridedSlice
 from singe.export.onnx.sizes import is_static, product
 from singe.export.onnx.terms import (
     Builder,
@@ -26,7 +26,7 @@ _REFERENCE = NumpyBackend()
 def evaluate(term: Term, operands: list[Array]) -> Array:
     """The values of a primitive with plain sizes."""
     shape = tuple(size for size in term.shape if isinstance(size, int))
-    attrs = Lattice(*term.attrs) if term.op in (Op.SLICE, Op.PLACE) else term.attrs
+    attrs = StridedSlice(*term.attrs) if term.op in (Op.SLICE, Op.PLACE) else term.attrs
     return _REFERENCE.run(Op(term.op), operands, shape, term.dtype, attrs)
 
 

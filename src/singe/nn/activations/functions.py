@@ -3,7 +3,7 @@
 import math
 
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op
 from singe.nn import arguments
 from singe.nn.weights import along_channels, check_types
@@ -18,7 +18,7 @@ _SELU_SCALE = 1.0507009873554805
 GELU_APPROXIMATIONS = ("none", "tanh")
 
 
-@teaching
+@explain_keywords
 def relu(input: Tensor) -> Tensor:
     """max(input, 0). The gradient at 0 is 0, and NaN stays NaN."""
     checks.tensors("relu", input)
@@ -28,7 +28,7 @@ def relu(input: Tensor) -> Tensor:
     return taped(y, wrt(x, lambda grad, y: logic.where(y <= 0, 0, grad), y))
 
 
-@teaching
+@explain_keywords
 def leaky_relu(input: Tensor, negative_slope: Operand = 0.01) -> Tensor:
     """The input where it is positive, and `negative_slope` times it elsewhere."""
     x = _widened("leaky_relu", input)
@@ -36,7 +36,7 @@ def leaky_relu(input: Tensor, negative_slope: Operand = 0.01) -> Tensor:
     return logic.where(x > 0, x, x * slope).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with one slope, or one for each channel of [batch, channels, ...]."""
     check_types("prelu", input, weight)
@@ -51,14 +51,14 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return (x * logic.where(x > 0, 1, conversion.widen(slope))).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def elu(input: Tensor, alpha: Operand = 1.0) -> Tensor:
     """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
     x = _widened("elu", input)
     return _exponential(x, arguments.number("elu", "alpha", alpha), x).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def celu(input: Tensor, alpha: Operand = 1.0) -> Tensor:
     """The input where it is positive, and alpha * (exp(input / alpha) - 1) elsewhere."""
     x = _widened("celu", input)
@@ -66,14 +66,14 @@ def celu(input: Tensor, alpha: Operand = 1.0) -> Tensor:
     return _exponential(x, alpha, x / alpha).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def selu(input: Tensor) -> Tensor:
     """`elu`, scaled so that it keeps mean 0 and variance 1."""
     x = _widened("selu", input)
     return (_SELU_SCALE * _exponential(x, _SELU_ALPHA, x)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The input times the normal distribution function of it, exact or by "tanh"."""
     x = _widened("gelu", input)
@@ -89,21 +89,21 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return taped(values * _normal_cdf(values), wrt(x, rule, x)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def silu(input: Tensor) -> Tensor:
     """input * sigmoid(input)."""
     x = _widened("silu", input)
     return (x * functions.sigmoid(x)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def mish(input: Tensor) -> Tensor:
     """input * tanh(softplus(input))."""
     x = _widened("mish", input)
     return (x * functions.tanh(_log_one_plus_exp(x))).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tensor:
     """log(1 + exp(beta * input)) / beta, or the input where beta * input exceeds `threshold`."""
     x = _widened("softplus", input)
@@ -112,25 +112,25 @@ def softplus(input: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> T
     return logic.where(linear, x, _log_one_plus_exp(x * beta) / beta).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def sigmoid(input: Tensor) -> Tensor:
     """1 / (1 + exp(-input))."""
     return functions.sigmoid(input)
 
 
-@teaching
+@explain_keywords
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, without its underflow."""
     return (-_log_one_plus_exp(-_widened("logsigmoid", input))).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     return functions.tanh(input)
 
 
-@teaching
+@explain_keywords
 def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> Tensor:
     """The input held between two bounds. The gradient at a bound is 0."""
     checks.floats("hardtanh", input)
@@ -139,27 +139,27 @@ def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> 
     return _held(input, low, arguments.number("hardtanh", "max_val", max_val, least))
 
 
-@teaching
+@explain_keywords
 def relu6(input: Tensor) -> Tensor:
     """The input held between 0 and 6."""
     checks.floats("relu6", input)
     return _held(input, 0, 6)
 
 
-@teaching
+@explain_keywords
 def hardsigmoid(input: Tensor) -> Tensor:
     """A straight line from 0 at -3 to 1 at 3, level beyond."""
     return ((_held(_widened("hardsigmoid", input), -3, 3) + 3) / 6).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def hardswish(input: Tensor) -> Tensor:
     """input * hardsigmoid(input)."""
     x = _widened("hardswish", input)
     return (x * hardsigmoid(x)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def glu(input: Tensor, axis: int = -1) -> Tensor:
     """The first half of an axis times the sigmoid of its second half."""
     x = _widened("glu", input)

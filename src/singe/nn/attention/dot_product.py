@@ -6,7 +6,7 @@ from typing import Literal
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.nn.dropout import dropout
 from singe.nn.sequence_checks import check_mask
@@ -20,7 +20,7 @@ from singe.tensor.tape import taped, wrt
 Causal = bool | Literal["lower_right"]
 
 
-@teaching
+@explain_keywords
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module
 from singe.nn import init
 from singe.nn.activations.functions import gelu, relu
@@ -386,7 +386,7 @@ class Transformer(Module):
         return output
 
     @staticmethod
-    @teaching
+    @explain_keywords
     def generate_square_subsequent_mask(
         sz: int, device: str | None = None, dtype: DType | None = None
     ) -> Tensor:

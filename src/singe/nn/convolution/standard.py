@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, Window
 from singe.module import Module
 from singe.nn import arguments
@@ -24,7 +24,7 @@ _PAD_MODES: dict[str, PadMode] = {
 }
 
 
-@teaching
+@explain_keywords
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -41,7 +41,7 @@ def conv1d(
     return _convolve("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
 
 
-@teaching
+@explain_keywords
 def conv2d(
     input: Tensor,
     weight: Tensor,

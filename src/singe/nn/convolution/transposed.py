@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
-from singe.core.ops import Lattice, Shape, Window
+from singe.core.keywords import explain_keywords
+from singe.core.ops import Shape, StridedSlice, Window
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
 from singe.nn.convolution.standard import Filters, check_channels, checked_window, kernel_of
@@ -18,7 +18,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.ops import convolution, movement
 
 
-@teaching
+@explain_keywords
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -35,7 +35,7 @@ def conv_transpose1d(
     return _spread(name, input, weight, bias, window, output_padding)
 
 
-@teaching
+@explain_keywords
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -77,7 +77,7 @@ def _spread(
         # Zeros in their place would turn an infinite weight into NaN, so the result is extended.
         reached, window = _reached_part(x.shape[2:], kernel, window, sizes)
         y = convolution.input_gradient(x, weight, (*shape[:2], *reached), window)
-        y = movement.place(y, Lattice((0,) * x.ndim, (1,) * x.ndim), shape)
+        y = movement.place(y, StridedSlice((0,) * x.ndim, (1,) * x.ndim), shape)
     return arguments.batched_as(input, y if bias is None else y + along_channels(bias, y))
 
 

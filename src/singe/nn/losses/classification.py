@@ -2,7 +2,7 @@
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.losses.terms import REDUCTIONS, reduced, weighted
@@ -16,7 +16,7 @@ from singe.tensor.ops.movement import resized
 _IGNORED = -100
 
 
-@teaching
+@explain_keywords
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -57,7 +57,7 @@ def cross_entropy(
     return reduced(name, losses, reduction, total).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def nll_loss(
     input: Tensor,
     target: Tensor,

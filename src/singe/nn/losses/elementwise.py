@@ -7,7 +7,7 @@ import math
 
 from singe.core import dtypes
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.activations.functions import logsigmoid
@@ -19,7 +19,7 @@ from singe.tensor.ops import logic
 _KL_REDUCTIONS = ("batchmean", *REDUCTIONS)
 
 
-@teaching
+@explain_keywords
 def mse_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
@@ -30,7 +30,7 @@ def mse_loss(
     return _narrowed(loss, input, target)
 
 
-@teaching
+@explain_keywords
 def l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
@@ -39,7 +39,7 @@ def l1_loss(
     return _narrowed(_weighted_average("l1_loss", abs(x - y), weight, reduction), input, target)
 
 
-@teaching
+@explain_keywords
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -58,7 +58,7 @@ def huber_loss(
     return _narrowed(reduced(name, losses, reduction), input, target)
 
 
-@teaching
+@explain_keywords
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: Operand = 1.0
 ) -> Tensor:
@@ -71,7 +71,7 @@ def smooth_l1_loss(
     return _narrowed(reduced(name, losses, reduction), input, target)
 
 
-@teaching
+@explain_keywords
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -93,7 +93,7 @@ def binary_cross_entropy_with_logits(
     return _narrowed(reduced(name, losses, reduction), input, target)
 
 
-@teaching
+@explain_keywords
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:

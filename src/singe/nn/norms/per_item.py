@@ -7,7 +7,7 @@ import math
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.module import Module, Param
 from singe.nn import arguments
@@ -67,7 +67,7 @@ def affine_parameters(
     return weight, Param(creation.zeros_like(weight)) if bias else None
 
 
-@teaching
+@explain_keywords
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -83,7 +83,7 @@ def layer_norm(
     return (y if bias is None else y + bias).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: Operand | None = None
 ) -> Tensor:
@@ -99,7 +99,7 @@ def rms_norm(
     return (y if weight is None else y * weight).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -123,7 +123,7 @@ def group_norm(
     return scale_channels(y.reshape(input.shape), weight, bias).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def normalize(input: Tensor, p: float = 2.0, axis: Sizes = 1, eps: Operand = 1e-12) -> Tensor:
     """The input divided by its p-norm along an axis, or by `eps` if that is greater."""
     name = "normalize"
@@ -138,7 +138,7 @@ def normalize(input: Tensor, p: float = 2.0, axis: Sizes = 1, eps: Operand = 1e-
     return (x / arithmetic.clip(length, min=floor)).astype(input.dtype)
 
 
-@teaching
+@explain_keywords
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: Operand = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis, after broadcasting."""
     name = "cosine_similarity"

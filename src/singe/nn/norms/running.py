@@ -6,7 +6,7 @@ from typing import ClassVar
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module, State
 from singe.nn import arguments
 from singe.nn.norms.per_item import affine_parameters, check_parameters, scale_channels, standardize
@@ -16,7 +16,7 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation
 
 
-@teaching
+@explain_keywords
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -36,7 +36,7 @@ def batch_norm(
     return _norm("batch_norm", input, running, weight, bias, training, momentum, eps, pooled=True)
 
 
-@teaching
+@explain_keywords
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

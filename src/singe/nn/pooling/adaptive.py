@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.pooling.sliding import first_maximum
@@ -22,25 +22,25 @@ from singe.tensor.ops import conversion, creation, logic, movement
 OutputSize = int | Sequence[int | None]
 
 
-@teaching
+@explain_keywords
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Means: [batch, channels, length] -> [batch, channels, output_size]."""
     return _average("adaptive_avg_pool1d", 1, input, output_size)
 
 
-@teaching
+@explain_keywords
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Means: [batch, channels, height, width] -> [batch, channels, *output_size]."""
     return _average("adaptive_avg_pool2d", 2, input, output_size)
 
 
-@teaching
+@explain_keywords
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
     return _max("adaptive_max_pool1d", 1, input, output_size)
 
 
-@teaching
+@explain_keywords
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Maxima: [batch, channels, height, width] -> [batch, channels, *output_size]."""
     return _max("adaptive_max_pool2d", 2, input, output_size)

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, Window
 from singe.module import Module
 from singe.nn import arguments
@@ -27,7 +27,7 @@ class _Sliding(NamedTuple):
     ceil_mode: bool
 
 
-@teaching
+@explain_keywords
 def max_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -41,7 +41,7 @@ def max_pool1d(
     return _max(name, input, _sliding(name, 1, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@teaching
+@explain_keywords
 def max_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -55,7 +55,7 @@ def max_pool2d(
     return _max(name, input, _sliding(name, 2, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@teaching
+@explain_keywords
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -69,7 +69,7 @@ def avg_pool1d(
     return _average("avg_pool1d", input, sliding, count_include_pad, None)
 
 
-@teaching
+@explain_keywords
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,

@@ -11,7 +11,7 @@ from typing import Any
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.core.ids import ParamId
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.graph import tracing
 from singe.tensor import checks, dispatch, tape
 from singe.tensor.autodiff import free_graph
@@ -50,7 +50,7 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     return Gradients(_by_key(found), state_updates(nodes), free_graph.losses_among(nodes))
 
 
-@teaching
+@explain_keywords
 def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
     """The derivative of the one-element `y` with respect to the tracked tensor `x`.
 

@@ -7,7 +7,7 @@ import operator
 from singe.core import dtypes
 from singe.core.dtypes import Kind
 from singe.core.errors import ArgumentError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Math, Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
@@ -158,7 +158,7 @@ def _if_greater(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return logic.where(a < b, 0, logic.where(a == b, grad * 0.5, grad))
 
 
-@teaching
+@explain_keywords
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` held between two bounds. At a bound the gradient still goes to `x`; NaN stays NaN."""
     checks.tensors("clip", x)

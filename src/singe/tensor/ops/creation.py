@@ -13,7 +13,7 @@ from singe.core import dtypes, tree
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
 from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.graph import tracing
 from singe.tensor import checks, dispatch, precision
@@ -23,7 +23,7 @@ from singe.tensor.ops import conversion, movement
 ShapeLike = int | Sequence[int]
 
 
-@teaching
+@explain_keywords
 def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Copy numbers, nested lists, a NumPy array or a DLPack object into a tensor.
 
@@ -51,7 +51,7 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
     return precision.made_from(array, x) if dtype is None and source is dtypes.float64 else x
 
 
-@teaching
+@explain_keywords
 def asarray(
     obj: Any,
     /,
@@ -68,7 +68,7 @@ def asarray(
     return tensor(obj, dtype, device)
 
 
-@teaching
+@explain_keywords
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """Copy another library's array, keeping its type even if that is float64."""
     if isinstance(x, Tensor):
@@ -105,7 +105,7 @@ def _type_of(array: Array) -> DType:
     return dtypes.from_numpy(array.dtype)
 
 
-@teaching
+@explain_keywords
 def full(
     shape: ShapeLike, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
@@ -120,31 +120,31 @@ def full(
     return precision.made_from(number, x) if dtype is None or type(number) is int else x
 
 
-@teaching
+@explain_keywords
 def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """A tensor of zeros, of the default float type unless `dtype` is given."""
     return full(checks.sizes("zeros", shape), 0.0, dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def ones(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """A tensor of ones, of the default float type unless `dtype` is given."""
     return full(checks.sizes("ones", shape), 1.0, dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def empty(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Zeros: a tensor cannot be filled in later, so none is left uninitialised."""
     return zeros(checks.sizes("empty", shape), dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def empty_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """As `zeros_like`."""
     return zeros_like(x, dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def full_like(
     x: Tensor, /, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
@@ -156,19 +156,19 @@ def full_like(
     return precision.made_from(fill_value, y) if not dtype and isinstance(fill_value, float) else y
 
 
-@teaching
+@explain_keywords
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Zeros in the shape of `x`, with its type and device by default."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Ones in the shape of `x`, with its type and device by default."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-@teaching
+@explain_keywords
 def arange(
     start: float,
     /,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.tensor import checks
 from singe.tensor.base import Tensor
@@ -14,7 +14,7 @@ from singe.tensor.ops import conversion, creation, manipulation, movement
 from singe.tensor.tape import taped, wrt
 
 
-@teaching
+@explain_keywords
 def cumulative_sum(
     x: Tensor,
     /,
@@ -29,7 +29,7 @@ def cumulative_sum(
     return _after(0, y, axis) if include_initial else y
 
 
-@teaching
+@explain_keywords
 def cumulative_prod(
     x: Tensor,
     /,
@@ -44,7 +44,7 @@ def cumulative_prod(
     return _after(1, y, axis) if include_initial else y
 
 
-@teaching
+@explain_keywords
 def diff(
     x: Tensor,
     /,

@@ -10,13 +10,13 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation, movement, promotion, typeinfo
 
 
-@teaching
+@explain_keywords
 def linspace(
     start: Operand,
     stop: Operand,
@@ -49,7 +49,7 @@ def linspace(
     return (falling * start + rising * stop).astype(target)
 
 
-@teaching
+@explain_keywords
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -65,7 +65,7 @@ def eye(
     return (diagonals == checks.integer("eye", "k", k)).astype(dtype or dtypes.default_float())
 
 
-@teaching
+@explain_keywords
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     """Each vector spread over the grid that all of them span. "xy" swaps the first two axes."""
     checks.tensors("meshgrid", *arrays)

@@ -12,7 +12,7 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
-from singe.core.ops import Lattice, Shape
+from singe.core.ops import Shape, StridedSlice
 from singe.tensor import checks
 from singe.tensor.base import Tensor, adopt
 from singe.tensor.ops import movement, selection
@@ -62,12 +62,12 @@ def view(x: Tensor, subscript: Subscript) -> Tensor:
     """What the ints, slices and Nones alone select."""
     ranges = subscript.ranges
     if any(positions != range(size) for positions, size in zip(ranges, x.shape, strict=True)):
-        x = movement.take_lattice(x, lattice(ranges), tuple(map(len, ranges)))
+        x = movement.take_slice(x, strided_slice(ranges), tuple(map(len, ranges)))
     return movement.reshape(x, subscript.view_shape)
 
 
-def lattice(ranges: list[range]) -> Lattice:
-    return Lattice(tuple(r.start for r in ranges), tuple(r.step for r in ranges))
+def strided_slice(ranges: list[range]) -> StridedSlice:
+    return StridedSlice(tuple(r.start for r in ranges), tuple(r.step for r in ranges))
 
 
 def parse(x: Tensor, index: Any) -> Subscript:

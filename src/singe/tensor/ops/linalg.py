@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.tensor import checks
 from singe.tensor.base import Tensor
@@ -33,7 +33,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     return _product(a, b)
 
 
-@teaching
+@explain_keywords
 def tensordot(
     x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Tensor:
@@ -61,7 +61,7 @@ def tensordot(
     return movement.reshape(_product(a.reshape(m, k), b.reshape(k, n)), rows + columns)
 
 
-@teaching
+@explain_keywords
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along an axis of each operand. The other axes broadcast."""
     checks.tensors("vecdot", x1, x2)

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
-from singe.core.keywords import teaching
-from singe.core.ops import Lattice, Shape
+from singe.core.keywords import explain_keywords
+from singe.core.ops import Shape, StridedSlice
 from singe.tensor import checks
 from singe.tensor.base import Axes, Tensor, adopt
 from singe.tensor.ops import creation, logic, movement, selection
 
 
-@teaching
+@explain_keywords
 def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with new axes of size 1, at these places in the result."""
     checks.tensors("expand_dims", x)
@@ -27,7 +27,7 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     return movement.reshape(x, shape)
 
 
-@teaching
+@explain_keywords
 def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
     """`x` without these axes, each of which must have size 1. None means all that have."""
     checks.tensors("squeeze", x)
@@ -40,7 +40,7 @@ def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
     return movement.reshape(x, [size for place, size in enumerate(x.shape) if place not in axes])
 
 
-@teaching
+@explain_keywords
 def flatten(x: Tensor, /, start_axis: int = 0, end_axis: int = -1) -> Tensor:
     """`x` with the axes from `start_axis` to `end_axis`, both included, merged into one."""
     checks.tensors("flatten", x)
@@ -88,7 +88,7 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(movement.broadcast_to(x, shape) for x in arrays)
 
 
-@teaching
+@explain_keywords
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     """`x` reversed along these axes."""
     checks.tensors("flip", x)
@@ -97,10 +97,10 @@ def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
         return x._again()
     starts = tuple(size - 1 if place in axes else 0 for place, size in enumerate(x.shape))
     steps = tuple(-1 if place in axes else 1 for place in range(x.ndim))
-    return movement.take_lattice(x, Lattice(starts, steps), x.shape)
+    return movement.take_slice(x, StridedSlice(starts, steps), x.shape)
 
 
-@teaching
+@explain_keywords
 def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
     """`x` shifted along axes, wrapping around. With `axis=None` it is rolled as if it were flat."""
     checks.tensors("roll", x)
@@ -129,7 +129,7 @@ def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
     return movement.reshape(copies, [count * size for count, size in pairs])
 
 
-@teaching
+@explain_keywords
 def repeat(
     x: Tensor, repeats: int | Sequence[int] | Tensor, /, *, axis: int | None = None
 ) -> Tensor:
@@ -158,13 +158,13 @@ def repeat(
     return selection.take_valid(x, adopt(sources, x.device), axis)
 
 
-@teaching
+@explain_keywords
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
     """The matrices in the last two axes, with zeros above diagonal `k`."""
     return logic.where(_diagonals("tril", x) <= checks.integer("tril", "k", k), x, False)
 
 
-@teaching
+@explain_keywords
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     """The matrices in the last two axes, with zeros below diagonal `k`."""
     return logic.where(_diagonals("triu", x) >= checks.integer("triu", "k", k), x, False)

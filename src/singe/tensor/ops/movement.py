@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
-from singe.core.ops import Lattice, Op, Shape
+from singe.core.keywords import explain_keywords
+from singe.core.ops import Op, Shape, StridedSlice
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
@@ -53,7 +53,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     return taped(apply(Op.BROADCAST, (x,), sizes, x.dtype), wrt(x, lambda grad: grad))
 
 
-@teaching
+@explain_keywords
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in the order given."""
     checks.tensors("permute_dims", x)
@@ -79,7 +79,7 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     return _permuted(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
-@teaching
+@explain_keywords
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis. With `axis=None` they are flattened first."""
     parts = checks.some_tensors("concat", arrays)
@@ -102,21 +102,21 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
 
 def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
     rank = len(x._shape)
-    lattice = Lattice(resized((0,) * rank, axis, start), (1,) * rank)
-    return take_lattice(x, lattice, resized(x._shape, axis, length))
+    region = StridedSlice(resized((0,) * rank, axis, start), (1,) * rank)
+    return take_slice(x, region, resized(x._shape, axis, length))
 
 
-def take_lattice(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:
+def take_slice(x: Tensor, region: StridedSlice, shape: Shape) -> Tensor:
     """The elements of `x` at a lattice's positions, which must lie inside it."""
-    y = apply(Op.SLICE, (x,), shape, x.dtype, lattice)
-    return taped(y, wrt(x, lambda grad: slice_gradients.SliceGradient(grad, lattice)))
+    y = apply(Op.SLICE, (x,), shape, x.dtype, region)
+    return taped(y, wrt(x, lambda grad: slice_gradients.SliceGradient(grad, region)))
 
 
-def place(x: Tensor, lattice: Lattice, shape: Shape) -> Tensor:
+def place(x: Tensor, region: StridedSlice, shape: Shape) -> Tensor:
     """Zeros of this shape, with `x` at the lattice's positions."""
     part = x.shape
-    y = apply(Op.PLACE, (x,), shape, x.dtype, lattice)
-    return taped(y, wrt(x, lambda grad: take_lattice(grad, lattice, part)))
+    y = apply(Op.PLACE, (x,), shape, x.dtype, region)
+    return taped(y, wrt(x, lambda grad: take_slice(grad, region, part)))
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -9,8 +9,8 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
-from singe.core.ops import Lattice
+from singe.core.keywords import explain_keywords
+from singe.core.ops import StridedSlice
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor, adopt
 from singe.tensor.ops import creation, logic, movement, promotion, selection
@@ -20,7 +20,7 @@ PadWidth = int | Sequence[int] | Sequence[Sequence[int]]
 Widths = list[tuple[int, int]]
 
 
-@teaching
+@explain_keywords
 def pad(
     x: Tensor,
     /,
@@ -54,15 +54,15 @@ def pad(
 
 
 def _with_constant(x: Tensor, widths: Widths, value: Operand | None) -> Tensor:
-    lattice = Lattice(tuple(before for before, _ in widths), (1,) * x.ndim)
+    region = StridedSlice(tuple(before for before, _ in widths), (1,) * x.ndim)
     shape = tuple(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
-    padded = x._again() if shape == x.shape else movement.place(x, lattice, shape)
+    padded = x._again() if shape == x.shape else movement.place(x, region, shape)
     if value is None or (isinstance(value, int | float) and value == 0):
         return padded
     border = promotion.stored_in("pad", x, value)
     if border.ndim:
         raise ShapeError(f"pad: constant_values must be one number, got shape {border.shape}.")
-    inside = movement.place(creation.ones_like(x, dtype=dtypes.bool_), lattice, shape)
+    inside = movement.place(creation.ones_like(x, dtype=dtypes.bool_), region, shape)
     return logic.where(inside, padded, border)
 
 

@@ -7,7 +7,7 @@ import math
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.tensor import checks
 from singe.tensor.base import Axes, Tensor
@@ -16,7 +16,7 @@ from singe.tensor.ops import conversion, creation, cumulative, logic, movement
 from singe.tensor.tape import taped, wrt
 
 
-@teaching
+@explain_keywords
 def sum(
     x: Tensor, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -31,7 +31,7 @@ def sum(
     return finish(y, axes, keepdims)
 
 
-@teaching
+@explain_keywords
 def prod(
     x: Tensor, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -48,7 +48,7 @@ def prod(
     return finish(taped(_reduce(Op.PROD, x, axes), wrt(x, rule, x)), axes, keepdims)
 
 
-@teaching
+@explain_keywords
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean. Bools and ints give the default float type."""
     axes = _axes("mean", x, axis)
@@ -58,46 +58,46 @@ def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return conversion.astype(total / count, x.dtype)
 
 
-@teaching
+@explain_keywords
 def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element, or NaN if there is one. Equal maxima share the gradient."""
     return _extreme(Op.MAX, x, axis, keepdims)
 
 
-@teaching
+@explain_keywords
 def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element, or NaN if there is one. Equal minima share the gradient."""
     return _extreme(Op.MIN, x, axis, keepdims)
 
 
-@teaching
+@explain_keywords
 def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether any element is not zero."""
     axes = _axes("any", x, axis)
     return sum(x.astype(dtypes.bool_), axis=axes, keepdims=keepdims) > 0
 
 
-@teaching
+@explain_keywords
 def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether no element is zero."""
     axes = _axes("all", x, axis)
     return ~any(~x.astype(dtypes.bool_), axis=axes, keepdims=keepdims)
 
 
-@teaching
+@explain_keywords
 def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """How many elements are not zero."""
     axes = _axes("count_nonzero", x, axis)
     return sum(x.astype(dtypes.bool_), axis=axes, keepdims=keepdims)
 
 
-@teaching
+@explain_keywords
 def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first greatest element, or of the first NaN."""
     return _place_of_extreme("argmax", Op.MAX, x, axis, keepdims)
 
 
-@teaching
+@explain_keywords
 def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first least element, or of the first NaN."""
     return _place_of_extreme("argmin", Op.MIN, x, axis, keepdims)

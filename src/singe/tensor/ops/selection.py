@@ -5,13 +5,13 @@ from __future__ import annotations
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, creation, logic, movement, promotion
 
 
-@teaching
+@explain_keywords
 def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     """The slices of `x` at some indices, whose shape replaces the axis. A vector needs no axis."""
     checks.tensors("take", x, indices)
@@ -21,7 +21,7 @@ def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     return take_valid(x, validated("take", indices, axis, x.shape[axis]), axis)
 
 
-@teaching
+@explain_keywords
 def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     """result[..., i, ...] = x[..., indices[..., i, ...], ...]. The other axes broadcast."""
     axis = _shared_axis("take_along_axis", x, indices, axis)
@@ -30,7 +30,7 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     return along_axis.gather(x, validated("take_along_axis", indices, axis, x.shape[axis]), axis)
 
 
-@teaching
+@explain_keywords
 def gather(x: Tensor, /, axis: int, index: Tensor) -> Tensor:
     """As `take_along_axis`, by PyTorch's rule: nothing broadcasts, and `index` gives the shape."""
     axis = _shared_axis("gather", x, index, axis)
@@ -39,7 +39,7 @@ def gather(x: Tensor, /, axis: int, index: Tensor) -> Tensor:
     return along_axis.gather(x, validated("gather", index, axis, x.shape[axis]), axis)
 
 
-@teaching
+@explain_keywords
 def scatter_add(x: Tensor, /, axis: int, index: Tensor, src: Operand) -> Tensor:
     """`x` with src[..., i, ...] added at [..., index[..., i, ...], ...], as in PyTorch.
 
@@ -61,7 +61,7 @@ def scatter_add(x: Tensor, /, axis: int, index: Tensor, src: Operand) -> Tensor:
     return part if part.shape == x.shape else x.at[region].set(part)
 
 
-@teaching
+@explain_keywords
 def one_hot(labels: Tensor, /, num_classes: int, *, dtype: DType | None = None) -> Tensor:
     """[...] -> [..., num_classes], with 1 at each label. The type is int64 unless one is given."""
     checks.tensors("one_hot", labels)

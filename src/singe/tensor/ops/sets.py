@@ -12,7 +12,7 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor, adopt
 from singe.tensor.ops import arithmetic, creation, manipulation, promotion, selection, sorting
@@ -76,7 +76,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     return tuple(_indices(part, x) for part in array.nonzero())
 
 
-@teaching
+@explain_keywords
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Whether each element of x1 is among those of x2."""
     values, members = (x.detach() for x in promotion.unify("isin", x1, x2))

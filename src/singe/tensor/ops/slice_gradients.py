@@ -10,7 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from singe.core.ops import Lattice, Shape
+from singe.core.ops import Shape, StridedSlice
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
 
@@ -19,7 +19,7 @@ class SliceGradient(NamedTuple):
     """A gradient that is zero except at the lattice's points."""
 
     values: Tensor
-    lattice: Lattice
+    region: StridedSlice
 
 
 def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
@@ -27,12 +27,12 @@ def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
     terms, slabs = [], dict[int, list[SliceGradient]]()
     for part in slices:
         cut = [axis for axis, size in enumerate(whole) if part.values.shape[axis] != size]
-        if len(cut) == 1 and set(part.lattice.steps) == {1}:
+        if len(cut) == 1 and set(part.region.steps) == {1}:
             slabs.setdefault(cut[0], []).append(part)
         else:
             terms.append(movement.place(*part, whole))
     for axis, waiting in slabs.items():
-        waiting.sort(key=lambda part: part.lattice.starts[axis])
+        waiting.sort(key=lambda part: part.region.starts[axis])
         while waiting:
             joined, waiting = _join(waiting, axis, whole)
             terms.append(joined)
@@ -50,7 +50,7 @@ def _join(
         return [creation.zeros(shape, dtype=like.dtype, device=like.device)] if stop > end else []
 
     for slab in slabs:
-        start = slab.lattice.starts[axis]
+        start = slab.region.starts[axis]
         if start < end:
             overlapping.append(slab)
         else:

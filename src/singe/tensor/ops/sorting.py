@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
@@ -28,7 +28,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-@teaching
+@explain_keywords
 def argsort(
     x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -37,7 +37,7 @@ def argsort(
     return _order(x, checks.axis("argsort", axis, x.ndim), descending)
 
 
-@teaching
+@explain_keywords
 def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The sorted values. Equal elements keep their order even if `stable` is false."""
     checks.tensors("sort", x)
@@ -45,7 +45,7 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
     return along_axis.gather(x, _order(x, axis, descending), axis)
 
 
-@teaching
+@explain_keywords
 def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` greatest, or least, values in order, with their indices. The earlier wins a tie."""
     checks.tensors("topk", x)
@@ -65,7 +65,7 @@ def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
     return x.shape[axis] - 1 - manipulation.flip(backwards, axis=axis)
 
 
-@teaching
+@explain_keywords
 def searchsorted(
     x1: Tensor,
     x2: Operand,

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from singe.core.errors import ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.tensor import checks
 from singe.tensor.base import Tensor
@@ -14,7 +14,7 @@ from singe.tensor.ops import creation, movement
 from singe.tensor.tape import JointNode, PartialGradients
 
 
-@teaching
+@explain_keywords
 def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = checks.some_tensors("stack", arrays)
@@ -27,14 +27,14 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     return movement.concat([movement.reshaped(part, slab) for part in parts], axis=axis)
 
 
-@teaching
+@explain_keywords
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along an axis, without that axis."""
     checks.tensors("unstack", x)
     return tuple(slices(x, checks.axis("unstack", axis, x.ndim)))
 
 
-@teaching
+@explain_keywords
 def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Cut `x` as NumPy does: into this many equal pieces, or before each of these positions."""
     checks.tensors("split", x)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.tensor import checks
 from singe.tensor.base import Axes, Operand, Tensor
 from singe.tensor.ops import arithmetic, conversion, creation, functions, logic, norms, reduction
 
 
-@teaching
+@explain_keywords
 def var(
     x: Tensor, /, *, axis: Axes = None, correction: Operand = 0.0, keepdims: bool = False
 ) -> Tensor:
@@ -24,7 +24,7 @@ def var(
     return reduction.finish(y, axes, keepdims).astype(x.dtype)
 
 
-@teaching
+@explain_keywords
 def std(
     x: Tensor, /, *, axis: Axes = None, correction: Operand = 0.0, keepdims: bool = False
 ) -> Tensor:
@@ -46,7 +46,7 @@ def _variance(name: str, x: Tensor, axes: Shape, correction: Operand) -> Tensor:
     return total / (count - correction if correction < count else math.nan)
 
 
-@teaching
+@explain_keywords
 def logsumexp(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow. Where all are -inf it is -inf, with zero gradients."""
     x = conversion.as_float("logsumexp", x)
@@ -59,7 +59,7 @@ def logsumexp(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Ten
     return reduction.finish(y, axes, keepdims).astype(x.dtype)
 
 
-@teaching
+@explain_keywords
 def vector_norm(
     x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:

@@ -120,7 +120,7 @@ def _written(x: Tensor, ranges: list[range], part: Tensor) -> Tensor:
     inside = creation.ones_like(part, dtype=dtypes.bool_)
     if axes:
         inside, part = (
-            movement.place(y, indexing.lattice(ranges), x.shape) for y in (inside, part)
+            movement.place(y, indexing.strided_slice(ranges), x.shape) for y in (inside, part)
         )
     # Even when all is replaced, x stays on the tape, with a gradient of zeros.
     return logic.where(inside, part, x)

@@ -7,7 +7,7 @@ import math
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
-from singe.core.keywords import teaching
+from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
@@ -18,7 +18,7 @@ from singe.tensor.random import stream
 _PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
-@teaching
+@explain_keywords
 def uniform(
     shape: ShapeLike,
     low: Operand = 0,
@@ -35,7 +35,7 @@ def uniform(
     return (_unit(sizes, dtype, device) * (high - low) + low).astype(dtype)
 
 
-@teaching
+@explain_keywords
 def normal(
     shape: ShapeLike,
     mean: Operand = 0,
@@ -56,7 +56,7 @@ def normal(
     return (standard * std + mean).astype(dtype)
 
 
-@teaching
+@explain_keywords
 def bernoulli(
     shape: ShapeLike, p: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
@@ -67,7 +67,7 @@ def bernoulli(
     return (_unit(sizes, dtypes.float32, device) < p).astype(dtype or dtypes.bool_)
 
 
-@teaching
+@explain_keywords
 def randint(
     shape: ShapeLike,
     low: int | Tensor,
@@ -95,7 +95,7 @@ def randint(
     return (offsets + low).astype(dtype)
 
 
-@teaching
+@explain_keywords
 def permutation(n: int, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """The ints below `n` in a random order. The type is int64 unless one is given."""
     count = checks.integer("permutation", "n", n, least=0)
@@ -104,7 +104,7 @@ def permutation(n: int, *, dtype: DType | None = None, device: str | None = None
     return sorting.argsort(_wide_bits((count,), device)).astype(dtype)
 
 
-@teaching
+@explain_keywords
 def categorical(*, logits: Tensor, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """[..., classes] -> [...]: a class for each row, with the probabilities softmax(logits).
 

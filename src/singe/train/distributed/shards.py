@@ -13,7 +13,7 @@ from singe.data.loader.epoch import Split
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
 from singe.train.step import batches
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 
 _ADVICE = "Use a data.DataLoader, whose batcher is given each share's items."
 
@@ -47,7 +47,7 @@ def joined(values: Sequence[Any], device: str) -> Any:
         return movement.concat([x.to(device) for x in values])
     if all(isinstance(x, list) and not batches.holds_arrays(x) for x in values):
         return list(itertools.chain(*values))
-    parts = [part for x in values if not isinstance(x, Packable) and (part := tree.split(x))]
+    parts = [part for x in values if not isinstance(x, Flattenable) and (part := tree.split(x))]
     if len(parts) < len(values) or any(form != parts[0][0] for form, _ in parts):
         return first
     columns = zip(*(children for _, children in parts), strict=True)
@@ -60,7 +60,7 @@ def without_rows(value: Any) -> Any:
         return value[:0] if value.ndim else value
     if isinstance(value, list) and not batches.holds_arrays(value):
         return []
-    parts = None if isinstance(value, Packable) else tree.split(value)
+    parts = None if isinstance(value, Flattenable) else tree.split(value)
     return value if parts is None else parts[0].join([without_rows(x) for x in parts[1]])
 
 
@@ -82,4 +82,4 @@ def _rows(value: Any, rows: int, span: slice) -> Any:
 
 
 def _opened(value: Any) -> tuple[tree.Form, Any] | None:
-    return None if isinstance(value, Packable) else batches.split(value)
+    return None if isinstance(value, Flattenable) else batches.split(value)

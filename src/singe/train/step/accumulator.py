@@ -10,10 +10,10 @@ from singe.module import Module
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation, logic
-from singe.transforms.jit.flatten import Packable, attributes_of
+from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 
-class Window(Packable):
+class Window(Flattenable):
     """Sums and their count. Windows add up in any grouping, and are divided once."""
 
     sums: dict[str, Tensor]

@@ -21,7 +21,7 @@ from singe.module import Module
 from singe.tensor import precision
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 
 Loader = DataLoader | Iterable[Any]
 
@@ -144,9 +144,9 @@ def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *stat
             else leaf
         )
 
-    with precision.uncompiled_call(batch, Packable):
-        if any(precision.is_rounded(leaf) for _, leaf in tree.walk(batch, Packable)):
-            batch = tree.map_leaves(batch, convert, Packable)
+    with precision.uncompiled_call(batch, Flattenable):
+        if any(precision.is_rounded(leaf) for _, leaf in tree.walk(batch, Flattenable)):
+            batch = tree.map_leaves(batch, convert, Flattenable)
         return function(batch, *state)
 
 

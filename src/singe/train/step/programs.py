@@ -22,10 +22,10 @@ from singe.train.output import Output, TrainOutput
 from singe.train.step import batches, flat_gradients, static_fields
 from singe.train.step.accumulator import Window
 from singe.transforms.jit import function as jitting
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.guards.watcher import Watcher
 
-P = TypeVar("P", bound=Packable)
+P = TypeVar("P", bound=Flattenable)
 Step = Callable[[Any, Any], Output | TrainOutput]
 Items = int | None
 WhileCompiling = Callable[[], contextlib.AbstractContextManager[None]]
@@ -82,7 +82,7 @@ class Programs:
 
     def twin(self, value: P) -> P:
         """Another object on the same memory, which no program then writes to. It copies nothing."""
-        return Packable._from_packed(value._pack()) if self._compiles else value  # type: ignore[return-value]
+        return Flattenable._from_flat_form(value._flat_form()) if self._compiles else value  # type: ignore[return-value]
 
     def _update(
         self, batch: Any, items: Items, model: Module, optimizer: Optimizer
@@ -229,7 +229,7 @@ def _finished(output: Output, batch: Any, items: Items) -> Output:
     if isinstance(count, Tensor):
         count = count.detach().reshape(())
     detached = tree.map_leaves(
-        output, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Packable
+        output, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Flattenable
     )
     loss = _zero_if_empty(count, detached.loss.reshape(()))
     return dataclasses.replace(detached, loss=loss, count=count)

@@ -28,9 +28,9 @@ from singe.tensor import precision
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.train.step import batches
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 
-_NEVER_WITHHELD = (Tensor, Packable, bool, type(None), enum.Enum, type)
+_NEVER_WITHHELD = (Tensor, Flattenable, bool, type(None), enum.Enum, type)
 _FLOATS = (float, np.floating)
 
 _Place = tuple[str, type]
@@ -148,14 +148,14 @@ def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -
     def slot(_: str, leaf: Any) -> Any:
         return leaf._slot if isinstance(leaf, _StandIn | _TracedInt) else leaf
 
-    batch = tree.map_leaves(batch, stand_in, (Packable, _NumberSlot))
+    batch = tree.map_leaves(batch, stand_in, (Flattenable, _NumberSlot))
     try:
         result = function(batch, *state)
     except Exception as error:
         if not slots:
             raise
         raise Needed(_slot_named_by(error)) from None
-    return tree.map_leaves(result, slot, Packable) if slots else result
+    return tree.map_leaves(result, slot, Flattenable) if slots else result
 
 
 class Observer:
@@ -209,7 +209,9 @@ def _widens(number: Any, other: Any) -> bool:
 
 def restored(value: Any, held: list[Held]) -> Any:
     """`value` with what its slots stood for."""
-    return tree.map_leaves(value, lambda _, x: held[x].value if type(x) is _Slot else x, Packable)
+    return tree.map_leaves(
+        value, lambda _, x: held[x].value if type(x) is _Slot else x, Flattenable
+    )
 
 
 def _is_int(value: Any) -> bool:

@@ -9,17 +9,17 @@ from typing import Any
 from singe.core.backend import Storage
 from singe.core.ids import ParamId
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Packer
+from singe.transforms.jit.flatten import Flattener
 
 
-class Coincidences:
+class AliasGuards:
     """Two values of one parameter are an error for `backward` where two copies are not; and an id
     that the function captured must not be taken for an argument's.
     """
 
     def __init__(
         self,
-        arguments: Packer,
+        arguments: Flattener,
         inputs: Sequence[Tensor],
         captured: Mapping[ParamId, Storage],
         returned: Collection[ParamId],
@@ -35,10 +35,10 @@ class Coincidences:
         self._captured_ids = {*captured, *returned}
         self._traced = self._observe(arguments)
 
-    def hold_for(self, arguments: Packer) -> bool:
+    def hold_for(self, arguments: Flattener) -> bool:
         return not (self._pairs or self._captured_ids) or self._observe(arguments) == self._traced
 
-    def _observe(self, arguments: Packer) -> list[Any]:
+    def _observe(self, arguments: Flattener) -> list[Any]:
         values = arguments.values
         return [
             *(values[first] is values[second] for first, second in self._pairs),

@@ -9,7 +9,7 @@ from singe.core.ids import ParamId
 from singe.graph.node import Node
 from singe.graph.tracing import Trace
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Packer, TensorToken, id_pattern, value_tokens
+from singe.transforms.jit.flatten import Flattener, TensorToken, id_pattern, value_tokens
 
 
 class Captured:
@@ -19,14 +19,14 @@ class Captured:
         self, found: Sequence[Any], given: list[ParamId], trace: Trace, *, pins_all: bool
     ) -> None:
         """`given` are the ids among the arguments. With `pins_all` no value may change."""
-        packer = Packer.of_outside(found)
-        values, tensors = packer.values, packer.tensors()
-        self._tokens = packer.tokens
-        self._pattern = id_pattern(given + packer.ids)
-        self._last_ids = given + packer.ids
+        flattener = Flattener.of_outside(found)
+        values, tensors = flattener.values, flattener.tensors()
+        self._tokens = flattener.tokens
+        self._pattern = id_pattern(given + flattener.ids)
+        self._last_ids = given + flattener.ids
         self._places = [
             place
-            for place, token in enumerate(value_tokens(packer.tokens))
+            for place, token in enumerate(value_tokens(flattener.tokens))
             if isinstance(token, TensorToken) and token.device == trace.device
         ]
         self._is_whole = len(self._places) == len(values)
@@ -55,11 +55,11 @@ class Captured:
         taken, self._inputs, self._nodes = (self._inputs, self._nodes), [], {}
         return taken
 
-    def append_to(self, arguments: Packer, found: Sequence[Any]) -> bool:
+    def append_to(self, arguments: Flattener, found: Sequence[Any]) -> bool:
         """Add the present values, if the program can take them."""
-        packer = Packer.of_outside(found)
-        values = packer.values
-        if packer.tokens != self._tokens:
+        flattener = Flattener.of_outside(found)
+        values = flattener.values
+        if flattener.tokens != self._tokens:
             return False
         for place, value in self._pinned:
             if values[place] is not value and (type(value) is not float or values[place] != value):
@@ -67,12 +67,12 @@ class Captured:
         for first, second in self._aliases:
             if values[first] is not values[second]:
                 return False
-        if (ids := arguments.ids + packer.ids) != self._last_ids:
+        if (ids := arguments.ids + flattener.ids) != self._last_ids:
             if id_pattern(ids) != self._pattern:
                 return False
             self._last_ids = ids
         start = len(arguments.values)
-        for place, holder in packer.holders.items():
+        for place, holder in flattener.holders.items():
             if self._is_whole or place in self._places:
                 position = place if self._is_whole else self._places.index(place)
                 arguments.holders[start + position] = holder

@@ -9,15 +9,15 @@ from typing import Any
 from singe.core import tree
 from singe.core.ids import ParamId
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Layout, Packable, Packed, Packer, held_tensors
+from singe.transforms.jit.flatten import FlatForm, Flattenable, Flattener, Structure, held_tensors
 
 
 class Donation:
-    def __init__(self, arguments: Packer, positions: Sequence[int]) -> None:
+    def __init__(self, arguments: Flattener, positions: Sequence[int]) -> None:
         """Find the objects that hold the values at these positions."""
         self._values = arguments.values
         self._tensors: list[tuple[int, Tensor]] = []
-        self._packables: list[tuple[int, Packable, Layout, Sequence[ParamId]]] = []
+        self._packables: list[tuple[int, Flattenable, Structure, Sequence[ParamId]]] = []
         seen = set()
         for place, holder in arguments.holders.items():
             if place not in positions or (key := id(holder)) in seen:
@@ -26,9 +26,9 @@ class Donation:
             # What belongs to a module is spared, since the module still needs it.
             if type(holder) is Tensor and key not in held_tensors:
                 self._tensors.append((place, holder))
-            elif isinstance(holder, Packable) and not holder._is_child:
-                layout, _, ids = holder._pack()
-                self._packables.append((place, holder, layout, ids))
+            elif isinstance(holder, Flattenable) and not holder._is_child:
+                structure, _, ids = holder._flat_form()
+                self._packables.append((place, holder, structure, ids))
 
     def take(self) -> None:
         for _, x in self._tensors:
@@ -39,14 +39,16 @@ class Donation:
     def undo(self) -> None:
         for place, x in self._tensors:
             x._data = self._values[place]
-        for place, holder, layout, ids in self._packables:
-            holder._hold(Packed(layout, self._values[place : place + layout.values], ids))
+        for place, holder, structure, ids in self._packables:
+            holder._hold(FlatForm(structure, self._values[place : place + structure.values], ids))
 
     def salvage(self, result: Any) -> None:
         """Put a result that the caller will never get into the arguments that it replaces."""
-        successors = [x._pack() for _, x in tree.walk(result, Packable) if isinstance(x, Packable)]
-        for _, holder, layout, ids in self._packables:
-            for packed in successors:
-                if packed.ids == ids and packed.layout.type is layout.type:
-                    holder._hold(packed)
+        successors = [
+            x._flat_form() for _, x in tree.walk(result, Flattenable) if isinstance(x, Flattenable)
+        ]
+        for _, holder, structure, ids in self._packables:
+            for flat in successors:
+                if flat.ids == ids and flat.structure.type is structure.type:
+                    holder._hold(flat)
                     break

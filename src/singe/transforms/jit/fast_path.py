@@ -13,12 +13,12 @@ from singe.core import tree
 from singe.core.backend import Backend
 from singe.core.dtypes import DType
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Layout, Mark, Packer, TensorToken
+from singe.transforms.jit.flatten import Flattener, Mark, Structure, TensorToken
 from singe.transforms.jit.specialization import Specialization
 from singe.transforms.jit.static import Static
 
 
-class Repeat(NamedTuple):
+class FastPath(NamedTuple):
     specialization: Specialization
     donated: list[int]
     default_float: DType
@@ -31,16 +31,16 @@ class Repeat(NamedTuple):
     """Of the mutable arguments."""
 
     @staticmethod
-    def can_follow(arguments: Packer) -> bool:
-        """Not if the default device decides, or an argument is of a kind that `pack` leaves out."""
+    def can_follow(arguments: Flattener) -> bool:
+        """False if the default device decides, or `flatten` doesn't handle an argument."""
         return bool(arguments.devices) and all(map(_is_simple, arguments.tokens))
 
-    def pack(self, args: Sequence[Any]) -> Packer | None:
+    def flatten(self, args: Sequence[Any]) -> Flattener | None:
         """The program's inputs and their ids, if this call picks the same program."""
         if len(args) != self.arity:
             return None
-        packer, pending = Packer(), list(reversed(args))
-        values, holders = packer.values, packer.holders
+        flattener, pending = Flattener(), list(reversed(args))
+        values, holders = flattener.values, flattener.holders
         for token in self.tokens:
             value, kind = pending.pop(), type(token)
             if kind is Static:
@@ -51,19 +51,19 @@ class Repeat(NamedTuple):
                     return None
                 values.append(value)
             elif token is Mark.OBJECT:
-                if type(value) is not self.classes[len(packer.objects)]:
+                if type(value) is not self.classes[len(flattener.objects)]:
                     return None
-                packer.objects.append(value)
+                flattener.objects.append(value)
             elif type(value) is not token.type:
                 return None
-            elif kind is Layout:
-                packed = value._packed
-                if packed is None or packed.layout is not token:
+            elif kind is Structure:
+                flat = value._cached_flat_form
+                if flat is None or flat.structure is not token:
                     return None
                 if token.values:
                     holders[len(values)] = value
-                values += packed.values
-                packer.ids += packed.ids
+                values += flat.values
+                flattener.ids += flat.ids
             elif kind is TensorToken:
                 is_alike = value._shape == token.shape and value._dtype is token.dtype
                 if not is_alike or value._backend is not self.backend or value._node is not None:
@@ -78,8 +78,8 @@ class Repeat(NamedTuple):
                 pending += reversed(value)
             else:
                 return None
-        is_same = packer.ids == self.ids and self.specialization.accept(packer)
-        return packer if is_same else None
+        is_same = flattener.ids == self.ids and self.specialization.accept(flattener)
+        return flattener if is_same else None
 
 
 def _is_simple(token: Any) -> bool:
@@ -87,4 +87,4 @@ def _is_simple(token: Any) -> bool:
         return token.type is Tensor and token.device is not None and not token.settings
     if isinstance(token, tree.Form):
         return token.type in (tuple, list, dict)
-    return isinstance(token, Layout | Static) or token in (Mark.FLOAT, Mark.OBJECT)
+    return isinstance(token, Structure | Static) or token in (Mark.FLOAT, Mark.OBJECT)

@@ -1,7 +1,7 @@
 """Nested values as three flat lists: tokens, run-time values and parameter ids.
 
-Only the tokens pick a program. A module or an optimizer packs once and remembers it, and one that
-a program returns is unpacked only if somebody looks inside, so a warm call never walks a model.
+Only the tokens pick a program. A module or an optimizer is flattened once and keeps the result. One
+that a program returns is rebuilt only when it is looked into, so a warm call never walks a model.
 """
 
 from __future__ import annotations
@@ -48,31 +48,31 @@ class Mark(enum.Enum):
     """A mutable argument. Guards check what the function reads from it."""
 
 
-class Layout:
-    """The tokens of one `Packable`. Equal layouts are one object, which hashes at once."""
+class Structure:
+    """The tokens of one `Flattenable`. Equal structures are one object, which hashes at once."""
 
-    _known: ClassVar[MutableMapping[Hashable, Layout]] = weakref.WeakValueDictionary()
+    _known: ClassVar[MutableMapping[Hashable, Structure]] = weakref.WeakValueDictionary()
 
-    def __init__(self, packer: Packer) -> None:
-        self.tokens = tuple(packer.tokens)
-        self.values = len(packer.values)
-        self.ids = len(packer.ids)
-        self.devices = frozenset(packer.devices)
+    def __init__(self, flattener: Flattener) -> None:
+        self.tokens = tuple(flattener.tokens)
+        self.values = len(flattener.values)
+        self.ids = len(flattener.ids)
+        self.devices = frozenset(flattener.devices)
         self.holds_history = any(
             type(t) is TensorToken and t.type._holds_history for t in self.tokens
         )
         form = self.tokens[0]
-        self.type: type[Packable] = form.type
+        self.type: type[Flattenable] = form.type
         # A class attribute would answer for a missing instance attribute of the same name.
         self.can_wait = not any(hasattr(form.type, name) for name in form.keys)
 
     @classmethod
-    def of(cls, packer: Packer) -> Layout:
-        return cls._known.setdefault(tuple(packer.tokens), cls(packer))
+    def of(cls, flattener: Flattener) -> Structure:
+        return cls._known.setdefault(tuple(flattener.tokens), cls(flattener))
 
 
-class Packed(NamedTuple):
-    layout: Layout
+class FlatForm(NamedTuple):
+    structure: Structure
     values: Sequence[Any]
     ids: Sequence[ParamId]
 
@@ -82,62 +82,64 @@ held_tensors: MutableMapping[int, Tensor] = weakref.WeakValueDictionary()
 
 
 class _Attributes:
-    """Gives `Packable` its real `__dict__`, which that class hides behind a property."""
+    """Gives `Flattenable` its real `__dict__`, which that class hides behind a property."""
 
 
 attributes_of = _Attributes.__dict__["__dict__"].__get__
 
 
-class Packable(_Attributes, tree.Branch):
-    """An immutable container, with its children in `__dict__`, that caches its packed form."""
+class Flattenable(_Attributes, tree.Branch):
+    """An immutable container, with its children in `__dict__`, that caches its flat form."""
 
-    __slots__ = ("_is_child", "_packed")
-    _packed: Packed | None
+    __slots__ = ("_cached_flat_form", "_is_child")
+    _cached_flat_form: FlatForm | None
     _is_child: bool
     """Whether another value holds this very object, which a donation must then spare."""
     _floats_pick_program = True
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         self = object.__new__(cls)
-        object.__setattr__(self, "_packed", None)
+        object.__setattr__(self, "_cached_flat_form", None)
         object.__setattr__(self, "_is_child", False)
         return self
 
-    def _pack(self) -> Packed:
-        if self._packed is None:
-            packer = Packer(inside=True)
-            packer.static_floats = self._floats_pick_program
-            packer.add(self)
+    def _flat_form(self) -> FlatForm:
+        if self._cached_flat_form is None:
+            flattener = Flattener(inside=True)
+            flattener.static_floats = self._floats_pick_program
+            flattener.add(self)
             object.__setattr__(
-                self, "_packed", Packed(Layout.of(packer), packer.values, packer.ids)
+                self,
+                "_cached_flat_form",
+                FlatForm(Structure.of(flattener), flattener.values, flattener.ids),
             )
-        assert self._packed is not None
-        return self._packed
+        assert self._cached_flat_form is not None
+        return self._cached_flat_form
 
     @staticmethod
-    def _from_packed(packed: Packed) -> Packable:
-        self = object.__new__(packed.layout.type)
+    def _from_flat_form(flat: FlatForm) -> Flattenable:
+        self = object.__new__(flat.structure.type)
         object.__setattr__(self, "_is_child", False)
-        self._hold(packed)
+        self._hold(flat)
         return self
 
-    def _hold(self, packed: Packed) -> None:
-        object.__setattr__(self, "_packed", packed)
-        if not packed.layout.can_wait:
+    def _hold(self, flat: FlatForm) -> None:
+        object.__setattr__(self, "_cached_flat_form", flat)
+        if not flat.structure.can_wait:
             self._contents()
 
     def _release(self) -> None:
         """Let go of everything, for a donation."""
-        object.__setattr__(self, "_packed", None)
+        object.__setattr__(self, "_cached_flat_form", None)
         attributes_of(self).clear()
 
     def _contents(self) -> dict[str, Any]:
         contents: dict[str, Any] = attributes_of(self)
         if not contents:
-            if self._packed is None:
+            if self._cached_flat_form is None:
                 raise donated(type(self).__name__)
-            layout, values, ids = self._packed
-            contents.update(attributes_of(Unpacker(layout.tokens, values, ids).next()))
+            structure, values, ids = self._cached_flat_form
+            contents.update(attributes_of(Unflattener(structure.tokens, values, ids).next()))
         return contents
 
     def _missing(self, name: str) -> Exception:
@@ -160,7 +162,7 @@ class Packable(_Attributes, tree.Branch):
             raise self._missing(name)
 
 
-class Packer:
+class Flattener:
     """Flattens values, one after another."""
 
     def __init__(self, *, inside: bool = False, untrack: bool = False) -> None:
@@ -168,8 +170,8 @@ class Packer:
         self.values: list[Any] = []
         self.ids: list[ParamId] = []
         self.devices: set[str] = set()
-        self.holders: dict[int, Tensor | Packable] = {}
-        """The objects outside any `Packable`, by the position of their (first) value."""
+        self.holders: dict[int, Tensor | Flattenable] = {}
+        """The objects outside any `Flattenable`, by the position of their (first) value."""
         self.objects: list[Any] = []
         """What each `Mark.OBJECT` stands for."""
         self.static_floats = False
@@ -178,22 +180,22 @@ class Packer:
         self._positions: dict[int, int] = {}
 
     @classmethod
-    def of_outside(cls, values: Iterable[Any]) -> Packer:
+    def of_outside(cls, values: Iterable[Any]) -> Flattener:
         """For what a function has read from outside. Its floats were floats to that function."""
-        packer = cls()
-        packer.static_floats = True
+        flattener = cls()
+        flattener.static_floats = True
         for value in values:
-            packer.add(value)
-        return packer
+            flattener.add(value)
+        return flattener
 
     def tensors(self) -> dict[int, Tensor]:
-        """By the position of its value, every tensor that was added, alone or in a `Packable`."""
+        """Every tensor that was added, alone or in a container, by the position of its value."""
         found = {}
         for place, holder in self.holders.items():
             if isinstance(holder, Tensor):
                 found[place] = holder
             else:
-                parts = Packer()
+                parts = Flattener()
                 parts._add_tensor_by_tensor(holder)
                 found |= {place + offset: x for offset, x in parts.tensors().items()}
         return found
@@ -201,17 +203,17 @@ class Packer:
     def add(self, value: Any) -> None:
         if isinstance(value, Tensor):
             self._add_tensor(value)
-        elif isinstance(value, Packable) and not self._inside:
-            layout, values, ids = value._packed or value._pack()
-            if layout.holds_history:
+        elif isinstance(value, Flattenable) and not self._inside:
+            structure, values, ids = value._cached_flat_form or value._flat_form()
+            if structure.holds_history:
                 self._add_tensor_by_tensor(value)
                 return
             if values:
                 self.holders[len(self.values)] = value
-            self.tokens.append(layout)
+            self.tokens.append(structure)
             self.values += values
             self.ids += ids
-            self.devices |= layout.devices
+            self.devices |= structure.devices
         elif isinstance(value, ParamId):
             self.tokens.append(Mark.ID)
             self.ids.append(value)
@@ -234,7 +236,7 @@ class Packer:
             self.tokens.append(Mark.OBJECT)
             self.objects.append(value)
 
-    def _add_tensor_by_tensor(self, value: Packable) -> None:
+    def _add_tensor_by_tensor(self, value: Flattenable) -> None:
         """For a model from `with_params`, whose tensors must be holders to stay on the tape."""
         outer = self.static_floats
         self._inside, self.static_floats = True, value._floats_pick_program
@@ -261,8 +263,8 @@ class Packer:
         self.values.append(x._data)
 
 
-class Unpacker:
-    """Rebuilds what a `Packer` flattened, one value for each call of `next`."""
+class Unflattener:
+    """Rebuilds what a `Flattener` flattened, one value for each call of `next`."""
 
     def __init__(
         self,
@@ -282,11 +284,11 @@ class Unpacker:
     def next(self) -> Any:
         token = next(self._tokens)
         kind = type(token)
-        if kind is Layout:
+        if kind is Structure:
             start, first = self._position, self._id_position
             self._position, self._id_position = stop, last = start + token.values, first + token.ids
             fields = token, self._values[start:stop], self._ids[first:last]
-            return self.packable(tuple.__new__(Packed, fields))
+            return self.packable(tuple.__new__(FlatForm, fields))
         if kind is TensorToken:
             position = self._position
             key = self._next_id() if token.has_id else None
@@ -303,8 +305,8 @@ class Unpacker:
             return next(self._objects)
         return self._next_id() if token is Mark.ID else self._next_number()
 
-    def packable(self, packed: Packed) -> Packable:
-        return Packable._from_packed(packed)
+    def packable(self, flat: FlatForm) -> Flattenable:
+        return Flattenable._from_flat_form(flat)
 
     def tensor(self, token: TensorToken, value: Storage | Tensor, key: ParamId | None) -> Tensor:
         if isinstance(value, Tensor):
@@ -338,7 +340,7 @@ def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:
     """The token of each run-time value."""
     found = []
     for token in tokens:
-        if isinstance(token, Layout):
+        if isinstance(token, Structure):
             found += value_tokens(token.tokens)
         elif isinstance(token, TensorToken) or token is Mark.FLOAT:
             found.append(token)

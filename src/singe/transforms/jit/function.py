@@ -28,8 +28,8 @@ from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.transforms.jit import recompiling
 from singe.transforms.jit.donation import Donation
-from singe.transforms.jit.fast_path import Repeat
-from singe.transforms.jit.flatten import Packable, Packer, id_pattern
+from singe.transforms.jit.fast_path import FastPath
+from singe.transforms.jit.flatten import Flattenable, Flattener, id_pattern
 from singe.transforms.jit.guards.watcher import Watcher
 from singe.transforms.jit.specialization import Specialization
 from singe.transforms.jit.static import Static
@@ -84,7 +84,7 @@ class Compiled(Generic[P, R]):
         self._uses = itertools.count()
         self._newest: Specialization | None = None
         self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
-        self._last_call: Repeat | None = None
+        self._fast_path: FastPath | None = None
         self._last_traced: dict[str, Hashable] = {}
         self._locks: dict[int, threading.RLock] = {}
 
@@ -96,17 +96,17 @@ class Compiled(Generic[P, R]):
         if tracing.thread.trace is not None:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
-        last, floats = self._last_call, dtypes.default_float()
-        if last and last.default_float is floats and not kwargs and (packed := last.pack(args)):
-            result = last.specialization(packed, last.donated)
+        last, floats = self._fast_path, dtypes.default_float()
+        if last and last.default_float is floats and not kwargs and (flat := last.flatten(args)):
+            result = last.specialization(flat, last.donated)
             return result
-        arguments, donated = self._pack(args, kwargs)
+        arguments, donated = self._flatten(args, kwargs)
         backend = _backend_of(arguments)
         if _compiles(backend):
-            packing = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
-            found, self._last_call = self._specialize(arguments, backend, args, kwargs), None
-            if not kwargs and not found.unrepeatable and Repeat.can_follow(arguments):
-                self._last_call = Repeat(found, donated, floats, backend, *packing)
+            call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
+            found, self._fast_path = self._specialize(arguments, backend, args, kwargs), None
+            if not kwargs and not found.unrepeatable and FastPath.can_follow(arguments):
+                self._fast_path = FastPath(found, donated, floats, backend, *call)
             result = found(arguments, donated)
         else:
             result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
@@ -115,7 +115,7 @@ class Compiled(Generic[P, R]):
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """Describe the kernels and memory of the program for these arguments. It is not run."""
-        arguments, _ = self._pack(args, kwargs)
+        arguments, _ = self._flatten(args, kwargs)
         backend = _backend_of(arguments)
         if not _compiles(backend):
             return _NOT_COMPILED.format(backend.device)
@@ -126,7 +126,7 @@ class Compiled(Generic[P, R]):
 
         It runs the program for about a second. Nothing is donated and no random number is used up.
         """
-        arguments, donated = self._pack(args, kwargs)
+        arguments, donated = self._flatten(args, kwargs)
         backend = _backend_of(arguments)
         if not _compiles(backend):
             return _NOT_COMPILED.format(backend.device)
@@ -137,20 +137,20 @@ class Compiled(Generic[P, R]):
         keywords = ((k if k in self._known else self._known[-1], v) for k, v in kwargs.items())
         return [*zip(names + extra, args, strict=False), *keywords]
 
-    def _pack(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Packer, list[int]]:
+    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, list[int]]:
         """The arguments, and the positions of the donated values among them."""
-        packer, donated = Packer(), list[int]()
+        flattener, donated = Flattener(), list[int]()
         is_usual = not kwargs and len(args) < len(self._positional)
         named = zip(self._positional, args, strict=False) if is_usual else self._named(args, kwargs)
         for name, value in named:
-            start = len(packer.values)
-            packer.static_floats = name in self._static
-            packer.add(value)
+            start = len(flattener.values)
+            flattener.static_floats = name in self._static
+            flattener.add(value)
             if name in self._donate:
-                donated += range(start, len(packer.values))
-        return packer, donated
+                donated += range(start, len(flattener.values))
+        return flattener, donated
 
-    def _key(self, arguments: Packer, backend: Backend, keywords: Iterable[str]) -> Hashable:
+    def _key(self, arguments: Flattener, backend: Backend, keywords: Iterable[str]) -> Hashable:
         ids, pattern = self._last_pattern
         if ids != arguments.ids:
             pattern = Static(id_pattern(arguments.ids))
@@ -158,7 +158,7 @@ class Compiled(Generic[P, R]):
         return *arguments.tokens, *keywords, pattern, dtypes.default_float(), backend
 
     def _specialize(
-        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+        self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
         """The program for this call. What it captures is added to `arguments`."""
         key = self._key(arguments, backend, kwargs)
@@ -176,10 +176,10 @@ class Compiled(Generic[P, R]):
             return found
 
     def _trace(
-        self, arguments: Packer, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+        self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
         function, watcher = self._function, self._watcher()
-        leaves = (tree.walk(value, Packable, name) for name, value in self._named(args, kwargs))
+        leaves = (tree.walk(value, Flattenable, name) for name, value in self._named(args, kwargs))
         paths = {id(leaf): path for path, leaf in itertools.chain(*leaves)}
         watcher.add_arguments(arguments, paths)
         with collecting_later():
@@ -190,7 +190,7 @@ class Compiled(Generic[P, R]):
     def _watcher(self) -> Watcher:
         return Watcher()
 
-    def _find(self, key: Hashable, arguments: Packer) -> Specialization | None:
+    def _find(self, key: Hashable, arguments: Flattener) -> Specialization | None:
         for found in self._programs.get(key, ()):
             if found.accept(arguments):
                 self._last_used[found] = next(self._uses)
@@ -231,24 +231,30 @@ class Compiled(Generic[P, R]):
         def finish(_: str, leaf: Any) -> Any:
             if type(leaf) is Tensor:
                 return leaf.detach() if called_backward else leaf._again()
-            if renew and isinstance(leaf, Packable) and not leaf._pack().layout.holds_history:
-                return Packable._from_packed(leaf._pack())  # it may be a donated argument itself
+            if (
+                renew
+                and isinstance(leaf, Flattenable)
+                and not leaf._flat_form().structure.holds_history
+            ):
+                return Flattenable._from_flat_form(
+                    leaf._flat_form()
+                )  # it may be a donated argument itself
             return leaf
 
         backward_calls = engine.thread.backward_calls
         function: Callable[..., R] = self._function
         outer, tracing.thread.home = tracing.thread.home, backend
         try:
-            with precision.uncompiled_call((args, kwargs), Packable):
-                args, kwargs = tree.map_leaves((args, kwargs), convert, Packable)
+            with precision.uncompiled_call((args, kwargs), Flattenable):
+                args, kwargs = tree.map_leaves((args, kwargs), convert, Flattenable)
                 result = function(*args, **kwargs)
         finally:
             tracing.thread.home = outer
         called_backward = engine.thread.backward_calls != backward_calls
-        return tree.map_leaves(result, finish, Packable)
+        return tree.map_leaves(result, finish, Flattenable)
 
 
-def _backend_of(arguments: Packer) -> Backend:
+def _backend_of(arguments: Flattener) -> Backend:
     if len(arguments.devices) > 1:
         raise DeviceError(
             f"jit: the arguments are on different devices, {sorted(arguments.devices)}. "

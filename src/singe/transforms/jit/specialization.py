@@ -19,16 +19,16 @@ from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.random import stream
 from singe.tensor.random.stream import RandomState
 from singe.tensor.tape import StateUpdate
-from singe.transforms.jit.alias_guards import Coincidences
+from singe.transforms.jit.alias_guards import AliasGuards
 from singe.transforms.jit.captured import Captured
 from singe.transforms.jit.donation import Donation
 from singe.transforms.jit.flatten import (
+    FlatForm,
+    Flattenable,
+    Flattener,
     Mark,
-    Packable,
-    Packed,
-    Packer,
     TensorToken,
-    Unpacker,
+    Unflattener,
     value_tokens,
 )
 from singe.transforms.jit.guards.watcher import Watcher
@@ -59,14 +59,16 @@ class _Inputs:
         return self.tensors[-1]
 
 
-class _TracingUnpacker(Unpacker):
-    def __init__(self, inputs: _Inputs, *packed: Any) -> None:
-        super().__init__(*packed)
+class _TracingUnflattener(Unflattener):
+    def __init__(self, inputs: _Inputs, *flat: Any) -> None:
+        super().__init__(*flat)
         self._inputs = inputs
 
-    def packable(self, packed: Packed) -> Packable:
-        layout, values, ids = packed
-        result: Packable = _TracingUnpacker(self._inputs, layout.tokens, values, ids).next()
+    def packable(self, flat: FlatForm) -> Flattenable:
+        structure, values, ids = flat
+        result: Flattenable = _TracingUnflattener(
+            self._inputs, structure.tokens, values, ids
+        ).next()
         return result
 
     def tensor(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
@@ -76,11 +78,11 @@ class _TracingUnpacker(Unpacker):
         return self._inputs.add_float()
 
 
-def _untraced_ids(result: Packer, inputs: Container[int]) -> list[ParamId]:
+def _untraced_ids(result: Flattener, inputs: Container[int]) -> list[ParamId]:
     """The ids in those parts of a result that hold constants. `inputs` has `id`s of storage."""
     ids: list[ParamId] = []
     for holder in result.holders.values():
-        part = Packer()
+        part = Flattener()
         part.add(holder)
         if not all(isinstance(value, Node | float) or id(value) in inputs for value in part.values):
             ids += part.ids
@@ -91,7 +93,7 @@ class Specialization:
     def __init__(
         self,
         function: Callable[..., Any],
-        arguments: Packer,
+        arguments: Flattener,
         count: int,
         keywords: Sequence[str],
         backend: Backend,
@@ -104,12 +106,14 @@ class Specialization:
         trace, born = Trace(backend), tape.next_serial()
         inputs = _Inputs(trace)
         backward_calls = engine.thread.backward_calls
-        result = Packer(untrack=True)
+        result = Flattener(untrack=True)
         with trace.recording(), precision.traced_call(), ParamId._noting_fresh() as fresh:
-            packed = arguments.tokens, arguments.values, arguments.ids, arguments.objects
-            unpacker = _TracingUnpacker(inputs, *packed)
-            args = tuple(unpacker.next() for _ in range(count))
-            result.add(watcher.call(function, args, {name: unpacker.next() for name in keywords}))
+            flat = arguments.tokens, arguments.values, arguments.ids, arguments.objects
+            unflattener = _TracingUnflattener(inputs, *flat)
+            args = tuple(unflattener.next() for _ in range(count))
+            result.add(
+                watcher.call(function, args, {name: unflattener.next() for name in keywords})
+            )
         loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
         if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
             raise TraceError("jit: the result holds a tensor that escaped from another trace.")
@@ -122,7 +126,7 @@ class Specialization:
         traced, nodes = self._captured.take_inputs()
         inputs.tensors += traced
         constants = {key: data for key, data in trace.captured.items() if id(data) not in nodes}
-        self._coincidences = Coincidences(
+        self._alias_guards = AliasGuards(
             arguments, inputs.tensors, constants, _untraced_ids(result, nodes)
         )
         self._tokens = result.tokens
@@ -153,33 +157,33 @@ class Specialization:
             outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
-    def accept(self, arguments: Packer) -> bool:
+    def accept(self, arguments: Flattener) -> bool:
         """Whether this serves a call with its tokens. If so, what it captures is added to it."""
         found = self._guards.check(arguments.objects)
         if isinstance(found, int):
             return False
         if not found:
-            return self._coincidences.hold_for(arguments)
+            return self._alias_guards.hold_for(arguments)
         count, ids = len(arguments.values), arguments.ids
-        if self._captured.append_to(arguments, found) and self._coincidences.hold_for(arguments):
+        if self._captured.append_to(arguments, found) and self._alias_guards.hold_for(arguments):
             return True
         del arguments.values[count:]
         arguments.holders = {place: x for place, x in arguments.holders.items() if place < count}
         arguments.ids = ids
         return False
 
-    def changed_read(self, arguments: Packer) -> str | None:
+    def changed_read(self, arguments: Flattener) -> str | None:
         """The name of something that the trace read, and that is different now."""
         found = self._guards.check(arguments.objects)
         if isinstance(found, int):
             return self._guards.name(found)
-        trial = Packer()
+        trial = Flattener()
         trial.ids = arguments.ids
         if found and not self._captured.append_to(trial, found):
             return " or ".join(self._guards.input_names[:3])
         return None
 
-    def __call__(self, arguments: Packer, donated: Sequence[int]) -> Any:
+    def __call__(self, arguments: Flattener, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
         state = stream.advance(program.draws) if program.draws else _NO_DRAWS
@@ -200,7 +204,7 @@ class Specialization:
                 donation.salvage(self._result(arguments, outputs, inputs, state))
             raise
 
-    def profile(self, arguments: Packer, donated: Sequence[int]) -> str:
+    def profile(self, arguments: Flattener, donated: Sequence[int]) -> str:
         values = self.program.complete(self._on_device(arguments.values), _NO_DRAWS)
         return self.program.executable.profile(values, self._reusable(donated))
 
@@ -217,14 +221,14 @@ class Specialization:
         return last[1]
 
     def _result(
-        self, arguments: Packer, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState
+        self, arguments: Flattener, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState
     ) -> Any:
         for place in self._float_outputs:
             outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
         if self._derivative:
             renamed, updates = self._renaming(arguments.ids), self._updates(arguments, outputs)
             self._derivative.attach(inputs, outputs, state, renamed, updates)
-        return Unpacker(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
+        return Unflattener(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
 
     def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
         last = self._last_ids
@@ -236,7 +240,7 @@ class Specialization:
     def _renaming(self, given: list[ParamId]) -> dict[ParamId, ParamId]:
         return dict(zip(self._traced_ids, given, strict=True))
 
-    def _real_inputs(self, arguments: Packer) -> list[Tensor]:
+    def _real_inputs(self, arguments: Flattener) -> list[Tensor]:
         """The call's values as tensors on the caller's tape."""
         renamed = self._renaming(arguments.ids)
         inputs = []
@@ -250,7 +254,7 @@ class Specialization:
             inputs.append(x)
         return inputs
 
-    def _updates(self, arguments: Packer, outputs: list[Storage]) -> list[StateUpdate]:
+    def _updates(self, arguments: Flattener, outputs: list[Storage]) -> list[StateUpdate]:
         assert self._derivative is not None
         renamed, traced = self._renaming(arguments.ids), self._derivative.updates
         values = iter(outputs[len(outputs) - 2 * len(traced) :])

@@ -15,19 +15,19 @@ from singe.compiler.cpu.codegen.builder import (
     splat_constant,
     width_of,
 )
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.kernels import Address
 from singe.compiler.ir.lowered_ops import Low
-from singe.compiler.ir.stage import Step, Term
+from singe.compiler.ir.stage import Instruction, Opcode
 from singe.core.ops import Op
 
-_GIVEN = (Step.REDUCE, Step.PRODUCT)  # the loops around the body supply these values
+_GIVEN = (Opcode.REDUCE, Opcode.PRODUCT)  # the loops around the body supply these values
 
 
 class Body:
-    def __init__(self, frame: Frame, terms: Sequence[Term]) -> None:
+    def __init__(self, frame: KernelFunction, instructions: Sequence[Instruction]) -> None:
         self.b = frame.b
-        self.terms = terms
+        self.instructions = instructions
         self.values: dict[int, Value] = {}
         self.indices: dict[int, Index] = {}
         """The position along each dimension whose loop is open."""
@@ -48,18 +48,18 @@ class Body:
 
     def compute(self, roots: Iterable[int]) -> None:
         """Emit all that the roots need and that the open loops already fix, but no store."""
-        needed, pending = set(), [arg for root in roots for arg in self.terms[root].args]
+        needed, pending = set(), [arg for root in roots for arg in self.instructions[root].args]
         while pending:
             number = pending.pop()
             if number not in needed and number not in self.values:
                 needed.add(number)
-                pending += self.terms[number].args
+                pending += self.instructions[number].args
         for number in sorted(needed):
-            if self._is_ready(term := self.terms[number]):
-                self.values[number] = self._emit(term)
+            if self._is_ready(instruction := self.instructions[number]):
+                self.values[number] = self._emit(instruction)
 
     def store(self, number: int) -> None:
-        _, (source,), dtype, address = self.terms[number]
+        _, (source,), dtype, address = self.instructions[number]
         stride = address.strides[-1]
         value = elements.pack(self.b, self.values[source], dtype)
         if stride:
@@ -67,14 +67,14 @@ class Body:
         pointer = self._pointer(address, elements.in_memory(dtype))
         self.b.store(pointer, value, self.count if stride else 1, stride)
 
-    def _is_ready(self, term: Term) -> bool:
-        if term.op in _GIVEN or any(arg not in self.values for arg in term.args):
+    def _is_ready(self, instruction: Instruction) -> bool:
+        if instruction.op in _GIVEN or any(arg not in self.values for arg in instruction.args):
             return False
-        strides = term.attr.strides if isinstance(term.attr, Address) else ()
+        strides = instruction.attr.strides if isinstance(instruction.attr, Address) else ()
         return all(axis in self.indices for axis, stride in enumerate(strides) if stride)
 
-    def _emit(self, term: Term) -> Value:
-        b, (op, numbers, dtype, attr) = self.b, term
+    def _emit(self, instruction: Instruction) -> Value:
+        b, (op, numbers, dtype, attr) = self.b, instruction
         args = [self.values[number] for number in numbers]
         match op:
             case Op.FULL:
@@ -82,20 +82,20 @@ class Body:
                 return splat_constant(
                     elements.in_register(dtype), 1, number if dtype.is_float else int(number)
                 )
-            case Step.LOAD:
-                return elements.unpack(b, self._load(term, *args), dtype)
-            case Step.INDEX:
+            case Opcode.LOAD:
+                return elements.unpack(b, self._load(instruction, *args), dtype)
+            case Opcode.INDEX:
                 return self._index(attr)
             case Op.RANDOM_BITS:
                 return philox.random_bits(b, args[0], args[1], args[2], self._in_fours(numbers[2]))
-        source = self.terms[numbers[-1]].dtype
+        source = self.instructions[numbers[-1]].dtype
         if op is Op.CAST:
             value = elements.convert(b, args[0], source, dtype)
         else:
             width = max(map(width_of, args))
             args = [b.splat(arg, width) for arg in args]
             if op is Op.MATH:
-                last = self.terms[numbers[-1]]
+                last = self.instructions[numbers[-1]]
                 constant = last.attr.number if last.op is Op.FULL else None
                 value = elementwise.math(b, attr, args, constant)
             elif op is Low.MULTIPLY_INSIDE:
@@ -115,9 +115,13 @@ class Body:
         assert address.operand is not None
         return self.b.at(self._frame.pointer(address.operand), element, self._position(address))
 
-    def _load(self, term: Term, offsets: Value = None) -> Value:
-        b, element, stride = self.b, elements.in_memory(term.dtype), term.attr.strides[-1]
-        pointer = self._pointer(term.attr, element)
+    def _load(self, instruction: Instruction, offsets: Value = None) -> Value:
+        b, element, stride = (
+            self.b,
+            elements.in_memory(instruction.dtype),
+            instruction.attr.strides[-1],
+        )
+        pointer = self._pointer(instruction.attr, element)
         if offsets is not None and width_of(offsets) > 1:
             lanes = (b.add(b.lane(offsets, lane), lane * stride) for lane in range(self.count))
             return b.gather([b.at(pointer, element, lane) for lane in lanes], element, self.width)
@@ -134,7 +138,7 @@ class Body:
         return self.b.ir.add(self.b.splat(first, self.width), steps)
 
     def _in_fours(self, number: int) -> bool:
-        op, _, _, address = self.terms[number]
-        if op is not Step.INDEX or address.strides[-1] != 1 or self.width < 4:
+        op, _, _, address = self.instructions[number]
+        if op is not Opcode.INDEX or address.strides[-1] != 1 or self.width < 4:
             return False
         return all(step % 4 == 0 for step in (*address.strides[:-1], address.offset))

@@ -15,7 +15,7 @@ PARAMETERS = (POINTER, POINTER, I64, POINTER)
 """The slots' addresses, a (slot, byte offset) pair for each operand, the task, and scratch."""
 
 
-class Frame:
+class KernelFunction:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.module = ir.Module()
         self.b = b = Builder(self.module, NAME, VOID, PARAMETERS, target)

@@ -6,17 +6,19 @@ import math
 from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen.builder import I8, Index, Value, Variable, index
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.prefetching import Region, prefetch
 from singe.compiler.cpu.kernels import Packing, ProductKernel
 from singe.compiler.cpu.tasks import ceil_div
-from singe.compiler.ir.stage import Step
+from singe.compiler.ir.stage import Opcode
 
 
 class Lookahead:
     """For one block of the sum. Each tile asks for its share, so that requests are spread out."""
 
-    def __init__(self, kernel: ProductKernel, frame: Frame, right: Value, is_last: Value) -> None:
+    def __init__(
+        self, kernel: ProductKernel, frame: KernelFunction, right: Value, is_last: Value
+    ) -> None:
         """`right` points at this block of the right operand."""
         self._kernel, self._frame, self._b, self._is_last = kernel, frame, frame.b, is_last
         tiling = kernel.tiling
@@ -61,9 +63,10 @@ class Lookahead:
     def _for_epilogue(self, corner: Sequence[Index], row_axis: int) -> None:
         b, tiling = self._b, self._kernel.tiling
         touched = dict.fromkeys(
-            (term.attr, term.dtype.itemsize)
-            for term in self._kernel.terms
-            if term.op is Step.STORE or (term.op is Step.LOAD and not term.args)
+            (instruction.attr, instruction.dtype.itemsize)
+            for instruction in self._kernel.instructions
+            if instruction.op is Opcode.STORE
+            or (instruction.op is Opcode.LOAD and not instruction.args)
         )
         for (operand, strides, *_), size in touched:
             if strides[-1] == 1 and strides[row_axis]:

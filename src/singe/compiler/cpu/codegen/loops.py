@@ -17,10 +17,10 @@ from singe.compiler.cpu.codegen.builder import (
     splat_constant,
     width_of,
 )
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
-from singe.compiler.ir.stage import Step, Term
+from singe.compiler.ir.stage import Instruction, Opcode
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op
@@ -39,12 +39,12 @@ def fitted_width(count: int, most: int) -> int:
 class _Loops:
     def __init__(self, kernel: LoopKernel, target: Target) -> None:
         self.kernel = kernel
-        self.frame = Frame(kernel, target)
+        self.frame = KernelFunction(kernel, target)
         self.b = self.frame.b
-        self.body = Body(self.frame, kernel.terms)
+        self.body = Body(self.frame, kernel.instructions)
         # Two registers at a time: the halves are independent, which hides long chains of latency.
         # A random block is four words, and its chain is longer still.
-        draws = any(term.op is Op.RANDOM_BITS for term in kernel.terms)
+        draws = any(instruction.op is Op.RANDOM_BITS for instruction in kernel.instructions)
         is_flat = len(kernel.sizes) == 1 and not any(kernel.reduced)
         self.width = fitted_width(kernel.sizes[-1], (4 if draws and is_flat else 2) * target.lanes)
 
@@ -64,8 +64,11 @@ class _Loops:
 
     def _skip_a_copy_onto_itself(self) -> None:
         """A scatter begins with a copy of its base, whose memory it may have been donated."""
-        match self.kernel.terms:
-            case (Term(Step.LOAD, (), _, source), Term(Step.STORE, (0,), _, target)):
+        match self.kernel.instructions:
+            case (
+                Instruction(Opcode.LOAD, (), _, source),
+                Instruction(Opcode.STORE, (0,), _, target),
+            ):
                 if source[1:] == target[1:]:
                     pointers = (self.frame.pointer(place.operand) for place in (source, target))
                     with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
@@ -89,7 +92,7 @@ class _Loops:
         totals = {
             root: Variable(self.b, self._neutral(root, width))
             for root in roots
-            if kernel.terms[root].op is Step.REDUCE
+            if kernel.instructions[root].op is Opcode.REDUCE
         }
         for _ in self._nest([axis for axis, flag in enumerate(kernel.reduced) if flag], roots):
             # Every load comes before any store, so an output may share an input's memory.
@@ -103,8 +106,8 @@ class _Loops:
             body.values[root] = self._result(root, total.get())
 
     def _total_type(self, root: int) -> DType:
-        kernel, (_, (source,), _, join) = self.kernel, self.kernel.terms[root]
-        dtype = kernel.terms[source].dtype
+        kernel, (_, (source,), _, join) = self.kernel, self.kernel.instructions[root]
+        dtype = kernel.instructions[source].dtype
         terms = math.prod(n for n, flag in zip(kernel.blocks, kernel.reduced, strict=True) if flag)
         per_lane = terms // self.width if kernel.reduced[-1] else terms
         if dtype.is_float and (
@@ -117,7 +120,7 @@ class _Loops:
         dtype = self._total_type(root)
         low, high = dtype.limits
         number = {Op.ADD: 0, Op.MULTIPLY: 1, Op.MAXIMUM: low, Op.MINIMUM: high}[
-            self.kernel.terms[root].attr
+            self.kernel.instructions[root].attr
         ]
         return splat_constant(
             elements.in_register(dtype), width, (float if dtype.is_float else int)(number)
@@ -125,10 +128,10 @@ class _Loops:
 
     def _accumulate(self, root: int, total: Variable, width: int) -> None:
         b, body, dtype = self.b, self.body, self._total_type(root)
-        _, (source,), _, join = self.kernel.terms[root]
+        _, (source,), _, join = self.kernel.instructions[root]
         value = b.splat(body.values[source], width)
         if dtype.is_float:
-            value = elements.convert(b, value, self.kernel.terms[source].dtype, dtype)
+            value = elements.convert(b, value, self.kernel.instructions[source].dtype, dtype)
         if self.kernel.reduced[-1] and body.count < width:
             in_use = lane_numbers(I1, tuple(int(lane < body.count) for lane in range(width)))
             value = b.ir.select(in_use, value, self._neutral(root, width))
@@ -136,7 +139,7 @@ class _Loops:
 
     def _result(self, root: int, total: Value) -> Value:
         b, wide = self.b, self._total_type(root)
-        _, _, dtype, join = self.kernel.terms[root]
+        _, _, dtype, join = self.kernel.instructions[root]
         while self.kernel.reduced[-1] and (half := width_of(total) // 2):
             halves = [b.shuffle(total, range(start, start + half)) for start in (0, half)]
             total = elementwise.emit(b, join, halves, wide)

@@ -22,7 +22,7 @@ from singe.compiler.cpu.codegen.builder import (
     splat_constant,
     suffix,
 )
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.kernels import ProductKernel
 from singe.compiler.ir.lowered_ops import MARGIN
 
@@ -37,7 +37,11 @@ def multiply(b: Builder, left: Value, right: Value) -> Value:
 
 
 def recompute_nans(
-    kernel: ProductKernel, frame: Frame, position: Sequence[Index], rows: Index, sums: Value
+    kernel: ProductKernel,
+    frame: KernelFunction,
+    position: Sequence[Index],
+    rows: Index,
+    sums: Value,
 ) -> None:
     """Correct the finished sums of a strip whose first row is at `position`."""
     b, element = frame.b, elements.in_memory(kernel.dtype)
@@ -62,7 +66,9 @@ def recompute_nans(
                 b.store(place, _sum_without_padding(kernel, frame, [*here, column]), 1)
 
 
-def _sum_without_padding(kernel: ProductKernel, frame: Frame, position: Sequence[Index]) -> Value:
+def _sum_without_padding(
+    kernel: ProductKernel, frame: KernelFunction, position: Sequence[Index]
+) -> Value:
     b, element = frame.b, elements.in_memory(kernel.dtype)
     lefts = (*kernel.left, *(dim.left for dim in kernel.summed))
     rights = (*kernel.right, *(dim.right for dim in kernel.summed))

@@ -17,7 +17,7 @@ from llvmlite import ir
 from singe.compiler.cpu.codegen import elements, margins
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.builder import I1, I8, Index, Value, Variable, splat_constant
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
 from singe.compiler.cpu.codegen.loops import fitted_width
 from singe.compiler.cpu.codegen.packing import Packer, Panel
@@ -25,7 +25,7 @@ from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div
 from singe.compiler.cpu.tiling import dense_run
-from singe.compiler.ir.stage import Step
+from singe.compiler.ir.stage import Opcode
 from singe.compiler.ir.strided import row_major
 from singe.core.ops import Shape
 
@@ -47,9 +47,9 @@ class _Product:
     def __init__(self, kernel: ProductKernel, target: Target) -> None:
         self.kernel = kernel
         self.tiling = kernel.tiling
-        self.frame = Frame(kernel, target)
+        self.frame = KernelFunction(kernel, target)
         self.b = b = self.frame.b
-        self.body = Body(self.frame, kernel.terms)
+        self.body = Body(self.frame, kernel.instructions)
         self.element = elements.in_memory(kernel.dtype)
         self.columns = self.frame.ranges[-1]
         offsets = itertools.accumulate(kernel.scratch_parts()[:-1], initial=0)
@@ -225,7 +225,11 @@ class _Product:
 
     def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
         kernel, body, b = self.kernel, self.body, self.b
-        product = next(n for n, term in enumerate(kernel.terms) if term.op is Step.PRODUCT)
+        product = next(
+            n
+            for n, instruction in enumerate(kernel.instructions)
+            if instruction.op is Opcode.PRODUCT
+        )
         # Two registers at a time hide the latency of long chains, where blocks allow it.
         pair, block = 2 * self.tiling.lanes, kernel.blocks[-1]
         step = pair if block % pair == 0 or block == kernel.sizes[-1] else self.tiling.lanes

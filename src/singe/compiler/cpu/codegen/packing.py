@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements
 from singe.compiler.cpu.codegen.builder import Builder, Index, Type, Value, like
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.kernels import PackKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.strided import row_major
@@ -96,7 +96,7 @@ class Packer(NamedTuple):
 
 
 def generate(kernel: PackKernel, target: Target) -> ir.Module:
-    frame, element = Frame(kernel, target), elements.in_memory(kernel.dtype)
+    frame, element = KernelFunction(kernel, target), elements.in_memory(kernel.dtype)
     b, (span,), (columns,) = frame.b, frame.ranges, kernel.sizes
     packed, source = (
         b.at(frame.pointer(number), element, b.times(span[0], step))

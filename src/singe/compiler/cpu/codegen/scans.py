@@ -11,40 +11,40 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.builder import I64, Index, Value, Variable, index, splat_constant
-from singe.compiler.cpu.codegen.frame import Frame
+from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.loops import fitted_width
-from singe.compiler.cpu.kernels import SCRATCH, LineKernel
+from singe.compiler.cpu.kernels import SCRATCH, ScanKernel
 from singe.compiler.cpu.target import Target
 from singe.core import dtypes
 from singe.core.ops import Op
 
 
-def generate(kernel: LineKernel, target: Target) -> ir.Module:
-    lines = _Lines(kernel, target)
-    for outer in lines.b.loop(*lines.frame.ranges[0]):
-        match kernel.lines.op:
+def generate(kernel: ScanKernel, target: Target) -> ir.Module:
+    scan = _Lines(kernel, target)
+    for outer in scan.b.loop(*scan.frame.ranges[0]):
+        match kernel.scan.op:
             case Op.ARGSORT:
-                lines.sort(outer)
+                scan.sort(outer)
             case Op.SCATTER | Op.SCATTER_ADD:
-                lines.scatter(outer)
+                scan.scatter(outer)
             case _:
-                lines.accumulate(outer)
-    return lines.frame.finish()
+                scan.accumulate(outer)
+    return scan.frame.finish()
 
 
 class _Lines:
-    def __init__(self, kernel: LineKernel, target: Target) -> None:
-        self.frame = Frame(kernel, target)
+    def __init__(self, kernel: ScanKernel, target: Target) -> None:
+        self.frame = KernelFunction(kernel, target)
         self.b = self.frame.b
-        self.lines = kernel.lines
-        self.dtype = kernel.lines.dtype
+        self.scan = kernel.scan
+        self.dtype = kernel.scan.dtype
         self.element = elements.in_memory(self.dtype)
         self.lanes = target.lanes
 
     def accumulate(self, outer: Index) -> None:
-        b, dtype, length = self.b, self.dtype, self.lines.length
+        b, dtype, length = self.b, self.dtype, self.scan.length
         wide = dtypes.float64 if dtype.is_float else dtype
-        join, neutral = (Op.ADD, 0) if self.lines.op is Op.CUMULATIVE_SUM else (Op.MULTIPLY, 1)
+        join, neutral = (Op.ADD, 0) if self.scan.op is Op.CUMULATIVE_SUM else (Op.MULTIPLY, 1)
         for column, count in self._columns(self.lanes):
             width = fitted_width(count, self.lanes)
             start = float(neutral) if dtype.is_float else neutral
@@ -57,21 +57,19 @@ class _Lines:
 
     def scatter(self, outer: Index) -> None:
         """The result already holds the base. Operand 1 is the index, and 2 the values."""
-        b, lines = self.b, self.lines
-        for step in b.loop(0, lines.steps):
-            for column, count in self._columns(1 if lines.index_per_column else self.lanes):
-                source = self._place(outer, step, lines.steps, column)
-                slot = (
-                    source if lines.index_per_column else b.add(b.times(outer, lines.steps), step)
-                )
+        b, scan = self.b, self.scan
+        for step in b.loop(0, scan.steps):
+            for column, count in self._columns(1 if scan.index_per_column else self.lanes):
+                source = self._place(outer, step, scan.steps, column)
+                slot = source if scan.index_per_column else b.add(b.times(outer, scan.steps), step)
                 wanted = b.ir.load(b.at(self.frame.pointer(1), I64, slot), typ=I64)
                 # A guard has reported a bad index by now; this keeps memory safe regardless.
-                row = b.call("llvm.umin.i64", I64, wanted, index(lines.length - 1))
+                row = b.call("llvm.umin.i64", I64, wanted, index(scan.length - 1))
                 place, value = (
-                    self._place(outer, row, lines.length, column),
+                    self._place(outer, row, scan.length, column),
                     self._load(2, source, count),
                 )
-                if lines.op is Op.SCATTER_ADD:
+                if scan.op is Op.SCATTER_ADD:
                     join = Op.OR if self.dtype is dtypes.bool_ else Op.ADD
                     value = elementwise.emit(
                         b, join, (self._load(0, place, count), value), self.dtype
@@ -80,7 +78,7 @@ class _Lines:
 
     def sort(self, outer: Index) -> None:
         """A bottom-up merge sort of positions, between the two halves of the scratch memory."""
-        b, length = self.b, self.lines.length
+        b, length = self.b, self.scan.length
         halves = [b.at(self.frame.pointer(SCRATCH), I64, n * length) for n in range(2)]
         for column, _ in self._columns(1):
             for step in b.loop(0, length):
@@ -98,7 +96,7 @@ class _Lines:
     def _merge_runs(
         self, outer: Index, column: Index, source: Value, target: Value, run: Value
     ) -> None:
-        b, length = self.b, self.lines.length
+        b, length = self.b, self.scan.length
         pair = b.times(run, 2)
         for number in b.loop(0, b.ir.udiv(b.add(pair, length - 1), pair)):
             start = b.ir.mul(number, pair)
@@ -129,10 +127,10 @@ class _Lines:
         return b.lane(less, 0)
 
     def _columns(self, step: int) -> Iterator[tuple[Index, int]]:
-        return self.b.chunks(*self.frame.ranges[1], step, self.lines.inner)
+        return self.b.chunks(*self.frame.ranges[1], step, self.scan.inner)
 
     def _place(self, outer: Index, step: Index, length: int, column: Index) -> Index:
-        return self.b.dot((outer, step, column), (length * self.lines.inner, self.lines.inner, 1))
+        return self.b.dot((outer, step, column), (length * self.scan.inner, self.scan.inner, 1))
 
     def _load(self, operand: int, place: Index, count: int) -> Value:
         pointer = self.b.at(self.frame.pointer(operand), self.element, place)

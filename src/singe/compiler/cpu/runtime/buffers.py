@@ -52,7 +52,7 @@ generation = 0
 """Changes whenever an `id` in `addresses` may come to mean another array."""
 
 
-class Shelf:
+class FreeList:
     """The pooled arrays of one shape and type. It lives as long as a program that returns such."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
@@ -88,11 +88,13 @@ class Shelf:
         return taken
 
 
-_shelves: weakref.WeakValueDictionary[tuple[Shape, DType], Shelf] = weakref.WeakValueDictionary()
+_free_lists: weakref.WeakValueDictionary[tuple[Shape, DType], FreeList] = (
+    weakref.WeakValueDictionary()
+)
 
 
-def shelf(shape: Shape, dtype: DType) -> Shelf:
-    return _shelves.setdefault((shape, dtype), Shelf(shape, dtype))
+def free_list(shape: Shape, dtype: DType) -> FreeList:
+    return _free_lists.setdefault((shape, dtype), FreeList(shape, dtype))
 
 
 def _forget(arrays: Sequence[Array]) -> None:

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 from singe.compiler.cpu.runtime import c_library, cache, linker
 from singe.compiler.cpu.runtime.code_memory import CodeMemory
 from singe.compiler.cpu.target import Target
+from singe.core.callsite import PACKAGE
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.kernels import Kernel
@@ -40,7 +41,7 @@ def key_of(description: str, target: Target) -> str:
     return hashlib.sha256(f"{_compiler_version()} {cpu} {description}".encode()).hexdigest()
 
 
-def recall(key: str) -> Library | None:
+def load(key: str) -> Library | None:
     """A kernel that is in memory or in the cache."""
     found = _kernels.get(key)
     if found is None and (stored := cache.current().get(key)) is not None:
@@ -52,7 +53,7 @@ def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Libr
     """By their keys. Those that are in no cache are compiled side by side."""
     from singe.compiler.cpu.runtime import emitting
 
-    found = {key: loaded for key in kernels if (loaded := recall(key))}
+    found = {key: loaded for key in kernels if (loaded := load(key))}
     missing = [key for key in kernels if key not in found]
     modules = (kernel_module(kernels[key], target) for key in missing)
     for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
@@ -72,9 +73,9 @@ def driver_library(target: Target) -> Library:
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
     from singe.compiler.cpu.codegen import loops, matmul, packing, scans
-    from singe.compiler.cpu.kernels import LineKernel, LoopKernel, PackKernel
+    from singe.compiler.cpu.kernels import LoopKernel, PackKernel, ScanKernel
 
-    if isinstance(kernel, LineKernel):
+    if isinstance(kernel, ScanKernel):
         return scans.generate(kernel, target)
     if isinstance(kernel, LoopKernel):
         return loops.generate(kernel, target)
@@ -86,7 +87,7 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
 def library(description: str, target: Target, generate: Callable[[], Any]) -> Library:
     """`generate` gives the LLVM module, and is called only if no cache has the code."""
     key = key_of(description, target)
-    if found := recall(key):
+    if found := load(key):
         return found
     from singe.compiler.cpu.runtime import emitting
 
@@ -105,7 +106,7 @@ def _link(key: str, object_code: bytes) -> Library:
 def _compiler_version() -> str:
     """Changes with LLVM and with any source file that can change a kernel."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    package = Path(__file__).parents[2]
-    for path in sorted([*package.glob("compiler/**/*.py"), *package.glob("core/*.py")]):
-        digest.update(path.read_bytes())
+    for folder in ("compiler", "graph", "core"):
+        for path in sorted(Path(PACKAGE, folder).rglob("*.py")):
+            digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -15,7 +15,7 @@ _UNSHARED = buffers.ONE_LIST + 2  # a list of ours, the list of inputs, and its 
 
 class _Recipe(NamedTuple):
     donors: list[int]
-    needs: list[tuple[buffers.Shelf, int]]
+    needs: list[tuple[buffers.FreeList, int]]
     """What else to take from each shelf."""
     order: list[int]
     """Where each output is among the donors and what was taken."""
@@ -26,12 +26,12 @@ class _Recipe(NamedTuple):
 class Results:
     """A training loop asks the same every time, so what is worked out for one call is kept."""
 
-    def __init__(self, graph: Graph, heirs: Mapping[int, int]) -> None:
-        """`heirs` has, by input, the output that may overwrite it."""
-        self.heirs = heirs
-        self._shelves = [buffers.shelf(node.shape, node.dtype) for node in graph.outputs]
-        for shelf, count in collections.Counter(self._shelves).items():
-            shelf.reserve(count)
+    def __init__(self, graph: Graph, output_aliases: Mapping[int, int]) -> None:
+        """`output_aliases` has, by input, the output that may overwrite it."""
+        self.output_aliases = output_aliases
+        self._free_lists = [buffers.free_list(node.shape, node.dtype) for node in graph.outputs]
+        for free_list, count in collections.Counter(self._free_lists).items():
+            free_list.reserve(count)
         self._slots = range(len(graph.inputs) + len(graph.outputs))
         self._donated: Sequence[int] = ()
         self._willing: list[int] = []
@@ -43,7 +43,7 @@ class Results:
     ) -> tuple[list[Array], Sequence[int]]:
         """The outputs, and those slots that may not hold what they did at the last call."""
         if donated is not self._donated and donated != self._donated:
-            self._donated, self._willing = donated, sorted(self.heirs.keys() & donated)
+            self._donated, self._willing = donated, sorted(self.output_aliases.keys() & donated)
         donors, recipe = self._willing, self._recipe
         found = list(map(inputs.__getitem__, donors))
         counts = buffers.reference_counts(found)
@@ -60,8 +60,8 @@ class Results:
             if donors != recipe.donors:
                 recipe = self._recipe = self._recipe_for(donors)
             self._overwritten = overwritten
-        for shelf, count in recipe.needs:
-            found += shelf.take(count)
+        for free_list, count in recipe.needs:
+            found += free_list.take(count)
         return list(map(found.__getitem__, recipe.order)), changed
 
     def forget(self) -> None:
@@ -69,13 +69,13 @@ class Results:
         self._overwritten = None
 
     def _recipe_for(self, donors: list[int]) -> _Recipe:
-        numbers = [self.heirs[donor] for donor in donors]
-        first_output = len(self._slots) - len(self._shelves)
+        numbers = [self.output_aliases[donor] for donor in donors]
+        first_output = len(self._slots) - len(self._free_lists)
         moving = set(self._slots).difference(donors, (first_output + n for n in numbers))
         missing = collections.defaultdict(list)
-        for number in sorted(set(range(len(self._shelves))).difference(numbers)):
-            missing[self._shelves[number]].append(number)
+        for number in sorted(set(range(len(self._free_lists))).difference(numbers)):
+            missing[self._free_lists[number]].append(number)
         numbers += (number for same in missing.values() for number in same)
         order = sorted(range(len(numbers)), key=numbers.__getitem__)
-        needs = [(shelf, len(same)) for shelf, same in missing.items()]
+        needs = [(free_list, len(same)) for free_list, same in missing.items()]
         return _Recipe(donors, needs, order, sorted(moving))

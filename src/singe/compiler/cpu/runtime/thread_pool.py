@@ -18,7 +18,7 @@ from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 
 
-class Machine:
+class ThreadPool:
     """Callers hold `lock` while they use it."""
 
     def __init__(self) -> None:
@@ -115,14 +115,14 @@ def _yield_function() -> Any:
     return ctypes.CDLL("kernel32").SwitchToThread
 
 
-current = Machine()
+current = ThreadPool()
 
 
 def _start_afresh() -> None:
     """A forked child has none of the workers."""
     global current
     current.lock.release()
-    current = Machine()
+    current = ThreadPool()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from singe.core.errors import TraceError
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.guards.access import Access, is_key
 from singe.transforms.jit.guards.kinds import (
     CONTAINERS,
@@ -99,7 +99,7 @@ class Calls(Access):
             return self.call(callee.func, given, [*others, *map(Operand, callee.keywords.values())])
         if cls is types.FunctionType:
             return self._python(callee, args, others)
-        if issubclass(cls, Packable) and self._is_followed(getattr(cls, "forward", None)):
+        if issubclass(cls, Flattenable) and self._is_followed(getattr(cls, "forward", None)):
             for operand in (*args, *others):  # `__call__` only hands them to `forward`
                 self.reads.use(operand)
             return self._await(cls.__call__.__code__)

@@ -14,7 +14,7 @@ import numpy as np
 
 from singe.core import tree
 from singe.core.errors import SingeError
-from singe.transforms.jit.flatten import Layout, Packable, Packer
+from singe.transforms.jit.flatten import Flattenable, Flattener, Structure
 from singe.transforms.jit.guards import snapshots
 from singe.transforms.jit.guards.functions import Functions
 from singe.transforms.jit.guards.kinds import (
@@ -84,11 +84,11 @@ class Reads:
     def held_by(self, tokens: Iterable[Any]) -> None:
         """Note the classes of modules, and the objects that they hold besides tensors."""
         for token in dict.fromkeys(tokens):
-            if isinstance(token, Layout):
+            if isinstance(token, Structure):
                 self.held_by(token.tokens)
             elif isinstance(token, Static):
                 self.root(token.value, f"the {type(token.value).__name__} that a module holds")
-            elif isinstance(token, tree.Form) and issubclass(token.type, Packable):
+            elif isinstance(token, tree.Form) and issubclass(token.type, Flattenable):
                 self.use(self.class_attribute(token.type, "forward", even_ours=True))
             elif isinstance(token, tree.Form) and token.fixed is not None:
                 self.root(token.fixed, token.type.__name__)
@@ -227,7 +227,7 @@ class Reads:
         self.guarded[Read(is_usable, "", read, snapshots.has_values)] = None
         if is_usable:
             self.inputs.append(read)
-            self.held_by(Packer.of_outside([read.value]).tokens)
+            self.held_by(Flattener.of_outside([read.value]).tokens)
 
     # Writing.
 
@@ -359,6 +359,6 @@ def _parts_of_callable(value: Any) -> list[Any]:
 
 
 def _submodules(holder: Any) -> list[Any]:
-    if not isinstance(holder, Packable) or (parts := attempt(holder, tree.split)) is MISSING:
+    if not isinstance(holder, Flattenable) or (parts := attempt(holder, tree.split)) is MISSING:
         return []
-    return [leaf for _, leaf in tree.walk(parts[1], Packable) if isinstance(leaf, Packable)]
+    return [leaf for _, leaf in tree.walk(parts[1], Flattenable) if isinstance(leaf, Flattenable)]

@@ -13,7 +13,7 @@ from singe.core.errors import DonatedError
 from singe.graph.node import Node
 from singe.graph.tracing import Trace
 from singe.tensor.base import Tensor
-from singe.transforms.jit.flatten import Packable
+from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.guards.kinds import Kind, kind_of_class, native_base
 from singe.transforms.jit.guards.operands import MISSING, attempt
 
@@ -55,8 +55,8 @@ def has_values(holder: Any) -> bool:
     try:
         if isinstance(holder, Tensor):
             return type(holder._backend) is not Trace and holder._data is not None
-        if isinstance(holder, Packable):
-            return Node not in map(type, (holder._packed or holder._pack()).values)
+        if isinstance(holder, Flattenable):
+            return Node not in map(type, (holder._cached_flat_form or holder._flat_form()).values)
         return all(has_values(x) for _, x in tree.walk(holder) if isinstance(x, Tensor))
     except DonatedError:
         return False

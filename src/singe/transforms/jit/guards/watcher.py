@@ -12,7 +12,7 @@ from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
 from singe.graph import tracing
-from singe.transforms.jit.flatten import Packer
+from singe.transforms.jit.flatten import Flattener
 from singe.transforms.jit.guards.calls import Awaited, Calls, Observer, refuse_draw
 from singe.transforms.jit.guards.check import Guards
 from singe.transforms.jit.guards.frames import Shadow, local_variables
@@ -42,7 +42,7 @@ class Watcher:
         """Of the functions that the frames seen so far can make."""
         self.reads.root(os.environ, "os.environ")  # `os.getenv` is not the user's code
 
-    def add_arguments(self, arguments: Packer, names: Mapping[int, str]) -> None:
+    def add_arguments(self, arguments: Flattener, names: Mapping[int, str]) -> None:
         """Its `objects` are what `Guards.check` will be given. `names` are by `id`."""
         self.reads.held_by(arguments.tokens)
         self._arguments.value = arguments.objects
@@ -50,7 +50,7 @@ class Watcher:
             name = names.get(id(value), "an argument")
             self.reads.commit([Read(value, name, self._arguments, operator.getitem, (place,))])
 
-    def add_results(self, result: Packer) -> bool:
+    def add_results(self, result: Flattener) -> bool:
         """Returns whether it holds new objects that `jit` cannot see into, such as closures."""
         hides_values = False
         for value in (token.value for token in result.tokens if type(token) is Static):
