@@ -9,7 +9,6 @@ from singe.backends.numpy import NumpyBackend
 from singe.compiler import pipeline
 from singe.compiler.cpu.target import Target
 from singe.compiler.printing import Printer
-from singe.graph.node import Graph
 from singe.graph.tracing import Trace
 
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "", 8, 16, True, threads=2)
@@ -24,8 +23,7 @@ def traced(function, *operands):
     with trace.recording():
         result = function(*(singe.Tensor._of(trace, x, x.shape, x.dtype) for x in inputs))
     outputs = [y._data for y in (result if isinstance(result, tuple) else [result])]
-    inputs += [*trace.constants, *(trace.stream if trace.draws else ())]
-    return Graph(tuple(inputs), tuple(outputs), tuple(trace.checks))
+    return trace.graph(inputs, outputs)
 
 
 def observed(graph, observer):

@@ -16,6 +16,7 @@ from singe.compiler.schedule.fusion import fuse
 from singe.compiler.schedule.loop_order import Guard, stage
 from singe.core.backend import Backend
 from singe.graph.node import Graph
+from singe.graph.rewrite import inline_calls
 
 T = TypeVar("T")
 
@@ -36,7 +37,8 @@ class Plan(NamedTuple):
 
 
 def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
-    lowered = _after("lower", lower(_after("trace", graph), evaluator))
+    inlined = _after("inline", inline_calls(_after("trace", graph)))
+    lowered = _after("lower", lower(inlined, evaluator))
     staged = _after("stage", stage(lowered))
     groups = _after("fuse", fuse(staged.stages))
     checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}

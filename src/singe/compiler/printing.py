@@ -14,6 +14,7 @@ from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
 from singe.graph.node import Graph
+from singe.graph.printing import text_of
 
 
 class Printer:
@@ -27,7 +28,7 @@ class Printer:
 
     def __call__(self, name: str, result: Any) -> None:
         if isinstance(result, Graph):
-            lines: Iterable[str] = [str(result)]
+            lines: Iterable[str] = [text_of(result)]
         elif isinstance(result, Staged):
             self._names |= {buffer: f"in{n}" for n, buffer in enumerate(result.inputs)}
             self._names |= {buffer: f"out{n}" for n, buffer in enumerate(result.outputs)}

@@ -81,7 +81,7 @@ def _by_layer(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterab
     )
     for call, seconds in timed:
         origins = call.origins[: 1 if flops(call) else None] or (NOWHERE,)
-        for layer, activity in origins:
+        for layer, activity, _ in origins:
             layers[layer][activity] += seconds / len(origins)
     yield " forward backward   update share  layer (ms)"
     for layer, times in layers.items():

@@ -16,7 +16,7 @@ from singe.compiler.cpu.runtime.results import Results
 from singe.compiler.cpu.runtime.workspace import Workspace
 from singe.compiler.cpu.target import Target
 from singe.core.backend import Array, Backend
-from singe.graph.node import Graph, collecting_later
+from singe.graph.node import Graph, gc_paused
 
 if TYPE_CHECKING:
     from singe.compiler.pipeline import Plan
@@ -41,7 +41,7 @@ class NativeProgram:
         self._in_parallel = any(tasks > 1 for _, tasks, _ in image.rows)
         self._guards = [n for n, row in enumerate(image.rows) if row[0] == program_image.GUARD]
         self._used_slots = set(image.places[::2])
-        self._slots = array.array("Q", [0] * (len(graph.inputs) + len(graph.outputs) + 1))
+        self._slots = array.array("Q", [0] * (len(graph.arguments) + len(graph.outputs) + 1))
         self._slots_address = self._slots.buffer_info()[0]
 
         self._places = np.array(image.places, np.int64)
@@ -53,7 +53,7 @@ class NativeProgram:
         output_aliases = {
             n: output
             for n, output in image.output_aliases
-            if graph.inputs[n].shape == graph.outputs[output].shape
+            if graph.arguments[n].shape == graph.outputs[output].shape
         }
         self._results = Results(graph, output_aliases)
 
@@ -89,7 +89,7 @@ class NativeProgram:
         """Made anew each time, since it is large and running needs none of it."""
         from singe.compiler import pipeline
 
-        with collecting_later():
+        with gc_paused():
             return pipeline.plan(self._graph, self._target, self._evaluator)
 
     def explain(self) -> str:

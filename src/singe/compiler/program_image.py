@@ -6,11 +6,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from singe.compiler.cpu.runtime import cache, linking
 from singe.compiler.cpu.target import Target
-from singe.graph.node import Graph
+from singe.graph.node import Graph, Nested
 
 if TYPE_CHECKING:
     from singe.compiler.ir.stage import Buffer
@@ -37,17 +38,24 @@ Linked = tuple[ProgramImage, list[linking.Library]]
 
 
 def key_of(graph: Graph, target: Target) -> str:
-    numbers = {node: number for number, node in enumerate(graph.inputs)}
-    digest = hashlib.sha256(repr([(node.shape, node.dtype) for node in graph.inputs]).encode())
+    digest = hashlib.sha256("".join(_structure(graph)).encode())
+    return linking.key_of(f"{digest.hexdigest()} {target.threads}", target)
+
+
+def _structure(graph: Graph) -> Iterator[str]:
+    """Text that differs for any two graphs that need different code."""
+    numbers = {node: number for number, node in enumerate(graph.arguments)}
+    yield repr([(node.shape, node.dtype) for node in numbers])
     for node in graph.nodes():
-        operands = [numbers[operand] for operand in node.inputs]
-        number = numbers.setdefault(node, len(numbers))
-        digest.update(
-            f"{number} {node.op}{operands}{node.shape}{node.dtype} {node.attrs!r};".encode()
-        )
+        if node not in numbers:
+            numbers[node] = len(numbers)
+            yield f"{node.op}{[numbers[x] for x in node.inputs]}{node.shape}{node.dtype} "
+            if node.op is Nested.CALL:
+                yield from _structure(node.attrs.body)
+            else:
+                yield f"{node.attrs!r};"
     checks = [(numbers[check.failed], numbers[check.witness]) for check in graph.checks]
-    outputs = [numbers[node] for node in graph.outputs]
-    return linking.key_of(f"{digest.hexdigest()} {outputs} {checks} {target.threads}", target)
+    yield f"{[numbers[node] for node in graph.outputs]} {checks};"
 
 
 def load(key: str) -> Linked | None:

@@ -88,6 +88,21 @@ REDUCTIONS = {Op.SUM: Op.ADD, Op.PROD: Op.MULTIPLY, Op.MAX: Op.MAXIMUM, Op.MIN: 
 """Each reduction, with the elementwise op that joins two of its terms."""
 
 
+class Composite(enum.StrEnum):
+    """Ops that are composed of primitives, but keep a name in a graph. Their arguments follow."""
+
+    SIGMOID = enum.auto()  # (x)
+    GELU = enum.auto()  # (x)
+    GELU_TANH = enum.auto()  # (x)
+    SOFTMAX = enum.auto()  # (x, axis)
+    LOG_SOFTMAX = enum.auto()  # (x, axis)
+    SAFE_SOFTMAX = enum.auto()  # (x), along the last axis; a row of -inf gives zeros
+    STANDARDIZE = enum.auto()  # (x, axes, eps) -> result, mean, variance
+    LAYER_NORM = enum.auto()  # (x, weight or None, bias or None, axes, eps)
+    BATCH_NORM = enum.auto()  # (x, weight or None, bias or None, mean, variance, eps)
+    ATTENTION = enum.auto()  # (query, key, value, dropout, scale, grouped, *masks) -> y, weights
+
+
 class Math(enum.StrEnum):
     """Float functions that get no kernel of their own, by their names in C and the array API."""
 

@@ -11,7 +11,7 @@ from singe.graph.node import Graph
 
 class Executable(Protocol):
     def __call__(self, inputs: list[Storage], donated: Sequence[int]) -> list[Storage]:
-        """Compute the graph's outputs.
+        """Compute the graph's outputs from the values of its `arguments`.
 
         An input at a position in `donated` may be overwritten if only `inputs` refers to it.
         None is overwritten if a check fails. Once any may have been, the outputs are appended to

@@ -10,6 +10,7 @@ from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
 from singe.graph.node import Check, Graph, Node
+from singe.graph.rewrite import inline_calls
 
 INDEXED = frozenset({Op.GATHER, Op.SCATTER, Op.SCATTER_ADD})
 
@@ -37,10 +38,11 @@ class Interpreter:
     """An executable that spares the tape and the checks of arguments. It overwrites nothing."""
 
     def __init__(self, graph: Graph, backend: Primitives) -> None:
+        graph = inline_calls(graph)
         self._backend = backend
-        self._inputs = graph.inputs
+        self._inputs = graph.arguments
         self._outputs = graph.outputs
-        self._steps = _with_last_uses(_schedule(graph), {*graph.inputs, *graph.outputs})
+        self._steps = _with_last_uses(_schedule(graph), {*graph.arguments, *graph.outputs})
 
     def __call__(self, inputs: list[Storage], donated: Sequence[int]) -> list[Storage]:
         backend, values = self._backend, dict(zip(self._inputs, inputs, strict=True))
@@ -92,7 +94,7 @@ def _schedule(graph: Graph) -> list[Node | Check]:
     """
     actions: list[Node | Check] = []
     waiting = collections.deque(sorted(graph.checks, key=_ready_after))
-    given = set(graph.inputs)
+    given = set(graph.arguments)
     for node in graph.nodes():
         while node.op in INDEXED and waiting and _ready_after(waiting[0]) < node.serial:
             actions.append(waiting.popleft())

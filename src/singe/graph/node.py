@@ -1,4 +1,4 @@
-"""A traced computation: immutable nodes, and the graph that names its inputs and outputs."""
+"""The graph of a computation: immutable nodes, with its inputs, outputs and checks."""
 
 from __future__ import annotations
 
@@ -7,43 +7,87 @@ import enum
 import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
+from singe.graph.sizes import Sizes
 
 _serials = itertools.count()
 
 
 class Source(enum.StrEnum):
-    """Where a node that no primitive computes gets its values."""
+    """The nodes whose values come from outside the graph."""
 
-    INPUT = enum.auto()
+    INPUT = enum.auto()  # attrs: its name, or None
+    CONSTANT = enum.auto()  # attrs: Constant
+
+
+class Nested(enum.StrEnum):
+    """The nodes that run a sub-graph, and pick its results."""
+
+    CALL = enum.auto()  # attrs: Call. The node's own value is the first result.
+    RESULT = enum.auto()  # (call); attrs: the position of a later result
+
+
+class Constant:
+    """Values that are known when the graph is built. A module's tensor has its path as a name."""
+
+    __slots__ = ("name", "values")
+
+    def __init__(self, values: Storage, name: str = "") -> None:
+        self.values = values
+        self.name = name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Call(NamedTuple):
+    """A named composite op. A consumer that has nothing better for the name inlines the body."""
+
+    name: str
+    settings: tuple[Any, ...]
+    """The op's arguments, with `...` in the place of each operand."""
+    body: Graph
+    """Its inputs are the operands, and then the values that it captured."""
+
+    def arguments(self, operands: Sequence[Node]) -> list[Any]:
+        """The settings, with the operands in their places."""
+        remaining = iter(operands)
+        return [next(remaining) if setting is ... else setting for setting in self.settings]
 
 
 class Origin(NamedTuple):
-    """The part of a model for which something is computed. It changes no result."""
+    """The part of a model that a node belongs to, for profiles and messages."""
 
     layer: str = ""
     activity: str = ""
     """Empty for the forward pass."""
+    line: str = ""
+    """The user's line. Finding it is slow, so only export does."""
+
+    def __str__(self) -> str:
+        return f"{self.line} (in {self.layer})" if self.layer else self.line
 
 
 NOWHERE = Origin()
 
 
 class Node:
-    """One op applied to earlier nodes. Nodes compare by identity and are never changed."""
+    """One op applied to earlier nodes. Nodes compare by identity."""
 
     __slots__ = ("attrs", "dtype", "inputs", "op", "origin", "serial", "shape", "size")
+    __match_args__ = ("op", "inputs", "attrs")
 
     def __init__(
         self,
         op: str,
         inputs: tuple[Node, ...],
-        shape: Shape,
+        shape: Sizes,
         dtype: DType,
         attrs: Any = None,
         origin: Origin = NOWHERE,
@@ -51,11 +95,15 @@ class Node:
         self.origin = origin
         self.op = op
         self.inputs = inputs
-        self.shape = shape
+        # Only export has symbolic sizes, and it reads shapes as `Sizes`.
+        self.shape: Shape = shape  # type: ignore[assignment]
         self.dtype = dtype
         self.attrs = attrs
-        self.size = math.prod(shape)
+        self.size = math.prod(self.shape)
         self.serial = next(_serials)
+
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
+        return Node(self.op, tuple(inputs), self.shape, self.dtype, self.attrs, self.origin)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
@@ -69,44 +117,26 @@ class Check(NamedTuple):
     error: Callable[[int], Exception]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     checks: tuple[Check, ...] = ()
+    constants: tuple[Node, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Node, ...]:
+        """The nodes whose values an executable is given. So its code serves other constants too."""
+        return self.inputs + self.constants
 
     def nodes(self) -> list[Node]:
         """The nodes that the outputs and checks need, in the order in which they were made."""
         checked = (node for check in self.checks for node in (check.failed, check.witness))
         return ancestors([*self.outputs, *checked])
 
-    def __str__(self) -> str:
-        names = {node: f"in{index}" for index, node in enumerate(self.inputs)}
-        lines = [f"{name}: {node.dtype}{list(node.shape)}" for node, name in names.items()]
-        for node in self.nodes():
-            if node not in names:
-                name = names[node] = f"v{len(names) - len(self.inputs)}"
-                words = [names[operand] for operand in node.inputs]
-                words += [] if node.attrs is None else [_spelled(node.attrs)]
-                call = f"{node.op}({', '.join(words)})"
-                lines.append(f"{name}: {node.dtype}{list(node.shape)} = {call}")
-        lines += [f"check {names[check.failed]}" for check in self.checks]
-        lines.append(f"return {', '.join(names[node] for node in self.outputs)}")
-        return "\n".join(lines)
-
-
-def _spelled(attrs: Any) -> str:
-    if not isinstance(attrs, tuple) or type(attrs).__str__ is not tuple.__str__:
-        return str(attrs)
-    if names := getattr(attrs, "_fields", None):
-        defaults = getattr(attrs, "_field_defaults", {})
-        pairs = (pair for pair in zip(names, attrs, strict=True) if pair not in defaults.items())
-        return ", ".join(f"{name}={_spelled(value)}" for name, value in pairs)
-    return f"({', '.join(map(_spelled, attrs))})"
-
 
 @contextlib.contextmanager
-def collecting_later() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """While a large graph is built, the garbage collector would walk all of it again and again."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -14,7 +16,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
-from singe.graph.node import NOWHERE, Check, Node, Origin, Source
+from singe.graph.node import NOWHERE, Call, Check, Constant, Graph, Nested, Node, Origin, Source
 
 R = TypeVar("R")
 
@@ -37,10 +39,10 @@ def origin() -> Origin:
     return NOWHERE if thread.trace is None else thread.trace.origin
 
 
-def attribute(layer: str, activity: str) -> None:
-    """Say whom the ops that follow are for, if they are being traced."""
+def attribute(layer: str, activity: str, line: str = "") -> None:
+    """Set the origin of the ops that follow, if they are being traced."""
     if thread.trace is not None:
-        thread.trace.origin = Origin(layer, activity)
+        thread.trace.origin = Origin(layer, activity, line)
 
 
 def unwatched(function: Callable[[], R], uses: object) -> R:
@@ -57,15 +59,11 @@ def identity(storage: Storage) -> int:
 
 
 class Trace:
-    """Stands in for `target`. Its storage is graph nodes."""
+    """Stands in for the backend `target`. Its storage is graph nodes."""
 
     def __init__(self, target: Backend) -> None:
         self.target = target
         self.device = target.device
-        self.checks: list[Check] = []
-        self.constants: dict[Node, Storage] = {}
-        self.stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
-        """The seed and the number of earlier draws, as run-time inputs."""
         self.draws = 0
         self.originals: dict[Node, int] = {}
         """For each argument's node, the `id` of the storage that it stands in for."""
@@ -80,8 +78,13 @@ class Trace:
         """Whether a module that is called from outside any other runs as its `valid()`."""
         self.layer_names: dict[int, tuple[str, object]] = {}
         """By `id`, the path of each module that has been met, and the module, to keep its id."""
-        self._lifted: dict[int, Node] = {}
         self._nodes = 0
+        self._stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
+        # A nested trace has its own of these three, and shares all the rest.
+        self._parent: Trace | None = None
+        self._checks: list[Check] = []
+        self._lifted: dict[int, tuple[Node, Storage]] = {}
+        """By its `id`, the node for each value from outside, and the value, to keep its id."""
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -91,22 +94,84 @@ class Trace:
         finally:
             thread.trace = outer
 
+    def graph(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+        """If anything was drawn, the random stream follows the inputs."""
+        inputs = (*inputs, *(self._stream if self.draws else ()))
+        graph = Graph(inputs, tuple(outputs), tuple(self._checks))
+        if all(node.op is Source.INPUT for node, _ in self._lifted.values()):
+            return graph
+        constants = (node for node in graph.nodes() if node.op is Source.CONSTANT)
+        return dataclasses.replace(graph, constants=tuple(constants))
+
     def input(self, shape: Shape, dtype: DType) -> Node:
         return Node(Source.INPUT, (), shape, dtype)
 
-    def lift(self, storage: Storage, shape: Shape, dtype: DType) -> Node:
-        """The node for values of the target's that the function uses without being given them."""
+    @property
+    def stream(self) -> Sequence[Node]:
+        """The seed and the number of earlier draws, as run-time inputs."""
+        if self._parent is None:
+            return self._stream
+        return [self.lift(node, (), node.dtype, self._parent) for node in self._parent.stream]
+
+    def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
+        """The node for a value that belongs to the target or to an enclosing trace.
+
+        The outermost trace makes it a constant. A nested one captures it as a further input.
+        """
+        if self._parent is not None and self._parent is not owner:
+            storage = self._parent.lift(storage, shape, dtype, owner)
         if id(storage) not in self._lifted:
-            node = self._lifted[id(storage)] = self.input(shape, dtype)
-            self.constants[node] = storage
-        return self._lifted[id(storage)]
+            node = self.input(shape, dtype)
+            if self._parent is None:
+                node = Node(Source.CONSTANT, (), shape, dtype, Constant(storage), self.origin)
+            self._lifted[id(storage)] = node, storage
+        return self._lifted[id(storage)][0]
+
+    def lift_as_input(self, storage: Storage, shape: Shape, dtype: DType) -> Node:
+        """Make a value an input after all, before any graph has been taken from this trace."""
+        node = self.lift(storage, shape, dtype, self.target)
+        node.op, node.attrs = Source.INPUT, None
+        return node
 
     def lifted(self, storage: Storage) -> Storage:
         """The node that `lift` gave for this storage, or else the storage itself."""
-        return self._lifted.get(id(storage), storage)
+        return self._lifted.get(id(storage), [storage])[0]
+
+    def call(
+        self,
+        name: str,
+        settings: tuple[Any, ...],
+        operands: Sequence[Node],
+        body: Callable[[Trace, list[Node]], list[Node]],
+    ) -> list[Node]:
+        """Record `body` in a nested trace, as one node. Returns a node for each of its results."""
+        inner = copy.copy(self)
+        inner._parent, inner._checks, inner._lifted = self, [], {}
+        inputs = [inner.input(x.shape, x.dtype) for x in operands]
+        with inner.recording():
+            results = body(inner, list(inputs))
+        self.draws, self._nodes = inner.draws, inner._nodes
+        self.has_propagated = inner.has_propagated
+
+        outside = dict([*zip(inputs, operands, strict=True), *inner._lifted.values()])
+        inputs, operands = list(outside), list(outside.values())
+        # A check's operands become results too, so that it runs even if nothing else is needed.
+        checked = [node for check in inner._checks for node in (check.failed, check.witness)]
+        outputs = tuple(dict.fromkeys(y for y in (*results, *checked) if y not in outside))
+        attrs = Call(name, settings, Graph(tuple(inputs), outputs))
+        for position, y in enumerate(outputs):
+            outside[y] = (
+                Node(Nested.RESULT, (outside[outputs[0]],), y.shape, y.dtype, position, y.origin)
+                if position
+                else Node(Nested.CALL, tuple(operands), y.shape, y.dtype, attrs, y.origin)
+            )
+        for failed, witness, error in inner._checks:
+            self.check(outside[failed], outside[witness], error)
+        return [outside[y] for y in results]
 
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
-        self.require_recording()
+        if thread.trace is not self:
+            self.require_recording()
         self._nodes += 1
         if self._nodes > MAX_NODES:
             raise TraceError(
@@ -119,7 +184,7 @@ class Trace:
         dtype = dtypes.from_numpy(array.dtype)
         if array.size == 1:
             return self.run(Op.FULL, (), array.shape, dtype, array.item())
-        return self.lift(self.target.from_numpy(array), array.shape, dtype)
+        return self.lift(self.target.from_numpy(array), array.shape, dtype, self.target)
 
     def to_numpy(self, storage: Node) -> Array:
         self.require_recording()
@@ -130,10 +195,13 @@ class Trace:
         )
 
     def check(self, failed: Node, witness: Node, error: Callable[[int], Exception]) -> None:
-        self.checks.append(Check(failed, witness, error))
+        self._checks.append(Check(failed, witness, error))
 
     def require_recording(self) -> None:
-        if thread.trace is not self:
+        current = thread.trace
+        while current is not self and current is not None:
+            current = current._parent
+        if current is None:
             raise TraceError(
                 f"jit: {user_line()} uses a tensor that escaped from a compiled function, and so "
                 "has no values. Return it from that function instead of storing it."

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from singe.core import dtypes
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
-from singe.graph.node import Graph, Node, Source
+from singe.graph.node import Graph, Nested, Node, Source
 
 NodeCheck = Callable[[Node], None]
 
@@ -25,17 +25,34 @@ def require(condition: object, where: object, problem: str) -> None:
 
 def verify(graph: Graph, check_node: NodeCheck | None = None) -> None:
     """`check_node` replaces `check_primitive` for a graph with other ops."""
-    inputs = set(graph.inputs)
-    require(len(inputs) == len(graph.inputs), "the graph", "an input is listed twice")
+    arguments = set(graph.arguments)
+    require(len(arguments) == len(graph.arguments), "the graph", "an argument is listed twice")
     for node in graph.nodes():
         require(all(x.serial < node.serial for x in node.inputs), node, "precedes an operand")
-        if node.op is Source.INPUT:
-            require(node in inputs, node, "is not among the graph's inputs")
+        if isinstance(node.op, Source):
+            require(node in arguments, node, "is not among the graph's arguments")
+        elif isinstance(node.op, Nested):
+            _check_nested(node, check_node)
         else:
             (check_node or check_primitive)(node)
     for failed, witness, _ in graph.checks:
         require(failed.size == witness.size == 1, failed, "a check takes scalars")
         require(failed.dtype is dtypes.bool_, failed, "a check's condition must be a bool")
+
+
+def _check_nested(node: Node, check_node: NodeCheck | None) -> None:
+    call, position = (node, 0) if node.op is Nested.CALL else (node.inputs[0], node.attrs)
+    require(call.op is Nested.CALL, node, "picks a result of something that is no call")
+    body = call.attrs.body
+    require(_types(body.outputs[position:][:1]) == _types([node]), node, "is not the body's result")
+    if node is call:
+        require(_types(body.inputs) == _types(node.inputs), node, "does not fit the body's inputs")
+        require(not body.checks and not body.constants, node, "has checks or constants inside")
+        verify(body, check_node)
+
+
+def _types(nodes: Sequence[Node]) -> list[tuple[Shape, dtypes.DType]]:
+    return [(node.shape, node.dtype) for node in nodes]
 
 
 def check_primitive(node: Node) -> None:

@@ -11,7 +11,7 @@ from singe.core.dtypes import DType
 from singe.core.ops import Shape
 from singe.graph import tracing
 from singe.graph.executable import FusingBackend
-from singe.graph.node import Graph
+from singe.graph.rewrite import inline_calls
 from singe.tensor.base import Tensor
 
 Formula = Callable[..., Sequence[Tensor]]
@@ -49,6 +49,6 @@ def _fused(function: Formula, backend: Backend, _default: DType, *kinds: _Kind) 
     inputs = tuple(trace.input(*kind) for kind in kinds)
     with trace.recording():
         results = function(*(Tensor._of(trace, x, x.shape, x.dtype) for x in inputs))
-    graph = Graph(inputs, tuple(y._data for y in results), tuple(trace.checks))
-    compute = None if trace.constants else backend.fuse(graph)
+    graph = inline_calls(trace.graph(inputs, [y._data for y in results]))
+    compute = None if graph.constants else backend.fuse(graph)
     return compute and (compute, [(y.shape, y.dtype) for y in results])

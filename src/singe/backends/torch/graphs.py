@@ -15,6 +15,7 @@ from singe.backends.torch.recording import Device, Recording, buffer_bytes
 from singe.core.callsite import warn
 from singe.graph.interpreter import Interpreter, amount
 from singe.graph.node import Graph
+from singe.graph.rewrite import inline_calls
 
 RECORDINGS_KEPT = 64
 SHARE_OF_MEMORY = 0.25
@@ -63,6 +64,7 @@ class GraphedProgram(Interpreter):
 
     def __init__(self, graph: Graph, device: Device, graphs: Graphs) -> None:
         super().__init__(graph, device)
+        graph = inline_calls(graph)
         self.size = buffer_bytes(graph)
         self.last_used = 0
         self._graph = graph

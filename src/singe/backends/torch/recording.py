@@ -34,7 +34,9 @@ class Recording:
     ) -> None:
         """Record the program, and launch it on `inputs`, leaving its results in `outputs`."""
         read = _read_inputs(graph)
-        self.inputs = [device.empty(x.shape if x in read else (0,), x.dtype) for x in graph.inputs]
+        self.inputs = [
+            device.empty(x.shape if x in read else (0,), x.dtype) for x in graph.arguments
+        ]
         self.outputs = [device.empty(y.shape, y.dtype) for y in graph.outputs]
         verdicts = [device.empty((2 * len(graph.checks),), dtypes.int64)] if graph.checks else []
         self._inputs, self._results = _Buffers(self.inputs), _Buffers(self.outputs + verdicts)
@@ -43,7 +45,7 @@ class Recording:
         # Made once and kept, since each would otherwise be a kernel of every launch.
         fulls = [node for node in graph.nodes() if node.op is Op.FULL]
         self._constants = [device.run(Op.FULL, (), x.shape, x.dtype, x.attrs) for x in fulls]
-        rest = Graph((*graph.inputs, *fulls), graph.outputs, graph.checks)
+        rest = Graph((*graph.arguments, *fulls), graph.outputs, graph.checks)
 
         def work() -> None:
             unwaiting = _Unwaiting(device, guarded=bool(graph.checks))
@@ -129,7 +131,7 @@ class _Unwaiting:
 
 
 def _read_inputs(graph: Graph) -> set[Node]:
-    return set(graph.inputs).intersection(graph.nodes())
+    return set(graph.arguments).intersection(graph.nodes())
 
 
 def _picked(tensors: Sequence[torch.Tensor], places: list[int]) -> list[torch.Tensor]:

@@ -7,13 +7,13 @@ import math
 from singe.compiler.ir.lowered_ops import Gathering, Low, Scan
 from singe.compiler.ir.strided import Strided
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, cast
-from singe.compiler.lowering.simplify import GraphBuilder
+from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.ops import Op
 from singe.graph.node import Node
 
 
-def gather(graph: GraphBuilder, node: Node, source: Node, index: Node) -> Node:
+def gather(graph: FlatBuilder, node: Node, source: Node, index: Node) -> Node:
     whole, axis = node.inputs[0].shape, node.attrs
     strides = broadcast_strides(whole, len(whole))
     stride, strides[axis] = strides[axis], 0
@@ -22,11 +22,11 @@ def gather(graph: GraphBuilder, node: Node, source: Node, index: Node) -> Node:
     return graph.node(Low.GATHER, (source, index), node.size, node.dtype, attrs)
 
 
-def scan(graph: GraphBuilder, node: Node, x: Node) -> Node:
+def scan(graph: FlatBuilder, node: Node, x: Node) -> Node:
     return graph.node(Low.SCAN, (x,), node.size, node.dtype, _scan_of(node, x))
 
 
-def scatter(graph: GraphBuilder, node: Node, base: Node, index: Node, values: Node) -> Node:
+def scatter(graph: FlatBuilder, node: Node, base: Node, index: Node, values: Node) -> Node:
     if not values.size:
         return base
     if node.op is Op.SCATTER_ADD:  # a half type would round after every addition

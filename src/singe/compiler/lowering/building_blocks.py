@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from singe.compiler.ir.lowered_ops import Assembly, Contraction, Low, Reduction
 from singe.compiler.ir.strided import Dim, Strided, row_major
-from singe.compiler.lowering.simplify import GraphBuilder
+from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape, StridedSlice
@@ -15,7 +15,7 @@ from singe.graph.node import Node
 
 
 def sum_of_products(
-    graph: GraphBuilder,
+    graph: FlatBuilder,
     operands: tuple[Node, Node],
     dims: Sequence[Dim],
     summed: Sequence[Dim],
@@ -47,11 +47,11 @@ def sum_of_products(
     return cast(graph, result, dtype)
 
 
-def cast(graph: GraphBuilder, x: Node, dtype: DType) -> Node:
+def cast(graph: FlatBuilder, x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else graph.node(Op.CAST, (x,), x.size, dtype)
 
 
-def reduce(graph: GraphBuilder, join: Op, x: Node, shape: Shape, axes: Sequence[int]) -> Node:
+def reduce(graph: FlatBuilder, join: Op, x: Node, shape: Shape, axes: Sequence[int]) -> Node:
     sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
     if math.prod(sizes) == x.size:
         return x
@@ -59,7 +59,7 @@ def reduce(graph: GraphBuilder, join: Op, x: Node, shape: Shape, axes: Sequence[
     return graph.node(Low.REDUCE, (x,), math.prod(sizes), x.dtype, Reduction(join, kept))
 
 
-def broadcast(graph: GraphBuilder, x: Node, own: Shape, shape: Shape) -> Node:
+def broadcast(graph: FlatBuilder, x: Node, own: Shape, shape: Shape) -> Node:
     return graph.view(x, shape, broadcast_strides(own, len(shape)))
 
 
@@ -79,7 +79,7 @@ def slice_map(selection: StridedSlice, counts: Shape, whole: Shape) -> Strided:
 
 
 def assemble(
-    graph: GraphBuilder, pieces: Sequence[tuple[Node, Strided]], layout: Strided | None = None
+    graph: FlatBuilder, pieces: Sequence[tuple[Node, Strided]], layout: Strided | None = None
 ) -> Node:
     nodes, places = zip(*((node, place) for node, place in pieces if node.size), strict=True)
     size = sum(node.size for node in nodes)
@@ -89,14 +89,14 @@ def assemble(
     return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, attrs)
 
 
-def stored(graph: GraphBuilder, x: Node) -> Node:
+def stored(graph: FlatBuilder, x: Node) -> Node:
     """A row-major copy, where a view would be read in place."""
     whole = Strided.identity(x.size)
     return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), whole))
 
 
 def place(
-    graph: GraphBuilder,
+    graph: FlatBuilder,
     x: Node,
     selection: StridedSlice,
     counts: Shape,

@@ -22,7 +22,7 @@ from singe.compiler.lowering.building_blocks import (
     slice_map,
     sum_of_products,
 )
-from singe.compiler.lowering.simplify import GraphBuilder
+from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape, StridedSlice, Window
@@ -38,7 +38,7 @@ class Geometry(NamedTuple):
     window: Window
 
 
-def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     filter_, depth, *taps = row_major(geometry.weight)
     stride, _, dilation, groups = geometry.window
@@ -63,7 +63,7 @@ def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> N
     return graph.mapped(result, channels_last(geometry.output))
 
 
-def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     sample, filter_, *spots = row_major(geometry.output)
     stride, _, dilation, groups = geometry.window
@@ -99,7 +99,7 @@ class _Phase(NamedTuple):
     back: int
 
 
-def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
     groups = geometry.window.groups
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
@@ -127,13 +127,13 @@ def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geom
     return _by_phase(graph, convolve, axes, geometry.input, geometry.window, dtype)
 
 
-def unfold(graph: GraphBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
+def unfold(graph: FlatBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
     x, (image, channel, *pixels) = _padded(graph, x, own, window.padding)
     steps = map(operator.mul, window.stride + window.dilation, pixels * 2)
     return graph.view(x, shape, [image, channel, *steps])
 
 
-def fold(graph: GraphBuilder, windows: Node, own: Shape, shape: Shape, window: Window) -> Node:
+def fold(graph: FlatBuilder, windows: Node, own: Shape, shape: Shape, window: Window) -> Node:
     rank = len(shape) - 2
     axes = _phases_by_axis(shape, own[-rank:], window)
     margins = list(map(_margins, axes, own[2:-rank]))
@@ -150,7 +150,7 @@ def fold(graph: GraphBuilder, windows: Node, own: Shape, shape: Shape, window: W
 
 
 def _by_phase(
-    graph: GraphBuilder,
+    graph: FlatBuilder,
     compute: Callable[[Sequence[_Phase], Shape], Node],
     axes: list[list[_Phase]],
     whole: Shape,
@@ -210,7 +210,7 @@ def _margins(phases: list[_Phase], size: int) -> tuple[int, int]:
 
 
 def _padded(
-    graph: GraphBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]], fill: float = 0
+    graph: FlatBuilder, x: Node, shape: Shape, padding: Sequence[tuple[int, int]], fill: float = 0
 ) -> tuple[Node, tuple[int, ...]]:
     """`x` with `fill` around its spatial axes, and its row-major strides."""
     whole = (*shape[:2], *(size + sum(pads) for size, pads in zip(shape[2:], padding, strict=True)))

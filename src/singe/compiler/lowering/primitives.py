@@ -1,4 +1,4 @@
-"""From primitives to the nodes of `vocabulary.py`. Dead nodes are left behind."""
+"""From primitives to the nodes of `ir.lowered_ops`. Dead nodes are left behind."""
 
 from __future__ import annotations
 
@@ -9,25 +9,26 @@ from singe.compiler.ir.strided import Dim, row_major
 from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, slice_map
 from singe.compiler.lowering.convolution import Geometry
-from singe.compiler.lowering.simplify import GraphBuilder
+from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core.backend import Backend
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
-from singe.graph.node import Check, Graph, Node
+from singe.graph.node import Graph, Node, Source
 
 
 def lower(graph: Graph, evaluator: Backend) -> Graph:
     """`evaluator` computes ops on constants, so that folding them changes no result."""
-    builder = GraphBuilder(evaluator)
-    nodes = graph.nodes()
-    transposed = _wanted_transposed(nodes)
-    lowered = {node: node for node in graph.inputs}
-    for node in nodes:
-        if node not in lowered:
-            builder.origin = node.origin
-            operands = [lowered[operand] for operand in node.inputs]
-            lowered[node] = _lower(builder, node, operands, node in transposed)
-    checks = (Check(lowered[c.failed], lowered[c.witness], c.error) for c in graph.checks)
-    return Graph(graph.inputs, tuple(lowered[node] for node in graph.outputs), tuple(checks))
+    return _Lowering(evaluator, _wanted_transposed(graph.nodes())).rewrite(graph)
+
+
+class _Lowering(FlatBuilder):
+    def __init__(self, evaluator: Backend, transposed: set[Node]) -> None:
+        super().__init__(evaluator)
+        self._transposed = transposed
+
+    def rebuild(self, node: Node, operands: list[Node]) -> Node:
+        if node.op is Source.CONSTANT:
+            return node
+        return _lower(self, node, operands, node in self._transposed)
 
 
 def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
@@ -42,7 +43,7 @@ def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
     }
 
 
-def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bool) -> Node:
+def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: bool) -> Node:
     op, shape, attrs = node.op, node.shape, node.attrs
     shapes = [operand.shape for operand in node.inputs]
     if op is Op.FULL:
@@ -87,7 +88,7 @@ def _lower(graph: GraphBuilder, node: Node, operands: list[Node], transposed: bo
     return _convolve(graph, node, *operands)
 
 
-def _convolve(graph: GraphBuilder, node: Node, first: Node, second: Node) -> Node:
+def _convolve(graph: FlatBuilder, node: Node, first: Node, second: Node) -> Node:
     (one, other), own = (operand.shape for operand in node.inputs), node.shape
     shapes, direct, by_unfolding = {
         Op.CONV: ((one, other, own), convolution.forward, unfolded.forward),
@@ -107,7 +108,7 @@ def _convolve(graph: GraphBuilder, node: Node, first: Node, second: Node) -> Nod
 
 
 def _concat(
-    graph: GraphBuilder, parts: list[Node], shapes: list[Shape], whole: Shape, axis: int
+    graph: FlatBuilder, parts: list[Node], shapes: list[Shape], whole: Shape, axis: int
 ) -> Node:
     pieces, starts = [], [0] * len(whole)
     for part, shape in zip(parts, shapes, strict=True):
@@ -119,7 +120,7 @@ def _concat(
 
 
 def _matmul(
-    graph: GraphBuilder, operands: list[Node], shapes: list[Shape], shape: Shape, transposed: bool
+    graph: FlatBuilder, operands: list[Node], shapes: list[Shape], shape: Shape, transposed: bool
 ) -> Node:
     a, b = operands
     *a_batch, a_row, a_inner = broadcast_strides(shapes[0], len(shape))

@@ -5,7 +5,7 @@ Every rule is exact, for NaN and infinity too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,23 +15,21 @@ from singe.compiler.ir.strided import Strided
 from singe.core.backend import Backend
 from singe.core.dtypes import DType, Number
 from singe.core.ops import ELEMENTWISE, Op, Shape
-from singe.graph.node import NOWHERE, Node
+from singe.graph.node import Node
+from singe.graph.rewrite import Rewriter, Rule
 
 
-class GraphBuilder:
+class FlatBuilder(Rewriter):
+    """Builds lowered nodes, which have a size and no shape."""
+
     def __init__(self, evaluator: Backend) -> None:
+        super().__init__(_RULES)
         self.evaluator = evaluator
-        self.origin = NOWHERE
-        self._known: dict[Any, Node] = {}
 
     def node(
         self, op: str, inputs: Sequence[Node], size: int, dtype: DType, attrs: Any = None
     ) -> Node:
-        key = (op, *inputs, size, dtype, attrs)
-        if key not in self._known:
-            node = Node(op, tuple(inputs), (size,), dtype, attrs, self.origin)
-            self._known[key] = next(filter(None, (rule(self, node) for rule in _RULES)), node)
-        return self._known[key]
+        return self.build(op, inputs, (size,), dtype, attrs)
 
     def full(self, number: Number, size: int, dtype: DType) -> Node:
         return self.node(Op.FULL, (), size, dtype, Literal.of(number, dtype))
@@ -43,7 +41,7 @@ class GraphBuilder:
         return self.node(Low.VIEW, (source,), strided.size, source.dtype, strided)
 
 
-def fold_constants(graph: GraphBuilder, node: Node) -> Node | None:
+def fold_constants(graph: FlatBuilder, node: Node) -> Node | None:
     """An elementwise op or a view of constants is a constant."""
     if not (node.op in ELEMENTWISE or node.op is Low.VIEW):
         return None
@@ -55,14 +53,14 @@ def fold_constants(graph: GraphBuilder, node: Node) -> Node | None:
     return graph.full(values[0].item(), node.size, node.dtype)
 
 
-def drop_identity_view(graph: GraphBuilder, node: Node) -> Node | None:
+def drop_identity_view(graph: FlatBuilder, node: Node) -> Node | None:
     """A view of all of a node, in order, is that node."""
     if node.op is Low.VIEW and node.attrs == Strided.identity(node.inputs[0].size):
         return node.inputs[0]
     return None
 
 
-def merge_views(graph: GraphBuilder, node: Node) -> Node | None:
+def merge_views(graph: FlatBuilder, node: Node) -> Node | None:
     """A view of a view is one view, where strides can express it."""
     if node.op is Low.VIEW and (inner := node.inputs[0]).op is Low.VIEW:
         merged = inner.attrs.after(node.attrs)
@@ -70,7 +68,7 @@ def merge_views(graph: GraphBuilder, node: Node) -> Node | None:
     return None
 
 
-def drop_unit_factor(graph: GraphBuilder, node: Node) -> Node | None:
+def drop_unit_factor(graph: FlatBuilder, node: Node) -> Node | None:
     """x * 1, 1 * x and x / 1 are x."""
     if node.op in (Op.MULTIPLY, Op.DIVIDE):
         left, right = node.inputs
@@ -81,7 +79,7 @@ def drop_unit_factor(graph: GraphBuilder, node: Node) -> Node | None:
     return None
 
 
-def compute_before_broadcast(graph: GraphBuilder, node: Node) -> Node | None:
+def compute_before_broadcast(graph: FlatBuilder, node: Node) -> Node | None:
     """An elementwise op on operands that are all broadcast alike is a broadcast of the op."""
     varying = [operand for operand in node.inputs if operand.op is not Op.FULL]
     if node.op not in ELEMENTWISE or any(operand.op is not Low.VIEW for operand in varying):
@@ -100,7 +98,7 @@ def is_constant(node: Node, number: Number) -> bool:
     return node.op is Op.FULL and node.attrs == Literal.of(number, node.dtype)
 
 
-_RULES: list[Callable[[GraphBuilder, Node], Node | None]] = [
+_RULES: list[Rule] = [
     fold_constants,
     drop_identity_view,
     merge_views,

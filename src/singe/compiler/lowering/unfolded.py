@@ -12,7 +12,7 @@ from singe.compiler.ir.strided import Dim, row_major
 from singe.compiler.lowering import convolution
 from singe.compiler.lowering.building_blocks import cast, stored, sum_of_products
 from singe.compiler.lowering.convolution import Geometry, channels_last
-from singe.compiler.lowering.simplify import GraphBuilder
+from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.ops import Shape
 from singe.graph.node import Node
@@ -24,7 +24,7 @@ def suits(geometry: Geometry) -> bool:
     return geometry.window.groups == 1 and math.prod(kernel) > 1 and positions <= filters
 
 
-def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
     positions, filters, depth = _sizes(geometry)
     dims = [Dim(positions, depth, 0), Dim(filters, 0, depth)]
     result = sum_of_products(
@@ -33,14 +33,14 @@ def forward(graph: GraphBuilder, x: Node, weight: Node, geometry: Geometry) -> N
     return graph.mapped(result, channels_last(geometry.output))
 
 
-def weight_gradient(graph: GraphBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
     positions, filters, depth = _sizes(geometry)
     operands = _by_position(graph, grad, geometry.output), _windows(graph, x, geometry)
     dims = [Dim(filters, 1, 0), Dim(depth, 0, 1)]
     return sum_of_products(graph, operands, dims, [Dim(positions, filters, depth)])
 
 
-def input_gradient(graph: GraphBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
     positions, filters, depth = _sizes(geometry)
     # A half type is rounded only after the taps have been added up.
     wide = cast(graph, grad, dtypes.widened(grad.dtype))
@@ -65,18 +65,18 @@ def _windows_shape(geometry: Geometry) -> Shape:
     return (*geometry.input[:2], *geometry.output[2:], *geometry.weight[2:])
 
 
-def _windows(graph: GraphBuilder, x: Node, geometry: Geometry) -> Node:
+def _windows(graph: FlatBuilder, x: Node, geometry: Geometry) -> Node:
     """[batch, *positions, channels, *kernel]."""
     shape, rank = _windows_shape(geometry), len(geometry.output)
     windows = convolution.unfold(graph, x, geometry.input, shape, geometry.window)
     return stored(graph, _moved(graph, windows, shape, rank - 1))
 
 
-def _by_position(graph: GraphBuilder, grad: Node, shape: Shape) -> Node:
+def _by_position(graph: FlatBuilder, grad: Node, shape: Shape) -> Node:
     return _moved(graph, grad, shape, len(shape) - 1)
 
 
-def _moved(graph: GraphBuilder, x: Node, shape: Shape, place: int) -> Node:
+def _moved(graph: FlatBuilder, x: Node, shape: Shape, place: int) -> Node:
     """With the channels at another place among the axes."""
     axes = [axis for axis in range(len(shape)) if axis != 1]
     axes.insert(place, 1)

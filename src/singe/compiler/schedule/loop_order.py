@@ -51,7 +51,7 @@ def stage(graph: Graph) -> Staged:
     nodes = graph.nodes()
     stored = nodes_to_materialize(graph, nodes)
     stager = _Stager(_layouts_for_products(nodes))
-    inputs = [stager.receive(node) for node in graph.inputs]
+    inputs = [stager.receive(node) for node in graph.arguments]
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
     for node, buffer in zip(graph.outputs, outputs, strict=True):
@@ -100,7 +100,7 @@ class _Stager:
             else _row_major_storage(node)
         )
         match node.op:
-            case Source.INPUT:
+            case Source.INPUT | Source.CONSTANT:
                 pass
             case Low.ASSEMBLE:
                 self.stored_at[node] = self._assemble(node, node.attrs, plain)

@@ -9,7 +9,7 @@ from singe.compiler.ir.lowered_ops import Low
 from singe.core.ops import Op
 from singe.graph.node import Graph, Node, Source
 
-_ALWAYS_STORED = frozenset({Source.INPUT, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN})
+_ALWAYS_STORED = frozenset({*Source, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN})
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
 _SIMPLE = frozenset(
     {Op.CAST, Op.NEGATIVE, Op.ABS, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM}

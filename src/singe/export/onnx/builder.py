@@ -11,8 +11,7 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Kind
-from singe.export.onnx.sizes import Polynomial, Power, Size, is_static, variable
-from singe.export.onnx.terms import Sizes
+from singe.graph.sizes import Polynomial, Power, Size, Sizes, is_static, variable
 
 uint64 = DType("uint64", Kind.INT, 8)
 """Only for shifts, which ONNX has for no signed type."""
@@ -58,77 +57,77 @@ class OnnxNode(NamedTuple):
     attributes: dict[str, Any]
 
 
-class Wire:
+class Value:
     """A value in the ONNX graph. Its operators add nodes, and take Python numbers too."""
 
-    def __init__(self, graph: Writer, name: str, dtype: DType) -> None:
+    def __init__(self, graph: OnnxBuilder, name: str, dtype: DType) -> None:
         self.graph = graph
         self.name = name
         self.dtype = dtype
 
-    def apply(self, op: str, *others: Any, **attributes: Any) -> Wire:
+    def apply(self, op: str, *others: Any, **attributes: Any) -> Value:
         return self.graph.node(op, self, *map(self.alike, others), **attributes)
 
-    def alike(self, value: Any) -> Wire:
-        return value if isinstance(value, Wire) else self.graph.number(value, self.dtype)
+    def alike(self, value: Any) -> Value:
+        return value if isinstance(value, Value) else self.graph.number(value, self.dtype)
 
-    def cast(self, dtype: DType) -> Wire:
+    def cast(self, dtype: DType) -> Value:
         if dtype is self.dtype:
             return self
         return self.graph.raw("Cast", [self], dtype, to=TYPE_CODES[dtype])
 
-    def __add__(self, other: Any) -> Wire:
+    def __add__(self, other: Any) -> Value:
         return self.apply("Add", other)
 
-    def __sub__(self, other: Any) -> Wire:
+    def __sub__(self, other: Any) -> Value:
         return self.apply("Sub", other)
 
-    def __mul__(self, other: Any) -> Wire:
+    def __mul__(self, other: Any) -> Value:
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: Any) -> Wire:
+    def __truediv__(self, other: Any) -> Value:
         return self.apply("Div", other)
 
-    def __neg__(self) -> Wire:
+    def __neg__(self) -> Value:
         return self.apply("Neg")
 
-    def __abs__(self) -> Wire:
+    def __abs__(self) -> Value:
         return self.apply("Abs")
 
-    def __lt__(self, other: Any) -> Wire:
+    def __lt__(self, other: Any) -> Value:
         return self.apply("Less", other)
 
-    def __gt__(self, other: Any) -> Wire:
+    def __gt__(self, other: Any) -> Value:
         return self.alike(other) < self
 
-    def __le__(self, other: Any) -> Wire:
+    def __le__(self, other: Any) -> Value:
         return self.apply("LessOrEqual", other)
 
-    def __ge__(self, other: Any) -> Wire:
+    def __ge__(self, other: Any) -> Value:
         return self.alike(other) <= self
 
-    def __and__(self, other: Wire) -> Wire:
+    def __and__(self, other: Value) -> Value:
         return self.apply("And" if self.dtype is dtypes.bool_ else "BitwiseAnd", other)
 
-    def __or__(self, other: Wire) -> Wire:
+    def __or__(self, other: Value) -> Value:
         return self.apply("Or" if self.dtype is dtypes.bool_ else "BitwiseOr", other)
 
-    def __xor__(self, other: Wire) -> Wire:
+    def __xor__(self, other: Value) -> Value:
         return self.apply("Xor" if self.dtype is dtypes.bool_ else "BitwiseXor", other)
 
-    def __invert__(self) -> Wire:
+    def __invert__(self) -> Value:
         return self.apply("Not")
 
-    def equals(self, other: Any) -> Wire:
+    def equals(self, other: Any) -> Value:
         return self.apply("Equal", other)
 
 
-def where(condition: Wire, chosen: Any, other: Any) -> Wire:
-    like = chosen if isinstance(chosen, Wire) else other
+def where(condition: Value, chosen: Any, other: Any) -> Value:
+    like = chosen if isinstance(chosen, Value) else other
     return condition.apply("Where", like.alike(chosen), like.alike(other))
 
 
-class Writer:
+class OnnxBuilder:
     """Collects nodes and initialisers. Asking twice for the same one gives the first."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
@@ -140,8 +139,8 @@ class Writer:
         """The path of the layer whose nodes are being written."""
         self._names = set(reserved)
         self._counts = collections.Counter[str]()
-        self._made: dict[Any, Wire] = {}
-        self._axes: dict[Size, tuple[Wire, int]] = {}
+        self._made: dict[Any, Value] = {}
+        self._axes: dict[Size, tuple[Value, int]] = {}
 
     def unique(self, wanted: str) -> str:
         name = wanted
@@ -151,20 +150,20 @@ class Writer:
         self._names.add(name)
         return name
 
-    def input(self, name: str, shape: Sizes, dtype: DType) -> Wire:
-        wire = Wire(self, name, dtype)
+    def input(self, name: str, shape: Sizes, dtype: DType) -> Value:
+        value = Value(self, name, dtype)
         for axis, size in enumerate(shape):
-            self._axes.setdefault(size, (wire, axis))
-        return wire
+            self._axes.setdefault(size, (value, axis))
+        return value
 
-    def constant(self, array: Array, dtype: DType, path: str = "") -> Wire:
+    def constant(self, array: Array, dtype: DType, path: str = "") -> Value:
         key = id(array) if path else (dtype, array.shape, array.tobytes())
         if key not in self._made:
-            self._made[key] = Wire(self, self.unique(path or "constant"), dtype)
+            self._made[key] = Value(self, self.unique(path or "constant"), dtype)
             self.initializers[self._made[key].name] = array
         return self._made[key]
 
-    def number(self, value: Any, dtype: DType) -> Wire:
+    def number(self, value: Any, dtype: DType) -> Value:
         """A scalar, which may be a formula in the free axes."""
         if is_static(value):
             with np.errstate(over="ignore"):
@@ -176,7 +175,7 @@ class Writer:
             result = result.cast(dtypes.float64).apply("Pow", exponent)
         return result.apply("Reshape", self.sizes([])).cast(dtype)
 
-    def sizes(self, values: Sequence[Size]) -> Wire:
+    def sizes(self, values: Sequence[Size]) -> Value:
         """An int64 vector."""
         if is_static(*values):
             return self.constant(np.array(values, np.int64), dtypes.int64)
@@ -186,7 +185,7 @@ class Writer:
         ]
         return self.node("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
-    def _formula(self, polynomial: Polynomial, dtype: DType) -> Wire:
+    def _formula(self, polynomial: Polynomial, dtype: DType) -> Value:
         """Its value, in a vector of one element."""
         total = None
         for axes, factor in reversed(polynomial.terms):
@@ -201,7 +200,7 @@ class Writer:
         assert total is not None
         return total
 
-    def node(self, op: str, *inputs: Wire, **attributes: Any) -> Wire:
+    def node(self, op: str, *inputs: Value, **attributes: Any) -> Value:
         """Apply an op, in a wider type if the operands' own has no kernel."""
         data = _DATA_OPERANDS.get(op, range(len(inputs)))
         dtype = inputs[data[0]].dtype
@@ -216,7 +215,7 @@ class Writer:
             )
         return self.raw(op, inputs, kernel, **attributes).cast(dtype)
 
-    def raw(self, op: str, inputs: Sequence[Wire], dtype: DType, **attributes: Any) -> Wire:
+    def raw(self, op: str, inputs: Sequence[Value], dtype: DType, **attributes: Any) -> Value:
         """Apply an op as it is. Of TopK's two results, this gives the indices."""
         names = [x.name for x in inputs]
         key = (op, *names, repr(attributes))
@@ -224,16 +223,16 @@ class Writer:
             stem = f"{self.scope}/{op}" if self.scope else op
             outputs = [self.unique(stem) for _ in range(2 if op == "TopK" else 1)]
             self.nodes.append(OnnxNode(op, names, outputs, attributes))
-            self._made[key] = Wire(self, outputs[-1], dtype)
+            self._made[key] = Value(self, outputs[-1], dtype)
         return self._made[key]
 
-    def finish(self, outputs: Mapping[str, Wire]) -> None:
+    def finish(self, outputs: Mapping[str, Value]) -> None:
         """Give the outputs their names, and drop whatever they don't need."""
         computed = {name for node in self.nodes for name in node.outputs}
         renamed: dict[str, str] = {}
-        for name, wire in outputs.items():
-            if wire.name not in computed or renamed.setdefault(wire.name, name) != name:
-                self.nodes.append(OnnxNode("Identity", [wire.name], [name], {}))
+        for name, value in outputs.items():
+            if value.name not in computed or renamed.setdefault(value.name, name) != name:
+                self.nodes.append(OnnxNode("Identity", [value.name], [name], {}))
         needed, kept = set(outputs), []
         for node in reversed(self.nodes):
             for names in (node.inputs, node.outputs):

@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from singe.core.callsite import is_internal, user_line
 from singe.core.errors import TraceError
 from singe.export.errors import ExportError
+from singe.export.onnx.ops import Fused
 from singe.export.onnx.recording import Recorder, Recording
 from singe.export.onnx.shape_inference import Mismatch, generalized, verify
-from singe.export.onnx.signature import BATCH, Call, Layout
-from singe.export.onnx.sizes import Grid, Point, spelled, value_at
-from singe.export.onnx.terms import Leaf, ordered
+from singe.export.onnx.signature import BATCH, AxisNames, ExampleCall
+from singe.export.onnx.size_fitting import Grid, spelled
+from singe.graph.sizes import Point, value_at
 from singe.transforms.jit.guards.watcher import Watcher
 
 MOST_FREE_AXES = 4
@@ -31,8 +32,15 @@ class _Rejected(Exception):
     """The model itself raises at some sizes."""
 
 
-def general_graph(call: Call, stated: Layout) -> tuple[Layout, Recording]:
-    recorder = Recorder(call)
+def general_graph(call: ExampleCall, stated: AxisNames) -> tuple[AxisNames, Recording]:
+    try:
+        return _general_graph(Recorder(call, fuses=True), stated)
+    except ExportError:  # a fused op's settings, such as eps, cannot change with the sizes
+        return _general_graph(Recorder(call, fuses=False), stated)
+
+
+def _general_graph(recorder: Recorder, stated: AxisNames) -> tuple[AxisNames, Recording]:
+    call = recorder.call
     shapes = {name: x.shape for name, x in call.inputs.items()}
     watcher = Watcher()
     example = watcher.call(recorder.record, (shapes,), {})
@@ -65,7 +73,7 @@ def general_graph(call: Call, stated: Layout) -> tuple[Layout, Recording]:
 class _Attempt:
     """One choice of free axes."""
 
-    def __init__(self, recorder: Recorder, layout: Layout, example: Recording) -> None:
+    def __init__(self, recorder: Recorder, layout: AxisNames, example: Recording) -> None:
         self._recorder = recorder
         self._layout = layout
         self._example = example
@@ -77,7 +85,7 @@ class _Attempt:
                 f"{', '.join(self._sizes)}."
             )
 
-    def untied(self, stated: Layout) -> Layout:
+    def untied(self, stated: AxisNames) -> AxisNames:
         """With an axis of its own for each input that the model never pairs with the batch."""
         layout = self._layout
         batched = [name for name, axes in layout.items() if BATCH in axes]
@@ -126,7 +134,7 @@ class _Attempt:
         if len(base) > 1:
             holds_at(dict.fromkeys(base, 1))
         # Traced tensors take no memory, but arrays that the model makes with NumPy do.
-        makes_arrays = any(term.op is Leaf.RAMP for term in ordered(general.outputs))
+        makes_arrays = any(node.op is Fused.RAMP for node in general.graph.nodes())
         for axis, reached in base.items():
             for size in _SMALL:
                 holds_at({**base, axis: size})

@@ -9,10 +9,10 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Math, Op
 from singe.export.errors import ExportError
-from singe.export.onnx.builder import Wire, uint64, where
-from singe.export.onnx.fusing import GELU_CUBIC, GELU_SLOPE
+from singe.export.onnx.builder import Value, uint64, where
+from singe.export.onnx.ops import Fused
 from singe.export.onnx.simplifying import is_number
-from singe.export.onnx.terms import Fused, Term
+from singe.graph.node import Node
 
 _SAME: dict[str, str] = {
     Op.NEGATIVE: "Neg",
@@ -36,42 +36,42 @@ _SAME: dict[str, str] = {
 FUSED = {Fused.RELU, Fused.LEAKY_RELU, Fused.CLIP, Fused.SIGMOID, Fused.GELU, Fused.GELU_TANH}
 
 
-def lower(term: Term, *operands: Wire) -> Wire:
-    op, x = term.attrs if term.op is Op.MATH else term.op, operands[0]
-    match term:
-        case Term(Op.CAST):
-            return cast(x, term.dtype)
-        case Term(Op.NOT_EQUAL, [a, b]) if a is b and a.dtype.is_float:
+def lower(node: Node, *operands: Value) -> Value:
+    op, x = node.attrs if node.op is Op.MATH else node.op, operands[0]
+    match node:
+        case Node(Op.CAST):
+            return cast(x, node.dtype)
+        case Node(Op.NOT_EQUAL, [a, b]) if a is b and a.dtype.is_float:
             return is_nan(x)
-        case Term(Op.XOR, [_, Term(Op.FULL, _, True)]) if term.dtype is dtypes.bool_:
+        case Node(Op.XOR, [_, Node(Op.FULL, _, True)]) if node.dtype is dtypes.bool_:
             return ~x
-        case Term(Fused.LEAKY_RELU, _, slope):
+        case Node(Fused.LEAKY_RELU, _, slope):
             return x.apply("LeakyRelu", alpha=slope)
-        case Term(Op.FLOOR_DIVIDE | Op.REMAINDER, [_, divisor]) if term.dtype.is_int:
+        case Node(Op.FLOOR_DIVIDE | Op.REMAINDER, [_, divisor]) if node.dtype.is_int:
             is_safe = is_number(divisor) and divisor.attrs > 0
             return _divided_ints(x, operands[1], is_safe=is_safe)[op is Op.REMAINDER]
     if op in _SAME:
         return x.apply(_SAME[op], *operands[1:])
     if op not in _FORMULAS:
-        raise ExportError(f"export.onnx: {term.site} uses {op}, which ONNX cannot express.")
-    result = _FORMULAS[op](*(wire.cast(dtypes.widened(wire.dtype)) for wire in operands))
-    return result.cast(term.dtype)
+        raise ExportError(f"export.onnx: {node.origin} uses {op}, which ONNX cannot express.")
+    result = _FORMULAS[op](*(value.cast(dtypes.widened(value.dtype)) for value in operands))
+    return result.cast(node.dtype)
 
 
-def is_nan(x: Wire) -> Wire:
+def is_nan(x: Value) -> Value:
     return x.apply("IsNaN")
 
 
-def _is_infinite(x: Wire) -> Wire:
+def _is_infinite(x: Value) -> Value:
     return x.apply("IsInf")
 
 
-def _is_negative(x: Wire) -> Wire:
+def _is_negative(x: Value) -> Value:
     """True for -0.0 too."""
     return (x < 0) | (x.apply("Reciprocal") < 0)
 
 
-def cast(x: Wire, dtype: DType) -> Wire:
+def cast(x: Value, dtype: DType) -> Value:
     """ONNX leaves a float that doesn't fit an int undefined. Here it saturates, and NaN is 0."""
     if not (x.dtype.is_float and dtype.is_int):
         return x.cast(dtype)
@@ -80,7 +80,7 @@ def cast(x: Wire, dtype: DType) -> Wire:
     return where(x >= high, high, where(x <= low, low, fitting))
 
 
-def _divided_ints(a: Wire, b: Wire, *, is_safe: bool) -> tuple[Wire, Wire]:
+def _divided_ints(a: Value, b: Value, *, is_safe: bool) -> tuple[Value, Value]:
     """Python's divmod. A processor traps on x / 0 and on the least int / -1, so neither is run."""
     dtype = a.dtype
     a, b = (x.cast(dtypes.int32) if dtype.itemsize < 4 else x for x in (a, b))
@@ -93,7 +93,7 @@ def _divided_ints(a: Wire, b: Wire, *, is_safe: bool) -> tuple[Wire, Wire]:
     )
 
 
-def _divided_floats(a: Wire, b: Wire) -> tuple[Wire, Wire]:
+def _divided_floats(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's divmod, from the exact remainder of a division toward zero."""
     rest = a.apply("Mod", b, fmod=1)
     overshoots = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
@@ -101,7 +101,7 @@ def _divided_floats(a: Wire, b: Wire) -> tuple[Wire, Wire]:
     return where(b.equals(0), a / b, quotient), where(overshoots, rest + b, rest)
 
 
-def _shift(x: Wire, count: Wire, direction: str) -> Wire:
+def _shift(x: Value, count: Value, direction: str) -> Value:
     """ONNX shifts only unsigned ints, so a negative one goes right with its bits inverted."""
     x, count = x.cast(dtypes.int64), count.cast(dtypes.int64)
     inside = (count >= 0) & (count < 64)
@@ -112,31 +112,31 @@ def _shift(x: Wire, count: Wire, direction: str) -> Wire:
     return result if direction == "LEFT" else result ^ sign
 
 
-def _expm1(x: Wire) -> Wire:
+def _expm1(x: Value) -> Value:
     """Near zero, Kahan's correction cancels the rounding of exp(x)."""
     power = x.apply("Exp")
     corrected = where(power.equals(1), x, (power - 1) * x / power.apply("Log"))
     return where(abs(x) < 0.5, corrected, power - 1)
 
 
-def _log1p(x: Wire) -> Wire:
+def _log1p(x: Value) -> Value:
     """Near zero, Kahan's correction cancels the rounding of 1 + x."""
     total = x + 1
     corrected = where(total.equals(1), x, total.apply("Log") * x / (total - 1))
     return where(abs(x) < 0.5, corrected, total.apply("Log"))
 
 
-def _copysign(x: Wire, sign: Wire) -> Wire:
+def _copysign(x: Value, sign: Value) -> Value:
     return abs(x) * where(_is_negative(sign), -1, x.alike(1))
 
 
-def _atan2(y: Wire, x: Wire) -> Wire:
+def _atan2(y: Value, x: Value) -> Value:
     slope = where(_is_infinite(x) & _is_infinite(y), 1, abs(y / x))
     angle = where(x.equals(0) & y.equals(0), 0, slope).apply("Atan")
     return _copysign(where(_is_negative(x), -angle + math.pi, angle), y)
 
 
-def _hypot(a: Wire, b: Wire) -> Wire:
+def _hypot(a: Value, b: Value) -> Value:
     """Scaled by the longer side, so that no square overflows."""
     long, short = abs(a).apply("Max", abs(b)), abs(a).apply("Min", abs(b))
     ratio = short / where(long.equals(0), 1, long)
@@ -144,24 +144,24 @@ def _hypot(a: Wire, b: Wire) -> Wire:
     return where(_is_infinite(a) | _is_infinite(b), math.inf, length)
 
 
-def _gelu(x: Wire) -> Wire:
+def _gelu(x: Value) -> Value:
     """In the very form that ONNX Runtime turns into one kernel, as is the next."""
     return x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5
 
 
-def _gelu_tanh(x: Wire) -> Wire:
-    inner = (x + x.apply("Pow", 3) * GELU_CUBIC) * GELU_SLOPE
+def _gelu_tanh(x: Value) -> Value:
+    inner = (x + x.apply("Pow", 3) * 0.044715) * math.sqrt(2 / math.pi)
     return x * 0.5 * (inner.apply("Tanh") + 1)
 
 
-_FORMULAS: dict[str, Callable[..., Wire]] = {
+_FORMULAS: dict[str, Callable[..., Value]] = {
     Op.EXPM1: _expm1,
     Op.LOG1P: _log1p,
     Op.FLOOR_DIVIDE: lambda a, b: _divided_floats(a, b)[0],
     Op.REMAINDER: lambda a, b: _divided_floats(a, b)[1],
-    Op.AND: Wire.__and__,
-    Op.OR: Wire.__or__,
-    Op.XOR: Wire.__xor__,
+    Op.AND: Value.__and__,
+    Op.OR: Value.__or__,
+    Op.XOR: Value.__xor__,
     Op.SHIFT_LEFT: lambda x, count: _shift(x, count, "LEFT"),
     Op.SHIFT_RIGHT: lambda x, count: _shift(x, count, "RIGHT"),
     Op.NOT_EQUAL: lambda a, b: ~a.equals(b),

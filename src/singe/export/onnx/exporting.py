@@ -11,7 +11,7 @@ from singe.core import extras, files
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError, TraceError
 from singe.export.errors import ExportError
-from singe.graph.node import collecting_later
+from singe.graph.node import gc_paused
 
 
 def onnx(
@@ -32,7 +32,7 @@ def onnx(
     # Few programs export, so `import singe` doesn't load these.
     from singe.export.onnx.dynamic_axes import general_graph
     from singe.export.onnx.lowering import Port, lowered
-    from singe.export.onnx.signature import Call
+    from singe.export.onnx.signature import ExampleCall
     from singe.export.onnx.writing import write
 
     if not callable(model) or isinstance(model, type) or not isinstance(path, str | os.PathLike):
@@ -41,8 +41,8 @@ def onnx(
             f"{type(model).__name__} and {type(path).__name__}."
         )
     library = extras.require("onnx", package="onnx", extra="onnx", needed_for="export.onnx")
-    call = Call(model, example_inputs, example_keywords)
-    with collecting_later():
+    call = ExampleCall(model, example_inputs, example_keywords)
+    with gc_paused():
         try:
             layout, general = general_graph(call, call.stated(free_axes))
         except TraceError as error:

@@ -3,67 +3,69 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
 from typing import Any
 
 from singe.core.backend import Array
 from singe.core.ops import Op
 from singe.export.onnx.simplifying import evaluate
-from singe.export.onnx.sizes import is_static, product
-from singe.export.onnx.terms import Leaf, Stored, Term, ordered, rebuilt
+from singe.graph.node import Constant, Graph, Node, Source, ancestors
+from singe.graph.rewrite import transform
+from singe.graph.sizes import is_static, product
 
 _SMALL_BYTES = 2**16
 
 
-def folded(outputs: Sequence[Term]) -> list[Term]:
-    terms = ordered(outputs)
-    computable: set[Term] = set()
-    for term in terms:
-        if _is_plain(term) and computable.issuperset(term.inputs):
-            computable.add(term)
-    used = [*outputs, *(x for term in terms if term not in computable for x in term.inputs)]
+def folded(graph: Graph) -> Graph:
+    nodes = graph.nodes()
+    computable: set[Node] = set()
+    for node in nodes:
+        if _is_plain(node) and computable.issuperset(node.inputs):
+            computable.add(node)
+    used = [*graph.outputs, *(x for node in nodes if node not in computable for x in node.inputs)]
     sources = {
-        term: [x for x in ordered([term]) if x.op is Leaf.STORED]
-        for term in dict.fromkeys(used)
-        if term in computable
+        node: [x for x in ancestors([node]) if x.op is Source.CONSTANT]
+        for node in dict.fromkeys(used)
+        if node in computable
     }
     readers = collections.Counter(x for stored in sources.values() for x in stored)
 
-    def fold(term: Term, inputs: list[Term]) -> Term:
-        if term in sources and term.op not in (Leaf.STORED, Op.FULL):
-            paths = [x.attrs.path for x in sources[term] if x.attrs.path]
-            is_shared = any(readers[x] > 1 and x.attrs.path for x in sources[term])
-            freed = sum(_bytes(x) for x in sources[term] if readers[x] == 1)
-            if not is_shared and _bytes(term) <= (freed if paths else freed + _SMALL_BYTES):
-                stored = Stored(_values(term), f"{paths[0]}.{_suffix(term)}" if paths else "")
-                return Term(Leaf.STORED, (), term.shape, term.dtype, stored, term.site)
-        return Term(term.op, inputs, term.shape, term.dtype, term.attrs, term.site)
+    def fold(node: Node, inputs: list[Node]) -> Node:
+        if node in sources and node.op not in (Source.CONSTANT, Op.FULL):
+            paths = [x.attrs.name for x in sources[node] if x.attrs.name]
+            is_shared = any(readers[x] > 1 and x.attrs.name for x in sources[node])
+            freed = sum(_bytes(x) for x in sources[node] if readers[x] == 1)
+            if not is_shared and _bytes(node) <= (freed if paths else freed + _SMALL_BYTES):
+                stored = Constant(_values(node), f"{paths[0]}.{_suffix(node)}" if paths else "")
+                return Node(Source.CONSTANT, (), node.shape, node.dtype, stored, node.origin)
+        return node.with_inputs(inputs)
 
-    return rebuilt(outputs, fold)
+    return transform(graph, fold)
 
 
-def _is_plain(term: Term) -> bool:
+def _is_plain(node: Node) -> bool:
     """Whether the reference backend can compute it."""
-    if term.op in (Op.CONV, Op.CONV_INPUT_GRAD) and len(term.inputs) > 2:
+    if node.op in (Op.CONV, Op.CONV_INPUT_GRAD) and len(node.inputs) > 2:
         return False
-    numbers = (*term.attrs[0], *term.attrs[1]) if term.op in (Op.SLICE, Op.PLACE) else [term.attrs]
-    return (isinstance(term.op, Op) or term.op is Leaf.STORED) and is_static(*term.shape, *numbers)
+    numbers = (*node.attrs[0], *node.attrs[1]) if node.op in (Op.SLICE, Op.PLACE) else [node.attrs]
+    return (isinstance(node.op, Op) or node.op is Source.CONSTANT) and is_static(
+        *node.shape, *numbers
+    )
 
 
-def _bytes(term: Term) -> Any:
-    return product(term.shape) * term.dtype.itemsize
+def _bytes(node: Node) -> Any:
+    return product(node.shape) * node.dtype.itemsize
 
 
-def _suffix(term: Term) -> str:
-    is_transposed = term.op is Op.PERMUTE and term.attrs == (1, 0)
-    return "T" if is_transposed and term.inputs[0].op is Leaf.STORED else term.op
+def _suffix(node: Node) -> str:
+    is_transposed = node.op is Op.PERMUTE and node.attrs == (1, 0)
+    return "T" if is_transposed and node.inputs[0].op is Source.CONSTANT else node.op
 
 
-def _values(root: Term) -> Array:
-    values: dict[Term, Array] = {}
-    for term in ordered([root]):
-        if term.op is Leaf.STORED:
-            values[term] = term.attrs.array
+def _values(root: Node) -> Array:
+    values: dict[Node, Array] = {}
+    for node in ancestors([root]):
+        if node.op is Source.CONSTANT:
+            values[node] = node.attrs.values
         else:
-            values[term] = evaluate(term, [values[x] for x in term.inputs])
+            values[node] = evaluate(node, [values[x] for x in node.inputs])
     return values[root]

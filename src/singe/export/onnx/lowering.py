@@ -9,15 +9,16 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import ELEMENTWISE, Op
 from singe.export.onnx import elementwise, movement, reductions
-from singe.export.onnx.builder import Wire, Writer
+from singe.export.onnx.builder import OnnxBuilder, Value
 from singe.export.onnx.folding import folded
 from singe.export.onnx.fusing import FUSIONS, LAST_FUSIONS
+from singe.export.onnx.ops import ShapedBuilder
 from singe.export.onnx.recording import Recording
 from singe.export.onnx.simplifying import SIMPLIFICATIONS
-from singe.export.onnx.sizes import product
-from singe.export.onnx.terms import Builder, Leaf, Sizes, Term, ordered
+from singe.graph.node import Node, Source, ancestors
+from singe.graph.sizes import Sizes, product
 
-_LOWERINGS: dict[str, Callable[..., Wire]] = {
+_LOWERINGS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys([*ELEMENTWISE, *elementwise.FUSED], elementwise.lower),
     **movement.LOWERINGS,
     **reductions.LOWERINGS,
@@ -31,32 +32,32 @@ class Port(NamedTuple):
     dtype: DType
 
 
-class Lowered(NamedTuple):
-    graph: Writer
+class OnnxGraph(NamedTuple):
+    graph: OnnxBuilder
     inputs: dict[str, Port]
     outputs: dict[str, Port]
 
 
-def lowered(inputs: Mapping[str, Port], general: Recording) -> Lowered:
-    results = Builder(SIMPLIFICATIONS + FUSIONS).rewritten(general.outputs)
-    results = folded(Builder(SIMPLIFICATIONS + LAST_FUSIONS).rewritten(results))
+def lowered(inputs: Mapping[str, Port], general: Recording) -> OnnxGraph:
+    fused = ShapedBuilder(SIMPLIFICATIONS + FUSIONS).rewrite(general.graph)
+    results = folded(ShapedBuilder(SIMPLIFICATIONS + LAST_FUSIONS).rewrite(fused)).outputs
 
-    graph = Writer(inputs)
+    graph = OnnxBuilder(inputs)
     names = [graph.unique(name) for name in general.names]
     ports = {name: _port(*port) for name, port in inputs.items()}
     given = {name: graph.input(name, *port) for name, port in ports.items()}
-    wires: dict[Term, Wire] = {}
-    for term in ordered(results):
-        graph.scope = term.site.layer
-        if term.op is Leaf.INPUT:
-            wires[term] = given[term.attrs].cast(term.dtype)
-        elif term.inputs:
-            wires[term] = _LOWERINGS[term.op](term, *(wires[x] for x in term.inputs))
+    values: dict[Node, Value] = {}
+    for node in ancestors(results):
+        graph.scope = node.origin.layer
+        if node.op is Source.INPUT:
+            values[node] = given[node.attrs].cast(node.dtype)
+        elif node.inputs:
+            values[node] = _LOWERINGS[node.op](node, *(values[x] for x in node.inputs))
         else:
-            wires[term] = _source(graph, term)
+            values[node] = _source(graph, node)
     outputs = {name: _port(y.shape, y.dtype) for name, y in zip(names, results, strict=True)}
-    graph.finish({n: wires[y].cast(outputs[n].dtype) for n, y in zip(names, results, strict=True)})
-    return Lowered(graph, ports, outputs)
+    graph.finish({n: values[y].cast(outputs[n].dtype) for n, y in zip(names, results, strict=True)})
+    return OnnxGraph(graph, ports, outputs)
 
 
 def _port(shape: Sizes, dtype: DType) -> Port:
@@ -64,10 +65,10 @@ def _port(shape: Sizes, dtype: DType) -> Port:
     return Port(shape, dtypes.float32 if dtype is dtypes.bfloat16 else dtype)
 
 
-def _source(graph: Writer, term: Term) -> Wire:
-    if term.op is Leaf.STORED:
-        return graph.constant(term.attrs.array, term.dtype, term.attrs.path)
-    if term.op is Op.FULL:
-        return graph.number(term.attrs, term.dtype)
-    count = product(term.shape)
-    return movement.reshape(movement.positions(graph, count), (count,), term.shape)
+def _source(graph: OnnxBuilder, node: Node) -> Value:
+    if node.op is Source.CONSTANT:
+        return graph.constant(node.attrs.values, node.dtype, node.attrs.name)
+    if node.op is Op.FULL:
+        return graph.number(node.attrs, node.dtype)
+    count = product(node.shape)
+    return movement.reshape(movement.positions(graph, count), (count,), node.shape)

@@ -5,67 +5,68 @@ from __future__ import annotations
 import math
 
 from singe.core.ops import Op
+from singe.export.onnx.ops import Fused, ShapedBuilder, fits_float32
 from singe.export.onnx.simplifying import is_number
-from singe.export.onnx.sizes import is_static, product
-from singe.export.onnx.terms import Builder, Fused, Term, fits_float32
+from singe.graph.node import Node
+from singe.graph.sizes import is_static, product
 
 
-def mean(build: Builder, term: Term) -> Term | None:
+def mean(builder: ShapedBuilder, node: Node) -> Node | None:
     """A sum divided by the number of its terms."""
-    match term:
-        case Term(Op.DIVIDE, [dividend, Term(Op.FULL, _, count)]):
+    match node:
+        case Node(Op.DIVIDE, [dividend, Node(Op.FULL, _, count)]):
             total = dividend.inputs[0] if dividend.op is Op.RESHAPE else dividend
             if total.op is Op.SUM and count == product(
                 total.inputs[0].shape[n] for n in total.attrs
             ):
-                return build.reshape(
-                    build.like(total, Fused.MEAN, total.inputs, total.attrs), term.shape
+                return builder.reshape(
+                    builder.like(total, Fused.MEAN, total.inputs, total.attrs), node.shape
                 )
     return None
 
 
-def mean_of_images(build: Builder, term: Term) -> Term | None:
+def mean_of_images(builder: ShapedBuilder, node: Node) -> Node | None:
     """The mean of each channel doesn't depend on how its pixels were regrouped."""
-    match term:
-        case Term(Fused.MEAN, [Term(Op.RESHAPE, [x])], axes) if len(x.shape) == 4 and min(axes) > 1:
-            if term.shape == (*x.shape[:2], *[1] * (len(term.shape) - 2)):
-                pooled = build.term(Fused.MEAN, (x,), (*x.shape[:2], 1, 1), x.dtype, (2, 3))
-                return build.reshape(pooled, term.shape)
+    match node:
+        case Node(Fused.MEAN, [Node(Op.RESHAPE, [x])], axes) if len(x.shape) == 4 and min(axes) > 1:
+            if node.shape == (*x.shape[:2], *[1] * (len(node.shape) - 2)):
+                pooled = builder.build(Fused.MEAN, (x,), (*x.shape[:2], 1, 1), x.dtype, (2, 3))
+                return builder.reshape(pooled, node.shape)
     return None
 
 
-def pooling(build: Builder, term: Term) -> Term | None:
+def pooling(builder: ShapedBuilder, node: Node) -> Node | None:
     """The maximum or mean of each window. For the maximum, padding must be hidden behind -inf."""
-    match term:
-        case Term(Fused.MEAN, [windows]):
-            return _pooled(build, term, windows, Fused.AVERAGE_POOL)
-        case Term(Op.MAX, [Term(Op.UNFOLD, _, window) as windows]):
+    match node:
+        case Node(Fused.MEAN, [windows]):
+            return _pooled(builder, node, windows, Fused.AVERAGE_POOL)
+        case Node(Op.MAX, [Node(Op.UNFOLD, _, window) as windows]):
             if not any(map(any, window.padding)):
-                return _pooled(build, term, windows, Fused.MAX_POOL)
-        case Term(
+                return _pooled(builder, node, windows, Fused.MAX_POOL)
+        case Node(
             Op.MAX,
-            [Term(Op.WHERE, [Term(Op.LESS, [Term(Op.FULL, _, 0), cover]), windows, outside])],
+            [Node(Op.WHERE, [Node(Op.LESS, [Node(Op.FULL, _, 0), cover]), windows, outside])],
         ) if windows.op is Op.UNFOLD and is_number(outside) and outside.attrs == -math.inf:
-            ones = build.full(1.0, (1, 1, *windows.inputs[0].shape[2:]), term.dtype)
+            ones = builder.full(1.0, (1, 1, *windows.inputs[0].shape[2:]), node.dtype)
             shape = (1, 1, *windows.shape[2:])
-            if cover is build.term(Op.UNFOLD, (ones,), shape, term.dtype, windows.attrs):
-                return _pooled(build, term, windows, Fused.MAX_POOL)
+            if cover is builder.build(Op.UNFOLD, (ones,), shape, node.dtype, windows.attrs):
+                return _pooled(builder, node, windows, Fused.MAX_POOL)
     return None
 
 
-def sum_of_windows(build: Builder, term: Term) -> Term | None:
+def sum_of_windows(builder: ShapedBuilder, node: Node) -> Node | None:
     """The sum of each window is its mean times its size."""
-    if term.op is not Op.SUM or term.is_known:
+    if node.op is not Op.SUM or builder.is_constant(node):
         return None
-    (windows,) = term.inputs
-    if (means := _pooled(build, term, windows, Fused.AVERAGE_POOL)) is None:
+    (windows,) = node.inputs
+    if (means := _pooled(builder, node, windows, Fused.AVERAGE_POOL)) is None:
         return None
     (pooled,) = means.inputs
-    size = build.full(product(windows.shape[axis] for axis in term.attrs), (), term.dtype)
-    return build.reshape(build.like(pooled, Op.MULTIPLY, (pooled, size)), term.shape)
+    size = builder.full(product(windows.shape[axis] for axis in node.attrs), (), node.dtype)
+    return builder.reshape(builder.like(pooled, Op.MULTIPLY, (pooled, size)), node.shape)
 
 
-def _pooled(build: Builder, reduction: Term, windows: Term, op: Fused) -> Term | None:
+def _pooled(builder: ShapedBuilder, reduction: Node, windows: Node, op: Fused) -> Node | None:
     if windows.op is not Op.UNFOLD or not fits_float32(windows):
         return None
     (x,), window = windows.inputs, windows.attrs
@@ -76,5 +77,5 @@ def _pooled(build: Builder, reduction: Term, windows: Term, op: Fused) -> Term |
     is_wide = any(max(pads) >= taps for pads, taps in zip(window.padding, kernel, strict=True))
     if rank > 5 or is_wide or (op is Fused.AVERAGE_POOL and max(window.dilation) > 1):
         return None
-    pooled = build.term(op, (x,), windows.shape[:rank], x.dtype, (kernel, window))
-    return build.reshape(pooled, reduction.shape)
+    pooled = builder.build(op, (x,), windows.shape[:rank], x.dtype, (kernel, window))
+    return builder.reshape(pooled, reduction.shape)

@@ -14,9 +14,10 @@ from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
 from singe.export.errors import ExportError
-from singe.export.onnx.signature import Call
-from singe.export.onnx.terms import Leaf, Site, Stored, Term
-from singe.graph.node import Node, ancestors
+from singe.export.onnx.composites import fused
+from singe.export.onnx.signature import ExampleCall
+from singe.graph.node import Constant, Graph, Node, Source
+from singe.graph.rewrite import inline_calls, transform
 from singe.graph.tracing import Trace
 from singe.module import Module
 from singe.tensor import dispatch
@@ -26,26 +27,20 @@ from singe.tensor.ops import creation
 
 class Recording(NamedTuple):
     names: list[str]
-    outputs: list[Term]
+    """Of the outputs."""
+    graph: Graph
 
 
 class _Trace(Trace):
     """Also notes the user's line of every node."""
 
-    def __init__(self, target: Backend) -> None:
-        self.sites: dict[Node, Site] = {}
-        super().__init__(target)
-
-    def _noted(self, node: Node) -> Node:
-        if node not in self.sites:
-            self.sites[node] = Site(user_line(), self.origin.layer)
-        return node
-
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
-        return self._noted(super().run(op, inputs, shape, dtype, attrs))
+        self.origin = self.origin._replace(line=user_line())
+        return super().run(op, inputs, shape, dtype, attrs)
 
-    def lift(self, storage: Storage, shape: Shape, dtype: DType) -> Node:
-        return self._noted(super().lift(storage, shape, dtype))
+    def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
+        self.origin = self.origin._replace(line=user_line())
+        return super().lift(storage, shape, dtype, owner)
 
     def to_numpy(self, storage: Node) -> Array:
         self.require_recording()
@@ -56,13 +51,15 @@ class _Trace(Trace):
 
 
 class Recorder:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ExampleCall, *, fuses: bool) -> None:
+        """Without `fuses`, every composite op is replaced by its body."""
+        self._fuses = fuses
         self.call = call
         held = {} if call.module is None else call.module.tensors()
         places = [x.device for x in held.values()] + [x.device for x in call.inputs.values()]
         self._backend = devices.backend_of(next(filter(None, places), None))
         self._paths = {id(x._data): path for path, x in reversed(held.items())}
-        self._weights: dict[str, Stored] = {}
+        self._weights: dict[str, Constant] = {}
 
     def record(self, shapes: Mapping[str, Shape]) -> Recording:
         trace = _Trace(self._backend)
@@ -75,36 +72,29 @@ class Recorder:
             results = _results(trace, self.call(inputs))
 
         names = {x._data: name for name, x in inputs.items()}
-        terms: dict[Node, Term] = {}
-        for node in ancestors(results.values()):
-            op, attrs = node.op, node.attrs
-            if node in trace.constants:
-                op, attrs = Leaf.STORED, self._stored(trace.constants[node])
-            elif node in names or node in trace.stream:
-                op, attrs = Leaf.INPUT, names.get(node)
-            operands, site = (
-                [terms[x] for x in node.inputs],
-                trace.sites.get(node, Site(user_line())),
-            )
-            terms[node] = Term(op, operands, node.shape, node.dtype, attrs, site)
-            _require_exportable(terms[node])
-        return Recording(list(results), [terms[node] for node in results.values()])
 
-    def _stored(self, storage: Storage) -> Stored:
+        def named(node: Node, operands: list[Node]) -> Node:
+            attrs = names.get(node, node.attrs)
+            if node.op is Source.CONSTANT:
+                attrs = self._stored(node.attrs.values)
+            elif node.op is Op.RANDOM_BITS:
+                raise ExportError(
+                    f"export.onnx: {node.origin} draws random numbers, which ONNX cannot draw as "
+                    "singe does. Draw only if self.training, or make the noise an input."
+                )
+            return Node(node.op, tuple(operands), node.shape, node.dtype, attrs, node.origin)
+
+        # ONNX cannot raise, so the checks are left out.
+        graph = inline_calls(Graph((), tuple(results.values())), fused if self._fuses else None)
+        return Recording(list(results), transform(graph, named))
+
+    def _stored(self, storage: Storage) -> Constant:
         path = self._paths.get(id(storage))
         if path is None:
-            return Stored(self._backend.to_numpy(storage))
+            return Constant(self._backend.to_numpy(storage))
         if path not in self._weights:
-            self._weights[path] = Stored(self._backend.to_numpy(storage), path)
+            self._weights[path] = Constant(self._backend.to_numpy(storage), path)
         return self._weights[path]
-
-
-def _require_exportable(term: Term) -> None:
-    if term.op is Op.RANDOM_BITS:
-        raise ExportError(
-            f"export.onnx: {term.site} draws random numbers, which ONNX cannot draw as singe does. "
-            "Draw only if self.training, or make the noise an input."
-        )
 
 
 def _results(trace: Trace, result: Any) -> dict[str, Node]:

@@ -10,56 +10,57 @@ from singe.core import dtypes
 from singe.core.ops import Op, Window
 from singe.export.errors import ExportError
 from singe.export.onnx import movement
-from singe.export.onnx.builder import Wire, where
+from singe.export.onnx.builder import Value, where
 from singe.export.onnx.elementwise import is_nan
-from singe.export.onnx.sizes import is_static, product
-from singe.export.onnx.terms import Fused, Sizes, Term, resized
+from singe.export.onnx.ops import Fused, resized
+from singe.graph.node import Node
+from singe.graph.sizes import Sizes, is_static, product
 
 
-def _reduce(op: str, x: Wire, axes: tuple[int, ...]) -> Wire:
+def _reduce(op: str, x: Value, axes: tuple[int, ...]) -> Value:
     return x.apply(op, x.graph.sizes(axes))
 
 
-def _total(term: Term, x: Wire) -> Wire:
+def _total(node: Node, x: Value) -> Value:
     """ONNX Runtime reduces ints through float64, so those that may not fit it take a scan."""
-    (source,), is_sum = term.inputs, term.op is Op.SUM
+    (source,), is_sum = node.inputs, node.op is Op.SUM
     is_count = is_sum and source.op is Op.CAST and source.inputs[0].dtype is dtypes.bool_
-    can_scan = is_sum or is_static(*(source.shape[axis] for axis in term.attrs))
+    can_scan = is_sum or is_static(*(source.shape[axis] for axis in node.attrs))
     if x.dtype.is_float or (is_count and x.dtype is dtypes.int64) or not can_scan:
-        return _reduce("ReduceSum" if is_sum else "ReduceProd", x, term.attrs)
-    shape = source.shape
-    for axis in term.attrs:
+        return _reduce("ReduceSum" if is_sum else "ReduceProd", x, node.attrs)
+    shape: Sizes = source.shape
+    for axis in node.attrs:
         x = _running_sum(x, axis) if is_sum else _running_product(x, shape, axis)
         x = x.apply("Gather", x.graph.sizes([-1]), axis=axis)
         shape = resized(shape, axis, 1)
     return x
 
 
-def _extreme(term: Term, x: Wire) -> Wire:
+def _extreme(node: Node, x: Value) -> Value:
     """Runtimes may skip a NaN, so it is looked for apart."""
-    result = _reduce("ReduceMax" if term.op is Op.MAX else "ReduceMin", x, term.attrs)
+    result = _reduce("ReduceMax" if node.op is Op.MAX else "ReduceMin", x, node.attrs)
     if not x.dtype.is_float:
         return result
-    return where(_reduce("ReduceMax", is_nan(x), term.attrs), math.nan, result)
+    return where(_reduce("ReduceMax", is_nan(x), node.attrs), math.nan, result)
 
 
-def _mean(term: Term, x: Wire) -> Wire:
-    if len(term.shape) == 4 and term.attrs == (2, 3) and x.dtype is not dtypes.float64:
+def _mean(node: Node, x: Value) -> Value:
+    if len(node.shape) == 4 and node.attrs == (2, 3) and x.dtype is not dtypes.float64:
         return x.apply("GlobalAveragePool")
-    return _reduce("ReduceMean", x, term.attrs)
+    return _reduce("ReduceMean", x, node.attrs)
 
 
-def _softmax_or_zeros(term: Term, x: Wire) -> Wire:
+def _safe_softmax(node: Node, x: Value) -> Value:
     blind = _reduce("ReduceMax", x, (-1,)).equals(-math.inf)
     return where(blind, 0, x.apply("Softmax", axis=-1))
 
 
-def _argsort(term: Term, x: Wire) -> Wire:
+def _argsort(node: Node, x: Value) -> Value:
     """TopK is stable but has no place for NaN, so a second pass moves those to the end."""
-    axis = term.attrs
+    axis = node.attrs
 
-    def order(keys: Wire) -> Wire:
-        return keys.apply("TopK", x.graph.sizes([term.shape[axis]]), axis=axis, largest=0)
+    def order(keys: Value) -> Value:
+        return keys.apply("TopK", x.graph.sizes([node.shape[axis]]), axis=axis, largest=0)
 
     if not x.dtype.is_float:
         return order(x)
@@ -68,11 +69,11 @@ def _argsort(term: Term, x: Wire) -> Wire:
     return first.apply("GatherElements", second, axis=axis)
 
 
-def _running_sum(x: Wire, axis: int) -> Wire:
+def _running_sum(x: Value, axis: int) -> Value:
     return x.apply("CumSum", x.graph.number(axis, dtypes.int64))
 
 
-def _running_product(x: Wire, shape: Sizes, axis: int) -> Wire:
+def _running_product(x: Value, shape: Sizes, axis: int) -> Value:
     """Each round multiplies by the products that end a doubling distance before."""
     size, origin, steps = shape[axis], (0,) * len(shape), (1,) * len(shape)
     assert isinstance(size, int)
@@ -83,32 +84,32 @@ def _running_product(x: Wire, shape: Sizes, axis: int) -> Wire:
     return x
 
 
-def _cumulative_prod(term: Term, x: Wire) -> Wire:
-    if not is_static(term.shape[term.attrs]):
+def _cumulative_prod(node: Node, x: Value) -> Value:
+    if not is_static(node.shape[node.attrs]):
         raise ExportError(
-            f"export.onnx: {term.site} uses cumulative_prod along a free axis, which ONNX cannot "
+            f"export.onnx: {node.origin} uses cumulative_prod along a free axis, which ONNX cannot "
             "express. Fix that axis with free_axes."
         )
     wide = x.cast(dtypes.float64 if x.dtype.is_float else x.dtype)  # partial products may overflow
-    return _running_product(wide, term.shape, term.attrs).cast(term.dtype)
+    return _running_product(wide, node.shape, node.attrs).cast(node.dtype)
 
 
 def _sliding(window: Window) -> dict[str, Any]:
     return {"strides": window.stride, "pads": movement.onnx_pads(window.padding)}
 
 
-def _convolution(term: Term, x: Wire, *weights: Wire) -> Wire:
-    window, kernel = term.attrs, term.inputs[1].shape[2:]
+def _convolution(node: Node, x: Value, *weights: Value) -> Value:
+    window, kernel = node.attrs, node.inputs[1].shape[2:]
     settings = {"dilations": window.dilation, "group": window.groups}
     if all(isinstance(taps, int) for taps in kernel):
         settings["kernel_shape"] = kernel
     return x.apply("Conv", *weights, **_sliding(window), **settings)
 
 
-def _transposed_convolution(term: Term, x: Wire, weight: Wire, *bias: Wire) -> Wire:
+def _transposed_convolution(node: Node, x: Value, weight: Value, *bias: Value) -> Value:
     """The padding is cut from what the windows reach. Zeros follow where they fall short."""
-    window, kernel = term.attrs, term.inputs[1].shape[2:]
-    axes = zip(term.inputs[0].shape[2:], kernel, term.shape[2:], *window[:3], strict=True)
+    window, kernel = node.attrs, node.inputs[1].shape[2:]
+    axes = zip(node.inputs[0].shape[2:], kernel, node.shape[2:], *window[:3], strict=True)
     cuts = [
         (before, stride * (count - 1) + gap * (taps - 1) + 1 - before - size)
         for count, taps, size, stride, (before, _), gap in axes
@@ -124,59 +125,59 @@ def _transposed_convolution(term: Term, x: Wire, weight: Wire, *bias: Wire) -> W
     whole = x.apply("ConvTranspose", weight, **settings)
     y = movement.padded(whole, [(0, 0), (0, 0), *((-before, -after) for before, after in cuts)])
     for vector in bias:
-        y += movement.reshape(vector, term.shape[1:2], (term.shape[1], *[1] * len(kernel)))
+        y += movement.reshape(vector, node.shape[1:2], (node.shape[1], *[1] * len(kernel)))
     return y
 
 
-def _weight_gradient(term: Term, grad: Wire, x: Wire) -> Wire:
-    outer, inner, kernel = term.inputs[0].shape, term.inputs[1].shape, term.shape[2:]
-    groups, places, filters = term.attrs.groups, product(outer[2:]), term.shape[0]
+def _weight_gradient(node: Node, grad: Value, x: Value) -> Value:
+    outer, inner, kernel = node.inputs[0].shape, node.inputs[1].shape, node.shape[2:]
+    groups, places, filters = node.attrs.groups, product(outer[2:]), node.shape[0]
     if not isinstance(filters, int) and groups > 1:
-        raise ExportError(f"export.onnx: {term.site} splits a free axis into groups.")
+        raise ExportError(f"export.onnx: {node.origin} splits a free axis into groups.")
     filters = filters // groups if isinstance(filters, int) else filters
-    windows = movement.unfold(x, outer[2:], kernel, term.attrs)
-    grouped = (inner[0], groups, term.shape[1], places, product(kernel))
+    windows = movement.unfold(x, outer[2:], kernel, node.attrs)
+    grouped = (inner[0], groups, node.shape[1], places, product(kernel))
     windows = movement.reshape(windows, (*inner[:2], *outer[2:], *kernel), grouped)
     grad = movement.reshape(grad, outer, (outer[0], groups, filters, places))
     result = grad.apply("Einsum", windows, equation="bgfp,bgcpk->gfck")
-    return movement.reshape(result, (groups, filters, term.shape[1], product(kernel)), term.shape)
+    return movement.reshape(result, (groups, filters, node.shape[1], product(kernel)), node.shape)
 
 
-def _pool(term: Term, x: Wire) -> Wire:
-    kernel, window = term.attrs
-    if term.op is Fused.MAX_POOL:
+def _pool(node: Node, x: Value) -> Value:
+    kernel, window = node.attrs
+    if node.op is Fused.MAX_POOL:
         return x.apply(
             "MaxPool", kernel_shape=kernel, dilations=window.dilation, **_sliding(window)
         )
     return x.apply("AveragePool", kernel_shape=kernel, count_include_pad=1, **_sliding(window))
 
 
-def _layer_norm(term: Term, x: Wire, *affine: Wire) -> Wire:
-    axis = -len(term.inputs[1].shape)
-    return x.apply("LayerNormalization", *affine, axis=axis, epsilon=term.attrs)
+def _layer_norm(node: Node, x: Value, *affine: Value) -> Value:
+    axis = -len(node.inputs[1].shape)
+    return x.apply("LayerNormalization", *affine, axis=axis, epsilon=node.attrs)
 
 
-LOWERINGS: dict[str, Callable[..., Wire]] = {
+LOWERINGS: dict[str, Callable[..., Value]] = {
     Op.SUM: _total,
     Op.PROD: _total,
     Op.MAX: _extreme,
     Op.MIN: _extreme,
     Op.ARGSORT: _argsort,
-    Op.CUMULATIVE_SUM: lambda term, x: _running_sum(x, term.attrs),
+    Op.CUMULATIVE_SUM: lambda node, x: _running_sum(x, node.attrs),
     Op.CUMULATIVE_PROD: _cumulative_prod,
-    Op.MATMUL: lambda term, a, b: a.apply("MatMul", b),
+    Op.MATMUL: lambda node, a, b: a.apply("MatMul", b),
     Op.CONV: _convolution,
     Op.CONV_INPUT_GRAD: _transposed_convolution,
     Op.CONV_WEIGHT_GRAD: _weight_gradient,
     Fused.MEAN: _mean,
-    Fused.SOFTMAX: lambda term, x: x.apply("Softmax", axis=term.attrs),
-    Fused.SOFTMAX_OR_ZEROS: _softmax_or_zeros,
-    Fused.LOG_SOFTMAX: lambda term, x: x.apply("LogSoftmax", axis=term.attrs),
+    Fused.SOFTMAX: lambda node, x: x.apply("Softmax", axis=node.attrs),
+    Fused.SAFE_SOFTMAX: _safe_softmax,
+    Fused.LOG_SOFTMAX: lambda node, x: x.apply("LogSoftmax", axis=node.attrs),
     Fused.LAYER_NORM: _layer_norm,
-    Fused.BATCH_NORM: lambda term, x, *rest: x.apply(
-        "BatchNormalization", *rest, epsilon=term.attrs
+    Fused.BATCH_NORM: lambda node, x, *rest: x.apply(
+        "BatchNormalization", *rest, epsilon=node.attrs
     ),
     Fused.MAX_POOL: _pool,
     Fused.AVERAGE_POOL: _pool,
-    Fused.GEMM: lambda term, a, *rest: a.apply("Gemm", *rest, transB=int(term.attrs)),
+    Fused.GEMM: lambda node, a, *rest: a.apply("Gemm", *rest, transB=int(node.attrs)),
 }

@@ -14,8 +14,7 @@ from singe.core import tree
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.core.ops import Shape
-from singe.export.onnx.sizes import variable
-from singe.export.onnx.terms import Sizes
+from singe.graph.sizes import Sizes, variable
 from singe.module import Module
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
@@ -24,7 +23,7 @@ from singe.transforms.jit.function import Compiled
 BATCH = "batch"
 Axes = tuple[str | None, ...]
 """For each axis of an input, its name if it is free."""
-Layout = dict[str, Axes]
+AxisNames = dict[str, Axes]
 
 _GUESSES = 64
 _FORM = 'free_axes gives an input a name or None for each axis, as in {"ids": ("batch", "length")}'
@@ -36,7 +35,7 @@ class Input(NamedTuple):
     device: str | None
 
 
-class Call:
+class ExampleCall:
     """A model, in inference mode, with its example arguments."""
 
     def __init__(
@@ -80,7 +79,7 @@ class Call:
         keywords = dict(zip(names, values[self._count :], strict=True))
         return self._function(*values[: self._count], **keywords)
 
-    def shapes(self, layout: Layout) -> dict[str, Sizes]:
+    def shapes(self, layout: AxisNames) -> dict[str, Sizes]:
         return {
             name: tuple(
                 variable(axis) if axis else size
@@ -89,7 +88,7 @@ class Call:
             for name, x in self.inputs.items()
         }
 
-    def example_sizes(self, layout: Layout) -> dict[str, int]:
+    def example_sizes(self, layout: AxisNames) -> dict[str, int]:
         """The size of each free axis in the examples."""
         sizes: dict[str, int] = {}
         for name, x in self.inputs.items():
@@ -101,11 +100,11 @@ class Call:
                     )
         return sizes
 
-    def stated(self, free_axes: Mapping[str, Sequence[str | None]] | None) -> Layout:
+    def stated(self, free_axes: Mapping[str, Sequence[str | None]] | None) -> AxisNames:
         """The caller's `free_axes`, checked and with an entry for every axis."""
         if not isinstance(free_axes, Mapping | None):
             raise ArgumentTypeError(f"export.onnx: {_FORM}, got {free_axes!r}.")
-        layout: Layout = {}
+        layout: AxisNames = {}
         for key, axes in (free_axes or {}).items():
             if not isinstance(axes, tuple | list) or not all(map(_is_axis_name, axes)):
                 raise ArgumentTypeError(f"export.onnx: {_FORM}, got {axes!r} for {key!r}.")
@@ -125,7 +124,7 @@ class Call:
                 layout[name] = (*axes, *[None] * (len(shape) - len(axes)))
         return layout
 
-    def guesses(self, stated: Layout) -> Iterator[Layout]:
+    def guesses(self, stated: AxisNames) -> Iterator[AxisNames]:
         """Where the batch may be in the inputs that `stated` leaves out, likeliest first."""
         leading = ((name, stated[name].index(BATCH)) for name in stated if BATCH in stated[name])
         unstated = ((name, 0) for name, x in self.inputs.items() if x.shape and name not in stated)

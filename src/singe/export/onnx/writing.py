@@ -14,7 +14,7 @@ from singe._version import __version__
 from singe.core import dtypes, files
 from singe.core.backend import Array
 from singe.export.onnx.builder import TYPE_CODES
-from singe.export.onnx.lowering import Lowered, Port
+from singe.export.onnx.lowering import OnnxGraph, Port
 
 OPSET = 18  # the first with bitwise ops
 IR_VERSION = 8  # the one that came with that opset
@@ -24,7 +24,7 @@ _LEAST_EXTERNAL = 1024  # shape inference reads small tensors, and only from the
 _ALIGNMENT = 2**16  # so that a runtime can map the weights, on Windows too
 
 
-def write(onnx: Any, lowered: Lowered, name: str, path: Path) -> None:
+def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
     """Replace the file at `path`. Until that moment an older model there stays whole."""
     helper, arrays = onnx.helper, lowered.graph.initializers
 

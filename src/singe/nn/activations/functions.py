@@ -4,11 +4,12 @@ import math
 
 from singe.core.errors import ShapeError
 from singe.core.keywords import explain_keywords
-from singe.core.ops import Op
+from singe.core.ops import Composite, Op
 from singe.nn import arguments
 from singe.nn.weights import along_channels, check_types
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.composite import composite
 from singe.tensor.ops import conversion, functions, logic, movement, promotion
 from singe.tensor.tape import taped, wrt
 
@@ -78,15 +79,24 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The input times the normal distribution function of it, exact or by "tanh"."""
     x = _widened("gelu", input)
     if arguments.choice("gelu", "approximate", approximate, GELU_APPROXIMATIONS) == "tanh":
-        inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
-        return (0.5 * x * (1 + functions.tanh(inner))).astype(input.dtype)
+        return _gelu_tanh(x).astype(input.dtype)
 
     def rule(grad: Tensor, x: Tensor) -> Tensor:
         density = functions.exp(-0.5 * x * x) * (1 / math.sqrt(math.tau))
         return grad * (_normal_cdf(x) + x * density)
 
-    values = x.detach()
-    return taped(values * _normal_cdf(values), wrt(x, rule, x)).astype(input.dtype)
+    return taped(_gelu(x.detach()), wrt(x, rule, x)).astype(input.dtype)
+
+
+@composite(Composite.GELU)
+def _gelu(x: Tensor) -> Tensor:
+    return x * _normal_cdf(x)
+
+
+@composite(Composite.GELU_TANH)
+def _gelu_tanh(x: Tensor) -> Tensor:
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+    return 0.5 * x * (1 + functions.tanh(inner))
 
 
 @explain_keywords

@@ -7,11 +7,12 @@ from typing import Literal
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.keywords import explain_keywords
-from singe.core.ops import Shape
+from singe.core.ops import Composite, Shape
 from singe.nn.dropout import dropout
 from singe.nn.sequence_checks import check_mask
 from singe.tensor import checks
 from singe.tensor.base import Tensor
+from singe.tensor.composite import composite
 from singe.tensor.ops import creation
 from singe.tensor.ops.conversion import widen
 from singe.tensor.ops.logic import where
@@ -75,6 +76,19 @@ def attend(
     grouped: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The output for checked operands, and the weights in the type that they were computed in."""
+    return _attention(query, key, value, dropout_p, scale, grouped, *masks)
+
+
+@composite(Composite.ATTENTION)
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float,
+    scale: float | None,
+    grouped: bool,
+    *masks: Tensor,
+) -> tuple[Tensor, Tensor]:
     product = _grouped_product if grouped else Tensor.__matmul__
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1] or 1)
@@ -115,16 +129,20 @@ def _softmax_or_zeros(scores: Tensor) -> Tensor:
     """Softmax along the last axis, in which a row of -inf gives zeros and not NaN."""
     if not scores.size:
         return scores
-    values = scores.detach()
-    peak = values.max(-1, keepdims=True)
-    blind = peak == -math.inf
-    weights = (values - where(blind, 0, peak)).exp()
-    y = weights / where(blind, 1, weights.sum(-1, keepdims=True))
+    y = _safe_softmax(scores.detach())
 
     def rule(grad: Tensor, y: Tensor) -> Tensor:
         return y * (grad - (grad * y).sum(-1, keepdims=True))
 
     return taped(y, wrt(scores, rule, y))
+
+
+@composite(Composite.SAFE_SOFTMAX)
+def _safe_softmax(scores: Tensor) -> Tensor:
+    peak = scores.max(-1, keepdims=True)
+    is_masked = peak == -math.inf
+    weights = (scores - where(is_masked, 0, peak)).exp()
+    return weights / where(is_masked, 1, weights.sum(-1, keepdims=True))
 
 
 def _grouped_product(x: Tensor, shared: Tensor) -> Tensor:

@@ -8,19 +8,21 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
-from singe.core.ops import Shape
+from singe.core.ops import Composite, Shape
 from singe.module import Module, Param
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
 from singe.nn.weights import along_channels, check_types
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.composite import composite
 from singe.tensor.ops import arithmetic, conversion, creation, movement, norms, statistics, typeinfo
 from singe.tensor.tape import taped, wrt
 
 _EPSILON = {dtypes.float32: 2.0**-23, dtypes.float64: 2.0**-52}
 
 
+@composite(Composite.STANDARDIZE)
 def standardize(x: Tensor, axes: Shape, eps: Operand) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 over these axes; and its mean and biased variance."""
     mean = x.mean(axes, keepdims=True)
@@ -78,9 +80,17 @@ def layer_norm(
     """Mean 0 and variance 1 over the last axes, then weight and bias: [..., *normalized_shape]."""
     name = "layer_norm"
     axes = _last_axes(name, input, normalized_shape, weight=weight, bias=bias)
-    y, _, _ = standardize(conversion.widen(input), axes, arguments.number(name, "eps", eps, 0))
+    eps = arguments.number(name, "eps", eps, 0)
+    return _layer_norm(conversion.widen(input), weight, bias, axes, eps).astype(input.dtype)
+
+
+@composite(Composite.LAYER_NORM)
+def _layer_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Shape, eps: Operand
+) -> Tensor:
+    y, _, _ = standardize(x, axes, eps)
     y = y if weight is None else y * weight
-    return (y if bias is None else y + bias).astype(input.dtype)
+    return y if bias is None else y + bias
 
 
 @explain_keywords

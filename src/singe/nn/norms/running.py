@@ -7,12 +7,14 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.core.keywords import explain_keywords
+from singe.core.ops import Composite
 from singe.module import Module, State
 from singe.nn import arguments
 from singe.nn.norms.per_item import affine_parameters, check_parameters, scale_channels, standardize
 from singe.nn.weights import along_channels
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.composite import composite
 from singe.tensor.ops import conversion, creation
 
 
@@ -83,13 +85,27 @@ def _norm(
     eps = arguments.number(name, "eps", eps, 0)
     x = conversion.widen(input)
     if measure:
-        y = _measured(name, x, running, momentum, eps, pooled, averages)
+        y = scale_channels(
+            _measured(name, x, running, momentum, eps, pooled, averages), weight, bias
+        )
     elif mean is None or variance is None:
         raise ArgumentError(f"{name}: outside training it needs running_mean and running_var.")
     else:
-        scale = 1 / (conversion.widen(variance) + eps).sqrt()
-        y = (x - along_channels(mean, x)) * along_channels(scale, x)
-    return scale_channels(y, weight, bias).astype(input.dtype)
+        y = _with_running_statistics(x, weight, bias, mean, variance, eps)
+    return y.astype(input.dtype)
+
+
+@composite(Composite.BATCH_NORM)
+def _with_running_statistics(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    eps: Operand,
+) -> Tensor:
+    scale = 1 / (conversion.widen(variance) + eps).sqrt()
+    return scale_channels((x - along_channels(mean, x)) * along_channels(scale, x), weight, bias)
 
 
 def _measured(

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 
 from singe.core.dtypes import Kind
-from singe.core.ops import Math, Op
+from singe.core.ops import Composite, Math, Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
+from singe.tensor.composite import composite
 from singe.tensor.ops import arithmetic, conversion, logic, promotion
 from singe.tensor.tape import taped, wrt
 
@@ -104,9 +105,12 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
 
 def sigmoid(x: Tensor, /) -> Tensor:
     """1 / (1 + e ** -x)."""
-    return _from_formula(
-        "sigmoid", x, lambda x: 1 / (1 + exp(-x)), lambda grad, y: grad * (y * (1 - y))
-    )
+    return _from_formula("sigmoid", x, _sigmoid, lambda grad, y: grad * (y * (1 - y)))
+
+
+@composite(Composite.SIGMOID)
+def _sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + exp(-x))
 
 
 def sin(x: Tensor, /) -> Tensor:

@@ -44,7 +44,7 @@ class Captured:
         for place in self._places:
             x = tensors[place]
             if (first := firsts.setdefault(id(x._data), place)) == place:
-                node = self._nodes[id(x._data)] = trace.lift(x._data, x.shape, x.dtype)
+                node = self._nodes[id(x._data)] = trace.lift_as_input(x._data, x.shape, x.dtype)
             else:  # the trace cannot tell which of the two it used
                 node = trace.input(x.shape, x.dtype)
                 self._aliases.append((first, place))

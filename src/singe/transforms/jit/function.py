@@ -21,7 +21,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from singe.core.ids import ParamId
 from singe.graph import tracing
 from singe.graph.executable import CompilingBackend
-from singe.graph.node import collecting_later
+from singe.graph.node import gc_paused
 from singe.tensor import precision
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Tensor
@@ -182,7 +182,7 @@ class Compiled(Generic[P, R]):
         leaves = (tree.walk(value, Flattenable, name) for name, value in self._named(args, kwargs))
         paths = {id(leaf): path for path, leaf in itertools.chain(*leaves)}
         watcher.add_arguments(arguments, paths)
-        with collecting_later():
+        with gc_paused():
             found = Specialization(function, arguments, len(args), tuple(kwargs), backend, watcher)
         _ = found.program.executable
         return found

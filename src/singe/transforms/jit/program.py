@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from singe.core.backend import Storage
 from singe.core.ids import ParamId
 from singe.graph.executable import CompilingBackend, Executable
-from singe.graph.node import Graph, Node, Source, ancestors
+from singe.graph.node import Node, Source
 from singe.graph.tracing import Trace
 from singe.tensor import tape
 from singe.tensor.autodiff import engine
@@ -28,18 +29,14 @@ class Program:
         self.backend = trace.target
         self.draws = trace.draws
         nodes = [output for output in outputs if isinstance(output, Node)]
-        checked = [node for check in trace.checks for node in (check.failed, check.witness)]
-        used = set(ancestors(nodes + checked))
-        used.difference_update(inputs)
-        constants = {node: data for node, data in trace.constants.items() if node in used}
-        self._constants = list(constants.values())
         self._untraced = [output for output in outputs if not isinstance(output, Node)]
+        computed = tuple(dict.fromkeys(node for node in nodes if not isinstance(node.op, Source)))
+        graph = trace.graph(inputs, nodes)
+        self._graph = dataclasses.replace(graph, outputs=computed)
+        self._constants = [node.attrs.values for node in graph.constants]
+        self._input_count = len(graph.arguments)
 
-        all_inputs = (*inputs, *constants, *(trace.stream if trace.draws else ()))
-        self._input_count = len(all_inputs)
-        computed = tuple(dict.fromkeys(node for node in nodes if node.op is not Source.INPUT))
-        self._graph = Graph(all_inputs, computed, tuple(trace.checks))
-        places = {node: place for place, node in enumerate(all_inputs + computed)}
+        places = {node: place for place, node in enumerate(graph.arguments + computed)}
         untraced = iter(range(len(places), len(places) + len(self._untraced)))
         self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
         self.passed_through = frozenset(self._picks)
@@ -58,9 +55,9 @@ class Program:
 
     def complete(self, values: list[Storage], state: RandomState) -> list[Storage]:
         """Append the executable's other inputs to the arguments' values."""
-        values += self._constants
         if self.draws:
             values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
+        values += self._constants
         return values
 
     def overwritten_by(self, values: list[Storage]) -> list[Any] | None:

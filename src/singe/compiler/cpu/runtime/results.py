@@ -32,7 +32,7 @@ class Results:
         self._free_lists = [buffers.free_list(node.shape, node.dtype) for node in graph.outputs]
         for free_list, count in collections.Counter(self._free_lists).items():
             free_list.reserve(count)
-        self._slots = range(len(graph.inputs) + len(graph.outputs))
+        self._slots = range(len(graph.arguments) + len(graph.outputs))
         self._donated: Sequence[int] = ()
         self._willing: list[int] = []
         self._recipe = self._recipe_for([])
