@@ -5,6 +5,7 @@ Each case is a small program that defines `f(x)`, and a statement that changes w
 
 import sys
 import textwrap
+import threading
 import types
 
 import numpy as np
@@ -627,3 +628,26 @@ def test_arrays_of_any_type_are_compared_by_their_bits():
     compiled = singe.jit(lambda: 1 / singe.tensor(table)[1])
     assert [compiled().item() for table[1] in (0.0, 0.0, -0.0)] == [np.inf, np.inf, -np.inf]
     assert compiled.compilations == 2
+
+
+def test_a_trace_may_start_fail_and_end_while_another_thread_is_tracing():
+    """Python 3.12 crashes if a frame asks for instructions on a thread that has no hook."""
+    inside, done = threading.Event(), threading.Event()
+    waiting = singe.jit(lambda x: inside.set() or (done.wait(60) and x))
+    other = threading.Thread(target=waiting, args=(singe.ones(1),))
+    other.start()
+    inside.wait(60)
+    started = []
+
+    def leaves_a_generator(x):
+        started.append(n * 2 for n in range(3))
+        return x + next(started[0])
+
+    try:
+        assert singe.jit(leaves_a_generator)(singe.ones(1)).item() == 1
+        assert list(started[0]) == [2, 4]
+        with pytest.raises(singe.SingeError, match="draws from"):
+            singe.jit(lambda x: x + np.random.default_rng().random())(singe.ones(1))
+    finally:
+        done.set()
+        other.join()

@@ -26,6 +26,9 @@ from singe.transforms.jit.static import Static
 R = TypeVar("R")
 Hook = Callable[[FrameType, str, Any], Any]
 
+_IS_PYTHON_3_12 = sys.version_info[:2] == (3, 12)
+"""There, a frame that asks for instructions crashes a thread that has no hook, if another thread
+has one. So a frame asks only while it runs under this hook."""
 _ENTROPY = [id(vars(random.SystemRandom)[name].__code__) for name in ("getrandbits", "random")]
 
 
@@ -64,8 +67,9 @@ class Watcher:
         self.reads.functions.follow(_call)
         self._outer, hook = sys.gettrace(), self._on_call
         self._hook = hook
-        # Python 3.12 reports instructions only if some frame had asked before the hook was set.
-        sys._getframe().f_trace_opcodes = sys.version_info[:2] == (3, 12)
+        if _IS_PYTHON_3_12:  # it reports instructions only if a frame asked before the hook was set
+            idle: Any = (None for _ in ())
+            idle.gi_frame.f_trace_opcodes = True
         outer_pause = tracing.thread.pause
         tracing.thread.pause = None if self._outer else Pauser()
         sys.settrace(hook)
@@ -113,7 +117,14 @@ class Watcher:
         return bool if unrepeatable else holds
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
-        """Python calls this for every frame, most of which are singe's, so it leaves early."""
+        try:
+            return self._hook_for(frame, event, arg)
+        except BaseException:
+            _before_unhooking(frame)
+            raise
+
+    def _hook_for(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
+        """This runs for every frame, most of which are singe's, so it leaves early."""
         outer = self._outer and self._forward_call(frame, event, arg)
         if self._ignores_calls:
             return outer
@@ -122,6 +133,7 @@ class Watcher:
         if author is Author.OPAQUE and type(parent) is not _Events:
             return outer
         if type(frame.f_trace) is _Events:  # a generator that goes on
+            frame.f_trace_opcodes = frame.f_trace.shadow is not None
             return frame.f_trace
         caller = parent.shadow if type(parent) is _Events else None
         if caller and caller.is_output:
@@ -224,16 +236,22 @@ class _Events:
         self._awaited = awaited
 
     def __call__(self, frame: FrameType, event: str, arg: Any) -> Hook:
-        if event == "opcode":
-            if self.shadow:
-                self.shadow.step(frame)
-            return self
-        if event == "return":
-            self._on_return(arg)
-        elif event == "exception" and self.shadow:
-            self.shadow.unwind(arg[1])
-        if self.outer:
-            self.outer = self.outer(frame, event, arg) or self.outer
+        try:
+            if event == "opcode":
+                if self.shadow:
+                    self.shadow.step(frame)
+                return self
+            if event == "return":
+                self._on_return(arg)
+                if _IS_PYTHON_3_12:  # a generator may go on after the trace
+                    frame.f_trace_opcodes = False
+            elif event == "exception" and self.shadow:
+                self.shadow.unwind(arg[1])
+            if self.outer:
+                self.outer = self.outer(frame, event, arg) or self.outer
+        except BaseException:
+            _before_unhooking(frame)
+            raise
         return self
 
     def _on_return(self, value: Any) -> None:
@@ -248,6 +266,14 @@ class _Events:
         elif self.shadow:
             self._watcher.reads.commit(reads)
             self._watcher.reads.lose(value)
+
+
+def _before_unhooking(frame: FrameType | None) -> None:
+    """Python removes a hook that raises."""
+    while frame is not None and _IS_PYTHON_3_12:
+        if type(frame.f_trace) is _Events:
+            frame.f_trace_opcodes = False
+        frame = frame.f_back
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
