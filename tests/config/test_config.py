@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -169,7 +170,9 @@ def test_toml_refuses_a_none_that_would_come_back_as_the_default(tmp_path):
 )
 def test_files_are_read_as_editors_save_them(tmp_path, encoding, name, text):
     (tmp_path / name).write_bytes(text.encode(encoding))
-    assert Setup.load(tmp_path / name) == Setup(folder="é")
+    warns = pytest.warns(singe.SingeWarning, match="Windows-1252.*save it as UTF-8")
+    with warns if encoding == "cp1252" else contextlib.nullcontext():
+        assert Setup.load(tmp_path / name) == Setup(folder="é")
 
 
 def test_json_may_have_comments_and_trailing_commas(tmp_path):

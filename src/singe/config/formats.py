@@ -11,6 +11,7 @@ from typing import Any
 from singe.config import json_text, nesting, toml_text
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from singe.core.files import PathLike, at_home, make_parents, naming, write_atomically
+from singe.core.text import decode
 
 _LARGEST = 16 << 20
 _LONGEST_MESSAGE = 300
@@ -24,9 +25,8 @@ def read(path: PathLike) -> dict[str, Any]:
         raise FormatError(f"{path} is empty.")
     if len(raw) > _LARGEST:
         raise FormatError(f"{path} is above the limit of {_LARGEST >> 20} MiB for a config.")
-    text = ""
+    text = decode(raw, path)
     try:
-        text = _decode(raw)
         table = toml_text.parse(text) if language == "TOML" else json_text.parse(text)
     except toml_text.OverLimit as fault:
         raise FormatError(f"{path} {fault}") from None
@@ -72,18 +72,6 @@ def _language(path: PathLike) -> str:
     if language not in ("JSON", "TOML"):
         raise ArgumentError(f"{path}: the name of a config file ends in .json or .toml.")
     return language
-
-
-def _decode(raw: bytes) -> str:
-    """The text, however an editor saved it: with a BOM, as UTF-16, or as Windows-1252."""
-    encoding = json.detect_encoding(raw)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise
-        text = raw.decode("cp1252")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _explain(error: Exception, text: str) -> str:

@@ -109,6 +109,14 @@ def test_a_reformatted_json_record_is_the_same_record(tmp_path, rewrite):
     assert (bits(singe.load(path)), singe.load(path).metadata) == (bits(record), {"note": "é"})
 
 
+def test_a_json_record_may_have_its_first_accent_after_many_numbers(tmp_path):
+    path = tmp_path / "r.json"
+    singe.save({"a": singe.ones(50_000), "é": singe.ones(1)}, path)
+    document = json.loads(path.read_text())
+    path.write_bytes(json.dumps(document, ensure_ascii=False).encode())
+    assert list(singe.load(path)) == ["a", "é"]
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_file_of_format_1_stays_readable(ending):
     """Never write these files again: they stand for those that users have."""

@@ -7,28 +7,18 @@ import math
 import os
 import stat
 import struct
-import zlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from singe.core import signatures
 from singe.core.backend import Array
 from singe.core.errors import FormatError
-from singe.core.files import PathLike, at_home, naming
+from singe.core.files import PathLike
+from singe.data.sources import compression
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 1 << 20
-# Gzip can pack a thousand to one, so a small file could take all memory. MNIST packs five to one.
-_ALWAYS_UNPACKED = 64 << 20
-_MOST_PACKING = 100
-_ARCHIVES = {
-    _GZIP_MAGIC: "gzipped twice",
-    b"PK\x03\x04": "a zip archive",
-    b"BZh": "packed with bzip2",
-    b"\xfd7zXZ": "packed with xz",
-}
 
 
 class _Header(NamedTuple):
@@ -40,30 +30,19 @@ class _Header(NamedTuple):
 
 def read_idx(path: PathLike) -> Array:
     """The NumPy array in an IDX file, gzipped or not, whatever the file is called."""
-    import gzip
-
-    path = at_home(path)
-    with naming(path, "read"), Path(path).open("rb") as file:
-        status = os.fstat(file.fileno())
-        size = status.st_size if stat.S_ISREG(status.st_mode) else None  # a pipe has none
-        if not file.peek(2).startswith(_GZIP_MAGIC):
-            header = _read_header(file, path)
-            if size is not None:
-                _require_length(header, size - header.length, path)
-            return _read_body(file, header, path)
-        try:
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                header = _read_header(unpacked, path)
-                _require_within_limit(header, size or 0, path)
-                return _read_body(unpacked, header, path)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"{path} is a damaged or incomplete gzip file: {error}") from error
+    with compression.open_unpacked(path) as (file, limit):
+        header = _read_header(file, path)
+        if limit is not None:
+            _require_within_limit(header, limit, path)
+        elif stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):  # a pipe has no size
+            _require_length(header, status.st_size - header.length, path)
+        return _read_body(file, header, path)
 
 
 def _read_header(file: io.BufferedIOBase, path: PathLike) -> _Header:
     magic = file.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not magic[3]:
-        raise FormatError(f"{path} is not an IDX file: {_guess(magic + file.read(12))}.")
+        raise FormatError(f"{path} is not an IDX file: {_guess(magic + file.read(60))}.")
     dtype, rank = np.dtype(_TYPES[magic[2]]), magic[3]
     sizes = file.read(4 * rank)
     if len(sizes) < 4 * rank:
@@ -96,8 +75,8 @@ def _require_length(header: _Header, found: int, path: PathLike, at_least: str =
         )
 
 
-def _require_within_limit(header: _Header, packed: int, path: PathLike) -> None:
-    if header.body_length > (limit := max(_ALWAYS_UNPACKED, packed * _MOST_PACKING)):
+def _require_within_limit(header: _Header, limit: int, path: PathLike) -> None:
+    if header.body_length > limit:
         raise FormatError(
             f"{path} would unpack to {header.body_length} bytes for shape {header.shape}, and the "
             f"limit for a gzip file of its size is {limit}. It may be damaged or incomplete. "
@@ -108,11 +87,7 @@ def _require_within_limit(header: _Header, packed: int, path: PathLike) -> None:
 def _guess(start: bytes) -> str:
     if not start:
         return "it is empty"
-    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
-        return "it looks like an HTML page, as left by a failed download"
-    if start.startswith(b"version https://"):
-        return "it is a Git LFS pointer. Run `git lfs pull`"
-    for magic, kind in _ARCHIVES.items():
-        if start.startswith(magic):
-            return f"it is {kind}. Unpack it first"
-    return f"it starts with {start[:8]!r}"
+    if start.startswith(compression.GZIP_MAGIC):
+        return "it is gzipped twice. Unpack it first"
+    kind = signatures.identify(start)
+    return f"it is {kind}" if kind else f"it starts with {start[:8]!r}"

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from singe.core import callsite
+from singe.core import callsite, signatures
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.record.base import Contents
@@ -40,12 +40,7 @@ _WRITERS: dict[str, Writer] = {
     ".json.gz": document.write_gzipped,
 }
 _SHOWN = 5
-_STRANGERS = {
-    rb"\Z": "is empty.",
-    rb"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull`.",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page, and not a record. Download it again.",
-    rb"(?s).{257}ustar": "is a tar archive. If PyTorch 0.1 wrote it, save it with a later one.",
-}
+_TAR = re.compile(rb"(?s).{257}ustar")
 
 
 def writer_for(name: str) -> Writer:
@@ -106,9 +101,12 @@ def _reader_for(name: str, start: bytes) -> _Reader:
         )
     if found:
         return found
-    for pattern, fault in _STRANGERS.items():
-        if re.match(pattern, start):
-            raise Unreadable(fault)
+    if not start:
+        raise Unreadable("is empty.")
+    if _TAR.match(start):
+        raise Unreadable("is a tar archive. If PyTorch 0.1 wrote it, save it with a later one.")
+    if kind := signatures.identify(start):
+        raise Unreadable(f"is not a record: it is {kind}.")
     if named is None:
         raise Unreadable("is not a record in safetensors or JSON, nor a file from torch.save.")
     return named

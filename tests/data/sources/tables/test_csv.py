@@ -12,7 +12,8 @@ import pytest
 import singe
 from singe import data
 from singe.core.errors import FormatError, SingeWarning
-from singe.data.sources.tables import CSV, rows, text
+from singe.data.sources import compression
+from singe.data.sources.tables import CSV, rows
 
 CLEAN = 'id,name,price\n1,Zoë,1234.5\n2,"Roe, Ann",0.25\n3,Bo,\n'
 SEMICOLONS = "id;name;price\n1;Zoë;1234.5\n2;Roe, Ann;0.25\n3;Bo;\n"
@@ -44,7 +45,7 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     **{
         encoding: CLEAN.encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
     },
     "title": f"Prices\n{CLEAN}",
     "titles-and-a-gap": f"Prices\nof May\n\n{CLEAN}",
@@ -76,6 +77,28 @@ def test_every_form_of_a_table_gives_the_same_rows(write, form):
     table = CSV(write(FORMS[form]))
     assert typed(table) == typed(ROWS)
     assert table.types == {"id": int, "name": str, "price": float}
+
+
+def test_windows_1252_is_read_with_a_warning_unless_it_is_given(write):
+    path = write(CLEAN.encode("cp1252"))
+    with pytest.warns(SingeWarning, match=r"table\.csv.*Windows-1252.*encoding=") as caught:
+        assert typed(CSV(path)) == typed(ROWS)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert typed(CSV(path, encoding="cp1252")) == typed(ROWS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a\nЖизнь\n".encode("cp1251"),
+        "a\n北京\n".encode("gbk"),
+        "a\né\n".encode() + b"\xe9\n",
+        codecs.BOM_UTF8 + b"a\n\xe9\n",
+    ],
+)
+def test_other_scripts_and_mixed_encodings_are_never_misread_silently(write, content):
+    with pytest.warns(SingeWarning, match="encoding=.*'cp1251'"):
+        CSV(write(content))
 
 
 def test_null_and_na_are_text(write):
@@ -147,6 +170,10 @@ def test_the_last_of_many_rows_counts_for_the_type(write):
         ("a;b\n1,234;x\n", {"decimal": ","}, {"a": [1.234], "b": ["x"]}),
         ("a;b\n1,234;x\n", {"decimal": "."}, {"a": [1234], "b": ["x"]}),
         ("a b\n1 2\n", {"delimiter": " "}, {"a": [1], "b": [2]}),
+        ("a\x1fb\n1\x1f2\n", {"delimiter": "\x1f"}, {"a": [1], "b": [2]}),
+        ("a\n1\n\x1a", {}, {"a": [1]}),
+        ("MZ,rooftype\n1,2\n", {}, {"MZ": [1], "rooftype": [2]}),
+        ("rooftype\n1\n", {}, {"rooftype": [1]}),
         ("x\nЖизнь\n".encode("cp1251"), {"encoding": "cp1251"}, {"x": ["Жизнь"]}),
         ("1,x\n2,y\n", {"columns": ["a", "b"]}, {"a": [1, 2], "b": ["x", "y"]}),
         ("Report\n1;x\n", {"columns": ["a", "b"]}, {"a": [1], "b": ["x"]}),
@@ -211,11 +238,10 @@ def test_types_and_decimal_are_passed_on(write):
         (",,\n,,\n", {}, "no rows"),
         ("", {}, "is empty"),
         (codecs.BOM_UTF8 + b" \r\n", {}, "is empty"),
-        ("a\né\n".encode() + b"\xe9\n", {}, "line 3: the byte 0xe9 is not valid utf-8"),
-        (codecs.BOM_UTF8 + b"a\n\xe9\n", {}, "line 2: the byte 0xe9"),
+        (b"a\n\xc3\xa9\n\xe9\n", {"encoding": "utf-8"}, "line 3: .* 0xe9 is not valid utf-8"),
+        (codecs.BOM_UTF8 + b"a\n\xe9\n", {"encoding": "utf-8-sig"}, "line 2: the byte 0xe9"),
         ("a\nb\n".encode("utf-16")[:-1], {}, "line 2: .* utf-16"),
-        ("a\nЖизнь\n".encode("cp1251"), {}, "line 2: .* encoding='cp1251'"),
-        ("a\n北京\n".encode("gbk"), {}, "line 2: .* encoding="),
+        ("a\nあ、\n".encode("shift_jis"), {}, "line 2: .* encoding="),
         (b"PK\x03\x04", {}, "spreadsheet"),
         ("<!DOCTYPE html>\n<p>Not found", {}, "HTML"),
         (bytes(range(1, 256)), {}, "not a text file"),
@@ -280,7 +306,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_gzip_may_not_unpack_without_bound(write, monkeypatch):
-    monkeypatch.setattr(text, "ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr(compression, "ALWAYS_UNPACKED", 1000)
     with pytest.raises(FormatError, match="unpacks to over 100 times"):
         CSV(write(gzip.compress(b"a\n" * 1_000_000)))
 

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from singe import data
-from singe.core.errors import FormatError
+from singe.core.errors import FormatError, SingeWarning
 from singe.data.sources.tables import JSONLines
 
 CLEAN = '{"text": "Zoë", "ids": [1, 2]}\n{"text": "b", "ids": [3, 4]}\n'
@@ -16,13 +16,20 @@ FORMS = {
     "no-last-line-end": CLEAN[:-1],
     "joined-files": "".join(f"\ufeff{line}\n" for line in CLEAN.splitlines()),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
-    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-16", "utf-16-be", "cp1252")},
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-16", "utf-16-be")},
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_file_gives_the_same_items(write, form):
     assert list(JSONLines(write(FORMS[form]))) == ROWS
+
+
+def test_windows_1252_is_read_with_a_warning_unless_it_is_given(write):
+    path = write(CLEAN.encode("cp1252"))
+    with pytest.warns(SingeWarning, match="Windows-1252.*encoding="):
+        assert list(JSONLines(path)) == ROWS
+    assert list(JSONLines(path, encoding="cp1252")) == ROWS
 
 
 def test_any_value_is_kept_exactly(write):

@@ -4,6 +4,7 @@ import gzip
 import random
 import tracemalloc
 
+import chardet  # noqa: F401  (so that importing it does not count as reading)
 import pytest
 
 from singe.core.errors import FormatError
@@ -26,8 +27,8 @@ def _small_blocks(monkeypatch):
         (b"", b"\0", {}, "not a text file"),
         (b"ab", NOISE, {}, "not a text file"),
         (b"ab", NOISE, {"encoding": "latin-1"}, "not a text file"),
-        (b"ab", NOISE, {"encoding": "utf-8"}, "not valid utf-8"),
-        (b"a\0", NOISE, {}, "not valid utf-16"),
+        (b"ab", NOISE, {"encoding": "utf-8"}, "not a text file"),
+        (b"a\0", NOISE, {}, "not a text file"),
         (b"PK\3\4", b"a\n", {}, "zip archive"),
         (b"1\n" * 10_000, NOISE, {}, "binary data"),
         (b"", b"a", {}, "first line is longer than the limit"),

@@ -12,6 +12,7 @@ from typing import Any
 from singe.core import extras
 from singe.core.errors import FormatError
 from singe.core.files import naming
+from singe.core.text import stream
 
 _README, _STANDALONE = "README.md", ".huggingface.yaml"
 _LARGEST = 16 << 20
@@ -61,8 +62,9 @@ def configs(source: str, names: Collection[str], fetch: Callable[[str], Path]) -
 def _declared(path: Path, place: str, name: str) -> list[Config]:
     import msgspec
 
-    with naming(path, "read"), path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(_LARGEST + 1)
+    with naming(path, "read"), path.open("rb") as file:
+        card_text = stream(file)
+        text = "" if card_text is None else card_text.read(_LARGEST + 1)
     if len(text) > _LARGEST:
         raise FormatError(f"{place} is above the limit of {_LARGEST >> 20} MiB for a card.")
     if name == _README:

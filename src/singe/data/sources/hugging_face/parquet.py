@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from singe.core import extras
+from singe.core import extras, signatures
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
 from singe.core.files import PathLike, at_home, naming
 from singe.data.dataset import Derived
@@ -135,8 +135,9 @@ def _read(arrow: Any, path: Path, columns: list[str] | None) -> Any:
     from pyarrow import parquet
 
     with naming(path, "read"), path.open("rb") as file:
-        if file.peek(16).startswith(b"version https://"):
-            raise FormatError(f"{path} is a Git LFS pointer, not parquet. Run `git lfs pull`.")
+        start = file.peek(64)
+        if not start.startswith(b"PAR1") and (kind := signatures.identify(start)):
+            raise FormatError(f"{path} is damaged or not a parquet file: it is {kind}.")
         try:
             # On this thread alone, since Arrow's own would have to call Python to read the file.
             reader = parquet.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)

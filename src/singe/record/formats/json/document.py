@@ -18,7 +18,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from singe.core import dtypes
+from singe.core import dtypes, text
 from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
@@ -35,8 +35,10 @@ _CHARACTERS_PER_ELEMENT = 100  # room for a line each, deeply indented
 
 
 def recognises(start: bytes) -> bool:
-    text = start.decode(json.detect_encoding(start), errors="replace")
-    return start.startswith(_GZIP) or text.lstrip().startswith("{")
+    if start.startswith(_GZIP):
+        return True
+    stream = text.stream(io.BytesIO(start))
+    return stream is not None and stream.read().lstrip().startswith("{")
 
 
 def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
@@ -84,9 +86,9 @@ def read(file: IO[bytes], size: int) -> Contents[Array]:
     file.seek(0)
     source: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
     try:
-        encoding = json.detect_encoding(source.read(4))
-        source.seek(0)
-        with io.TextIOWrapper(source, encoding) as stream:
+        if (stream := text.stream(source)) is None:
+            raise Unreadable("is damaged, or not a singe record: it is not text.")
+        with stream:
             return _record(Scanner(stream), limits.Allowance(size))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise damaged(f"it cannot be unpacked ({error})") from error
@@ -150,8 +152,8 @@ def _tensor(scanner: Scanner, name: str, allowance: limits.Allowance) -> Array:
 
 def _filled(array: Array, pieces: Iterable[str]) -> Array:
     flat, count = array.reshape(-1), 0
-    for text in pieces:
-        piece = numbers.decode(text, dtypes.from_numpy(array.dtype))
+    for items in pieces:
+        piece = numbers.decode(items, dtypes.from_numpy(array.dtype))
         if not piece.size and flat.size:
             raise ValueError("one is missing")
         if count + piece.size > flat.size:

@@ -1,4 +1,8 @@
-"""Reading JSON from a stream, since a parser would hold every element as a Python object."""
+"""A streaming scanner for the structure of a JSON record. msgspec parses the lists of numbers.
+
+msgspec cannot parse the whole record: it needs all of the text in memory, which is several times
+the size of the tensors. It also accepts a repeated key, and rejects a lone surrogate in a name.
+"""
 
 from __future__ import annotations
 
@@ -128,10 +132,7 @@ class Scanner:
         limits.check_header(self._header_size, self._header_items)
 
     def _read_more(self) -> bool:
-        try:
-            block = self._stream.read(_BLOCK)
-        except UnicodeError as error:
-            raise self.fault("what follows is not text in UTF-8 or UTF-16") from error
+        block = self._stream.read(_BLOCK)
         self._line, self._column = self._position()
         self._text, self._place = self._text[self._place :] + block, 0
         return bool(block)
