@@ -148,6 +148,12 @@ def test_round_trip(tmp_path, name, config):
     assert type(config).load(tmp_path / name) == config
 
 
+def test_toml_keeps_the_order_of_a_dict_with_a_table_before_a_number(tmp_path):
+    setup = Setup(groups={"head": {"lr": Halving(), "decay": 0}})
+    setup.save(tmp_path / "c.toml")
+    assert Setup.load(tmp_path / "c.toml") == setup
+
+
 def test_a_simple_config_is_saved_as_its_fields_alone(tmp_path):
     Net().save(tmp_path / "c.json")
     assert list(json.loads((tmp_path / "c.json").read_text())) == list(vars(Net()))

@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 300
 
 def read(path: PathLike) -> dict[str, Any]:
     language = _language(path)
-    with naming(path, "read"), _at_home(path).open("rb") as file:
+    with naming(path, "read"), Path(at_home(path)).open("rb") as file:
         raw = file.read(_LARGEST + 1)
     if not raw:
         raise FormatError(f"{path} is empty.")
@@ -43,10 +43,7 @@ def read(path: PathLike) -> dict[str, Any]:
 
 def write(path: PathLike, table: dict[str, Any]) -> None:
     is_toml = _language(path) == "TOML"
-    if is_toml:
-        text = "\n".join(_toml_lines(table, ())).lstrip()
-    else:
-        text = json.dumps(table, indent=2, ensure_ascii=False)
+    text = toml_text.dumps(table) if is_toml else json.dumps(table, indent=2, ensure_ascii=False)
     try:
         # The name of a file that is not UTF-8 has lone surrogates, which JSON can spell.
         data = f"{text}\n".encode(errors="strict" if is_toml else "backslashreplace")
@@ -55,12 +52,8 @@ def write(path: PathLike, table: dict[str, Any]) -> None:
         raise ArgumentError(f"TOML cannot hold {near!r}. Save the config as JSON.") from error
     if len(data) > _LARGEST or nesting.is_too_deep(table):
         raise ArgumentError(f"{path}: this config is too large or too deep to be loaded again.")
-    make_parents(_at_home(path))
-    write_atomically(_at_home(path), data)
-
-
-def _at_home(path: PathLike) -> Path:
-    return Path(at_home(path))
+    make_parents(at_home(path))
+    write_atomically(at_home(path), data)
 
 
 def _language(path: PathLike) -> str:
@@ -92,40 +85,3 @@ def _explain(error: Exception, text: str) -> str:
     else:
         fix = ""
     return f"{message}, near {near!r}.{fix}"
-
-
-def _toml_lines(table: dict[str, Any], path: tuple[str, ...]) -> list[str]:
-    entries = _toml_entries(table)
-    # A section must follow every plain key. Fields may be reordered for that, but a dict's
-    # order counts, so dicts are written inline.
-    sections = {key: item for key, item in entries.items() if hasattr(item, "none_by_default")}
-    lines = ["", f"[{'.'.join(map(_toml_key, path))}]"] if path else []
-    lines += [_toml_pair(key, item) for key, item in entries.items() if key not in sections]
-    for key, section in sections.items():
-        lines += _toml_lines(section, (*path, key))
-    return lines
-
-
-def _toml_entries(table: dict[str, Any]) -> dict[str, Any]:
-    optional = getattr(table, "none_by_default", ())
-    return {key: item for key, item in table.items() if item is not None or key not in optional}
-
-
-def _toml_pair(key: str, value: Any) -> str:
-    return f"{_toml_key(key)} = {_toml_value(value, key)}"
-
-
-def _toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml_value(key, key)
-
-
-def _toml_value(value: Any, key: str) -> str:
-    if value is None:
-        raise ArgumentError(f"TOML cannot hold the None in {key!r}. Save the config as JSON.")
-    if isinstance(value, dict):
-        return "{" + ", ".join(_toml_pair(*pair) for pair in _toml_entries(value).items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(_toml_value(item, key) for item in value) + "]"
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,6 +1,7 @@
-"""TOML within limits that `tomllib` lacks, so that a small file cannot take much time or memory.
+"""Reading TOML with `tomllib`, and writing it with tomli-w.
 
-`tomllib` keeps every prefix of a dotted key, and about a kilobyte for each table that one implies.
+`tomllib` has no limits, and it keeps every prefix of a dotted key and about a kilobyte for each
+table. Limits are checked here first, so that a small file cannot take much time or memory.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import re
 from typing import Any
 
 from singe.config import nesting
+from singe.core.errors import ArgumentError
 
 MAX_DOTS = 100_000
 MAX_DIGITS = 4300  # Python's default limit for an int
@@ -50,3 +52,45 @@ def _check_limits(text: str) -> None:
         if fault:
             line = text.count("\n", 0, token.start()) + 1
             raise OverLimit(f"{fault}, on line {line}.")
+
+
+def dumps(table: dict[str, Any], path: tuple[str, ...] = ()) -> str:
+    """Nested configs become sections, and dicts become inline tables.
+
+    tomli-w writes the keys and scalars. Given a whole document, it would move the tables in a dict
+    after its other entries, and the loaded config would no longer equal the saved one.
+    """
+    entries = _without_default_nones(table)
+    sections = {key: item for key, item in entries.items() if hasattr(item, "none_by_default")}
+    lines = [f"[{'.'.join(map(_key, path))}]"] if path else []
+    lines += [_pair(key, item) for key, item in entries.items() if key not in sections]
+    blocks = ["\n".join(lines), *(dumps(item, (*path, key)) for key, item in sections.items())]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _without_default_nones(table: dict[str, Any]) -> dict[str, Any]:
+    optional = getattr(table, "none_by_default", ())
+    return {key: item for key, item in table.items() if item is not None or key not in optional}
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{_key(key)} = {_value(value, key)}"
+
+
+def _key(key: str) -> str:
+    import tomli_w
+
+    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
+
+
+def _value(value: Any, key: str) -> str:
+    import tomli_w
+
+    if value is None:
+        raise ArgumentError(f"TOML cannot hold the None in {key!r}. Save the config as JSON.")
+    if isinstance(value, dict):
+        pairs = (_pair(*pair) for pair in _without_default_nones(value).items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_value(item, key) for item in value) + "]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
