@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from singe.core.errors import FileError
-from singe.core.files import PARTIAL_SUFFIX, cache_folder, delete, naming, rename, sync, sync_folder
+from singe.core.files import PARTIAL_SUFFIX, cache_folder, delete, naming, write_atomically
 from singe.core.locks import Lock
 
 _WAITS_BEFORE_ROUNDS = (0.0, 1.0, 3.0)
@@ -33,9 +33,9 @@ class Remote(NamedTuple):
 
 
 class _MirrorError(Exception):
-    def __init__(self, cause: str, *, lasting: bool = False) -> None:
+    def __init__(self, cause: str, *, permanent: bool = False) -> None:
         super().__init__(cause)
-        self.lasting = lasting
+        self.permanent = permanent
 
 
 def default_root() -> Path:
@@ -52,77 +52,62 @@ def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with Lock(folder / ".download.lock", timeout=None):
             if not _is_intact(target, remote):
-                # One name, under the lock, so that a killed download's remains are overwritten.
-                partial = folder / f".{remote.name}{PARTIAL_SUFFIX}"
-                try:
-                    _try_mirrors(remote, mirrors, partial)
-                    rename(partial, target)
-                finally:
-                    delete(partial)
-                sync_folder(folder)
+                for leftover in folder.glob(
+                    f".{remote.name}*{PARTIAL_SUFFIX}"
+                ):  # from a killed process
+                    delete(leftover)
+                write_atomically(target, _from_any_mirror(remote, mirrors, folder))
     return target
 
 
 def _is_intact(path: Path, remote: Remote) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == remote.sha256
+    return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == remote.sha256
 
 
-def _try_mirrors(remote: Remote, mirrors: Sequence[str], partial: Path) -> None:
+def _from_any_mirror(remote: Remote, mirrors: Sequence[str], folder: Path) -> bytes:
     urls = [mirror + remote.name for mirror in mirrors]
     failures: dict[str, _MirrorError] = {}
     with _progress(remote) as show:
         for wait in _WAITS_BEFORE_ROUNDS:
-            hopeful = [url for url in urls if url not in failures or not failures[url].lasting]
-            if hopeful:
+            remaining = [url for url in urls if url not in failures or not failures[url].permanent]
+            if remaining:
                 time.sleep(wait)
-            for url in hopeful:
+            for url in remaining:
                 try:
-                    return _save(url, remote, partial, show)
+                    return _download(url, remote, show)
                 except _MirrorError as failure:
                     failures[url] = failure
     causes = "".join(f"\n  {url}: {failure}" for url, failure in failures.items())
     raise DownloadError(
         f"cannot download {remote.name}:{causes}\n"
-        f"Check the connection, or fetch the file another way and put it in {partial.parent}."
+        f"Check the connection, or fetch the file another way and put it in {folder}."
     )
 
 
-def _save(url: str, remote: Remote, partial: Path, show: Callable[[int], None]) -> None:
-    digest, size = hashlib.sha256(), 0
-    with partial.open("wb") as file:
-        for chunk in _receive(url):
-            size += len(chunk)
-            if size > remote.size:
-                raise _MirrorError(f"it sent more than {remote.size} bytes", lasting=True)
-            digest.update(chunk)
-            file.write(chunk)
-            show(size)
-        if size < remote.size:
-            raise _MirrorError(f"it sent {size} bytes of {remote.size}")
-        if digest.hexdigest() != remote.sha256:
-            raise _MirrorError(f"its SHA-256 is {digest.hexdigest()}, not {remote.sha256}")
-        sync(file)
-
-
-def _receive(url: str) -> Iterator[bytes]:
-    """A generator, so that a full disk in the caller is not blamed on the mirror."""
+def _download(url: str, remote: Remote, show: Callable[[int], None]) -> bytes:
     import http.client
     import urllib.error
     import urllib.request
 
+    content = bytearray()
     try:
-        with urllib.request.build_opener().open(url, timeout=TIMEOUT) as response:
-            while chunk := response.read(_CHUNK):
-                yield chunk
+        with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
+            while len(content) <= remote.size and (chunk := response.read(_CHUNK)):
+                content += chunk
+                show(len(content))
     except urllib.error.HTTPError as error:
         error.close()
-        lasting = error.code < 500 and error.code not in _WORTH_RETRYING
-        raise _MirrorError(f"HTTP {error.code}", lasting=lasting) from error
+        permanent = error.code < 500 and error.code not in _WORTH_RETRYING
+        raise _MirrorError(f"HTTP {error.code}", permanent=permanent) from error
     except (OSError, http.client.HTTPException) as error:
         raise _MirrorError(str(getattr(error, "reason", error))) from error
+    if len(content) > remote.size:
+        raise _MirrorError(f"it sent more than {remote.size} bytes", permanent=True)
+    if len(content) < remote.size:
+        raise _MirrorError(f"it sent {len(content)} bytes of {remote.size}")
+    if (digest := hashlib.sha256(content).hexdigest()) != remote.sha256:
+        raise _MirrorError(f"its SHA-256 is {digest}, not {remote.sha256}")
+    return bytes(content)
 
 
 @contextlib.contextmanager
