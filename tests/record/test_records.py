@@ -9,6 +9,7 @@ from support.optional import safetensors_numpy, torch
 
 import singe
 from singe import nn, optim
+from singe.core.errors import DTypeError, FormatError
 
 
 @pytest.fixture(params=ENDINGS)
@@ -314,3 +315,11 @@ def test_a_missing_file_is_the_builtin_error_too(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.safetensors") as caught:
         singe.load(tmp_path / "absent.safetensors")
     assert isinstance(caught.value, singe.SingeError)
+
+
+@pytest.mark.parametrize("path", ["w", "extra"])
+def test_an_entry_of_a_type_that_singe_lacks_is_a_type_error_as_in_the_release(path):
+    entries = {"w": np.ones(1), path: np.ones(1, np.complex64)}
+    with pytest.raises(DTypeError, match=path) as caught:
+        _ = singe.from_record(entries, like={"w": singe.ones(1)})
+    assert isinstance(caught.value, TypeError) and isinstance(caught.value, FormatError)

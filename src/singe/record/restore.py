@@ -13,7 +13,7 @@ import numpy as np
 from singe.config import Config, schema
 from singe.core import callsite, tree
 from singe.core.backend import Array
-from singe.core.errors import ArgumentTypeError, FormatError, SingeError
+from singe.core.errors import ArgumentTypeError, DTypeError, FormatError, SingeError
 from singe.core.ids import ParamId
 from singe.module import Module, Param
 from singe.record import elements, leaves, mappings
@@ -25,6 +25,14 @@ from singe.tensor.base import Tensor, adopt
 T = TypeVar("T")
 
 _PLAIN = "a number, a string or None"
+
+
+class UnreadableEntryError(FormatError, DTypeError):
+    """A record does not fit, and has an entry of a type that singe cannot hold.
+
+    Programs written for singe 0.1 expect a `DTypeError` from `from_record`, and a `FormatError`
+    from `load`.
+    """
 
 
 class _Misfit(Exception):
@@ -77,7 +85,9 @@ def restore(contents: Contents[Array], name: str, like: T, strict: bool, renamin
         if not filler.filled and not filler.misfits:
             problems.append(f"No path matches. {_advice(missing, extra)}")
         lines = "".join(f"\n  {line}" for line in filler.misfits + problems)
-        raise FormatError(f"{name} does not fit this {type(like).__name__}:{lines}")
+        has_unreadable = not contents.unreadable.keys().isdisjoint(sources.values())
+        error = UnreadableEntryError if has_unreadable else FormatError
+        raise error(f"{name} does not fit this {type(like).__name__}:{lines}")
     if problems:
         callsite.warn(f"{name} was loaded in part; {'; '.join(problems)}")
     return tree.map_leaves(like, filler.filled.get, stop=Config)
