@@ -17,7 +17,7 @@ class Gpt(nn.Module):
     """Score each next character: ids [batch, length] -> logits [batch, length, alphabet]."""
 
     def __init__(self, alphabet: str, width: int, layers: int) -> None:
-        self.alphabet = alphabet  # a setting, so a run refuses to continue with another
+        self.alphabet = alphabet  # recorded in the run, which won't resume with another
         self.embedding = nn.Embedding(len(alphabet), width).map(lambda _, table: table / width**0.5)
         rotary = nn.RotaryPositions(width // HEADS)
         self.blocks = [
@@ -32,7 +32,7 @@ class Gpt(nn.Module):
         x = self.embedding(ids)
         for block in self.blocks:
             x = block(x, is_causal=True)
-        return nn.linear(self.norm(x), self.embedding.weight)  # tied: one table reads and writes
+        return nn.linear(self.norm(x), self.embedding.weight)  # tied to the embedding
 
 
 def step(model: Gpt, ids: Tensor) -> train.Output:
@@ -41,15 +41,15 @@ def step(model: Gpt, ids: Tensor) -> train.Output:
 
 @singe.jit
 def advance(model: Gpt, window: Tensor, temperature: float) -> Tensor:
-    """Slide the window on by one drawn character. Its shape stays, so this compiles once."""
+    """Sample a character and slide the window. Its shape is constant, so this compiles once."""
     logits = model(window[None])[:, -1]
     return singe.concat([window[1:], singe.random.categorical(logits=logits / temperature)])
 
 
 def ngram_loss(text: str, cut: int, order: int = 7, discount: float = 0.9) -> float:
-    """The loss after `cut` of an interpolated Kneser-Ney model of the text before it."""
+    """The loss on the text after `cut` of an interpolated Kneser-Ney model fitted before it."""
     counts = longer = Counter(text[end - order : end] for end in range(order, cut + 1))
-    for _ in range(order - 1):  # a shorter gram counts the different characters that precede it
+    for _ in range(order - 1):  # lower orders count distinct preceding characters
         longer = Counter(gram[1:] for gram in longer)
         counts.update(longer)
     totals = Counter(gram[:-1] for gram in counts.elements())
@@ -110,7 +110,7 @@ def main() -> None:
     )
     model = learner.fit(loader, data.DataLoader(held_out, BATCH_SIZE))
 
-    # The end of the text fills the window in front of a short prompt.
+    # Pad a short prompt on the left with the end of the text.
     window = singe.tensor([index[char] for char in (text + args.prompt)[-args.context :]])
     print(args.prompt, end="")
     for _ in range(args.length):

@@ -36,7 +36,7 @@ class Classifier(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         padding = ids == PADDING
-        if self.training:  # hide words, or the model learns each text by heart from its rare ones
+        if self.training:  # word dropout, or the model memorises each text by its rare words
             ids = singe.where(singe.random.bernoulli(ids.shape, 0.5), UNKNOWN, ids)
         states = self.encoder(self.embed(ids), src_key_padding_mask=padding)
         total = singe.where(padding[..., None], 0, states).sum(1)
@@ -58,7 +58,7 @@ def read(args: argparse.Namespace) -> tuple[list[tuple[list[str], int]], list[st
 
 
 def batcher(items: Items) -> tuple[Tensor, Tensor]:
-    """Each shape of batch is compiled once, so lengths are rounded up to a few."""
+    """Pad to a multiple of 32, since each new batch shape is compiled again."""
     ids, labels = zip(*items, strict=True)
     return data.pad(ids, PADDING, multiple_of=32), singe.tensor(labels)
 

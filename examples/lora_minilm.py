@@ -111,7 +111,7 @@ def main(args: argparse.Namespace) -> None:
     head = nn.Linear(encoder.config.hidden_size, len(classes))
     head = fit(head, vectors[0], vectors[1], lr=0.01, epochs=20, display="none").best()
 
-    # Starting from the fitted head, the adapters need not chase a random one.
+    # Start from the fitted head, so that a random head doesn't disturb the adapters.
     model = Classifier(nn.add_lora(encoder, "*.query", "*.value", rank=8, alpha=16), head)
     learner = fit(model, training, validation, args.lr, args.epochs, metrics=[train.Accuracy()])
     best = learner.best()

@@ -26,7 +26,7 @@ class Encoding(singe.Config):
     categories: dict[str, list[str | None]]
     decimal: str | None
     missing: list[str]
-    mean: tuple[float, ...] = ()  # of each feature, and last of the target
+    mean: tuple[float, ...] = ()  # of each feature, and then of the target
     std: tuple[float, ...] = ()
 
     @classmethod
@@ -51,7 +51,7 @@ class Encoding(singe.Config):
         return self.replace(mean=values.mean(0).filled(0).tolist(), std=std.filled(0).tolist())
 
     def expand(self, row: dict[str, Any]) -> list[float]:
-        """Numbers with a flag for a blank, then texts one-hot. A new text is the commonest one."""
+        """Each number with a flag for blanks, then one-hot categories. New ones map to the mode."""
         values = []
         for name in self.numbers:
             values += [float(row[name]), 0] if is_number(row[name]) else [math.nan, 1]
@@ -61,7 +61,7 @@ class Encoding(singe.Config):
         return values
 
     def features(self, rows: Rows) -> np.ndarray:
-        """A blank number counts as the mean. So does whatever never varied in training."""
+        """Standardise the features. Blanks, and columns that were constant in training, give 0."""
         mean, std = np.array(self.mean[:-1]), np.array(self.std[:-1])
         values = np.reshape([self.expand(row) for row in rows], (len(rows), len(mean)))
         return np.nan_to_num((values - mean) / np.where(std > 0, std, np.inf))
@@ -79,7 +79,7 @@ def network(encoding: Encoding) -> nn.Module:
     layers = [nn.Linear(len(encoding.mean) - 1, 128), nn.ReLU()]
     for _ in range(2):
         layers += [nn.Linear(128, 128), nn.ReLU()]
-    return nn.Sequential(singe.asinh, *layers, nn.Linear(128, 1))  # asinh draws outliers in
+    return nn.Sequential(singe.asinh, *layers, nn.Linear(128, 1))  # asinh compresses outliers
 
 
 def fit(args: argparse.Namespace) -> None:
@@ -125,7 +125,7 @@ def predict(path: str, model_path: str) -> None:
         sys.exit(f"error: {model_path} is not a model that `train` saved.")
     encoding = Encoding.from_dict(record.metadata)
     model = singe.from_record(record, like=network(encoding)).valid()
-    # The types of training, since a few rows may suggest others: a postcode can look like a number.
+    # Reuse the column types from training: in a few rows, a postcode can look like a number.
     types = dict.fromkeys(encoding.numbers, float) | dict.fromkeys(encoding.categories, str)
     table = data.CSV(path, types=types, missing=encoding.missing, decimal=encoding.decimal)
     guesses = model(singe.tensor(encoding.features(list(table))))[:, 0].tolist()

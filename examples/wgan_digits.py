@@ -44,7 +44,7 @@ def critic_step(
     real = images[singe.random.randint((BATCH_SIZE,), 0, len(images))]
     fake = draw(generator.valid(), BATCH_SIZE)
     between = (real + singe.random.uniform((BATCH_SIZE, 1, 1, 1)) * (fake - real)).require_grad()
-    # The loss holds a gradient, so `backward` takes second derivatives.
+    # The loss contains a gradient, so `backward` takes second derivatives.
     slope = singe.grad(critic(between).sum(), between, create_graph=True)
     penalty = ((singe.vector_norm(slope, axis=(1, 2, 3)) - 1) ** 2).mean()
     distance = critic(real).mean() - critic(fake).mean()
@@ -77,15 +77,15 @@ def fit(images: Tensor, steps: int) -> nn.Module:
 
 
 def gaussian_samples(images: Tensor, count: int) -> Tensor:
-    """Draws with the pixels' mean and full covariance: random sums of the centred images."""
+    """Sample a Gaussian with the pixels' mean and covariance, as random sums of centred images."""
     mean, weights = images.mean(0), singe.random.normal((count, len(images)))
     return (mean + singe.tensordot(weights, images - mean, axes=1) / len(images) ** 0.5).clip(0, 1)
 
 
 def neighbour_accuracy(samples: Tensor, real: Tensor) -> float:
-    """How often an image's nearest neighbour is from its own set. Sets that are alike give half."""
+    """How often an image's nearest neighbour is in its own set: 0.5 if the sets are alike."""
     points = singe.concat([samples, real]).flatten(1)
-    distances = (points**2).sum(1) - 2 * points @ points.T  # but for a constant in each row
+    distances = (points**2).sum(1) - 2 * points @ points.T  # up to a constant in each row
     own = singe.arange(len(points))
     nearest = distances.at[own, own].set(math.inf).argmin(1)
     return ((nearest < len(samples)) == (own < len(samples))).mean().item()

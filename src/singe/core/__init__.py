@@ -1,1 +1,1 @@
-"""Element types, errors, primitives, the backend protocol, graphs, trees and safe writes."""
+"""Basics for every package: element types, errors, primitives, backends, trees and files."""

@@ -44,7 +44,7 @@ def warn(message: str) -> None:
 
 
 def returns_new_value(advice: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Decorate a call that changes nothing in place, to warn when it is a bare statement."""
+    """Decorate a function that returns a new value, to warn when a caller discards it."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)

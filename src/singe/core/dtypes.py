@@ -1,4 +1,4 @@
-"""Element types, and which type an operation on two of them gives."""
+"""Element types and their promotion rules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Number = builtins.bool | int | float
 
 
 class Kind(enum.IntEnum):
-    """Families of element types. Mixing two gives the later one."""
+    """Families of element types, in promotion order."""
 
     BOOL = 0
     INT = 1
@@ -38,7 +38,7 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type that stores these elements."""
         if self.name == "bfloat16":
-            import ml_dtypes  # slow to import, so only for those who use it
+            import ml_dtypes  # slow to import, so done on first use
 
             extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
             return extension
@@ -89,10 +89,10 @@ def default_float() -> DType:
 
 
 def set_default_dtype(dtype: DType | type[float]) -> None:
-    """Choose float32 or float64 as the type of floats for which none is named, in all threads.
+    """Set the default float type to float32 or float64, for all threads.
 
-    It is the type of Python floats, of float64 arrays, of new parameters and of a loader's float
-    batches. Tensors and models that exist keep their types.
+    It applies to Python floats, float64 arrays, new parameters and a loader's float batches.
+    Existing tensors and models keep their types.
     """
     chosen = float64 if dtype is float else as_dtype(dtype)
     if chosen not in (float32, float64):
@@ -102,7 +102,7 @@ def set_default_dtype(dtype: DType | type[float]) -> None:
 
 
 def as_dtype(spec: object) -> DType:
-    """The element type meant by a `DType`, a name, or a Python or NumPy type."""
+    """Convert a `DType`, a name, or a Python or NumPy type to a `DType`."""
     if isinstance(spec, DType):
         return spec
     if isinstance(spec, np.dtype):
@@ -134,7 +134,7 @@ def kind_of(number: Number) -> Kind:
 
 
 def promote(first: DType, second: DType) -> DType:
-    """The type of a result. An int beside a float gives that float type, however narrow."""
+    """The result type for two operands. An int with a float gives that float type, even a half."""
     if first is second:
         return first
     if first.kind is not second.kind:

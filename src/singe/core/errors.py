@@ -18,7 +18,7 @@ class ShapeError(SingeError, ValueError):
 
 
 class AxisError(ShapeError, IndexError):
-    """An axis that the tensor does not have. NumPy's is both of these builtins too."""
+    """An axis is out of range. Like NumPy's, it is both a `ValueError` and an `IndexError`."""
 
 
 class DTypeError(SingeError, TypeError):
@@ -65,7 +65,7 @@ class MissingFileError(FileError, FileNotFoundError):
 
 
 class FormatError(FileError, ValueError):
-    """A file's contents are damaged, foreign, or do not fit."""
+    """A file is damaged, has an unknown format, or does not match what it is loaded into."""
 
 
 class SingeWarning(UserWarning):

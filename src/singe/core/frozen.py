@@ -1,4 +1,4 @@
-"""Lists and dicts that refuse changes, for the insides of immutable values."""
+"""Immutable lists and dicts, for the containers inside modules and configs."""
 
 from typing import Any, NoReturn, TypeVar
 

@@ -1,4 +1,4 @@
-"""The identity of a parameter, apart from its values."""
+"""Parameter ids, which identify a parameter while its values change."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class ParamId(str):
 
     @classmethod
     def fresh(cls) -> ParamId:
-        """A new id, from the system's randomness and not from the seeded stream."""
+        """A new random id."""
         # Not from the seeded stream: two models built under one seed must not share ids.
         key = cls(os.urandom(10).hex())
         if _thread.noted is not None:
@@ -32,7 +32,7 @@ class ParamId(str):
     @staticmethod
     @contextlib.contextmanager
     def _noting_fresh() -> Iterator[set[ParamId]]:
-        """Collect the ids made inside, which a compiled function must make anew at each call."""
+        """Collect the ids made in this block. A compiled function must renew them at each call."""
         outer, _thread.noted = _thread.noted, set()
         try:
             yield _thread.noted

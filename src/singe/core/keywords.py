@@ -1,4 +1,4 @@
-"""Arguments that a call doesn't take, and above all PyTorch's spellings of ours."""
+"""Helpful errors for unknown keyword arguments, especially PyTorch's names for ours."""
 
 import functools
 import inspect
@@ -20,7 +20,7 @@ _ADVICE = {
 
 
 def explain_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a public function or method, to explain an unknown keyword in singe's terms."""
+    """Decorate a public function, so that an unknown keyword's error suggests singe's name."""
 
     @functools.wraps(function)
     def explained(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -35,7 +35,7 @@ def explain_keywords(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def needs_arguments(advice: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Decorate a method that PyTorch's users call with no arguments."""
+    """Decorate a method that takes no arguments in PyTorch, to give `advice` when it gets none."""
 
     def decorate(method: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(method)

@@ -1,4 +1,4 @@
-"""Locks between processes that never outlive their holder, on any file system."""
+"""File locks between processes. They work on any file system, and end when the holder dies."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     import filelock
 
 LEASE_SECONDS = 20.0
-"""Without `flock`, a holder keeps touching a file. One that stops for this long counts as dead."""
+"""Without `flock`, the holder touches a lease file regularly. It counts as dead after this long."""
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 class Lock:
-    """Held once it is made. Any thread may release it."""
+    """Acquired by the constructor. Any thread may release it."""
 
     def __init__(self, path: Path, timeout: float | None) -> None:
         """Raises `TimeoutError` if a living process holds it for longer than `timeout` seconds."""
@@ -39,7 +39,7 @@ class Lock:
 
     @property
     def is_lost(self) -> bool:
-        """Whether its lease has run out, as when this process was suspended."""
+        """Whether the lease has expired, for example because this process was suspended."""
         return self._lease is not None and self._lease.compromise is not None
 
     def release(self) -> None:
@@ -53,14 +53,14 @@ class Lock:
 
 
 def is_held(path: Path) -> bool:
-    """Without `flock`, this trusts that the holder's clock agrees with ours."""
+    """Whether any process holds the lock. Without `flock`, this relies on synchronized clocks."""
     try:
         if path.exists():
             with _native(path).acquire(timeout=0):
                 pass
     except TimeoutError:
         return True
-    except OSError:  # no flock, or a folder that may only be read
+    except OSError:  # no flock, or a read-only folder
         try:
             return time.time() - _lease_file(path).stat().st_mtime < LEASE_SECONDS
         except OSError:

@@ -1,7 +1,7 @@
-"""Taking nested values apart and putting them back together.
+"""Splits and rebuilds nested containers, like JAX's pytrees.
 
-Tuples, lists, dicts, named tuples and dataclasses are containers. Higher types join them by
-deriving from `Branch`. Anything else is a leaf.
+Tuples, lists, dicts, named tuples and dataclasses are containers, and so are subclasses of
+`Branch`. Anything else is a leaf.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ T = TypeVar("T")
 
 
 class Branch:
-    """A container that says for itself how it comes apart."""
+    """The base class of custom containers, which define how they are split and rebuilt."""
 
     __slots__ = ()
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
-        """Whatever is needed to rebuild this besides its children, and the children by name."""
+        """The static data needed to rebuild this container, and its children by name."""
         raise NotImplementedError
 
     @classmethod
@@ -35,7 +35,7 @@ class Opaque:
 
 
 class Form(NamedTuple):
-    """A container without its children."""
+    """The structure of one container, without its children."""
 
     type: type[Any]
     keys: tuple[Any, ...]

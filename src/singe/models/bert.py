@@ -75,7 +75,7 @@ class SelfAttention(nn.Module):
         width, std = config.hidden_size, config.initializer_range
         self.query, self.key, self.value = (parts.linear(width, width, std) for _ in range(3))
         self.num_heads = config.num_attention_heads
-        # A layer, though never called, so that `with_mode(only=nn.Dropout)` reaches it.
+        # Never called, but kept as a layer so that `with_mode(only=nn.Dropout)` finds it.
         self.dropout = nn.Dropout(config.attention_probs_dropout_prob)
 
     def forward(self, x: Tensor, visible: Tensor | None) -> Tensor:
@@ -88,7 +88,7 @@ class SelfAttention(nn.Module):
 
 
 class Output(nn.Module):
-    """How both halves of a layer end: project, add the half's input, and normalize."""
+    """The end of each sublayer: a projection, dropout, the residual connection and a norm."""
 
     def __init__(self, config: BertConfig, inputs: int) -> None:
         self.dense = parts.linear(inputs, config.hidden_size, config.initializer_range)
@@ -101,7 +101,7 @@ class Output(nn.Module):
 
 
 class Attention(nn.Module):
-    """The first half of a layer."""
+    """The attention sublayer, with its output projection and residual connection."""
 
     def __init__(self, config: BertConfig) -> None:
         self.self = SelfAttention(config)

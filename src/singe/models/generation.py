@@ -31,7 +31,7 @@ _PROGRAMS_KEPT = 64
 
 
 class _Window(NamedTuple):
-    """For each row, the tokens that the cache has room for: [batch, capacity] each."""
+    """The tokens at each cache position, as arrays of shape [batch, capacity]."""
 
     ids: Array
     positions: Array
@@ -77,7 +77,7 @@ def _check_lengths(name: str, lengths: Array, new: int, positions: int) -> None:
 
 
 def _window(prompts: Array, real: Array, start: int, capacity: int) -> _Window:
-    """With every prompt moved to end just before `start`, where the new tokens begin."""
+    """Left-pad the prompts so that all end at `start`, where the new tokens begin."""
     columns = np.arange(capacity)
     positions = columns - (start - real.sum(1, keepdims=True))
     ids = np.zeros(positions.shape, np.int64)
@@ -130,5 +130,5 @@ def _choose(model: Gpt2, state: Tensor, choice: Choice) -> Tensor:
 def _compiled(
     function: Callable[..., Any], kind: Hashable, donate: tuple[str, ...] = ()
 ) -> Callable[..., Any]:
-    """One for each kind of call, or `jit` would warn of compilations that nobody can avoid."""
+    """A separate `jit` for each `kind`, so that unavoidable compilations cause no warning."""
     return jit(function, donate=donate)

@@ -52,7 +52,7 @@ class Gpt2Config(Config):
 
 
 def _residual_projection(config: Gpt2Config, inputs: int) -> nn.Linear:
-    """It starts smaller, since every block adds two of these to one sum."""
+    """A projection with a smaller initial scale, since each block adds two to the residual."""
     std = config.initializer_range / math.sqrt(2 * config.n_layer)
     return parts.linear(inputs, config.n_embd, std)
 
@@ -63,7 +63,7 @@ class Attention(nn.Module):
     def __init__(self, config: Gpt2Config, depth: int) -> None:
         self.c_attn = parts.linear(config.n_embd, 3 * config.n_embd, config.initializer_range)
         self.c_proj = _residual_projection(config, config.n_embd)
-        # A layer, though never called, so that `with_mode(only=nn.Dropout)` reaches it.
+        # Never called, but kept as a layer so that `with_mode(only=nn.Dropout)` finds it.
         self.attn_dropout = nn.Dropout(config.attn_pdrop)
         self.resid_dropout = nn.Dropout(config.resid_pdrop)
         self.num_heads = config.n_head
@@ -87,7 +87,7 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    """Attention and then a feed-forward network, each normalized first and added to its input."""
+    """A pre-norm block: attention and a feed-forward network, each with a residual connection."""
 
     def __init__(self, config: Gpt2Config, depth: int) -> None:
         width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
@@ -133,7 +133,7 @@ class Gpt2(nn.Module):
         self.drop = nn.Dropout(config.embd_pdrop)
         self.h = [Block(config, depth) for depth in range(1, config.n_layer + 1)]
         self.ln_f = nn.LayerNorm(width, config.layer_norm_epsilon)
-        # A tied head is no layer of its own, which adapters could change along with the table.
+        # A tied head has no layer of its own, or merging its adapter would change the table too.
         tied = config.tie_word_embeddings
         self.lm_head = None if tied else parts.linear(width, config.vocab_size, std, bias=False)
 
@@ -174,12 +174,12 @@ class Gpt2(nn.Module):
         top_p: float | None = None,
         eos_token_id: int | Sequence[int] | Literal["config"] | None = "config",
     ) -> Tensor:
-        """The prompts and what follows them: [batch, length] -> [batch, length + new tokens].
+        """Continue the prompts: [batch, length] -> [batch, length + new tokens].
 
-        It takes the likeliest token, or samples if `temperature`, `top_k` or `top_p` is given.
-        Prompts may be padded on either side. A row ends at `eos_token_id` and is filled with it,
-        until all have ended; None means never. Dropout is off. It compiles itself, so call it
-        outside `jit`.
+        Decoding is greedy unless `temperature`, `top_k` or `top_p` is given. Prompts may be padded
+        on either side. A row that produces `eos_token_id` is padded with it until all rows have
+        ended; pass None to never stop early. Dropout is off. This method compiles its own steps, so
+        call it outside `jit`.
         """
         name = "Gpt2.generate"
         prompts = tokens.checked_ids(name, ids, self.wte.weight, longest=None)

@@ -19,17 +19,17 @@ from singe.record.renaming import Renaming
 def pretrained(
     name_or_folder: PathLike, *, revision: str | None = None, device: str | None = None
 ) -> Any:
-    """A `ResNet`, `Bert` or `Gpt2` as `valid()`, with its weights in the default float type.
+    """Load a published `ResNet`, `Bert` or `Gpt2`, as `valid()` and in the default float type.
 
     Give the name of a model on the Hugging Face Hub, which needs the `hub` extra, or a folder with
-    its `config.json` and weights. `revision` is a branch, tag or commit on the Hub. A task's head
-    on top of `Bert` or `Gpt2` is left out, with a warning.
+    its `config.json` and weights. `revision` is a branch, tag or commit on the Hub. A task-specific
+    head on top of `Bert` or `Gpt2` is left out, with a warning.
     """
     backend = devices.backend_of(device)
     folder = sources.locate(name_or_folder, revision)
     settings = formats.read(folder.config_file)
     try:
-        # Traced and never run, so that no weights are made and no random numbers used up.
+        # Build the model in a trace, which allocates no weights and uses no random numbers.
         with tracing.Trace(backend).recording():
             architecture = published.architecture_of(settings)
             outline = architecture.build(settings)

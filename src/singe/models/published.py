@@ -1,4 +1,4 @@
-"""How the configs and weights that others publish map onto the models here."""
+"""Maps published configs and weights onto singe's models."""
 
 import re
 from collections.abc import Callable
@@ -33,9 +33,9 @@ _GPT2_PROJECTION = re.compile(r"h\.\d+\.(attn|mlp)\.c_\w+\.weight")
 
 class Architecture(NamedTuple):
     build: Callable[[Settings], nn.Module]
-    """The model that a `config.json` describes."""
+    """Builds the model that a `config.json` describes."""
     adapt: Callable[[Any, Weights, str], nn.Module]
-    """Gives the weights the model's paths and layouts, in place. Returns the model to fill."""
+    """Renames and transposes the weights in place, and returns the model to load them into."""
 
 
 def architecture_of(settings: Settings) -> Architecture:
@@ -53,13 +53,13 @@ def architecture_of(settings: Settings) -> Architecture:
             f"{found}{f' (its classes: {classes})' if classes else ''}. Those known are "
             f"{', '.join(_KNOWN)}."
         )
-    # Code that comes with a model may compute anything, whatever its type is said to be.
+    # A model with custom code may compute anything, whatever its `model_type` says.
     _require(settings, auto_map=None, quantization_config=None)
     return _KNOWN[name]
 
 
 def _require(settings: Settings, **implemented: object) -> None:
-    """Refuse settings that would change the maths. One that is left out or empty is as usual."""
+    """Raise for unsupported settings that would change the results. Empty ones are accepted."""
     for key, usual in implemented.items():
         if settings.get(key) and settings[key] != usual:
             only = "" if usual is None else f", only {usual!r}"
@@ -97,7 +97,7 @@ def _build_bert(settings: Settings) -> Bert:
 
 
 def _adapt_bert(model: Bert, weights: Weights, source: str) -> Bert:
-    _drop(weights, r"cls\..*")  # the heads that served pre-training
+    _drop(weights, r"cls\..*")  # the pre-training heads
     _drop_task_head(weights, "bert.", source)
     _rename(weights, r"^bert\.", "", source)
     _rename(weights, r"LayerNorm\.gamma$", "LayerNorm.weight", source)
@@ -127,8 +127,8 @@ def _adapt_gpt2(model: Gpt2, weights: Weights, source: str) -> Gpt2:
                 f"{source} holds an lm_head that differs from wte, though its config ties them. "
                 'Set "tie_word_embeddings" to false there.'
             )
-    # transformers keeps projections as [in, out] and singe.save as [out, in]. Some are square, so
-    # one that never is decides for all.
+    # transformers stores projections as [in, out] and singe.save as [out, in]. Some are square, so
+    # detect the layout from one that never is.
     width, probe = model.config.n_embd, weights.get("h.0.attn.c_attn.weight")
     if probe is not None and probe.shape == (width, 3 * width):
         for path in filter(_GPT2_PROJECTION.fullmatch, list(weights)):
@@ -137,7 +137,7 @@ def _adapt_gpt2(model: Gpt2, weights: Weights, source: str) -> Gpt2:
 
 
 def _config(cls: type[C], settings: Settings) -> C:
-    """From the keys that it has fields for. The rest concern heads, tokenizers and the like."""
+    """Build a config from the keys that are its fields. The rest are for heads and tokenizers."""
     fields = {key: settings[key] for key in schema.hints_of(cls) if key in settings}
     return schema.from_table(cls, fields, cls.__name__)
 
@@ -148,7 +148,7 @@ def _drop(weights: Weights, pattern: str) -> None:
 
 
 def _drop_task_head(weights: Weights, prefix: str, source: str) -> None:
-    """In a file whose model lies under a prefix, all else is the head of a task."""
+    """If the model's weights have a prefix, drop the others, which belong to a task's head."""
     outside = [path for path in weights if not path.startswith(prefix)]
     if 0 < len(outside) < len(weights):
         warn(

@@ -16,7 +16,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.
 
 
 def _downsample(inputs: int, outputs: int, stride: int) -> nn.Sequential | None:
-    """What fits a block's input to its output, where their shapes differ."""
+    """The shortcut's projection, for a block whose input and output shapes differ."""
     if stride == 1 and inputs == outputs:
         return None
     return nn.Sequential(_convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
@@ -90,7 +90,7 @@ class ResNet(nn.Module):
         self.fc = nn.Linear(channels, classes)
 
     def features(self, images: Tensor) -> Tensor:
-        """What `fc` is given: [batch, 3, height, width] -> [batch, 512], or 2048 if bottleneck."""
+        """The input of `fc`: [batch, 3, height, width] -> [batch, 512], or 2048 if bottleneck."""
         checks.tensors("ResNet", images)
         if images.ndim != 4 or images.shape[1] != self.conv1.in_channels:
             raise ShapeError(

@@ -24,12 +24,12 @@ _NO_LIMIT = np.iinfo(np.int64).max
 
 
 class Choice(NamedTuple):
-    """Its numbers are run-time inputs under `jit`, so that other values compile nothing."""
+    """Sampling settings. The numbers are run-time inputs, so changing them doesn't recompile."""
 
     temperature: float | None
     """None takes the likeliest token."""
     limits: tuple[Array | Tensor, float] | None
-    """top_k and top_p. None spares the sorting."""
+    """top_k and top_p. None skips the sort."""
 
     @classmethod
     def checked(
@@ -49,11 +49,11 @@ class Choice(NamedTuple):
         return cls(float(temperature), limits if limited else None)
 
     def of(self, logits: Tensor) -> Tensor:
-        """[batch, vocabulary] -> a token for each row. Its arrays must be tensors by now."""
+        """[batch, vocabulary] -> a token per row. Needs `jit`, which makes `top_k` a tensor."""
         if self.temperature is None:
             return logits.argmax(-1)
         logits = widen(logits)
-        # From the peak, so that no small temperature can overflow.
+        # Subtract the maximum first, so that a small temperature cannot cause overflow.
         scores = (logits - logits.max(-1, keepdims=True)) / self.temperature
         if self.limits is None:
             return categorical(logits=scores)
@@ -63,7 +63,7 @@ class Choice(NamedTuple):
         rank = creation.positions_along(scores, 1)
         scores = where(rank < top_k, gather(scores, order, 1), -math.inf)
         odds = nn.softmax(scores)
-        # The fewest tokens whose probabilities reach top_p. Rounding must not cut any at 1.
+        # Keep the fewest tokens whose probabilities reach top_p. At 1, keep all despite rounding.
         before = cumulative_sum(odds, axis=-1) - odds
         kept = (before < top_p) | (rank == 0) | (top_p >= 1)
         drawn = categorical(logits=where(kept, scores, -math.inf))

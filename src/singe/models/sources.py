@@ -23,7 +23,7 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-"""Best first. An index names the shards of a model that is spread over several files."""
+"""In order of preference. An index lists the files of a sharded model."""
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
@@ -36,7 +36,7 @@ class Folder:
         self._path = path
 
     def weight_files(self) -> list[Path]:
-        # Those on disk first, since without a connection nobody can say that a better one exists.
+        # Prefer files already on disk, so that a cached model loads without a connection.
         present = [name for name in _WEIGHTS if (self._path / name).is_file()]
         found = next(filter(None, map(self._file, present or _WEIGHTS)), None)
         if found is None:
@@ -55,15 +55,15 @@ class Folder:
 
 
 class _Snapshot(Folder):
-    """The folder of one commit in the Hub's cache, which fills as its files are asked for."""
+    """The folder of one commit in the Hub's cache. Files are downloaded on demand."""
 
     def _file(self, name: str) -> Path | None:
-        # By commit, so that a push in between cannot mix the files of two versions.
+        # Download by commit, so that a push in between cannot mix the files of two versions.
         return super()._file(name) or _download(self.name, name, revision=self._path.name)
 
 
 def locate(name_or_folder: PathLike, revision: str | None) -> Folder:
-    """A folder that has its config. Weights are not downloaded until they are asked for."""
+    """Find the model's folder and its config. Weights are downloaded later, on demand."""
     if not isinstance(name_or_folder, str | os.PathLike):
         raise ArgumentTypeError(
             f"pretrained: expected a model's name or a folder, got {name_or_folder!r}."
@@ -136,5 +136,5 @@ def _shard_names(index: Path) -> list[str]:
 
 
 def _is_name(value: object) -> bool:
-    """Whether this names a file, and no folder that could lead out of the model's."""
+    """Whether this is a bare file name, which cannot point outside the model's folder."""
     return isinstance(value, str) and PurePosixPath(value.replace("\\", "/")).name == value != ""

@@ -1,4 +1,4 @@
-"""Taking ids and masks as tokenizers give them, and checking them."""
+"""Converts and checks the ids and masks that tokenizers produce."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ Tokens = Tensor | Array | Sequence[Sequence[int]]
 
 
 def checked_ids(name: str, ids: Tokens, table: Tensor, longest: int | None) -> Tensor:
-    """Rows of `table` as a tensor, on its device unless they were a tensor already."""
+    """Check that `ids` index rows of `table`. Arrays and lists go to the table's device."""
     x = _tensor(name, "ids", ids, table.device)
     if x.ndim != 2 or not x.shape[1]:
         hint = " For one text, pass [ids]." if x.ndim == 1 else ""
@@ -45,7 +45,7 @@ def checked_mask(name: str, mask: Tokens, ids: Tensor) -> Tensor:
     x = _beside(name, "attention_mask", mask, ids)
     if x.dtype is dtypes.bool_:
         return x
-    # A mask that is meant to be added to the scores would be read the wrong way round.
+    # An additive mask, with 0 at real tokens, would otherwise be read inverted.
     wrong = (x != 0) & (x != 1)
     message = f"{name}: attention_mask must hold only 1 at real tokens and 0 at padding."
     require_none(wrong, wrong, lambda _: ArgumentError(message))

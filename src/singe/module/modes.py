@@ -20,12 +20,12 @@ M = TypeVar("M", bound="Module")
 
 class Mode(NamedTuple):
     wanted: bool = True
-    """True after `train()`, False after `valid()`. Parameters are tracked by this alone."""
+    """True after `train()`, False after `valid()`. Unfrozen parameters are tracked if True."""
     frozen: bool = False
     forced: bool | None = None
     """Set by `with_mode`."""
     by_name: bool = False
-    """Whether a pattern froze this very module, and not something that holds it."""
+    """Whether a pattern froze this module directly, and not through a parent."""
 
     @property
     def training(self) -> bool:
@@ -40,10 +40,10 @@ def set_training(module: M, training: bool) -> M:
 
 
 def following(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
-    """A new part for a module, which is no less in inference mode than the module is.
+    """Put a new part into inference mode if the module that will hold it is in that mode.
 
-    To keep ties, untracked parameters stay the same objects, and parts that are put in together
-    share `untracked`: what has become of their other parameters, by `id`.
+    To keep ties, parameters that are already untracked stay the same objects. `untracked` maps the
+    `id` of each other parameter to its replacement, and is shared by parts inserted together.
     """
 
     def untrack(_path: str, x: Tensor, _mode: Mode) -> Tensor:
@@ -63,7 +63,7 @@ def set_frozen(module: M, chosen: Sequence[str], frozen: bool, keep_mode: bool) 
     everything = dict(members(module))
     name = "freeze" if frozen else "unfreeze"
     paths = patterns.matching(name, chosen, everything) if chosen else set(everything)
-    named = {id(everything[path]) for path in paths}  # a tie is named by any of its paths
+    named = {id(everything[path]) for path in paths}  # any path of a tied parameter selects it
     whole: list[str] = []
     owners = [path for path, part in everything.items() if not isinstance(part, Tensor)]
     thawed: set[str] = set()

@@ -60,7 +60,7 @@ _changed_copy = returns_new_value("model = model.<method>(...)")
 
 
 class _Sealing(abc.ABCMeta):
-    """Seals a module when its outermost `__init__` returns."""
+    """Makes a module immutable when its outermost `__init__` returns."""
 
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
         module: Any = Flattenable.__new__(cls)
@@ -88,7 +88,7 @@ class Module(Flattenable, metaclass=_Sealing):
     _mode: Mode
 
     def __init__(self) -> None:
-        """Nothing to set up. Unlike `object`'s here, it refuses arguments that nobody takes."""
+        """Does nothing, but rejects extra arguments, which `object.__init__` would not here."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -122,7 +122,7 @@ class Module(Flattenable, metaclass=_Sealing):
         finally:
             tracing.attribute(*outer)
 
-    # Looking inside.
+    # Inspection.
 
     def parameters(self) -> dict[str, Param]:
         """The parameters by path. A tied one is listed once, under its first path."""
@@ -159,9 +159,9 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def map(self, fn: Callable[[str, Param], Tensor]) -> Self:
-        """With `fn(path, param)` as the values of each parameter. Ids and ties are kept.
+        """Replace each parameter's values with `fn(path, param)`. Ids and ties are kept.
 
-        The values' history is cut. To differentiate through them, use `with_params`.
+        The new values are detached. To differentiate through them, use `with_params`.
         """
 
         def change(path: str, x: Tensor) -> Tensor:
@@ -175,16 +175,16 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def with_params(self, params: Mapping[str, Tensor]) -> Self:
-        """The model computing with these tensors, by path, in place of its parameters.
+        """A copy that uses these tensors, by path, in place of its parameters.
 
-        Gradients flow into the tensors and on through their history, as MAML and hypernetworks
-        need. Each becomes a parameter with a new id, at every path of a tie.
+        Gradients flow into the tensors and on to whatever they were computed from, as MAML and
+        hypernetworks need. Each becomes a parameter with a new id, and ties are kept.
         """
         return substitution.with_params(self, params)
 
     @_changed_copy
     def lerp(self, other: Module, t: Operand) -> Self:
-        """Parameters and float state moved a fraction `t` of the way to those of `other`."""
+        """Interpolate parameters and float state a fraction `t` of the way towards `other`."""
         theirs = dict(members(other))
 
         def blend(path: str, x: Tensor) -> Tensor:
@@ -204,7 +204,7 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def to(self, device: str) -> Self:
-        """With every tensor on this device."""
+        """A copy with every tensor on this device."""
         if isinstance(device, DType):
             raise ArgumentTypeError(f"to: {device} is no device. Use model.astype({device!r}).")
         target = devices.backend_of(device).device
@@ -212,7 +212,7 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def astype(self, dtype: DType) -> Self:
-        """With every float tensor in this float type."""
+        """A copy with every float tensor in this float type."""
         target = dtypes.as_dtype(dtype)
         if not target.is_float:
             raise DTypeError(f"astype: a module's floats cannot become {target}.")
@@ -220,17 +220,17 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def clone(self) -> Self:
-        """The same values under new ids, to be trained apart from this module."""
+        """A copy with the same values and new ids, which can be trained separately."""
         return rewrite(self, lambda _, x, mode: x._renamed() if isinstance(x, Identified) else x)
 
     @_changed_copy
     def replace(self, changes: Mapping[str, Any]) -> Self:
-        """With other modules, tensors or settings at these paths.
+        """A copy with other modules, tensors or settings at these paths.
 
-        A plain tensor in place of a parameter or state gives it new values, wherever it is tied.
+        A plain tensor given for a parameter or a state replaces its values, at all its tied paths.
         """
         result = self
-        given = dict(changes)  # alive to the end, since `follow` knows parameters by `id`
+        given = dict(changes)  # keeps the objects alive, since `follow` tracks them by `id`
         follow = functools.partial(modes.following, untracked={})
         for path, new in given.items():
             old = dict(members(result)).get(path)
@@ -246,7 +246,7 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def update_statistics(self, *inputs: Any, **options: Any) -> Self:
-        """With running state as a training step on these inputs would leave it."""
+        """A copy whose running state is updated as by a training step on these inputs."""
         outputs = tree.walk(self(*inputs, **options))
         roots = [y._node for _, y in outputs if isinstance(y, Tensor) and y._node is not None]
         advance = state_changer(engine.state_updates(engine.reachable(roots)))
@@ -264,7 +264,7 @@ class Module(Flattenable, metaclass=_Sealing):
         return rewrite(self, change)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # Through the memo, so that ties between modules that are copied together hold.
+        # Use the memo, to keep ties between modules that are copied together.
         return rewrite(
             self, lambda _, x, mode: copy.deepcopy(x, memo) if isinstance(x, Identified) else x
         )
@@ -278,7 +278,7 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def valid(self) -> Self:
-        """For inference: parameters untracked, dropout off, running statistics used."""
+        """A copy for inference: parameters untracked, dropout off, running statistics used."""
         return modes.set_training(self, False)
 
     @_changed_copy
@@ -288,22 +288,25 @@ class Module(Flattenable, metaclass=_Sealing):
 
     @_changed_copy
     def freeze(self, *patterns: str, keep_mode: bool = False) -> Self:
-        """With no gradient or weight decay for the parameters that match, or for all.
+        """Stop gradients and weight decay for the matching parameters, or for all of them.
 
-        A module that is frozen whole also goes into inference mode, unless `keep_mode`.
+        A module whose parameters are all frozen also goes into inference mode, unless `keep_mode`.
         """
         return modes.set_frozen(self, patterns, True, keep_mode)
 
     @_changed_copy
     def unfreeze(self, *patterns: str) -> Self:
-        """Undo `freeze` for what matches, or for all."""
+        """Undo `freeze` for the matching parameters, or for all of them."""
         return modes.set_frozen(self, patterns, False, False)
 
     @_changed_copy
     def with_mode(
         self, *, training: bool, only: type[Module] | tuple[type[Module], ...] | None = None
     ) -> Self:
-        """With the mode alone set, for one class of layer or all, until `train` or `valid`."""
+        """Set the mode of all layers, or of one class, without changing gradient tracking.
+
+        It lasts until `train` or `valid` is called.
+        """
         chosen = only or Module
         if not any(isinstance(part, chosen) for part in self.modules().values()):
             raise ArgumentError(f"with_mode: this {type(self).__name__} holds no {only}.")
@@ -313,7 +316,7 @@ class Module(Flattenable, metaclass=_Sealing):
 
         return rewrite(self, lambda _, x, mode: x, mode_of)
 
-    # Being a value.
+    # Immutability and flattening.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_building" not in attributes_of(self):

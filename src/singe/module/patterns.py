@@ -8,7 +8,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError
 
 
 def matches(pattern: str, path: str) -> bool:
-    """A pattern matches whole parts of a path and all beneath them; `*` crosses dots."""
+    """Whether the pattern matches this path or one of its parents. `*` also matches dots."""
     expression = ".*".join(map(re.escape, pattern.split("*")))
     return re.fullmatch(rf"{expression}(\..*)?", path) is not None
 

@@ -1,4 +1,4 @@
-"""Making a module's attributes safe to share: frozen containers, and nothing hidden from a step."""
+"""Seals a module's attributes: freezes its containers, and rejects hidden parameters."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _pytorch_part(
     for place, leaf in tree.walk(value, (Flattenable, Tensor), path):
         if isinstance(leaf, torch.nn.Module | torch.Tensor):
             return place, leaf
-        # A function that closes over a PyTorch model, such as a fixed teacher, means to.
+        # A function that closes over a PyTorch model, such as a fixed teacher, is deliberate.
         if depth and not (callable(leaf) or isinstance(leaf, _OPAQUE)):
             for part in _parts(leaf):
                 if found := _pytorch_part(torch, part, place, depth - 1):
@@ -83,7 +83,7 @@ def _sealed(value: Any, name: str) -> Any:
 
 
 def warn_of_rounded_arrays(attributes: dict[str, Any], owner: str) -> None:
-    """A float64 array becomes float32, which must not pass unnoticed in a float64 module."""
+    """Warn if a float64 array is rounded to float32 in a module that has float64 tensors."""
     leaves = tree.walk(attributes, _OPAQUE, owner)
     path = next((path for path, leaf in leaves if precision.is_rounded(leaf)), None)
     tensors = (leaf for _, leaf in tree.walk(attributes) if isinstance(leaf, Tensor))
@@ -95,7 +95,7 @@ def warn_of_rounded_arrays(attributes: dict[str, Any], owner: str) -> None:
 
 
 def mark_held(value: Any) -> None:
-    """Note what a module holds, so that donating a part of it doesn't spoil the module."""
+    """Mark a module's children, so that donating one of them doesn't invalidate the module."""
     if isinstance(value, Flattenable):
         object.__setattr__(value, "_is_child", True)
     elif type(value) is Tensor:
@@ -110,7 +110,7 @@ def _is_being_built(value: object) -> bool:
 
 
 def _hides_a_network(value: Any, depth: int) -> bool:
-    """An untracked model, such as a teacher in a closure, is no fault: it isn't meant to train."""
+    """Whether an opaque object holds trainable tensors. An untracked teacher model is fine."""
     if isinstance(value, _PLAIN) or inspect.ismodule(value):
         return False
     if isinstance(value, Flattenable | Tensor):

@@ -1,4 +1,4 @@
-"""`Module.with_params`: checking the given tensors, and putting them in the parameters' places."""
+"""`Module.with_params`: checks the given tensors, and substitutes them for parameters."""
 
 from __future__ import annotations
 

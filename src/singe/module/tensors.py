@@ -44,7 +44,7 @@ class Identified(_Held):
 
     @property
     def id(self) -> ParamId:
-        """The key of its gradient or update, kept across steps, moves, saving and loading."""
+        """The key of its gradient or state update. Steps, moves, saving and loading all keep it."""
         return self._id
 
     def _role(self) -> tuple[ParamId, Hashable]:
@@ -116,21 +116,21 @@ class Param(Identified):
 
 
 class ComputedParam(Param):
-    """What `with_params` makes of a tracked tensor: a parameter that keeps the tensor's history.
+    """A parameter that `with_params` makes from a tracked tensor, keeping that tensor's history.
 
-    Its id is its own, so a loss gives one gradient for it and others for what it came from.
+    It has its own id, so `backward` gives gradients both for it and for the tensors it came from.
     """
 
     __slots__ = ()
     _holds_history = True
 
     def _role(self) -> tuple[ParamId, Training]:
-        """The settings that it has once its history is gone. Until then it is always tracked."""
+        """The settings that apply once its history is dropped. Until then it is always tracked."""
         return self._id, Training(not self._frozen, self._frozen)
 
     @classmethod
     def _in_role(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
-        # A compiled function may return its argument, which must not share an id with its copy.
+        # Use a new id: a compiled function that returns its argument makes a separate copy.
         key = ParamId.fresh() if values.tracked else key
         self = super()._in_role(values, key, settings._replace(tracked=False))
         node = (tape.TapeNode if values.tracked else tape.LostHistory)(
@@ -141,7 +141,7 @@ class ComputedParam(Param):
         return self
 
     def _set(self, *, training: bool, frozen: bool) -> Param:
-        """Only `valid()` and a new `freeze` end the history."""
+        """Only `valid()` and a new `freeze` drop the history."""
         if not training or (frozen and not self._frozen):
             return self._without_history()._set(training=training, frozen=frozen)
         copy = self._of(self._backend, self._data, self._shape, self._dtype, self._node)
@@ -171,10 +171,10 @@ class State(Identified):
         self._id = ParamId.fresh()
 
     def update(self, y: Tensor, *, scale: Operand = 1, add: Operand = 0) -> Tensor:
-        """`y`, carrying the change of this state to `scale * old + add`.
+        """Return `y` with a pending update of this state to `scale * old + add` attached.
 
-        The change travels with the gradients of whatever is computed from the result, and
-        `optimizer.step` applies it.
+        `backward` collects the update from any loss computed from the result, and `optimizer.step`
+        applies it.
         """
         return self._update(y, scale, add, averages=False)
 
@@ -197,7 +197,7 @@ class State(Identified):
         for earlier, (_, scale, add, averages) in enumerate(updates):
             scale, add = scale.to(self.device), add.to(self.device)
             new = scale * values + add
-            if averages and earlier:  # its weight 1 / n didn't count the updates still pending
+            if averages and earlier:  # correct its weight 1 / n for the earlier pending updates
                 new = values + (new - values) / (1 + earlier * (1 - scale))
             values = new
         return self._with_values(values.astype(self.dtype))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Module")
 
 _LEAVES = (Flattenable, Tensor, int, float, str, type(None))
-"""Where a walk stops. All but the first would be leaves anyway, but are then told much sooner."""
+"""The types at which a walk stops. All but the first are listed only to make it faster."""
 
 
 def children(module: Module, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -51,7 +51,7 @@ def rewrite(
 
 
 class _Rewriter:
-    """A class, since a recursive closure is a cycle that would keep old weights alive."""
+    """A class, since a recursive closure's reference cycle would keep old weights alive."""
 
     def __init__(
         self, change: Callable[[str, Tensor, Mode], Tensor], mode_of: Callable[[str, Module], Mode]
@@ -76,7 +76,7 @@ class _Rewriter:
 
 
 def state_changer(updates: Iterable[StateUpdate]) -> Callable[[Tensor], Tensor]:
-    """A function that applies to a tensor, in order, those updates that are meant for it."""
+    """A function that applies the updates for a given state tensor to it, in order."""
     by_id: dict[str, list[StateUpdate]] = {}
     for update in updates:
         by_id.setdefault(update.key, []).append(update)

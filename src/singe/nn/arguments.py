@@ -1,4 +1,4 @@
-"""Checks of the settings that several layers share. `name` is the caller's, for the message."""
+"""Checks of the settings that several layers share. `name` is the caller's, for error messages."""
 
 import math
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Layers that arrange other layers, or the axes between them."""
+"""Containers of layers, and layers that only reshape."""
 
 from __future__ import annotations
 
@@ -56,15 +56,15 @@ class Sequential(Module):
 
 
 class ModuleList(list[T]):
-    """A list, under PyTorch's name. A module finds layers in any list, and seals it when built."""
+    """A plain list under PyTorch's name. A module finds layers in any list."""
 
 
 class ModuleDict(dict[str, T]):
-    """A dict, under PyTorch's name. A module finds layers in any dict, and seals it when built."""
+    """A plain dict under PyTorch's name. A module finds layers in any dict."""
 
 
 class Identity(Module):
-    """Its input, unchanged: it holds the place of a layer that is left out."""
+    """Returns its input unchanged. Use it in place of a layer that is left out."""
 
     def forward(self, input: Any) -> Any:
         return _unchanged(input)
@@ -106,7 +106,7 @@ class Unflatten(Module):
         checks.tensors("Unflatten", input)
         shape, wanted = input.shape, self.unflattened_size
         axis = checks.axis("Unflatten", self.axis, len(shape))
-        # From this axis alone, since reshape cannot infer a size for an empty batch.
+        # Infer the size from this axis alone, since reshape cannot for an empty batch.
         known = math.prod(size for size in wanted if size != -1)
         sizes = [shape[axis] // max(known, 1) if size == -1 else size for size in wanted]
         if math.prod(sizes) != shape[axis]:

@@ -1,4 +1,4 @@
-"""Looking up rows of a table."""
+"""Embedding lookup."""
 
 from typing import Self
 
@@ -90,7 +90,7 @@ class Embedding(Module):
         """A layer with this table [rows, width], whose row at `padding_idx` is kept as it is."""
         name = "Embedding.from_pretrained"
         rows, width = _table_shape(name, embeddings)
-        # Built empty, so that no table is drawn only to be thrown away.
+        # Build it empty, to avoid drawing a random table that is thrown away.
         layer = cls(rows, 0, device=embeddings.device).replace(
             {
                 "embedding_dim": width,

@@ -55,7 +55,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any attribute
 
 @explain_keywords
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that keeps the variance through a function. `param` is leaky_relu's slope."""
+    """The recommended gain for a nonlinearity. `param` is leaky_relu's slope."""
     return _gain("calculate_gain", nonlinearity, param)
 
 
@@ -97,7 +97,7 @@ def eye(tensor: Tensor) -> Tensor:
 @_new_values
 @explain_keywords
 def uniform(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    """Values spread evenly from `a` to `b`."""
+    """Values drawn uniformly between `a` and `b`."""
     checks.floats("uniform", tensor)
     return sampling.uniform(tensor.shape, a, b, dtype=tensor.dtype, device=tensor.device)
 
@@ -115,9 +115,9 @@ def normal(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 def trunc_normal(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
-    """Normally distributed values from `a` to `b`. The bounds are values, not multiples of `std`.
+    """Normal values truncated to [a, b]. The bounds are values, not multiples of `std`.
 
-    It draws until every value fits, so it cannot be compiled.
+    It uses rejection sampling, so it cannot be compiled.
     """
     name = "trunc_normal"
     checks.floats(name, tensor)
@@ -142,7 +142,7 @@ def _truncated_candidates(like: Tensor, low: float, high: float) -> tuple[Tensor
     if NormalDist().cdf(high) - NormalDist().cdf(low) > 0.3:
         values = normal(like)
         return values, (values >= low) & (values <= high)
-    # Normal draws would rarely land in a narrow or remote interval, so thin out uniform ones.
+    # Normal draws would rarely land in a narrow or distant interval, so propose uniform ones.
     peak = min(max(0.0, low), high)
     reach = math.hypot(peak, 6)  # beyond it, the density is under 2e-8 of the peak's
     offsets = uniform(like, max(low, -reach) - peak, min(high, reach) - peak)
@@ -214,7 +214,7 @@ def _gain(name: str, nonlinearity: str, slope: float | None) -> float:
 
 
 def _fans(name: str, tensor: Tensor) -> dict[str, int]:
-    """The connections into and out of one unit, for a weight [out, in, *kernel]."""
+    """The fan-in and fan-out of a weight [out, in, *kernel]."""
     checks.floats(name, tensor)
     if tensor.ndim < 2:
         raise ShapeError(

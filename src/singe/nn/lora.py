@@ -1,4 +1,4 @@
-"""Low-rank adaptation (Hu et al., 2021): fine-tuning through small matrices beside frozen ones."""
+"""Low-rank adaptation (Hu et al., 2021): trains small matrices that add to frozen weights."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ M = TypeVar("M", bound=Module)
 
 
 class LoRA(Module):
-    """A frozen `Linear` with a trained change of low rank: [..., in] -> [..., out].
+    """A frozen `Linear` plus a trainable low-rank update: [..., in] -> [..., out].
 
-    It gives base(x) + alpha / rank * dropout(x) @ lora_A.T @ lora_B.T, and `alpha` defaults to
-    `rank`. `lora_B` starts as zeros, and so the output as that of `linear`. Beside a layer in half
-    precision, both matrices are float32. For a layer whose weight is tied, use `add_lora`.
+    It computes base(x) + alpha / rank * dropout(x) @ lora_A.T @ lora_B.T. `alpha` defaults to
+    `rank`. `lora_B` starts as zeros, so the output starts equal to that of `linear`. Both matrices
+    are float32 if the layer is in half precision. For a layer with a tied weight, use `add_lora`.
     """
 
     def __init__(
@@ -60,13 +60,13 @@ class LoRA(Module):
 
     @property
     def weight(self) -> Tensor:
-        """The adapted weight, so that code which reads it instead of calling sees the adapter."""
+        """The weight with the adapter merged in, for code that reads it directly."""
         change = widen(self.lora_B) @ widen(self.lora_A) * (self.alpha / self.rank)
         return (widen(self.base.weight) + change).astype(self.base.weight.dtype)
 
     @property
     def bias(self) -> Tensor | None:
-        """That of the base layer."""
+        """The base layer's bias."""
         return self.base.bias
 
     def forward(self, input: Tensor) -> Tensor:
@@ -80,11 +80,11 @@ class LoRA(Module):
 def add_lora(
     model: M, *patterns: str, rank: int = 8, alpha: float | None = None, dropout: float = 0.0
 ) -> M:
-    """The model with a `LoRA` around each Linear layer that matches, or all, and the rest frozen.
+    """Wrap the matching Linear layers, or all of them, in `LoRA`, and freeze everything else.
 
-    Layers with one weight get one adapter, if any of them matches. The mode is kept: dropout stays
-    on in training, but running statistics are fixed. In a model that has adapters already, nothing
-    more is frozen, so that `lora_state` keeps whatever was trained beside them.
+    Layers that share a weight share one adapter, if any of them matches. The mode is kept: dropout
+    stays on in training, but running statistics are fixed. If the model already has adapters,
+    nothing more is frozen, so that `lora_state` keeps anything that was trained along with them.
     """
     _require_module("add_lora", model)
     chosen = _chosen(model, patterns)
@@ -110,10 +110,10 @@ def add_lora(
 
 @returns_new_value("model = nn.merge_lora(model)")
 def merge_lora(model: M, *, untie: bool = False) -> M:
-    """The model with each adapter added into its Linear layer, which is back at its old path.
+    """Merge each adapter into its Linear layer, and put that layer back at its original path.
 
-    What was frozen stays so, until `unfreeze`. A weight that is tied to something without the
-    adapter, such as an embedding, is an error; with `untie`, the layer gets a weight of its own.
+    Frozen parameters stay frozen until `unfreeze`. It is an error if a weight is tied to a layer
+    without the adapter, such as an embedding; with `untie`, the adapted layer gets its own weight.
     """
     adapters = _adapters("merge_lora", model)
     sharing: dict[tuple[object, ...], list[str]] = collections.defaultdict(list)
@@ -138,10 +138,10 @@ def merge_lora(model: M, *, untie: bool = False) -> M:
 
 
 def lora_state(model: Module) -> dict[str, Any]:
-    """By path, what fine-tuning adds to a base model: the adapters, and all that isn't frozen.
+    """The adapters and everything else that isn't frozen, by path.
 
-    Give it to `singe.save`. To put a file into a model with the same adapters:
-    `model = model.replace(singe.load(path, like=nn.lora_state(model)))`.
+    Save it with `singe.save`. To load it into a model with the same adapters: `model =
+    model.replace(singe.load(path, like=nn.lora_state(model)))`.
     """
     _adapters("lora_state", model)
     state: dict[str, Any] = {}
@@ -178,7 +178,7 @@ def _chosen(model: Module, patterns: Sequence[str]) -> set[str]:
 
 
 def _frozen(model: M) -> M:
-    """Unlike after `freeze`, only the modules with running state go into inference mode."""
+    """Freeze all parameters, but put only modules with running state into inference mode."""
 
     def freeze(_path: str, x: Tensor, _mode: Mode) -> Tensor:
         return x._set(training=False, frozen=True) if isinstance(x, Param) else x

@@ -1,4 +1,4 @@
-"""Padding, in PyTorch's spelling."""
+"""`pad`, with PyTorch's arguments."""
 
 from collections.abc import Sequence
 
@@ -21,10 +21,10 @@ _MODES: dict[str, padding.PadMode] = {
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """`pad` is (before, after) for the last axis, then for the one before it, and so on.
+    """Pad as PyTorch does: `pad` has (before, after) for the last axis, then the previous one.
 
-    A negative width cuts elements off. As in PyTorch, "reflect" and "replicate" take their border
-    from the input before it is cut, and "circular" from what is left.
+    A negative width crops. As in PyTorch, "reflect" and "replicate" take their border from the
+    input before it is cropped, and "circular" from the cropped input.
     """
     checks.tensors("pad", input)
     if mode not in _MODES:
@@ -46,7 +46,7 @@ def pad(
 
 
 def _cut(x: Tensor, pairs: padding.Widths, pad: Sequence[int], shape: Shape) -> Tensor:
-    """`x` without what the negative widths remove. The error quotes `pad` and `shape`."""
+    """Crop `x` by the negative widths. `pad` and `shape` are for the error message."""
     kept = []
     for size, (before, after) in zip(x.shape, pairs, strict=True):
         start, stop = max(-before, 0), size + min(after, 0)

@@ -1,7 +1,7 @@
 """Resizing sequences and images, one axis at a time.
 
-Where each result comes from depends on shapes alone, so NumPy works that out, rounding as PyTorch
-does, and the device gets it as a small table.
+The source position of each output element depends only on shapes. NumPy computes these positions,
+rounding as PyTorch does, and the device gets them as a small table.
 """
 
 import math
@@ -28,7 +28,7 @@ Factors = float | Sequence[float]
 _RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,)}
 """The numbers of spatial axes that each mode takes."""
 _SMALL_IMAGE = 128
-"""Up to this height plus width of the result, PyTorch's CPU kernel picks other nearest elements."""
+"""Up to this output height plus width, PyTorch's CPU kernel rounds to nearest differently."""
 
 
 @explain_keywords
@@ -80,12 +80,12 @@ def interpolate(
 
 
 def _step(before: int, after: int, factor: float | None, real: Any) -> Any:
-    """How far apart neighbouring results lie in the input."""
+    """The distance in the input between neighbouring output elements."""
     return real(before) / real(after) if factor is None else real(1 / factor)
 
 
 def _centres(before: int, after: int, factor: float | None, real: Any) -> Array:
-    """Where each result's centre lies in the input. PyTorch's fused multiply-add rounds it once."""
+    """Each output's centre in the input, rounded once as by PyTorch's fused multiply-add."""
     exact = (np.arange(after) + 0.5) * float(_step(before, after, factor, real)) - 0.5
     return np.maximum(exact, 0).astype(real)
 
@@ -118,7 +118,7 @@ def _nearest(x: Tensor, axis: int, sources: Array) -> Tensor:
 
 def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
     last = x.shape[axis] - 1
-    if not last:  # weighing one element against itself would turn an infinity into NaN
+    if not last:  # interpolating an element with itself would turn an infinity into NaN
         return _nearest(x, axis, sources)
     below = np.minimum(np.floor(sources), last)
     share = _table(x, axis, np.minimum(sources - below, 1))
@@ -127,7 +127,7 @@ def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
 
 
 def _table(x: Tensor, axis: int, values: Array) -> Tensor:
-    """The values as a tensor that lies along this axis of `x`."""
+    """The values as a tensor that broadcasts along this axis of `x`."""
     shape = resized((1,) * x.ndim, axis, len(values))
     return creation.tensor(values.reshape(shape), dtypes.from_numpy(values.dtype), x.device)
 
@@ -135,7 +135,7 @@ def _table(x: Tensor, axis: int, values: Array) -> Tensor:
 def _new_sizes(
     name: str, old: Shape, size: Sizes | None, scale_factor: Factors | None
 ) -> tuple[Shape, tuple[float, ...] | None]:
-    """The result's spatial sizes, and a factor for each if factors chose them."""
+    """The output's spatial sizes, and the factor for each if `scale_factor` was given."""
     if size is not None:
         return arguments.per_axis(name, "size", size, len(old), least=1), None
     factors = _factors(name, scale_factor)

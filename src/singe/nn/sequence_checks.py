@@ -21,7 +21,7 @@ def require_batch_first(name: str, batch_first: bool) -> None:
 def check_input(
     name: str, role: str, x: Tensor, axes: Sequence[str], width: int, dtype: DType
 ) -> None:
-    """Require `x` to be [batch, *axes, width], or that without the batch, in the weights' type."""
+    """Check that `x` is [batch, *axes, width], with or without the batch, and has this dtype."""
     check_dtype(name, role, x, dtype)
     if x.ndim - len(axes) not in (1, 2) or x.shape[-1] != width:
         sizes = ", ".join((*axes, str(width)))

@@ -1,4 +1,4 @@
-"""Optimizers: pure rules for one parameter, and the value that applies them to a model."""
+"""Optimizers: pure update rules for one parameter, and the `Optimizer` that applies them."""
 
 from singe.optim.adagrad import Adagrad
 from singe.optim.adam import Adam, AdamW

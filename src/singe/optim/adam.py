@@ -47,7 +47,7 @@ class Adam(Rule):
         if greatest is not None:
             greatest = arithmetic.maximum(greatest, square)
         count = step.astype(param.dtype)
-        # The corrections stay with the scalars, leaving one root and one division an element.
+        # Apply the bias corrections to scalars, leaving one root and one division per element.
         rate = lr / _bias_correction(beta1, count)
         root = (square if greatest is None else greatest).sqrt()
         spread = root * (1 / _bias_correction(beta2, count).sqrt())
@@ -58,7 +58,7 @@ class Adam(Rule):
 
 
 class AdamW(Adam):
-    """Adam whose decay shrinks the parameter itself: by `lr * weight_decay`, as in PyTorch."""
+    """Adam with decoupled weight decay, by `lr * weight_decay` per step as in PyTorch."""
 
     weight_decay: float = 1e-2
 

@@ -1,4 +1,4 @@
-"""Updates that are elementwise, and so can be one pass over a parameter even uncompiled."""
+"""Fuses an elementwise update into one pass over the parameter, even without `jit`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def elementwise(update: Update) -> Update:
 
     @functools.wraps(update)
     def fused(self: Rule, param: Tensor, grad: Tensor, state: Any, *, lr: Any, step: Any) -> Any:
-        if tracing.thread.trace is not None:  # where the rule holds its rate as a tensor
+        if tracing.thread.trace is not None:  # under jit, the rule holds its rate as a tensor
             return update(self, param, grad, state, lr=lr, step=step)
         form = _form(state)
         param, *kept = formula_for(self, form)(param, grad, lr, step, *_tensors(state))
@@ -41,7 +41,7 @@ def _tensors(state: Any) -> list[Tensor]:
 
 
 def _form(state: Any) -> Any:
-    """Whether there is a tensor; for a tuple, its class and that for each field."""
+    """The state's structure: whether it is a tensor, or a tuple's class and its fields' forms."""
     return (type(state), *map(_form, state)) if isinstance(state, tuple) else state is not None
 
 

@@ -1,4 +1,4 @@
-"""Settings that differ from one parameter to the next."""
+"""Parameter groups: settings that differ between parameters."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Group(NamedTuple):
 
 
 def check_settings(rule: Rule) -> None:
-    """Check names and types. Whether values go together depends on which patterns overlap."""
+    """Check names and types. Combinations are checked later, since patterns may overlap."""
     for pattern, settings in (rule.groups or {}).items():
         where = f"{type(rule).__name__}.groups[{pattern!r}]"
         values = schema.values_of(rule)

@@ -11,11 +11,11 @@ from singe.tensor.ops import arithmetic, creation, norms
 
 
 class Muon(Rule):
-    """Muon as in PyTorch, which takes only matrices, extended to a whole model.
+    """Muon as in PyTorch, extended from matrices to a whole model.
 
-    A parameter of more axes, such as a convolution's, is a matrix with a row for each index of
-    its first. Vectors and scalars follow AdamW with the `adamw_` settings and the same
-    `weight_decay`, as do the parameters of a group with `adamw=True`.
+    A parameter with more axes, such as a convolution's weight, is flattened to a matrix after its
+    first axis. Vectors, scalars and groups with `adamw=True` use AdamW, with the `adamw_` settings
+    and the same `weight_decay`.
     """
 
     weight_decay: float = 0.1

@@ -1,4 +1,4 @@
-"""`Optimizer`: a rule with its state, and the walk that applies it to a model."""
+"""`Optimizer`: a rule with its state, applied to each parameter of a model."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _PYTORCH_HABITS = {
 
 
 class Entry(NamedTuple):
-    """What is kept for one parameter."""
+    """The optimizer's state for one parameter."""
 
     id: ParamId
     step: Tensor
@@ -63,11 +63,11 @@ class Optimizer(Flattenable):
     rule: Rule
     """The settings that it was made from, or that were loaded with it."""
     updates: Tensor
-    """How many steps have finished, which is what a schedule is given."""
+    """The number of finished steps, which is the schedule's input."""
     state: FrozenDict[str, Entry]
-    """By the parameter's path, for records and groups. Steps find an entry by its id."""
+    """Keyed by parameter path, for records and groups. `step` finds an entry by its id."""
     _ties: FrozenDict[str, tuple[str, ...]]
-    """All the paths of each tied parameter, by the first."""
+    """All the paths of each tied parameter, keyed by its first path."""
     _floats_pick_program = False
 
     def __init__(self) -> None:
@@ -82,10 +82,10 @@ class Optimizer(Flattenable):
 
     @returns_new_value("optimizer = optimizer.sync(model)")
     def sync(self, model: Module) -> Self:
-        """With state for exactly the model's trainable parameters. Existing state is kept."""
+        """A copy with state for exactly the model's trainable parameters. Old state is kept."""
         _require_module("sync", model)
         paths = _paths_of_parameters(model)
-        # Frozen parameters count, so that a group can wait for `unfreeze`.
+        # A pattern may match frozen parameters, which can be unfrozen later.
         groups.check_patterns(self.rule, [path for tied in paths.values() for path in tied])
         known = {entry.id: path for path, entry in self.state.items()}
         places: dict[ParamId, str] = {}
@@ -106,10 +106,10 @@ class Optimizer(Flattenable):
     @returns_new_value("model, optimizer = optimizer.step(model, grads)")
     @needs_arguments("model, optimizer = optimizer.step(model, loss.backward())")
     def step(self, model: M, grads: Gradients, lr: Operand | None = None) -> tuple[M, Self]:
-        """The model after one update, with its running state advanced, and the next optimizer.
+        """Apply one update, and return the new model and the new optimizer.
 
-        `lr` takes the place of the rule's rate or schedule. A parameter without a gradient stays
-        as it is.
+        The model's running state is updated too. `lr` overrides the rule's rate or schedule. A
+        parameter without a gradient is left unchanged.
         """
         return tracing.unwatched(lambda: self._step(model, grads, lr), self.rule)
 
@@ -157,14 +157,14 @@ class Optimizer(Flattenable):
         return groups.group_of(self.rule, self._ties.get(path, (path,)))
 
     def _entry_for(self, param: Param, rule: Rule, old_path: str | None) -> Entry:
-        """The entry that the parameter has, unless a new shape or group needs other state."""
+        """The parameter's existing entry, or a new one if its shape or group needs other state."""
         state = rule.init_state(conversion.widen(param.detach()))
         if old_path is not None and _outline(self.state[old_path].state) == _outline(state):
             return self.state[old_path]
         return Entry(param.id, creation.zeros((), dtype=dtypes.int64, device=param.device), state)
 
     def _gradients_of(self, model: Module, grads: Gradients) -> dict[ParamId, Tensor]:
-        """Those of the trainable parameters, on the device and in the type of each update."""
+        """The trainable parameters' gradients, on the device and in the dtype of each update."""
         known = {entry.id for entry in self.state.values()}
         trainable = {path: x for path, x in model.parameters().items() if not x.frozen}
         if unknown := [path for path, param in trainable.items() if param.id not in known]:
@@ -211,7 +211,7 @@ class Optimizer(Flattenable):
         return self
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
-        """Copied after its model in one call, it follows the model's copy to its new ids."""
+        """If its model was copied earlier in the same call, switch to the copy's new ids."""
         state = {path: e._replace(id=memo.get(e.id, e.id)) for path, e in self.state.items()}
         return self._join(self._ties, {**self._split()[1], "state": state})
 
@@ -266,7 +266,7 @@ def _untracked_on(device: str, x: Tensor) -> Tensor:
 
 
 def _check_state(name: str, before: list[tuple[str, object]], after: Any) -> None:
-    """A checkpoint is loaded into the initial state, so one that outgrows it could never resume."""
+    """The state must keep its structure, since checkpoints are loaded into the initial state."""
     leaves = list(tree.walk(after, _LEAVES))
     if before != [(place, getattr(leaf, "shape", None)) for place, leaf in leaves]:
         raise ArgumentError(
@@ -285,7 +285,7 @@ def _negative_rate(updates: int) -> Exception:
 
 
 def _paths_of_parameters(model: Module) -> dict[str, tuple[str, ...]]:
-    """All the paths of each parameter, by the first."""
+    """All the paths of each parameter, keyed by its first path."""
     found = collections.defaultdict(list)
     for path, member in members(model):
         if isinstance(member, Param):

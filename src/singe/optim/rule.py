@@ -24,11 +24,11 @@ Rate: TypeAlias = float | Schedule | Config
 
 
 class Rule(Config, tree.Branch):
-    """A subclass adds its settings as fields, and defines `init_state` and `update`.
+    """The base of update rules. A subclass adds fields, and defines `init_state` and `update`.
 
-    `lr` is a number or a schedule. `clip_norm` limits the norm of all the model's gradients
-    together. `groups` maps patterns to the settings that differ for the parameters that they
-    match, among them `lr_scale`; for each setting, the first match wins.
+    `lr` is a number or a schedule. `clip_norm` limits the global norm of the model's gradients.
+    `groups` maps path patterns to settings, including `lr_scale`, that override the rule's for the
+    matching parameters. For each setting, the first match wins.
     """
 
     lr: Rate = 1e-3
@@ -36,7 +36,7 @@ class Rule(Config, tree.Branch):
     groups: Mapping[str, Mapping[str, Any]] | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
-        # `lr: float = 0.1` asks for another default, and not to do without schedules.
+        # `lr: float = 0.1` in a subclass changes the default, but should still allow schedules.
         if inspect.get_annotations(cls).get("lr") in (float, "float"):
             cls.__annotations__["lr"] = Rate
         super().__init_subclass__(**options)
@@ -79,7 +79,7 @@ class Rule(Config, tree.Branch):
         """A copy that is not checked, since under `jit` the rate is a tensor."""
         return self._join(self, {"lr": lr})
 
-    # The rate is a rule's only child, so it alone can change without a new compilation.
+    # The rate is a rule's only child, so it is the only setting that changes without recompiling.
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
         return self._with_lr(0.0), {"lr": self.lr}

@@ -1,4 +1,4 @@
-"""Learning rates that follow the number of finished updates."""
+"""Learning-rate schedules, as functions of the number of finished updates."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ class Schedule(Config):
     """
 
     def rate(self, step: Tensor) -> Operand:
-        """The rate after `step` updates. `step` is float64, and has no values under `jit`."""
+        """The rate after `step` updates. `step` is a float64 tensor, traced under `jit`."""
         raise ArgumentTypeError(f"{type(self).__name__} defines no rate(self, step).")
 
     @overload
@@ -40,7 +40,7 @@ class Schedule(Config):
 
 
 class Constant(Schedule):
-    """Always `value`."""
+    """A constant rate, `value`."""
 
     value: float
 
@@ -110,7 +110,7 @@ class Cosine(Schedule):
 
 
 class WarmupCosine(Schedule):
-    """A line from `initial` to `peak` over `warmup` updates, then half a cosine to `final`.
+    """Linear warm-up from `initial` to `peak` in `warmup` updates, then cosine decay to `final`.
 
     `total` includes the warm-up.
     """
@@ -137,9 +137,9 @@ class WarmupCosine(Schedule):
 
 
 class Noam(Schedule):
-    """The Transformer's: up in a line for `warmup` updates, then down as the inverse square root.
+    """The Transformer's schedule: linear warm-up, then decay as the inverse square root.
 
-    The peak is `factor / sqrt(d_model * warmup)`.
+    The peak, after `warmup` updates, is `factor / sqrt(d_model * warmup)`.
     """
 
     d_model: int
@@ -157,7 +157,7 @@ class Noam(Schedule):
 
 
 class OneCycle(Schedule):
-    """Up to `peak` and far down again in `total` updates, as PyTorch's `OneCycleLR`.
+    """PyTorch's `OneCycleLR`: rises to `peak`, then falls far lower, in `total` updates.
 
     Only the rate cycles, not the momentum. The last rate is kept after the end.
     """
@@ -192,7 +192,7 @@ class OneCycle(Schedule):
 
 
 def _progress(step: Tensor, start: float, end: float) -> Tensor:
-    """0 until `start`, and 1 from `end` on. A phase of no length is always over."""
+    """The fraction of [start, end] that is done. A phase of zero length is always finished."""
     if end <= start:
         return creation.ones_like(step)
     return arithmetic.clip((step - start) / (end - start), 0, 1)

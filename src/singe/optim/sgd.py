@@ -8,7 +8,7 @@ from singe.tensor.ops import creation, logic
 
 
 class SGD(Rule):
-    """Gradient descent with momentum, as in PyTorch: the rate stays out of the velocity."""
+    """Gradient descent with momentum. As in PyTorch, the velocity excludes the learning rate."""
 
     momentum: float = 0.0
     dampening: float = 0.0

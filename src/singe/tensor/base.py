@@ -1,4 +1,4 @@
-"""The `Tensor` class. The ops need it, so `methods` and `operators` add those that call ops."""
+"""The `Tensor` class. Methods that call ops are added by `methods` and `operators`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Tensor(_Ops):
     """An immutable array on a device. Make one with `singe.tensor`.
 
     Operators, `x[index]`, `len(x)` and iteration are as in NumPy, and `np.asarray(x)` copies it.
-    `x += y` gives `x` a new tensor, and leaves the old one as it was.
+    `x += y` binds `x` to a new tensor, and leaves the old one unchanged.
     """
 
     __slots__ = ("__weakref__", "_backend", "_data", "_dtype", "_node", "_shape")
@@ -59,7 +59,7 @@ class Tensor(_Ops):
     _holds_history: ClassVar[bool] = False
     """Whether a module that holds this tensor must keep it on the tape through `jit`."""
 
-    __array_ufunc__ = None  # makes `array + tensor` come to __radd__
+    __array_ufunc__ = None  # makes `array + tensor` call __radd__
 
     def __init__(self, *_args: object, **_kwargs: object) -> None:
         raise ArgumentTypeError("Tensor(...) makes no tensor. Use singe.tensor(values).")
@@ -82,24 +82,24 @@ class Tensor(_Ops):
         return self
 
     def _on_tape(self, node: TapeNode | None) -> Tensor:
-        """The same values as a plain tensor, at this place on the tape."""
+        """The same values as a plain tensor, attached to this tape node."""
         return _tensor_of(self._backend, self._data, self._shape, self._dtype, node)
 
     def _again(self) -> Tensor:
-        """The result of an op that changes nothing: a new object, which outlives a donation."""
+        """A new object with the same values and tape node. It survives donation of this one."""
         return _tensor_of(self._backend, self._data, self._shape, self._dtype, self._node)
 
     def _role(self) -> tuple[ParamId | None, Hashable]:
-        """What besides its values makes this tensor what it is: an id, and settings."""
+        """The tensor's metadata: its parameter id, and settings such as whether it is tracked."""
         return (None, False) if self._node is None else (self._node.key, True)
 
     @classmethod
     def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Tensor:
-        """The inverse of `_role`, given untracked values."""
+        """Attach metadata to untracked values."""
         return values._on_tape(tape.leaf(values, key)) if settings else values
 
     def _with_values(self, values: Tensor) -> Tensor:
-        """Other values in this tensor's role: a parameter keeps its id and its settings."""
+        """New values with this tensor's metadata: a parameter keeps its id and its settings."""
         return self._in_role(values.detach(), *self._role())
 
     @property
@@ -139,7 +139,7 @@ class Tensor(_Ops):
     # Reading values.
 
     def _read(self) -> Array:
-        """The values without a copy, only to be read."""
+        """The values as a NumPy array that may share memory. Callers must not write to it."""
         if (trace := tracing.thread.trace) is not None:
             trace.inspected.add(id(self._data))
         return self._backend.to_numpy(self._data)
@@ -166,7 +166,7 @@ class Tensor(_Ops):
         return np.array(self._read(), dtype, order="C")
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions get arrays. Some would otherwise call a method, with `out=`."""
+        """Convert tensors to arrays, or some NumPy functions would call our methods with `out=`."""
         args, kwargs = tree.map_leaves(
             (args, kwargs), lambda _, x: x.numpy() if isinstance(x, Tensor) else x
         )
@@ -223,7 +223,7 @@ class Tensor(_Ops):
         requires_grad = pytorch_hints.unassignable("requires_grad")
 
     def detach(self) -> Tensor:
-        """The same values, not tracked."""
+        """The same values, detached from the tape."""
         return _tensor_of(self._backend, self._data, self._shape, self._dtype)
 
     @returns_new_value("x = x.require_grad()")
@@ -236,11 +236,11 @@ _tensor_of = Tensor._of
 
 
 class RuntimeFloat(Tensor):
-    """A Python float argument inside a compiled function. Like a float, it widens no tensor."""
+    """A Python float argument, traced as a tensor. Like a float, it causes no type promotion."""
 
     __slots__ = ()
 
-    # Either would quietly give the same answer for every value of the argument.
+    # Read the value, which raises in a trace. The defaults would silently ignore it.
 
     def __hash__(self) -> int:
         return hash(self.item())
@@ -257,7 +257,7 @@ def donated(what: str) -> DonatedError:
 
 
 def part_of_tensor(part: type[T]) -> type[T]:
-    """Give `Tensor` the methods of a class, which type checkers see as one of its bases."""
+    """Copy a class's methods to `Tensor`. Type checkers see that class as a base of `Tensor`."""
     for name, member in vars(part).items():
         if callable(member) or isinstance(member, property):
             setattr(Tensor, name, member)
@@ -265,7 +265,7 @@ def part_of_tensor(part: type[T]) -> type[T]:
 
 
 def adopt(array: Array, device: str | None = None) -> Tensor:
-    """A tensor of the array's own type, without a copy. Nobody may change the array afterwards."""
+    """Wrap an array as a tensor without copying. The array must not be changed afterwards."""
     backend = devices.backend_for_new(device)
     return Tensor._of(
         backend, backend.from_numpy(array), array.shape, dtypes.from_numpy(array.dtype)

@@ -1,4 +1,4 @@
-"""Checks of arguments that many ops share. `name` is the op's, for the message."""
+"""Argument checks that many ops share. `name` is the op's name, for the error message."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def some_tensors(name: str, values: Iterable[Tensor]) -> list[Tensor]:
 
 
 def shape_deciding(name: str, x: Tensor, instead: str) -> Array:
-    """Values on which a result's shape depends, only to be read. Under `jit` there are none."""
+    """Read values that determine a result's shape. Under `jit` this raises."""
     if isinstance(x._backend, tracing.Trace):
         x._backend.require_recording()
         raise TraceError(
@@ -87,7 +87,7 @@ def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
 
 
 def require_static(name: str, role: str, value: object) -> None:
-    """Refuse a float argument of a compiled function where its value is needed while tracing."""
+    """Raise for a traced float where a value is needed at compile time."""
     if isinstance(value, RuntimeFloat):
         raise TraceError(
             f"jit: {user_line()} gives {name} a float argument as {role}, which must be known "
@@ -113,7 +113,7 @@ def between(name: str, role: str, value: Any, low: float, high: float) -> float:
 
 
 def fitting(name: str, number: Number, dtype: DType) -> Number:
-    """The number as an element of this type."""
+    """Convert a number for this dtype, and raise if it is out of range."""
     if dtype.is_float:
         return float(number)
     if not dtype.is_int:
@@ -140,7 +140,7 @@ def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:
 
 
 def axis(name: str, value: int, ndim: int) -> int:
-    """An axis counted from the front."""
+    """Check an axis, and make it non-negative."""
     index = integer(name, "axis", value)
     if not -ndim <= index < ndim:
         raise AxisError(f"{name}: axis {index} is out of range for {ndim} dimensions.")
@@ -148,7 +148,7 @@ def axis(name: str, value: int, ndim: int) -> int:
 
 
 def axes(name: str, value: Axes, ndim: int) -> tuple[int, ...]:
-    """Distinct axes counted from the front, in the order given. None means all."""
+    """Check distinct axes and make them non-negative, keeping their order. None means all."""
     if value is None:
         return tuple(range(ndim))
     result = tuple([axis(name, item, ndim) for item in each(value)])

@@ -32,7 +32,7 @@ from singe.tensor.ops import (
 class Methods:
     @property
     def T(self: Tensor) -> Tensor:
-        """A matrix transposed; a vector or scalar as it is. With more axes it raises: use `mT`."""
+        """The transpose of a matrix; a vector or scalar is unchanged. For more axes use `mT`."""
         if self.ndim > 2:
             raise ShapeError(
                 f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
@@ -42,7 +42,7 @@ class Methods:
 
     @property
     def mT(self: Tensor) -> Tensor:
-        """With the last two axes swapped, which transposes each matrix of a batch."""
+        """The tensor with its last two axes swapped, which transposes each matrix of a batch."""
         return movement.matrix_transpose(self)
 
     @property
@@ -68,10 +68,10 @@ class Methods:
     def backward(
         self: Tensor, grad: Tensor | None = None, *, create_graph: bool = False
     ) -> Gradients:
-        """The gradients of this tensor with respect to everything tracked that it came from.
+        """Compute this tensor's gradients with respect to all the tracked tensors it depends on.
 
-        `grad` weighs the elements, and is needed unless there is only one. With `create_graph`
-        the gradients can be differentiated again.
+        `grad` is the upstream gradient, and is required unless this tensor has one element. With
+        `create_graph` the gradients can be differentiated again.
         """
         return engine.backward(self, grad, create_graph)
 

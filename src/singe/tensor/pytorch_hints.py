@@ -1,4 +1,4 @@
-"""What to write in singe for the attributes and functions that PyTorch users reach for."""
+"""Error messages that suggest singe's equivalent of a PyTorch attribute or function."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def missing_in(module: str, name: str, spellings: Mapping[str, str]) -> Attribut
 
 
 def unassignable(name: str) -> property:
-    """An attribute of PyTorch's that people also assign to, which `__getattr__` wouldn't see."""
+    """A property that gives the hint on assignment too, which `__getattr__` would not see."""
 
     def refuse(x: object, *_value: Any) -> NoReturn:
         raise missing_attribute(type(x).__name__, name)
@@ -122,7 +122,7 @@ def unassignable(name: str) -> property:
 def is_calling(frame: FrameType) -> bool:
     """Whether the frame is fetching an attribute in order to call it, as in `x.size()`.
 
-    Looking at the caller lets `size` be a plain int, and not a callable stand-in for one.
+    Inspecting the caller lets `size` return a plain int instead of a callable int subclass.
     """
     code, position = frame.f_code.co_code, frame.f_lasti
     return code[position] == _LOAD_METHOD and (

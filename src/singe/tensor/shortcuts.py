@@ -1,7 +1,7 @@
-"""A short way through the commonest ops, for uncompiled code whose time goes to Python.
+"""Fast paths for the most common operators, to cut Python's overhead in uncompiled code.
 
 Gradient rules and optimizers are mostly arithmetic on untracked floats of one type. That needs no
-promotion, no tape and no tensor for a number. Anything else takes the op's ordinary way.
+promotion, no tape and no tensor for a scalar. Other operands take the ordinary path.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _tensor_of = Tensor._of
 
 
 def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], Method]:
-    """Decorate an operator of `Tensor` that is one primitive. If `reflected`, `self` is second."""
+    """Add the fast path to an operator of `Tensor`. If `reflected`, `self` comes second."""
 
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
@@ -42,7 +42,8 @@ def arithmetic_operator(op: Op, reflected: bool = False) -> Callable[[Method], M
                 if other._backend is not backend or (sizes != shape and sizes and shape):
                     return method(self, other)
                 values, shape = other._data, shape or sizes
-            elif (type(other) is float or type(other) is int) and other:  # 0.0 == -0.0 as a key
+            # a cache confuses 0.0 and -0.0
+            elif (type(other) is float or type(other) is int) and other:
                 values = shared_scalar(backend, float(other), dtype)
             else:
                 return method(self, other)

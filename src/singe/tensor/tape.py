@@ -1,4 +1,4 @@
-"""The tape: autodiff's wrapper around a tensor of any backend.
+"""The tape: the graph that autodiff records, independent of the backend.
 
 A tracked tensor is a backend's values plus a `TapeNode`. Backends never see the tape, and gradient
 rules are tensor ops, so the same rules serve every device and are traced like any other code.
@@ -30,11 +30,11 @@ class StateUpdate(NamedTuple):
     scale: Tensor
     add: Tensor
     averages: bool = False
-    """Whether this adds one more term to a plain average, and so shrinks after earlier ones."""
+    """Whether this adds a term to a cumulative average, so its weight depends on earlier ones."""
 
 
 class Edge(NamedTuple):
-    """The way back to one input: its gradient is `rule(grad, *saved)`."""
+    """The backward edge to one input, whose gradient is `rule(grad, *saved)`."""
 
     parent: TapeNode
     rule: Callable[..., Any]
@@ -42,7 +42,7 @@ class Edge(NamedTuple):
 
 
 class TapeNode:
-    """The place of one tensor on the tape. A node with a `key` has its gradient reported."""
+    """One tensor's node on the tape. `backward` returns gradients for nodes that have a `key`."""
 
     __slots__ = (
         "__weakref__",
@@ -67,7 +67,7 @@ class TapeNode:
         self.layer = tracing.origin().layer
         self.key: ParamId | None = None
         self.values: Storage = None
-        """With a key: tells two copies of one parameter from two different values."""
+        """Set with `key`, to tell two copies of one parameter from two different values of it."""
         self.result: Tensor | None = None
         """The node's own untracked values, if a rule saved them."""
         self.updates: Sequence[StateUpdate] = ()
@@ -77,7 +77,7 @@ class TapeNode:
         a parameter from `with_params`."""
 
     def retire(self) -> None:
-        """Let go of everything behind this node. No gradient can pass it any more."""
+        """Drop this node's edges and saved tensors. Backpropagating through it then raises."""
         self.edges, self.updates, self.result, self.is_retired = [], (), None, True
 
     @property
@@ -87,7 +87,7 @@ class TapeNode:
     def pull(
         self, grad: Any, wanted: Callable[[TapeNode], bool], create_graph: bool
     ) -> list[tuple[TapeNode, Any]]:
-        """Each wanted parent with its share of this node's gradient."""
+        """Apply the gradient rules, and return each wanted parent with its gradient."""
         shares = []
         for parent, rule, saved in self.edges:
             if wanted(parent):
@@ -102,19 +102,19 @@ class TapeNode:
 
 
 class LostHistory(TapeNode):
-    """A parameter from `with_params` whose history stayed outside a compiled function."""
+    """A parameter from `with_params` whose history was cut off on entering a compiled function."""
 
     __slots__ = ()
 
 
 class Zero(NamedTuple):
-    """A gradient that is known to be zero, and so is passed along without any arithmetic."""
+    """A symbolic zero gradient, which is propagated without any arithmetic."""
 
     device: str
 
 
 class PartialGradients(dict[int, "Tensor"]):
-    """The gradient of a `JointNode`: those of its outputs that were used, by position."""
+    """The upstream gradient of a `JointNode`: one for each output that was used, by position."""
 
 
 JointRule = Callable[[PartialGradients, bool], Sequence["Tensor | None"]]
@@ -148,22 +148,21 @@ class JointNode(TapeNode):
 
 
 class CustomNode(JointNode):
-    """Its rule calls the user's code."""
+    """A node whose rule calls user code."""
 
     __slots__ = ()
 
 
 def next_serial() -> int:
-    """A number above that of every node made so far, and below that of every later one."""
+    """A serial number that separates the nodes made so far from all later ones."""
     return next(_serials)
 
 
 def wrt(x: Tensor, rule: Callable[..., Any], *saved: Tensor) -> Edge | None:
-    """State that the gradient with respect to `x` is `rule(grad, *saved)`.
+    """Declare that the gradient with respect to `x` is `rule(grad, *saved)`.
 
-    A rule takes the tensors that it needs through `saved`, never through its closure: that is how
-    they come untracked for a first derivative and tracked for a second. It may leave its result
-    broadcast.
+    A rule must get its tensors through `saved`, not through its closure, so that they are untracked
+    for a first derivative and tracked for a second. It need not undo broadcasting.
     """
     node = x._node
     return None if node is None else _new_tuple(Edge, (node, rule, list(saved)))
@@ -208,7 +207,7 @@ def carrying(y: Tensor, update: StateUpdate) -> Tensor:
 
 
 def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:
-    """A gradient from `create_graph`, with a derivative for each of `leaves`, if only 0."""
+    """Put a gradient from `create_graph` on the tape, with a zero edge to each of `leaves`."""
     zero = Zero(grad.device)
     node = TapeNode(grad, passing_through(grad) + [Edge(x, lambda _: zero, []) for x in leaves])
     node.is_higher_order = True
@@ -218,7 +217,7 @@ def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:
 def has_higher_order_history(x: Tensor) -> bool:
     pending = [] if x._node is None else [x._node]
     seen = set(pending)
-    for node in pending:  # breadth first, since what is looked for is usually near
+    for node in pending:  # breadth first, since the node is usually near
         if node.is_higher_order:
             return True
         pending += (parents := set(node.parents) - seen)

@@ -8,7 +8,7 @@ class Diverged(SingeError, FloatingPointError, ValueError):
 
 
 class RunConflict(FileError, ValueError):
-    """A folder holds something that this run can neither continue nor overwrite."""
+    """The directory holds files that this run can neither resume from nor overwrite."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} Use another directory, or fit(..., restart=True) to move it aside."

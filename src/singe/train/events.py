@@ -1,4 +1,4 @@
-"""Callbacks, and what they are told."""
+"""Callbacks and the events that they receive."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from singe.train.run.tensorboard import TensorBoard
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Event:
-    """What a callback is told. It may be kept: training never changes what it holds."""
+    """The argument of a callback. It is safe to keep: later training never changes it."""
 
     epoch: int
-    """From 1."""
+    """The epoch's number, from 1."""
     iteration: int
     """The batch's number in this pass over the training or validation data, from 1."""
     progress: float
-    """The share of this pass that is done, up to 1."""
+    """The fraction of this pass that is done, up to 1."""
     step: int
     """How many updates the run has made."""
     output: Output = dataclasses.field(repr=False)
-    """Of this batch; at the end of a pass, of its last."""
+    """The output of this batch, or of the last batch at the end of a pass."""
     model: Any = dataclasses.field(repr=False)
-    """After this batch. In validation it is `model.valid()`."""
+    """The model after this batch. In validation it is `model.valid()`."""
     _metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
     _readings: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
     _stop: Callable[[], None] = dataclasses.field(repr=False)
@@ -45,16 +45,16 @@ class Event:
 
     @functools.cached_property
     def metrics(self) -> dict[str, float]:
-        """Those of the epoch so far, by key of the history."""
+        """The metrics of the epoch so far, by history key."""
         return self._metrics()
 
     @functools.cached_property
     def readings(self) -> dict[str, float]:
-        """`lr` at this step; and `items_per_second` and the gauges when this is first read."""
+        """`lr` at this step, plus `items_per_second` and the gauges as of the first access."""
         return self._readings()
 
     def stop(self) -> None:
-        """Save and return from `fit`. After the last training batch, the epoch is finished."""
+        """Save the run and return from `fit`. After an epoch's last batch, finish it first."""
         self._stop()
 
 
@@ -67,7 +67,7 @@ class Callbacks(NamedTuple):
     on_valid_item: Hooks
     on_valid_epoch_end: Hooks
     boards: Sequence[TensorBoard]
-    """They are given the rows of the log, on the thread that writes it."""
+    """These receive the rows of `metrics.jsonl`, on the writer thread."""
 
     @property
     def has_hooks(self) -> bool:

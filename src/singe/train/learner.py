@@ -40,17 +40,18 @@ M = TypeVar("M", bound=Module)
 
 
 class Learner(Generic[M]):
-    """Trains a model with compiled steps, shows progress, and keeps a run that can be continued.
+    """Trains a model with compiled steps, shows progress, and saves a run that can be resumed.
 
-    `step(model, batch)` returns an `Output` or a `TrainOutput`. `valid_step` defaults to it, and
-    is given `model.valid()`. `accumulate` batches make one update. `seed` fixes the steps' random
-    draws. Each batch is split among `devices`, and among the processes of `mpiexec` or `torchrun`,
-    which must all call `fit` and `evaluate`. The model is moved to the first device.
+    `step(model, batch)` returns an `Output` or a `TrainOutput`. `valid_step` defaults to `step`,
+    and is given `model.valid()`. Each update uses the gradients of `accumulate` batches. `seed`
+    seeds the steps' random draws. Each batch is split among `devices`, and among the processes of
+    `mpiexec` or `torchrun`, which must all call `fit` and `evaluate`. The model is moved to the
+    first device.
 
-    `directory` is the run; None makes a new folder under `runs/`. A checkpoint is written after
-    each epoch and every `checkpoint_every` updates. The last `keep` are kept, and the best by
-    `monitor`, a key of the history such as "valid/accuracy". Training ends once `patience` epochs
-    in a row have brought no new best.
+    `directory` holds the run; None makes a new folder under `runs/`. A checkpoint is written after
+    each epoch and every `checkpoint_every` updates. The last `keep` are kept, and so is the best by
+    `monitor`, a history key such as "valid/accuracy". Training stops early after `patience` epochs
+    in a row without a new best.
     """
 
     def __init__(
@@ -111,15 +112,15 @@ class Learner(Generic[M]):
         self._names_directory = directory is not None
         self._directory = None if directory is None else Path(at_home(directory))
         self._folder: Path | None = None
-        """The directory as the first `fit` found it. A program may change its working directory."""
+        """The absolute directory, fixed by the first `fit`, in case of a later `chdir`."""
         self._initial = model
         self._latest: M = model
         self._history: History = []
         self._running: tuple[loop.Loop[M], store.Run | joining.Mirror[M]] | None = None
         self._mirror: joining.Mirror[M] | None = None
-        """In place of the folder, on the ranks after 0."""
+        """Replaces the folder on ranks other than 0."""
         self._is_shared = False
-        """Whether every process has rank 0's model, and not the one that it built itself."""
+        """Whether rank 0's model has been broadcast to the other processes."""
 
     @property
     def history(self) -> History:
@@ -142,9 +143,9 @@ class Learner(Generic[M]):
     ) -> M:
         """Train until the run has `epochs` epochs, and return the last model as `valid()`.
 
-        A run that exists is continued, unless its set-up differs. `restart` moves it aside.
-        `resume_from` starts a new run from a file in another's `checkpoints/`. Ctrl-C and SIGTERM
-        save the run, and then raise `KeyboardInterrupt` and `SystemExit`.
+        An existing run is resumed, and it is an error if its set-up differs. `restart` moves it
+        aside instead. `resume_from` starts a new run from a file in another run's `checkpoints/`.
+        Ctrl-C and SIGTERM save the run, and then raise `KeyboardInterrupt` and `SystemExit`.
         """
         processes = group.current()
         with processes.guard():
@@ -164,7 +165,7 @@ class Learner(Generic[M]):
             batches, settings = Batches("loader", loader), self._plan
             batches.warn_if_rounded_for(self._initial)
             joining.require_same(processes, {"loader": batches.settings(), **self._sharing()})
-            # A callback may ask, while `fit` has the screen.
+            # A callback may call this while `fit` is running and using the display.
             model = (self._running[0].model if self._running else self._latest).valid()
             if not self._is_shared:
                 model = joining.model_of_first(processes, model)
@@ -205,7 +206,7 @@ class Learner(Generic[M]):
         restart: bool,
         source: Path | None,
     ) -> tuple[int, str] | None:
-        """The signal that has ended it, if one has, and how to continue."""
+        """Train. If a signal ends the run, return it with advice on how to resume."""
         monitor, rule, model = self._monitor_given(valid), self._plan.rule, self._initial.train()
         batching = fingerprint.batching(train, self._plan.accumulate)
         current = fingerprint.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
@@ -240,9 +241,9 @@ class Learner(Generic[M]):
                 training = loop.Loop(
                     self._plan, monitor, (train, valid), folder, progress, stopping, start
                 )
-                del start  # with many parameters, one more copy of the optimizer would be felt
+                del start  # don't keep an extra copy of the optimizer's state alive
                 self._train(training, folder, progress, opening)
-            # A launcher ends all processes when one exits, so none may before all is written.
+            # A launcher ends all processes when one exits, so wait until the run is saved.
             stopping.settle()
         if not stopping.signal:
             return None
@@ -250,12 +251,12 @@ class Learner(Generic[M]):
         return stopping.signal, "" if processes.rank else advice
 
     def _sharing(self) -> dict[str, Any]:
-        """What decides the shares of a batch, and the sums that they give."""
+        """The settings that determine a batch's shards and the layout of their sums."""
         names = [metric.name for metric in self._plan.metrics]
         return {"the number of devices": len(self._plan.placements), "metrics": names}
 
     def _agree(self, processes: group.Group, current: fingerprint.Setup) -> Stopping:
-        """Check that all processes are about to make the same run."""
+        """Check that all processes have the same settings for this run."""
         length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
         # A model's settings may name the device that it was built on.
         settings = {**current, **length, **self._sharing(), "model_settings": None}
@@ -266,7 +267,7 @@ class Learner(Generic[M]):
         return Stopping(processes, Interruption(), has_item_hooks)
 
     def _own_folder(self, is_branch: bool) -> tuple[Path, Path]:
-        """The directory as it is shown, and as it is used."""
+        """The run's directory as shown to the user, and as an absolute path."""
         if self._directory is None or (is_branch and not self._names_directory):
             self._directory, self._folder = store.new_folder(), None
         self._folder = self._folder or self._directory.absolute()
@@ -284,7 +285,7 @@ class Learner(Generic[M]):
             progress.display.say(line)
 
         self._running = training, folder
-        self._latest = self._initial  # until the end, so as not to hold on to old weights
+        self._latest = self._initial  # release the old weights while training
         try:
             with _keeping_random_state(), progress.shown():
                 for line in [*opening, *progress.notices()]:

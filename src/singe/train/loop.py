@@ -37,7 +37,7 @@ UPDATES_PER_ROW = 100
 def validation(
     programs: Programs | SharedPrograms, model: Module, batches: Batches, seed: int, tally: Tally
 ) -> Generator[tuple[int, float, float, Output], None, None]:
-    """Each batch's number, loss, count and output. Every epoch has the same batches and draws."""
+    """Yield each batch's number, loss, count and output. Order and draws never vary by epoch."""
     key = stream.derived("valid", seed).seed
     with contextlib.closing(programs.load(batches, 1)) as source:
         for done, batch in enumerate(source, 1):
@@ -47,7 +47,7 @@ def validation(
 
 
 class Loop(Generic[M]):
-    """Between two batches, its fields are those of a checkpoint."""
+    """Runs the epochs. Between batches, its fields hold everything that a checkpoint needs."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Loop(Generic[M]):
         self._programs = programs_for(plan, stopping, progress.compiling)
         self._stopping = stopping
         self.saved = start
-        """The newest checkpoint. It may still be on its way to the disk."""
+        """The newest checkpoint. The writer thread may still be saving it."""
 
         twin = self._programs.twin
         self._model, self._optimizer = twin(start.model), twin(start.optimizer)
@@ -80,7 +80,7 @@ class Loop(Generic[M]):
 
     @property
     def model(self) -> M:
-        """The present model, which later steps leave as it is."""
+        """A snapshot of the current model, which later steps don't change."""
         return self._programs.twin(self._model)
 
     @property
@@ -88,7 +88,7 @@ class Loop(Generic[M]):
         return len(self._history) + 1
 
     def train(self, report: Callable[[str], None]) -> str:
-        """Until there is a reason to end, which is returned. The run is saved by then."""
+        """Train until the run ends, save it, and return the reason why it ended."""
         with contextlib.closing(self._programs), self._saving_on_error(GroupError):
             while (reason := self._reason_to_end()) is None:
                 self._run_epoch()
@@ -115,7 +115,7 @@ class Loop(Generic[M]):
         return "stopped" if self._stopping.is_stopped else None
 
     def _run_epoch(self) -> None:
-        """As much of it as a request to stop allows."""
+        """Run the rest of the epoch, unless a stop is requested first."""
         started, epoch, total = time.monotonic(), self._epoch, len(self._train)
         self._progress.begin(epoch, "train", self._batch, self._tally)
         if self._batch < total:
@@ -133,7 +133,7 @@ class Loop(Generic[M]):
             with self._saving_on_error():
                 results = dict(last_event.metrics)
 
-        # Unlike machines could round a metric differently, and then disagree about patience.
+        # Different machines could round a metric differently, and disagree about stopping early.
         entry = collectives.from_first(self._stopping.group, {"epoch": epoch, **results})
         self._save({**entry, "step": self._step, **readings}, entry)
         label, seconds = f"epoch {epoch}/{self._plan.epochs}", time.monotonic() - started
@@ -168,7 +168,7 @@ class Loop(Generic[M]):
                     return
                 elif updates and every and self._step % every == 0:
                     self._save()
-                del output  # or the next step would need memory for two
+                del output  # free it before the next step allocates another
 
     def _must_pause(self) -> bool:
         stopping = self._stopping
@@ -199,7 +199,7 @@ class Loop(Generic[M]):
         return cast("Output", output)
 
     def _valid_pass(self, batches: Batches, results: dict[str, float]) -> Event | None:
-        """The event of its last batch. None if a signal cut it short, so it must be repeated."""
+        """Validate, and return the last batch's event, or None if a signal interrupted it."""
         plan, model, tally = self._plan, self._model.valid(), Tally(self._plan.metrics, "valid")
         if self._stopping.signal:
             return None
@@ -229,12 +229,12 @@ class Loop(Generic[M]):
             try:
                 yield from source
             except Exception:
-                if not self._stopping.signal:  # which may have reached the loader's workers too
+                if not self._stopping.signal:  # a signal may have killed the loader's workers too
                     raise
 
     @contextlib.contextmanager
     def _saving_on_error(self, kind: type[Exception] = Exception) -> Iterator[None]:
-        """A loader, a metric, validation or another process may fail, and the training be sound."""
+        """Save the run if a loader, a metric or another process fails: the model is still good."""
         try:
             yield
         except kind as error:
@@ -245,7 +245,7 @@ class Loop(Generic[M]):
             raise
 
     def _save(self, row: Row | None = None, entry: Entry | None = None) -> None:
-        """Unless nothing has happened since the last time. With an `entry`, the epoch ends."""
+        """Save a checkpoint unless nothing has changed. Passing `entry` ends the epoch."""
         here = len(self._history), self._batch
         if entry is None and here == (self.saved.epoch, self.saved.batch):
             return
@@ -308,7 +308,7 @@ class Loop(Generic[M]):
 
 
 def _fix_draws(key: int, batch: int) -> None:
-    """Give the batch a stream of its own, without the cost of `set_state`'s checks."""
+    """Give the batch its own random stream, skipping `set_state`'s checks for speed."""
     stream._thread.state = stream.RandomState(key ^ batch, 0)
 
 

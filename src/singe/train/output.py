@@ -1,4 +1,4 @@
-"""What a step returns."""
+"""The return types of a step."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from singe.tensor.base import Tensor
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Output:
-    """The result of a step on one batch. All but the loss is for the metrics.
+    """The result of a step on one batch. The fields besides `loss` are for the metrics.
 
     `loss` is a mean over `count` items or tokens, by default the batch's length.
     """

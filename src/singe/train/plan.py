@@ -36,7 +36,7 @@ class Plan:
     callbacks: Callbacks
 
     def is_out_of_patience(self, epochs: int, best: Entry | None) -> bool:
-        """After so many epochs, of which `best` was the best."""
+        """Whether to stop early after `epochs` epochs, of which `best` was the best."""
         if self.patience is None or best is None:
             return False
         return bool(epochs - best["epoch"] >= self.patience)
@@ -55,7 +55,7 @@ def listed(role: str, values: Iterable[Any]) -> list[Any]:
 
 
 def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], list[Gauge]]:
-    """With the loss, the CPU's use and the memory, which are always measured."""
+    """Separate metrics from gauges, and add the defaults: the loss, CPU use and memory use."""
     metrics: dict[str, Metric] = {"loss": Loss()}
     gauges: dict[type, Gauge] = {}
     for metric in listed("metrics", given):
@@ -79,7 +79,7 @@ def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], l
 
 
 def directions(metrics: Iterable[Metric]) -> dict[str, bool]:
-    """Whether higher is better, by key of the history."""
+    """Whether higher is better, by history key."""
     return {f"{s}/{m.name}": m.higher_is_better for m in metrics for s in ("valid", "train")}
 
 
@@ -91,9 +91,9 @@ def monitor_of(key: str, metrics: Iterable[Metric]) -> Monitor:
 
 
 def device_names(given: Iterable[str] | None, of_model: Sequence[str]) -> list[str]:
-    """Empty where the model stays as it is."""
+    """The full names of the training devices. Empty if the model should not be moved."""
     if given is None:
-        # A script that was written for one GPU has its model on the first, in every process.
+        # A script written for one GPU puts its model on GPU 0 in every process. Spread them out.
         return [_own_device("cuda")] if list(of_model) == [f"{_GPU}:0"] else []
     names = [given] if isinstance(given, str) else listed("devices", given)
     if not names:
@@ -104,7 +104,7 @@ def device_names(given: Iterable[str] | None, of_model: Sequence[str]) -> list[s
 
 
 def _own_device(name: str) -> str:
-    """Its full name. Processes on one machine take turns at the GPUs, unless one is named."""
+    """The device's full name. Plain "cuda" picks a GPU by local rank, round-robin."""
     device = devices.backend_of(name).device
     if name not in ("cuda", _GPU):
         return device

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until the run can be saved."""
+"""Defers Ctrl-C and SIGTERM until the run can be saved."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _DEFAULTS: dict[int, Any] = {
 class Interruption:
     def __init__(self) -> None:
         self.signal: int | None = None
-        """The first that arrived."""
+        """The first signal received."""
         self.is_urgent = False
-        """Whether Ctrl-C has followed it, so that nothing is to be waited for."""
+        """Whether a further Ctrl-C has arrived, which means exit without waiting."""
         self._process = os.getpid()
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        """A program's own handlers stay. So do all off the main thread, which gets no signals."""
+        """Catch the signals, unless the program has its own handlers or this is another thread."""
         is_main = threading.current_thread() is threading.main_thread()
         taken = [n for n, usual in _DEFAULTS.items() if is_main and signal.getsignal(n) == usual]
         try:
@@ -45,7 +45,7 @@ class Interruption:
             signal.raise_signal(number)
         elif self.signal is None:
             self.signal = number
-        elif number == signal.SIGINT:  # not SIGTERM, which launchers pass on as well
+        elif number == signal.SIGINT:  # not SIGTERM, which a launcher may send twice
             self.is_urgent = True
             raise KeyboardInterrupt
 
@@ -55,6 +55,6 @@ def leave(number: int, advice: str) -> NoReturn:
     if number == signal.SIGINT:
         raise KeyboardInterrupt(advice)
     if advice:
-        with contextlib.suppress(OSError):  # whatever read the output may have had the signal too
+        with contextlib.suppress(OSError):  # the signal may have killed the pipe's reader too
             print(f"Terminated. {advice}", file=sys.stderr, flush=True)
     raise SystemExit(128 + signal.SIGTERM)

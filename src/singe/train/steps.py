@@ -1,4 +1,4 @@
-"""Ready steps for `(x, y)` batches."""
+"""Built-in steps for `(x, y)` batches."""
 
 from __future__ import annotations
 

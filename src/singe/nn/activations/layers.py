@@ -1,4 +1,4 @@
-"""The activations as layers. Each keeps its input's shape, but for `GLU`."""
+"""The activations as layers. All except `GLU` keep their input's shape."""
 
 import math
 

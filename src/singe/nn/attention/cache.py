@@ -17,10 +17,10 @@ from singe.tensor.ops.movement import resized
 
 
 class KeyValueCache(NamedTuple):
-    """Room for a fixed number of keys and values, each [batch, heads, capacity, head_dim].
+    """A fixed-capacity cache of keys and values, each [batch, heads, capacity, head_dim].
 
-    `position`, an int64 scalar, counts those written so far. It is a tensor, and no shape depends
-    on it, so one compiled program serves every step.
+    `position`, an int64 scalar, is the number of tokens written so far. It is a tensor, and no
+    shape depends on it, so one compiled program serves every step.
     """
 
     keys: Tensor
@@ -59,7 +59,7 @@ class KeyValueCache(NamedTuple):
 
     @returns_new_value("cache = cache.append(keys, values)")
     def append(self, keys: Tensor, values: Tensor) -> KeyValueCache:
-        """With these after those it holds. Each is [batch, heads, length, head_dim]."""
+        """A copy with these keys and values appended. Each is [batch, heads, length, head_dim]."""
         checks.tensors("KeyValueCache", keys, values)
         capacity, length = self.capacity, keys.shape[2] if keys.ndim == 4 else 0
         for role, new, held in (("keys", keys, self.keys), ("values", values, self.values)):

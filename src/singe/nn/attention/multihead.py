@@ -1,4 +1,4 @@
-"""Multi-head attention: projections and masks around `attention.attend`."""
+"""Multi-head attention: the projections and masks around `attend`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NAME = "MultiheadAttention"
 
 
 class MultiheadAttention(Module):
-    """Attention in several heads, between projections in and out.
+    """Multi-head attention, with input and output projections.
 
     query [batch, queries, embed_dim], key [batch, keys, kdim] and value [batch, keys, vdim] ->
     (output [batch, queries, embed_dim], weights). The weights are [batch, queries, keys], or
@@ -32,9 +32,9 @@ class MultiheadAttention(Module):
     `key_padding_mask` is [batch, keys], and `attn_mask` [queries, keys] or [batch * heads, queries,
     keys]. As in PyTorch's layer, and unlike in `scaled_dot_product_attention`, True hides a key.
 
-    With a `cache`, key and value are appended to it, the queries see all that it holds, and the new
-    cache is a third result. `keys` above is then its capacity. With key and value None, the cache
-    is only read. `rotary` turns the queries and keys of self-attention by their positions.
+    With a `cache`, key and value are appended to it, the queries attend to all of it, and the new
+    cache is a third result. `keys` above is then its capacity. If key and value are None, the cache
+    is only read. `rotary` applies rotary position embeddings to self-attention.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class MultiheadAttention(Module):
 
     @property
     def _key_weight(self) -> Tensor:
-        """For the layer's type and device: reading `out_proj.weight` would merge an adapter."""
+        """Gives the layer's dtype and device. Reading `out_proj.weight` would merge an adapter."""
         weight = self.k_proj_weight if self.in_proj_weight is None else self.in_proj_weight
         assert weight is not None
         return weight
@@ -223,7 +223,7 @@ class MultiheadAttention(Module):
     def _with_extra_keys(
         self, keys: Tensor, values: Tensor, masks: list[Tensor]
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """With the learned and the zero key and value at the end, which every query sees."""
+        """Append the learned key and value, and the zero ones. Every query can see them."""
         extras = []
         if self.bias_k is not None and self.bias_v is not None:
             extras.append((self._heads(self.bias_k), self._heads(self.bias_v)))
@@ -268,7 +268,7 @@ def _laid_out(role: str, mask: Tensor, layouts: dict[Shape, Shape]) -> Tensor:
 
 
 def _unmasked(mask: Tensor) -> Tensor:
-    """The element with which this mask leaves a score alone."""
+    """The mask value that leaves a score unchanged."""
     return creation.full((), mask.dtype is dtypes.bool_, dtype=mask.dtype, device=mask.device)
 
 

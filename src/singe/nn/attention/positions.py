@@ -60,7 +60,7 @@ class SinusoidalPositions(Module):
 
 
 class RotaryPositions(Module):
-    """Turn pairs of features by their position's angles: [..., length, head_dim] -> the same shape.
+    """Rotary position embeddings (RoPE): [..., length, head_dim] -> the same shape.
 
     Feature i pairs with i + head_dim / 2, as in GPT-NeoX and Hugging Face's Llama; if
     `interleaved`, neighbours pair, as in RoFormer and GPT-J. `offset`, an int or a scalar tensor,
@@ -128,7 +128,7 @@ def _sines_and_cosines(max_len: int, width: int, base: float, order: Order) -> A
 
 @functools.lru_cache(maxsize=4)
 def _in_float64(layout: Layout) -> Array:
-    """For a float64 input to a layer of a narrower type, which needs it at every call."""
+    """The table for a float64 input to a narrower layer, cached since every call needs it."""
     return np.ascontiguousarray(_sines_and_cosines(*layout))
 
 
@@ -139,7 +139,7 @@ def _table(name: str, layout: Layout, dtype: DType | None, device: str | None) -
 
 
 def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tensor:
-    """The table's row for each token of the input, in the type to compute in."""
+    """The table's row for each token of the input, in the compute dtype."""
     checks.floats(name, input)
     max_len, width = table.shape
     if input.ndim < 2 or input.shape[-1] != width:

@@ -33,14 +33,14 @@ Activation = str | Callable[[Tensor], Tensor]
 
 
 class DecoderCache(NamedTuple):
-    """What one decoder layer keeps: the tokens so far, and the memory, projected once."""
+    """The cache of one decoder layer: the tokens so far, and the projected encoder output."""
 
     tokens: KeyValueCache
     memory: KeyValueCache
 
 
 class _Layer(Module):
-    """Branches that are each added to their input, with a norm before the branch or after."""
+    """Residual sublayers, with a norm either before each one or after its residual sum."""
 
     _attends_to_memory: ClassVar[bool]
 
@@ -207,7 +207,7 @@ class TransformerDecoderLayer(_Layer):
 
 
 class _Stack(Module):
-    """Copies of one layer, which start equal and train apart, and then an optional norm."""
+    """Copies of one layer, initially equal but trained separately, then an optional norm."""
 
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         name = type(self).__name__
@@ -346,7 +346,7 @@ class Transformer(Module):
                 custom = stack(layer(*settings, norm_first=norm_first, **shared), n, norm)
             elif not isinstance(custom, Module):
                 raise ArgumentTypeError(f"Transformer: expected a built module, got {custom!r}.")
-            # As in PyTorch, every matrix is drawn anew, also those of a custom half.
+            # As in PyTorch, reinitialise every matrix, even in a custom encoder or decoder.
             return custom.map(lambda _, x: init.xavier_uniform(x) if x.ndim > 1 else x)
 
         self.encoder = half(

@@ -80,7 +80,7 @@ def _convolve(
             "with its padding and dilation."
         )
     if padding_mode != "zeros":
-        if x.tracked:  # the border's gradient is added to the input's before it is rounded
+        if x.tracked:  # widen, so that the border's gradient is added before rounding
             x, weight = conversion.widen(x), conversion.widen(weight)
         x = _padded(name, x, window, padding_mode)
         window = window._replace(padding=((0, 0),) * rank)

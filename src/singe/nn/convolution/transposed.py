@@ -73,8 +73,8 @@ def _spread(
     if convolution.output_sizes(sizes, kernel, window) == x.shape[2:]:
         y = convolution.input_gradient(x, weight, shape, window)
     else:
-        # An output_padding of a stride or more makes room for positions that the input lacks.
-        # Zeros in their place would turn an infinite weight into NaN, so the result is extended.
+        # An output_padding of a stride or more adds positions that no input reaches. Pad the
+        # result, since padding the input with zeros would give NaN for an infinite weight.
         reached, window = _reached_part(x.shape[2:], kernel, window, sizes)
         y = convolution.input_gradient(x, weight, (*shape[:2], *reached), window)
         y = movement.place(y, StridedSlice((0,) * x.ndim, (1,) * x.ndim), shape)

@@ -27,11 +27,12 @@ def cross_entropy(
     label_smoothing: Operand = 0.0,
     axis: int | None = None,
 ) -> Tensor:
-    """Logits [batch, classes] against int labels [batch], or probabilities [batch, classes].
+    """Cross-entropy of logits [batch, classes] against int labels [batch] or probabilities.
 
-    Above two dimensions, `axis` says where the classes are. `weight` has an entry per class. With
-    labels, the mean divides by the weights of those that are not `ignore_index`; with
-    probabilities, by the number of rows. A mean of nothing is 0.
+    Probabilities have the shape of the logits. With more than two dimensions, `axis` must name the
+    class axis. `weight` has an entry per class. With labels, the mean divides by the total weight
+    of the labels that are not `ignore_index`; with probabilities, by the number of rows. The mean
+    over no rows is 0.
     """
     name = "cross_entropy"
     axis = _class_axis(name, input, target, axis)
@@ -103,7 +104,7 @@ def _class_axis(name: str, input: Tensor, target: Tensor, axis: int | None) -> i
 
 
 def _class_weights(name: str, input: Tensor, weight: Tensor | None, axis: int) -> Tensor | None:
-    """The weights, lying along the class axis."""
+    """The class weights, shaped to broadcast along the class axis."""
     if weight is None:
         return None
     checks.tensors(name, weight)

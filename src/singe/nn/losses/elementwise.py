@@ -1,4 +1,4 @@
-"""Losses that compare two tensors of one shape, element by element. None broadcasts its target.
+"""Losses that compare two tensors of one shape, element by element, without broadcasting.
 
 `reduction` is "mean", "sum" or "none".
 """
@@ -47,7 +47,7 @@ def huber_loss(
     delta: Operand = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    """Half the squared difference up to `delta`, and a line of slope `delta` beyond."""
+    """Half the squared difference up to `delta`, and linear with slope `delta` beyond it."""
     name = "huber_loss"
     x, y = _pair(name, input, target)
     delta = _checked_delta(name, delta)
@@ -114,7 +114,7 @@ def kl_div(
 
 
 def _pair(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Both tensors in the type in which to compute."""
+    """Both tensors in the compute dtype."""
     checks.floats(name, input)
     checks.tensors(name, target)
     if input.shape != target.shape:
@@ -206,7 +206,7 @@ class SmoothL1Loss(_Loss):
 
 
 class BCEWithLogitsLoss(_Loss):
-    """`binary_cross_entropy_with_logits` as a module: logits and probabilities alike -> []."""
+    """`binary_cross_entropy_with_logits` as a module: logits and targets of one shape -> []."""
 
     def __init__(
         self,

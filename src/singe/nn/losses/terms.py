@@ -1,4 +1,4 @@
-"""What the losses share: weighing their terms, and reducing them."""
+"""Weighting and reducing the terms of a loss."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def weighted(weight: Operand, terms: Tensor) -> Tensor:
 
 
 def reduced(name: str, losses: Tensor, reduction: str, total: Operand | None = None) -> Tensor:
-    """The losses, their sum or their mean. `total` divides the mean; if it is 0, so is that."""
+    """Apply `reduction`. The mean divides by `total` if that is given, and is 0 if it is 0."""
     if arguments.choice(name, "reduction", reduction, REDUCTIONS) == "none":
         return losses
     if reduction == "sum":

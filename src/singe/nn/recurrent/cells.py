@@ -1,4 +1,4 @@
-"""Recurrent cells: one time step a call, for loops that the caller writes."""
+"""Recurrent cells, which run one time step per call, for loops that the caller writes."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -19,7 +19,7 @@ from singe.tensor.ops.conversion import widen
 
 
 def initial_state(name: str, hx: object, shapes: Sequence[Shape], input: Tensor) -> Hidden:
-    """The caller's state, checked, or zeros; either way in the type to compute in."""
+    """The checked initial state, or zeros if there is none, in the compute dtype."""
     if hx is None:
         dtype = dtypes.widened(input.dtype)
         return tuple(creation.zeros(shape, dtype=dtype, device=input.device) for shape in shapes)

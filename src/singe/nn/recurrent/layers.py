@@ -69,7 +69,7 @@ class _Recurrent(Module):
                     setattr(self, kind + suffix, uniform_param(shape, hidden_size, device, dtype))
 
     def _suffixes(self, layer: int) -> list[str]:
-        """How the names of a layer's parameters end, for each direction."""
+        """The suffix of a layer's parameter names, for each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
     def _param_shapes(self, layer: int) -> dict[str, Shape]:
@@ -141,8 +141,8 @@ class _Recurrent(Module):
             if project is not None:
                 new = (project(time, new[0]), *new[1:])
             if is_real is not None:
-                # The state passes over padding unchanged, so the reverse direction too starts
-                # at each sequence's own end.
+                # Padding leaves the state unchanged, so the reverse direction starts at each
+                # sequence's own end.
                 new = tuple(where(is_real[time], *pair) for pair in zip(new, state, strict=True))
             state = new
             outputs[time] = state[0]

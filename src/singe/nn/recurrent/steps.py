@@ -50,9 +50,8 @@ def elman_step(name: str, nonlinearity: str) -> Step:
 class RepeatedLinear:
     """An affine map that is applied at every time step: [batch, in] -> [batch, out].
 
-    Left to itself, autodiff would multiply out a whole weight gradient at each step and add them
-    up. Here each step only hands its input and its gradient to one node of the tape, which stacks
-    them for a single tall product.
+    Plain autodiff would compute a whole weight gradient at each step and sum them. Here each step
+    passes its input and its gradient to one tape node, which stacks them for a single matmul.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -79,7 +78,7 @@ class RepeatedLinear:
 
 
 def _weight_and_bias_gradients(handed: PartialGradients, _: bool) -> tuple[Tensor, Tensor]:
-    # In order of time, the stack is the very one that the projected inputs get as their gradient.
+    # In time order, this stack equals the projected inputs' gradient, so the compiler shares it.
     ordered = [handed[position] for position in sorted(handed)]
     grads, inputs = _rows(ordered[0::2]), _rows(ordered[1::2])
     return grads.mT @ inputs, grads.sum(0)

@@ -1,4 +1,4 @@
-"""Functions that state their own gradient."""
+"""`custom_gradient`, for functions that define their own gradient."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Output = TypeVar("Output")
 def custom_gradient(
     function: Callable[P, tuple[Output, Callable[[Output], Any]]],
 ) -> Callable[P, Output]:
-    """Decorate a function that returns `(output, pullback)`, to return the output alone.
+    """Give a function a custom gradient. It returns `(output, pullback)`; callers get `output`.
 
     The output is a tensor, or tuples, lists and dicts of them. `pullback(grad)` is given gradients
     nested in the same way, and returns a tuple with a gradient, or None, for each tensor among the
@@ -43,7 +43,7 @@ def custom_gradient(
 
 
 def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[Any], Any]) -> Any:
-    """The output on the tape, behind one node whose rule calls the pullback."""
+    """Put the output on the tape, under one node whose rule calls the pullback."""
     floats = {
         path: y for path, y in tree.walk(output) if isinstance(y, Tensor) and y.dtype.is_float
     }
@@ -73,7 +73,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
 
         returned = pullback(tree.map_leaves(output, upstream))
         shares = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if len(shares) == count:  # as in PyTorch, with an entry for what is no tensor too
+        if len(shares) == count:  # PyTorch's style, with entries for non-tensor arguments too
             shares = [shares[place] for place in places]
         _check(name, shares, inputs)
         sources = [*inputs, *grads.values()] if create_graph else []
@@ -89,7 +89,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
 
 
 def _is_input(argument: object) -> TypeGuard[Tensor]:
-    """Whether the pullback owes it a gradient. A float is owed none, compiled or not."""
+    """Whether the pullback must return its gradient. Floats get none, even under `jit`."""
     return isinstance(argument, Tensor) and not isinstance(argument, RuntimeFloat)
 
 

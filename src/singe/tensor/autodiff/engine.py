@@ -1,4 +1,4 @@
-"""The backward walk over the tape."""
+"""The backward pass over the tape."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from singe.tensor.tape import CustomNode, LostHistory, PartialGradients, StateUp
 
 class _Thread(threading.local):
     backward_calls = 0
-    """Those without `create_graph`, after which a compiled function returns untracked results."""
+    """Counts calls without `create_graph`. After one, a compiled function untracks results."""
 
 
 thread = _Thread()
@@ -65,20 +65,21 @@ def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
         raise GradientError("grad: x is not tracked. Compute y from x.require_grad().")
     nodes = reachable([root])
     copies = [n for n in nodes if n is target or (n.key is not None and n.key == target.key)]
-    if type(x) is not Tensor and type(target) is not LostHistory:  # x may lie in a lost history
+    # x may be in a history that jit cut off
+    if type(x) is not Tensor and type(target) is not LostHistory:
         _require_history("grad", nodes)
     found = propagate(nodes, [(root, seed)], copies, create_graph)
     if found:
         result = found[target] if target.key is None else _by_key(found)[target.key]
     elif any(node.is_higher_order and node.key is None for node in nodes):
-        result = creation.zeros_like(x)  # a gradient need not depend on all that its loss did
+        result = creation.zeros_like(x)  # y came from a gradient, which may not depend on x
     else:
         raise GradientError("grad: y was not computed from x.")
     return _differentiable(result, target, nodes) if create_graph else result
 
 
 def _differentiable(grad: Tensor, target: TapeNode, nodes: list[TapeNode]) -> Tensor:
-    """The gradient for `target`, on the tape even if it is constant or doesn't depend on that."""
+    """Put a gradient on the tape, even if it is constant or doesn't depend on `target`."""
     sources = [target] if grad.tracked else nodes
     return tape.differentiable_gradient(grad, [n for n in sources if n.values is not None])
 
@@ -96,7 +97,7 @@ def _require_history(name: str, nodes: list[TapeNode]) -> None:
 def reachable(
     roots: Iterable[TapeNode], is_boundary: Callable[[TapeNode], bool] = lambda _: False
 ) -> list[TapeNode]:
-    """The roots and their ancestors, oldest first, going no further back than a boundary."""
+    """The roots and their ancestors, oldest first. The search stops at boundary nodes."""
     seen = set(roots)
     pending = list(seen)
     while pending:
@@ -125,7 +126,7 @@ def propagate(
     *,
     through_targets: bool = True,
 ) -> dict[TapeNode, Tensor]:
-    """Carry gradients from the seeds back to the targets, over `nodes` given oldest first."""
+    """Backpropagate from the seeds to the targets. `nodes` must be ordered oldest first."""
     walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
     if tracing.thread.trace is None:
         return walk()

@@ -1,8 +1,8 @@
-"""Freeing the tape behind losses that training has moved past.
+"""Frees the graphs of old losses.
 
-`backward` may be repeated, so a loss holds its whole tape, and a list of losses would hold every
-step's activations. An optimizer therefore cuts a loss loose a few updates after it has stepped on
-that loss's gradients.
+`backward` may be called more than once, so a loss keeps its whole graph alive, and a list of losses
+would keep every step's activations. An optimizer therefore frees a loss's graph a few updates after
+it has applied that loss's gradients.
 """
 
 import math
@@ -17,13 +17,13 @@ Losses = tuple[weakref.ref[TapeNode], ...]
 
 
 def losses_among(nodes: Iterable[TapeNode]) -> Losses:
-    """Every computed scalar, since the one that a caller keeps may be a term of the whole loss."""
+    """Every computed scalar node, since the user may keep one term of the loss, not the total."""
     computed = (node for node in nodes if node.edges and node.key is None)
     return tuple(weakref.ref(node) for node in computed if math.prod(node.shape) == 1)
 
 
 def after_update(recent: tuple[Losses, ...], newest: Losses) -> tuple[Losses, ...]:
-    """The losses of the last updates, oldest first, having retired those before them."""
+    """Add the newest losses to the recent ones, and free the graphs of those that drop out."""
     kept = (*recent, newest)[-UPDATES_KEPT:]
     if len(recent) == UPDATES_KEPT:
         in_use = {loss() for losses in kept for loss in losses}

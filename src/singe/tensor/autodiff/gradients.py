@@ -22,7 +22,7 @@ class Gradients(tree.Branch):
 
     `grads[x]` takes a tensor, a parameter or an id. `grads + other` accumulates, and `grads * k`
     and `grads / k` scale. Parameters are keyed by id, so the gradients apply to any copy of a
-    model. Updates of running state travel along, in order, and are never scaled or clipped.
+    model. It also holds the updates of running state, in order. These are never scaled or clipped.
     """
 
     __slots__ = ("_grads", "_losses", "_updates")
@@ -33,7 +33,7 @@ class Gradients(tree.Branch):
         updates: tuple[StateUpdate, ...] = (),
         losses: Losses = (),
     ) -> None:
-        # Tensor objects of its own, so that donating these gradients spoils no others.
+        # New tensor objects, so that donating these gradients doesn't invalidate others.
         self._grads = {key: grad._again() for key, grad in grads.items()}
         self._updates = tuple(
             u._replace(scale=u.scale._again(), add=u.add._again()) for u in updates
@@ -102,7 +102,7 @@ class Gradients(tree.Branch):
 
     @returns_new_value("grads = grads.clip_norm(max_norm)")
     def clip_norm(self, max_norm: Operand) -> Gradients:
-        """Scaled down so that the global norm is at most `max_norm`, as PyTorch does it."""
+        """Scale the gradients so that their global norm is at most `max_norm`, as in PyTorch."""
         _check_limit("clip_norm", max_norm)
         if not self._grads:
             return self
@@ -111,13 +111,13 @@ class Gradients(tree.Branch):
 
     @returns_new_value("grads = grads.clip_value(limit)")
     def clip_value(self, limit: Operand) -> Gradients:
-        """With every element clamped to [-limit, limit]."""
+        """Clamp every element to [-limit, limit]."""
         _check_limit("clip_value", limit)
         return self._map(lambda grad: arithmetic.clip(grad, -limit, limit))
 
     @returns_new_value("grads = grads.map(fn)")
     def map(self, fn: Callable[[Tensor], Tensor]) -> Gradients:
-        """With `fn(gradient)` in place of each gradient. Updates of running state are kept."""
+        """Apply `fn` to each gradient. Updates of running state are kept."""
         grads = {key: fn(grad._again()) for key, grad in self._grads.items()}
         checks.tensors("Gradients.map", *grads.values())
         return Gradients(grads, self._updates, self._losses)
@@ -129,7 +129,7 @@ class Gradients(tree.Branch):
         return Gradients, (self._grads, self._updates)
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
-        # Ids are leaves, not keys, so that they don't pick a compiled program.
+        # Ids are leaves, not keys, so that they stay out of jit's cache key.
         children = {"ids": tuple(self._grads), "values": tuple(self._grads.values())}
         return None, {**children, "updates": self._updates}
 

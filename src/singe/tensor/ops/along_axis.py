@@ -1,6 +1,6 @@
-"""Gathering and scattering along one axis, on which all indexing by tensors is built.
+"""Gather and scatter along one axis, on which all indexing by tensors is built.
 
-The operands are already checked, and fit as `core/ops.py` describes.
+Callers have already checked the operands against the rules in `core/ops.py`.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from singe.tensor.tape import taped, wrt
 
 
 def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception]) -> None:
-    """Raise `error(value)` for the greatest of the int values that are wrong, if any is."""
-    # Uncompiled, the witness is worth finding only once there is one.
+    """If any of `wrong` is set, raise `error(value)` with the greatest of the offending values."""
+    # Uncompiled, skip the search for the offending value unless there is one.
     if wrong.size and (tracing.thread.trace is not None or wrong._read().any()):
         witness = logic.where(wrong, values.astype(dtypes.int64), dtypes.int64.limits[0]).max()
         dispatch.require(wrong.any(), witness, error)
@@ -58,7 +58,7 @@ def scatter(base: Tensor, index: Tensor, values: Tensor, axis: int) -> Tensor:
     whole = movement.resized(index.shape, axis, base.shape[axis])
 
     def winners(index: Tensor) -> Tensor:
-        """For each place of the base, which of the values went there, or -1."""
+        """For each position of the base, the index of the value written there, or -1."""
         order = movement.broadcast_to(creation.positions_along(index, axis), index.shape)
         return scatter(creation.full(whole, -1, device=index.device), index, order, axis)
 

@@ -106,7 +106,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     if not a.dtype.is_float:
         return _power_by_bits(a, b) if isinstance(x2, Tensor) else _integer_power(a, int(x2))
 
-    # Both rules swap in a harmless operand where the formula would give 0 * inf.
+    # Both rules substitute a safe operand where the formula would give 0 * inf.
     def base_rule(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return grad * b * a ** logic.where((b == 0) & (a == 0), 1, b - 1)
 
@@ -160,7 +160,7 @@ def _if_greater(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @explain_keywords
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """`x` held between two bounds. At a bound the gradient still goes to `x`; NaN stays NaN."""
+    """Clamp `x` to [min, max]. At a bound the gradient still goes to `x`. NaN stays NaN."""
     checks.tensors("clip", x)
     x = conversion.plain(x)
     least, greatest = x.dtype.limits  # an int bound beyond these does nothing, and wouldn't fit

@@ -18,7 +18,7 @@ from singe.tensor.tape import taped, wrt
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: str | None = None) -> Tensor:
     """Convert the elements. To an int type, floats truncate and saturate, and NaN gives 0.
 
-    Tensors never change, so the result is as good as a copy whatever `copy` is.
+    `copy` is ignored, since tensors are immutable.
     """
     checks.tensors("astype", x)
     if device is not None:
@@ -49,23 +49,23 @@ def to_device(x: Tensor, device: str) -> Tensor:
 
 
 def widen(x: Tensor) -> Tensor:
-    """Half precision as float32, for formulas of several steps."""
+    """Convert half precision to float32, for formulas with several steps."""
     return astype(x, dtypes.float32) if x._dtype.is_half else x
 
 
 def plain(x: Tensor) -> Tensor:
-    """A float argument of a compiled function as the tensor that `singe.tensor` would make."""
+    """Convert a traced float argument to an ordinary tensor, as `singe.tensor` would."""
     return promoted(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
 
 
 def promoted(x: Tensor, dtype: DType) -> Tensor:
-    """`astype`, for a type that follows from the other operands or from the default."""
+    """`astype` for an implicit promotion, to another operand's type or to the default."""
     y = astype(x, dtype)
     return precision.rounded_from(x, y) if type(x) is RuntimeFloat else y
 
 
 def as_float(name: str, x: Tensor) -> Tensor:
-    """The operand of a function that gives floats: ints and bools become the default float."""
+    """Convert ints and bools to the default float type, for a function that returns floats."""
     checks.tensors(name, x)
     if type(x) is RuntimeFloat:
         return plain(x)

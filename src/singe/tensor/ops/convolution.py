@@ -1,4 +1,4 @@
-"""The convolution primitives. Each is linear in both operands, so they form a closed set."""
+"""The convolution primitives. Their gradients are expressed in terms of each other."""
 
 from __future__ import annotations
 

@@ -38,7 +38,8 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
     if is_traced and any(isinstance(leaf, Tensor) for _, leaf in tree.walk(values)):
         from singe.tensor.ops.stacking import stack
 
-        return stack([tensor(value, dtype, device) for value in values])  # floats are tensors here
+        # under jit, floats are tensors
+        return stack([tensor(value, dtype, device) for value in values])
     array = to_array(values)
     source = dtypes.as_dtype(dtype) if array.dtype.kind == "u" and dtype else _type_of(array)
     default = dtypes.default_float() if source is dtypes.float64 else source
@@ -60,7 +61,7 @@ def asarray(
     device: str | None = None,
     copy: bool | None = None,
 ) -> Tensor:
-    """As `tensor`, but a tensor stays tracked. Anything else is copied, so `copy=False` raises."""
+    """Like `tensor`, but a tensor stays tracked. Other inputs are copied; `copy=False` raises."""
     if isinstance(obj, Tensor):
         x = conversion.plain(obj) if dtype is None else obj
         return conversion.astype(x, dtype or x.dtype, device=device)
@@ -109,7 +110,7 @@ def _type_of(array: Array) -> DType:
 def full(
     shape: ShapeLike, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
-    """A tensor filled with one value, whose type is the default for it unless `dtype` is given."""
+    """A tensor filled with one value. The dtype defaults to that of `singe.tensor(fill_value)`."""
     sizes = checks.sizes("full", shape)
     if isinstance(fill_value, Tensor):
         return movement.broadcast_to(asarray(fill_value, dtype=dtype, device=device), sizes)
@@ -134,7 +135,7 @@ def ones(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = N
 
 @explain_keywords
 def empty(shape: ShapeLike, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    """Zeros: a tensor cannot be filled in later, so none is left uninitialised."""
+    """The same as `zeros`, since an immutable tensor cannot be filled in later."""
     return zeros(checks.sizes("empty", shape), dtype=dtype, device=device)
 
 
@@ -148,7 +149,7 @@ def empty_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None =
 def full_like(
     x: Tensor, /, fill_value: Operand, *, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
-    """One value in the shape of `x`, with its type and device by default."""
+    """A tensor filled with one value, with the shape and by default the dtype and device of `x`."""
     checks.tensors("full_like", x)
     if dtype is None and isinstance(fill_value, Tensor):
         fill_value = conversion.promoted(fill_value, x.dtype)
@@ -158,13 +159,13 @@ def full_like(
 
 @explain_keywords
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    """Zeros in the shape of `x`, with its type and device by default."""
+    """Zeros with the shape, and by default the dtype and device, of `x`."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 @explain_keywords
 def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    """Ones in the shape of `x`, with its type and device by default."""
+    """Ones with the shape, and by default the dtype and device, of `x`."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
@@ -178,7 +179,7 @@ def arange(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """Numbers from `start` up to, and without, `stop`: int64 if all three are ints."""
+    """Numbers in [start, stop), `step` apart. The default type is int64 if all three are ints."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
     for bound in bounds:
         checks.require_static("arange", "a bound or step", bound)
@@ -192,7 +193,7 @@ def arange(
     target = dtypes.as_dtype(dtype or default)
     for extreme in (start, start + (count - 1) * step) if count else ():
         checks.fitting("arange", extreme, target)
-    if default.is_float:  # on the host, which has float64 even where the device hasn't
+    if default.is_float:  # on the host, since the device may lack float64
         return tensor(np.arange(count, dtype=np.float64) * step + start, dtype, device)
     values = positions((count,), device)
     return conversion.astype(values if (start, step) == (0, 1) else values * step + start, target)
@@ -212,7 +213,7 @@ def positions_along(x: Tensor, axis: int) -> Tensor:
 
 
 def as_number(name: str, value: object) -> Number:
-    """A Python or NumPy scalar as a Python one, so that it widens nothing."""
+    """Convert a Python or NumPy scalar to a Python number, which causes no type promotion."""
     if isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, (int, float)):

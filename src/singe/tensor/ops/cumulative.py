@@ -23,7 +23,7 @@ def cumulative_sum(
     dtype: DType | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The running sum, after a 0 if `include_initial`. Bools and ints give int64 by default."""
+    """The cumulative sum. `include_initial` prepends 0. Bools and ints give int64 by default."""
     x, axis = _prepared("cumulative_sum", x, axis, dtype)
     y = _running_sum(x, axis)
     return _after(0, y, axis) if include_initial else y
@@ -38,7 +38,7 @@ def cumulative_prod(
     dtype: DType | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The running product, after a 1 if `include_initial`. Bools and ints give int64 by default."""
+    """The cumulative product. `include_initial` prepends 1. Bools and ints default to int64."""
     x, axis = _prepared("cumulative_prod", x, axis, dtype)
     y = _running_product(x, axis)
     return _after(1, y, axis) if include_initial else y
@@ -68,7 +68,7 @@ def diff(
 
 
 def products_of_others(x: Tensor, axes: Shape) -> Tensor:
-    """At each place, the product of all other elements along the axes. It never divides by 0."""
+    """For each element, the product of all the others along the axes, without dividing."""
     if not axes:
         return creation.ones_like(x)
     last = range(-len(axes), 0)
@@ -109,7 +109,7 @@ def _running_product(x: Tensor, axis: int) -> Tensor:
 
 
 def _delayed(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:
-    """`x` moved towards the end of the axis, or towards its start by a negative distance."""
+    """Shift `x` along an axis, towards the end if `distance` is positive, padding with `fill`."""
     size = x.shape[axis]
     gap = min(abs(distance), size)
     kept = movement.narrow(x, axis, 0 if distance > 0 else gap, size - gap)

@@ -16,7 +16,7 @@ from singe.tensor.ops import conversion, linalg, manipulation, movement, reducti
 from singe.tensor.ops.promotion import numeric
 
 Label = str | int
-"""A letter, or the place of an axis within '...', counted back from -1 as in broadcasting."""
+"""A letter, or the position of an axis within '...', counted back from -1 as in broadcasting."""
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -27,9 +27,9 @@ class _Term(NamedTuple):
 
 
 def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
-    """Sum products over the axes that the result doesn't name, as NumPy does: "bij,bjk->bik".
+    """Einstein summation, as in NumPy: `einsum("bij,bjk->bik", a, b)`.
 
-    Of many operands, the pair with the smallest product is multiplied first.
+    With more than two operands, the pair with the smallest result is contracted first.
     """
     if not isinstance(subscripts, str):
         raise ArgumentTypeError(
@@ -100,7 +100,7 @@ def _labels(subscripts: str, text: str, hidden: int) -> list[Label]:
 
 
 def _diagonal(term: _Term) -> _Term:
-    """One axis for each label that the term repeats."""
+    """Take the diagonal wherever the term repeats a label."""
     x, labels = term
     for first, second in itertools.combinations(range(x.ndim), 2):
         if labels[first] == labels[second]:

@@ -67,7 +67,7 @@ def eye(
 
 @explain_keywords
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
-    """Each vector spread over the grid that all of them span. "xy" swaps the first two axes."""
+    """Coordinate grids from coordinate vectors, as in NumPy. "xy" swaps the first two axes."""
     checks.tensors("meshgrid", *arrays)
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")

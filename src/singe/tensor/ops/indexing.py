@@ -29,19 +29,19 @@ class Pick(NamedTuple):
 
 
 class Subscript(NamedTuple):
-    """An index, checked against a shape."""
+    """A parsed index, checked against a shape."""
 
     ranges: list[range]
-    """The positions that ints and slices leave, on each axis."""
+    """The positions that ints and slices select on each axis."""
     view_shape: Shape
-    """Their shape, less the axes of ints and with those of None."""
+    """The shape after basic indexing: ints remove an axis, and None adds one."""
     picks: list[Pick]
     front: int
-    """How many axes of the result come before those that the picks make."""
+    """The number of result axes before those that the index arrays produce."""
 
 
 class Gathering(NamedTuple):
-    """All the picks as one index along one axis of the view, once that is permuted and reshaped."""
+    """All index arrays merged into one gather, along one axis of the permuted and reshaped view."""
 
     order: list[int]
     merged_shape: Shape
@@ -59,7 +59,7 @@ def get(x: Tensor, index: Any) -> Tensor:
 
 
 def view(x: Tensor, subscript: Subscript) -> Tensor:
-    """What the ints, slices and Nones alone select."""
+    """Apply the basic part of an index: its ints, slices and Nones."""
     ranges = subscript.ranges
     if any(positions != range(size) for positions, size in zip(ranges, x.shape, strict=True)):
         x = movement.take_slice(x, strided_slice(ranges), tuple(map(len, ranges)))
@@ -82,7 +82,7 @@ def parse(x: Tensor, index: Any) -> Subscript:
     ranges: list[range] = []
     shape: list[int] = []
     picks = []
-    advanced = {}  # for each int or array, by its place in the index, the view's axes before it
+    advanced = {}  # maps the position of each int or array in the index to its axis in the view
     for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
         axis = len(ranges)
         if item is None:
@@ -103,7 +103,7 @@ def parse(x: Tensor, index: Any) -> Subscript:
                 picks.append(Pick(item, axis, len(shape)))
                 sizes = sizes or (1,)  # a lone bool masks a new axis
             shape += sizes
-    # The picked axes stay in place if nothing parts the ints and arrays, and otherwise go first.
+    # As in NumPy, the new axes stay in place if the ints and arrays are adjacent, or else go first.
     adjacent = bool(picks) and max(advanced) - min(advanced) < len(advanced)
     return Subscript(ranges, tuple(shape), picks, advanced[min(advanced)] if adjacent else 0)
 
@@ -138,7 +138,7 @@ def is_mask(item: Tensor | Array) -> bool:
 
 
 def _positions(pick: Pick, size: int, device: str) -> Tensor:
-    """Where a pick points, in row-major order within the axes that it takes."""
+    """The flat, row-major positions that an index array selects within the axes that it covers."""
     item = pick.index_array
     if is_mask(item):
         if isinstance(item, Tensor):

@@ -25,7 +25,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     if b.ndim == 1:
         return matmul(a, b.reshape(b.size, 1)).reshape(a.shape[:-1])
     if b.ndim == 2:
-        # One tall product, whose weight gradient needs no sum over a batch of matrices.
+        # Use one tall product, so that the weight's gradient needs no sum over a batch.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return _product(rows, b).reshape(*a.shape[:-1], b.shape[-1])
     if a.ndim == 1:
@@ -37,7 +37,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
 def tensordot(
     x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Tensor:
-    """Sum products over the last `axes` axes of x1 and the first of x2, or over listed pairs."""
+    """Contract the last `axes` axes of x1 with the first of x2, or two given lists of axes."""
     checks.tensors("tensordot", x1, x2)
     if not isinstance(axes, Sequence):
         count = checks.integer("tensordot", "axes", axes, least=0)

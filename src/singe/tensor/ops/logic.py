@@ -20,7 +20,7 @@ def _compare(name: str, op: Op, x1: Operand, x2: Operand) -> Tensor:
 
 
 def _wide_enough(x: Operand, other: Operand) -> Operand:
-    """An int tensor can be compared with a number beyond its own range."""
+    """Widen an int tensor to int64 if the number it is compared with is out of its range."""
     if isinstance(x, Tensor) and x._dtype.is_int and isinstance(other, int):
         low, high = x.dtype.limits
         return x if low <= other <= high else x.astype(dtypes.int64)

@@ -18,7 +18,7 @@ from singe.tensor.ops import creation, logic, movement, selection
 
 @explain_keywords
 def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
-    """`x` with new axes of size 1, at these places in the result."""
+    """Insert axes of size 1 at these positions of the result."""
     checks.tensors("expand_dims", x)
     places = axis if isinstance(axis, Sequence) else (axis,)
     shape = list(x.shape)
@@ -29,7 +29,7 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 @explain_keywords
 def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
-    """`x` without these axes, each of which must have size 1. None means all that have."""
+    """Remove these axes, which must have size 1. None removes every axis of size 1."""
     checks.tensors("squeeze", x)
     if axis is None:
         axis = [place for place, size in enumerate(x.shape) if size == 1]
@@ -53,7 +53,7 @@ def flatten(x: Tensor, /, start_axis: int = 0, end_axis: int = -1) -> Tensor:
 
 
 def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
-    """`x` with some axes in new places, and the others in their old order."""
+    """Move some axes to new positions, keeping the order of the others."""
     checks.tensors("moveaxis", x)
     sources, places = (checks.axes("moveaxis", axes, x.ndim) for axes in (source, destination))
     if len(sources) != len(places):
@@ -102,7 +102,7 @@ def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
 
 @explain_keywords
 def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
-    """`x` shifted along axes, wrapping around. With `axis=None` it is rolled as if it were flat."""
+    """Shift elements along axes, wrapping around. `axis=None` rolls the flattened tensor."""
     checks.tensors("roll", x)
     if axis is None:
         return movement.reshape(roll(flatten(x), shift, axis=0), x.shape)
@@ -119,7 +119,7 @@ def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tens
 
 
 def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
-    """Copies of the whole of `x`, side by side. The counts belong to the last axes."""
+    """Repeat the whole tensor, as `numpy.tile` does. The counts apply to the last axes."""
     checks.tensors("tile", x)
     counts = checks.sizes("tile", repetitions)
     rank = max(x.ndim, len(counts))
@@ -133,7 +133,7 @@ def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
 def repeat(
     x: Tensor, repeats: int | Sequence[int] | Tensor, /, *, axis: int | None = None
 ) -> Tensor:
-    """Each slice along the axis several times in a row. With `axis=None`, `x` is flattened first.
+    """Repeat each slice along the axis. With `axis=None`, `x` is flattened first.
 
     `repeats` is one count, or one for each slice. Under `jit` it cannot be a tensor.
     """
@@ -171,7 +171,7 @@ def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
 
 
 def _diagonals(name: str, x: Tensor) -> Tensor:
-    """The diagonal on which each place of a matrix lies: its column less its row."""
+    """The diagonal of each matrix element: its column minus its row."""
     checks.tensors(name, x)
     if x.ndim < 2:
         raise ShapeError(f"{name}: shape {x.shape} has fewer than two axes.")

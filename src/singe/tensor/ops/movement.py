@@ -20,7 +20,7 @@ from singe.tensor.tape import taped, wrt
 def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order, in another shape. One size may be -1.
 
-    Tensors never change, so the result is as good as a copy, and as a view, whatever `copy` is.
+    `copy` is ignored, since tensors are immutable.
     """
     checks.tensors("reshape", x)
     original = x._shape
@@ -107,13 +107,13 @@ def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 
 def take_slice(x: Tensor, region: StridedSlice, shape: Shape) -> Tensor:
-    """The elements of `x` at a lattice's positions, which must lie inside it."""
+    """The elements of `x` in a strided slice, which must lie inside it."""
     y = apply(Op.SLICE, (x,), shape, x.dtype, region)
     return taped(y, wrt(x, lambda grad: slice_gradients.SliceGradient(grad, region)))
 
 
 def place(x: Tensor, region: StridedSlice, shape: Shape) -> Tensor:
-    """Zeros of this shape, with `x` at the lattice's positions."""
+    """Zeros of this shape, with `x` written into a strided slice."""
     part = x.shape
     y = apply(Op.PLACE, (x,), shape, x.dtype, region)
     return taped(y, wrt(x, lambda grad: take_slice(grad, region, part)))

@@ -12,11 +12,11 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import arithmetic, conversion, creation, functions, logic, reduction, rounding
 
 _SAFE_EXPONENT = 30  # float32 can square and add up numbers between 2 ** -30 and 2 ** 30
-_MOST_EXPONENT = 1000  # of a factor, which must be finite for the least float64 too
+_MOST_EXPONENT = 1000  # keeps the factor finite even for the smallest float64
 
 
 def safe_factor(x: Tensor, axes: Shape) -> Tensor:
-    """For each slice along these axes, a factor after which its squares can be added up.
+    """A scale factor for each slice along these axes, so that its sum of squares stays in range.
 
     It is 1 for ordinary values. Otherwise it is a power of two, so multiplying by it is exact.
     """
@@ -47,8 +47,8 @@ def clipped(tensors: Sequence[Tensor], limit: Operand) -> list[Tensor]:
 
 
 def _scaled_norm(tensors: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-    """The joint norm times a factor that keeps it in range, and the factor if there is one."""
-    if tracing.thread.trace is None:  # values can be read, so ordinary ones take a single pass
+    """The joint norm times a scale factor that keeps it in range, and that factor or None."""
+    if tracing.thread.trace is None:  # uncompiled, try the unscaled norm first
         norm = _plain_norm(tensors)
         if 2.0**-_SAFE_EXPONENT < norm.item() < 2.0**_SAFE_EXPONENT:
             return norm, None

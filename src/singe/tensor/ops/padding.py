@@ -29,7 +29,7 @@ def pad(
     *,
     constant_values: Operand | None = None,
 ) -> Tensor:
-    """`x` with a border, as in NumPy.
+    """Pad `x` at its edges, as in NumPy.
 
     `pad_width` is a `(before, after)` pair for each axis, first axis first, or one pair or int
     for all. A constant border holds `constant_values`, one number, which is 0 by default.

@@ -1,4 +1,4 @@
-"""Bringing the operands of an elementwise op to one element type."""
+"""Type promotion: converts the operands of an elementwise op to one element type."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PYTHON_OPERATORS = frozenset(
     | {"abs", "negative", "positive", "equal", "not_equal"}
     | {"less", "less_equal", "greater", "greater_equal"}
 )
-"""Between Python floats these compute in float64, so under `jit` they do too."""
+"""On Python floats these compute in float64, so on traced floats they do too."""
 _INT = Kind.INT
 _NUMBERS = (int, float, np.generic)
 
@@ -68,7 +68,7 @@ def unify(
 
 
 def _plain_pair(name: str, least: Kind, a: Operand, b: Operand) -> list[Tensor] | None:
-    """`unify`, quickly, for a tensor of at least ints beside an operand that leaves it as it is."""
+    """The fast path of `unify`, for a numeric tensor and an operand that needs no promotion."""
     x, other = (a, b) if isinstance(a, Tensor) else (b, a)
     if not isinstance(x, Tensor) or type(x) is RuntimeFloat or (dtype := x._dtype).kind < least:
         return None
@@ -79,7 +79,7 @@ def _plain_pair(name: str, least: Kind, a: Operand, b: Operand) -> list[Tensor] 
 
 
 def numeric(name: str, *operands: Operand) -> list[Tensor]:
-    """As `unify`, for ops that mean nothing on bools."""
+    """Like `unify`, but raises for bools."""
     if len(operands) == 2 and (pair := _plain_pair(name, _INT, *operands)):
         return pair
     unified = unify(name, *operands)
@@ -91,7 +91,7 @@ def numeric(name: str, *operands: Operand) -> list[Tensor]:
 
 
 def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
-    """A value that is to be written into `x`, in its type. Floats don't go into ints unasked."""
+    """Convert a value to be stored in `x` to its dtype. Raises if it needs a higher kind."""
     if not isinstance(value, Tensor):
         number = creation.as_number(name, value)
         exact = x._dtype.is_float or (x._dtype.is_int and number % 1 == 0) or number in (0, 1)
@@ -123,10 +123,10 @@ def unary(op: Op | Math, x: Tensor) -> Tensor:
 
 
 def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """Mark an op that Python has for floats, so that `lr * 0.5` is still a float under `jit`.
+    """Decorate an op that Python has for floats, so that `lr * 0.5` stays a float under `jit`.
 
-    A number beside a half-precision tensor keeps float32's range and precision until the result
-    is rounded, so that `x * 65536` and `x / 1e5` work.
+    A number and a half-precision tensor are combined in float32 and then rounded, so that
+    `x * 65536` and `x / 1e5` work.
     """
 
     @functools.wraps(function)
@@ -143,7 +143,7 @@ def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
 
 
 def are_numbers(*operands: object) -> bool:
-    """Whether each is a Python number, or stands for one under `jit`."""
+    """Whether every operand is a Python number or a traced float."""
     return all(type(x) is RuntimeFloat or not isinstance(x, Tensor) for x in operands)
 
 

@@ -149,7 +149,7 @@ def _reduce(op: Op, x: Tensor, axes: Shape) -> Tensor:
 
 
 def finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    """A result that still has its reduced axes, without them unless they are to be kept."""
+    """Drop the reduced axes, which have size 1, unless `keepdims` is set."""
     if keepdims:
         return y
     return movement.reshaped(y, tuple([n for axis, n in enumerate(y._shape) if axis not in axes]))

@@ -13,7 +13,7 @@ from singe.tensor.ops import along_axis, creation, logic, movement, promotion
 
 @explain_keywords
 def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
-    """The slices of `x` at some indices, whose shape replaces the axis. A vector needs no axis."""
+    """Select slices of `x` by index. The indices' shape replaces `axis`, optional for a vector."""
     checks.tensors("take", x, indices)
     if axis is None and x.ndim != 1:
         raise ArgumentError(f"take: shape {x.shape} is not a vector, so give axis=.")
@@ -32,7 +32,7 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
 
 @explain_keywords
 def gather(x: Tensor, /, axis: int, index: Tensor) -> Tensor:
-    """As `take_along_axis`, by PyTorch's rule: nothing broadcasts, and `index` gives the shape."""
+    """PyTorch's `gather`: like `take_along_axis`, but with no broadcasting against `index`."""
     axis = _shared_axis("gather", x, index, axis)
     _require_inside("gather", index, x, axis)
     x = x[tuple(slice(None if n == axis else size) for n, size in enumerate(index.shape))]
@@ -79,7 +79,7 @@ def one_hot(labels: Tensor, /, num_classes: int, *, dtype: DType | None = None) 
 
 
 def validated(name: str, index: Tensor, axis: int, size: int) -> Tensor:
-    """The indices as int64 counted from the front. One out of range raises, compiled or not."""
+    """Check indices, and make them non-negative int64. The check also runs in compiled code."""
     _require_ints(name, "indices", index)
     if index.size and not size:
         raise OutOfRangeError(f"{name}: every index is out of range for axis {axis} of size 0.")

@@ -1,6 +1,6 @@
-"""Distinct values, membership and the places that aren't zero.
+"""Unique values, membership tests and the indices of nonzero elements.
 
-But for `isin`, the results' shapes depend on values, so they are found on the host, uncompiled.
+Except for `isin`, the result's shape depends on the values, so these cannot be compiled.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class UniqueInverse(NamedTuple):
 
 
 def unique_all(x: Tensor, /) -> UniqueAll:
-    """The distinct values, where each first is in the flat `x`, which each element is, and counts.
+    """The distinct values, their first indices in the flat `x`, the inverse indices, and counts.
 
     The values ascend, and every NaN is distinct.
     """

@@ -1,6 +1,6 @@
-"""Adding up the gradients of many slices of one tensor, such as `x[:, t]` in a loop.
+"""Sums the gradients of many slices of one tensor, such as `x[:, t]` in a loop.
 
-Padding each to the whole shape would cost the whole for every slice.
+Padding each one to the full shape would take time quadratic in the number of slices.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from singe.tensor.ops import creation, movement
 
 
 class SliceGradient(NamedTuple):
-    """A gradient that is zero except at the lattice's points."""
+    """A gradient that is zero outside a strided slice."""
 
     values: Tensor
     region: StridedSlice
 
 
 def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
-    """Slabs along one axis that don't overlap are joined by a single concat."""
+    """Sum the gradients. Disjoint slices along one axis are joined by a single concat."""
     terms, slabs = [], dict[int, list[SliceGradient]]()
     for part in slices:
         cut = [axis for axis, size in enumerate(whole) if part.values.shape[axis] != size]
@@ -42,7 +42,7 @@ def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
 def _join(
     slabs: list[SliceGradient], axis: int, whole: Shape
 ) -> tuple[Tensor, list[SliceGradient]]:
-    """As many of the sorted slabs as fit side by side, and those left over."""
+    """Concatenate the sorted slabs that don't overlap. Also returns the remaining ones."""
     like, parts, overlapping, end = slabs[0].values, [], [], 0
 
     def gap(stop: int) -> list[Tensor]:

@@ -47,7 +47,7 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 @explain_keywords
 def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
-    """The `k` greatest, or least, values in order, with their indices. The earlier wins a tie."""
+    """The `k` largest, or smallest, values in order, with their indices. Ties go to the first."""
     checks.tensors("topk", x)
     axis = checks.axis("topk", axis, x.ndim)
     count = checks.integer("topk", "k", k, least=0)
@@ -60,7 +60,7 @@ def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
 def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
     if not descending:
         return apply(Op.ARGSORT, (x,), x.shape, dtypes.int64, axis)
-    # Reversing before and after keeps ties in order, and negates no int that might overflow.
+    # Flipping before and after keeps the sort stable. Negating could overflow an int.
     backwards = _order(manipulation.flip(x.detach(), axis=axis), axis, False)
     return x.shape[axis] - 1 - manipulation.flip(backwards, axis=axis)
 
@@ -74,7 +74,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each of x2 would go in the ascending vector x1: before its equals, or after them.
+    """The indices at which to insert x2 into the sorted vector x1, on `side` of equal values.
 
     If x1 isn't sorted, `sorter` holds the indices that sort it.
     """
@@ -89,7 +89,7 @@ def searchsorted(
             raise ShapeError(f"searchsorted: sorter has shape {sorter.shape}, not {x1.shape}.")
         x1 = selection.take_valid(x1, selection.validated("searchsorted", sorter, 0, x1.size), 0)
     table, values = (x.detach() for x in promotion.unify("searchsorted", x1, x2))
-    # A binary search that settles one bit of every answer at a time.
+    # A vectorized binary search, which finds one bit of every answer per step.
     passed = creation.zeros_like(values, dtype=dtypes.int64)
     for bit in reversed(range(table.size.bit_length())):
         trial = arithmetic.minimum(passed + 2**bit, table.size)

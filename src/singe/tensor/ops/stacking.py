@@ -36,7 +36,7 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 @explain_keywords
 def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """Cut `x` as NumPy does: into this many equal pieces, or before each of these positions."""
+    """Split `x` as NumPy does: into this many equal pieces, or before each of these positions."""
     checks.tensors("split", x)
     axis = checks.axis("split", axis, x.ndim)
     size = x.shape[axis]
@@ -61,12 +61,12 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tupl
 
 
 def slices(x: Tensor, axis: int) -> Iterator[Tensor]:
-    """As `unstack`, but each slice is made when it is asked for."""
+    """Like `unstack`, but lazy."""
     return _cut(x._again(), axis, [1] * x.shape[axis], (*x.shape[:axis], *x.shape[axis + 1 :]))
 
 
 def _cut(x: Tensor, axis: int, lengths: list[int], reshaped: Shape | None) -> Iterator[Tensor]:
-    """Pieces that share one tape node, so that their gradients meet in one concat."""
+    """Yield the pieces. They share a tape node, so that one concat joins their gradients."""
     whole, dtype, device = x.shape, x.dtype, x.device
 
     def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Questions about element types."""
+"""Properties of element types, and promotion queries."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def iinfo(type: DType | Tensor, /) -> IntInfo:
 
 
 def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
-    """Whether a type is this one, is of a kind such as "integral", or is any of several."""
+    """Whether `dtype` matches `kind`: a type, a name such as "integral", or a tuple of these."""
     dtype = dtypes.as_dtype(dtype)
     if isinstance(kind, tuple):
         return True in [isdtype(dtype, each) for each in kind]
@@ -97,7 +97,7 @@ def result_type(*arrays_and_dtypes: Operand | DType) -> DType:
 
 
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
-    """Whether mixing the two types gives the second."""
+    """Whether promoting the first type with the second gives the second."""
     target = dtypes.as_dtype(to)
     return dtypes.promote(_type_of(from_), target) is target
 

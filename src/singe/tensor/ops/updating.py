@@ -15,7 +15,7 @@ from singe.tensor.ops.indexing import Subscript
 
 
 class Indexer:
-    """What `x.at` is: index it to name some of the places of `x`."""
+    """The value of `x.at`. Indexing it selects elements of `x` to update."""
 
     def __init__(self, x: Tensor) -> None:
         self._x = x
@@ -28,7 +28,7 @@ class Indexer:
 
 
 class Places:
-    """Some places of a tensor. The values for them broadcast to the shape of `x[index]`."""
+    """The selected elements of a tensor. New values broadcast to the shape of `x[index]`."""
 
     def __init__(self, x: Tensor, subscript: Subscript) -> None:
         self._x = x
@@ -36,12 +36,12 @@ class Places:
 
     @returns_new_value("x = x.at[index].set(values)")
     def set(self, values: Operand) -> Tensor:
-        """A copy with these values in the places. Where an index repeats, the last value wins."""
+        """A copy with the selected elements replaced. At a repeated index, the last value wins."""
         return _updated("at[...].set", self._x, self._subscript, values, add=False)
 
     @returns_new_value("x = x.at[index].add(values)")
     def add(self, values: Operand) -> Tensor:
-        """A copy with these values added. Where an index repeats, all its values are."""
+        """A copy with these values added to the selected elements. Repeated indices accumulate."""
         promotion.numeric("at[...].add", self._x)
         return _updated("at[...].add", self._x, self._subscript, values, add=True)
 
@@ -68,7 +68,7 @@ def _updated(name: str, x: Tensor, subscript: Subscript, operand: Operand, add: 
 
 
 def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
-    """A lone mask, aligned with the view, if all that it selects gets the same values.
+    """The mask aligned with the view, if it is the only index array and `values` doesn't span it.
 
     The update is then a `where`, whose shape doesn't depend on the mask.
     """
@@ -82,7 +82,7 @@ def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
 
 
 def _scattered(name: str, x: Tensor, subscript: Subscript, values: Tensor, add: bool) -> Tensor:
-    """The view, with the values at the picks."""
+    """The view, with the values scattered at the index arrays' positions."""
     order, merged_shape, positions = indexing.gathering(x, subscript)
     axis = subscript.front
     values = _spread(
@@ -113,7 +113,7 @@ def _written(x: Tensor, ranges: list[range], part: Tensor) -> Tensor:
     """`x` with `part` at these positions on each axis."""
     axes = [axis for axis, size in enumerate(x.shape) if ranges[axis] != range(size)]
     if len(axes) == 1 and ranges[axes[0]].step == 1:
-        # The usual case, such as a cache's next row, is one copy.
+        # The common case, such as writing a cache's next row, is a single concat.
         axis, span = axes[0], ranges[axes[0]]
         after = movement.narrow(x, axis, span.stop, x.shape[axis] - span.stop)
         return movement.concat([movement.narrow(x, axis, 0, span.start), part, after], axis=axis)

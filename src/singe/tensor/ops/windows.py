@@ -1,4 +1,4 @@
-"""Sliding windows, from which pooling is composed. Each of these is the other's gradient."""
+"""Sliding windows, from which pooling is built. `unfold` and `fold` are each other's gradients."""
 
 from __future__ import annotations
 

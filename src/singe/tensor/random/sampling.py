@@ -27,7 +27,7 @@ def uniform(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """Floats spread evenly from `low` to `high`."""
+    """Floats drawn uniformly between `low` and `high`."""
     dtype = checks.float_type("uniform", dtype)
     sizes, device = _placement("uniform", shape, device, low, high)
     if not isinstance(low, Tensor) and not isinstance(high, Tensor):
@@ -76,9 +76,9 @@ def randint(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """Ints from `low` up to, and without, `high`. The type is int64 unless one is given.
+    """Ints drawn uniformly from [low, high). The type is int64 unless one is given.
 
-    They are remainders of 63 random bits, so the odds of any two differ by under range / 2 ** 62.
+    Each is 63 random bits modulo the range, so the relative bias is under range / 2 ** 62.
     """
     dtype = _int_type("randint", dtype)
     sizes, device = _placement("randint", shape, device, low, high)
@@ -165,7 +165,7 @@ def _int_type(name: str, dtype: DType | None) -> DType:
 
 
 def _unit(shape: Shape, dtype: DType, device: str | None) -> Tensor:
-    """Multiples of the type's precision in [0, 1), made without rounding, in its widened type."""
+    """Uniform values in [0, 1) that `dtype` can represent exactly, in its widened type."""
     precision = _PRECISION[dtype]
     total: Operand = 0
     for done in range(0, precision, 31):
@@ -180,7 +180,7 @@ def _unit(shape: Shape, dtype: DType, device: str | None) -> Tensor:
 def _placement(
     name: str, shape: ShapeLike, device: str | None, *parameters: Operand
 ) -> tuple[Shape, str | None]:
-    """The checked shape, and the device: by default that of a tensor among the parameters."""
+    """The checked shape, and the device, which defaults to that of a tensor parameter."""
     sizes = checks.sizes(name, shape)
     for parameter in parameters:
         if isinstance(parameter, Tensor):

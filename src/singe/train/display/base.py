@@ -15,26 +15,26 @@ CHOICES = ("auto", "dashboard", "plain", "none")
 
 
 class Display:
-    """Shows nothing. Every method is called on the training thread."""
+    """The base display, which shows nothing. All methods are called on the training thread."""
 
     def start(self, status: Status) -> None:
-        """Begin to follow `status`."""
+        """Start showing `status`."""
 
     def update(self) -> None:
-        """The status has changed. Called for every batch, so it does no work between draws."""
+        """Called after every batch, so it must be cheap unless a redraw is due."""
 
     def say(self, line: str) -> None:
-        """Show a line that stays."""
+        """Print a permanent line."""
 
     def epoch_ended(self, line: str) -> None:
         """The history has a new entry, which `line` describes."""
 
     def close(self, outcome: str) -> None:
-        """Leave the terminal as it was found. `outcome` is a phrase such as "finished"."""
+        """Restore the terminal. `outcome` is a phrase such as "finished"."""
 
 
 class Plain(Display):
-    """Whole lines, for pipes and logs."""
+    """Prints whole lines and never redraws, for pipes and logs."""
 
     SECONDS_BETWEEN_LINES = 30.0
 
@@ -88,7 +88,7 @@ def encoding_of(stream: Any) -> str:
 
 
 def printable(text: str, encoding: str = "utf-8") -> str:
-    """`text` with escapes for control codes and for whatever `encoding` lacks."""
+    """Escape control codes, and characters that `encoding` cannot represent."""
     shown = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     return "".join(shown).encode(encoding, "backslashreplace").decode(encoding)
 

@@ -1,4 +1,4 @@
-"""What `fit` says about a run before it trains, and when it is interrupted."""
+"""The messages that `fit` prints before training and after an interruption."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from singe.train.run.checkpoints import Checkpoint
 
 
 def finished(directory: Path, state: Checkpoint[Any], plan: Plan, monitor: Monitor) -> str | None:
-    """Why nothing is left to train, if that is so."""
+    """A warning if the run has already finished, or else None."""
     best = monitor.best(state.history) if state.epoch else None
     if state.epoch >= plan.epochs:
         reason, wish = f"has already finished epoch {state.epoch}", "epochs"
@@ -34,7 +34,7 @@ def opening(directory: Path, start: Checkpoint[Any], aside: Path | None) -> list
 
 
 def division(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
-    """How batches are split, if they are."""
+    """Messages about how batches are sharded. Empty for one device in one process."""
     shares = processes * len(plan.placements)
     if shares == 1:
         return []
@@ -46,7 +46,7 @@ def division(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
 
 
 def how_to_continue(directory: Path, saved: Checkpoint[Any], is_named: bool, restart: bool) -> str:
-    """`is_named` is whether the learner was given the directory."""
+    """Advice on resuming. `is_named` is whether the user chose the directory."""
     if not (saved.epoch or saved.batch):
         return "Nothing was trained yet."
     how = "run the same command or code again"

@@ -1,4 +1,4 @@
-"""Keeping a display's status up to date, and the readings that go with the metrics."""
+"""Keeps the display's status up to date, and reads the learning rate, speed and gauges."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ class Progress:
         self.display = display
         self.status = status
         self.step: int | None = None
-        """The number of updates so far. None where nothing is trained."""
+        """The number of updates so far, or None in `evaluate`."""
         self.outcome = "finished"
         self.gauge_error: Exception | None = None
-        """Gauges are read at any moment, so the loop raises this once it has saved the run."""
+        """The first error from a gauge. The loop raises it after saving the run."""
         self._plan = plan
         self._device = plan.placements[0].device
         self._tally = Tally((), status.split)
@@ -49,7 +49,7 @@ class Progress:
             self.display.close(self.outcome)
 
     def begin(self, epoch: int, split: str, done: int, tally: Tally) -> None:
-        """A pass over the training or the validation data begins, or goes on after `done`."""
+        """Start a training or validation pass, or resume one after `done` batches."""
         status = self.status
         status.epoch, status.split, status.done, status.results = epoch, split, done, tally.preview
         self._tally, self._drawn = tally, tally.sums
@@ -71,7 +71,7 @@ class Progress:
             self.status.is_compiling = False
 
     def readings(self, step: int | None = None) -> dict[str, float]:
-        """The rate of update `step` or else of the last, this pass's speed, and the gauges."""
+        """The learning rate at `step` (by default the latest), the speed and the gauges."""
         step = self.step if step is None else step
         readings = {} if step is None else {"lr": self._rate_of_update(step)}
         seconds = time.perf_counter() - self._started
@@ -82,7 +82,7 @@ class Progress:
         return readings
 
     def notices(self) -> list[str]:
-        """Why some gauges have nothing to read."""
+        """The reasons why unavailable gauges have no readings."""
         gauges = self._plan.gauges
         return [gauge.notice for gauge in gauges if not self._read(gauge) and gauge.notice]
 

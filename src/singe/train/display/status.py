@@ -1,4 +1,4 @@
-"""What a learner tells its display."""
+"""The state that a learner shares with its display."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from singe.train.metrics.metric_sums import History
 
 @dataclasses.dataclass
 class Status:
-    """Where a run is. The learner changes it in place, and a display reads it when it draws."""
+    """A run's progress. The learner updates it in place, and the display reads it to draw."""
 
     epochs: int
     train_batches: int
@@ -18,10 +18,10 @@ class Status:
     valid_batches: int
     """In one epoch; 0 without validation."""
     higher_is_better: Mapping[str, bool]
-    """By key of the history, for each metric of the model."""
+    """For each metric, by history key."""
     monitor: str
     history: History
-    """The finished epochs, those of earlier processes too."""
+    """The finished epochs, including those from before the run was resumed."""
     directory: str = ""
     epoch: int = 1
     split: str = "train"
@@ -29,8 +29,8 @@ class Status:
     """Batches finished in this pass. A resumed pass starts above 0."""
     is_compiling: bool = False
     results: Callable[[], dict[str, float]] = dict
-    """The metrics of this pass so far, by key of the history. Too slow for every batch."""
+    """This pass's metrics so far, by history key. Too slow to call for every batch."""
     recent: Callable[[], dict[str, float]] = dict
-    """As `results`, for only the batches since this was last called: the next point of a curve."""
+    """Like `results`, but only for the batches since the last call. It gives a curve's points."""
     readings: Callable[[], dict[str, float]] = dict
-    """By name: `lr`, `items_per_second`, and what the gauges of `system.py` read."""
+    """`lr`, `items_per_second` and the gauges' values, by name."""

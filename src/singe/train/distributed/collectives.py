@@ -1,4 +1,4 @@
-"""Exchanging small values that live on the host."""
+"""Collective operations on small values in host memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def summed(group: Group, numbers: Array) -> Array:
 
 
 def from_first(group: Group, value: T) -> T:
-    """Rank 0's value, which must fit JSON."""
+    """Broadcast rank 0's value, which must be JSON-serializable."""
     if group.size == 1:
         return value
     payload = group.broadcast(None if group.rank else json.dumps(value).encode())
@@ -29,7 +29,7 @@ def from_first(group: Group, value: T) -> T:
 
 
 def gathered(group: Group, value: Any) -> list[Any]:
-    """Every rank's value, in order. Each fills its own stretch of a vector of zeros."""
+    """All-gather JSON values. Each rank fills its slice of a zero vector, and these are summed."""
     text = np.frombuffer(json.dumps(value).encode(), np.uint8)
     lengths = np.zeros(group.size)
     lengths[group.rank] = len(text)

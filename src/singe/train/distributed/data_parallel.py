@@ -1,4 +1,4 @@
-"""Running a step on each share of a batch, and making one update from their sum."""
+"""Runs the step on each shard of a batch, and makes one update from the summed gradients."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     from singe.train.plan import Plan
 
 Shares = Sequence[Any]
-"""A batch for each device of this process, or None where the share is empty."""
+"""A shard for each device of this process, or None where the shard is empty."""
 
 _LOST: Shares = ()
 _BATCH_BITS = 40
-"""A batch's stream has the batch's number in its seed's low bits, and the share's above them."""
+"""A shard's random seed has the batch number in this many low bits, and the shard index above."""
 _OTHER_BATCH = (
     "gives each process another batch, of which each takes only its share, so an epoch may miss "
     "items. Use a data.DataLoader, or seed this one alike everywhere and give it no "
@@ -55,21 +55,21 @@ class _Device(NamedTuple):
     part: int
     programs: Programs
     thread: ThreadPoolExecutor | None
-    """None for the first, which works on the training thread."""
+    """None for the first device, which runs on the training thread."""
 
 
 class _Result(NamedTuple):
     report: Report
     taught: Tensor | None
-    """The vector of `flat`. None in validation."""
+    """The vector from `flat_gradients.flatten`. None in validation."""
     output: Output
 
 
 class SharedPrograms:
-    """Called as `Programs` are, with `Shares` for a batch. All processes make the same calls.
+    """Like `Programs`, but takes `Shards` for a batch. All processes make the same calls.
 
     The model and the optimizer live on each process's first device, and the other devices get a
-    copy of the model for each batch. Shares are added in their order, whichever finishes first.
+    copy of the model for each batch. Shards are summed in index order, whichever finishes first.
     """
 
     def __init__(self, plan: Plan, stopping: Stopping, while_compiling: WhileCompiling) -> None:
@@ -90,7 +90,7 @@ class SharedPrograms:
         self._compared: set[Batches] = set()
         self._members: int | None = None
         self._blank: Output | None = None
-        """The output of an empty share."""
+        """The output to report for an empty shard."""
 
     def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shares, None, None]:
         try:
@@ -106,9 +106,9 @@ class SharedPrograms:
                         self._compare(batches, batch, _OTHER_BATCH)
                     yield shards.cut(batch, self._split)
         except Exception:
-            if not self._stopping.interruption.signal:  # which may have reached the workers too
+            if not self._stopping.interruption.signal:  # a signal may have killed the workers too
                 raise
-            yield _LOST  # since the others are waiting for this process's report
+            yield _LOST  # the other processes are waiting for this one's report
 
     def update(
         self, shares: Shares, items: Items, model: Module, optimizer: Optimizer
@@ -138,7 +138,7 @@ class SharedPrograms:
         return self._group.size > 1 and source not in self._compared
 
     def _compare(self, source: Batches, sample: Any, fault: str) -> None:
-        """The shares make up a batch only if every process takes its own from the same one."""
+        """Warn if the processes' data differ: the shards would then not add up to one batch."""
         self._compared.add(source)
         first, *others = collectives.gathered(self._group, shards.fingerprint(sample))
         if not self._group.rank and any(other != first for other in others):
@@ -162,7 +162,7 @@ class SharedPrograms:
     def _on_each_device(
         self, work: Callable[..., _Result], shares: Shares, items: Items, model: Module
     ) -> list[_Result]:
-        """The results of the shares that are not empty."""
+        """Run `work` on each non-empty shard, and return the results in order."""
         seed, spans = stream.state().seed, self._split.spans(items or 0)
         here, elsewhere = [], []
         for device, share, span in zip(self._devices, shares, spans, strict=False):
@@ -177,7 +177,7 @@ class SharedPrograms:
                 elsewhere.append(device.thread.submit(job))
         try:
             return [job() for job in here] + [future.result() for future in elsewhere]
-        except ShapeError as error:  # which the whole batch might not have raised
+        except ShapeError as error:  # an unsharded batch might not have raised it
             error.add_note(
                 f"Each batch is split into {self._split.processes * self._split.devices} shares, "
                 "and the step sees one at a time. Those of an epoch's last batch may have one item."
@@ -185,12 +185,12 @@ class SharedPrograms:
             raise
 
     def _measured(self, report: Report, results: list[_Result]) -> tuple[Any, ...]:
-        """The layout, the vector and the output of the whole batch."""
+        """The metric layout, the metric vector and the output for the whole batch."""
         output = self._output(report, results) if self._is_output_read else None
         return report.layout, adopt(report.vector, "numpy"), output
 
     def _output(self, report: Report, results: list[_Result]) -> Output:
-        """The loss and the count are the same in every process. The rest is this one's rows."""
+        """An output with the whole batch's loss and count, and this process's rows of the rest."""
         outputs = [result.output for result in results]
         if outputs and self._blank is None:
             self._blank = shards.without_rows(outputs[0])
@@ -207,7 +207,7 @@ class SharedPrograms:
 
 
 def _run(work: Callable[..., _Result], device: _Device, seed: int, *arguments: Any) -> _Result:
-    """With draws of the share's own, and with the device as the place for new tensors."""
+    """Call `work` with the shard's own random stream, creating new tensors on `device`."""
     stream._thread.state = stream.RandomState(seed ^ (device.part << _BATCH_BITS), 0)
     outer, tracing.thread.home = tracing.thread.home, devices.backend_of(device.name)
     try:
@@ -229,7 +229,7 @@ def _validate(programs: Programs, *arguments: Any) -> _Result:
 def programs_for(
     plan: Plan, stopping: Stopping, while_compiling: WhileCompiling
 ) -> Programs | SharedPrograms:
-    """One device in one process takes each batch whole, with step and update in one program."""
+    """Choose the programs. With one device and one process, step and update compile together."""
     if stopping.group.size == len(plan.placements) == 1:
         return Programs(plan.steps, plan.metrics, plan.placements[0], while_compiling)
     return SharedPrograms(plan, stopping, while_compiling)

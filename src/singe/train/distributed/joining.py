@@ -1,4 +1,4 @@
-"""Giving every process the run that rank 0 has opened. They need share no file system."""
+"""Sends the run that rank 0 has opened to the other ranks. No shared file system is needed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from singe.train.run.tensorboard import TensorBoard
 
 
 def require_same(group: Group, settings: dict[str, Any]) -> None:
-    """Processes that disagree would wait for each other for ever, or add up unrelated numbers."""
+    """Raise if the processes' settings differ, since they would hang or sum unrelated numbers."""
     if group.size == 1:
         return
     own = json.loads(json.dumps(settings))
@@ -47,7 +47,7 @@ def model_of_first(group: Group, model: M) -> M:
 
 
 def _constants_of_first(group: Group, model: M) -> M:
-    """No record holds them, and yet they may be random."""
+    """Broadcast rank 0's constants. Records leave them out, but they may be random."""
     own = {path: x.detach() for path, x in model.tensors().items() if isinstance(x, Constant)}
     if not own:
         return model
@@ -66,7 +66,7 @@ class _NoWriter:
 
 
 class Mirror(Generic[M]):
-    """Stands for the run's folder on the ranks after 0. It keeps only the best model."""
+    """Replaces the run's folder on ranks other than 0. It keeps only the best model, in memory."""
 
     writer = _NoWriter()
 
@@ -82,13 +82,13 @@ class Mirror(Generic[M]):
                 self.best, self._entry = checkpoint.model, entry
 
     def connect(self, boards: Sequence[TensorBoard], step: int) -> None:
-        """Rank 0 logs."""
+        """Only rank 0 logs."""
 
     def log_row(self, row: Row) -> None:
-        """Rank 0 logs."""
+        """Only rank 0 logs."""
 
     def log(self, line: str) -> None:
-        """Rank 0 logs."""
+        """Only rank 0 logs."""
 
 
 class Joined(NamedTuple, Generic[M]):
@@ -98,7 +98,7 @@ class Joined(NamedTuple, Generic[M]):
 
 
 def announce(group: Group, directory: Path, folder: Path, start: Checkpoint[M], best: Any) -> None:
-    """Rank 0's side of `join`. `best` is the entry of the history that the best model has."""
+    """Rank 0's side of `join`. `best` is the best model's history entry."""
     if group.size == 1:
         return
     collectives.from_first(group, [str(directory), best])

@@ -1,4 +1,4 @@
-"""Adding up what the shares of a batch have measured, in one exchange of float64 numbers."""
+"""Sums the losses and metrics of a batch's shards, in one all-reduce of float64 numbers."""
 
 from __future__ import annotations
 
@@ -21,30 +21,30 @@ _FIRST_MEMBER = _FIRST_FLAG + Stopping.FLAGS
 
 
 class Abandoned(Exception):
-    """A signal has ended the loader of some process, so no process uses this batch."""
+    """A signal has stopped the loader of some process, so all processes drop this batch."""
 
 
 class Report(NamedTuple):
-    """Of a share or of a whole batch."""
+    """The measurements of a shard or of a whole batch."""
 
     reached: Reached
     layout: str
     vector: Array
-    """As `tally.measure` gives it: the loss, the count, and the metrics' sums."""
+    """The loss, the count and the metrics' sums, as from `metric_sums.measure`."""
 
 
 class Reports:
-    """Each layout that any share has had gets a stretch of the message, in an agreed order.
+    """Combines reports. Each metric layout seen so far has its own slice of the message.
 
-    A process learns of a layout only by running the step. So a new one is announced in the
-    message, and the exchange is repeated once all have made room for it.
+    A process only discovers a layout by running the step. So it flags a new one in the message, all
+    processes agree on a slice for it, and the all-reduce is repeated.
     """
 
     def __init__(self, stopping: Stopping) -> None:
         self._group = stopping.group
         self._stopping = stopping
         self._stretches: dict[str, slice] = {}
-        """How many shares had the layout, and then their sums."""
+        """Each slice holds the number of shards with that layout, and then their sums."""
         self._size = 0
 
     def combine(self, own: Sequence[Report], members: int, is_lost: bool) -> Report:
@@ -67,13 +67,13 @@ class Reports:
         message = np.zeros(_FIRST_MEMBER + members + self._size)
         message[_LOST], message[_FIRST_FLAG:_FIRST_MEMBER] = is_lost, self._stopping.flags()
         sums = message[_FIRST_MEMBER + members :]
-        with np.errstate(invalid="ignore", over="ignore"):  # the loop reports what is not finite
+        with np.errstate(invalid="ignore", over="ignore"):  # the loop reports non-finite values
             for reached, layout, vector in own:
                 loss, count = vector[:2].tolist()
                 if divergence.is_sound(0, count):
                     message[_WEIGHED_LOSS] += loss * count
                     message[_COUNT] += count
-                else:  # apart, or another share's count could hide a negative one
+                else:  # kept apart, or another shard's count could cancel a negative one
                     message[_BAD_COUNT] += count
                 message[_FIRST_MEMBER:][:members] += np.frombuffer(reached, np.uint8)
                 if (at := self._stretches.get(layout)) is None:
@@ -93,5 +93,5 @@ class Reports:
 
 @functools.lru_cache
 def _chained(*layouts: str) -> str:
-    """The layout of these layouts' sums, one after another. A tally adds up those of one name."""
+    """Concatenate layouts. `MetricSums` adds up entries that have the same name."""
     return json.dumps([entry for layout in layouts for entry in json.loads(layout)])

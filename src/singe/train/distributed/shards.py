@@ -1,4 +1,4 @@
-"""Cutting a finished batch into shares, and joining the outputs of shares."""
+"""Splits a collated batch into shards, and joins the outputs of shards."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ADVICE = "Use a data.DataLoader, whose batcher is given each share's items."
 
 
 def cut(batch: Any, split: Split) -> list[Any]:
-    """This process's shares of a batch that was made whole. None stands for an empty one."""
+    """This process's shards of a whole batch. An empty shard is None."""
     lengths = {path: len(x) for path, x in _arrays(batch, "batch") if x.ndim}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{path} has {length}" for path, length in lengths.items())
@@ -41,7 +41,7 @@ def fingerprint(batch: Any) -> list[int]:
 
 
 def joined(values: Sequence[Any], device: str) -> Any:
-    """Tensors and lists one after another. Of what cannot be joined, the first share's."""
+    """Concatenate the shards' tensors and lists. Other values come from the first shard."""
     first = values[0]
     if all(isinstance(x, Tensor) and x.ndim and x.shape[1:] == first.shape[1:] for x in values):
         return movement.concat([x.to(device) for x in values])
@@ -55,7 +55,7 @@ def joined(values: Sequence[Any], device: str) -> Any:
 
 
 def without_rows(value: Any) -> Any:
-    """What an empty share would have in place of `value`."""
+    """`value` with zero rows, as an empty shard would have it."""
     if isinstance(value, Tensor):
         return value[:0] if value.ndim else value
     if isinstance(value, list) and not batches.holds_arrays(value):

@@ -13,7 +13,7 @@ from singe.train.signals import Interruption
 
 
 class Stopping:
-    """A lone process obeys a request at once. Several obey it once they have all heard of it."""
+    """Tracks stop requests. With several processes, one takes effect when all have received it."""
 
     FLAGS = 3
 
@@ -33,14 +33,14 @@ class Stopping:
 
     @property
     def is_stopped(self) -> bool:
-        """Whether a callback has asked."""
+        """Whether a callback has asked to stop."""
         return self._was_asked if self._is_alone else self._agreed_stop
 
     def stop(self) -> None:
         self._was_asked = True
 
     def flags(self) -> list[float]:
-        """This process's requests, to be added to the others' and given to `hear`."""
+        """This process's requests. Their sum over all processes goes to `receive`."""
         received = self.interruption.signal
         return [received == signal.SIGINT, received == signal.SIGTERM, self._was_asked]
 
@@ -51,11 +51,11 @@ class Stopping:
         self._agreed_stop = stops > 0
 
     def settle(self) -> None:
-        """Wait for the other processes, and hear their requests."""
+        """Wait for the other processes, and exchange stop requests with them."""
         if not self._is_alone:
             self.hear(collectives.summed(self.group, np.array(self.flags(), np.float64)))
 
     def settle_batch(self) -> None:
-        """A batch's report carries the flags too, but it is sent before the callbacks run."""
+        """Exchange requests after a batch's callbacks, which run after its report is sent."""
         if self._settles_batches:
             self.settle()

@@ -1,4 +1,4 @@
-"""Metrics. Each is measured as sums, and divided once at the end."""
+"""Metrics. Each accumulates sums over batches, and computes its value from them at the end."""
 
 from singe.train.metrics.base import Loss, Metric
 from singe.train.metrics.classification import (

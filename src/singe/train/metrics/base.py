@@ -1,4 +1,4 @@
-"""What a metric is, and the loss."""
+"""The `Metric` base class and the loss metric."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Metric(abc.ABC):
     name: str
     """Its key in the history, after `train/` or `valid/`."""
     higher_is_better: bool
-    """Which way is best, when it is the learner's `monitor`."""
+    """Whether higher values are better, when this is the learner's `monitor`."""
 
     @abc.abstractmethod
     def measure(self, output: Output) -> Mapping[str, Operand]:
@@ -34,7 +34,7 @@ class Metric(abc.ABC):
 
 
 class Loss(Metric):
-    """The mean loss, with each batch weighed by its count. A learner always measures it."""
+    """The mean loss, with each batch weighted by its count. A learner always measures it."""
 
     name = "loss"
     higher_is_better = False
@@ -48,7 +48,7 @@ class Loss(Metric):
 
 
 class Ready(Metric):
-    """What singe's metrics share: a name that can be changed, and `total` over `count`."""
+    """The base of singe's own metrics: it takes a `name`, and computes `total / count`."""
 
     def __init__(self, *, name: str | None = None) -> None:
         self._title = type(self).__name__

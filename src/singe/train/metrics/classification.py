@@ -27,9 +27,9 @@ _AVERAGES = (None, "binary", "macro", "micro")
 
 
 class Accuracy(OfDecisions):
-    """The share of right predictions. Of equal scores the first wins, and NaN is never right.
+    """The fraction of correct predictions. Ties go to the first class, and NaN counts as wrong.
 
-    With `threshold`, every element is a decision of its own: class 1 if it is above that.
+    With `threshold`, each element is a separate binary prediction: class 1 if it is above it.
     """
 
     name = "accuracy"
@@ -40,7 +40,7 @@ class Accuracy(OfDecisions):
 
 
 class TopKAccuracy(OfLabels):
-    """The share of targets among the `k` highest scores. Of equal scores, the first is higher."""
+    """The fraction of targets among the `k` highest scores. Ties go to the first class."""
 
     higher_is_better = True
 
@@ -73,9 +73,9 @@ class TopKAccuracy(OfLabels):
 
 
 class Perplexity(OfLabels):
-    """e to the mean cross-entropy of the logits against the labels.
+    """The exponential of the mean cross-entropy between the logits and the labels.
 
-    If the step gives no logits, its loss is taken to be that cross-entropy.
+    If the step returns no logits, its loss is used as the cross-entropy.
     """
 
     name = "perplexity"
@@ -101,7 +101,7 @@ class Perplexity(OfLabels):
 
 
 class _ByClass(OfDecisions):
-    """A share of each class's true positives. The formulas are scikit-learn's."""
+    """A ratio of true positives, computed per class. The formulas are scikit-learn's."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class _ByClass(OfDecisions):
 
     @abc.abstractmethod
     def _whole(self, predicted: Array, actual: Array) -> Array:
-        """What the true positives are a share of."""
+        """The number by which each class's true positives are divided."""
 
     def measure(self, output: Output) -> Mapping[str, Operand]:
         predicted, expected, counted, found = self._decide(output)
@@ -158,7 +158,7 @@ class _ByClass(OfDecisions):
 
 
 class Precision(_ByClass):
-    """The share of a class's predictions that are right.
+    """The fraction of a class's predictions that are correct.
 
     `average` is "binary" (class 1 alone; the default for two classes), "macro" (the mean over the
     classes that occur; the default for more) or "micro" (all classes' counts together).
@@ -171,7 +171,7 @@ class Precision(_ByClass):
 
 
 class Recall(_ByClass):
-    """The share of a class's targets that are found. `average` is as for `Precision`."""
+    """The fraction of a class's targets that are found. `average` is as for `Precision`."""
 
     name = "recall"
 

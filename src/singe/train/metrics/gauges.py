@@ -19,14 +19,14 @@ _STATM = Path("/proc/self/statm")
 
 
 class Gauge(abc.ABC):
-    """Reads the machine rather than the model, so its values never enter the history."""
+    """Measures the machine, not the model, so its values never enter the history."""
 
     notice: str | None = None
-    """Why there is nothing to read, once `read` has found that out."""
+    """The reason why the gauge is unavailable, set by `read`."""
 
     @abc.abstractmethod
     def read(self) -> dict[str, float]:
-        """The present values by name, or none if they are unavailable. It must be cheap."""
+        """The current values by name, or an empty dict if they are unavailable. Must be cheap."""
 
 
 class CpuUsage(Gauge):
@@ -79,7 +79,7 @@ class GpuUsage(Gauge):
         self._handle: Any = None
 
     def read(self) -> dict[str, float]:
-        """The present values by name, or an empty dict if there are none."""
+        """The current values by name, or an empty dict if they are unavailable."""
         if self._nvml is None and self.notice is None:
             self._connect()
         if self.notice is not None:

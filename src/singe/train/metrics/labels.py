@@ -1,4 +1,4 @@
-"""Reading classes from the many forms that predictions and targets take."""
+"""Converts the various forms of predictions and targets to class labels."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL
 
 _NO_CLASS = -1
-"""What NaN predicts, so that it is never right."""
+"""The class predicted by a NaN score. It matches no target."""
 
 
 class OfLabels(Ready):
-    """Counts the targets that are not `ignore_index`. Scores have their classes along `axis`."""
+    """A metric over the targets that are not `ignore_index`. Classes lie along `axis`."""
 
     def __init__(
         self, *, ignore_index: int = IGNORED_LABEL, axis: int = -1, name: str | None = None
@@ -34,13 +34,13 @@ class OfLabels(Ready):
         self._axis = checks.integer(self._title, "axis", axis)
 
     def _scores(self, predictions: Tensor) -> Tensor:
-        """[..., classes]"""
+        """The predictions as [..., classes]."""
         checks.floats(f"{self._title}: predictions", predictions)
         axis = checks.axis(self._title, self._axis, predictions.ndim)
         return manipulation.moveaxis(predictions, axis, -1)
 
     def _labels_for(self, scores: Tensor, output: Output) -> tuple[Tensor, Tensor]:
-        """Each row's class, and whether it counts."""
+        """Each row's target class, and a mask of the rows that count."""
         targets = output.targets
         if targets.dtype.is_float and targets.shape == output.predictions.shape:
             return self._likeliest(targets)
@@ -49,7 +49,7 @@ class OfLabels(Ready):
         return self._checked(targets, scores.shape[-1])
 
     def _likeliest(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's class, and whether it counts: a row of zeros is padding."""
+        """Each row's likeliest class, and a mask that excludes rows of zeros as padding."""
         shares = conversion.widen(self._scores(probabilities))
         sums = shares.sum(-1)
         along_axis.require_none(
@@ -63,7 +63,7 @@ class OfLabels(Ready):
         return shares.argmax(-1), sums > 0
 
     def _checked(self, labels: Tensor, classes: int | None, fix: str = "") -> tuple[Tensor, Tensor]:
-        """The labels as int64, and which of them count."""
+        """Check the labels, and return them as int64 with a mask of the ones that count."""
         if labels.dtype.is_float:
             raise DTypeError(
                 f"{self._title}: class labels must be ints or bools, got {labels.dtype}. "
@@ -104,7 +104,7 @@ class Decisions(NamedTuple):
 
 
 class OfDecisions(OfLabels):
-    """Predictions are scores for each class, one logit for two classes, or labels."""
+    """A metric of predicted classes, given as scores per class, one binary logit, or labels."""
 
     higher_is_better = True
 
@@ -150,7 +150,7 @@ class OfDecisions(OfLabels):
         if targets.shape != predicted.shape:
             raise self._misfit(output, predicted.shape)
         if targets.dtype.is_float:
-            # Smoothed targets go to the nearer class. NaN is missing, and the rest is refused.
+            # Round soft targets to the nearer class. Ignore NaN, and reject values outside [0, 1].
             is_share = (targets >= 0) & (targets <= 1)
             outside = logic.where(targets < 0, targets.floor(), targets.ceil())
             outside = logic.where(logic.isnan(targets), self._ignored, outside.astype(dtypes.int64))

@@ -1,4 +1,4 @@
-"""The metrics' sums: measuring a batch, adding batches up, and ranking the epochs."""
+"""Measures the metric sums of a batch, accumulates them, and ranks epochs by a metric."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ Entry = dict[str, Any]
 """The number and the metrics of a finished epoch."""
 History = list[Entry]
 Sums = dict[str, Array]
-"""Vectors by their layout: a JSON list of the metric, name and shape of each sum in the vector.
+"""Vectors of sums, keyed by layout: a JSON list of each sum's metric, name and shape.
 
-A vector starts with the loss and the count, and its sums follow. A step returns all of them as one
-tensor, since each result of a compiled function costs more than the arithmetic does.
+A vector holds the loss, the count and then the sums. A step returns them as one tensor, since each
+extra result of a compiled function costs more than computing the metric does.
 """
 
 _LOSS, _COUNT, _FIRST_SUM = range(3)
@@ -62,14 +62,14 @@ class Tally:
         self._metrics = metrics
         self._split = split
         self.sums: Sums = sums or {}
-        """Replaced and never changed, so whoever keeps it has the sums of that moment."""
+        """Replaced after each batch and never mutated, so a reference to it is a snapshot."""
 
     def add(self, layout: str, vector: Tensor) -> tuple[float, float]:
         """Count a batch, and return its loss and its count."""
         values, sums = vector._read(), self.sums
         self.sums = {**sums, layout: sums.get(layout, _NOTHING) + values}
         if sums and layout not in sums:
-            _by_metric(self.sums)  # to raise now, and not at the end of the epoch
+            _by_metric(self.sums)  # raise for mismatched shapes now, not at the end of the epoch
         return values.item(_LOSS), values.item(_COUNT)
 
     @property
@@ -77,18 +77,18 @@ class Tally:
         return sum(vector.item(_COUNT) for vector in self.sums.values())
 
     def results(self, sums: Sums | None = None) -> dict[str, float]:
-        """The metrics by key of the history, now or when the tally held `sums`."""
+        """The metrics by history key, from the current sums or from the snapshot `sums`."""
         return self._computed(self.sums if sums is None else sums, ZeroDivisionError)
 
     def preview(self) -> dict[str, float]:
-        """As `results`, for showing."""
+        """Like `results`, but for display: a metric that raises gives NaN."""
         return self.results_since({})
 
     def results_since(self, earlier: Sums) -> dict[str, float]:
-        """The metrics of the batches that were added after the tally held `earlier`.
+        """The metrics of the batches added since the snapshot `earlier`.
 
-        A few batches may lack a class that `compute` relies on. Which ones a display asks about
-        depends on timing, so no error may end the run here. A fault shows again in `results`.
+        A metric that raises gives NaN. A few batches may lack a class that `compute` needs, and the
+        batches that a display asks about depend on timing. A real bug raises again in `results`.
         """
         with np.errstate(invalid="ignore"):
             added = {
@@ -99,7 +99,7 @@ class Tally:
         return self._computed(added, Exception)
 
     def _computed(self, sums: Sums, undefined: type[Exception]) -> dict[str, float]:
-        """NaN where nothing was counted, whether NumPy gives that or Python raises `undefined`."""
+        """Compute each metric. One that raises `undefined` gives NaN, as 0 / 0 does in NumPy."""
         found, results = _by_metric(sums), {}
         for metric in self._metrics:
             if metric.name not in found:
@@ -124,13 +124,13 @@ class Tally:
 
 
 def one_number(value: Any, source: str) -> float:
-    """What a metric or a gauge has returned, as a float."""
+    """Convert the result of a metric or a gauge to a float."""
     found = type(value).__name__
     if isinstance(value, np.ndarray | Tensor):
         found += f" of shape {value.shape}"
         value = value.reshape(())[()] if value.size == 1 else None
     with contextlib.suppress(TypeError, ValueError):
-        if not isinstance(value, np.complexfloating):  # whose imaginary part float would drop
+        if not isinstance(value, np.complexfloating):  # float() would drop the imaginary part
             return float(value)
     raise ArgumentTypeError(f"{source} must return one real number, got {found}.")
 
@@ -159,13 +159,13 @@ def _places(layout: str) -> list[tuple[str, str, tuple[int, ...], slice]]:
 
 
 class Monitor(NamedTuple):
-    """The entry of the history that decides which epoch is best."""
+    """The history key that decides which epoch is best."""
 
     key: str
     higher_is_better: bool
 
     def best(self, entries: Iterable[Entry]) -> Entry:
-        """The earliest of the best. NaN is worse than any number."""
+        """The best entry, or the earliest of equally good ones. NaN is worse than any number."""
         return min(entries, key=self._badness)
 
     def ranked(self, history: History) -> History:
@@ -173,5 +173,6 @@ class Monitor(NamedTuple):
         return sorted(history, key=self._badness)
 
     def _badness(self, entry: Mapping[str, Any]) -> float:
-        value = float(entry.get(self.key, math.nan))  # a run that this one came from may lack it
+        # entries inherited through `resume_from` may lack it
+        value = float(entry.get(self.key, math.nan))
         return math.inf if math.isnan(value) else -value if self.higher_is_better else value

@@ -27,7 +27,7 @@ class MAE(Ready):
 
 
 class RMSE(Ready):
-    """The root of the mean squared error over all elements, of one shape as for `MAE`."""
+    """The root mean squared error over all elements. Predictions and targets have one shape."""
 
     name = "rmse"
     higher_is_better = False

@@ -1,4 +1,4 @@
-"""The thread that writes a run's files, in the order in which they were asked for."""
+"""A thread that writes a run's files in the order in which they were submitted."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ class _Job(NamedTuple):
 
 
 class Background:
-    """After a failure nothing more is written, so no file gets ahead of one that it relies on."""
+    """Runs write jobs in order. After a failure it skips the rest, which may depend on that one."""
 
     def __init__(self, at_end: Work) -> None:
-        """`at_end` is the thread's last act, whatever has failed."""
+        """The thread calls `at_end` before it exits, even after a failure."""
         self.error: BaseException | None = None
         self._at_end = at_end
         self._jobs = queue.SimpleQueue[_Job]()
         self._last_put: threading.Event | None = None
-        # A daemon, so that a second Ctrl-C can end a program whose disk does not answer.
+        # A daemon, so that a second Ctrl-C can end the program even if the disk hangs.
         self._thread = threading.Thread(target=self._serve, name="singe-writer", daemon=True)
         self._thread.start()
 
@@ -38,13 +38,13 @@ class Background:
         return has_room
 
     def put(self, work: Work) -> None:
-        """Queue a job that must not be lost, once the last such job has let go of its memory."""
+        """Queue a job that is never dropped. It waits for the previous one, to limit memory."""
         self.wait()
         self._last_put = threading.Event()
         self._jobs.put(_Job(work, self._last_put))
 
     def wait(self) -> None:
-        """Until what was `put` is done. Raises the error of any job that has failed."""
+        """Wait for the last job from `put`, and raise the error of any job that has failed."""
         if self._last_put is not None:
             self._last_put.wait()
         if self.error is not None:

@@ -27,32 +27,33 @@ from singe.train.step.accumulator import Window
 M = TypeVar("M", bound=Module)
 
 VERSION = 2
-"""Only a checkpoint that refers to the log needs it. One that stands alone has format 1."""
+"""The format of checkpoints that refer to the history log. Self-contained ones have format 1."""
 _VERSION_KEY, _REFERENCE_KEY = "singe_checkpoint_format", "earlier_history"
-# A checkpoint holds as many of the latest entries as cost little beside its tensors.
+# A checkpoint holds the latest history entries: as many as stay small next to its tensors.
 _LEAST_ENTRIES, _MODEL_BYTES_PER_ENTRY = 8, 20_000
 _NAME = re.compile(r"epoch-(\d+)-step-(\d+)(?:-batch-(\d+))?\.safetensors")
 _ENTRY = re.compile(r"optimizer\.state\.(.+)\.id")
-# The rule is the learner's own, and the others are read without a value to fill.
+# Skipped when loading into the model and optimizer: the learner has its own rule, and the
+# accumulator and the metric sums are read directly from the arrays.
 _READ_APART = dict.fromkeys([r"^optimizer\.rule$", r"^(window|sums|logged)\."])
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint(Generic[M]):
-    """All that a run needs to go on. Batches and random draws follow from the counts."""
+    """Everything needed to resume a run. Batch order and random draws follow from the counters."""
 
     model: M
     optimizer: Optimizer
     batching: dict[str, Any]
-    """The settings that give `batch` its meaning."""
+    """The loader and accumulation settings that `batch` refers to."""
     step: int = 0
     """The number of updates."""
     epoch: int = 0
     """The number of finished epochs."""
     entries: History = dataclasses.field(default_factory=list)
-    """Starts with the history. Later checkpoints share this list, and append to it."""
+    """Its first `epoch` entries are the history. Later checkpoints append to the same list."""
     batch: int = 0
-    """How many batches of the epoch after the history are done. The rest describes those."""
+    """The batches done in the unfinished epoch. The fields below describe those batches."""
     window: Window | None = None
     sums: Sums = dataclasses.field(default_factory=dict)
     logged: Sums = dataclasses.field(default_factory=dict)
@@ -60,17 +61,17 @@ class Checkpoint(Generic[M]):
 
     @property
     def history(self) -> History:
-        """A copy, which is too slow for every epoch."""
+        """A copy of the history. Too slow to call in every epoch of a long run."""
         return self.entries[: self.epoch]
 
     @property
     def entry(self) -> Entry:
-        """That of the last finished epoch."""
+        """The history entry of the last finished epoch."""
         return self.entries[self.epoch - 1]
 
     @property
     def earlier_epochs(self) -> int:
-        """How many entries its file leaves to the log, unless it has to stand alone."""
+        """How many early history entries go in the history log instead of in this file."""
         size = sum(x.size * x.dtype.numpy.itemsize for x in self.model.tensors().values())
         return max(self.epoch - max(_LEAST_ENTRIES, size // _MODEL_BYTES_PER_ENTRY), 0)
 
@@ -95,7 +96,7 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._kept: list[_File] | None = None
-        """Listed only once, since a run may keep thousands."""
+        """A cached listing of the folder, since a run may keep thousands of checkpoints."""
 
     def paths(self) -> list[Path]:
         """Oldest first."""
@@ -116,7 +117,7 @@ class Checkpoints:
             bisect.insort(self._kept, file)
 
     def complete(self, history: History, best_epoch: int) -> None:
-        """Put their whole history into the best epoch's and the newest, so they stand alone."""
+        """Write the full history into the best and the newest checkpoint files."""
         *older, newest = self._files()
         for file in older:
             if file.ends(best_epoch):
@@ -135,7 +136,7 @@ class Checkpoints:
         self._kept[: len(old)] = [file for file in old if file.ends(best_epoch)]
 
     def newest(self, like: Checkpoint[M]) -> Checkpoint[M]:
-        """The newest that is whole. Damaged ones after it are renamed, with a warning."""
+        """Load the newest intact checkpoint. Newer, damaged ones are renamed with a warning."""
         damaged: list[tuple[Path, FormatError]] = []
         for path in reversed(self.paths()):
             try:
@@ -152,13 +153,13 @@ class Checkpoints:
         raise RunConflict(f"no checkpoint in {self._folder} is whole: {damaged[0][1]}")
 
     def of_entry(self, entry: Entry, later: Checkpoint[M]) -> Checkpoint[M] | None:
-        """The one from the end of an epoch in `later`'s history, if it is kept and whole."""
+        """Load the checkpoint of `entry`, an epoch in `later`'s history, if it exists intact."""
         for file in self._files():
             if file.ends(entry["epoch"]):
                 with contextlib.suppress(FormatError):
                     contents = record.load(file.path)
                     found = restored(contents, later, later.entries[: entry["epoch"]])
-                    # It may be another run's, in a folder of copies.
+                    # In a folder of copied checkpoints, it may belong to another run.
                     if strict_json(contents.metadata["history"][-1]) == strict_json(entry):
                         return found
         return None
@@ -193,13 +194,13 @@ def _complete(path: Path, history: History) -> None:
         file.write(whole)
         file.flush()
         try:
-            record.load(file.name)  # before it replaces what may be the only checkpoint
+            record.load(file.name)  # verify before replacing what may be the only checkpoint
         except FormatError as error:
             raise _misread(error) from error
 
 
 def dumps(checkpoint: Checkpoint[Any]) -> bytes:
-    """What its file would hold, standing alone."""
+    """Serialize a checkpoint with its full history."""
     parts, metadata = _taken_apart(checkpoint, None)
     return record.dumps(parts, metadata=metadata)
 
@@ -231,7 +232,7 @@ def _taken_apart(
 
 
 def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:
-    """Drops the optimizer's entries for what was frozen or unfrozen since the checkpoint."""
+    """A `rename` map that drops the optimizer state of parameters frozen or unfrozen since."""
     matches = map(_ENTRY.fullmatch, contents._contents.ids)
     changed = {match[1] for match in matches if match} ^ optimizer.state.keys()
     paths = "|".join(map(re.escape, changed))
@@ -241,11 +242,11 @@ def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> di
 def restored(
     contents: record.Record, like: Checkpoint[M], history: History | None = None
 ) -> Checkpoint[M]:
-    """A checkpoint's file, on the devices of `like` and with its rule.
+    """Rebuild a checkpoint from its file, on the devices of `like` and with its rule.
 
-    Its `history` is read from the file and the log, unless the caller has it.
+    Unless `history` is given, it is read from the file and the history log.
     """
-    # The first checkpoints were written only at the end of an epoch, and had none of these.
+    # Defaults for older checkpoints, which were written only at the end of an epoch.
     absent = {_VERSION_KEY: 1, "batch": 0, "batching": {}, "window": None, "sums": [], "logged": []}
     metadata: dict[str, Any] = absent | contents.metadata
     arrays = contents._contents.arrays

@@ -1,4 +1,4 @@
-"""What must stay the same for a run to be continued, written down and compared."""
+"""Records and compares the settings that must stay the same for a run to be resumed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SHOWN = 3
 
 
 def batching(train: Batches, accumulate: int) -> Setup:
-    """What decides which batches make each update."""
+    """The settings that determine which batches go into each update."""
     return {"train_loader": train.settings(), "accumulate": accumulate}
 
 
@@ -50,7 +50,7 @@ def describe(
 
 
 def _setting(leaf: object) -> Any:
-    """A module's attribute as JSON, if it is something that can be compared across processes."""
+    """A module's attribute as JSON, or None if it cannot be compared across processes."""
     if isinstance(leaf, Config):
         return plain.from_config(leaf, tagged=True)
     if inspect.isroutine(leaf):
@@ -61,18 +61,18 @@ def _setting(leaf: object) -> Any:
 
 
 def _ties(leaves: dict[str, Any]) -> dict[str, str]:
-    """From each later path of a tied parameter to its first."""
+    """Map each repeated path of a tied parameter to its first path."""
     first: dict[int, str] = {}
     firsts = {p: first.setdefault(id(x), p) for p, x in leaves.items() if isinstance(x, Param)}
     return {path: origin for path, origin in firsts.items() if origin != path}
 
 
 def differences(stored: Setup, current: Setup) -> str:
-    """The first few, as a phrase. Empty if there are none."""
+    """Describe the first few differences. Empty if there are none."""
     old = {key: stored.get(key) for key in current}
     old["accumulate"] = stored.get("accumulate", 1)
     old["model_ties"] = stored.get("model_ties", current["model_ties"])
-    # A newer singe may give rules and layers more settings. That alone must not end a run.
+    # Fill in defaults: settings added by a newer singe must not stop a run from resuming.
     with contextlib.suppress(SingeError, TypeError, ValueError):
         old["rule"] = plain.from_config(schema.from_table(Rule, stored.get("rule", {}), ""), True)
     if isinstance(settings := old["model_settings"], dict):

@@ -1,7 +1,7 @@
-"""A run's history on disk, at a cost for each epoch that does not grow with the run.
+"""Stores a run's history at a constant cost per epoch.
 
-A checkpoint from along the way holds only the latest entries, and refers to a log for the earlier
-ones. `history.json` and `metrics.jsonl` have those too, and stand in for a log that is damaged.
+An intermediate checkpoint holds only the latest entries, and refers to a log for the earlier ones.
+If that log is damaged, they are recovered from `history.json` or `metrics.jsonl`.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError, Recursi
 
 
 class Reference(TypedDict):
-    """What a checkpoint keeps of the entries that it leaves to the log."""
+    """A checkpoint's reference to the history entries that are in the log."""
 
     epochs: int
     crc32: int
     best: Entry | None
-    """So that the best model and `patience` do not depend on the log."""
+    """Stored here so that the best model and `patience` do not depend on the log."""
 
 
 class Log:
@@ -44,7 +44,7 @@ class Log:
         self._size: int | None = None
 
     def extend(self, entries: History, epochs: int, best: Entry | None) -> Reference:
-        """Make the first `epochs` entries safe from a power cut."""
+        """Write the first `epochs` entries to the log, and sync it to disk."""
         new = entries[self._epochs : epochs]
         if not _has_size(self._path, self._size):
             self._replace(b"".join(map(_line, entries[:epochs])))
@@ -58,13 +58,13 @@ class Log:
     def _replace(self, lines: bytes) -> None:
         with naming(self._path, "write"):
             old = self._path.read_bytes() if self._path.exists() else b""
-            if not (old.startswith(lines) or lines.startswith(old)):  # some may still be of use
+            if not (old.startswith(lines) or lines.startswith(old)):  # keep it for recovery
                 rename(self._path, self._path.with_suffix(".damaged"))
         write_atomically(self._path, lines)
 
 
 class HistoryFile:
-    """`history.json`. No checkpoint relies on it, so new entries may be added in place."""
+    """`history.json`. No checkpoint depends on it, so entries can be appended in place."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / HISTORY
@@ -86,7 +86,7 @@ class HistoryFile:
 
 
 def completed(latest: History, reference: Reference, checkpoint: Path) -> History:
-    """All of a checkpoint's history. Entries that no file has are NaN, with a warning."""
+    """A checkpoint's full history. Entries missing from every file are NaN, with a warning."""
     folder, epochs = checkpoint.resolve().parent, reference["epochs"]
     for source in (_lines(folder / LOG), _listed(folder.parent), logged_epochs(folder.parent)):
         with contextlib.suppress(*_UNREADABLE):
@@ -112,7 +112,7 @@ def completed(latest: History, reference: Reference, checkpoint: Path) -> Histor
 
 
 def logged_epochs(run: Path) -> Iterator[Entry]:
-    """The entries in `metrics.jsonl`, with None for what is not finite."""
+    """The epoch entries in `metrics.jsonl`. Non-finite values are None."""
     for row in _lines(run / METRICS):
         if "batch" not in row:
             metrics = {key: x for key, x in row.items() if key.startswith(("train/", "valid/"))}
@@ -124,7 +124,7 @@ def _listed(run: Path) -> Iterator[Entry]:
 
 
 def _lines(path: Path) -> Iterator[Any]:
-    """Those that are not torn."""
+    """Parse a JSON Lines file, skipping partly written lines."""
     for line in path.read_bytes().splitlines():
         with contextlib.suppress(ValueError):
             yield json.loads(line)
@@ -139,7 +139,7 @@ def _indented(entries: History) -> bytes:
 
 
 def _checksum(entries: History, start: int = 0) -> int:
-    """The same for an entry from any of the three files."""
+    """A CRC of the entries that is the same whichever of the three files they came from."""
     return zlib.crc32(b"".join(_line(strict_json(entry)) for entry in entries), start)
 
 
@@ -149,5 +149,5 @@ def _size(path: Path) -> int:
 
 
 def _has_size(path: Path, size: int | None) -> bool:
-    """Whether it is as this process left it. Users delete files, and editors rewrite them."""
+    """Whether the file still has the size that we left. A user may have deleted or edited it."""
     return size is not None and path.exists() and _size(path) == size

@@ -1,4 +1,4 @@
-"""Locks on a run's folder. They end with their process."""
+"""Locks on a run's folder. They are released when the process exits."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from singe.core.locks import Lock
 
 LEARNER = ".lock"
 
-# `singe inspect` takes the lock for a moment, which must not turn away a run that starts just then.
+# `singe inspect` holds the lock briefly, and a run that starts just then should wait for it.
 _PATIENCE_SECONDS = 0.25
 
 

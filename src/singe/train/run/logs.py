@@ -17,7 +17,7 @@ from singe.train.run.tensorboard import EventFile, TensorBoard
 METRICS, LOG = "metrics.jsonl", "train.log"
 
 Row = Mapping[str, Any]
-"""With a `batch`, it describes the batches since the last row; without, the whole `epoch`."""
+"""A row with a `batch` key covers the batches since the last row. Other rows cover an epoch."""
 
 
 class Journal:
@@ -26,13 +26,13 @@ class Journal:
         self._boards: list[EventFile] = []
 
     def rewind(self, history: History, batch: int) -> None:
-        """Keep one whole row for each place up to `batch` of the epoch after the history."""
+        """Drop the duplicate or partial rows, and those after `batch` of the unfinished epoch."""
         path, end = self._folder / METRICS, (len(history), batch)
         rows: dict[tuple[int, int], Row] = {_place(entry): entry for entry in history}
         with naming(path, "read"):
             lines = path.read_bytes().splitlines() if path.exists() else []
         for line in lines:
-            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):  # torn
+            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):  # partial
                 row = json.loads(line)
                 if _place(row) <= end:
                     rows[_place(row)] = row
@@ -48,7 +48,7 @@ class Journal:
             board.write(row)
 
     def sync(self) -> None:
-        """Make the rows as safe from a power cut as the checkpoint that follows them."""
+        """Sync the rows to disk, so that they are as durable as the checkpoint written next."""
         path = self._folder / METRICS
         with naming(path, "write"), path.open("ab") as file:
             sync(file)
@@ -69,7 +69,7 @@ class Journal:
 
 
 def strict_json(row: Row) -> dict[str, Any]:
-    """JSON has no NaN and no infinity."""
+    """Replace NaN and infinities, which JSON lacks, with None."""
     return {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in row.items()
@@ -81,6 +81,6 @@ def _line(row: Row) -> bytes:
 
 
 def _place(row: Row) -> tuple[int, int]:
-    """The finished epochs, and the batches after them."""
+    """A row's position: the number of finished epochs, and of batches after them."""
     epoch = int(row["epoch"])
     return (epoch - 1, int(row["batch"])) if "batch" in row else (epoch, 0)

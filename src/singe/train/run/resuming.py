@@ -1,4 +1,4 @@
-"""What a new run takes over from the checkpoint that `resume_from` names."""
+"""Loads the checkpoints with which `resume_from` starts a new run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def checked(resume_from: PathLike | None) -> Path | None:
 
 
 def inherit(path: Path, like: Checkpoint[M], monitor: Monitor) -> list[Checkpoint[M]]:
-    """That checkpoint, and then the best one up to it that its run has kept, if that is another."""
+    """The checkpoint at `path`, followed by its run's best earlier one, if that is better."""
     if not path.is_file():
         folders = (path / "checkpoints", path, path.parent)
         kept = [one for folder in folders if folder.is_dir() for one in Checkpoints(folder).paths()]

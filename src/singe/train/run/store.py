@@ -1,7 +1,7 @@
 """A run's folder.
 
-Only `config.json` and `checkpoints/` decide how a run continues. The other files are brought into
-line with them on resuming, so a crash between two writes leaves nothing stale.
+Only `config.json` and `checkpoints/` determine how a run resumes. The other files are rewritten
+from them on resuming, so a crash between two writes leaves nothing stale.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
 
 
 def new_folder() -> Path:
-    """A folder under `runs/` that nobody else has, named after the time."""
+    """Create a new folder under `runs/`, named after the current time."""
     stamp = time.strftime("%Y-%m-%d-%H%M%S")
     return _create_first_free(Path("runs") / stamp)
 
@@ -55,7 +55,7 @@ def _create_first_free(path: Path) -> Path:
 
 
 class Run:
-    """`open` works on the caller's thread. After it, only the writer's thread touches the files."""
+    """Manages a run's files. After `open`, only the writer thread touches them."""
 
     writer: Background
 
@@ -68,20 +68,20 @@ class Run:
         self._log = history.Log(folder / CHECKPOINTS)
         self._history_file = history.HistoryFile(folder)
         self._pending: tuple[History, int] | None = None
-        """The entries and the epoch of the newest checkpoint, if that does not stand alone."""
+        """The newest checkpoint's entries and epoch, if its file lacks the full history."""
         self.best_entry: Entry | None = None
         """The entry of the history whose model is in `best.safetensors`."""
         self._dropped = 0
 
     @contextlib.contextmanager
     def locked(self, interruption: Interruption) -> Iterator[None]:
-        """Hold the folder until all is written."""
+        """Lock the folder until every queued write has finished."""
         ending = contextlib.ExitStack()
         self._lock = locks.take(self._folder, locks.LEARNER, "training run")
         ending.callback(self._lock.release)
         ending.callback(self._journal.close)
         ending.callback(self._finish)
-        # The writer lets go, since a second Ctrl-C may take this thread away while it writes.
+        # The writer releases the lock, since a second Ctrl-C may end this thread's wait early.
         self.writer = Background(at_end=ending.close)
         try:
             yield
@@ -100,11 +100,11 @@ class Run:
         restart: bool,
         resume_from: Path | None,
     ) -> tuple[Checkpoint[M], Path | None]:
-        """Where to go on from, which is `start` for a new run; and where an old run was moved."""
+        """Return the checkpoint to start from, and where `restart` moved the old run, if any."""
         is_new = restart or not self._checkpoints.paths()
         source = None if resume_from is None else resume_from.as_posix()
         inherited = []
-        if is_new and resume_from is not None:  # first, since it may be about to be moved
+        if is_new and resume_from is not None:  # before `restart` can move that file
             inherited = resuming.inherit(resume_from, start, self._monitor)
         aside = self._move_aside() if restart else None
         stored = self._stored_setup()
@@ -136,7 +136,7 @@ class Run:
             self.best_entry = self._recover_best(start)
             self._publish(start)
             if start.earlier_epochs:
-                self._complete(start.history)  # a killed process did not get to it
+                self._complete(start.history)  # in case the last process was killed first
             self._log_earlier_epochs(start)
         return start, aside
 
@@ -144,7 +144,7 @@ class Run:
         self.writer.put(functools.partial(self._journal.connect, boards, step))
 
     def commit(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
-        """Save in the background, after any earlier checkpoint. `row` is that of a whole epoch."""
+        """Queue a checkpoint to be saved. `row` is the log row of the epoch that it ends."""
         dropped, self._dropped = self._dropped, 0
         self.writer.put(functools.partial(self._write, checkpoint, row, dropped))
 
@@ -188,7 +188,7 @@ class Run:
         return self._log.extend(checkpoint.entries, epochs, self.best_entry) if epochs else None
 
     def _finish(self) -> None:
-        """However training has ended, unless the folder can no longer be written to."""
+        """Write the full history when training ends, unless the folder is no longer writable."""
         if self._pending is not None and self.writer.error is None and not self._lock.is_lost:
             entries, epoch = self._pending
             self._complete(entries[:epoch])
@@ -202,7 +202,7 @@ class Run:
         return 0 if self.best_entry is None else int(self.best_entry["epoch"])
 
     def _recover_best(self, newest: Checkpoint[Any]) -> Entry | None:
-        """The best epoch whose model still exists, which is then in `best.safetensors`."""
+        """Find the best epoch whose model still exists, and put it in `best.safetensors`."""
         stored = None
         with contextlib.suppress(FileError):
             stored = strict_json(record.load(self._folder / BEST).metadata)
@@ -263,7 +263,7 @@ class Run:
         return [name for name in names if (self._folder / name).exists()]
 
     def _remove_partial_files(self) -> None:
-        """Those of a process that was killed while it wrote."""
+        """Delete the temporary files of a process that was killed while writing."""
         for folder in (self._folder, self._folder / CHECKPOINTS):
             for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 with naming(path, "delete"):

@@ -36,10 +36,10 @@ class TensorBoard:
 
 
 class EventFile:
-    """Writes at once. `SummaryWriter` has its own thread, and blocks for ever if that fails."""
+    """Writes events synchronously. `SummaryWriter` uses a thread, and hangs if that fails."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        """For a run that goes on after `step` updates."""
+        """Start a file for a run that has made `step` updates."""
         self._events = _tensorboardx(".proto.event_pb2")
         self._summaries = _tensorboardx(".proto.summary_pb2")
         # TensorBoard reads the files in the order of their names.

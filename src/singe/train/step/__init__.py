@@ -1,1 +1,1 @@
-"""From a user's step and a batch to gradients and an update."""
+"""Turns a user's step and a batch into gradients and an update."""

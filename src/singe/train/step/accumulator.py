@@ -1,4 +1,4 @@
-"""Gradients of several batches, on their way to one update."""
+"""Accumulates the gradients of several batches for one update."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 
 class Window(Flattenable):
-    """Sums and their count. Windows add up in any grouping, and are divided once."""
+    """Summed gradients and their total count. Accumulators are added, and divided at the end."""
 
     sums: dict[str, Tensor]
-    """By the parameter's path: each batch's mean gradient times its count, added up."""
+    """By parameter path: the sum over batches of the mean gradient times the batch's count."""
     count: Tensor
 
     def __init__(self, sums: Mapping[str, Tensor], count: Tensor) -> None:
@@ -25,7 +25,7 @@ class Window(Flattenable):
 
     @classmethod
     def of(cls, model: Module, grads: Gradients, count: Operand, like: Tensor) -> Self:
-        """The window of one batch. `like` gives the count its type and device."""
+        """The accumulator for one batch. The count takes its dtype and device from `like`."""
         weight = creation.tensor(count, dtypes.widened(like.dtype), like.device)
         sums = {}
         for path, param in model.parameters().items():
@@ -41,7 +41,7 @@ class Window(Flattenable):
         return Window(sums, self.count + other.count)
 
     def mean(self, model: Module) -> Gradients:
-        """Zeros if nothing was counted."""
+        """The mean gradients, or zeros if the count is 0."""
         params, divisor = model.parameters(), logic.where(self.count == 0, 1, self.count)
         return Gradients(
             {

@@ -1,4 +1,4 @@
-"""What a learner takes its batches from: singe's loader, or any sized iterable."""
+"""Reads batches from a `DataLoader` or from any iterable with a length."""
 
 from __future__ import annotations
 
@@ -51,17 +51,17 @@ class Batches:
         return self._count
 
     def settings(self) -> dict[str, Any]:
-        """What decides the batches, as far as it can be written down."""
+        """The settings that determine the batches, as JSON values."""
         if isinstance(self._loader, DataLoader):
             return self._loader._settings()
         size = getattr(self._loader, "batch_size", None)
         return {"batches": self._count, "batch_size": size if isinstance(size, int) else None}
 
     def items(self, number: int) -> int | None:
-        """How many items a loader's own batcher is given for a batch, counted from 1.
+        """The number of items that a custom batcher receives for batch `number`, from 1.
 
-        None where the batch's tensors tell best: with the default batcher, and where each item is
-        a batch already.
+        None if the count should be read from the batch's tensors: with the default batcher, or when
+        each item is already a batch.
         """
         loader = self._loader
         if not isinstance(loader, DataLoader) or loader.batcher is None or loader.batch_size == 1:
@@ -77,14 +77,14 @@ class Batches:
         yield from self._counted(batches, number, start)
 
     def shares(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
-        """As `epoch`, with a list of shares for each batch. None if batches come only whole."""
+        """Like `epoch`, but yields lists of shards. None if the loader cannot load shards."""
         loader = self._loader
         if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:
             return None
         return self._counted(loader._load(number, start, own), number, start)
 
     def sample(self) -> tuple[Any, ...]:
-        """What tells two `DataLoader`s' datasets apart without running the user's code."""
+        """A sample for comparing datasets across processes, taken without running user code."""
         assert isinstance(self._loader, DataLoader)
         dataset = self._loader.dataset
         positions = np.linspace(0, len(dataset) - 1, _SAMPLED).astype(np.int64)
@@ -114,9 +114,9 @@ class Batches:
 
 
 def with_tensors(batch: Any, device: str, move: bool) -> Any:
-    """The batch with other libraries' arrays as tensors on `device`. `move` moves its own too.
+    """Convert foreign arrays in the batch to tensors on `device`. `move` also moves tensors.
 
-    An array that this would round stays one, for `jit` or `call_uncompiled` to convert.
+    Arrays that conversion would round are left for `jit` or `call_uncompiled` to convert.
     """
     if not move and is_only_tensors(batch):
         return batch
@@ -133,7 +133,7 @@ def with_tensors(batch: Any, device: str, move: bool) -> Any:
 
 
 def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *state: Any) -> Any:
-    """Call a step on what `with_tensors` gave, with the precision that it has when compiled."""
+    """Call a step on the result of `with_tensors`, with the same precision rules as `jit`."""
     if is_only_tensors(batch):
         return function(batch, *state)
 
@@ -151,9 +151,9 @@ def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *stat
 
 
 def length(batch: Any, items: int | None) -> int:
-    """The default `count`. `items` is what `Batches.items` gave."""
+    """The default `count` of a batch. `items` comes from `Batches.items`."""
     lengths = [len(leaf) for _, leaf in tree.walk(batch) if isinstance(leaf, Tensor) and leaf.ndim]
-    # A batcher may keep ragged items in a list, or put their joined tokens before their labels.
+    # A batcher may keep ragged items in a list, or put their concatenated tokens first.
     if items is not None and (
         not lengths or items in lengths or (isinstance(batch, list) and len(batch) == items)
     ):
@@ -168,7 +168,7 @@ def length(batch: Any, items: int | None) -> int:
 
 
 def is_only_tensors(batch: Any) -> bool:
-    """A quick test for the usual batch, which needs nothing done to it."""
+    """A fast check for the common case: a flat tuple or dict of tensors."""
     if type(batch) is tuple:
         return _ONLY_TENSORS.issuperset(map(type, batch))
     return type(batch) is dict and _ONLY_TENSORS.issuperset(map(type, batch.values()))

@@ -1,4 +1,4 @@
-"""Noticing that a run has diverged, before a checkpoint can keep the damage."""
+"""Detects a diverged run before its weights are saved in a checkpoint."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_sound(loss: float, count: float) -> bool:
 
 
 def refuse(name: str, loss: float, count: float, where: str) -> NoReturn:
-    """Raise for a batch that is not sound."""
+    """Raise the error for a batch whose loss or count is invalid."""
     if not is_sound(0, count):
         raise ArgumentError(f"Output: count is {count} {where}. It must be finite and at least 0.")
     raise Diverged(
@@ -26,7 +26,7 @@ def refuse(name: str, loss: float, count: float, where: str) -> NoReturn:
 
 
 def check_weights(model: Module, window: Window | None, where: str) -> None:
-    """A step's loss shows the damage of the step before, so the last step needs this."""
+    """Raise if a weight is not finite. The loss would only show that one step later."""
     spoilt = [
         path
         for path, x in model.tensors().items()

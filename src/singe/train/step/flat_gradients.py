@@ -1,8 +1,9 @@
-"""All that a share of a batch teaches a model, as one vector. The vectors of shares add up.
+"""Flattens a shard's gradients and state updates into one vector for all-reduce.
 
-After the count come the trainable parameters' gradients, and then each running state's own count
-and new value, all times the count. Whatever the share did not reach is zeros, so the vector has
-the same form for every share. These functions run inside compiled programs.
+The vector holds the count, then the trainable parameters' gradients, and then a count and a new
+value for each `State`. Gradients and values are multiplied by the count. Tensors that the shard did
+not use get zeros, so every shard's vector has the same layout. These functions run inside compiled
+programs.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from singe.tensor.ops import creation, logic, movement, rounding
 from singe.train.step.accumulator import Window
 
 Reached = bytes
-"""For each of `members`, 1 if it has a gradient or an update, and 0 if it must stay as it is."""
+"""A byte for each of `members`: 1 if it has a gradient or an update, and otherwise 0."""
 
 
 def members(model: Module) -> dict[str, Tensor]:
@@ -28,7 +29,7 @@ def members(model: Module) -> dict[str, Tensor]:
 
 
 def nothing(model: Module, device: str) -> Tensor:
-    """The vector of an empty share."""
+    """The vector of an empty shard."""
     size = 1 + sum(map(_width, members(model).values()))
     return creation.zeros(size, dtype=_dtype(model), device=device)
 
@@ -36,7 +37,7 @@ def nothing(model: Module, device: str) -> Tensor:
 def flatten(
     model: Module, grads: Gradients, count: Operand, like: Tensor
 ) -> tuple[Reached, Tensor]:
-    """The vector of one share, on the device of `like`."""
+    """The vector of one shard, on the device of `like`."""
     window, dtype, device = Window.of(model, grads, count, like), _dtype(model), like.device
     weight, advance = window.count.astype(dtype), state_changer(grads._updates)
     reached, pieces = [], [weight.reshape(1)]
@@ -45,7 +46,7 @@ def flatten(
         if path in window.sums:
             own = [creation.tensor(window.sums[path], dtype, device).reshape(x.size)]
         elif (new := advance(x)) is not x:
-            # A counter is too large for a float to hold, but its step is not.
+            # A counter may be too large for a float to hold exactly, so send its increment.
             value = new if x.dtype.is_float else new.astype(dtypes.int64) - x.astype(dtypes.int64)
             term = logic.where(weight == 0, 0, creation.tensor(value, dtype, device) * weight)
             own = [weight.reshape(1), term.reshape(x.size)]
@@ -55,7 +56,7 @@ def flatten(
 
 
 def unflatten(model: Module, reached: Reached, total: Tensor) -> tuple[Module, Window]:
-    """From the sum of a batch's vectors: the model with its state moved on, and the gradients."""
+    """Split the summed vector into the model with its updated state, and the gradients."""
     sums, states, start = {}, {}, 1
     for (path, x), is_reached in zip(members(model).items(), reached, strict=True):
         if is_reached:

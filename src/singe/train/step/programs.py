@@ -1,4 +1,4 @@
-"""The functions that a learner compiles around a step, and calling them batch after batch."""
+"""The compiled functions that a learner builds around a user's step."""
 
 from __future__ import annotations
 
@@ -42,12 +42,14 @@ class Placement(NamedTuple):
 
 
 class Programs:
-    """Each takes a batch, its number of items if that is known, and some state. It returns the new
-    state, then the layout and the vector of the batch's sums, then the output. Those that train
-    take the memory of the state that they are given, so whatever must last needs a `twin`.
+    """The compiled training and validation functions for one device.
 
-    The output is returned even if no callback reads it. Leaving it out could change how the step
-    is fused, and so the bits of a run that is continued with other callbacks.
+    Each takes a batch, its number of items if known, and some state. It returns the new state, the
+    layout and the vector of the batch's metric sums, and the output. The training functions donate
+    the state that they are given, so take a `snapshot` of anything that must be kept.
+
+    The output is returned even if no callback reads it. Dropping it could change how the step is
+    fused, so a run resumed with other callbacks would not be bit-identical.
     """
 
     def __init__(
@@ -67,7 +69,7 @@ class Programs:
         self.add_to_window = program(self._accumulate, self._step, donate=True)
         self.close_window = program(_close_window, _close_window, donate=True)
         self.validate = program(self._validate, self._valid_step, donate=False)
-        # A batch in shares: each is taught, and one of the others is given the sum of the vectors.
+        # For sharded batches: compute each shard's gradients, then apply or accumulate their sum.
         self.teach = program(self._teach, self._step, donate=False)
         self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
         self.add_sum_to_window = program(_add_sum_to_window, _add_sum_to_window, donate=True)
@@ -78,10 +80,10 @@ class Programs:
         return source.epoch(epoch, start)
 
     def close(self) -> None:
-        """Whole batches need no threads that would have to end."""
+        """Unlike `DataParallelPrograms`, this has no threads to stop."""
 
     def twin(self, value: P) -> P:
-        """Another object on the same memory, which no program then writes to. It copies nothing."""
+        """A second reference to `value`'s memory, which prevents donation. Nothing is copied."""
         return Flattenable._from_flat_form(value._flat_form()) if self._compiles else value  # type: ignore[return-value]
 
     def _update(
@@ -96,7 +98,7 @@ class Programs:
         grads, output = self._gradients(model, batch, items)
         assert output.count is not None
         share = Window.of(model, grads, output.count, output.loss)
-        # Running state moves on now. Pending updates would give each batch its own program.
+        # Update running state now, since pending updates would recompile for each batch.
         advance = state_changer(grads._updates)
         model = rewrite(model, lambda _, x, mode: advance(x))
         window = share if window is None else window + share
@@ -148,14 +150,14 @@ def _add_sum_to_window(
 
 
 class _NotAnnounced(Exception):
-    """A call has to compile, and nobody has been told yet."""
+    """The call needs to compile, but the display has not been told yet."""
 
 
 class _CompiledStep(jitting.Compiled[..., Any]):
     is_announced = False
 
     def _watcher(self) -> Watcher:
-        # A display reads tensors as it draws, so it cannot be told from inside a trace.
+        # A display reads tensors when it draws, so it cannot be updated from inside a trace.
         if not self.is_announced:
             raise _NotAnnounced
         return Watcher(static_fields.Observer())
@@ -189,7 +191,7 @@ class _Program:
         try:
             result = self._compiled(self._withholder.hide(batch, held), *state)
         except _NotAnnounced:
-            result = None  # compiled below, where an error of the step is not chained to this
+            result = None  # compile below, so that the step's errors aren't chained to this
         if result is None:
             with self._while_compiling():
                 result = self._compile(batch, held, state)
@@ -224,7 +226,7 @@ def _output_of(result: object) -> Output:
 
 
 def _finished(output: Output, batch: Any, items: Items) -> Output:
-    """Untracked, with a count, and with the loss and the count as scalars."""
+    """The output detached, with its default count, and with the loss and the count as scalars."""
     count = batches.length(batch, items) if output.count is None else output.count
     if isinstance(count, Tensor):
         count = count.detach().reshape(())
@@ -236,7 +238,7 @@ def _finished(output: Output, batch: Any, items: Items) -> Output:
 
 
 def _zero_if_empty(count: Operand | None, mean: Tensor) -> Tensor:
-    """A mean over nothing is often NaN, which multiplying by its count would not remove."""
+    """Zero the mean of an empty batch. It is often NaN, and NaN times a count of 0 is NaN."""
     if isinstance(count, Tensor):
         return logic.where((count == 0).to(mean.device), 0, mean)
     return mean if count else creation.zeros_like(mean)

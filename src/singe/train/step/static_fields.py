@@ -1,11 +1,11 @@
-"""Keeping a batch's names, ids and other changing values from picking the compiled program.
+"""Keeps a batch's static fields, such as names and ids, from causing recompilation.
 
-Whatever is not a tensor is replaced by a numbered slot, which is the same for every batch. The
-step gets a stand-in for each slot. If it looks at one, tracing starts again with a little more:
-a list with stand-ins inside, a number as a tensor, and at last the value itself.
+Each field that is not a tensor is replaced by a numbered slot, which is the same for every batch,
+and the step gets a placeholder for it. If the step uses a placeholder, it is traced again with more
+of that field exposed: a list of placeholders, an int as a tensor, and finally the value itself.
 
-A stand-in notices its methods being called. Tests of its type or identity call none, so the
-watcher that follows the trace reports them to an `Observer`.
+A placeholder detects calls to its methods. Type and identity tests call no method, so jit's
+`Watcher` reports them to an `Observer`.
 """
 
 from __future__ import annotations
@@ -37,7 +37,10 @@ _Place = tuple[str, type]
 
 
 class Needed(BaseException):
-    """The step needs more of a slot; of any, if `slot` is None. No `except Exception` hides it."""
+    """The step needs more of a field. `slot` is None if it is not known which.
+
+    This is a `BaseException` so that `except Exception` in the step does not swallow it.
+    """
 
     def __init__(self, slot: int | None) -> None:
         self.slot = slot
@@ -64,33 +67,33 @@ class _NumberSlot(NamedTuple):
 
 
 class _Itself:
-    """Keeps `jit` from making a tensor of a float, or of an array of text."""
+    """Wraps a float or an array of text, so that `jit` does not convert it to a tensor."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
 
     def value(self) -> Any:
-        """A method, since `jit` guards what an argument's methods read."""
+        """This is a method because `jit` guards the values that an argument's methods read."""
         return self._value
 
 
 class _Thread(threading.local):
     numbers: dict[Node, _Slot]
-    """The inputs of the running trace that stand for Python numbers."""
+    """Maps the current trace's inputs that represent Python numbers to their slots."""
 
 
 _thread = _Thread()
 
 
 class Withholder:
-    """Remembers how much of each place in a batch one step has needed."""
+    """Records how much of each batch field a step needs, and hides the rest from `jit`."""
 
     def __init__(self, device: str) -> None:
         self._device = device
         self._given: dict[_Place, _Given] = {}
 
     def hide(self, value: Any, held: list[Held], path: str = "") -> Any:
-        """`value` with slots, whose numbers are positions in `held`."""
+        """Replace the static fields of `value` with slots, which index into `hidden`."""
         if batches.is_only_tensors(value) or isinstance(value, _NEVER_WITHHELD):
             return value
         place, has_tensors = (path, type(value)), batches.holds_arrays(value)
@@ -108,7 +111,7 @@ class Withholder:
             is_text = isinstance(value, np.ndarray) and not has_tensors
             return _Itself(value) if is_text or is_float else value
         form, children = parts
-        # The items of a list are one place, or a step that reads each would be traced for each.
+        # All items of a list share one path, or a step that reads them would retrace per item.
         is_list = isinstance(value, list) or type(value) is tuple
         keys = ["*"] * len(children) if is_list and not has_tensors else form.keys
         pairs = zip(keys, children, strict=True)
@@ -117,7 +120,7 @@ class Withholder:
     def give_more(self, held: list[Held], slot: int | None) -> None:
         if slot is not None:
             suspects = [held[slot]]
-        else:  # the error did not say which, and an int that became a tensor is the likeliest
+        else:  # the error named no slot; an int that became a tensor is the likeliest cause
             ints = [one for one in held if one.place in self._given]
             suspects = ints or [one for one in held if not isinstance(one.value, _FLOATS)] or held
         for place, value in {one.place: one.value for one in suspects}.items():
@@ -131,13 +134,13 @@ class Withholder:
 
 
 def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -> Any:
-    """Trace `function` on what `hide` gave. Stand-ins in its result become slots again."""
+    """Trace `function` with placeholders for slots, and turn any that it returns back to slots."""
     slots, _thread.numbers = [], {}
 
     def stand_in(_: str, leaf: Any) -> Any:
         if type(leaf) is _Slot:
             slots.append(leaf)
-            # A class for each, since an error about a wrong argument names only its class.
+            # One class per slot, so that a TypeError that names the class identifies the slot.
             return type(f"_StandIn{leaf:d}", (_StandIn,), {})(leaf)
         if type(leaf) is _NumberSlot:
             slots.append(leaf.slot)
@@ -159,7 +162,7 @@ def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -
 
 
 class Observer:
-    """Stops the trace where a stand-in, or a number as a tensor, would quietly act differently."""
+    """Stops the trace where a placeholder or a traced number would not act as the real value."""
 
     def on_type_test(self, value: Any) -> None:
         if issubclass(type(value), _StandIn):
@@ -187,7 +190,7 @@ def _slot_named_by(error: Exception) -> int | None:
 
 
 def _slot_behind(value: Any) -> _Slot | None:
-    """A slot that a tensor comes from, if it would be a Python number in an uncompiled step."""
+    """The slot that a tensor derives from, if it would be a Python number without `jit`."""
     if not issubclass(type(value), Tensor) or value.shape or type(value._data) is not Node:
         return None
     inputs = [node for node in ancestors([value._data]) if node.op is Source.INPUT]
@@ -200,7 +203,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _widens(number: Any, other: Any) -> bool:
-    """A Python number takes the type of a tensor of its kind. An int64 or float32 one does not."""
+    """Whether a traced number would promote the dtype of `other`, unlike a Python number."""
     if type(number) not in (Tensor, _TracedInt) or not issubclass(type(other), Tensor):
         return False
     is_alike = number.dtype.kind == other.dtype.kind
@@ -208,7 +211,7 @@ def _widens(number: Any, other: Any) -> bool:
 
 
 def restored(value: Any, held: list[Held]) -> Any:
-    """`value` with what its slots stood for."""
+    """Replace the slots in `value` with the original fields."""
     return tree.map_leaves(
         value, lambda _, x: held[x].value if type(x) is _Slot else x, Flattenable
     )
@@ -228,7 +231,7 @@ def _needed(self: Any, *_args: Any, **_kwargs: Any) -> NoReturn:
 
 
 def _class_of(self: Any) -> type:
-    """`isinstance` asks for this. singe's own code does so all the time, to find the tensors."""
+    """Implements `__class__`, which `isinstance` reads. singe's own type tests are allowed."""
     if tracing.thread.trace is not None and not callsite.is_internal(sys._getframe(1)):
         raise Needed(self._slot)
     return type(self)
@@ -253,7 +256,7 @@ for _name in (*_OPERATORS, *_REFLECTED, *(f"__{name}__" for name in _PROTOCOLS.s
 
 
 class _TracedInt(Tensor):
-    """Raises wherever a plain tensor would quietly behave unlike the int."""
+    """An int field as a tensor. It raises wherever a tensor would behave unlike the int."""
 
     __slots__ = ("_slot",)
     _slot: _Slot

@@ -1,1 +1,1 @@
-"""`jit`: tracing a function once for each kind of call, and running the compiled program."""
+"""`jit`: traces a function once per call signature, and runs the compiled program."""

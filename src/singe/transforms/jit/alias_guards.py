@@ -1,4 +1,4 @@
-"""What picks a program besides its tokens: which of the values that it met are one and the same."""
+"""Alias guards: a cached program is reused only if the same arguments alias each other."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from singe.transforms.jit.flatten import Flattener
 
 
 class AliasGuards:
-    """Two values of one parameter are an error for `backward` where two copies are not; and an id
-    that the function captured must not be taken for an argument's.
+    """Checks the aliasing that a trace depended on.
+
+    `backward` accepts two copies of a parameter only if they hold the same values. Also, an
+    argument must have the id of a captured parameter exactly when it did in the trace.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
-"""Taking their values away from donated arguments.
+"""Donation: removes the values from donated arguments, so that their memory can be reused.
 
-Once an argument has let go, a backend can tell whether anything else still holds its memory.
+Once an argument has dropped its reference, a backend can tell whether any other remains.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Donation:
             if place not in positions or (key := id(holder)) in seen:
                 continue
             seen.add(key)
-            # What belongs to a module is spared, since the module still needs it.
+            # Skip tensors and submodules that belong to a module, which still needs them.
             if type(holder) is Tensor and key not in held_tensors:
                 self._tensors.append((place, holder))
             elif isinstance(holder, Flattenable) and not holder._is_child:
@@ -43,7 +43,7 @@ class Donation:
             holder._hold(FlatForm(structure, self._values[place : place + structure.values], ids))
 
     def salvage(self, result: Any) -> None:
-        """Put a result that the caller will never get into the arguments that it replaces."""
+        """Store a result that will not reach the caller in the donated arguments it replaces."""
         successors = [
             x._flat_form() for _, x in tree.walk(result, Flattenable) if isinstance(x, Flattenable)
         ]

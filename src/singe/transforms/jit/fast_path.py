@@ -1,7 +1,7 @@
-"""A shortcut for the usual case: a call that is of the same kind as the one before it.
+"""The fast path for a call with the same signature as the previous one.
 
-A small model's step leaves the caches cold for Python, which then takes a good part of the time.
-So such a call is checked against the last one directly, and no tokens are made or hashed.
+With a small model, Python's overhead is a large part of each step. So the arguments are compared
+directly with the last call's tokens, without building or hashing new ones.
 """
 
 from __future__ import annotations
@@ -24,19 +24,19 @@ class FastPath(NamedTuple):
     default_float: DType
     backend: Backend
     arity: int
-    """All the arguments are positional."""
+    """The number of arguments, which are all positional."""
     tokens: list[Any]
     ids: list[Any]
     classes: list[type]
-    """Of the mutable arguments."""
+    """The classes of the mutable arguments."""
 
     @staticmethod
     def can_follow(arguments: Flattener) -> bool:
-        """False if the default device decides, or `flatten` doesn't handle an argument."""
+        """Whether an argument fixes the device, and `flatten` handles every argument."""
         return bool(arguments.devices) and all(map(_is_simple, arguments.tokens))
 
     def flatten(self, args: Sequence[Any]) -> Flattener | None:
-        """The program's inputs and their ids, if this call picks the same program."""
+        """The flattened arguments, or None if this call needs another program."""
         if len(args) != self.arity:
             return None
         flattener, pending = Flattener(), list(reversed(args))

@@ -1,7 +1,8 @@
-"""Nested values as three flat lists: tokens, run-time values and parameter ids.
+"""Flattens nested values into three lists: tokens, run-time values and parameter ids.
 
-Only the tokens pick a program. A module or an optimizer is flattened once and keeps the result. One
-that a program returns is rebuilt only when it is looked into, so a warm call never walks a model.
+The tokens form the cache key of a program. A module or an optimizer is flattened once and caches
+the result. One that a program returns is unflattened only when an attribute is read, so a warm call
+never walks a model.
 """
 
 from __future__ import annotations
@@ -30,13 +31,13 @@ class TensorToken(NamedTuple):
     type: type[Tensor]
     shape: Shape
     dtype: DType
-    device: str | None  # None for a NumPy array, which goes where the other arguments are
+    device: str | None  # None for a NumPy array, which goes to the other arguments' device
     has_id: bool
     settings: Hashable
 
 
 class Tie(NamedTuple):
-    """A tensor met before, by its position among the values."""
+    """The token of a repeated tensor: the position of its first value."""
 
     position: int
 
@@ -49,7 +50,7 @@ class Mark(enum.Enum):
 
 
 class Structure:
-    """The tokens of one `Flattenable`. Equal structures are one object, which hashes at once."""
+    """The tokens of one `Flattenable`. Structures are interned, so they hash by identity."""
 
     _known: ClassVar[MutableMapping[Hashable, Structure]] = weakref.WeakValueDictionary()
 
@@ -63,7 +64,7 @@ class Structure:
         )
         form = self.tokens[0]
         self.type: type[Flattenable] = form.type
-        # A class attribute would answer for a missing instance attribute of the same name.
+        # Lazy unflattening relies on `__getattr__`, which a class attribute would bypass.
         self.can_wait = not any(hasattr(form.type, name) for name in form.keys)
 
     @classmethod
@@ -78,7 +79,7 @@ class FlatForm(NamedTuple):
 
 
 held_tensors: MutableMapping[int, Tensor] = weakref.WeakValueDictionary()
-"""By `id`, the plain tensors that a module holds."""
+"""The plain tensors that modules hold, by `id`."""
 
 
 class _Attributes:
@@ -94,7 +95,7 @@ class Flattenable(_Attributes, tree.Branch):
     __slots__ = ("_cached_flat_form", "_is_child")
     _cached_flat_form: FlatForm | None
     _is_child: bool
-    """Whether another value holds this very object, which a donation must then spare."""
+    """Whether this object is a child of another, and so must not be emptied by donation."""
     _floats_pick_program = True
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
@@ -129,7 +130,7 @@ class Flattenable(_Attributes, tree.Branch):
             self._contents()
 
     def _release(self) -> None:
-        """Let go of everything, for a donation."""
+        """Drop all contents, for donation."""
         object.__setattr__(self, "_cached_flat_form", None)
         attributes_of(self).clear()
 
@@ -171,9 +172,9 @@ class Flattener:
         self.ids: list[ParamId] = []
         self.devices: set[str] = set()
         self.holders: dict[int, Tensor | Flattenable] = {}
-        """The objects outside any `Flattenable`, by the position of their (first) value."""
+        """The top-level tensors and `Flattenable`s, by the position of their first value."""
         self.objects: list[Any] = []
-        """What each `Mark.OBJECT` stands for."""
+        """The object for each `Mark.OBJECT` token."""
         self.static_floats = False
         self._inside = inside
         self._untrack = untrack
@@ -181,7 +182,7 @@ class Flattener:
 
     @classmethod
     def of_outside(cls, values: Iterable[Any]) -> Flattener:
-        """For what a function has read from outside. Its floats were floats to that function."""
+        """Flatten values that a function captured. Their floats are constants of the trace."""
         flattener = cls()
         flattener.static_floats = True
         for value in values:
@@ -221,7 +222,7 @@ class Flattener:
             self.tokens.append(Mark.FLOAT)
             self.values.append(float(value))
         elif isinstance(value, np.ndarray) and not self._untrack:
-            # A float64 array is rounded inside the program, where float64 may still want it whole.
+            # Pass float64 arrays unrounded, since the program may combine them with float64.
             dtype = dtypes.float64 if precision.is_rounded(value) else None
             host = creation.tensor(value, dtype, "numpy")
             self.tokens.append(TensorToken(Tensor, host.shape, host.dtype, None, False, False))
@@ -237,7 +238,7 @@ class Flattener:
             self.objects.append(value)
 
     def _add_tensor_by_tensor(self, value: Flattenable) -> None:
-        """For a model from `with_params`, whose tensors must be holders to stay on the tape."""
+        """Flatten a model from `with_params` without caching, so its tensors stay on the tape."""
         outer = self.static_floats
         self._inside, self.static_floats = True, value._floats_pick_program
         self.add(value)
@@ -331,7 +332,7 @@ class Unflattener:
 
 
 def id_pattern(ids: Iterable[ParamId]) -> tuple[int, ...]:
-    """Ids never pick a program, but which of them are equal does."""
+    """Which ids are equal to each other. This is part of the cache key; the ids are not."""
     firsts: dict[ParamId, int] = {}
     return tuple(firsts.setdefault(key, len(firsts)) for key in ids)
 

@@ -1,4 +1,4 @@
-"""`jit`, and the function object that keeps one program for each kind of call."""
+"""`jit`, and the function object that caches one program per call signature."""
 
 from __future__ import annotations
 
@@ -50,16 +50,16 @@ def jit(
     *, donate: Names = (), static: Names = ()
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Names = ()) -> Any:
-    """Compile a function into one native program for each kind of call.
+    """Compile a function into native code, with one cached program per call signature.
 
-    Tensors, NumPy arrays and Python floats are run-time inputs; shapes, types and every other
-    argument pick the program. Floats in the arguments named in `static` pick it too. Arguments
-    named in `donate` give up their memory and cannot be read afterwards.
+    Tensors, NumPy arrays and Python floats are run-time inputs. A new shape, dtype or value of any
+    other argument compiles a new program, and so does a new float in an argument named in `static`.
+    Arguments named in `donate` give up their memory and cannot be read afterwards.
 
-    The same goes for whatever the function reads from elsewhere, at any depth of calls: tensors and
-    modules are inputs, and any other value picks the program.
+    Globals, closure variables and attributes that the function reads, at any depth of calls, work
+    the same way: tensors and modules are inputs, and a change to any other value recompiles.
 
-    The result counts the programs that it has built in `compilations`.
+    The result's `compilations` attribute counts the programs built.
     """
     if fn is None:
         return functools.partial(jit, donate=donate, static=static)
@@ -79,7 +79,7 @@ class Compiled(Generic[P, R]):
         self._donate = _checked_names("donate", donate, self._known)
         self._static = _checked_names("static", static, self._known)
         self._programs: dict[Hashable, list[Specialization]] = {}
-        """Those of one key differ in what they read from outside."""
+        """Programs with the same key differ in the external values that they read."""
         self._last_used: dict[Specialization, int] = {}
         self._uses = itertools.count()
         self._newest: Specialization | None = None
@@ -122,9 +122,9 @@ class Compiled(Generic[P, R]):
         return self._specialize(arguments, backend, args, kwargs).program.executable.explain()
 
     def profile(self, *args: P.args, **kwargs: P.kwargs) -> str:
-        """Tables of the time, GFLOP/s and bytes of each kernel, and the time of each layer.
+        """Profile the program: time, GFLOP/s and bytes per kernel, and time per layer.
 
-        It runs the program for about a second. Nothing is donated and no random number is used up.
+        It runs for about a second. Nothing is donated, and the random stream does not advance.
         """
         arguments, donated = self._flatten(args, kwargs)
         backend = _backend_of(arguments)
@@ -160,11 +160,11 @@ class Compiled(Generic[P, R]):
     def _specialize(
         self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
-        """The program for this call. What it captures is added to `arguments`."""
+        """Find or trace the program for this call, and add its captured inputs to `arguments`."""
         key = self._key(arguments, backend, kwargs)
         if found := self._find(key, arguments):
             return found
-        # A lock for each process, since a fork may copy one that another thread holds.
+        # One lock per process, since a fork may copy a lock that another thread holds.
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             if found := self._find(key, arguments):
                 return found
@@ -198,7 +198,7 @@ class Compiled(Generic[P, R]):
         return None
 
     def _keep(self, key: Hashable, new: Specialization) -> None:
-        """Other threads may be reading the tables, so they are replaced and not changed."""
+        """Add a program to the cache. The tables are replaced, since other threads read them."""
         programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
         used = {**self._last_used, new: next(self._uses)}
         kept = set(sorted(used, key=used.__getitem__)[-_PROGRAMS_KEPT:])
@@ -218,7 +218,7 @@ class Compiled(Generic[P, R]):
     def _call_uncompiled(
         self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool
     ) -> Any:
-        """Call the function itself, with the arguments and results that a program would have."""
+        """Call the Python function, converting arguments and results as a program would."""
         device = backend.device if backend else None
 
         def convert(_: str, leaf: Any) -> Any:
@@ -269,8 +269,9 @@ def _compiles(backend: Backend) -> bool:
 
 
 def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """The positional names, ending with that of any further arguments; and all the names,
-    the last of which takes any further keywords.
+    """The positional parameter names, and all the parameter names.
+
+    The last name of each list is used for any extra positional or keyword arguments.
     """
     try:
         parameters = list(inspect.signature(function).parameters.values())

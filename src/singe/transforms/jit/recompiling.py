@@ -1,4 +1,4 @@
-"""Telling a user what makes a function compile again and again."""
+"""The warning that tells a user why a function keeps recompiling."""
 
 from collections.abc import Collection, Hashable
 from typing import Any
@@ -12,7 +12,7 @@ from singe.transforms.jit.static import Static
 
 
 def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[str, Hashable]:
-    """The things about the arguments that pick a program, by a description of each."""
+    """The properties of the arguments that are part of the cache key, by description."""
     found: dict[str, Hashable] = {"the default dtype": dtypes.default_float()}
     for name, value in arguments:
         for path, leaf in tree.walk(value, path=name):
@@ -29,7 +29,7 @@ def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[st
 def message(
     name: str, count: int, before: dict[str, Hashable], now: dict[str, Hashable], read: str | None
 ) -> str:
-    """`read` names something outside the function that has changed."""
+    """The warning's text. `read` names an external value that has changed."""
     changed = [trait for trait in before | now if before.get(trait) != now.get(trait)]
     changed += [f"{read}, which it reads"] if read else []
     cause = ", ".join(changed[:3]) or "a setting of a module or rule among its arguments"

@@ -1,4 +1,4 @@
-"""Keys for the values that pick a program."""
+"""Cache keys for the static values of a call."""
 
 import dataclasses
 import struct
@@ -13,12 +13,12 @@ from singe.tensor.base import Tensor
 
 
 class Static:
-    """Wraps any value to make it hashable, and equal only to values that trace alike."""
+    """Makes any value hashable, and equal only to values that would give the same trace."""
 
     __slots__ = ("_hash", "_key", "value")
 
     def __init__(self, value: Any, *, by_identity: bool = False) -> None:
-        """With `by_identity` a mutable object equals no other, since the two could later differ."""
+        """With `by_identity`, mutable objects are compared by identity, since they may change."""
         self.value = value
         self._key = _key(value, by_identity)
         self._hash = hash(self._key)

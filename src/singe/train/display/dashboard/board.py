@@ -1,4 +1,4 @@
-"""The dashboard as a display: when to sample, and when to draw."""
+"""The dashboard display, which decides when to sample the run and when to redraw."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ _LONGEST_PAUSE = 5.0
 
 
 class Dashboard(Plain):
-    """Draws on the training thread, between steps, where it takes no core from a step.
+    """Draws on the training thread between steps, so it never competes with a step for a core.
 
-    While that thread is compiling or in a long step, a second one keeps the clock running.
+    During compilation or a long step, a ticker thread redraws to keep the clock running.
     """
 
     def __init__(self, screen: Screen) -> None:
@@ -33,7 +33,7 @@ class Dashboard(Plain):
         self._ticker = threading.Thread(target=self._tick, name="singe-dashboard", daemon=True)
         self._next_sample = self._next_draw = math.inf
         self._is_stale = False
-        """The last frame was the ticker's, which cannot fetch new values."""
+        """Whether the ticker drew the last frame. It cannot fetch new values."""
 
     def start(self, status: Status) -> None:
         super().start(status)
@@ -48,7 +48,7 @@ class Dashboard(Plain):
             return
         with self._lock:
             tracker.sample(now)
-            # The first batch is always sampled: it shows where the curves began.
+            # Always sample the first batch, so that the curves show the initial values.
             self._next_sample = now + _SECONDS_BETWEEN_SAMPLES if tracker.has_moved else 0.0
             if not self._screen.is_live:
                 super().update()
@@ -75,7 +75,7 @@ class Dashboard(Plain):
                     tracker.read_history()
                     frame = self._page(tracker).summary(outcome)
             finally:
-                # A terminal that is gone must not hide why the run ended.
+                # An error from a closed terminal must not hide why the run ended.
                 with contextlib.suppress(OSError):
                     self._screen.close(frame)
         if self._ticker.is_alive():
@@ -88,7 +88,7 @@ class Dashboard(Plain):
         began = clock()
         if fetch:
             tracker.read_values()
-        with contextlib.suppress(OSError):  # the run is worth more than its picture
+        with contextlib.suppress(OSError):  # a failed redraw must not end the run
             self._screen.draw(self._page(tracker).live())
         pause = min((clock() - began) / _SHARE_FOR_DRAWING, _LONGEST_PAUSE)
         self._next_draw = monotonic() + max(pause, self._screen.seconds_between_draws)
@@ -102,5 +102,5 @@ class Dashboard(Plain):
                 tracker.note_compiling()
                 if monotonic() >= self._next_draw + patience:
                     self._is_stale = True
-                    # Waiting for the GIL costs the training thread nothing.
+                    # Count only CPU time: waiting for the GIL costs the training thread nothing.
                     self._draw(tracker, thread_time)

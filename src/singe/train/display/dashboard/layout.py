@@ -22,7 +22,7 @@ from singe.train.display.dashboard.plot import Plot, Points
 from singe.train.display.dashboard.tracker import PLOTTED_READINGS, Tracker
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 38, 7
-"""The least for which a plot in its box is worth drawing."""
+"""The smallest useful size of a plot, including its border."""
 _ROOMY_PLOT_HEIGHT = 11
 _MOST_PLOTS_IN_A_ROW = 3
 _METRICS_WIDTH = 62
@@ -38,12 +38,12 @@ class Page:
     now: float
 
     def live(self) -> list[Line]:
-        """What matters least is left out first: plots, readings, the heading, then metrics."""
+        """The live frame. Small screens drop plots, readings, the heading, then metrics."""
         status, symbols = self.tracker.status, self.symbols
         top = [self._heading(self._state()), *self._bars()]
         table = panels.metrics_table(self.tracker, self.width - 1, symbols)
         pairs = panels.readings(self.tracker.readings, symbols)
-        # The line is there from the start, so that nothing jumps when the readings arrive.
+        # Reserve the line from the start, so that the layout doesn't jump when readings arrive.
         foot = [_indented(line) for line in panels.flowed(pairs, self.width - 1, symbols)] or [[]]
         if self.height < len(top) + 2:
             return self._fitted(top[-self.height :] if self.height > 0 else [])
@@ -54,7 +54,7 @@ class Page:
         return self._fitted([*top, *tables, *self._plots(room - len(tables)), *foot])
 
     def summary(self, outcome: str) -> list[Line]:
-        """What stays on the screen. A run that did nothing leaves nothing."""
+        """The final frame, which stays on the screen. Empty if no batch was run."""
         tracker, symbols = self.tracker, self.symbols
         if not tracker.has_moved:
             return []
@@ -98,7 +98,7 @@ class Page:
     def _heading(self, state: Line) -> Line:
         room = self.width - lines.length(state) - 10
         folder = self.symbols.text(self.tracker.status.directory)
-        if lines.length([(folder, "")]) > room:  # a path's end says the most
+        if lines.length([(folder, "")]) > room:  # the end of a path is its most useful part
             folder = self.symbols.shortened(folder[::-1], room)[::-1] if room > 5 else ""
         name = [(" singe", f"{BOLD} {TRAIN}"), (f"  {folder}", FAINT)]
         return lines.spread(name, state, self.width) if room >= -1 else _indented(state)
@@ -183,7 +183,7 @@ class Page:
 
 
 def _rounded_up(epochs: float) -> float:
-    """The axis grows in a few steps: the curves hold still, yet fill a good part of the plot."""
+    """Round the x axis's limit up, so that it rarely changes and the curves still fill it."""
     if epochs <= 0:
         return 1
     power = 10.0 ** math.floor(math.log10(epochs))

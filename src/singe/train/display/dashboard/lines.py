@@ -1,7 +1,7 @@
-"""Styled lines, and the symbols and colours that they are made of.
+"""Lines of styled text, with the symbols and colours that they use.
 
-rich's tables and panels take several milliseconds to lay out a screen. These plain lists take a
-fraction of that, and that time comes out of the training thread.
+rich's tables and panels take several milliseconds of the training thread's time to lay out a
+screen. These plain lists are much faster.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ FAINT = "color(244)"
 TRACK = "color(240)"
 BOLD = "bold"
 _SERIES = (TRAIN, VALID, GOOD, "color(170)", WARNING, BAD)
-# rich looks braille up one character at a time.
+# A shortcut for measuring width, since rich looks up each braille character separately.
 _ONE_CELL_EACH = re.compile(r"[ -~\u2500-\u257f\u2800-\u28ff●·]*")
 
 
@@ -36,7 +36,7 @@ class Symbols:
     encoding: str = "utf-8"
     has_braille: bool = True
     marks: str = "•●◆■▲"
-    """By series. They mark the points of all but the first, and draw it too without braille."""
+    """A marker per series. The first series uses its marker only when braille is unavailable."""
     spinner: str = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
     box: str = "╭╮╰╯"
     star: str = "★"
@@ -52,20 +52,20 @@ class Symbols:
     ellipsis: str = "…"
 
     def text(self, text: str) -> str:
-        """A user's text, made harmless."""
+        """Escape the unprintable characters in user-supplied text."""
         return printable(text, self.encoding)
 
     def mark(self, series: int) -> str:
         return self.marks[series % len(self.marks)]
 
     def shortened(self, text: str, width: int) -> str:
-        """A user's text in at most `width` cells."""
+        """Escape user-supplied text and shorten it to at most `width` cells."""
         if cell_len(text := self.text(text)) <= width:
             return text
         return set_cell_size(text, max(width - len(self.ellipsis), 0)) + self.ellipsis
 
     def in_colour(self, has_colour: bool) -> Symbols:
-        """Colour alone can tell a bar's two parts apart, which gives it an even thickness."""
+        """With colour, both parts of a bar use the same symbol, so its thickness is even."""
         empty = self.full if has_colour and self.has_braille else self.empty
         return dataclasses.replace(self, empty=empty)
 
@@ -119,7 +119,7 @@ def fit(line: Line, width: int) -> Line:
 
 
 def trimmed(line: Line) -> Line:
-    """Without blanks at its end, which a narrowed terminal would wrap onto a line of their own."""
+    """Remove trailing blanks, which would wrap if the terminal were made narrower."""
     end = len(line)
     while end and not line[end - 1][0].strip():
         end -= 1
@@ -144,12 +144,12 @@ def boxed(title: Line, note: Line, body: list[Line], width: int, symbols: Symbol
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """One at each end of `width` cells. `right` is left out if there is no room for both."""
+    """Align `left` and `right` to the two ends. `right` is dropped if both don't fit."""
     gap = width - length(left) - length(right)
     return [*left, (" " * gap, ""), *right] if gap > 0 else left
 
 
 def beside(blocks: list[list[Line]], gap: int) -> list[Line]:
-    """Blocks of one height, each of even width, from left to right."""
+    """Join blocks side by side. They have equal heights, and each is rectangular."""
     space = (" " * gap, "")
     return [[p for line in row for p in (space, *line)][1:] for row in zip(*blocks, strict=True)]

@@ -1,4 +1,4 @@
-"""Redrawing in one output of a notebook's cell."""
+"""Redraws the dashboard in a single output of a notebook cell."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ _PAGE = (
     "<pre style=\"font-family:Menlo,'DejaVu Sans Mono',Consolas,monospace;line-height:1.15;"
     'white-space:pre;overflow-x:auto">{}</pre>'
 )
-# A browser takes braille from whichever font has it, at that font's width.
+# Browsers may draw braille in a fallback font with another width, so we set the width.
 _REPEATED_SYMBOL = re.compile(r"([\u2500-\u28ff])\1*")
 _CELLS = '<span style="display:inline-block;width:{}ch">{}</span>'
 
 
 def is_running() -> bool:
-    """A kernel has imported IPython already. Its terminal shell has no kernel."""
+    """Whether this process is a notebook kernel, as opposed to plain Python or IPython's shell."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 

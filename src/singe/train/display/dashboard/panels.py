@@ -83,7 +83,7 @@ def epochs_table(tracker: Tracker, width: int, height: int, symbols: Symbols) ->
 
 
 def readings(values: Mapping[str, float], symbols: Symbols) -> list[tuple[str, str]]:
-    """Titles and values. A user's gauge is shown under its own names."""
+    """The title and formatted value of each reading. Custom gauges keep their own names."""
     rest, shown = dict(values), []
     if "lr" in rest:
         shown.append(("lr", f"{rest.pop('lr'):.3g}"))
@@ -137,7 +137,7 @@ def _number(value: float | None, style: str, width: int = _NUMBER_WIDTH) -> tupl
 
 
 def _whole_pieces(line: Line, width: int) -> Line:
-    """A number that is cut short would be a wrong number."""
+    """Drop the pieces that don't fit, since a truncated number would be misleading."""
     while len(line) > 1 and lines.length(line) > width:
         line = line[:-1]
     return line

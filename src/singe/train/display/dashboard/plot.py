@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 _BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _BRAILLE = np.array([ord(" "), *range(0x2801, 0x2900)], dtype="<u4")
 _LEAST_COLUMNS = 4
-_MARGIN = 5  # at least, so that the curves keep still when the labels change
+_MARGIN = 5  # a minimum, so that the curves don't shift when the labels change
 _CELLS_BETWEEN_MARKS = 4
 _LARGEST = 1e300  # so that differences stay finite
 
@@ -109,25 +109,28 @@ class _Axis:
 
     @classmethod
     def for_values(cls, values: Floats, settled: Floats) -> _Axis:
-        """Logarithmic, or for the `settled` values alone, if most would be pressed to one edge."""
+        """A y axis for `values`.
+
+        If most points would crowd at one edge, it is logarithmic or covers only `settled`.
+        """
         low, high = _extent(values)
         if low > 0 and high > 10 * low and np.mean(values < low + (high - low) / 5) > 0.7:
             return cls(math.log10(low), math.log10(high), is_log=True)
         least, most = _extent(settled)
-        # A flat rest, such as a rate after its warm-up, has only rounding errors to enlarge.
+        # Don't zoom in on a flat tail, such as a rate after warm-up: it has only rounding noise.
         if len(settled) and (high - low) / 1e6 < most - least < (high - low) / 3:
             low, high = max(low, least - (most - least) / 2), min(high, most + (most - least) / 2)
         return cls(*_widened(low, high))
 
     def place(self, values: Floats) -> Floats:
-        """From 0 at the low end to 1 at the high end, and no further than one axis beyond."""
+        """Map the axis's range to [0, 1], and clip the result to [-1, 2]."""
         if self.is_log:
             values = np.log10(np.where(values > 0, values, np.nan))
         extent = self.high - self.low
         return np.asarray((values - self.low).clip(-extent, 2 * extent) / extent)
 
     def row_labels(self, rows: int) -> dict[int, str]:
-        """The ends, and rows between them, with the fewest digits that tell them apart."""
+        """Labels for the top, the bottom and some rows between, with the fewest digits needed."""
         gaps = max((rows - 1) // 3, 1)
         chosen = [round(k * (rows - 1) / gaps) for k in range(gaps + 1)]
         heights = [1 - row / (rows - 1) for row in chosen]
@@ -155,13 +158,13 @@ class _Axis:
 
 
 def _joined(parts: Iterable[Floats]) -> Floats:
-    """Without NaN."""
+    """Concatenate the parts and drop NaN."""
     values = np.concatenate([np.empty(0), *parts])
     return np.extract(~np.isnan(values), values)
 
 
 def _thinned(curve: Floats, columns: Floats) -> Floats:
-    """The mean of the points in each column. All of them together would only be a smear."""
+    """Average the points in each column, since drawing them all would give a smear."""
     owners = np.unique(columns.round(), return_inverse=True)[1]
     present = ~np.isnan(curve[:, 1])
     counts = np.bincount(owners, present)
@@ -171,7 +174,7 @@ def _thinned(curve: Floats, columns: Floats) -> Floats:
 
 
 def _settled(curve: Floats) -> Floats:
-    """A long curve's values after its start, where a model goes from chance to nearly its best."""
+    """The y values of a long curve without its first eighth, where they change steeply."""
     return curve[len(curve) // 8 if len(curve) >= 16 else 0 :, 1]
 
 
@@ -203,7 +206,7 @@ def _aligned(values: list[float], gap: float) -> list[str]:
 
 
 def _trace(points: Floats, columns: int, rows: int) -> NDArray[np.bool_]:
-    """The dots on the lines that join the points, which are (row, column) of a dot, or NaN."""
+    """Rasterize the polyline through `points`, which are (row, column) in dots. NaN is a gap."""
     dots = np.zeros((4 * rows, 2 * columns), np.bool_)
     moves = np.diff(points, axis=0, append=points[-1:])
     present = ~np.isnan(points[:, 0])
@@ -219,7 +222,7 @@ def _trace(points: Floats, columns: int, rows: int) -> NDArray[np.bool_]:
 
 
 def _paint(curves: list[Floats], columns: int, rows: int, symbols: Symbols) -> Iterator[Line]:
-    """A cell has one colour: an earlier curve hides a later one, which still shows its marks."""
+    """Draw the curves. A cell has one colour, so earlier curves hide all but later markers."""
     codes = np.full((rows, columns), ord(" "), "<u4")
     owners = np.zeros((rows, columns), np.int64)
     for index, curve in reversed(list(enumerate(curves))):

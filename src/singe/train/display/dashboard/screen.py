@@ -9,7 +9,7 @@ from singe.train.display.dashboard.lines import Line, Symbols, plain_text, symbo
 
 
 class Screen:
-    """A page that can only grow, such as a pipe. Subclasses can redraw in place."""
+    """Append-only output, such as a pipe. Subclasses can redraw in place."""
 
     is_live = False
     seconds_between_draws = 0.1
@@ -28,6 +28,6 @@ class Screen:
         print(printable(line, self.symbols.encoding), flush=True)
 
     def close(self, frame: list[Line]) -> None:
-        """Replace the last frame with one that stays."""
+        """Replace the last frame with the final one, which stays on the screen."""
         if frame:
             print(plain_text(frame), flush=True)

@@ -1,8 +1,9 @@
-"""Redrawing in a terminal.
+"""Redraws the dashboard in a terminal.
 
-The frame lies beneath the cursor, which stays where the program's own output left it. So partial
-lines, prompts and resizing need no bookkeeping, and no mode outlives a write, however the process
-ends. rich's `Live` keeps the cursor hidden below its frame, and renders it anew for every `print`.
+The frame is drawn below the cursor, and the cursor then returns to the end of the program's own
+output. So partial lines, prompts and resizing need no special handling, and the terminal is back in
+its normal mode after every write, even if the process is killed. rich's `Live` instead keeps the
+cursor hidden below its frame, and renders the frame again for every `print`.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ _MOST_COLUMNS, _MOST_ROWS = 240, 56
 _in_use = threading.Lock()
 _writing = threading.RLock()
 if sys.platform != "win32":
-    # A loader's worker that is forked in the middle of a frame would inherit a locked stream.
+    # Otherwise a loader's worker forked in the middle of a redraw would inherit a locked stream.
     os.register_at_fork(
         before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
     )
@@ -104,7 +105,7 @@ class Terminal(Screen):
         return True
 
     def _intercept(self, stream: Any) -> None:
-        """On the stream itself: a logging handler holds that, and never looks at `sys` again."""
+        """Patch `write` on the stream object, since logging handlers hold a reference to it."""
         if not hasattr(stream, "__dict__"):
             return
         if "write" in vars(stream):
@@ -116,7 +117,7 @@ class Terminal(Screen):
     def _write_above(self, stream: TextIO, write: Callable[[str], int], text: str) -> int:
         if not text:
             return write(text)
-        if os.getpid() != self._process:  # a forked child knows only an old frame
+        if os.getpid() != self._process:  # a forked child's copy of the frame is out of date
             self._is_shown, self._repaints_left = True, 0
         with _writing:
             if self._is_shown:

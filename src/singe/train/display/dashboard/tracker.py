@@ -1,4 +1,4 @@
-"""What the dashboard remembers of a run: curves, the best values, and the pace."""
+"""The dashboard's record of a run: curves, best values and speed."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from singe.train.display.status import Status
 
 PLOTTED_READINGS = ("lr", "items_per_second")
 _VALID_COST = 1 / 3
-"""Of a training batch, which runs backward too."""
+"""The cost of a validation batch relative to a training batch, which also runs backward."""
 
 
 class Curve:
-    """At most `LIMIT` points, however many are added: neighbours merge into their mean."""
+    """A curve of at most `LIMIT` points. Beyond that, neighbouring points are averaged."""
 
     LIMIT = 512
 
@@ -54,12 +54,12 @@ class Best(NamedTuple):
 
 
 class Tracker:
-    """Only `sample` and `read_values` call into the learner, so they need the training thread."""
+    """Collects the dashboard's data. Call `sample` and `read_values` on the training thread."""
 
     def __init__(self, status: Status, now: float) -> None:
         self.status = status
         self.curves: dict[str, Curve] = collections.defaultdict(Curve)
-        """By key of the history or name of a reading, over epochs."""
+        """Keyed by history key or reading name. The x axis is in epochs."""
         self.latest: dict[str, float] = {}
         self.readings: dict[str, float] = {}
         self.best: dict[str, Best] = {}
@@ -100,7 +100,7 @@ class Tracker:
         return self.work_done > self._work_before
 
     def seconds_left(self) -> tuple[float, float] | None:
-        """In this pass and in all, once there is a pace to go by."""
+        """Estimates for this pass and for the whole run. None until some work has been timed."""
         if not self._timed_work:
             return None
         status, pace = self.status, self._timed_seconds / self._timed_work
@@ -109,7 +109,7 @@ class Tracker:
         return max(left[0], 0) * pace, max(left[1], 0) * pace
 
     def note_compiling(self) -> None:
-        """Time spent compiling says nothing about the rest of the run."""
+        """Keep compilation time out of the speed estimate."""
         if self.status.is_compiling:
             self._mark = None
 
@@ -123,17 +123,17 @@ class Tracker:
             self._mark = now, work
         self.note_compiling()
         batches = round(min((self.position - self._plotted_to) * status.train_batches, status.done))
-        # A point from far fewer batches than the one before, as when an epoch starts, is a spike.
+        # Skip a point that averages far fewer batches than the last one: it would be a spike.
         if status.split == "train" and batches > self._point_batches // 2:
             self._plotted_to, self._point_batches = self.position, batches
             self._extend(self.position, status.recent())
 
     def read_values(self) -> None:
-        """Fetch the numbers that are shown, which is too slow for every sample."""
+        """Fetch the displayed numbers. This is too slow to do for every sample."""
         status = self.status
         readings = dict(status.readings())
         if status.epochs and status.split == "valid":
-            readings.pop("items_per_second", None)  # or it would jump in every epoch
+            readings.pop("items_per_second", None)  # keep showing the training speed
         self.readings |= readings
         if status.done:
             self.latest |= status.results()
@@ -151,7 +151,7 @@ class Tracker:
                 is_best = key not in self.best or sign * value < sign * self.best[key].value
                 if is_best and not math.isnan(value):
                     self.best[key] = Best(value, epoch)
-                # An epoch that was watched has finer points already.
+                # Epochs that were sampled live already have finer points.
                 if not key.startswith("train/") or self._plotted_to <= epoch - 1:
                     self.curves[key].add(epoch, value)
             self._plotted_to = max(self._plotted_to, epoch)
@@ -169,6 +169,6 @@ class Tracker:
 
 
 def results_of(entry: Mapping[str, Any], status: Status) -> dict[str, float]:
-    """The metrics in an entry of the history. JSON keeps NaN as None."""
+    """The metrics in a history entry, with None, which stands for NaN in JSON, made NaN again."""
     keys = (key for key in status.higher_is_better if key in entry)
     return {key: math.nan if entry[key] is None else float(entry[key]) for key in keys}

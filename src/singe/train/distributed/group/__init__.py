@@ -1,4 +1,4 @@
-"""The processes that a launcher started from one script, and what they can do together."""
+"""Process groups: the ranks that a launcher started, and their collective operations."""
 
 from singe.train.distributed.group.base import Group, GroupError, GroupTimeout
 from singe.train.distributed.group.launchers import current

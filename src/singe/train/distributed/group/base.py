@@ -1,4 +1,4 @@
-"""What every group offers, and the group of one."""
+"""The interface of a process group, and its implementation for a single process."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.int64)
 
 
 class GroupError(SingeError, RuntimeError):
-    """The ranks cannot go on together: one has failed, has left, or is out of step."""
+    """The ranks cannot continue: one has failed, has exited, or has made a different call."""
 
 
 class GroupTimeout(GroupError, TimeoutError):
@@ -21,7 +21,7 @@ class GroupTimeout(GroupError, TimeoutError):
 
 
 class Group:
-    """A process on its own. `Team` adds others.
+    """A group of one process. `MultiProcessGroup` extends it to several.
 
     Every rank must make the same calls in the same order, from one thread at a time.
     """
@@ -29,7 +29,7 @@ class Group:
     rank = 0
     size = 1
     local_rank = 0
-    """Its number among the ranks of its machine."""
+    """This process's index among the ranks on its machine."""
 
     def broadcast(self, payload: bytes | None) -> bytes:
         """Rank 0's payload. The others pass None."""
@@ -53,7 +53,7 @@ class Group:
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
-        """A block that the ranks leave together, or all by an exception.
+        """Share failures: either all ranks finish this block, or all of them raise.
 
         A rank that raises keeps its own exception. The others get a `GroupError` that quotes it,
         from their next collective or at the end of the block.

@@ -1,4 +1,4 @@
-"""Finding out which launcher started this process, and joining its other ranks."""
+"""Detects the launcher that started this process, and connects to the other ranks."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from singe.train.distributed.group.process_group import flush_output, has_crashe
 
 _DEFAULT_TIMEOUT = 1800.0
 _JOINED = "SINGE_RANK_PID"
-"""Set by a rank, since its children inherit the launcher's variables but are no ranks."""
+"""Holds a rank's process id. Its children inherit the launcher's variables, but are not ranks."""
 _JOINED_LAUNCH = "SINGE_RANK_LAUNCH"
-"""Which launch that rank was of, as NAME=value. A job that it submits has ranks of its own."""
+"""Identifies that rank's launch, as NAME=value. A new job that it submits has its own ranks."""
 _LOADER_WORKER = "singe-data"
 
 
 class Launcher(NamedTuple):
     name: str
     sign: str
-    """The environment variable that gives it away."""
+    """The environment variable that identifies this launcher."""
     size: str | None
-    """The one that holds the number of ranks."""
+    """The variable that holds the number of ranks."""
     launch: str
-    """One that gets a new value at each launch."""
+    """A variable whose value changes with each launch."""
     uses_mpi: bool = True
 
 
@@ -41,7 +41,7 @@ _LAUNCHERS = (
     Launcher("mpiexec", "PMI_SIZE", "PMI_SIZE", "SLURM_SRUN_COMM_PORT"),
     # Operators that imitate torchrun, as on Kubernetes.
     Launcher("torchrun", "WORLD_SIZE", "WORLD_SIZE", "MASTER_PORT", False),
-    # Not SLURM_NTASKS, which a batch script has too.
+    # Not SLURM_NTASKS, which is also set in a batch script without srun.
     Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", "SLURM_SRUN_COMM_PORT"),
     Launcher("mpiexec", "PMIX_RANK", None, "PMIX_NAMESPACE"),
 )
@@ -63,7 +63,7 @@ def current() -> Group:
 
 
 def detect() -> tuple[Launcher, int | None] | None:
-    """The launcher and, if it says, its number of ranks. None if there is no other rank."""
+    """The launcher and its number of ranks, if known. None if there is only one process."""
     launcher = next((each for each in _LAUNCHERS if _started_by(each)), None)
     if launcher is None:
         return None
@@ -105,7 +105,7 @@ def _is_set_by_srun(name: str) -> bool:
 
 
 def _is_child_of_rank() -> bool:
-    # A loader's worker may be older than its parent's first call.
+    # A loader's worker may have been started before its parent joined the group.
     if multiprocessing.current_process().name == _LOADER_WORKER:
         return True
     name, _, value = os.environ.get(_JOINED_LAUNCH, "").partition("=")
@@ -130,9 +130,10 @@ def _join() -> Group:
 
 @atexit.register
 def _end_job_if_crashed_early() -> None:
-    """MPICH's mpiexec ignores the status of a rank that never started MPI, but not a signal.
+    """Exit by a signal if this rank crashed before starting MPI.
 
-    The others would otherwise wait for this one until the timeout.
+    MPICH's mpiexec ignores the exit status of such a rank, so the others would wait for it until
+    the timeout.
     """
     has_peers = os.environ.get("PMI_SIZE", "1") not in ("", "1")
     if has_peers and _is_set_by_srun("PMI_SIZE"):

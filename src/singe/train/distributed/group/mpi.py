@@ -1,4 +1,4 @@
-"""Ranks that talk through MPI."""
+"""A process group on MPI."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from singe.train.distributed.group.base import Group, GroupError
 from singe.train.distributed.group.process_group import Deadline, Team, add_rows, silence
 
 _UNYIELDING_SECONDS = 0.001
-"""Beside a busy process each yield costs a time slice, and a transfer takes many turns."""
+"""How long to poll without yielding. On a busy core each yield costs a whole time slice."""
 _SPIN_SECONDS = 0.02
 _LONGEST_NAP = 0.005
 _SLOWEST_BYTES_PER_SECOND = 1e7
 _PIECE = 2**26
-"""The most elements in one call: MPI 3 counts them in 32 bits, and scratch memory stays bounded."""
+"""The most elements in one call. MPI 3 has 32-bit counts, and this bounds scratch memory."""
 _WATCHDOG = """
 import os, sys, threading
 process, seconds, message = sys.argv[1:]
@@ -60,7 +60,7 @@ def join(launcher: str, size: int | None, timeout: float) -> Group:
 
 @contextlib.contextmanager
 def _killed_after(seconds: float) -> Iterator[None]:
-    """Starting MPI waits for every rank and holds the GIL, so only another process can end it."""
+    """Kill this process on timeout, from another: MPI's start-up blocks while holding the GIL."""
     message = silence("starting MPI", seconds)
     command = [sys.executable, "-ISc", _WATCHDOG, str(os.getpid()), str(seconds), message]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
@@ -94,7 +94,7 @@ class MpiTeam(Team):
             self._wait(self._ranks.Ibcast(piece, root=0), deadline, piece.nbytes)
 
     def _sum(self, values: Array, deadline: Deadline) -> Array:
-        """In the order of the ranks. MPI's own sum promises no order, nor the same one to all."""
+        """Sum in rank order. MPI's all-reduce may use any order, and another on each rank."""
         total = self._empty(values.shape, values)
         for start in range(0, len(values), _PIECE):
             piece = slice(start, start + _PIECE)
@@ -102,7 +102,7 @@ class MpiTeam(Team):
         return total
 
     def _sum_by_slices(self, values: Array, total: Array, deadline: Deadline) -> None:
-        """Each rank adds up one slice and hands it round, which moves as few bytes as a ring."""
+        """Reduce-scatter and then all-gather, which moves as few bytes as a ring all-reduce."""
         edges = [len(values) * rank // self.size for rank in range(self.size + 1)]
         layout = [stop - start for start, stop in itertools.pairwise(edges)], edges[:-1]
         mine = total[edges[self.rank] : edges[self.rank + 1]]
@@ -114,8 +114,11 @@ class MpiTeam(Team):
         self._wait(request, deadline, values.nbytes)
 
     def _wait(self, request: Any, deadline: Deadline, moved: int = 0) -> None:
-        """MPI's own wait spins for ever. Data moves only while we ask, so naps come late."""
-        self._request = request  # which keeps its buffers alive, should we stop waiting
+        """Poll until `request` completes, since MPI's own wait has no timeout.
+
+        Data moves only during polling, so sleeping starts only once the transfer is overdue.
+        """
+        self._request = request  # keeps its buffers alive if we stop waiting
         start, busy = deadline.check(), _SPIN_SECONDS + moved / _SLOWEST_BYTES_PER_SECOND
         while not request.Test():
             waited = deadline.check() - start
@@ -131,5 +134,5 @@ class MpiTeam(Team):
         importlib.import_module("mpi4py.run").set_abort_status(1)
 
     def _leave(self) -> None:
-        if not self._mpi.Is_finalized():  # by the script itself
+        if not self._mpi.Is_finalized():  # the script may have finalized it
             super()._leave()

@@ -1,8 +1,9 @@
-"""How several ranks stay in step and learn of each other's failures, on any engine.
+"""Keeps ranks in sync and shares their failures, on MPI or `torch.distributed`.
 
-Each collective begins with a roll call, in which every rank says what it is about to do. A rank
-that has raised or is exiting says that instead, so the others need not wait for the timeout.
-An answer has room for a short note: a failure's cause, or all that a small collective has to send.
+Each collective starts with a handshake: an all-gather of headers, in which every rank states the
+operation that it is about to run. A rank that has raised or is exiting states that instead, so the
+others need not wait for the timeout. A header has room for a short note, which holds the cause of a
+failure or the whole payload of a small collective.
 """
 
 from __future__ import annotations
@@ -31,11 +32,11 @@ from singe.train.distributed.group.base import SUMMABLE, Group, GroupError, Grou
 from singe.train.distributed.group.shared_memory import Neighbours
 
 _GRACE_SECONDS = 10.0
-"""How long a rank that has failed waits to tell the others, before it has them killed instead."""
+"""How long a failed rank waits to tell the others, before it lets the launcher kill them."""
 _HEAD = struct.Struct("<4q")
 _ALL_NOTES_BYTES = 2**15
 _NOTE_BYTES = (256, 2048)
-"""The least and the most room that each rank gets of those."""
+"""The minimum and maximum size of one rank's note."""
 
 
 class Intent(enum.IntEnum):
@@ -47,14 +48,14 @@ class Intent(enum.IntEnum):
 
 
 class Call(NamedTuple):
-    """A rank's answer in a roll call."""
+    """The message that a rank sends in a handshake."""
 
     intent: int
     length: int = 0
     dtype: int = 0
     """An index into `SUMMABLE`."""
     gpu: int = 0
-    """Which GPU holds the buffer, if the engine could sum it there."""
+    """An id of the GPU that holds the buffer, or 0 if the sum cannot be done on GPUs."""
     note: bytes = b""
 
     def __str__(self) -> str:
@@ -71,8 +72,8 @@ def silence(who: str, seconds: float) -> str:
 
 
 def add_rows(rows: Sequence[Array], total: Array) -> None:
-    """In the order of the ranks."""
-    with np.errstate(all="ignore"):  # the learner reports what isn't finite
+    """Sum `rows` into `total`, in rank order."""
+    with np.errstate(all="ignore"):  # the learner reports non-finite values
         np.add(rows[0], rows[1], out=total)
         for row in rows[2:]:
             total += row
@@ -94,7 +95,7 @@ class Deadline:
         self._rank, self._seconds, self._start = rank, seconds, time.monotonic()
 
     def check(self) -> float:
-        """The seconds waited so far, unless they are too many."""
+        """Return the seconds waited so far, or raise if the deadline has passed."""
         waited = time.monotonic() - self._start
         if waited > self._seconds:
             raise GroupTimeout(silence(f"rank {self._rank}", self._seconds))
@@ -110,31 +111,31 @@ class Team(Group, abc.ABC):
         self._neighbours = Neighbours(rank, size)
         self._process = os.getpid()
         self._is_broken = False
-        """Whether a collective was left half done or a rank is gone, so that none can follow."""
+        """Whether a collective was abandoned or a rank has exited. No further one can run."""
         self._all_are_raising = False
         atexit.register(self._leave)
 
-    # What an engine supplies. Each waits in a way that lets signal handlers run.
+    # Subclasses implement these. They must wait in a way that lets signal handlers run.
 
     @abc.abstractmethod
     def _gather(self, row: Array, deadline: Deadline) -> Array:
-        """Every rank's short row: [n] -> [size, n]."""
+        """All-gather a short row: [n] -> [size, n]."""
 
     @abc.abstractmethod
     def _spread(self, data: Array, deadline: Deadline) -> None:
-        """Overwrite these bytes with rank 0's."""
+        """Broadcast rank 0's bytes into `data`."""
 
     @abc.abstractmethod
     def _sum(self, values: Array, deadline: Deadline) -> Array:
-        """The sum, as a new array."""
+        """All-reduce `values` into a new array."""
 
     @abc.abstractmethod
     def _close(self) -> None:
-        """Prepare for an exit that every rank is making."""
+        """Clean up when all ranks are exiting normally."""
 
     @abc.abstractmethod
     def _abort(self) -> None:
-        """Make this exit a failure, at which the launcher ends the other ranks."""
+        """Make this process exit with a failure, so that the launcher ends the other ranks."""
 
     def _gpu_of(self, buffer: Tensor) -> int:
         return 0
@@ -143,7 +144,7 @@ class Team(Group, abc.ABC):
         raise NotImplementedError
 
     def _empty(self, shape: Shape, like: Array) -> Array:
-        """Recycled, since faulting fresh pages in would take several times as long as the sum."""
+        """A pooled array, since page faults on new memory cost several times as much as the sum."""
         return self._memory.take(shape, like.dtype)[0]
 
     @contextlib.contextmanager
@@ -180,7 +181,7 @@ class Team(Group, abc.ABC):
         else:
             gpus = {call.gpu for call in calls} - {0}
             with self._exchange(self._timeout) as deadline:
-                if len(gpus) == self.size:  # each has its own
+                if len(gpus) == self.size:  # each rank has its own GPU
                     return self._sum_on_gpus(buffer)
                 values = np.ascontiguousarray(buffer._read())
                 gather = functools.partial(self._gather, deadline=deadline)
@@ -191,7 +192,7 @@ class Team(Group, abc.ABC):
         return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
 
     def _agree(self, mine: Call) -> list[Call]:
-        """Every rank's call, if they fit together. If not, every rank raises."""
+        """Exchange headers. If a rank has failed or they don't match, every rank raises."""
         self._all_are_raising = False
         calls = self._roll_call(mine, self._timeout)
         intents = [call.intent for call in calls]
@@ -237,19 +238,19 @@ class Team(Group, abc.ABC):
                 f"rank {self.rank} lost touch with the others after an earlier error. "
                 "Launch the job again to resume it."
             )
-        self._is_broken = True  # unless the block reaches its end
+        self._is_broken = True  # until the block finishes
         yield Deadline(self.rank, seconds)
         self._is_broken = False
 
     def _leave(self) -> None:
-        """Wait for the others, which a launcher would kill if this rank's exit were a failure."""
+        """At exit, wait for the other ranks: a launcher would kill them if this exit failed."""
         if os.getpid() != self._process:
             return
         flush_output()
         try:
             if has_crashed() and sys.last_value is not None:
                 self._announce(Intent.EXIT, sys.last_value)
-            else:  # after training, one rank may well work on alone for longer than the timeout
+            else:  # after training, one rank may keep working alone for longer than the timeout
                 self._roll_call(Call(Intent.EXIT), math.inf)
         except (GroupError, KeyboardInterrupt):
             self._abort()

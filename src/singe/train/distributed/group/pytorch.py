@@ -1,4 +1,4 @@
-"""Ranks that talk through `torch.distributed`: Gloo in host memory, and NCCL between GPUs."""
+"""A process group on `torch.distributed`: Gloo in host memory, and NCCL between GPUs."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from singe.train.distributed.group.process_group import Deadline, Team
 
 _BETWEEN_CHECKS = timedelta(seconds=0.05)
 _GLOO_TIMEOUT = timedelta(days=20)
-"""Never the first to expire, and still within 32 bits of milliseconds."""
+"""Long enough that our own timeout expires first, and within 32 bits of milliseconds."""
 _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -43,11 +43,11 @@ def join(timeout: float) -> Group:
 
 
 def _new_prefix(store: Any, rank: int, size: int) -> str:
-    """A prefix for keys that all ranks agree on, and that no earlier attempt has used.
+    """Agree on a key prefix that no earlier attempt of this job has used.
 
-    torchrun keeps its store when it restarts a job, with the addresses of the dead ranks in it.
-    Its count of restarts is no such prefix, since each machine counts only its own failures. So
-    each rank draws a ticket that was never drawn before, and rank 0 answers every ticket.
+    torchrun keeps its store when it restarts a job, with the dead ranks' addresses in it. Its
+    restart count cannot be the prefix, since each machine counts only its own failures. So each
+    rank takes a new ticket number from the store, and rank 0 answers every ticket with the prefix.
     """
     if rank:
         prefix: str = store.get(f"singe/answer/{store.add('singe/tickets', 1)}").decode()
@@ -97,7 +97,7 @@ class TorchTeam(Team):
         self._wait(self._engine.broadcast(shared, 0, self._gloo, async_op=True), deadline)
 
     def _sum(self, values: Array, deadline: Deadline) -> Array:
-        """Gloo's ring adds each element up on one rank, in a fixed order, and hands it round."""
+        """Gloo's ring sums each element on one rank in a fixed order, so all get the same bits."""
         total = self._empty(values.shape, values)
         total[:] = values
         shared = self._torch.from_numpy(total)
@@ -115,7 +115,7 @@ class TorchTeam(Team):
         return self._gpus[device]
 
     def _sum_on_gpus(self, buffer: Tensor) -> Tensor:
-        """Only queued. Every rank has answered the roll call, and NCCL's watchdog does the rest."""
+        """Queue the sum without waiting. All ranks have arrived, and NCCL has its own timeout."""
         storage: Any = buffer._data
         with self._torch.cuda.device(storage.device):
             if self._nccl is None:
@@ -126,10 +126,10 @@ class TorchTeam(Team):
         return Tensor._of(buffer._backend, total, buffer.shape, buffer.dtype)
 
     def _wait(self, work: Any, deadline: Deadline) -> None:
-        """In short turns, between which signal handlers run."""
+        """Wait in short intervals, so that signal handlers can run."""
         while not work.is_completed():
             deadline.check()
-            with contextlib.suppress(RuntimeError):  # the turn is over, or the work has failed
+            with contextlib.suppress(RuntimeError):  # the interval is over, or the work failed
                 work.wait(_BETWEEN_CHECKS)
         try:
             work.wait()
@@ -164,4 +164,4 @@ class TorchTeam(Team):
             self._engine.destroy_process_group()
 
     def _abort(self) -> None:
-        os._exit(1)  # Gloo's destructors would wait for the collective that was left
+        os._exit(1)  # Gloo's destructors would wait for the abandoned collective

@@ -1,8 +1,8 @@
-"""Summing through shared memory, for a few ranks on one Linux machine.
+"""All-reduce through shared memory, for a few ranks on one Linux machine.
 
-Each rank leaves its values in memory of its own before a roll call, and afterwards adds up
-everybody's. The memory has two halves that take turns, so a rank may leave its next values while
-another still reads the last. It has no name in any folder, and so cannot outlive a killed job.
+Each rank writes its values to its own buffer before the handshake, and sums all ranks' buffers
+after it. Buffers have two halves that alternate, so a rank can write its next values while another
+still reads the previous ones. The memory is anonymous, so a killed job leaves nothing behind.
 """
 
 from __future__ import annotations
@@ -21,16 +21,16 @@ import numpy as np
 from singe.core.backend import Array
 
 MOST_RANKS = 4
-"""Each reads all the others' values, so beyond a few the engine's slices are quicker."""
+"""Each rank reads all the others' values, so with more ranks MPI or Gloo is faster."""
 MOST_BYTES = 2**28
-_ADDRESS = struct.Struct("<2q16s")  # a process, its file descriptor, and the memory's random name
+_ADDRESS = struct.Struct("<2q16s")  # process id, file descriptor, and the buffer's random name
 
 Gather = Callable[[Array], Array]
-"""Every rank's row of bytes. It returns on none before all have called it."""
+"""All-gathers a row of bytes. It also acts as a barrier."""
 
 
 class Neighbours:
-    """All ranks make the same calls, with values of one size."""
+    """The ranks' shared buffers. All ranks must make the same calls, with values of one size."""
 
     def __init__(self, rank: int, size: int) -> None:
         self._rank = rank
@@ -39,14 +39,14 @@ class Neighbours:
         self._turn = 0
 
     def offer(self, values: Array) -> bool:
-        """Leave these values for the others, if there is room."""
+        """Write `values` to this rank's buffer. Returns False if they don't fit."""
         if not self._memories or values.nbytes > self._memories[0].shape[1]:
             return False
         self._row(self._rank, values)[:] = values
         return True
 
     def make_room(self, values: Array, gather: Gather) -> bool:
-        """As `offer`, in new memory, if every rank can reach that of every other."""
+        """Allocate buffers and write `values`. Returns False unless all ranks can map them."""
         if not self._is_possible or values.nbytes > MOST_BYTES:
             return False
         name, size = secrets.token_hex(8), 2 * (values.nbytes + -values.nbytes % mmap.PAGESIZE)
@@ -63,7 +63,7 @@ class Neighbours:
         return self._is_possible
 
     def take(self, like: Array) -> list[Array]:
-        """Each rank's values, once all have offered them. They last until the next roll call."""
+        """Every rank's values, once all are written. They are valid until the next handshake."""
         rows = [self._row(rank, like) for rank in range(len(self._memories))]
         self._turn = 1 - self._turn
         return rows
@@ -73,19 +73,19 @@ class Neighbours:
 
 
 def _create(name: str, size: int, stack: contextlib.ExitStack) -> int:
-    """A descriptor, or -1."""
+    """Create anonymous shared memory, and return its file descriptor, or -1 on failure."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with contextlib.suppress(OSError):
             descriptor = os.memfd_create(name)
             stack.callback(os.close, descriptor)
-            os.posix_fallocate(descriptor, 0, size)  # or a lack of memory would be a crash
+            os.posix_fallocate(descriptor, 0, size)  # so that running out is an error, not a crash
             return descriptor
     return -1
 
 
 def _map(size: int, process: int, descriptor: int, name: bytes) -> Array:
     path = Path(f"/proc/{process}/fd/{descriptor}")
-    # On another machine, or in another container, those numbers mean something else.
+    # On another machine or in another container, the same numbers name a different file.
     if not str(path.readlink()).startswith(f"/memfd:{name.decode()}"):
         raise FileNotFoundError(path)
     with path.open("r+b") as file:

@@ -1,12 +1,13 @@
-"""Finding what traced code reads from outside, and checking it before a program is reused.
+"""Closure guards: find the external state that traced code reads, and check it before each call.
 
-While a function is traced, `watcher` follows the instructions that Python runs for it. `frames`
-keeps a shadow of each frame's stack, so it knows which object an instruction looks into, and
-`access` and `calls` work out what Python is about to read there. `reads` logs every read from an
-object that existed before the trace, as a path from a global, a closure variable or an argument.
-`check` turns the log into one Python function.
+An object is *external* if it existed before the trace. While a function is traced, `watcher`
+follows the bytecode that Python runs. `frames` keeps a shadow of each frame's stack, so it knows
+which object an instruction acts on, and `access` and `calls` work out what the instruction will
+read. `reads` logs each read from an external object as a path from a global, a closure variable or
+an argument. `check` compiles the log into one Python function.
 
-Whatever is not modelled is *lost*: all of a container's contents count as read, and an attribute
-of an unknown value counts as read from every lost object. So a gap in the model can cost a
-needless compilation, but cannot give an old answer.
+A value that reaches an operation that is not modelled *escapes*. All the contents of an escaped
+container count as read, and reading an attribute of an unknown value counts as reading it from
+every escaped object. So a gap in the model can cause a needless compilation, but not a stale
+result.
 """

@@ -1,4 +1,4 @@
-"""What Python reads and writes for `a.b` and `a[b]`, worked out without running the user's code."""
+"""Models the reads and writes of `a.b` and `a[b]`, without running the user's code."""
 
 from __future__ import annotations
 
@@ -32,20 +32,20 @@ _METHODS = (
 
 
 class Access(abc.ABC):
-    """Where Python would call a function for an access, the result is left to `call`."""
+    """Models attribute and item access. Hooks such as `__getattr__` are passed to `call`."""
 
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.is_users_code = True
         self.afterwards: tuple[Operand, Callable[[], Operand]] | None = None
-        """A result that can be found only once the running instruction has ended."""
+        """A result, and a function that computes it after the current instruction has run."""
         self._searched: dict[str, int] = {}
 
     @abc.abstractmethod
     def call(self, callee: Any, args: Sequence[Operand]) -> Operand: ...
 
     def lose(self, *operands: Operand, deeply: bool = False) -> Operand:
-        """An operation that is not modelled, and its unknown result."""
+        """For an operation that is not modelled: its operands escape, and its result is unknown."""
         for operand in operands:
             self.reads.lose(self.reads.use(operand), deeply=deeply)
         return Operand()
@@ -53,7 +53,7 @@ class Access(abc.ABC):
     # Attributes.
 
     def attribute(self, operand: Operand, name: str, *, plain: bool = False) -> Operand:
-        """`MISSING` if there is none. `plain` is for `object.__getattribute__`."""
+        """Model `getattr`, giving `MISSING` on failure. `plain` skips the class's own hooks."""
         reads, owner = self.reads, self.reads.use(operand)
         cls = type(owner)
         if cls is Unknown:
@@ -90,7 +90,7 @@ class Access(abc.ABC):
         return self._missing_attribute(operand, name)
 
     def _missing_from_module(self, module: Any, name: str, missing: Operand) -> Operand:
-        """A package may import a part of itself on first use, as NumPy does."""
+        """Model a module's `__getattr__`, which packages such as NumPy use for lazy imports."""
         hook = vars(module).get("__getattr__")
         if hook is None:
             self.reads.use(missing)
@@ -125,7 +125,7 @@ class Access(abc.ABC):
         return Operand()
 
     def _bound(self, found: Operand, instance: Any, cls: type, name: str) -> Operand:
-        """A class's member as an attribute of an instance, or of the class if that is None."""
+        """Apply the descriptor protocol to a class member. `instance` is None for the class."""
         member, kind = found.value, type(found.value)
         if member is MISSING or _find(kind, "__get__") is MISSING:
             return found
@@ -190,8 +190,8 @@ class Access(abc.ABC):
             fetch = native_base(type(owner)).__getitem__
             found = self.reads.read(owner, _label(key.value), fetch, key.value, key=place)
             if place is WHOLE and kind_of(found.value) is Kind.SEQUENCE:
-                self.reads.expose(found.value)  # the real slice is another object than this one
-        # A default takes the place of a missing item, or the instruction raises.
+                self.reads.expose(found.value)  # the real slice will be a different object
+        # A missing item gives a default value, or the instruction raises.
         return Operand(UNKNOWN, found.reads) if found.value is MISSING else found
 
     def set_item(
@@ -222,7 +222,7 @@ class Access(abc.ABC):
         return Operand()
 
     def length(self, operand: Operand, *, truth: bool = False) -> Operand:
-        """`len`, or with `truth` whether the operand counts as true."""
+        """Model `len(x)`, or `bool(x)` if `truth` is set."""
         owner = operand.value
         hook = truth and self.python_method(owner, "__bool__")
         if hook := hook or self.python_method(owner, "__len__"):
@@ -238,7 +238,7 @@ class Access(abc.ABC):
 
 
 class _Guess(Access):
-    """For an access that may not happen. Functions that it would call are followed if they run."""
+    """Models an access that may not happen. Its hooks are followed only if they really run."""
 
     def __init__(self, reads: Reads, real: Access) -> None:
         super().__init__(reads)
@@ -270,7 +270,7 @@ def is_key(value: Any) -> bool:
 
 
 def _place(owner: Any, key: Any) -> Any:
-    """What tells an item from the others: `WHOLE` if it may overlap them, `MISSING` if unknown."""
+    """A normalized key for an item: `WHOLE` if it may overlap others, `MISSING` if unknown."""
     kind = kind_of_class(type(owner))
     if kind is Kind.MAPPING:
         return key if is_key(key) else MISSING

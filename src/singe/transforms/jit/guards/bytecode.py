@@ -21,13 +21,13 @@ class Instruction(NamedTuple):
     """The name or constant that `arg` refers to."""
     text: str
     effect: int
-    """By how much the stack grows, if the instruction doesn't jump."""
+    """The change in stack depth if the instruction doesn't jump."""
     depth: int
 
 
 @functools.lru_cache(maxsize=512)
 def decode(code: CodeType) -> dict[int, Instruction]:
-    """By offset. A prefix's offset gives the instruction that it extends."""
+    """The instructions by offset. An `EXTENDED_ARG` maps to the instruction that it extends."""
     bytecode: Any = dis.Bytecode(code)
     listed = list(bytecode)
     places = {op.offset: place for place, op in enumerate(listed)}
@@ -57,7 +57,7 @@ def decode(code: CodeType) -> dict[int, Instruction]:
 
 
 def _effect(op: dis.Instruction, *, jump: bool) -> int:
-    # `dis` splits Python 3.11's calls between two instructions, and forgets a generator's start.
+    # `dis` splits a call's effect over PRECALL and CALL in 3.11, and misses a generator's start.
     if op.opname == "PRECALL":
         return 0
     if op.opname == "CALL":

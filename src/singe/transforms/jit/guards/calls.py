@@ -1,4 +1,4 @@
-"""What a call reads. A function in Python is followed; the common native ones are modelled."""
+"""Models the reads of a call. Python functions are followed, and common builtins are modelled."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ _CACHED = type(functools.cache(len))
 
 
 class Observer(Protocol):
-    """The learner's. It is told of operations that could tell a stand-in from the real value."""
+    """Is told of operations that could distinguish a learner's placeholder from a real value."""
 
     def on_type_test(self, value: Any) -> None:
         """The user's code may depend on this value's type, identity or text."""
@@ -65,29 +65,29 @@ class Observer(Protocol):
 
 
 class Awaited(NamedTuple):
-    """The frame that the running instruction will start, whose return value is its result."""
+    """A Python frame that the current instruction will start, and whose result it will use."""
 
     code: types.CodeType | None
     """None for any frame."""
     result: Operand | None
-    """None if the instruction uses the value up."""
+    """None if the instruction consumes the result."""
     args: Sequence[Operand] = ()
 
 
 class Calls(Access):
-    """The fields below concern the running instruction. Its frame takes them over."""
+    """Models calls. Its fields describe the current instruction, and its frame collects them."""
 
     def __init__(self, reads: Reads, observer: Observer | None) -> None:
         super().__init__(reads)
         self.awaited: Awaited | None = None
         self.provisional: tuple[Read, ...] = ()
-        """Reads that count if the instruction turns out to run Python code, or raises."""
+        """Reads to commit if the instruction turns out to run Python code, or raises."""
         self.is_output = False
-        """Whether nothing that the instruction calls can affect a result."""
+        """Whether the call only produces output, such as logging, and cannot affect a result."""
         self.observer = observer
 
     def call(self, callee: Any, args: Sequence[Operand], others: Sequence[Operand] = ()) -> Operand:
-        """`others` are the arguments whose positions are not known, such as keywords."""
+        """Model a call. `others` are the arguments of unknown position, such as keywords."""
         cls = type(callee)
         if cls is Unknown:
             return self.lose(Operand(callee), *args, *others)
@@ -110,7 +110,7 @@ class Calls(Access):
         return self._native(callee, list(args), list(others))
 
     def derive(self, operands: Sequence[Operand], compute: Any = None) -> Operand:
-        """The result of arithmetic or formatting. On plain values, the reads don't count yet."""
+        """Model arithmetic or formatting. Reads of immutable operands stay uncommitted."""
         values = [operand.value for operand in operands]
         if all(kind_of(value) is Kind.VALUE for value in values):
             found = attempt(values[0], compute, *values[1:]) if compute and values else MISSING
@@ -174,7 +174,7 @@ class Calls(Access):
         return self.reads.functions.author(function.__code__, function.__globals__) is Author.USER
 
     def _python_init(self, cls: type) -> Any:
-        """`__init__`, if it alone gets the arguments."""
+        """The class's `__init__`, if it is in Python and no `__new__` sees the arguments."""
         new: object = cls.__new__
         if native_base(cls) is not object or new is not object.__new__:
             return None
@@ -213,7 +213,7 @@ class Calls(Access):
         self._note_randomness(name, module, operands, is_method=is_method)
         if any(x.value is f for x in (Operand(callee), *operands) for f in _REFLECTION):
             self.reads.lose_all_deeply()
-        if issubclass(type(home), type):  # a subclass of the user's adds only Python code
+        if issubclass(type(home), type):  # a user's subclass adds only Python code
             module = native_base(home).__module__
         is_plain = module in _NOT_READING_ATTRIBUTES and name not in _READING_ATTRIBUTES
         self.lose(Operand(callee), *operands, deeply=not is_plain)
@@ -252,7 +252,7 @@ class Calls(Access):
         return None
 
     def _by_name(self, action: str, owner: Operand, rest: list[Operand]) -> Operand | None:
-        """`getattr` and its relatives. The methods of `object` skip a class's own hooks."""
+        """Model `getattr`, `hasattr` and `setattr`. `object`'s methods skip a class's own hooks."""
         name, is_plain = self.reads.use(rest[0]), action.startswith("__")
         if type(name) is not str:
             if not owner.is_known:
@@ -310,13 +310,13 @@ class Calls(Access):
         return None
 
     def append(self, container: Any, operands: list[Operand], *, spread: bool) -> None:
-        """With `spread`, the operands' items are added, and so are read."""
+        """Model adding to a container. With `spread`, the operands' items are read and added."""
         for operand in operands if spread else ():
             self.reads.lose(operand.value)
         self.reads.write(container, WHOLE, operands)
 
     def _repeatable(self, owner: Any, fetch: Any, args: list[Operand]) -> Operand | None:
-        """A call that gives the same object again, so that a guard can repeat it."""
+        """Model a call that returns the same object each time, which a guard can repeat."""
         if not all(is_key(x.value) for x in args):
             return None
         values = [self.reads.use(x) for x in args]
@@ -327,7 +327,7 @@ class Calls(Access):
     def _note_randomness(
         self, name: Any, module: str, args: list[Operand], *, is_method: bool
     ) -> None:
-        """Some native functions use a global generator without being given it."""
+        """Log the global generator that some native functions use implicitly."""
         generator = None
         if module.partition(".")[0] == "torch":
             generator = sys.modules["torch"].default_generator
@@ -336,12 +336,12 @@ class Calls(Access):
         if generator is not None:
             self.reads.root(generator, "the global generator")
             self.reads.lose(generator)
-        if name == "RandomState":  # it takes entropy from the system even if it is then seeded
+        if name == "RandomState":  # it reads system entropy even when it is given a seed
             self.is_output = any(x.value is not None for x in args)
 
 
 def _is_compiled_function(function: Any) -> bool:
-    """Cython's functions bind as Python's do."""
+    """Whether this is a Cython function, which binds to an instance like a Python one."""
     return type(function).__name__ == "cython_function_or_method"
 
 

@@ -1,4 +1,4 @@
-"""The log of a trace's reads as one Python function, which is run before each call."""
+"""Compiles the log of a trace's reads into one Python function that runs before each call."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ _FIRST_LINE = 3
 
 
 class Guards:
-    """Holds no tensor that the paths lead to, so a replaced model can be freed."""
+    """The compiled guards. They keep no input tensor alive, so a replaced model can be freed."""
 
     def __init__(self, reads: Reads, arguments: Read) -> None:
-        """`arguments` is the root whose value `check` is given."""
+        """`arguments` is the root read whose value is passed to `check`."""
         variables = {arguments: "arguments"}
         constants: dict[str, Any] = {"same": _same}
         lines: list[str] = []
         self._names: list[str] = []
 
         def constant(value: Any) -> str:
-            """The user's keys and values never appear in the source, only these names."""
+            """Name a constant, so that the user's keys and values never appear in the source."""
             name = f"c{len(constants)}"
             constants[name] = value
             return name
@@ -57,7 +57,7 @@ class Guards:
         )
         exec(compile(source, "<guards of singe.jit>", "exec"), constants)
         self.check: Callable[[Sequence[Any]], list[Any] | int] = constants.pop("check")
-        """The present inputs if the program may be reused, or else the number of a failed guard."""
+        """Returns the current inputs if all guards hold, or else the index of the failed one."""
         self.input_names = [read.name for read in reads.inputs]
 
     def name(self, failed: int) -> str:

@@ -1,4 +1,4 @@
-"""A shadow of one running frame, kept in step an instruction at a time."""
+"""A symbolic copy of a running frame's stack, updated one instruction at a time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from singe.transforms.jit.guards.kinds import CONTAINERS, Kind, kind_of, kind_of
 from singe.transforms.jit.guards.operands import MISSING, UNKNOWN, Operand, Read, Unknown, reads_of
 
 _NULL = Operand(Unknown())
-"""The slot of a call that holds no `self`."""
+"""The NULL that Python pushes for a call without a `self`."""
 _OPERATORS = {
     "+": operator.add,
     "-": operator.sub,
@@ -31,7 +31,7 @@ _HANDLERS: dict[str, _Handler] = {}
 
 
 def _handles(names: str) -> Callable[[_Handler], _Handler]:
-    """The names are those of all supported versions of Python."""
+    """Register a handler for these opcodes, which cover all supported versions of Python."""
 
     def register(handler: _Handler) -> _Handler:
         _HANDLERS.update(dict.fromkeys(names.split(), handler))
@@ -43,8 +43,8 @@ def _handles(names: str) -> Callable[[_Handler], _Handler]:
 def local_variables(frame: FrameType) -> Any:
     if sys.version_info >= (3, 13):
         return frame.f_locals
-    # Python writes this copy back when the trace function returns, which could undo what another
-    # thread has stored in a closure variable by then. Having it written back at once prevents that.
+    # Python writes `f_locals` back when the trace function returns, which could overwrite a closure
+    # variable that another thread has set by then. So write it back at once.
     write_back, reference = ctypes.pythonapi.PyFrame_LocalsToFast, ctypes.py_object(frame)
     variables = frame.f_locals
     write_back(reference, 0)
@@ -52,13 +52,13 @@ def local_variables(frame: FrameType) -> Any:
 
 
 class Shadow:
-    """Instructions are seen before they run. One that is not modelled loses the whole stack."""
+    """Models each instruction before it runs. At an unknown one, the whole stack escapes."""
 
     def __init__(self, calls: Calls, frame: FrameType, *, is_users_code: bool) -> None:
         self.closures: list[dict[str, CellType]] = []
-        """The outside cells that the frame's free variables may be."""
+        """The external cells that may hold the frame's free variables."""
         self.variables: dict[str, tuple[Read, ...]] = {}
-        """The reads behind each local variable that don't count yet."""
+        """The uncommitted reads that each local variable depends on."""
         self.awaited: Awaited | None = None
         self.provisional: tuple[Read, ...] = ()
         self.returned: tuple[Read, ...] = ()
@@ -75,7 +75,7 @@ class Shadow:
 
     def step(self, frame: FrameType) -> None:
         instruction, calls = self._instructions[frame.f_lasti], self._calls
-        if instruction is self._last:  # reported both for its prefix and for itself
+        if instruction is self._last:  # reported twice when it has an EXTENDED_ARG
             return
         self._last, self._frame, calls.is_users_code = instruction, frame, self._is_users_code
         if self._afterwards:
@@ -83,7 +83,7 @@ class Shadow:
             found = find()
             result.value = UNKNOWN if found.value is MISSING else found.value
             result.reads = found.reads
-        if self.awaited:  # a frame that took these over would have cleared this
+        if self.awaited:  # no frame started and took over these reads
             self._reads.commit(reads_of(self.awaited.args))
         while len(self._stack) > instruction.depth:
             calls.lose(self._stack.pop())
@@ -93,7 +93,7 @@ class Shadow:
         try:
             _HANDLERS.get(instruction.name, Shadow._lose_stack)(self, instruction)
         finally:
-            self._frame = None  # the frame holds this object
+            self._frame = None  # avoid a reference cycle with the frame
         self.awaited, self._afterwards = calls.awaited, calls.afterwards
         if self.awaited and self.awaited.result not in self._stack:
             self.awaited = self.awaited._replace(result=None)
@@ -118,7 +118,7 @@ class Shadow:
         self._stack.append(Operand(UNKNOWN, operand.reads) if operand.value is MISSING else operand)
 
     def _push_callable(self, operand: Operand, slots: int) -> None:
-        """An instruction that loads a function may add the empty slot of its `self`."""
+        """Push a function, and the NULL for its `self` if the instruction pushes two slots."""
         self._push(operand)
         if slots == 2:
             self._stack.insert(len(self._stack) - (sys.version_info < (3, 13)), _NULL)
@@ -132,7 +132,7 @@ class Shadow:
     @_handles("NOP RESUME PRECALL NOT_TAKEN FOR_ITER END_FOR POP_ITER DELETE_FAST LOAD_CLOSURE")
     @_handles("JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT MAKE_CELL COPY_FREE_VARS")
     def _nothing(self, _: Instruction) -> None:
-        """What these push is unknown, and is added before the next instruction."""
+        """Any value that these push is unknown, and `step` adds it to the stack."""
 
     @_handles("POP_TOP")
     def _drop(self, _: Instruction) -> None:
@@ -352,7 +352,7 @@ class Shadow:
             return
         if self._is_users_code and self._calls.observer:
             self._calls.observer.on_operator(op.text.removesuffix("="), left.value, right.value)
-        # Other operators could be slow or huge, and their results are seldom used as keys.
+        # Other operators could be slow or give huge results, which are rarely used as keys.
         compute = _OPERATORS.get(op.text.removesuffix("="), lambda *_: MISSING)
         self._push(self._calls.derive([left, right], compute))
 
@@ -436,7 +436,7 @@ class Shadow:
             self._push(self._calls.call(function, [], [starred, *keywords]))
 
     def _called(self, callee: Any, args: Sequence[Operand], keywords: Sequence[Operand]) -> Operand:
-        """The builtins that look at their caller's frame are modelled here."""
+        """Model a call, including the builtins that inspect their caller's frame."""
         if callee is globals:
             return Operand(self._globals())
         if callee is super and not args:

@@ -1,4 +1,4 @@
-"""The outside functions behind frames. Python tells a frame's code, but not its function."""
+"""Maps code objects to external functions, since a frame exposes only its code."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from singe.transforms.jit.guards.operands import attempt
 
 
 class Functions:
-    """Code is known by its `id`, since equal code objects may belong to different functions."""
+    """The tables are keyed by `id(code)`, since different functions may have equal code."""
 
     def __init__(self) -> None:
         self.authors: dict[int, Author] = {}
         self.by_code = collections.defaultdict[int, list[FunctionType]](list)
         self.closures = collections.defaultdict[int, list[dict[str, CellType]]](list)
-        """The outside cells that frames of some code may use. Inner functions share them."""
+        """The external cells that each code object may use. Inner functions share them."""
         self._kept: list[CodeType] = []
 
     def author(self, code: CodeType, namespace: dict[str, Any]) -> Author:
@@ -28,11 +28,11 @@ class Functions:
         return self.authors[id(code)]
 
     def add(self, function: FunctionType) -> list[tuple[Any, str]]:
-        """Returns the objects that are outside with it, and their names."""
+        """Register a function. Returns the external objects that it holds, with their names."""
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if self.author(code, function.__globals__) is Author.OPAQUE:
-            # A decorator of singe's or NumPy's may hold a function of the user's.
+            # A decorator from singe or NumPy may wrap a user's function.
             held = [attempt(cell, getattr, "cell_contents") for cell in cells.values()]
             return [(x, x.__name__) for x in held if type(x) is FunctionType]
         self.by_code[id(code)].append(function)
@@ -49,7 +49,7 @@ class Functions:
             )
 
     def follow_methods(self, cls: type) -> None:
-        """Most of singe's objects are immutable. Those that are not, such as metrics, come here."""
+        """Follow the methods of one of singe's few mutable classes, such as a metric."""
         for base in filter(is_ours, cls.__mro__):
             for member in vars(base).values():
                 function = member.fget if isinstance(member, property) else member

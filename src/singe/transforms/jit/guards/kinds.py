@@ -1,4 +1,4 @@
-"""Sorting objects by how they can change, and code by who wrote it."""
+"""Classifies objects by how they can change, and code by where it comes from."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def kind_of_class(cls: type) -> Kind:
 
 
 def is_native(cls: type) -> bool:
-    """Whether the class is written in C. Such a class is immutable, or makes its own instances."""
+    """Whether the class is written in C: it is immutable, or has its own native `__new__`."""
     if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
         return True
     return getattr(vars(cls).get("__new__"), "__self__", None) is cls

@@ -1,4 +1,4 @@
-"""What the shadow stack holds, and the reads that its values came from."""
+"""The values on the shadow stack, and the reads that they came from."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MISSING = Absent.MISSING
 
 
 class Read:
-    """`fetch(owner's value, *args)` gave `value`. A read with no owner is the root of a path."""
+    """Records that `fetch(owner.value, *args)` gave `value`. A root read has no owner."""
 
     __slots__ = ("args", "fetch", "is_pinned", "label", "owner", "value")
 
@@ -34,7 +34,7 @@ class Read:
         self.fetch = fetch
         self.args = args
         self.is_pinned = False
-        """Whether the very object matters, and not just what was read from it."""
+        """Whether the object's identity must be guarded, and not only what was read from it."""
 
     @property
     def name(self) -> str:
@@ -46,13 +46,13 @@ class Read:
 
 
 class Volatile(Read):
-    """A value that no later call can be expected to get again, such as the time."""
+    """A value that will differ on the next call, such as the time."""
 
     __slots__ = ()
 
 
 class Unknown:
-    """A value that the shadow has not seen. It may hold `parts`, and any object that was lost."""
+    """A value that the model has not seen. It may hold `parts`, and any escaped object."""
 
     __slots__ = ("parts",)
 
@@ -64,10 +64,10 @@ UNKNOWN = Unknown()
 
 
 class Operand:
-    """A value, and the reads behind it that don't count yet.
+    """A value, and the uncommitted reads that it depends on.
 
-    They count once the value is used for more than printing it or storing it outside. That is
-    why `calls += 1` picks no program.
+    The reads become guards once the value is used for more than printing it or storing it in an
+    external object. That is why `calls += 1` causes no recompilation.
     """
 
     __slots__ = ("reads", "value")

@@ -40,7 +40,7 @@ class Pauser:
 
 
 def _is_all_ours(value: Any) -> bool:
-    """Whether nothing in it can lead to the user's code."""
+    """Whether no user code can be reached from this value."""
     cls = type(value)
     if cls is types.FunctionType:
         is_ours_alone = all(_is_all_ours(cell.cell_contents) for cell in value.__closure__ or ())

@@ -1,4 +1,4 @@
-"""The log of what one trace read from, and changed in, objects that existed before it."""
+"""Logs the reads and writes that one trace makes on external objects."""
 
 from __future__ import annotations
 
@@ -31,34 +31,34 @@ from singe.transforms.jit.guards.operands import MISSING, Operand, Read, Unknown
 from singe.transforms.jit.static import Static
 
 WHOLE = object()
-"""In place of a key, for a read or a change that concerns all of an object."""
+"""The key for a read or a write that covers a whole object."""
 
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 
 @dataclasses.dataclass
 class _Changes:
-    """What the trace did to one outside object. A program repeats none of it."""
+    """The trace's writes to one external object. The compiled program does not repeat them."""
 
     before: list[Read]
     """The contents before the first change."""
     behind: dict[Any, tuple[Read, ...]] = dataclasses.field(default_factory=dict)
-    """For each key that was written, or for `WHOLE`, the reads behind what was written."""
+    """For each written key, or `WHOLE`, the reads that the new value depends on."""
 
 
 class Reads:
-    """An object is *outside* if a logged read gave it. Reads from other objects are not logged."""
+    """The log. An object is external if a logged read gave it. Only reads from those are logged."""
 
     def __init__(self) -> None:
         self.guarded: dict[Read, None] = {}
-        """The reads that count, each after its owner."""
+        """The committed reads, which become guards. Each comes after its owner."""
         self.sources: dict[int, Read] = {}
-        """By `id`, the first read that gave each outside object."""
+        """The first read that gave each external object, by `id`."""
         self.inputs: list[Read] = []
         self.lost: list[Any] = []
-        """The objects with attributes that an unknown value may be."""
+        """The escaped objects that have attributes. An unknown value may be any of them."""
         self.volatile: str | None = None
-        """What was used that no later call will get again."""
+        """The name of a value that was used and will differ on the next call."""
         self.generators: dict[Read, str] = {}
         """The states of random generators, with the line that first used each."""
         self.functions = Functions()
@@ -73,16 +73,16 @@ class Reads:
     # Roots.
 
     def root(self, value: Any, name: str) -> None:
-        """Note an outside object that is the same at every call."""
+        """Register an external object that is the same at every call."""
         if (source := self.sources.get(id(value))) is None:
             self.commit([Read(value, name)])
         elif source.fetch is not None and kind_of(value) is Kind.INPUT:
-            self.commit([Read(value, name)])  # an input of its own, since the other may change
+            self.commit([Read(value, name)])  # a separate input, since the other path may change
         else:
             source.is_pinned = True
 
     def held_by(self, tokens: Iterable[Any]) -> None:
-        """Note the classes of modules, and the objects that they hold besides tensors."""
+        """Register the classes of modules, and the objects other than tensors that they hold."""
         for token in dict.fromkeys(tokens):
             if isinstance(token, Structure):
                 self.held_by(token.tokens)
@@ -98,7 +98,7 @@ class Reads:
     def read(
         self, owner: Any, label: str, fetch: Callable[..., Any], *args: Any, key: Any = WHOLE
     ) -> Operand:
-        """`fetch(owner, *args)`, or `MISSING` if that raises. It must have no side effects."""
+        """Log `fetch(owner, *args)`, which must be pure. An exception gives `MISSING`."""
         value = attempt(owner, fetch, *args)
         source = self.sources.get(id(owner))
         if source is None or id(owner) in self._replaced:
@@ -118,7 +118,7 @@ class Reads:
             if getattr(fetch, "__name__", "") != "__contains__":
                 self._places[read] = id(owner), key
         elif value is not read.value and kind_of(value) is Kind.ARRAY:
-            value = read.value  # each read of an array's row makes another view
+            value = read.value  # each read of an array's row makes a new view
         if value is MISSING or kind_of(value) is Kind.VALUE:
             return Operand(value, (read,))
         self.commit([read])
@@ -132,7 +132,7 @@ class Reads:
         """An object's `__dict__`, or `MISSING`."""
         if issubclass(type(owner), type):
             if owner not in self._classes:
-                self._classes[owner] = vars(owner)  # a live view, but a new one each time
+                self._classes[owner] = vars(owner)  # `vars` makes a new proxy each time
                 self.root(self._classes[owner], owner.__name__)
             return self._classes[owner]
         fetch = native_base(type(owner)).__getattribute__
@@ -149,7 +149,7 @@ class Reads:
     def class_attribute(
         self, cls: type, name: str, *, after: type | None = None, even_ours: bool = False
     ) -> Operand:
-        """As Python finds it among the class's bases, before any descriptor is applied."""
+        """Look a name up in the class's MRO, without applying descriptors."""
         bases, reads = cls.__mro__, ()
         for base in bases[bases.index(after) + 1 :] if after else bases:
             found = Operand(vars(base).get(name, MISSING))
@@ -161,7 +161,7 @@ class Reads:
         return Operand(MISSING, reads)
 
     def use(self, operand: Operand) -> Any:
-        """Its value, which now matters to the program."""
+        """Commit the operand's reads, and return its value."""
         self.commit(operand.reads)
         return operand.value
 
@@ -174,7 +174,7 @@ class Reads:
                 self._adopt(read)
 
     def pin(self, value: Any) -> None:
-        """The program depends on which object this is."""
+        """Guard the identity of this object."""
         if source := self.sources.get(id(value)):
             source.is_pinned = True
 
@@ -182,14 +182,14 @@ class Reads:
         return id(value) in self._lost
 
     def finish(self) -> None:
-        """Where the trace used a value and then wrote over it, the new value matters too."""
+        """Where the trace read a value and then overwrote it, guard the new value's reads too."""
         for read in list(self.guarded):
             owner, key = self._places.get(read, (0, None))
             if changes := self._changes.get(owner):
                 self.commit(changes.behind.get(key, ()))
 
     def _adopt(self, read: Read) -> None:
-        """Make what a read gave an outside object."""
+        """Register the result of a read as an external object."""
         value = read.value
         kind = kind_of(value)
         if kind is Kind.VALUE:
@@ -210,7 +210,7 @@ class Reads:
             self.functions.follow_methods(type(value))
 
     def _adopt_fields(self, value: Any, name: str) -> None:
-        """A config is immutable, but a field of it may hold an object that is not."""
+        """Register the mutable objects inside an immutable value, such as a config."""
         if isinstance(value, tree.Opaque):
             for path, leaf in tree.walk(dict(vars(value)), path=name):
                 self.root(leaf, path)
@@ -232,7 +232,7 @@ class Reads:
     # Writing.
 
     def write(self, owner: Any, key: Any, operands: list[Operand]) -> None:
-        """The operands are about to be stored in an object, under a key or `WHOLE`."""
+        """Log that the operands are about to be stored in an object, under a key or `WHOLE`."""
         source = self.sources.get(id(owner))
         is_exposed = key is WHOLE or id(owner) in self._lost
         if source is None or id(owner) in self._replaced or id(owner) in self._lost:
@@ -248,13 +248,13 @@ class Reads:
         behind[key] = earlier + tuple(read for operand in operands for read in operand.reads)
 
     def replace_state(self, owner: Any) -> None:
-        """From now on the object holds nothing from before the trace, as after `clear()`."""
+        """Log that all of an object's earlier state is gone, as after `clear()`."""
         self._replaced.add(id(owner))
 
-    # Losing track.
+    # Escaping.
 
     def expose(self, container: Any) -> None:
-        """All its items are read, and go where they can still be followed."""
+        """Log a read of all the container's items, which can still be followed afterwards."""
         source = self.sources.get(id(container))
         if source is None or id(container) in self._replaced:
             return
@@ -269,7 +269,7 @@ class Reads:
                 self._guard_items(read)
 
     def lose(self, value: Any, *, deeply: bool = False) -> None:
-        """The value goes where it cannot be followed. `deeply`: to code that reads attributes."""
+        """Mark a value as escaped. With `deeply`, its attributes may be read too."""
         pending, seen = [value], {id(MISSING): MISSING}
         deeply |= self._loses_deeply
         while pending:
@@ -281,12 +281,12 @@ class Reads:
                 pending += self._lose_one(value, kind, deeply)
 
     def lose_all_deeply(self) -> None:
-        """Code that cannot be followed may read any attribute of any lost object."""
+        """From now on, assume that any attribute of any escaped object may be read."""
         self._loses_deeply = True
         self.lose(Unknown(self.lost))
 
     def _lose_one(self, value: Any, kind: Kind, deeply: bool) -> Iterable[Any]:
-        """Returns the objects that are lost with it."""
+        """Mark one object as escaped, and return the objects that escape with it."""
         is_outside, earlier = id(value) in self.sources, self._lost.get(id(value))
         if earlier and (earlier[1] or not deeply) and (is_outside or kind is Kind.INPUT):
             return ()
@@ -307,7 +307,7 @@ class Reads:
             parts += [x for fetch, args in snapshots.fetches(value) for x in fetch(value, *args)]
         elif issubclass(cls, np.ndarray) and value.dtype == object:
             parts += value.flat
-        # These two compare and print by their fields, and singe takes dataclasses apart.
+        # Both kinds compare and print by their fields, and singe flattens dataclasses.
         is_transparent = dataclasses.is_dataclass(cls) or issubclass(cls, types.SimpleNamespace)
         if deeply or is_transparent:
             parts += self._attributes(value)
@@ -316,7 +316,7 @@ class Reads:
         return parts
 
     def all_attributes(self, owner: Any) -> None:
-        """An attribute of it is read, and which one is not known."""
+        """Log a read of an attribute whose name is unknown."""
         self.lose(Unknown([owner, *self._attributes(owner)]))
 
     def _attributes(self, owner: Any) -> Iterator[Any]:
@@ -335,7 +335,7 @@ class Reads:
         return [Read(f(source.value, *args), "", source, f, args) for f, args in fetches]
 
     def _guard_items(self, read: Read) -> None:
-        """A snapshot of plain values is compared whole. Any other is guarded item by item."""
+        """Guard a snapshot item by item, unless it is immutable and can be compared whole."""
         if kind_of(read.value) is Kind.VALUE:
             return
         self.guarded[Read(len(read.value), "", read, len)] = None
@@ -345,7 +345,7 @@ class Reads:
 
 
 def _parts_of_callable(value: Any) -> list[Any]:
-    """What a bound method, a partial or a descriptor passes to the function inside it."""
+    """The function inside a bound method, a partial or a descriptor, and its bound arguments."""
     cls = type(value)
     if issubclass(cls, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]

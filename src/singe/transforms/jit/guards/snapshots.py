@@ -1,4 +1,4 @@
-"""Functions that fetch an object's whole state, at tracing and again before each call."""
+"""Snapshots of an object's whole state, taken when tracing and compared before each call."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from singe.transforms.jit.guards.operands import MISSING, attempt
 Fetch = tuple[Callable[..., Any], tuple[Any, ...]]
 
 LARGEST_PICKLE = 64 * 1024
-"""A larger one, such as a tokenizer's, would take longer to compare than a step takes to run."""
+"""Larger pickles, such as a tokenizer's, would take longer to compare than a step takes to run."""
 
 
 def fetches(value: Any) -> list[Fetch]:
-    """What together gives the contents of a container, an array or an opaque object."""
+    """The functions that together read all of a container, an array or an opaque object."""
     kind, base = kind_of_class(type(value)), native_base(type(value))
     if kind is Kind.MAPPING:
         return [(_listed, (base.keys,)), (_listed, (base.values,))]
@@ -33,7 +33,8 @@ def fetches(value: Any) -> list[Fetch]:
     if kind is Kind.ARRAY:
         return [(_elements, ())]
     if base.__name__ == "Generator" and base.__module__.startswith("torch"):
-        return [(lambda generator: _elements(generator.get_state()), ())]  # its pickles all differ
+        # no two of its pickles are equal
+        return [(lambda generator: _elements(generator.get_state()), ())]
     if kind is Kind.OPAQUE and (state := attempt(value, pickle.dumps)) is not MISSING:
         is_checked = len(state) <= LARGEST_PICKLE or hasattr(type(value), "__array__")
         return [(pickle.dumps, ())] if is_checked else []

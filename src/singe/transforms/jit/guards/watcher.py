@@ -1,4 +1,4 @@
-"""Running a function under Python's trace hook, to log what it reads from outside."""
+"""Runs a function under `sys.settrace`, to log its reads from external objects."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _ENTROPY = [id(vars(random.SystemRandom)[name].__code__) for name in ("getrandbi
 
 
 class Watcher:
-    """For one trace. A debugger's or a coverage tool's hook keeps getting its events."""
+    """Watches one trace. It forwards events to an existing hook, such as a debugger's."""
 
     def __init__(self, observer: Observer | None = None) -> None:
         self.reads = Reads()
@@ -42,11 +42,11 @@ class Watcher:
         self._outer: Any = None
         self._ignores_calls = False
         self._inner_code: set[int] = set()
-        """Of the functions that the frames seen so far can make."""
+        """The `id`s of the code objects nested in the frames seen so far."""
         self.reads.root(os.environ, "os.environ")  # `os.getenv` is not the user's code
 
     def add_arguments(self, arguments: Flattener, names: Mapping[int, str]) -> None:
-        """Its `objects` are what `Guards.check` will be given. `names` are by `id`."""
+        """Register the mutable arguments, which `Guards.check` will get. `names` are by `id`."""
         self.reads.held_by(arguments.tokens)
         self._arguments.value = arguments.objects
         for place, value in enumerate(arguments.objects):
@@ -54,7 +54,7 @@ class Watcher:
             self.reads.commit([Read(value, name, self._arguments, operator.getitem, (place,))])
 
     def add_results(self, result: Flattener) -> bool:
-        """Returns whether it holds new objects that `jit` cannot see into, such as closures."""
+        """Register the results. Returns whether any is a new opaque object, such as a closure."""
         hides_values = False
         for value in (token.value for token in result.tokens if type(token) is Static):
             self.reads.pin(value)
@@ -94,12 +94,12 @@ class Watcher:
                 refuse_draw(line, _generator_name(read.owner))
 
     def guards(self) -> tuple[Guards, list[Any], str | None]:
-        """The guards, the inputs, and what keeps the program from being reused, if anything."""
+        """The guards, the inputs, and the reason why the program cannot be reused, if any."""
         self.refuse_draws()
         reads = self.reads
         reads.finish()
         guards, inputs = Guards(reads, self._arguments), [read.value for read in reads.inputs]
-        # A program repeats no side effect, so it cannot stand for code that changed what it read.
+        # Programs don't repeat side effects, so code that changed what it read cannot be cached.
         found = guards.check(self._arguments.value)
         if isinstance(found, int):
             return guards, inputs, guards.name(found)
@@ -107,7 +107,7 @@ class Watcher:
         return guards, inputs, next((n for n, a, b in pairs if a is not b), reads.volatile)
 
     def unchanged(self) -> Callable[[], bool]:
-        """A test that all that was read is as it was, tensors too."""
+        """A function that tests whether everything read is unchanged, including tensors."""
         guards, inputs, unrepeatable = self.guards()
 
         def holds() -> bool:
@@ -124,7 +124,7 @@ class Watcher:
             raise
 
     def _hook_for(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
-        """This runs for every frame, most of which are singe's, so it leaves early."""
+        """The hook for a new frame. It returns early for singe's own, which are most frames."""
         outer = self._outer and self._forward_call(frame, event, arg)
         if self._ignores_calls:
             return outer
@@ -132,7 +132,7 @@ class Watcher:
         author = self.reads.functions.authors.get(id(code))
         if author is Author.OPAQUE and type(parent) is not _Events:
             return outer
-        if type(frame.f_trace) is _Events:  # a generator that goes on
+        if type(frame.f_trace) is _Events:  # a generator that is resuming
             frame.f_trace_opcodes = frame.f_trace.shadow is not None
             return frame.f_trace
         caller = parent.shadow if type(parent) is _Events else None
@@ -195,7 +195,7 @@ class Watcher:
                 self.reads.use(operand)
 
     def _enter(self, frame: FrameType, shadow: Shadow, author: Author) -> None:
-        """Find the outside functions that the frame may be running, and guard what they hold."""
+        """Find the external functions that the frame may belong to, and guard their closures."""
         code, reads, variables = frame.f_code, self.reads, local_variables(frame)
         functions = reads.functions
         is_new = id(code) not in functions.by_code and id(code) not in self._inner_code
@@ -224,12 +224,12 @@ class Watcher:
 
 
 class _Events:
-    """The hook of one frame."""
+    """The local trace function of one frame."""
 
     def __init__(self, watcher: Watcher, awaited: Awaited | None, outer: Hook | None) -> None:
         self.shadow: Shadow | None = None
         self.instance: Any = None
-        """If the frame is an `__init__`: what the call of the class gives."""
+        """The new object, if the frame is an `__init__`."""
         self.ends_ignoring = False
         self.outer = outer
         self._watcher = watcher
@@ -259,7 +259,7 @@ class _Events:
         if self.ends_ignoring:
             self._watcher._ignores_calls = False
         value = value if self.instance is None else self.instance
-        # None is also what a frame that raises reports.
+        # A frame that raises also reports None as its return value.
         result = self._awaited and self._awaited.result
         if result and value is not None and value is not NotImplemented:
             result.value, result.reads = value, reads
@@ -269,7 +269,7 @@ class _Events:
 
 
 def _before_unhooking(frame: FrameType | None) -> None:
-    """Python removes a hook that raises."""
+    """Turn off opcode events, since Python is about to remove the hook for raising."""
     while frame is not None and _IS_PYTHON_3_12:
         if type(frame.f_trace) is _Events:
             frame.f_trace_opcodes = False
@@ -277,7 +277,7 @@ def _before_unhooking(frame: FrameType | None) -> None:
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Followed like the user's code, so that the outermost call is no special case."""
+    """This frame is followed like user code, so the outermost call needs no special case."""
     return function(*args, **kwargs)
 
 
