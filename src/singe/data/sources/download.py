@@ -52,9 +52,8 @@ def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with Lock(folder / ".download.lock", timeout=None):
             if not _is_intact(target, remote):
-                for leftover in folder.glob(
-                    f".{remote.name}*{PARTIAL_SUFFIX}"
-                ):  # from a killed process
+                # A process that was killed may have left a partial file.
+                for leftover in folder.glob(f".{remote.name}*{PARTIAL_SUFFIX}"):
                     delete(leftover)
                 write_atomically(target, _from_any_mirror(remote, mirrors, folder))
     return target
