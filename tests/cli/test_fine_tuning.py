@@ -15,7 +15,7 @@ from support.launching import launch
 import singe
 from singe import models
 from singe.cli import classifier, fine_tuning, main, sources
-from singe.cli.framing import Frame
+from singe.cli.resizing import Resize
 from singe.data.sources import digits
 from singe.data.sources.images.decoding import read_image
 from singe.models import resnet
@@ -93,7 +93,7 @@ def test_predictions_need_no_weights_and_have_the_loss_of_validation(narrow, pic
 def test_a_crop_keeps_the_middle_square_undistorted(is_tall):
     ramp = np.tile(np.arange(200, dtype=np.uint8), (100, 1))
     Image.fromarray(ramp.T if is_tall else ramp).save("ramp.png")
-    pixels = Frame((8, 8), crop=0.8).read("ramp.png")
+    pixels = Resize((8, 8), crop=0.8).read("ramp.png")
     expected = np.broadcast_to(np.arange(65, 140, 10) - 0.5, (3, 8, 8))
     np.testing.assert_allclose(pixels.mT if is_tall else pixels, expected, atol=1)
 
@@ -187,5 +187,5 @@ def test_the_published_weights_learn_from_images_prepared_as_published(pictures,
 def test_a_large_jpeg_gives_the_crop_that_its_whole_pixels_would(tmp_path):
     ramps = np.dstack([*np.meshgrid(np.linspace(0, 255, 1500), np.linspace(0, 255, 900))] * 2)
     Image.fromarray(ramps[..., :3].astype(np.uint8)).save(path := tmp_path / "wide.jpg", quality=95)
-    frame = Frame((32, 32), crop=0.95)
-    np.testing.assert_allclose(frame.read(path), 1.0 * frame.cropped(read_image(path)), atol=2)
+    resize = Resize((32, 32), crop=0.95)
+    np.testing.assert_allclose(resize.read(path), 1.0 * resize.cropped(read_image(path)), atol=2)

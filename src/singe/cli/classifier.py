@@ -9,8 +9,8 @@ from typing import Any
 
 from singe import nn
 from singe._version import __version__
-from singe.cli.framing import Frame
 from singe.cli.recipes import RECIPES, ModelName
+from singe.cli.resizing import Resize
 from singe.config import Config, formats, plain, schema
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError, SingeError
@@ -48,7 +48,7 @@ class Classifier(Config):
     size: tuple[int, int]
     """Height and width."""
     crop: float | None
-    """As in `Frame`."""
+    """As in `Resize`."""
     mean: tuple[float, ...]
     """By channel, of pixels scaled to 0..1."""
     std: tuple[float, ...]
@@ -80,7 +80,7 @@ class Classifier(Config):
         return RECIPES[self.model].build(self.size, len(self.classes), len(self.mean))
 
     def read(self, path: str) -> Array:
-        return Frame(self.size, self.crop).read(path, _MODES[len(self.mean)])
+        return Resize(self.size, self.crop).read(path, _MODES[len(self.mean)])
 
     def standardise(self, pixels: Tensor) -> Tensor:
         """uint8 [batch, channels, height, width] -> the model's input. Grey may become RGB."""

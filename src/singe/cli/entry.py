@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from singe._version import __version__
 from singe.cli import inspect, predict, train
-from singe.cli.messages import remark, tell
+from singe.cli.messages import print_error, print_note
 from singe.core.errors import SingeError
 
 # The last two are what a shell reports for a process that the signal ended.
@@ -39,21 +39,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             _flush()
     except _UsageError as error:
-        tell(f"error: {error}")
+        print_error(f"error: {error}")
         return _MISUSED
     except KeyboardInterrupt as interrupt:
-        remark(f"interrupted. {interrupt}".strip())
+        print_note(f"interrupted. {interrupt}".strip())
         return _INTERRUPTED
     except BrokenPipeError:
         return _PIPE_CLOSED
     except (SingeError, OSError) as error:
-        tell(f"error: {error}")
+        print_error(f"error: {error}")
     except MemoryError as error:
-        tell(f"error: out of memory. {error}")
+        print_error(f"error: out of memory. {error}")
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        tell(
+        print_error(
             f"error: unexpected {type(error).__name__}: {error}. For a traceback, run the "
             "command as `python -X dev -m singe ...`."
         )
@@ -70,7 +70,7 @@ def _run(argv: Sequence[str] | None) -> int:
         own.set_defaults(command=command.run)
     arguments = parser.parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_args, **_kwargs: remark(f"warning: {message}")
+        warnings.showwarning = lambda message, *_args, **_kwargs: print_note(f"warning: {message}")
         return 0 if arguments.command(arguments) else _FAILED
 
 

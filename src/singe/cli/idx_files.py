@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from singe import data
-from singe.cli.source import Part, Source, with_validation
+from singe.cli.training_data import LabelledImages, TrainingData, with_validation
 from singe.core.backend import Array
 from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
@@ -19,7 +19,7 @@ _NAME = re.compile(r"(?!\.)(.*?)[-_.]?(images|labels)(?:[-_.]idx\d?)?(?:[-_.]uby
 _VALIDATION = re.compile(r"t10k|test|\bval(id)?")
 
 
-class Pair(NamedTuple):
+class IdxFiles(NamedTuple):
     images: Path
     labels: Path
 
@@ -36,7 +36,7 @@ def beneath(folder: Path) -> Path | None:
     return next((path.parent for path in found), None)
 
 
-def load(folder: Path) -> Source:
+def load(folder: Path) -> TrainingData:
     train_files, valid_files = _find(folder)
     train = _read(train_files)
     notes = _check_classes(train.labels, train_files.labels)
@@ -57,7 +57,7 @@ def load(folder: Path) -> Source:
     return with_validation(train, valid, classes, notes)
 
 
-def _find(folder: Path) -> tuple[Pair, Pair | None]:
+def _find(folder: Path) -> tuple[IdxFiles, IdxFiles | None]:
     """The training pair and the validation pair, or the only pair and None."""
     pairs = {prefix: _pair(folder, files) for prefix, files in _by_prefix(folder).items()}
     if len(pairs) == 1:
@@ -81,14 +81,14 @@ def _by_prefix(folder: Path) -> dict[str, dict[str, Path]]:
     return found
 
 
-def _pair(folder: Path, files: dict[str, Path]) -> Pair:
+def _pair(folder: Path, files: dict[str, Path]) -> IdxFiles:
     for kind, other in (("images", "labels"), ("labels", "images")):
         if kind not in files:
             raise FileError(f"{folder} has {files[other].name}, but no file of {kind} for it.")
-    return Pair(files["images"], files["labels"])
+    return IdxFiles(files["images"], files["labels"])
 
 
-def _read(files: Pair) -> Part:
+def _read(files: IdxFiles) -> LabelledImages:
     images, labels = data.read_idx(files.images), data.read_idx(files.labels)
     if images.ndim != 3 or images.dtype != np.uint8 or not images.size:
         raise FormatError(
@@ -107,7 +107,7 @@ def _read(files: Pair) -> Part:
         )
     if labels.min() < 0:
         raise FormatError(f"{files.labels} has the label {labels.min()}. Labels count from 0.")
-    return Part(images[:, None], labels.astype(np.int64))
+    return LabelledImages(images[:, None], labels.astype(np.int64))
 
 
 def _check_classes(labels: Array, path: Path) -> tuple[str, ...]:

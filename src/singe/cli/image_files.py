@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from singe import data
-from singe.cli.framing import Frame
-from singe.cli.messages import counted, say, shortened
+from singe.cli.messages import counted, print_line, shortened
 from singe.cli.recipes import USUAL_SIDE
-from singe.cli.source import Part, Source, with_validation
+from singe.cli.resizing import Resize
+from singe.cli.training_data import LabelledImages, TrainingData, with_validation
 from singe.core.backend import Array
 from singe.core.errors import FileError, FormatError
 from singe.core.files import naming
@@ -35,27 +35,28 @@ _BYTES_IN_MEMORY = 2**29
 
 def load(
     root: Path, side: int | None, usual_side: int = USUAL_SIDE, crop: float | None = None
-) -> Source:
+) -> TrainingData:
     train_root, valid_root, notes = _splits(root)
     train = _training_folder(train_root, notes)
     valid = _listed(data.ImageFolder(valid_root, train.classes)) if valid_root else None
     # Split while they are still paths, so that no pixels are copied.
     listed = with_validation(_listed(train), valid, train.classes, notes)
     size = (side, side) if side else _shared_size(train.paths) or (usual_side, usual_side)
-    pixels = _decoded([*listed.train.images, *listed.valid.images], Frame(size, crop))
+    pixels = _decoded([*listed.train.images, *listed.valid.images], Resize(size, crop))
     if all((image == image[0]).all() for image in pixels):
         pixels = pixels[:, :1]
 
     first, rest = np.split(pixels, [len(listed.train.labels)])
     source = listed._replace(
-        train=Part(first, listed.train.labels), valid=Part(rest, listed.valid.labels)
+        train=LabelledImages(first, listed.train.labels),
+        valid=LabelledImages(rest, listed.valid.labels),
     )
     mean, std = zip(*map(_moments, source.train.images.swapaxes(0, 1)), strict=True)
     return source._replace(mean=mean, std=std)
 
 
-def _listed(folder: data.ImageFolder) -> Part:
-    return Part(np.array(folder.paths, object), np.array(folder.labels, np.int64))
+def _listed(folder: data.ImageFolder) -> LabelledImages:
+    return LabelledImages(np.array(folder.paths, object), np.array(folder.labels, np.int64))
 
 
 def _splits(root: Path) -> tuple[Path, Path | None, list[str]]:
@@ -103,18 +104,18 @@ def _shared_size(paths: Sequence[Path]) -> Size | None:
     return sizes.pop() if sizes else None
 
 
-def _decoded(paths: Sequence[Path], frame: Frame) -> Array:
+def _decoded(paths: Sequence[Path], resize: Resize) -> Array:
     """In memory or, if they are many, in a nameless file that the system pages in and out."""
-    say(f"Reading {counted(len(paths), 'image')}.")
-    shape = len(paths), 3, *frame.size
+    print_line(f"Reading {counted(len(paths), 'image')}.")
+    shape = len(paths), 3, *resize.size
     if math.prod(shape) <= _BYTES_IN_MEMORY:
         memory = io.BytesIO()
-        memory.writelines(_pixels(paths, frame))
+        memory.writelines(_pixels(paths, resize))
         return np.frombuffer(memory.getvalue(), np.uint8).reshape(shape)
     try:
         with tempfile.TemporaryFile() as file:
             # Not through the mapping, where a full disk would be a signal and no error.
-            file.writelines(_pixels(paths, frame))
+            file.writelines(_pixels(paths, resize))
             file.flush()
             return np.memmap(file, np.uint8, "r", shape=shape)
     except FileError:
@@ -127,14 +128,14 @@ def _decoded(paths: Sequence[Path], frame: Frame) -> Array:
         ) from error
 
 
-def _pixels(paths: Sequence[Path], frame: Frame) -> Iterator[bytes]:
+def _pixels(paths: Sequence[Path], resize: Resize) -> Iterator[bytes]:
     """All are tried before any fault is reported, so that one pass shows how many there are."""
     faults: dict[Path, FileError] = {}
     with ThreadPoolExecutor(_THREADS) as pool:
         # A few at a time, or Ctrl-C would wait for all the rest.
         for start in range(0, len(paths), _DECODED_AT_ONCE):
             chunk = paths[start : start + _DECODED_AT_ONCE]
-            images = pool.map(lambda path: _image_or_fault(frame.read, path), chunk)
+            images = pool.map(lambda path: _image_or_fault(resize.read, path), chunk)
             for path, image in zip(chunk, images, strict=True):
                 if isinstance(image, FileError):
                     faults[path] = image

@@ -21,19 +21,19 @@ def mute() -> None:
     _is_muted = True
 
 
-def say(*fields: str) -> None:
+def print_line(*fields: str) -> None:
     """One line on standard output, with tabs between the fields."""
     if not _is_muted:
-        print(*map(_harmless, fields), sep="\t")
+        print(*map(_escaped, fields), sep="\t")
 
 
-def remark(message: str) -> None:
-    """As `tell`, for what is no error."""
+def print_note(message: str) -> None:
+    """As `print_error`, for what is no error."""
     if not _is_muted:
-        tell(message)
+        print_error(message)
 
 
-def tell(message: str) -> None:
+def print_error(message: str) -> None:
     """One line on standard error."""
     line = " ".join(part.strip() for part in message.split("\n"))
     with contextlib.suppress(OSError):  # there is nowhere left to report it
@@ -42,12 +42,12 @@ def tell(message: str) -> None:
 
 def section(title: str, rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> None:
     """A table under a title, unless it has no rows. `right` lists the columns aligned right."""
-    table = [list(map(_harmless, row)) for row in rows]
+    table = [list(map(_escaped, row)) for row in rows]
     if not table:
         return
     widths = [min(max(map(cell_len, cells)), _WIDEST_COLUMN) for cells in zip(*table, strict=True)]
-    say()
-    say(title)
+    print_line()
+    print_line(title)
     for row in table:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         cells = (
@@ -65,5 +65,5 @@ def shortened(text: str, length: int = 200) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
-def _harmless(text: str) -> str:
+def _escaped(text: str) -> str:
     return printable(text, encoding_of(sys.stdout))

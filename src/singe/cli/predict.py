@@ -10,7 +10,7 @@ import numpy as np
 from singe import nn, record
 from singe.cli import arguments, classifier
 from singe.cli.classifier import Classifier
-from singe.cli.messages import say, tell
+from singe.cli.messages import print_error, print_line
 from singe.core.errors import FileError
 from singe.tensor.ops import creation
 from singe.train.run.store import LAST
@@ -41,11 +41,11 @@ def run(flags: argparse.Namespace) -> bool:
                 pixels.append(described.read(path))
                 paths.append(path)
             except FileError as error:
-                tell(f"error: {error}")
+                print_error(f"error: {error}")
         if paths:
             logits = model(described.standardise(creation.tensor(np.stack(pixels))))
             for path, chances in zip(paths, nn.softmax(logits).numpy(), strict=True):
-                say(path, described.classes[chances.argmax()], f"{chances.max():.4f}")
+                print_line(path, described.classes[chances.argmax()], f"{chances.max():.4f}")
             printed += len(paths)
     return printed == len(flags.images)
 

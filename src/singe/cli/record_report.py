@@ -11,7 +11,7 @@ import numpy as np
 from rich import filesize
 
 from singe import record
-from singe.cli.messages import counted, say, section, shortened
+from singe.cli.messages import counted, print_line, section, shortened
 from singe.core.backend import Array
 
 _HEADINGS = ("path", "type", "shape", "min", "mean", "max", "")
@@ -20,7 +20,7 @@ _HEADINGS = ("path", "type", "shape", "min", "mean", "max", "")
 def show(path: Path) -> None:
     contents = record.load(path)._contents
     elements = sum(array.size for array in contents.untied().values())
-    say(
+    print_line(
         f"{path}: {counted(len(contents.arrays), 'tensor')}, {counted(elements, 'element')}, "
         f"{filesize.decimal(path.stat().st_size)}"
     )

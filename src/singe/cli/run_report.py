@@ -15,7 +15,7 @@ from rich.console import Console
 from singe import record
 from singe.cli import classifier
 from singe.cli.classifier import Classifier
-from singe.cli.messages import counted, say, section, shortened, tell
+from singe.cli.messages import counted, print_error, print_line, section, shortened
 from singe.cli.record_report import entries
 from singe.config import formats, schema
 from singe.core.errors import FileError
@@ -44,7 +44,7 @@ def show(folder: Path) -> None:
     with _reporting(folder / HISTORY):
         history = _history(folder / HISTORY)
 
-    say(f"{folder}: {_state(folder, len(history), described)}")
+    print_line(f"{folder}: {_state(folder, len(history), described)}")
     section("Settings", entries(dict(_settings(config, described))))
     _show_curves(history)
     _show_epochs(history)
@@ -78,7 +78,7 @@ def _reporting(path: Path) -> Iterator[None]:
         yield
     except FileError as error:
         if path.exists():
-            tell(f"warning: {error}")
+            print_error(f"warning: {error}")
 
 
 def _history(path: Path) -> list[Row]:
@@ -87,7 +87,7 @@ def _history(path: Path) -> list[Row]:
     try:
         return _rows(json.loads(raw))
     except _DAMAGE as error:
-        tell(f"warning: {path} is damaged: {error}. Continuing the run restores it.")
+        print_error(f"warning: {path} is damaged: {error}. Continuing the run restores it.")
     with contextlib.suppress(OSError, *_DAMAGE):
         return _rows(logged_epochs(path.parent))
     return []

@@ -8,9 +8,9 @@ import numpy as np
 
 from singe import data
 from singe.cli import classifier, idx_files, image_files
-from singe.cli.framing import Frame
 from singe.cli.recipes import USUAL_SIDE
-from singe.cli.source import Part, Source, split
+from singe.cli.resizing import Resize
+from singe.cli.training_data import LabelledImages, TrainingData, split
 from singe.core.errors import ArgumentError, FileError
 from singe.data.sources import digits, mnist
 from singe.data.sources.images import decoding
@@ -20,15 +20,15 @@ DOWNLOADS = {"mnist": data.MNIST, "fashion-mnist": data.FashionMNIST}
 
 def load(
     name: str | None, side: int | None, usual_side: int = USUAL_SIDE, crop: float | None = None
-) -> Source:
+) -> TrainingData:
     """`side` is the one that was asked for. With a `crop`, every kind of image is scaled to it."""
     if name is None or (name in DOWNLOADS and not is_data_folder(Path(name))):
-        pending = _frame_for_arrays(side, crop)
-        return (_bundled() if name is None else _downloaded(name))._replace(pending=pending)
+        resize = _resize_for_arrays(side, crop)
+        return (_bundled() if name is None else _downloaded(name))._replace(resize=resize)
     folder = _existing(name)
     if idx_files.are_in(folder):
-        pending = _frame_for_arrays(side, crop)
-        source = idx_files.load(folder)._replace(pending=pending)
+        resize = _resize_for_arrays(side, crop)
+        source = idx_files.load(folder)._replace(resize=resize)
     elif nested := idx_files.beneath(folder):
         raise FileError(f"{folder} holds no IDX files. Did you mean {nested}?")
     else:
@@ -36,7 +36,7 @@ def load(
     return source._replace(name=str(folder.resolve()))
 
 
-def _frame_for_arrays(side: int | None, crop: float | None) -> Frame | None:
+def _resize_for_arrays(side: int | None, crop: float | None) -> Resize | None:
     if side is None:
         return None
     if crop is None:
@@ -44,17 +44,19 @@ def _frame_for_arrays(side: int | None, crop: float | None) -> Frame | None:
             "without --pretrained, an image size applies only to a folder of image files."
         )
     decoding.pillow()  # or its absence would show only at the first batch
-    return Frame((side, side), crop)
+    return Resize((side, side), crop)
 
 
-def _downloaded(name: str) -> Source:
+def _downloaded(name: str) -> TrainingData:
     source = idx_files.load(mnist.idx_folder(name))
     return source._replace(classes=DOWNLOADS[name].classes, name=name)
 
 
-def _bundled() -> Source:
+def _bundled() -> TrainingData:
     images, labels = digits.load()
-    return Source(*split(Part(images[:, None], labels.astype(np.int64))), data.MNIST.classes)
+    return TrainingData(
+        *split(LabelledImages(images[:, None], labels.astype(np.int64))), data.MNIST.classes
+    )
 
 
 def is_data_folder(path: Path) -> bool:

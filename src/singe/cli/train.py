@@ -10,9 +10,9 @@ from singe import data, nn, train
 from singe.backends import devices
 from singe.cli import fine_tuning, run_folder, settings, sources
 from singe.cli.classifier import Classifier, Training
-from singe.cli.messages import mute, say
+from singe.cli.messages import mute, print_line
 from singe.cli.recipes import RECIPES, Recipe, epochs_for
-from singe.cli.source import Source
+from singe.cli.training_data import TrainingData
 from singe.core.errors import FileError
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
@@ -54,22 +54,22 @@ def _train(chosen: settings.Settings, is_first: bool) -> None:
 
     with run_folder.claimed(folder, wanted) if is_first else contextlib.nullcontext():
         for note in source.notes:
-            say(note)
-        say(
+            print_line(note)
+        print_line(
             f"Training {wanted.title} ({model.num_params():,} parameters) on {device}: "
             f"{len(source.train.labels):,} training and {len(source.valid.labels):,} validation "
             f"images in {len(source.classes)} classes, {wanted.images}."
         )
         last = _fit(model, wanted, _recipe(chosen), source, folder)[-1]
     split, name = ("valid", "Validation") if "valid/accuracy" in last else ("train", "Training")
-    say(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
+    print_line(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
 
 
 def _recipe(chosen: settings.Settings) -> Recipe:
     return fine_tuning.RECIPE if chosen.pretrained else RECIPES[chosen.model]
 
 
-def _source(chosen: settings.Settings) -> Source:
+def _source(chosen: settings.Settings) -> TrainingData:
     recipe = _recipe(chosen)
     if chosen.pretrained:
         source = sources.load(chosen.data, chosen.image_size or recipe.side, crop=fine_tuning.CROP)
@@ -81,7 +81,10 @@ def _source(chosen: settings.Settings) -> Source:
 
 
 def _describe(
-    chosen: settings.Settings, source: Source, device: str, weights: fine_tuning.Weights | None
+    chosen: settings.Settings,
+    source: TrainingData,
+    device: str,
+    weights: fine_tuning.Weights | None,
 ) -> Classifier:
     recipe, count = _recipe(chosen), len(source.train.labels)
     origin = fine_tuning.PUBLISHED if weights is None else weights.identity
@@ -107,7 +110,7 @@ def _describe(
 
 
 def _fit(
-    model: nn.Module, wanted: Classifier, recipe: Recipe, source: Source, folder: Path
+    model: nn.Module, wanted: Classifier, recipe: Recipe, source: TrainingData, folder: Path
 ) -> History:
     # Inside the compiled step, so that the images stay in memory as bytes.
     def step(model: nn.Module, batch: tuple[Tensor, Tensor]) -> train.Output:
@@ -131,7 +134,7 @@ def _fit(
 
 
 def _loaders(
-    source: Source, training: Training, recipe: Recipe
+    source: TrainingData, training: Training, recipe: Recipe
 ) -> tuple[data.DataLoader, data.DataLoader | None]:
     size = training.batch_size
     shuffled = data.DataLoader(

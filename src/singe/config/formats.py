@@ -28,7 +28,7 @@ def read(path: PathLike) -> dict[str, Any]:
     text = decode(raw, path)
     try:
         table = toml_text.parse(text) if language == "TOML" else json_text.parse(text)
-    except toml_text.OverLimit as fault:
+    except toml_text.LimitError as fault:
         raise FormatError(f"{path} {fault}") from None
     except RecursionError:
         raise FormatError(f"{path} {nesting.TOO_DEEP}.") from None

@@ -13,18 +13,18 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentTypeError
 
 
-class Table(dict[str, Any]):
+class FieldTable(dict[str, Any]):
     """A config's fields. TOML has no None, so it leaves out those that default to it."""
 
     none_by_default: frozenset[str] = frozenset()
 
 
-def from_config(config: Config, tagged: bool | None = None, where: str = "") -> Table:
+def from_config(config: Config, tagged: bool | None = None, where: str = "") -> FieldTable:
     """By default the class is named only if it has a base class that might load the file."""
     cls = type(config)
     if tagged is None:
         tagged = Config not in cls.__bases__
-    table = Table({schema.TAG: _tag(cls)} if tagged else {})
+    table = FieldTable({schema.TAG: _tag(cls)} if tagged else {})
     table.none_by_default = frozenset(f.name for f in dataclasses.fields(cls) if f.default is None)
     for name, hint in schema.hints_of(cls).items():
         value, place = getattr(config, name), f"{where or cls.__name__}.{name}"

@@ -34,7 +34,7 @@ TAG = "__type__"
 _hints: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-class _Mismatch(ArgumentTypeError, ValueError):
+class _TypeMismatch(ArgumentTypeError, ValueError):
     """A value is not of the annotated kind at all, as opposed to being wrong further in."""
 
     def __init__(self, where: str, hint: Any, value: Any) -> None:
@@ -47,7 +47,7 @@ class _UnknownField(ArgumentTypeError, ValueError):
     """A wrong keyword is a TypeError to Python, and a wrong key in a file a ValueError."""
 
 
-class _Reading:
+class _TableReader:
     """One reading of a file's tables, which remembers the outcome for each class that it tried.
 
     A union tries its classes in turn, so nested unions would otherwise take exponential time.
@@ -125,7 +125,10 @@ def full_name(cls: type) -> str:
 
 
 def checked_fields(
-    cls: type[Config], values: abc.Mapping[str, Any], where: str, from_file: _Reading | None = None
+    cls: type[Config],
+    values: abc.Mapping[str, Any],
+    where: str,
+    from_file: _TableReader | None = None,
 ) -> dict[str, Any]:
     """The value of every field, given or default, converted and frozen."""
     hints = hints_of(cls)
@@ -148,7 +151,7 @@ def checked_fields(
 
 def from_table(base: type[C], table: abc.Mapping[str, Any], where: str) -> C:
     """The config that a file's table describes. Only classes that are already defined count."""
-    return _Reading().config(base, table, where)
+    return _TableReader().config(base, table, where)
 
 
 def _tagged(base: type[C], tag: object, where: str) -> type[C]:
@@ -183,7 +186,7 @@ def _field_names(cls: type[Config]) -> abc.Collection[str]:
     return getattr(cls, "__dataclass_fields__", ())
 
 
-def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> Any:
+def _checked(value: Any, hint: Any, where: str, from_file: _TableReader | None) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
@@ -193,7 +196,7 @@ def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> A
         return _first_fitting(value, hint, where, from_file)
     if origin in (dict, abc.Mapping):
         if not isinstance(value, abc.Mapping):
-            raise _Mismatch(where, hint, value)
+            raise _TypeMismatch(where, hint, value)
         key_hint, item_hint = arguments or (Any, Any)
         return FrozenDict(
             (
@@ -204,11 +207,11 @@ def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> A
         )
     if origin in (tuple, list, abc.Sequence):
         if not isinstance(value, list | tuple):
-            raise _Mismatch(where, hint, value)
+            raise _TypeMismatch(where, hint, value)
         if origin is not tuple or not arguments or arguments[-1] is ...:
             arguments = (arguments[:1] or (Any,)) * len(value)
         if len(arguments) != len(value):
-            raise _Mismatch(where, hint, value)
+            raise _TypeMismatch(where, hint, value)
         items = (
             _checked(item, arguments[index], f"{where}[{index}]", from_file)
             for index, item in enumerate(value)
@@ -218,7 +221,7 @@ def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> A
         if from_file and isinstance(value, dict):
             return from_file.config(origin, value, where)
         if not isinstance(value, origin):
-            raise _Mismatch(where, hint, value)
+            raise _TypeMismatch(where, hint, value)
         return value
     if from_file and hint is int and isinstance(value, float) and value.is_integer():
         # JSON has one kind of number, and people write 1e5.
@@ -231,13 +234,13 @@ def _checked(value: Any, hint: Any, where: str, from_file: _Reading | None) -> A
     return _checked_leaf(value, hint, where)
 
 
-def _checked_key(key: Any, hint: Any, where: str, from_file: _Reading | None) -> Any:
+def _checked_key(key: Any, hint: Any, where: str, from_file: _TableReader | None) -> Any:
     if from_file and hint is int and isinstance(key, str) and key.removeprefix("-").isdecimal():
         return int(key)  # keys in a file are always text
     return _checked(key, hint, f"each key of {where}", from_file)
 
 
-def _first_fitting(value: Any, union: Any, where: str, from_file: _Reading | None) -> Any:
+def _first_fitting(value: Any, union: Any, where: str, from_file: _TableReader | None) -> Any:
     # The value's own type first, so that `float | int` leaves an int alone.
     options = sorted(typing.get_args(union), key=lambda option: option is not type(value))
     inner_errors = []
@@ -245,9 +248,9 @@ def _first_fitting(value: Any, union: Any, where: str, from_file: _Reading | Non
         try:
             return _checked(value, option, where, from_file)
         except SingeError as error:
-            if not (isinstance(error, _Mismatch) and error.where == where):
+            if not (isinstance(error, _TypeMismatch) and error.where == where):
                 inner_errors.append(error)
-    raise inner_errors[0] if inner_errors else _Mismatch(where, union, value)
+    raise inner_errors[0] if inner_errors else _TypeMismatch(where, union, value)
 
 
 def _checked_leaf(value: Any, hint: Any, where: str) -> Any:
@@ -267,12 +270,12 @@ def _checked_leaf(value: Any, hint: Any, where: str) -> Any:
     except (msgspec.ValidationError, OverflowError) as error:
         if typing.get_origin(hint) is typing.Annotated:
             raise ArgumentError(f"{where} cannot be {value!r}: {error}.") from None
-        raise _Mismatch(where, hint, value) from None
+        raise _TypeMismatch(where, hint, value) from None
     except TypeError as error:
         raise ArgumentTypeError(f"{where}: a config cannot hold {_describe(hint)}.") from error
 
 
-def _frozen(value: Any, from_file: _Reading | None, where: str) -> Any:
+def _frozen(value: Any, from_file: _TableReader | None, where: str) -> Any:
     """A value of any type, in a form that can be hashed and cannot be changed."""
     if isinstance(value, np.generic):
         return value.item()

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 )
 
 
-class OverLimit(Exception):
+class LimitError(Exception):
     """The limit that a file breaks, worded to follow its name."""
 
 
@@ -51,7 +51,7 @@ def _check_limits(text: str) -> None:
             fault = f"has a number above the limit of {MAX_DIGITS:,} characters"
         if fault:
             line = text.count("\n", 0, token.start()) + 1
-            raise OverLimit(f"{fault}, on line {line}.")
+            raise LimitError(f"{fault}, on line {line}.")
 
 
 def dumps(table: dict[str, Any], path: tuple[str, ...] = ()) -> str:

@@ -31,7 +31,7 @@ class Items:
         return (self[index] for index in range(len(self)))
 
 
-class Derived(Items):
+class LazyDataset(Items):
     """A dataset whose items are made from something else when they are asked for."""
 
     def __getitem__(self, index: int) -> Any:

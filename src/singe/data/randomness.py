@@ -12,12 +12,12 @@ from singe.core.backend import Array
 from singe.tensor.random import stream
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     labels: tuple[int | str, ...] | None = None
     generator: np.random.Generator | None = None
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
 def rng() -> np.random.Generator:

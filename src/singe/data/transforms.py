@@ -11,7 +11,7 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.data.dataset import Dataset, Derived, is_dataset, origin, require_dataset
+from singe.data.dataset import Dataset, LazyDataset, is_dataset, origin, require_dataset
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 
@@ -56,7 +56,7 @@ def _lists_datasets(value: object) -> bool:
     )
 
 
-class Mapped(Derived):
+class Mapped(LazyDataset):
     def __init__(self, dataset: Dataset, function: Callable[[Any], Any]) -> None:
         self.dataset, self._function = dataset, function
 
@@ -70,7 +70,7 @@ class Mapped(Derived):
         return origin(self.dataset, index)
 
 
-class Subset(Derived):
+class Subset(LazyDataset):
     def __init__(self, dataset: Dataset, indices: Array) -> None:
         self.dataset, self.indices = dataset, indices
 
@@ -85,7 +85,7 @@ class Subset(Derived):
         return origin(self.dataset, self.indices.item(index))
 
 
-class Concatenated(Derived):
+class Concatenated(LazyDataset):
     def __init__(self, datasets: tuple[Dataset, ...]) -> None:
         self._datasets = datasets
         self._starts = [0, *itertools.accumulate(len(dataset) for dataset in datasets)]
@@ -105,7 +105,7 @@ class Concatenated(Derived):
         return self._datasets[part], index - self._starts[part]
 
 
-class Windows(Derived):
+class Windows(LazyDataset):
     def __init__(self, dataset: Dataset, size: int, stride: int) -> None:
         self.dataset, self._size, self._stride = dataset, size, stride
 

@@ -18,7 +18,7 @@ from singe.record import leaves
 from singe.record.base import Contents, Record
 from singe.tensor.base import Tensor
 
-Held = Tensor | Array
+TensorOrArray = Tensor | Array
 
 
 def to_record(value: Any) -> Record:
@@ -28,13 +28,13 @@ def to_record(value: Any) -> Record:
     return Record._of(capture(value).map(_snapshot))
 
 
-def _snapshot(_: str, held: Held) -> Array:
+def _snapshot(_: str, held: TensorOrArray) -> Array:
     if isinstance(held, Tensor):
         return held._read()
     return held.astype(dtypes.from_numpy(held.dtype).numpy, order="C")
 
 
-def capture(value: Any) -> Contents[Held]:
+def capture(value: Any) -> Contents[TensorOrArray]:
     """Nothing is copied, nor fetched from its device."""
     if isinstance(value, Record):
         for description in value._contents.unreadable.values():
@@ -43,7 +43,7 @@ def capture(value: Any) -> Contents[Held]:
                 "other tensors, pass dict(record)."
             )
         return value._contents.map(lambda _, array: array)
-    contents: Contents[Held] = Contents({})
+    contents: Contents[TensorOrArray] = Contents({})
     first_paths: dict[int, str] = {}
     for path, (leaf, _) in leaves.recorded(value).items():
         if leaves.has_id(leaf):
@@ -62,7 +62,9 @@ def capture(value: Any) -> Contents[Held]:
     return contents
 
 
-def with_metadata(contents: Contents[Held], metadata: Mapping[str, Any] | None) -> Contents[Held]:
+def with_metadata(
+    contents: Contents[TensorOrArray], metadata: Mapping[str, Any] | None
+) -> Contents[TensorOrArray]:
     if metadata is None:
         return contents
     if not isinstance(metadata, Mapping) or not all(isinstance(key, str) for key in metadata):

@@ -55,7 +55,7 @@ def read(file: IO[bytes], name: str, shape: Shape, dtype: DType) -> Array:
     return array
 
 
-def lacking(name: str, dtype: str) -> str:
+def describe_unsupported(name: str, dtype: str) -> str:
     """The description of a tensor that cannot be read for its type."""
     return f"{quoted(name)} with the element type {quoted(dtype)}, which singe lacks"
 
@@ -77,7 +77,7 @@ def converted(array: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
-def cast(piece: Array, dtype: np.dtype[Any], *, may_vanish: bool = True) -> Array:
+def cast(piece: Array, dtype: np.dtype[Any], *, allow_underflow: bool = True) -> Array:
     """A vector in this type. A float may be rounded to a float; nothing else may change."""
     if piece.dtype == dtype:
         return piece
@@ -88,7 +88,7 @@ def cast(piece: Array, dtype: np.dtype[Any], *, may_vanish: bool = True) -> Arra
             lost = (result.astype(piece.dtype) != piece) | (result != piece)
         else:
             lost = np.isinf(result) & ~np.isinf(piece)
-            if not may_vanish:  # a denormal is as good as zero: compiled code flushes it
+            if not allow_underflow:  # a denormal is as good as zero: compiled code flushes it
                 lost |= (result == 0) & (np.abs(piece) >= np.finfo(np.float32).tiny)
     if lost.any():
         raise DoesNotFit(piece[lost.argmax()])

@@ -112,7 +112,7 @@ def _outgoing(
     float_dtype: DType | None,
     int_dtype: DType | None,
     metadata: Mapping[str, Any] | None,
-) -> Contents[outgoing.Outgoing]:
+) -> Contents[outgoing.OutgoingTensor]:
     contents = capture.with_metadata(capture.capture(value), metadata)
     return outgoing.prepare(contents, float_dtype, int_dtype)
 

@@ -15,15 +15,15 @@ from singe.module.tensors import Identified
 from singe.tensor.base import Tensor
 
 
-class Leaf(NamedTuple):
+class RecordedLeaf(NamedTuple):
     value: Any
     module: str | None
     """The path of the outermost module that holds this, if any."""
 
 
-def recorded(value: Any) -> dict[str, Leaf]:
+def recorded(value: Any) -> dict[str, RecordedLeaf]:
     """The leaves by path. Of a module only the tensors count: its code supplies the rest."""
-    leaves: dict[str, Leaf] = {}
+    leaves: dict[str, RecordedLeaf] = {}
     try:
         found = list(_walk(value))
     except RecursionError:
@@ -35,14 +35,14 @@ def recorded(value: Any) -> dict[str, Leaf]:
     return leaves
 
 
-def _walk(value: Any) -> Iterator[tuple[str, Leaf]]:
+def _walk(value: Any) -> Iterator[tuple[str, RecordedLeaf]]:
     for path, outer in tree.walk(value, stop=(Module, Config)):
         if not isinstance(outer, Module):
-            yield path, Leaf(outer, None)
+            yield path, RecordedLeaf(outer, None)
             continue
         for inner_path, inner in tree.walk(outer, stop=Config, path=path):
             if is_array(inner) and not isinstance(inner, Constant):
-                yield inner_path, Leaf(inner, path)
+                yield inner_path, RecordedLeaf(inner, path)
 
 
 def is_array(value: Any) -> bool:

@@ -83,7 +83,7 @@ def checked_shape(name: str, sizes: object) -> Shape:
     return tuple(sizes)
 
 
-class Allowance:
+class MemoryBudget:
     """The memory that the tensors of one file may take. Ask for it before allocating."""
 
     def __init__(self, file_size: int) -> None:

@@ -13,13 +13,13 @@ from singe.core.errors import ArgumentError, DTypeError
 from singe.core.ops import Shape
 from singe.record import elements
 from singe.record.base import Contents
-from singe.record.capture import Held
+from singe.record.capture import TensorOrArray
 from singe.tensor.base import Tensor
 
 
-class Outgoing(NamedTuple):
+class OutgoingTensor(NamedTuple):
     path: str
-    held: Held
+    held: TensorOrArray
     dtype: DType
     is_optimizer_state: bool
 
@@ -34,33 +34,33 @@ class Outgoing(NamedTuple):
     def pieces(self) -> Iterator[Array]:
         array = self.held._read() if isinstance(self.held, Tensor) else self.held
         # An optimizer divides by its moments, so one that is rounded to zero blows up a step.
-        may_vanish = not self.is_optimizer_state
+        allow_underflow = not self.is_optimizer_state
         try:
             for piece in elements.pieces(array):
-                yield elements.cast(piece, self.dtype.numpy, may_vanish=may_vanish)
+                yield elements.cast(piece, self.dtype.numpy, allow_underflow=allow_underflow)
         except elements.DoesNotFit as value:
             setting = "float_dtype" if self.dtype.is_float else "int_dtype"
-            vanishes = abs(value.args[0].item()) < 1
+            underflows = abs(value.args[0].item()) < 1
             raise ArgumentError(
                 f"save: {repr(self.path) if self.path else 'the tensor'} holds {value}, which does "
                 f"not fit {setting}={self.dtype}"
-                f"{': it would become 0 in the state of an optimizer' if vanishes else ''}. "
+                f"{': it would become 0 in the state of an optimizer' if underflows else ''}. "
                 f"Choose a type of wider range, or leave {setting} out."
             ) from None
 
 
 def prepare(
-    contents: Contents[Held], float_dtype: DType | None, int_dtype: DType | None
-) -> Contents[Outgoing]:
+    contents: Contents[TensorOrArray], float_dtype: DType | None, int_dtype: DType | None
+) -> Contents[OutgoingTensor]:
     chosen = {
         Kind.FLOAT: _setting("float_dtype", float_dtype, Kind.FLOAT),
         Kind.INT: _setting("int_dtype", int_dtype, Kind.INT),
     }
     states = _optimizer_states(contents)
 
-    def outgoing(path: str, held: Held) -> Outgoing:
+    def outgoing(path: str, held: TensorOrArray) -> OutgoingTensor:
         own = dtypes.as_dtype(held.dtype)
-        return Outgoing(path, held, chosen.get(own.kind) or own, _is_beneath(path, states))
+        return OutgoingTensor(path, held, chosen.get(own.kind) or own, _is_beneath(path, states))
 
     return contents.map(outgoing)
 
@@ -75,7 +75,7 @@ def _setting(name: str, spec: DType | None, kind: Kind) -> DType | None:
     return dtype
 
 
-def _optimizer_states(contents: Contents[Held]) -> set[str]:
+def _optimizer_states(contents: Contents[TensorOrArray]) -> set[str]:
     """Found by the paths `id`, `step` and `state` side by side, which a `Record` has too."""
     owners = (path.removesuffix(".id") for path in contents.ids if path.endswith(".id"))
     return {

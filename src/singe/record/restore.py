@@ -18,7 +18,7 @@ from singe.core.ids import ParamId
 from singe.module import Module, Param
 from singe.record import elements, leaves, mappings
 from singe.record.base import Contents, Record
-from singe.record.leaves import Leaf
+from singe.record.leaves import RecordedLeaf
 from singe.record.renaming import Rename, Renaming
 from singe.tensor.base import Tensor, adopt
 
@@ -35,7 +35,7 @@ class UnreadableEntryError(FormatError, DTypeError):
     """
 
 
-class _Misfit(Exception):
+class _EntryMismatch(Exception):
     """Why one entry cannot take the place of one leaf."""
 
 
@@ -64,16 +64,16 @@ def restore(contents: Contents[Array], name: str, like: T, strict: bool, renamin
     stored = [*contents.arrays, *contents.unreadable, *values, *contents.ids]
     sources, dropped = renaming.apply(dict.fromkeys(stored))
 
-    filler = _Filler(contents, sources)
-    filler.fill(wanted)
+    restorer = _Restorer(contents, sources)
+    restorer.fill(wanted)
     missing = [
         path
         for path, leaf in wanted.items()
-        if path not in filler.filled
+        if path not in restorer.filled
         and path not in sources
         and path not in dropped
         and not renaming.drops(path)
-        and _could_hold(contents, leaf.value)
+        and _is_required(contents, leaf.value)
     ]
     extra = [path for path in sources if path not in wanted]
     problems = [
@@ -81,19 +81,19 @@ def restore(contents: Contents[Array], name: str, like: T, strict: bool, renamin
         for kind, paths in (("missing", missing), ("extra", extra))
         if paths
     ]
-    if filler.misfits or (problems and (strict or not filler.filled)):
-        if not filler.filled and not filler.misfits:
+    if restorer.mismatches or (problems and (strict or not restorer.filled)):
+        if not restorer.filled and not restorer.mismatches:
             problems.append(f"No path matches. {_advice(missing, extra)}")
-        lines = "".join(f"\n  {line}" for line in filler.misfits + problems)
+        lines = "".join(f"\n  {line}" for line in restorer.mismatches + problems)
         has_unreadable = not contents.unreadable.keys().isdisjoint(sources.values())
         error = UnreadableEntryError if has_unreadable else FormatError
         raise error(f"{name} does not fit this {type(like).__name__}:{lines}")
     if problems:
         callsite.warn(f"{name} was loaded in part; {'; '.join(problems)}")
-    return tree.map_leaves(like, filler.filled.get, stop=Config)
+    return tree.map_leaves(like, restorer.filled.get, stop=Config)
 
 
-def _could_hold(contents: Contents[Array], leaf: Any) -> bool:
+def _is_required(contents: Contents[Array], leaf: Any) -> bool:
     """Whether to miss this leaf. Other programs write no ids or configs, and often only arrays."""
     if not contents.foreign or leaves.is_array(leaf):
         return True
@@ -112,14 +112,14 @@ def _advice(missing: list[str], extra: list[str]) -> str:
             if path.endswith(f".{ending}"):
                 prefix = path.removesuffix(ending)
                 # A checkpoint has an optimizer beside the model, which would still be extra.
-                others = (_parting(other, prefix) for other in printable)
+                others = (_diverging_prefix(other, prefix) for other in printable)
                 rules = [f'r"^{start}": None' for start in dict.fromkeys(filter(None, others))]
                 rules.append(f'r"^{re.escape(prefix)}": ""')
                 return f"Try rename={{{', '.join(rules)}}}."
     return "rename= can change those of the record."
 
 
-def _parting(path: str, prefix: str) -> str:
+def _diverging_prefix(path: str, prefix: str) -> str:
     """A pattern for `path` up to its first part that leaves `prefix`. Empty if none does."""
     parts = [] if path.startswith(prefix) else path.split(".")
     for count in range(1, len(parts) + 1):
@@ -129,7 +129,7 @@ def _parting(path: str, prefix: str) -> str:
     return ""
 
 
-class _Filler:
+class _Restorer:
     """Makes the new leaf for every path that the record supplies."""
 
     def __init__(self, contents: Contents[Array], sources: dict[str, str]) -> None:
@@ -137,9 +137,9 @@ class _Filler:
         self._sources = sources
         self._taken_ids: set[tuple[str | None, str]] = set()
         self.filled: dict[str, Any] = {}
-        self.misfits: list[str] = []
+        self.mismatches: list[str] = []
 
-    def fill(self, wanted: dict[str, Leaf]) -> None:
+    def fill(self, wanted: dict[str, RecordedLeaf]) -> None:
         groups: dict[object, list[str]] = collections.defaultdict(list)
         for path, leaf in wanted.items():
             groups[id(leaf.value) if leaves.has_id(leaf.value) else path].append(path)
@@ -155,7 +155,9 @@ class _Filler:
                 if self._agree(tie):
                     self._fill_tie(tie, wanted[tie[0]])
                 else:
-                    self.misfits.append(f"{' and '.join(tie)}: tied here, but stored differently")
+                    self.mismatches.append(
+                        f"{' and '.join(tie)}: tied here, but stored differently"
+                    )
 
     def _agree(self, paths: list[str]) -> bool:
         """Whether the record has at most one parameter for all these paths."""
@@ -168,22 +170,22 @@ class _Filler:
             for other in others
         )
 
-    def _fill_tie(self, paths: list[str], leaf: Leaf) -> None:
+    def _fill_tie(self, paths: list[str], leaf: RecordedLeaf) -> None:
         """Put one new leaf at all these paths. The record needs to have only one of them."""
         path = next((path for path in paths if path in self._sources), None)
         if path is None:
             return
         try:
             self.filled |= dict.fromkeys(paths, self._new_leaf(self._sources[path], leaf))
-        except _Misfit as misfit:
-            self.misfits.append(f"{_shown(path)}: {misfit}")
+        except _EntryMismatch as mismatch:
+            self.mismatches.append(f"{_shown(path)}: {mismatch}")
         for path in self._sources.keys() & paths:
             self._contents.arrays.pop(self._sources[path], None)
 
-    def _new_leaf(self, source: str, leaf: Leaf) -> Any:
+    def _new_leaf(self, source: str, leaf: RecordedLeaf) -> Any:
         contents, old = self._contents, leaf.value
         if source in contents.unreadable:
-            raise _Misfit(f"found {contents.unreadable[source]}")
+            raise _EntryMismatch(f"found {contents.unreadable[source]}")
         if source in contents.arrays:
             found = "an array"
         elif source in contents.values:
@@ -193,7 +195,7 @@ class _Filler:
         if contents.foreign and (found, _kind_of(old)) == ("an array", _PLAIN):
             return _number(contents.arrays[source])
         if found != _kind_of(old):
-            raise _Misfit(f"expected {_kind_of(old)}, found {found}")
+            raise _EntryMismatch(f"expected {_kind_of(old)}, found {found}")
 
         if isinstance(old, Tensor):
             array = _converted(contents.arrays[source], old.shape, old.dtype.numpy)
@@ -210,10 +212,10 @@ class _Filler:
             try:
                 return schema.from_table(type(old), contents.values[source], type(old).__name__)
             except (SingeError, TypeError, ValueError) as error:
-                raise _Misfit(error) from error
+                raise _EntryMismatch(error) from error
         return contents.values[source]
 
-    def _id_for(self, source: str, leaf: Leaf) -> ParamId | None:
+    def _id_for(self, source: str, leaf: RecordedLeaf) -> ParamId | None:
         stored = self._contents.ids.get(source)
         if stored is None:
             return None
@@ -239,14 +241,14 @@ def _kind_of(value: Any) -> str:
 
 def _number(array: Array) -> Any:
     if array.ndim:
-        raise _Misfit(f"expected {_PLAIN}, found an array")
+        raise _EntryMismatch(f"expected {_PLAIN}, found an array")
     return array.item()
 
 
 def _converted(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if array.shape != shape:
-        raise _Misfit(f"expected shape {shape}, found {array.shape}")
+        raise _EntryMismatch(f"expected shape {shape}, found {array.shape}")
     try:
         return array if array.dtype == dtype else elements.converted(array, dtype)
     except elements.DoesNotFit as value:
-        raise _Misfit(f"its {array.dtype} value {value} does not fit {dtype}") from None
+        raise _EntryMismatch(f"its {array.dtype} value {value} does not fit {dtype}") from None

@@ -33,7 +33,7 @@ FAULTS = {
 
 
 def remote(name):
-    return download.Remote(name, len(FILES[name]), hashlib.sha256(FILES[name]).hexdigest())
+    return download.RemoteFile(name, len(FILES[name]), hashlib.sha256(FILES[name]).hexdigest())
 
 
 class Mirrors:

@@ -99,7 +99,9 @@ class DataLoader:
             from singe.data.loader import processes
 
             return processes.in_order(epoch, numbers, workers)
-        return prefetch.in_order([prefetch.InThread(epoch.batch) for _ in range(workers)], numbers)
+        return prefetch.in_order(
+            [prefetch.ThreadWorker(epoch.batch) for _ in range(workers)], numbers
+        )
 
     def _settings(self) -> dict[str, Any]:
         """What decides the batches, as far as it can be written down."""

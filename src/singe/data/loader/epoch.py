@@ -16,11 +16,11 @@ from singe.data import batching, randomness
 from singe.data.arrays import ArrayDataset
 from singe.data.dataset import Dataset, describe
 from singe.data.loader.failures import located
-from singe.data.loader.prefetch import Watch
+from singe.data.loader.prefetch import ItemCallback
 from singe.data.transforms import Subset
 
 IN_BATCHER = -1
-"""What a `Watch` is told when the items have all been read."""
+"""What a `ItemCallback` is told when the items have all been read."""
 
 _INDICES_SHOWN = 8
 
@@ -62,12 +62,12 @@ class Epoch:
         rank, processes, _ = self.split or (0, 1, 1)
         return range(start * processes + rank, stop * processes, processes)
 
-    def batch(self, number: int, watch: Watch = lambda index: None) -> Any:
+    def batch(self, number: int, on_item: ItemCallback = lambda index: None) -> Any:
         """With a `split`, a list of this process's shares, in which None is an empty one."""
         if self.split is None:
-            return self._made(self._positions(number), (number,), watch)
+            return self._made(self._positions(number), (number,), on_item)
         return [
-            self._made(positions, (number, device), watch) if len(positions) else None
+            self._made(positions, (number, device), on_item) if len(positions) else None
             for device, positions in enumerate(self._shares(number, self.split))
         ]
 
@@ -77,15 +77,15 @@ class Epoch:
             return _named(self._positions(number))
         return _named(np.concatenate(self._shares(number, self.split)))
 
-    def _made(self, positions: Array, place: tuple[int, ...], watch: Watch) -> Any:
+    def _made(self, positions: Array, place: tuple[int, ...], on_item: ItemCallback) -> Any:
         if self.batcher is None and (found := _in_arrays(self.dataset, positions)):
             arrays, rows = found
             return arrays._batch(rows, self._device_of_arrays)
 
         indices = positions.tolist()
         with randomness.isolated("data", *self.labels, *place):
-            items = [self._item(index, watch) for index in indices]
-            watch(IN_BATCHER)
+            items = [self._item(index, on_item) for index in indices]
+            on_item(IN_BATCHER)
             if self.batcher is None:
                 return batching.stack(
                     items,
@@ -113,8 +113,8 @@ class Epoch:
         positions = self._positions(number // split.processes)
         return [positions[span] for span in split.spans(len(positions))]
 
-    def _item(self, index: int, watch: Watch) -> Any:
-        watch(index)
+    def _item(self, index: int, on_item: ItemCallback) -> Any:
+        on_item(index)
         randomness.move_to("item", *self.labels, index)
         try:
             return self.dataset[index]

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-Watch: TypeAlias = Callable[[int], None]
+ItemCallback: TypeAlias = Callable[[int], None]
 """Told an item's index just before the item is read."""
 
 _Answer: TypeAlias = "queue.SimpleQueue[tuple[Any, BaseException | None]]"
@@ -32,10 +32,10 @@ class _Stopped(Exception):
     pass
 
 
-class InThread:
+class ThreadWorker:
     """A worker that makes its batches in this process, and can stop between items."""
 
-    def __init__(self, make: Callable[[int, Watch], Any]) -> None:
+    def __init__(self, make: Callable[[int, ItemCallback], Any]) -> None:
         self._make = make
         self._is_stopped = False
 

@@ -49,12 +49,12 @@ def in_order(epoch: Epoch, numbers: range, count: int) -> Generator[Any, None, N
     epoch = dataclasses.replace(epoch, device=None)
     pickled = None if _forks() else _pickled(epoch)
 
-    children: list[_Child] = []
+    children: list[_WorkerProcess] = []
     # If an epoch is left unfinished, this runs before multiprocessing waits for children at exit.
     end_all = multiprocessing.util.Finalize(None, _end, (children,), exitpriority=0)
     try:
         for _ in range(count):
-            children.append(_Child(epoch, pickled, default))
+            children.append(_WorkerProcess(epoch, pickled, default))
             children[-1].start()
         with contextlib.closing(prefetch.in_order(children, numbers)) as batches:
             for batch in batches:
@@ -80,14 +80,14 @@ def _pickled(epoch: Epoch) -> bytes:
         ) from error
 
 
-def _end(children: list[_Child]) -> None:
+def _end(children: list[_WorkerProcess]) -> None:
     for child in children:
         child.stop()
     for child in children:
         child.wait()
 
 
-class _Child:
+class _WorkerProcess:
     def __init__(self, epoch: Epoch, pickled: bytes | None, device: str) -> None:
         context: Any = multiprocessing.get_context("fork" if pickled is None else "spawn")
         self._epoch, self._unsent = epoch, pickled
@@ -97,7 +97,7 @@ class _Child:
         inherited = epoch if pickled is None else None
         self._process = context.Process(
             target=worker.run,
-            args=(self._far_end, self._progress, inherited, worker.Setting.here(device)),
+            args=(self._far_end, self._progress, inherited, worker.ParentInfo.here(device)),
             name="singe-data",
         )
 

@@ -25,7 +25,7 @@ from singe.data.loader.epoch import IN_BATCHER, Epoch
 from singe.tensor.random import stream
 
 STARTING = IN_BATCHER - 1
-"""A worker's progress until it is ready. From then on it is what a `Watch` is told."""
+"""A worker's progress until it is ready. From then on it is what a `ItemCallback` is told."""
 
 HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 PICKLING_ADVICE = (
@@ -36,33 +36,33 @@ _PR_SET_PDEATHSIG = 1
 _SECONDS_BETWEEN_CHECKS = 0.2
 
 
-class Setting(NamedTuple):
+class ParentInfo(NamedTuple):
     """What a worker needs to know about its parent."""
 
     device: str
     dtype: dtypes.DType
-    parent: int
-    parent_handles_sigterm: bool
+    pid: int
+    handles_sigterm: bool
     started_by_main_thread: bool
 
     @classmethod
-    def here(cls, device: str) -> Setting:
+    def here(cls, device: str) -> ParentInfo:
         handles = signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
         is_main = threading.current_thread() is threading.main_thread()
         return cls(device, dtypes.default_float(), os.getpid(), handles, is_main)
 
 
-def run(connection: Connection, progress: Any, epoch: Epoch | None, setting: Setting) -> None:
+def run(connection: Connection, progress: Any, epoch: Epoch | None, parent: ParentInfo) -> None:
     """Answer each batch number with `(batch, None)` or `(error, traceback)`, pickled."""
     # The parent's garbage is the parent's to finalise, and its pages stay shared if untouched.
     gc.freeze()
-    _leave_signals_to_parent(setting)
-    _die_with_parent(setting)
+    _leave_signals_to_parent(parent)
+    _die_with_parent(parent)
     inherited_streams = _reopen_streams()  # noqa: F841  (freeing them would flush them again)
-    devices.set_default_device(setting.device)
-    dtypes.set_default_dtype(setting.dtype)
+    devices.set_default_device(parent.device)
+    dtypes.set_default_dtype(parent.dtype)
 
-    def watch(index: int) -> None:
+    def on_item(index: int) -> None:
         progress.value = index
 
     with contextlib.suppress(EOFError, OSError):  # the parent is gone
@@ -75,11 +75,11 @@ def run(connection: Connection, progress: Any, epoch: Epoch | None, setting: Set
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)  # its OpenMP threads do not survive a fork
         while True:
-            watch(IN_BATCHER)
+            on_item(IN_BATCHER)
             number = connection.recv()
             try:
                 _seed_global_generators(epoch, number)
-                answer = _success(epoch, number, epoch.batch(number, watch))
+                answer = _success(epoch, number, epoch.batch(number, on_item))
             except BaseException as error:
                 answer = _failure(error)
             connection.send_bytes(answer)
@@ -126,30 +126,30 @@ def _seed_global_generators(epoch: Epoch, number: int) -> None:
         torch.default_generator.manual_seed(seed_for("torch"))
 
 
-def _leave_signals_to_parent(setting: Setting) -> None:
+def _leave_signals_to_parent(parent: ParentInfo) -> None:
     """Ctrl-C and schedulers signal every process of a job, but the parent may want more batches."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Not SIG_IGN, which the programs that a dataset runs would inherit.
-    on_sigterm = (lambda *_: None) if setting.parent_handles_sigterm else signal.SIG_DFL
+    on_sigterm = (lambda *_: None) if parent.handles_sigterm else signal.SIG_DFL
     signal.signal(signal.SIGTERM, on_sigterm)
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD_SIGNALS)
 
 
-def _die_with_parent(setting: Setting) -> None:
+def _die_with_parent(parent: ParentInfo) -> None:
     # The kernel's way works even if an item holds the GIL, but it fires when the *thread* ends.
-    if sys.platform == "linux" and setting.started_by_main_thread:
+    if sys.platform == "linux" and parent.started_by_main_thread:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    threading.Thread(target=_exit_when_orphaned, args=(setting.parent,), daemon=True).start()
+    threading.Thread(target=_exit_when_orphaned, args=(parent.pid,), daemon=True).start()
 
 
 def _exit_when_orphaned(parent_id: int) -> NoReturn:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
+    process = multiprocessing.parent_process()
+    assert process is not None
     # is_alive() watches a pipe, which the parent's other forked children also hold open.
-    while parent.is_alive() and (sys.platform == "win32" or os.getppid() == parent_id):
-        parent.join(_SECONDS_BETWEEN_CHECKS)
+    while process.is_alive() and (sys.platform == "win32" or os.getppid() == parent_id):
+        process.join(_SECONDS_BETWEEN_CHECKS)
     os._exit(1)
 
 

@@ -24,7 +24,7 @@ class DownloadError(FileError):
     """No mirror delivered a file."""
 
 
-class Remote(NamedTuple):
+class RemoteFile(NamedTuple):
     """A published file. Its size bounds what a wrong server can make us store."""
 
     name: str
@@ -43,7 +43,7 @@ def default_root() -> Path:
     return cache_folder() / "datasets"
 
 
-def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
+def fetch(remote: RemoteFile, mirrors: Sequence[str], folder: Path) -> Path:
     """The verified file in `folder`. Of several processes, one downloads and the others wait."""
     target = folder / remote.name
     with naming(target, "write"):
@@ -59,11 +59,11 @@ def fetch(remote: Remote, mirrors: Sequence[str], folder: Path) -> Path:
     return target
 
 
-def _is_intact(path: Path, remote: Remote) -> bool:
+def _is_intact(path: Path, remote: RemoteFile) -> bool:
     return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == remote.sha256
 
 
-def _from_any_mirror(remote: Remote, mirrors: Sequence[str], folder: Path) -> bytes:
+def _from_any_mirror(remote: RemoteFile, mirrors: Sequence[str], folder: Path) -> bytes:
     urls = [mirror + remote.name for mirror in mirrors]
     failures: dict[str, _MirrorError] = {}
     with _progress(remote) as show:
@@ -83,7 +83,7 @@ def _from_any_mirror(remote: Remote, mirrors: Sequence[str], folder: Path) -> by
     )
 
 
-def _download(url: str, remote: Remote, show: Callable[[int], None]) -> bytes:
+def _download(url: str, remote: RemoteFile, show: Callable[[int], None]) -> bytes:
     import http.client
     import urllib.error
     import urllib.request
@@ -110,7 +110,7 @@ def _download(url: str, remote: Remote, show: Callable[[int], None]) -> bytes:
 
 
 @contextlib.contextmanager
-def _progress(remote: Remote) -> Iterator[Callable[[int], None]]:
+def _progress(remote: RemoteFile) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal or in Jupyter, and one line elsewhere. Both go to standard error."""
     from rich import console, progress
 

@@ -13,26 +13,28 @@ from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.core.files import PathLike, at_home, naming
 from singe.data.arrays import ArrayDataset
 from singe.data.sources import download
-from singe.data.sources.download import Remote
+from singe.data.sources.download import RemoteFile
 from singe.data.sources.idx import read_idx
 
 
-class _Source(NamedTuple):
+class _DownloadSpec(NamedTuple):
     mirrors: tuple[str, ...]
-    splits: dict[str, tuple[Remote, Remote]]
+    splits: dict[str, tuple[RemoteFile, RemoteFile]]
     torchvision_folder: str
     system_folder: str | None = None
 
 
-def _pair(prefix: str, images: tuple[int, str], labels: tuple[int, str]) -> tuple[Remote, Remote]:
+def _pair(
+    prefix: str, images: tuple[int, str], labels: tuple[int, str]
+) -> tuple[RemoteFile, RemoteFile]:
     return (
-        Remote(f"{prefix}-images-idx3-ubyte.gz", *images),
-        Remote(f"{prefix}-labels-idx1-ubyte.gz", *labels),
+        RemoteFile(f"{prefix}-images-idx3-ubyte.gz", *images),
+        RemoteFile(f"{prefix}-labels-idx1-ubyte.gz", *labels),
     )
 
 
 SOURCES = {
-    "mnist": _Source(
+    "mnist": _DownloadSpec(
         (
             "https://storage.googleapis.com/cvdf-datasets/mnist/",
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -51,7 +53,7 @@ SOURCES = {
         },
         "MNIST/raw",
     ),
-    "fashion-mnist": _Source(
+    "fashion-mnist": _DownloadSpec(
         (
             "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
@@ -117,7 +119,7 @@ def idx_folder(name: str, root: PathLike | None = None) -> Path:
     return paths[0].parent
 
 
-def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> list[Path]:
+def _locate(name: str, remotes: tuple[RemoteFile, ...], root: PathLike | None) -> list[Path]:
     source = SOURCES[name]
     if root is None:
         base = download.default_root()
@@ -136,7 +138,7 @@ def _locate(name: str, remotes: tuple[Remote, ...], root: PathLike | None) -> li
     return [_kept_or_fetched(remote, source, base / name) for remote in remotes]
 
 
-def _find(folder: Path, remote: Remote) -> Path | None:
+def _find(folder: Path, remote: RemoteFile) -> Path | None:
     """Unpacking drops `.gz`, and some unpackers write `images.idx3` for `images-idx3`."""
     names = [remote.name, remote.name.removesuffix(".gz")]
     names += [name.replace("-idx", ".idx") for name in names]
@@ -144,7 +146,7 @@ def _find(folder: Path, remote: Remote) -> Path | None:
         return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _kept_or_fetched(remote: Remote, source: _Source, folder: Path) -> Path:
+def _kept_or_fetched(remote: RemoteFile, source: _DownloadSpec, folder: Path) -> Path:
     """A repacked copy has another hash and is as good. A damaged one is replaced."""
     path = _find(folder, remote)
     if path and path.stat().st_size != remote.size:

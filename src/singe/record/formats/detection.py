@@ -16,12 +16,12 @@ from singe.record.formats import safetensors
 from singe.record.formats.json import document
 from singe.record.formats.pytorch import archive
 from singe.record.limits import Unreadable
-from singe.record.outgoing import Outgoing
+from singe.record.outgoing import OutgoingTensor
 
-Writer = Callable[[IO[bytes], Contents[Outgoing]], None]
+Writer = Callable[[IO[bytes], Contents[OutgoingTensor]], None]
 
 
-class _Reader(NamedTuple):
+class _FileFormat(NamedTuple):
     title: str
     endings: tuple[str, ...]
     recognises: Callable[[bytes], bool]
@@ -30,9 +30,9 @@ class _Reader(NamedTuple):
 
 # Safetensors first: the length at its start may look like the start of another format.
 _READERS = (
-    _Reader("safetensors", (".safetensors",), safetensors.recognises, safetensors.read),
-    _Reader("PyTorch or zip", (".pt", ".pth", ".bin"), archive.recognises, archive.read),
-    _Reader("JSON or gzip", (".json", ".json.gz"), document.recognises, document.read),
+    _FileFormat("safetensors", (".safetensors",), safetensors.recognises, safetensors.read),
+    _FileFormat("PyTorch or zip", (".pt", ".pth", ".bin"), archive.recognises, archive.read),
+    _FileFormat("JSON or gzip", (".json", ".json.gz"), document.recognises, document.read),
 )
 _WRITERS: dict[str, Writer] = {
     ".safetensors": safetensors.write,
@@ -50,7 +50,7 @@ def writer_for(name: str) -> Writer:
     raise ArgumentError(f"save: {name}: the name must end in {' or '.join(_WRITERS)}.")
 
 
-def write(writer: Writer, file: IO[bytes], name: str, contents: Contents[Outgoing]) -> None:
+def write(writer: Writer, file: IO[bytes], name: str, contents: Contents[OutgoingTensor]) -> None:
     try:
         writer(file, contents)
     except Unreadable as fault:
@@ -91,7 +91,7 @@ def _report(name: str, omitted: dict[str, str], *, has_tensors: bool) -> None:
     callsite.warn(f"{name}: its tensors, numbers and strings were read, but not {listed}.")
 
 
-def _reader_for(name: str, start: bytes) -> _Reader:
+def _reader_for(name: str, start: bytes) -> _FileFormat:
     named = next((reader for reader in _READERS if name.lower().endswith(reader.endings)), None)
     found = next((reader for reader in _READERS if reader.recognises(start)), None)
     if found and named and found is not named:

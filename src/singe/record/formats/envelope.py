@@ -17,7 +17,7 @@ from singe.core.errors import ArgumentError
 from singe.record import elements, limits
 from singe.record.base import Contents
 from singe.record.limits import Unreadable, damaged
-from singe.record.outgoing import Outgoing
+from singe.record.outgoing import OutgoingTensor
 
 VERSION = 1
 FORMAT, INDEX, CHECKSUM = _OWN_KEYS = "singe.format", "singe.index", "singe.checksum"
@@ -41,7 +41,7 @@ class Checksum:
     Add the elements of the tensors in the order of their sorted names.
     """
 
-    def __init__(self, texts: Texts, tensors: Mapping[str, Array | Outgoing]) -> None:
+    def __init__(self, texts: Texts, tensors: Mapping[str, Array | OutgoingTensor]) -> None:
         layout = [(name, tensors[name].dtype.name, tensors[name].shape) for name in sorted(tensors)]
         self._crc = zlib.crc32(json.dumps([sorted(texts.items()), layout]).encode())
 
@@ -52,7 +52,7 @@ class Checksum:
         return f"crc32:{self._crc:08x}"
 
 
-def texts_of(contents: Contents[Outgoing]) -> Texts:
+def texts_of(contents: Contents[OutgoingTensor]) -> Texts:
     """All but the checksum."""
     if reserved := contents.metadata.keys() & _OWN_KEYS:
         raise ArgumentError(f"save: the name {min(reserved)!r} is reserved by the file format.")

@@ -19,7 +19,7 @@ from singe.record import elements, limits
 from singe.record.base import Contents
 from singe.record.formats import envelope
 from singe.record.limits import Unreadable, damaged, quoted
-from singe.record.outgoing import Outgoing
+from singe.record.outgoing import OutgoingTensor
 
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
@@ -38,7 +38,7 @@ _TYPES = {
 _CODES = {dtype: code for code, dtype in _TYPES.items()}
 
 
-class _Entry(NamedTuple):
+class _HeaderEntry(NamedTuple):
     start: int
     end: int
     name: str
@@ -51,7 +51,7 @@ def recognises(start: bytes) -> bool:
     return start[4:9] == b"\0\0\0\0{"
 
 
-def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
+def write(file: IO[bytes], contents: Contents[OutgoingTensor]) -> None:
     if _METADATA in contents.arrays:
         raise ArgumentError(f"save: the name {_METADATA!r} is reserved by the file format.")
     tensors, texts = contents.untied(), envelope.texts_of(contents)
@@ -60,7 +60,7 @@ def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
     for name in sorted(tensors, key=lambda name: (-tensors[name].dtype.itemsize, name)):
         tensor = tensors[name]
         start, end = end, end + tensor.nbytes
-        entries[name] = _Entry(start, end, name, tensor.shape, _CODES[tensor.dtype])
+        entries[name] = _HeaderEntry(start, end, name, tensor.shape, _CODES[tensor.dtype])
 
     # The header goes in last, with the checksum, whose length never changes.
     checksum = envelope.Checksum(texts, tensors)
@@ -76,7 +76,9 @@ def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
     file.write(_header(texts, checksum, entries).encode())
 
 
-def _header(texts: envelope.Texts, checksum: envelope.Checksum, entries: dict[str, _Entry]) -> str:
+def _header(
+    texts: envelope.Texts, checksum: envelope.Checksum, entries: dict[str, _HeaderEntry]
+) -> str:
     header: dict[str, Any] = {_METADATA: texts | {envelope.CHECKSUM: str(checksum)}}
     for start, end, name, shape, code in entries.values():
         header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
@@ -111,7 +113,7 @@ def read(file: IO[bytes], size: int) -> Contents[Array]:
         if code in _TYPES:
             arrays[name] = elements.read(file, name, shape, _TYPES[code])
         else:
-            unreadable[name] = elements.lacking(name, code)
+            unreadable[name] = elements.describe_unsupported(name, code)
             file.seek(end - start, io.SEEK_CUR)
     if envelope.is_ours(texts):
         return envelope.contents_of(texts, arrays)
@@ -128,7 +130,7 @@ def _texts(table: object) -> envelope.Texts:
     raise damaged("its metadata is not all text")
 
 
-def _entry(name: str, description: object) -> _Entry:
+def _entry(name: str, description: object) -> _HeaderEntry:
     match description:
         case {"dtype": str(code), "shape": sizes, "data_offsets": [start, end]} if all(
             map(limits.is_count, (start, end))
@@ -140,5 +142,5 @@ def _entry(name: str, description: object) -> _Entry:
                 raise damaged(
                     f"{quoted(name)} has {end - start} bytes for {quoted(code)} of shape {shape}"
                 )
-            return _Entry(start, end, name, shape, code)
+            return _HeaderEntry(start, end, name, shape, code)
     raise damaged(f"{quoted(name)} is described as {quoted(description)}")

@@ -21,15 +21,15 @@ _CONFIGS = re.compile(r"""\bconfigs["']?[ \t]*:""")
 
 
 @dataclasses.dataclass
-class _Split:
+class _SplitFiles:
     split: str | int
     path: str | list[str]
 
 
 @dataclasses.dataclass
-class Config:
+class DatasetConfig:
     config_name: str | int | float | bool
-    data_files: str | list[str | _Split] | None = None
+    data_files: str | list[str | _SplitFiles] | None = None
     data_dir: str | int | None = None
     default: bool | None = None
     filters: Any = None
@@ -46,12 +46,14 @@ class Config:
             return None
         splits: dict[str, list[str]] = {}
         for entry in _listed(self.data_files):
-            split = _Split("train", entry) if isinstance(entry, str) else entry
+            split = _SplitFiles("train", entry) if isinstance(entry, str) else entry
             splits.setdefault(str(split.split), []).extend(_listed(split.path))
         return splits
 
 
-def configs(source: str, names: Collection[str], fetch: Callable[[str], Path]) -> dict[str, Config]:
+def configs(
+    source: str, names: Collection[str], fetch: Callable[[str], Path]
+) -> dict[str, DatasetConfig]:
     """By name. `names` are the dataset's files, and `fetch` gives the path of one."""
     for name in (_STANDALONE, _README):  # the first overrides the second
         if name in names and (found := _declared(fetch(name), f"{source}: {name}", name)):
@@ -59,7 +61,7 @@ def configs(source: str, names: Collection[str], fetch: Callable[[str], Path]) -
     return {}
 
 
-def _declared(path: Path, place: str, name: str) -> list[Config]:
+def _declared(path: Path, place: str, name: str) -> list[DatasetConfig]:
     import msgspec
 
     with naming(path, "read"), path.open("rb") as file:
@@ -74,10 +76,12 @@ def _declared(path: Path, place: str, name: str) -> list[Config]:
     yaml = extras.require("yaml", package="pyyaml", extra="hub", needed_for="A dataset's card")
     try:
         card = msgspec.convert(yaml.safe_load(text), dict[Any, Any])
-        entries = msgspec.convert(card.get("configs") or [], list[Config | str])
+        entries = msgspec.convert(card.get("configs") or [], list[DatasetConfig | str])
     except (yaml.YAMLError, RecursionError, ValueError, msgspec.ValidationError) as error:
         raise FormatError(f"{place} has configs that cannot be read: {error}") from error
-    return [entry for entry in entries if isinstance(entry, Config)]  # old cards list only names
+    return [
+        entry for entry in entries if isinstance(entry, DatasetConfig)
+    ]  # old cards list only names
 
 
 def _listed(value: Any) -> list[Any]:

@@ -38,14 +38,14 @@ def fetch(repo: str, split: str, config: str | None, revision: str | None) -> li
 
     # The Hub's cache alone cannot tell a whole split from the start of an interrupted one.
     key = hashlib.sha256(json.dumps([repo, split, config, revision]).encode()).hexdigest()[:32]
-    receipt = download.default_root() / "hub" / f"{key}.json"
+    manifest = download.default_root() / "hub" / f"{key}.json"
     try:
         paths = _download(hub.HfApi(), repo, split, config, revision)
     except (ArgumentError, FormatError):
         raise
     except Exception as error:  # the Hub's client passes on its HTTP library's own classes
         cause = str(error).strip() or type(error).__name__
-        if kept := _kept(receipt):
+        if kept := _cached_files(manifest):
             if not constants.HF_HUB_OFFLINE:
                 warn(f"HuggingFace: using the last download of {repo}, after this error: {cause}")
             return kept
@@ -54,8 +54,8 @@ def fetch(repo: str, split: str, config: str | None, revision: str | None) -> li
             "in with `hf auth login` if it is private or gated, or pass a folder of parquet files."
         ) from error
     with contextlib.suppress(OSError):  # the receipt only serves a later run that is offline
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(receipt, json.dumps(list(map(str, paths))).encode(), durable=False)
+        manifest.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(manifest, json.dumps(list(map(str, paths))).encode(), durable=False)
     return paths
 
 
@@ -100,9 +100,9 @@ class _Snapshot:
         )
 
 
-def _kept(receipt: Path) -> list[Path]:
+def _cached_files(manifest: Path) -> list[Path]:
     try:
-        paths = [Path(name) for name in json.loads(receipt.read_bytes())]
+        paths = [Path(name) for name in json.loads(manifest.read_bytes())]
     except (OSError, ValueError, TypeError):
         return []
     return paths if all(path.is_file() for path in paths) else []

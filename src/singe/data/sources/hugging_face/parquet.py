@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from singe.core import extras, signatures
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
 from singe.core.files import PathLike, at_home, naming
-from singe.data.dataset import Derived
+from singe.data.dataset import LazyDataset
 from singe.data.sources.images import decoding
 
 _REPO_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -28,7 +28,7 @@ class _Block(NamedTuple):
     first_row: int
 
 
-class HuggingFace(Derived):
+class HuggingFace(LazyDataset):
     """A split of a dataset on the Hugging Face Hub, or in a folder of its layout. Rows are dicts.
 
     Images become uint8 arrays [channels, height, width], with `size` and `mode` as `ImageFolder`

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from singe.core.errors import ArgumentError, FormatError
-from singe.data.sources.hugging_face.dataset_card import Config
+from singe.data.sources.hugging_face.dataset_card import DatasetConfig
 
 DEFAULT = "default"
 
@@ -44,7 +44,7 @@ class AbsentError(ArgumentError):
     """There are no parquet files for the split or the config that was asked for."""
 
 
-def default_config(source: str, card: Mapping[str, Config]) -> str | None:
+def default_config(source: str, card: Mapping[str, DatasetConfig]) -> str | None:
     chosen = [name for name, c in card.items() if c.default or name == DEFAULT or len(card) == 1]
     if card and len(chosen) != 1:
         raise _needs_config(source, card)
@@ -54,7 +54,7 @@ def default_config(source: str, card: Mapping[str, Config]) -> str | None:
 def choose(
     source: str,
     names: Iterable[str],
-    card: Mapping[str, Config],
+    card: Mapping[str, DatasetConfig],
     config: str | None,
     split: str,
     *,
@@ -87,7 +87,11 @@ def choose(
 
 
 def _of_card(
-    source: str, names: Sequence[str], card: Mapping[str, Config], wanted: str | None, split: str
+    source: str,
+    names: Sequence[str],
+    card: Mapping[str, DatasetConfig],
+    wanted: str | None,
+    split: str,
 ) -> Splits:
     name = default_config(source, card) if wanted is None else wanted
     if name is None or name not in card:

@@ -13,7 +13,7 @@ from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError
 from singe.core.files import PathLike, at_home, naming
-from singe.data.dataset import Derived
+from singe.data.dataset import LazyDataset
 from singe.data.sources.images import decoding
 
 _ENDINGS = frozenset(
@@ -28,7 +28,7 @@ _LEFT_BY_SYSTEMS = frozenset(
 _SPLITS = frozenset({"dev", "test", "testing", "train", "training", "val", "valid", "validation"})
 
 
-class ImageFolder(Derived):
+class ImageFolder(LazyDataset):
     """Items are `(uint8 array [channels, height, width], label)`, from `root/<class>/...`.
 
     `classes` gives the names in the order of their labels; by default they are the subfolders,

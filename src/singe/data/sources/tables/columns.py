@@ -19,7 +19,7 @@ Value = int | float | str | None
 
 _USUAL_GAPS = frozenset({"-", "--", ".", "?", "#n/a", "n/a", "na", "none", "null", "\\n"})
 # Such as $5, 5 kg, 5%, and the negatives of accountants, (5) and 5-.
-_ADORNED = re.compile(r"([$€£¥] ?|\()?-?[0-9][0-9.,]*+([-)]|\s?[%$€£¥]|\s[^\s0-9]{1,4})?")
+_WITH_UNIT = re.compile(r"([$€£¥] ?|\()?-?[0-9][0-9.,]*+([-)]|\s?[%$€£¥]|\s[^\s0-9]{1,4})?")
 _CHOOSE = "Give decimal='.' or decimal=','"
 
 
@@ -90,7 +90,9 @@ class Column:
         """The column's type and its values."""
         numbers = self._readings.get(mark)
         if numbers is None and self._kind in (int, float):
-            raise self._misfit(self._unreadable(mark)[0], f"a number with decimal={mark!r}")
+            raise self._conversion_error(
+                self._unreadable(mark)[0], f"a number with decimal={mark!r}"
+            )
         if numbers is None:
             return str, self._texts()
         kind = self._kind or (float if float in map(type, numbers.values()) else int)
@@ -113,19 +115,19 @@ class Column:
         if isinstance(number, int):
             with contextlib.suppress(OverflowError):
                 return float(number)
-            raise self._misfit(cell, "within the range of a float")
+            raise self._conversion_error(cell, "within the range of a float")
         # Beyond 2**53 the float may not be the number that was written.
         if not number.is_integer() or abs(number) >= 2**53:
-            raise self._misfit(cell, "an int")
+            raise self._conversion_error(cell, "an int")
         return int(number)
 
-    def _misfit(self, cell: str, expected: str) -> FormatError:
+    def _conversion_error(self, cell: str, expected: str) -> FormatError:
         return FormatError(
             f"{self.place(cell)}: {quote(cell)} is not {expected}. Correct it, list it in "
             "missing=, or give the column another type in types=."
         )
 
-    def doubt(self, mark: str) -> str | None:
+    def warning(self, mark: str) -> str | None:
         """Why a column that was read as text may have been meant as numbers."""
         if self._kind is not None or mark in self._readings or self._is_text:
             return None
@@ -136,7 +138,7 @@ class Column:
         if (words or len(others) < len(self._present)) and self._are_most(numbers, words):
             others = words or others
             cause, fix = "is not a number like the rest", "Correct it or list it in missing="
-        elif self._are_adorned_alike():
+        elif self._share_a_unit():
             cause, fix = "is not a plain number", "Remove units and brackets"
         else:
             return None
@@ -150,13 +152,13 @@ class Column:
         others = sum(counts[word] for word in words if word.strip().lower() not in _USUAL_GAPS)
         return sum(counts[number] for number in numbers) > others
 
-    def _are_adorned_alike(self) -> bool:
-        adornments = set()
+    def _share_a_unit(self) -> bool:
+        units = set()
         for cell in self._present:
-            if (match := _ADORNED.fullmatch(cell)) is None:
+            if (match := _WITH_UNIT.fullmatch(cell)) is None:
                 return False
-            adornments.add(match.groups())
-        return len(adornments - {(None, None)}) == 1
+            units.add(match.groups())
+        return len(units - {(None, None)}) == 1
 
 
 def decimal_mark(columns: Sequence[Column], delimiter: str) -> str | None:

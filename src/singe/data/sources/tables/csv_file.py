@@ -11,7 +11,7 @@ from typing import Any
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
 from singe.core.files import PathLike
 from singe.data.dataset import Items, position
-from singe.data.sources.tables import grid, layout, rows, stray_quotes, text
+from singe.data.sources.tables import dialect, raw_table, rows, stray_quotes, text
 from singe.data.sources.tables.columns import Column, Value, decimal_mark
 from singe.data.sources.tables.numerals import MARKS
 from singe.tensor import checks
@@ -56,9 +56,9 @@ class CSV(Items):
 
         content = text.read(path, encoding)
         width = len(names) if names else None
-        found = layout.find(content, path, width, delimiter, skip, quote_mark)
+        found = dialect.find(content, path, width, delimiter, skip, quote_mark)
         split = rows.split(content, found.delimiter, path, found.skip, quote_mark)
-        cells, lines, positions, spanning = grid.cut(split, path, names)
+        cells, lines, positions, spanning = raw_table.cut(split, path, names)
         _require_columns(kinds, list(cells), path)
         table = [Column(name, cells[name], lines, path, kinds.get(name), gaps) for name in cells]
 
@@ -70,19 +70,19 @@ class CSV(Items):
         for column in table:
             self.types[column.name], self._values[column.name] = column.convert(mark)
 
-        doubts: Iterable[str | None] = (column.doubt(mark) for column in table)
+        messages: Iterable[str | None] = (column.warning(mark) for column in table)
         if found.may_be_aligned and not kinds:
-            doubts = [
+            messages = [
                 f"{path} is read as one column, but its lines look like cells with blanks between "
                 "them. Give delimiter='whitespace', or keep the one column by naming it in types=."
             ]
         if quote == _AUTO:
             kinds_at = zip(positions, self.types.values(), strict=True)
             numeric = [index for index, kind in kinds_at if kind is not str]
-            merged = stray_quotes.doubt(spanning, numeric, gaps, found.delimiter, path)
-            doubts = itertools.chain([merged], doubts)
-        for doubt in itertools.islice(filter(None, doubts), _MAX_WARNINGS):
-            warnings.warn(doubt, SingeWarning, stacklevel=2)
+            merged = stray_quotes.warning(spanning, numeric, gaps, found.delimiter, path)
+            messages = itertools.chain([merged], messages)
+        for warning in itertools.islice(filter(None, messages), _MAX_WARNINGS):
+            warnings.warn(warning, SingeWarning, stacklevel=2)
 
     def __len__(self) -> int:
         return len(self._lines)

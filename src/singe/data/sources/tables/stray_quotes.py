@@ -10,7 +10,7 @@ from singe.data.sources.tables.rows import PLAIN_QUOTES, WHITESPACE, Row, plain_
 from singe.data.sources.tables.text import place
 
 
-def doubt(
+def warning(
     spanning: Sequence[Row],
     numeric: Collection[int],
     missing: Collection[str],

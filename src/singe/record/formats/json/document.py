@@ -28,7 +28,7 @@ from singe.record.formats import envelope
 from singe.record.formats.json import numbers
 from singe.record.formats.json.scanner import Scanner
 from singe.record.limits import Unreadable, damaged, quoted
-from singe.record.outgoing import Outgoing
+from singe.record.outgoing import OutgoingTensor
 
 _GZIP = b"\x1f\x8b\x08"
 _CHARACTERS_PER_ELEMENT = 100  # room for a line each, deeply indented
@@ -41,19 +41,21 @@ def recognises(start: bytes) -> bool:
     return stream is not None and stream.read().lstrip().startswith("{")
 
 
-def write(file: IO[bytes], contents: Contents[Outgoing]) -> None:
+def write(file: IO[bytes], contents: Contents[OutgoingTensor]) -> None:
     file.writelines(_text(contents))
 
 
-def write_gzipped(file: IO[bytes], contents: Contents[Outgoing]) -> None:
+def write_gzipped(file: IO[bytes], contents: Contents[OutgoingTensor]) -> None:
     # Digits hardly repeat: the higher levels take several times as long to save a tenth.
     packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
     file.writelines(map(packer.compress, _text(contents)))
     file.write(packer.flush())
-    limits.Allowance(file.tell()).take(sum(tensor.nbytes for tensor in contents.untied().values()))
+    limits.MemoryBudget(file.tell()).take(
+        sum(tensor.nbytes for tensor in contents.untied().values())
+    )
 
 
-def _text(contents: Contents[Outgoing]) -> Iterator[bytes]:
+def _text(contents: Contents[OutgoingTensor]) -> Iterator[bytes]:
     tensors, texts = contents.untied(), envelope.texts_of(contents)
     checksum = envelope.Checksum(texts, tensors)
     opening = f'{{\n"metadata": {json.dumps(texts, indent=1)},\n"tensors": {{'
@@ -89,12 +91,12 @@ def read(file: IO[bytes], size: int) -> Contents[Array]:
         if (stream := text.stream(source)) is None:
             raise Unreadable("is damaged, or not a singe record: it is not text.")
         with stream:
-            return _record(Scanner(stream), limits.Allowance(size))
+            return _record(Scanner(stream), limits.MemoryBudget(size))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise damaged(f"it cannot be unpacked ({error})") from error
 
 
-def _record(scanner: Scanner, allowance: limits.Allowance) -> Contents[Array]:
+def _record(scanner: Scanner, budget: limits.MemoryBudget) -> Contents[Array]:
     texts, arrays = {}, {}
     for key in scanner.members():
         if key == "metadata":
@@ -103,7 +105,7 @@ def _record(scanner: Scanner, allowance: limits.Allowance) -> Contents[Array]:
                 if name == envelope.FORMAT:
                     envelope.check_version(texts[name])
         elif key == "tensors":
-            arrays = {name: _tensor(scanner, name, allowance) for name in scanner.members()}
+            arrays = {name: _tensor(scanner, name, budget) for name in scanner.members()}
         elif key == envelope.CHECKSUM:
             texts[key] = scanner.string()
         elif texts or arrays:
@@ -119,11 +121,11 @@ def _record(scanner: Scanner, allowance: limits.Allowance) -> Contents[Array]:
     return envelope.contents_of(texts, arrays)
 
 
-def _tensor(scanner: Scanner, name: str, allowance: limits.Allowance) -> Array:
+def _tensor(scanner: Scanner, name: str, budget: limits.MemoryBudget) -> Array:
     dtype = shape = array = early = None
 
     def filled(shape: Shape, dtype: DType, pieces: Iterable[str]) -> Array:
-        allowance.take(math.prod(shape) * dtype.itemsize)
+        budget.take(math.prod(shape) * dtype.itemsize)
         try:
             return _filled(np.empty(shape, dtype.numpy), pieces)
         except ValueError as error:
@@ -133,7 +135,7 @@ def _tensor(scanner: Scanner, name: str, allowance: limits.Allowance) -> Array:
         if key == "dtype":
             spelled = scanner.string()
             if (dtype := dtypes.DTYPES.get(spelled)) is None:
-                raise Unreadable(f"holds {elements.lacking(name, spelled)}.")
+                raise Unreadable(f"holds {elements.describe_unsupported(name, spelled)}.")
         elif key == "shape":
             shape = limits.checked_shape(name, limits.parse_json(f"[{scanner.header_list()}]"))
         elif key != "values":

@@ -20,8 +20,8 @@ from singe.core.backend import Array
 from singe.record import elements, limits
 from singe.record.base import Contents
 from singe.record.formats.pytorch import pickles
-from singe.record.formats.pytorch.objects import Flattened
-from singe.record.formats.pytorch.tensors import Storage, View, item_sizes
+from singe.record.formats.pytorch.objects import PickleLeaves
+from singe.record.formats.pytorch.tensors import Storage, StorageView, item_sizes
 from singe.record.limits import Unreadable, damaged, quoted
 
 if TYPE_CHECKING:
@@ -45,23 +45,23 @@ def read(file: IO[bytes], size: int) -> Contents[Array]:
     return _read_zip(file, size) if start.startswith(_ZIP) else _read_legacy(file, size)
 
 
-class _Tensors:
+class _StorageReader:
     """Makes the arrays of one storage at a time, so that a storage is freed once it is copied."""
 
-    def __init__(self, leaves: Flattened, file_size: int) -> None:
+    def __init__(self, leaves: PickleLeaves, file_size: int) -> None:
         self._leaves = leaves
-        self._arrays: dict[View, Array] = {}
-        self._views: dict[str, list[View]] = collections.defaultdict(list)
+        self._arrays: dict[StorageView, Array] = {}
+        self._views: dict[str, list[StorageView]] = collections.defaultdict(list)
         self.storages: dict[str, Storage] = {}
         # The paths of a tied parameter have equal views, and share one array.
         for view in dict.fromkeys(leaves.views.values()):
             if self.storages.setdefault(view.storage.key, view.storage) != view.storage:
                 raise damaged(f"the storage {quoted(view.storage.key)} has two types or sizes")
             self._views[view.storage.key].append(view)
-        allowance = limits.Allowance(file_size)
+        budget = limits.MemoryBudget(file_size)
         for key, storage in self.storages.items():
             viewed = sum(math.prod(view.shape) for view in self._views[key])
-            allowance.take(max(storage.size, viewed) * storage.dtype.itemsize)
+            budget.take(max(storage.size, viewed) * storage.dtype.itemsize)
 
     def read(self, file: IO[bytes], storage: Storage, *, swap: bool = False) -> None:
         memory = elements.read(file, f"storage {storage.key}", (storage.size,), storage.dtype)
@@ -104,11 +104,11 @@ def _read_legacy(file: IO[bytes], size: int) -> Contents[Array]:
     _magic, version, _system = parser.parse(), parser.parse(), parser.parse()
     if version != _LEGACY_VERSION:
         raise damaged(f"it has the version {quoted(version)}")
-    tensors = _Tensors(Flattened(parser), size)
+    tensors = _StorageReader(PickleLeaves(parser), size)
     keys = parser.parse()
     if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
         raise damaged("its list of storages is malformed")
-    sizes = item_sizes(parser.references)
+    sizes = item_sizes(parser.persistent_ids)
     if sorted(keys) != sorted(sizes):
         raise Unreadable("is damaged, or has storages that belong to none of its tensors.")
     for key in keys:
@@ -164,10 +164,10 @@ def _read_archive(archive: zipfile.ZipFile, size: int) -> Contents[Array]:
     with open_member(members["data.pkl"]) as member:
         # As a stream, since NumPy arrays may make it huge. zipfile checks the CRC at its end.
         stream = io.BufferedReader(cast("io.RawIOBase", member), _BUFFER)
-        leaves = Flattened(pickles.Parser(stream))
+        leaves = PickleLeaves(pickles.Parser(stream))
         while stream.read(_BUFFER):
             pass
-    tensors = _Tensors(leaves, size)
+    tensors = _StorageReader(leaves, size)
     for key, storage in tensors.storages.items():
         stored = members.get(f"data/{key}")
         if stored is None or stored.file_size != storage.size * storage.dtype.itemsize:

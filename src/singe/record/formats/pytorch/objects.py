@@ -16,8 +16,14 @@ from singe.core import tree
 from singe.record import elements, limits
 from singe.record.formats.pytorch import names as names
 from singe.record.formats.pytorch import pickles
-from singe.record.formats.pytorch.pickles import Call, Dict, Name, Reference, Skipped
-from singe.record.formats.pytorch.tensors import LackingType, View, view_of
+from singe.record.formats.pytorch.pickles import (
+    GlobalName,
+    PersistentId,
+    PickledCall,
+    PickledDict,
+    Skipped,
+)
+from singe.record.formats.pytorch.tensors import StorageView, UnsupportedType, view_of
 from singe.record.limits import Unreadable, quoted
 
 _NUMPY_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
@@ -28,7 +34,7 @@ _SHORT = 1000  # characters of a string, or bits of an int
 _LONGEST_KEY = 16  # items of a tuple
 
 
-class _Budget:
+class _EntryBudget:
     def __init__(self, instructions: int) -> None:
         self._most = min(
             _FREE_ENTRIES + _ENTRIES_PER_INSTRUCTION * instructions, limits.HEADER_ITEMS
@@ -49,12 +55,12 @@ class _OverBudget(Unreadable):
     pass
 
 
-class Flattened:
+class PickleLeaves:
     """The leaves of a parser's next pickle, by path."""
 
     def __init__(self, parser: pickles.Parser) -> None:
         root = parser.parse()
-        self.views: dict[str, View] = {}
+        self.views: dict[str, StorageView] = {}
         self.values: dict[str, Any] = {}
         self.unreadable: dict[str, str] = {}
         self.left_out: dict[str, str] = {}
@@ -63,8 +69,8 @@ class Flattened:
         self._repeated: set[str] = set()
         self._hidden_by = ""  # the first class that is left out with tensors in it
         # Parts without tensors have their own budget, so they cannot use up that of the tensors.
-        self._budget = _Budget(parser.instructions)
-        self._plain_budget = _Budget(parser.instructions)
+        self._budget = _EntryBudget(parser.instructions)
+        self._plain_budget = _EntryBudget(parser.instructions)
         self._visit(root, "", 0)
         for path in self._repeated:
             self.values.pop(path, None)
@@ -112,23 +118,23 @@ class Flattened:
             case int() | str():
                 self._budget.spend(len(item) if isinstance(item, str) else item.bit_length() // 3)
                 self._add_value(path, item)
-            case Dict():
+            case PickledDict():
                 self._visit_all(item.items(), path, depth)
             case list() | tuple():
                 self._visit_all(enumerate(item), path, depth)
-            case Name(name) if names.ELEMENT_TYPE.fullmatch(name):
+            case GlobalName(name) if names.ELEMENT_TYPE.fullmatch(name):
                 self._add_value(path, name.removeprefix("torch."))
-            case Name(name):
+            case GlobalName(name):
                 self._leave_out_object(path, name, item)
-            case Call():
+            case PickledCall():
                 self._interpret_call(item, path, depth)
             case Skipped(description):
                 self._leave_out(path, description)
             case _:
                 self._leave_out(path, quoted(item))
 
-    def _interpret_call(self, call: Call, path: str, depth: int) -> None:
-        name, entries = call.name, call.entries or Dict()
+    def _interpret_call(self, call: PickledCall, path: str, depth: int) -> None:
+        name, entries = call.name, call.entries or PickledDict()
         match call.arguments:
             case initial if name in names.DICTS and len(initial) < 2:
                 for pairs in initial:
@@ -139,7 +145,9 @@ class Flattened:
                 self._visit_all(entries.items(), path, depth)
             case (inner, *_) if name in names.WRAPPERS:
                 self._visit(inner, path, depth + 1)
-            case (Name(maker), _, tuple(arguments), _) if name == names.TENSOR_WITH_ATTRIBUTES:
+            case (GlobalName(maker), _, tuple(arguments), _) if (
+                name == names.TENSOR_WITH_ATTRIBUTES
+            ):
                 self._add_tensor(path, maker, arguments)
             case arguments if names.SPECIAL_TENSOR.fullmatch(name):
                 self._add_tensor(path, name, arguments)
@@ -181,11 +189,11 @@ class Flattened:
             case _ if maker in names.TENSORS:
                 try:
                     self.views[path] = view_of(path, arguments)
-                except LackingType as kind:
-                    self.unreadable[path] = elements.lacking(path, str(kind))
+                except UnsupportedType as kind:
+                    self.unreadable[path] = elements.describe_unsupported(path, str(kind))
             # This maker serves only the types that were added after bfloat16.
-            case (_, _, _, _, _, _, Name(dtype), *_) if maker == names.TENSOR_WITH_TYPE:
-                self.unreadable[path] = elements.lacking(path, dtype)
+            case (_, _, _, _, _, _, GlobalName(dtype), *_) if maker == names.TENSOR_WITH_TYPE:
+                self.unreadable[path] = elements.describe_unsupported(path, dtype)
             case _:
                 self.unreadable[path] = (
                     f"{quoted(path)}, a sparse, quantized or other special tensor ({quoted(maker)})"
@@ -194,7 +202,7 @@ class Flattened:
     def _leave_out(self, path: str, description: str) -> None:
         self.left_out[path] = f"{description} at {quoted(path)}"
 
-    def _leave_out_object(self, path: str, name: str, item: Name | Call) -> None:
+    def _leave_out_object(self, path: str, name: str, item: GlobalName | PickledCall) -> None:
         if not path:
             raise _needs(name)
         if id(item) in self._holders:
@@ -212,9 +220,11 @@ def _holders_of_storages(root: Any) -> set[int]:
     while trail:
         item, parts = trail[-1]
         for part in parts:
-            if isinstance(part, Reference) or id(part) in finished_holders:
+            if isinstance(part, PersistentId) or id(part) in finished_holders:
                 holders.add(id(item))
-            elif isinstance(part, Call | Dict | list | tuple) and id(part) not in seen:
+            elif (
+                isinstance(part, PickledCall | PickledDict | list | tuple) and id(part) not in seen
+            ):
                 seen.add(id(part))
                 trail.append((part, _parts(part)))
                 break
@@ -227,9 +237,9 @@ def _holders_of_storages(root: Any) -> set[int]:
 
 
 def _parts(item: Any) -> Iterator[Any]:
-    if isinstance(item, Call):
+    if isinstance(item, PickledCall):
         return iter((item.arguments, item.entries, item.items, item.state))
-    if isinstance(item, Dict):
+    if isinstance(item, PickledDict):
         return iter(item.keys_and_values[1::2])
     return iter(item if isinstance(item, list | tuple) else ())
 
@@ -237,7 +247,7 @@ def _parts(item: Any) -> Iterator[Any]:
 def _key_text(key: Any) -> str | None:
     """A dict's key as a part of a path, if it has a natural spelling."""
     match key:
-        case str(text) | Name(text) | Call(names.BYTES, (str(text), *_)):
+        case str(text) | GlobalName(text) | PickledCall(names.BYTES, (str(text), *_)):
             return text
     parts = key if isinstance(key, tuple) and len(key) <= _LONGEST_KEY else [key]
     return str(key) if all(map(_is_short, parts)) else None
@@ -256,7 +266,7 @@ def _is_short_text(item: Any) -> bool:
 
 def _pairs(initial: Any) -> Iterator[tuple[Any, Any]]:
     """What a dict was built from. Python 2 pickled an `OrderedDict` as a list of pairs."""
-    if isinstance(initial, Dict):
+    if isinstance(initial, PickledDict):
         yield from initial.items()
         return
     for pair in initial if isinstance(initial, list) else [None]:
@@ -266,10 +276,12 @@ def _pairs(initial: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _numpy_number(dtype: Any, data: Any) -> Any:
-    if isinstance(data, Call) and data.name == names.BYTES and data.arguments:
+    if isinstance(data, PickledCall) and data.name == names.BYTES and data.arguments:
         data = data.arguments[0]
     match dtype, data:
-        case Call("numpy.dtype", (str(code), *_), state=(_, "<" | ">" | "|" as order, *_)), str():
+        case PickledCall(
+            "numpy.dtype", (str(code), *_), state=(_, "<" | ">" | "|" as order, *_)
+        ), str():
             if _NUMPY_TYPE.fullmatch(code) and len(data) == int(code[1]) and max(data) <= "\xff":
                 return np.frombuffer(data.encode("latin-1"), order + code).item()
     return None

@@ -1,8 +1,8 @@
 """Parsing a pickle without running it.
 
-Nothing is imported or called: a name becomes a `Name`, and a call a `Call`, for the caller to
-interpret. Python's own unpickler won't do even with `find_class` restricted, since a memo index or
-a length can make it allocate gigabytes, and hashing a nested key can overflow its stack.
+Nothing is imported or called: a name becomes a `GlobalName` and a call a `PickledCall`, for the
+caller to interpret. Python's unpickler is unsafe even with `find_class` restricted: a memo index
+or a length can make it allocate gigabytes, and hashing a nested key can overflow its stack.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ _BLOCK = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Name:
+class GlobalName:
     """A class or function, with its module."""
 
     text: str
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
-class Dict:
+class PickledDict:
     """A dict as a list, since a key may be any object and must not be hashed."""
 
     keys_and_values: list[Any] = dataclasses.field(default_factory=list)
@@ -48,10 +48,10 @@ class Skipped:
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
-class Call:
+class PickledCall:
     name: str
     arguments: tuple[Any, ...]
-    entries: Dict | None = None
+    entries: PickledDict | None = None
     """What the pickle put into the result, as into a dict."""
     items: list[Any] | None = None
     """What it appended, as to a list."""
@@ -62,7 +62,7 @@ class Call:
 
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
-class Reference:
+class PersistentId:
     """A persistent id: something that is stored outside the pickle."""
 
     key: Any
@@ -108,7 +108,7 @@ class Parser:
         self._marked: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self.instructions = 0
-        self.references: list[Reference] = []
+        self.persistent_ids: list[PersistentId] = []
 
     def parse(self) -> Any:
         self._stack, self._marked, self._memo = [], [], {}
@@ -141,18 +141,18 @@ class Parser:
             value = _CONSTANTS[code]
         elif code in (opcodes.REDUCE, opcodes.NEWOBJ):
             name, arguments = self._pop(2)
-            value = Call(_callee(name), _as(tuple, arguments))
+            value = PickledCall(_callee(name), _as(tuple, arguments))
         elif code == opcodes.NEWOBJ_EX:
             name, *arguments = self._pop(3)
-            value = Call(_callee(name), tuple(arguments))
+            value = PickledCall(_callee(name), tuple(arguments))
         elif code == opcodes.OBJ:  # an instance of a classic class of Python 2
             name, *arguments = self._pop_marked()
-            value = Call(_callee(name), tuple(arguments))
+            value = PickledCall(_callee(name), tuple(arguments))
         elif code == opcodes.BINPERSID:
-            value = Reference(self._stack.pop())
-            self.references.append(value)
+            value = PersistentId(self._stack.pop())
+            self.persistent_ids.append(value)
         elif code == opcodes.EMPTY_DICT:
-            value = Dict()
+            value = PickledDict()
         elif code in (opcodes.EMPTY_LIST, opcodes.EMPTY_SET):
             value = []
         elif code == opcodes.FROZENSET:
@@ -162,7 +162,9 @@ class Parser:
         elif code == opcodes.STACK_GLOBAL:
             value = _name(*(_as(str, part) for part in self._pop(2)))
         elif code in _EXTENSIONS:
-            value = Name(f"the class of extension instruction {self._number(_EXTENSIONS[code])}")
+            value = GlobalName(
+                f"the class of extension instruction {self._number(_EXTENSIONS[code])}"
+            )
         elif code in _LONGS:
             value = self._long(self._number(_LONGS[code]))
         elif code == opcodes.INT:  # Python 2 wrote ints of 33 to 64 bits as text
@@ -188,22 +190,22 @@ class Parser:
         elif code in (opcodes.SETITEM, opcodes.SETITEMS):
             items = self._pop(2) if code == opcodes.SETITEM else self._pop_marked()
             target = self._stack[-1]
-            if isinstance(target, Call):
-                target.entries = target.entries or Dict()
+            if isinstance(target, PickledCall):
+                target.entries = target.entries or PickledDict()
                 target = target.entries
             if len(items) % 2:
                 raise ValueError("a key has no value")
-            _as(Dict, target).keys_and_values += items
+            _as(PickledDict, target).keys_and_values += items
         elif code in (opcodes.APPEND, opcodes.APPENDS, opcodes.ADDITEMS):
             items = self._pop(1) if code == opcodes.APPEND else self._pop_marked()
             target = self._stack[-1]
-            if isinstance(target, Call):
+            if isinstance(target, PickledCall):
                 target.items = target.items or []
                 target = target.items
             _as(list, target).extend(items)
         elif code == opcodes.BUILD:
             state = self._stack.pop()
-            _as(Call, self._stack[-1]).state = state
+            _as(PickledCall, self._stack[-1]).state = state
         elif code == opcodes.POP:  # after a tuple that holds itself, or a call that sets state
             self._pop(1) if self._stack else self._pop_marked()
         elif code == opcodes.POP_MARK:
@@ -267,15 +269,17 @@ class Parser:
         limits.check_header(self._size, self.instructions)
 
 
-def _name(module: str, name: str) -> Name:
-    return Name(f"{module[:_LONGEST_NAME]}.{name[:_LONGEST_NAME]}")
+def _name(module: str, name: str) -> GlobalName:
+    return GlobalName(f"{module[:_LONGEST_NAME]}.{name[:_LONGEST_NAME]}")
 
 
 def _callee(item: Any) -> str:
     match item:
-        case Name(text) | Reference(("module", Name(text), *_)):  # as PyTorch before 1.6 has it
+        case GlobalName(text) | PersistentId(
+            ("module", GlobalName(text), *_)
+        ):  # as PyTorch before 1.6 has it
             return text
-        case Call(name):  # a method, which getattr gives
+        case PickledCall(name):  # a method, which getattr gives
             return f"a result of {name[:_LONGEST_NAME]}"
     raise ValueError("expected something to call")
 

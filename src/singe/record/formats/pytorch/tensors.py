@@ -10,7 +10,7 @@ from singe.core.dtypes import DType
 from singe.core.ops import Shape
 from singe.record import limits
 from singe.record.formats.pytorch import names as names
-from singe.record.formats.pytorch.pickles import Dict, Name, Reference
+from singe.record.formats.pytorch.pickles import GlobalName, PersistentId, PickledDict
 from singe.record.limits import damaged, quoted
 
 _STORAGE_TYPES = {
@@ -40,7 +40,7 @@ class Storage(NamedTuple):
     """In elements, like offsets and strides."""
 
 
-class View(NamedTuple):
+class StorageView(NamedTuple):
     storage: Storage
     offset: int
     shape: Shape
@@ -48,34 +48,36 @@ class View(NamedTuple):
     negated: bool
 
 
-class LackingType(Exception):
+class UnsupportedType(Exception):
     """The name of an element type that singe lacks."""
 
 
-def item_sizes(references: Iterable[Reference]) -> dict[str, int]:
+def item_sizes(persistent_ids: Iterable[PersistentId]) -> dict[str, int]:
     """The bytes in an element of each storage, also of those that are not read."""
     sizes = {}
-    for reference in references:
-        match reference.key:
-            case ("storage", Name(name), str(key), *_):
+    for persistent_id in persistent_ids:
+        match persistent_id.key:
+            case ("storage", GlobalName(name), str(key), *_):
                 if (kind := names.STORAGE.fullmatch(name)) and kind[1] in _ITEM_SIZES:
                     sizes[key] = _ITEM_SIZES[kind[1]]
     return sizes
 
 
-def view_of(path: str, arguments: tuple[Any, ...]) -> View:
+def view_of(path: str, arguments: tuple[Any, ...]) -> StorageView:
     match arguments[:4]:
-        case (Reference(key), offset, sizes, tuple(strides)):
+        case (PersistentId(key), offset, sizes, tuple(strides)):
             storage, start = _storage_of(path, key)
             shape = limits.checked_shape(path, sizes)
             if len(strides) == len(shape) and all(map(limits.is_count, (offset, *strides))):
                 flags = arguments[6] if len(arguments) > 6 else None
-                negated = isinstance(flags, Dict) and ("neg", True) in flags.items()
-                return _within_storage(path, View(storage, start + offset, shape, strides, negated))
+                negated = isinstance(flags, PickledDict) and ("neg", True) in flags.items()
+                return _within_storage(
+                    path, StorageView(storage, start + offset, shape, strides, negated)
+                )
     raise damaged(f"the tensor {quoted(path)} is not described as PyTorch does it")
 
 
-def _within_storage(path: str, view: View) -> View:
+def _within_storage(path: str, view: StorageView) -> StorageView:
     # Nothing is read through the offset of an empty tensor, or the stride of an axis of one.
     if 0 in view.shape:
         return view._replace(offset=0, strides=(0,) * len(view.shape))
@@ -90,11 +92,11 @@ def _within_storage(path: str, view: View) -> View:
 def _storage_of(path: str, key: Any) -> tuple[Storage, int]:
     """A storage, wherever it lay, and the offset of the part of it that is meant."""
     match key:
-        case ("storage", Name(name), str(label), _, size, *rest) if kind := names.STORAGE.fullmatch(
-            name
+        case ("storage", GlobalName(name), str(label), _, size, *rest) if (
+            kind := names.STORAGE.fullmatch(name)
         ):
             if kind[1] not in _STORAGE_TYPES:
-                raise LackingType(kind[1])
+                raise UnsupportedType(kind[1])
             part = rest[0] if rest else None  # before PyTorch 1.0, (key, offset, size)
             start = part[1] if isinstance(part, tuple) and len(part) == 3 else 0
             if limits.is_count(size) and limits.is_count(start):

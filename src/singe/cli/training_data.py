@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from singe import data
-from singe.cli.framing import Frame
+from singe.cli.resizing import Resize
 from singe.core.backend import Array
 from singe.data import randomness
 from singe.data.dataset import Dataset
@@ -18,19 +18,19 @@ _HELD_OUT_ONE_IN = 5
 _HASHED_AT_ONCE = 64
 
 
-class Part(NamedTuple):
+class LabelledImages(NamedTuple):
     images: Array
     """uint8 [count, channels, height, width]"""
     labels: Array
     """int64 [count]"""
 
-    def at(self, indices: Array) -> Part:
-        return Part(self.images[indices], self.labels[indices])
+    def at(self, indices: Array) -> LabelledImages:
+        return LabelledImages(self.images[indices], self.labels[indices])
 
 
-class Source(NamedTuple):
-    train: Part
-    valid: Part
+class TrainingData(NamedTuple):
+    train: LabelledImages
+    valid: LabelledImages
     """Empty if there are too few images."""
     classes: Sequence[str]
     notes: Sequence[str] = ()
@@ -40,20 +40,20 @@ class Source(NamedTuple):
     std: tuple[float, ...] = (0.3081,)
     name: str = "digits"
     """A folder's whole path, or else what the set is called."""
-    pending: Frame | None = None
+    resize: Resize | None = None
     """What each image still has to be brought into, as it is loaded."""
 
     @property
     def size(self) -> tuple[int, int]:
         """Of the images that `dataset` gives."""
         *_, height, width = self.train.images.shape
-        return (height, width) if self.pending is None else self.pending.size
+        return (height, width) if self.resize is None else self.resize.size
 
-    def dataset(self, part: Part) -> Dataset:
-        rows, frame = data.ArrayDataset(*part), self.pending
-        if frame is None:
+    def dataset(self, part: LabelledImages) -> Dataset:
+        rows, resize = data.ArrayDataset(*part), self.resize
+        if resize is None:
             return rows
-        return data.map(rows, lambda row: (frame.cropped(row[0]), row[1]))
+        return data.map(rows, lambda row: (resize.cropped(row[0]), row[1]))
 
     def fingerprint(self) -> str:
         """Changes with any pixel or label, and not with where the files are."""
@@ -67,21 +67,24 @@ class Source(NamedTuple):
 
 
 def with_validation(
-    train: Part, valid: Part | None, classes: Sequence[str], notes: Sequence[str]
-) -> Source:
+    train: LabelledImages,
+    valid: LabelledImages | None,
+    classes: Sequence[str],
+    notes: Sequence[str],
+) -> TrainingData:
     """Where no images are given to validate on, some are taken from those for training."""
     if valid is not None:
-        return Source(train, valid, classes, notes)
+        return TrainingData(train, valid, classes, notes)
     train, valid = split(train)
     note = (
         "There is one set of images, so a fifth of each class is split off to validate."
         if len(valid.labels)
         else f"No class has {_HELD_OUT_ONE_IN} images, so none are split off to validate."
     )
-    return Source(train, valid, classes, (*notes, note))
+    return TrainingData(train, valid, classes, (*notes, note))
 
 
-def split(whole: Part) -> tuple[Part, Part]:
+def split(whole: LabelledImages) -> tuple[LabelledImages, LabelledImages]:
     """Hold out a fifth of each class, the same on every machine, and mix the classes."""
     order = randomness.permutation(len(whole.labels), "validation split")
     shuffled_labels = whole.labels[order]

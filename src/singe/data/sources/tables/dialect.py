@@ -27,7 +27,7 @@ _YEARS = frozenset(map(str, range(1900, 2101)))
 _SKIP = "skip=, the number of lines above the header"
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     skip: int
     """The number of lines above the header or, where there is none, above the first row."""
@@ -42,7 +42,7 @@ def find(
     delimiter: str | None,
     skip: int | None,
     quote_mark: str | None,
-) -> Layout:
+) -> Dialect:
     """Detect what is not given. `width` is the number of columns of a file with no header."""
     start = skip or 0
     if hint := _EXCEL_HINT.match(text):
@@ -69,14 +69,14 @@ def find(
             _refuse_title_above_bare_header(samples, path)
     rows = samples[delimiter]
     if skip is not None:
-        return Layout(delimiter, start, may_be_aligned)
+        return Dialect(delimiter, start, may_be_aligned)
     if delimiter == WHITESPACE:
         rows = aligned.with_whole_titles(rows, width)
     if width is not None:
-        return Layout(delimiter, _first_data(rows, width).line - 1)
+        return Dialect(delimiter, _first_data(rows, width).line - 1)
     index = _header(rows, samples.get(NO_DELIMITER, ()), path)
     _refuse_data_as_header(rows[index], rows[index + 1 :], path)
-    return Layout(delimiter, rows[index].line - 1, may_be_aligned)
+    return Dialect(delimiter, rows[index].line - 1, may_be_aligned)
 
 
 def _blanks_may_separate(lines: Sequence[Row], likeliest: str, width: int | None) -> bool:

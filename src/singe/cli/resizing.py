@@ -11,7 +11,7 @@ from singe.core.files import PathLike
 from singe.data.sources.images import decoding
 
 
-class Frame(NamedTuple):
+class Resize(NamedTuple):
     size: tuple[int, int]
     """Height and width."""
     crop: float | None = None

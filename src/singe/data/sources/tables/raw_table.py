@@ -19,7 +19,7 @@ from singe.data.sources.tables.text import place, quote
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
-class Grid(NamedTuple):
+class RawTable(NamedTuple):
     columns: dict[str, Sequence[str]]
     lines: Sequence[int]
     """The line on which each row starts."""
@@ -29,7 +29,7 @@ class Grid(NamedTuple):
     """The rows that take more than one line."""
 
 
-def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Grid:
+def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> RawTable:
     """The first row is the header, unless the names are given."""
     first = next(rows)
     first.check(path)
@@ -61,7 +61,7 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Gri
         lines.pop()
     columns = zip(*kept, strict=False) if kept else [()] * width
     named, positions = _named(names[:width], columns, first.line, path)
-    return Grid(named, lines, positions, spanning)
+    return RawTable(named, lines, positions, spanning)
 
 
 def tidy_name(name: str) -> str:
