@@ -24,7 +24,7 @@ from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
 from singe.record import Record, dumps, from_record, load, loads, save, to_record
-from singe.tensor import pytorch_hints as _habits
+from singe.tensor import pytorch_hints as _hints
 from singe.tensor.autodiff.custom import custom_gradient
 from singe.tensor.autodiff.engine import grad
 from singe.tensor.autodiff.gradients import Gradients
@@ -360,4 +360,4 @@ newaxis = None
 if not _TYPE_CHECKING:  # or type checkers would accept any attribute
 
     def __getattr__(name: str) -> None:
-        raise _habits.missing_function(name)
+        raise _hints.missing_function(name)

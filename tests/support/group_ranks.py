@@ -82,7 +82,9 @@ def check_both_ways_to_sum(team, device):
     process_group._sum = lambda *args: calls.append(1) or engine(*args)
     shared = check_sums(team, device)
     assert not calls
-    process_group._neighbours = shared_memory.Neighbours(process_group.rank, process_group.size)
+    process_group._shared_memory = shared_memory.SharedMemoryAllReduce(
+        process_group.rank, process_group.size
+    )
     if process_group.rank == 1:  # its numbers then lead to another file
         shared_memory._create = lambda *_: sys.stdout.fileno()
     apart = check_sums(team, device)

@@ -15,7 +15,7 @@ import numpy as np
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, TraceError
 from singe.graph import tracing
-from singe.models.sampling import Choice
+from singe.models.sampling import Sampler
 from singe.nn import KeyValueCache
 from singe.tensor import checks
 from singe.tensor.base import Tensor
@@ -44,7 +44,7 @@ def generate(
     prompts: Tensor,
     mask: Tensor | None,
     max_new_tokens: int,
-    choice: Choice,
+    sampler: Sampler,
     eos_token_id: object,
 ) -> Tensor:
     if tracing.thread.trace is not None:
@@ -62,7 +62,7 @@ def generate(
     capacity = max(1 << (start + most - 1).bit_length(), _LEAST_CAPACITY)
     capacity = min(capacity, model.config.n_positions + _CHUNK)
     window = _window(given, real, start, capacity)
-    end = _fill(model, window, start, start + most, choice, endings)
+    end = _fill(model, window, start, start + most, sampler, endings)
     return creation.tensor(np.hstack([given, window.ids[:, start:end]]), device=prompts.device)
 
 
@@ -86,7 +86,7 @@ def _window(prompts: Array, real: Array, start: int, capacity: int) -> _Window:
 
 
 def _fill(
-    model: Gpt2, window: _Window, start: int, stop: int, choice: Choice, endings: list[int]
+    model: Gpt2, window: _Window, start: int, stop: int, sampler: Sampler, endings: list[int]
 ) -> int:
     """Write new tokens into the window from `start` on, and return where they end."""
     batch, capacity = window.ids.shape
@@ -107,7 +107,7 @@ def _fill(
     for column in range(start, stop):
         if column > start:
             state = state_after(column - 1, column)
-        chosen = choose(model, state, choice).numpy()
+        chosen = choose(model, state, sampler).numpy()
         window.ids[:, column] = np.where(ended, window.ids[:, column - 1], chosen)
         ended |= np.isin(chosen, endings)
         if ended.all():
@@ -122,8 +122,8 @@ def _read(
     return states[:, -1], updated
 
 
-def _choose(model: Gpt2, state: Tensor, choice: Choice) -> Tensor:
-    return choice.of(model._logits(state))
+def _choose(model: Gpt2, state: Tensor, sampler: Sampler) -> Tensor:
+    return sampler.of(model._logits(state))
 
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)

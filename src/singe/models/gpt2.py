@@ -188,9 +188,9 @@ class Gpt2(nn.Module):
         )
         if isinstance(eos_token_id, str) and eos_token_id == "config":
             eos_token_id = self.config.eos_token_id
-        choice = sampling.Choice.checked(name, temperature, top_k, top_p)
+        sampler = sampling.Sampler.checked(name, temperature, top_k, top_p)
         return generation.generate(
-            name, self.valid(), prompts, mask, max_new_tokens, choice, eos_token_id
+            name, self.valid(), prompts, mask, max_new_tokens, sampler, eos_token_id
         )
 
     def _states(

@@ -23,7 +23,7 @@ from singe.tensor.random.sampling import categorical
 _NO_LIMIT = np.iinfo(np.int64).max
 
 
-class Choice(NamedTuple):
+class Sampler(NamedTuple):
     """Sampling settings. The numbers are run-time inputs, so changing them doesn't recompile."""
 
     temperature: float | None
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
     @classmethod
     def checked(
         cls, name: str, temperature: float | None, top_k: int | None, top_p: float | None
-    ) -> Choice:
+    ) -> Sampler:
         limited = top_k is not None or top_p is not None
         count = _NO_LIMIT if top_k is None else checks.integer(name, "top_k", top_k, least=1)
         mass = 1.0 if top_p is None else checks.between(name, "top_p", top_p, 0, 1)

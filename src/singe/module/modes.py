@@ -39,7 +39,7 @@ def set_training(module: M, training: bool) -> M:
     return rewrite(module, track, lambda _, m: m._mode._replace(wanted=training, forced=None))
 
 
-def following(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
+def with_owner_mode(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
     """Put a new part into inference mode if the module that will hold it is in that mode.
 
     To keep ties, parameters that are already untracked stay the same objects. `untracked` maps the

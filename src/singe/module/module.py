@@ -33,7 +33,7 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, logic
 from singe.transforms.jit.flatten import Flattenable, attributes_of
 
-_PYTORCH_HABITS = {
+_PYTORCH_HINTS = {
     "eval": "model = model.valid()",
     "zero_grad": "nothing: each loss.backward() returns new gradients",
     "cuda": 'model = model.to("cuda")',
@@ -231,7 +231,7 @@ class Module(Flattenable, metaclass=_Sealing):
         """
         result = self
         given = dict(changes)  # keeps the objects alive, since `follow` tracks them by `id`
-        follow = functools.partial(modes.following, untracked={})
+        follow = functools.partial(modes.with_owner_mode, untracked={})
         for path, new in given.items():
             old = dict(members(result)).get(path)
             if isinstance(old, Identified) and type(new) is Tensor:
@@ -343,8 +343,8 @@ class Module(Flattenable, metaclass=_Sealing):
         )
 
     def _missing(self, name: str) -> Exception:
-        if name in _PYTORCH_HABITS:
-            return ImmutableError(f"modules have no {name}. Use {_PYTORCH_HABITS[name]}.")
+        if name in _PYTORCH_HINTS:
+            return ImmutableError(f"modules have no {name}. Use {_PYTORCH_HINTS[name]}.")
         return super()._missing(name)
 
     def _flat_form(self) -> Any:

@@ -32,7 +32,7 @@ class Constant(_Held):
     __slots__ = ()
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
         return cls(values)
 
 
@@ -47,11 +47,11 @@ class Identified(_Held):
         """The key of its gradient or state update. Steps, moves, saving and loading all keep it."""
         return self._id
 
-    def _role(self) -> tuple[ParamId, Hashable]:
+    def _metadata(self) -> tuple[ParamId, Hashable]:
         return self._id, None
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: Any) -> Self:
         assert key is not None
         self = cls._of(values._backend, values._data, values._shape, values._dtype)
         self._id = key
@@ -59,7 +59,7 @@ class Identified(_Held):
 
     def _renamed(self) -> Self:
         """The same values under a new id."""
-        return self._in_role(self, ParamId.fresh(), self._role()[1])
+        return self._from_metadata(self, ParamId.fresh(), self._metadata()[1])
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         copy = self._renamed()
@@ -91,19 +91,19 @@ class Param(Identified):
         """Whether `Module.freeze` has taken it out of training."""
         return self._frozen
 
-    def _role(self) -> tuple[ParamId, Training]:
+    def _metadata(self) -> tuple[ParamId, Training]:
         return self._id, Training(self._node is not None, self._frozen)
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
         _require_floats(values)
-        self = super()._in_role(values, key, None)
+        self = super()._from_metadata(values, key, None)
         self._frozen = settings.frozen
         self._node = tape.leaf(self, key) if settings.tracked else None
         return self
 
     def _set(self, *, training: bool, frozen: bool) -> Param:
-        return self._in_role(self, self._id, Training(training and not frozen, frozen))
+        return self._from_metadata(self, self._id, Training(training and not frozen, frozen))
 
     def _with_values(self, values: Tensor) -> Tensor:
         _warn_if_cut(values)
@@ -112,7 +112,7 @@ class Param(Identified):
     def _computed_as(self, values: Tensor) -> Param:
         """A parameter under a new id, whose gradient flows on into `values`."""
         kind = ComputedParam if values.tracked else Param
-        return kind._in_role(values, ParamId.fresh(), self._role()[1])
+        return kind._from_metadata(values, ParamId.fresh(), self._metadata()[1])
 
 
 class ComputedParam(Param):
@@ -124,17 +124,17 @@ class ComputedParam(Param):
     __slots__ = ()
     _holds_history = True
 
-    def _role(self) -> tuple[ParamId, Training]:
+    def _metadata(self) -> tuple[ParamId, Training]:
         """The settings that apply once its history is dropped. Until then it is always tracked."""
         return self._id, Training(not self._frozen, self._frozen)
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: Training) -> Self:
         # Use a new id: a compiled function that returns its argument makes a separate copy.
         key = ParamId.fresh() if values.tracked else key
-        self = super()._in_role(values, key, settings._replace(tracked=False))
+        self = super()._from_metadata(values, key, settings._replace(tracked=False))
         node = (tape.TapeNode if values.tracked else tape.LostHistory)(
-            self, tape.passing_through(values)
+            self, tape.identity_edges(values)
         )
         node.key, node.values, node.is_higher_order = key, self._data, True
         self._node = node
@@ -155,7 +155,7 @@ class ComputedParam(Param):
         return self._without_history()._with_values(values)
 
     def _without_history(self) -> Param:
-        return Param._in_role(self, *self._role())
+        return Param._from_metadata(self, *self._metadata())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._without_history().__reduce__()
@@ -181,7 +181,7 @@ class State(Identified):
     def _update(self, y: Tensor, scale: Operand, add: Operand, *, averages: bool) -> Tensor:
         checks.tensors("update", y)
         update = tape.StateUpdate(self._id, self._term(scale), self._term(add), averages)
-        return tape.carrying(y, update)
+        return tape.with_state_update(y, update)
 
     def _term(self, value: Operand) -> Tensor:
         fractional = value.dtype.is_float if isinstance(value, Tensor) else isinstance(value, float)

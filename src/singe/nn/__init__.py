@@ -128,7 +128,7 @@ from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
 from singe.nn.recurrent.layers import GRU, LSTM, RNN
 from singe.nn.resampling import Upsample, interpolate
 from singe.nn.softmax import log_softmax, softmax
-from singe.tensor import pytorch_hints as _habits
+from singe.tensor import pytorch_hints as _hints
 from singe.tensor.ops.selection import one_hot
 
 __all__ = [
@@ -274,7 +274,7 @@ __all__ = [
     "tanh",
 ]
 
-_PYTORCH_HABITS = {
+_PYTORCH_HINTS = {
     "Buffer": "a plain tensor attribute, nn.State or nn.Constant",
     "DataParallel": "train.Learner(devices=[...])",
     "Parameter": "nn.Param",
@@ -287,4 +287,4 @@ _PYTORCH_HABITS = {
 if not _TYPE_CHECKING:  # or type checkers would accept any attribute
 
     def __getattr__(name: str) -> None:
-        raise _habits.missing_in(__name__, name, _PYTORCH_HABITS)
+        raise _hints.missing_in(__name__, name, _PYTORCH_HINTS)

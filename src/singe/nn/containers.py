@@ -71,7 +71,7 @@ class Identity(Module):
 
 
 def _unchanged(input: Any) -> Any:
-    return input._again() if isinstance(input, Tensor) else input
+    return input._alias() if isinstance(input, Tensor) else input
 
 
 class Flatten(Module):

@@ -48,7 +48,7 @@ def _drop(name: str, input: Tensor, draws: Shape, p: Operand, training: bool | N
         )
     p = arguments.number(name, "p", p, 0, 1)
     if not arguments.flag(name, "training", training) or arguments.is_zero(p):
-        return input._again()
+        return input._alias()
     x = conversion.widen(input)
     if isinstance(p, Tensor):
         scale: Operand = logic.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)

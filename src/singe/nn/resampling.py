@@ -121,9 +121,9 @@ def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
     if not last:  # interpolating an element with itself would turn an infinity into NaN
         return _nearest(x, axis, sources)
     below = np.minimum(np.floor(sources), last)
-    share = _table(x, axis, np.minimum(sources - below, 1))
+    fraction = _table(x, axis, np.minimum(sources - below, 1))
     above = np.minimum(below + 1, last)
-    return select(x, axis, below) * (1 - share) + select(x, axis, above) * share
+    return select(x, axis, below) * (1 - fraction) + select(x, axis, above) * fraction
 
 
 def _table(x: Tensor, axis: int, values: Array) -> Tensor:

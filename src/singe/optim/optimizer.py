@@ -39,7 +39,7 @@ M = TypeVar("M", bound=Module)
 
 _LEAVES = (Tensor, type(None))  # naming them only makes a walk quicker
 
-_PYTORCH_HABITS = {
+_PYTORCH_HINTS = {
     "zero_grad": "model, optimizer = optimizer.step(model, loss.backward()): "
     "each backward returns new gradients",
     "param_groups": "the rule's groups= for settings, and a schedule or step(lr=...) for the rate",
@@ -68,7 +68,7 @@ class Optimizer(Flattenable):
     """Keyed by parameter path, for records and groups. `step` finds an entry by its id."""
     _ties: FrozenDict[str, tuple[str, ...]]
     """All the paths of each tied parameter, keyed by its first path."""
-    _floats_pick_program = False
+    _has_static_floats = False
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make an optimizer from a rule: optim.Adam().init(model).")
@@ -197,8 +197,8 @@ class Optimizer(Flattenable):
         raise ImmutableError("an optimizer cannot be changed. For another rate, use step(lr=...).")
 
     def _missing(self, name: str) -> Exception:
-        if name in _PYTORCH_HABITS:
-            return ImmutableError(f"there is no {name}. Use {_PYTORCH_HABITS[name]}.")
+        if name in _PYTORCH_HINTS:
+            return ImmutableError(f"there is no {name}. Use {_PYTORCH_HINTS[name]}.")
         return super()._missing(name)
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:

@@ -47,12 +47,12 @@ def capture(value: Any) -> Contents[TensorOrArray]:
     first_paths: dict[int, str] = {}
     for path, (leaf, _) in leaves.recorded(value).items():
         if leaves.has_id(leaf):
-            contents.ids[path] = str(leaf._role()[0])
+            contents.ids[path] = str(leaf._metadata()[0])
             first = first_paths.setdefault(id(leaf), path)
             if first != path:
                 contents.ties[path] = first
         if isinstance(leaf, Tensor):
-            contents.arrays[path] = leaf._again()  # which outlasts a donation of the leaf
+            contents.arrays[path] = leaf._alias()  # which outlasts a donation of the leaf
         elif isinstance(leaf, np.ndarray):
             contents.arrays[path] = _checked(leaf, path)
         elif isinstance(leaf, ParamId):

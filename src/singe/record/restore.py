@@ -199,11 +199,11 @@ class _Restorer:
 
         if isinstance(old, Tensor):
             array = _converted(contents.arrays[source], old.shape, old.dtype.numpy)
-            key, settings = old._role()
+            key, settings = old._metadata()
             if leaves.has_id(old):
                 key = self._id_for(source, leaf) or key
             kind = Param if old._holds_history else type(old)
-            return kind._in_role(adopt(array, old.device), key, settings)
+            return kind._from_metadata(adopt(array, old.device), key, settings)
         if isinstance(old, np.ndarray):
             return _converted(contents.arrays[source], old.shape, old.dtype).copy()
         if isinstance(old, ParamId):

@@ -85,22 +85,22 @@ class Tensor(_Ops):
         """The same values as a plain tensor, attached to this tape node."""
         return _tensor_of(self._backend, self._data, self._shape, self._dtype, node)
 
-    def _again(self) -> Tensor:
+    def _alias(self) -> Tensor:
         """A new object with the same values and tape node. It survives donation of this one."""
         return _tensor_of(self._backend, self._data, self._shape, self._dtype, self._node)
 
-    def _role(self) -> tuple[ParamId | None, Hashable]:
+    def _metadata(self) -> tuple[ParamId | None, Hashable]:
         """The tensor's metadata: its parameter id, and settings such as whether it is tracked."""
         return (None, False) if self._node is None else (self._node.key, True)
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Any) -> Tensor:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: Any) -> Tensor:
         """Attach metadata to untracked values."""
         return values._on_tape(tape.leaf(values, key)) if settings else values
 
     def _with_values(self, values: Tensor) -> Tensor:
         """New values with this tensor's metadata: a parameter keeps its id and its settings."""
-        return self._in_role(values.detach(), *self._role())
+        return self._from_metadata(values.detach(), *self._metadata())
 
     @property
     def shape(self) -> Shape:
@@ -206,10 +206,10 @@ class Tensor(_Ops):
         return self._shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.numpy(), self.device, *self._role())
+        return _restore, (type(self), self.numpy(), self.device, *self._metadata())
 
     def __copy__(self) -> Tensor:
-        return self._again() if type(self) is Tensor else self
+        return self._alias() if type(self) is Tensor else self
 
     if not TYPE_CHECKING:  # or type checkers would accept any attribute
 
@@ -275,4 +275,4 @@ def adopt(array: Array, device: str | None = None) -> Tensor:
 def _restore(
     cls: type[Tensor], array: Array, device: str, key: ParamId | None, settings: Hashable
 ) -> Tensor:
-    return cls._in_role(adopt(array, device), key, settings)
+    return cls._from_metadata(adopt(array, device), key, settings)

@@ -43,7 +43,7 @@ def some_tensors(name: str, values: Iterable[Tensor]) -> list[Tensor]:
     return parts
 
 
-def shape_deciding(name: str, x: Tensor, instead: str) -> Array:
+def concrete_values(name: str, x: Tensor, instead: str) -> Array:
     """Read values that determine a result's shape. Under `jit` this raises."""
     if isinstance(x._backend, tracing.Trace):
         x._backend.require_recording()

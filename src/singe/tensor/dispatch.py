@@ -78,7 +78,7 @@ def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]
     if trace is None or trace.device != backend.device:
         return backend, [x._data for x in inputs]
     for x in inputs:
-        if x._backend is trace.target and (key := x._role()[0]) is not None:
+        if x._backend is trace.target and (key := x._metadata()[0]) is not None:
             trace.captured[key] = x._data
     return trace, [
         x._data if x._backend is trace else trace.lift(x._data, x.shape, x.dtype, x._backend)

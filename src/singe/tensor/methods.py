@@ -38,7 +38,7 @@ class Methods:
                 f"T: shape {self._shape} is not a matrix. Use x.mT for the last two axes, "
                 "or singe.permute_dims."
             )
-        return self.mT if self.ndim == 2 else self._again()
+        return self.mT if self.ndim == 2 else self._alias()
 
     @property
     def mT(self: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ _FOR_THE_PACKAGE = {
 }
 
 
-class HabitError(SingeError, AttributeError):
+class PyTorchHintError(SingeError, AttributeError):
     """A name from another library, which singe spells differently."""
 
 
@@ -86,14 +86,14 @@ def missing_attribute(owner: str, name: str) -> AttributeError:
     absent = f"{owner!r} object has no attribute {name!r}"
     functions = vars(sys.modules["singe"])
     if name in _FOR_TENSORS:
-        return HabitError(f"{absent}. Use {_FOR_TENSORS[name]}.")
+        return PyTorchHintError(f"{absent}. Use {_FOR_TENSORS[name]}.")
     if name.endswith("_") and not name.startswith("_"):
         return ImmutableError(
             f"{absent}: tensors cannot be changed in place. Keep a new one, as in x = x + y "
             "or x = x.at[index].set(values)."
         )
     if getattr(functions.get(name), "__module__", "").startswith("singe.tensor."):
-        return HabitError(f"{absent}. Use the function singe.{name}.")
+        return PyTorchHintError(f"{absent}. Use the function singe.{name}.")
     return AttributeError(absent)
 
 
@@ -106,7 +106,7 @@ def missing_in(module: str, name: str, spellings: Mapping[str, str]) -> Attribut
     """The error for a name that a module lacks, with our spelling if there is one."""
     absent = f"module {module!r} has no attribute {name!r}"
     if name in spellings:
-        return HabitError(f"{absent}. Use {spellings[name]}.")
+        return PyTorchHintError(f"{absent}. Use {spellings[name]}.")
     return AttributeError(absent)
 
 

@@ -48,8 +48,8 @@ class TapeNode:
         "__weakref__",
         "dtype",
         "edges",
+        "is_freed",
         "is_higher_order",
-        "is_retired",
         "key",
         "layer",
         "result",
@@ -71,24 +71,24 @@ class TapeNode:
         self.result: Tensor | None = None
         """The node's own untracked values, if a rule saved them."""
         self.updates: Sequence[StateUpdate] = ()
-        self.is_retired = False
+        self.is_freed = False
         self.is_higher_order = False
         """Whether this was made to be differentiated through: a gradient from `create_graph`, or
         a parameter from `with_params`."""
 
-    def retire(self) -> None:
+    def free(self) -> None:
         """Drop this node's edges and saved tensors. Backpropagating through it then raises."""
-        self.edges, self.updates, self.result, self.is_retired = [], (), None, True
+        self.edges, self.updates, self.result, self.is_freed = [], (), None, True
 
     @property
     def parents(self) -> Sequence[TapeNode]:
         return [edge.parent for edge in self.edges]
 
-    def pull(
+    def backward(
         self, grad: Any, wanted: Callable[[TapeNode], bool], create_graph: bool
     ) -> list[tuple[TapeNode, Any]]:
         """Apply the gradient rules, and return each wanted parent with its gradient."""
-        shares = []
+        gradients = []
         for parent, rule, saved in self.edges:
             if wanted(parent):
                 if not saved:
@@ -97,8 +97,8 @@ class TapeNode:
                     values = [x._on_tape(self) if x is self.result else x for x in saved]
                 else:
                     values = [x if x._node is None else x.detach() for x in saved]
-                shares.append((parent, rule(grad, *values)))
-        return shares
+                gradients.append((parent, rule(grad, *values)))
+        return gradients
 
 
 class LostHistory(TapeNode):
@@ -134,7 +134,7 @@ class JointNode(TapeNode):
     def parents(self) -> Sequence[TapeNode]:
         return [node for node in self._inputs if node is not None]
 
-    def pull(
+    def backward(
         self, grad: Any, wanted: Callable[[TapeNode], bool], create_graph: bool
     ) -> list[tuple[TapeNode, Any]]:
         pairs = zip(self._inputs, self._rule(grad, create_graph), strict=True)
@@ -179,7 +179,7 @@ def taped(result: Tensor, *edges: Edge | None) -> Tensor:
                 if x is result:
                     node.result = result
                 else:
-                    saved[index] = x._again()  # the caller may donate its own object
+                    saved[index] = x._alias()  # the caller may donate its own object
         node.edges.append(edge)
     return result._on_tape(node)
 
@@ -195,13 +195,13 @@ def require_grad(x: Tensor) -> Tensor:
     if not x.dtype.is_float:
         raise DTypeError(f"require_grad: only floats have gradients, and this tensor is {x.dtype}.")
     if x._node is not None and x._node.key is not None:
-        return x._again()
-    return x._on_tape(leaf(x, ParamId.fresh(), passing_through(x)))
+        return x._alias()
+    return x._on_tape(leaf(x, ParamId.fresh(), identity_edges(x)))
 
 
-def carrying(y: Tensor, update: StateUpdate) -> Tensor:
+def with_state_update(y: Tensor, update: StateUpdate) -> Tensor:
     """The same values, with a state update that `backward` will find."""
-    node = TapeNode(y, passing_through(y))
+    node = TapeNode(y, identity_edges(y))
     node.updates = (update,)
     return y._on_tape(node)
 
@@ -209,7 +209,7 @@ def carrying(y: Tensor, update: StateUpdate) -> Tensor:
 def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:
     """Put a gradient from `create_graph` on the tape, with a zero edge to each of `leaves`."""
     zero = Zero(grad.device)
-    node = TapeNode(grad, passing_through(grad) + [Edge(x, lambda _: zero, []) for x in leaves])
+    node = TapeNode(grad, identity_edges(grad) + [Edge(x, lambda _: zero, []) for x in leaves])
     node.is_higher_order = True
     return grad._on_tape(node)
 
@@ -225,5 +225,5 @@ def has_higher_order_history(x: Tensor) -> bool:
     return False
 
 
-def passing_through(x: Tensor) -> list[Edge]:
+def identity_edges(x: Tensor) -> list[Edge]:
     return [] if x._node is None else [Edge(x._node, lambda grad: grad, [])]

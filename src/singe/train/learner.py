@@ -28,7 +28,7 @@ from singe.train.distributed.stopping import Stopping
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
 from singe.train.metrics.gauges import Gauge
-from singe.train.metrics.metric_sums import History, Monitor, Tally
+from singe.train.metrics.metric_sums import History, MetricSums, Monitor
 from singe.train.plan import require
 from singe.train.run import fingerprint, resuming, store
 from singe.train.run.checkpoints import Checkpoint
@@ -116,10 +116,10 @@ class Learner(Generic[M]):
         self._initial = model
         self._latest: M = model
         self._history: History = []
-        self._running: tuple[loop.Loop[M], store.Run | joining.Mirror[M]] | None = None
-        self._mirror: joining.Mirror[M] | None = None
+        self._running: tuple[loop.Loop[M], store.Run | joining.RemoteRun[M]] | None = None
+        self._remote_run: joining.RemoteRun[M] | None = None
         """Replaces the folder on ranks other than 0."""
-        self._is_shared = False
+        self._is_broadcast = False
         """Whether rank 0's model has been broadcast to the other processes."""
 
     @property
@@ -164,18 +164,20 @@ class Learner(Generic[M]):
         with processes.guard():
             batches, settings = Batches("loader", loader), self._plan
             batches.warn_if_rounded_for(self._initial)
-            joining.require_same(processes, {"loader": batches.settings(), **self._sharing()})
+            joining.require_same(
+                processes, {"loader": batches.settings(), **self._shard_settings()}
+            )
             # A callback may call this while `fit` is running and using the display.
             model = (self._running[0].model if self._running else self._latest).valid()
-            if not self._is_shared:
-                model = joining.model_of_first(processes, model)
+            if not self._is_broadcast:
+                model = joining.broadcast_model(processes, model)
             display = "none" if self._running or processes.rank else self._display
             progress = self._progress(display, None, batches, "valid/loss")
             stopping = Stopping(processes, Interruption(), has_item_hooks=False)
             programs = programs_for(settings, stopping, progress.compiling)
-            tally = Tally(settings.metrics, "valid")
-            progress.begin(1, "valid", 0, tally)
-            measured = loop.validation(programs, model, batches, settings.seed, tally)
+            totals = MetricSums(settings.metrics, "valid")
+            progress.begin(1, "valid", 0, totals)
+            measured = loop.validation(programs, model, batches, settings.seed, totals)
             with (
                 _keeping_random_state(),
                 progress.shown(),
@@ -184,23 +186,23 @@ class Learner(Generic[M]):
             ):
                 for done, *_ in measured:
                     progress.advance(done)
-            return tally.results()
+            return totals.results()
 
     def best(self) -> M:
         """The model of the best epoch by `monitor`, as `valid()`."""
         if self._running:
             self._running[1].writer.wait()
         folder = self._folder or self._directory
-        if self._mirror is not None:
-            if self._mirror.best is not None:
-                return self._mirror.best.valid()
+        if self._remote_run is not None:
+            if self._remote_run.best is not None:
+                return self._remote_run.best.valid()
         elif folder is not None and (folder / store.BEST).exists():
             return record.load(folder / store.BEST, like=self._initial.valid())
         raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
 
     def _fit(
         self,
-        processes: group.Group,
+        processes: group.ProcessGroup,
         train: Batches,
         valid: Batches | None,
         restart: bool,
@@ -213,25 +215,25 @@ class Learner(Generic[M]):
         stopping = self._agree(processes, current)
         start = Checkpoint(model, rule.init(model), batching)
 
-        folder: store.Run | joining.Mirror[M]
+        folder: store.Run | joining.RemoteRun[M]
         with contextlib.ExitStack() as deferring:
             with contextlib.ExitStack() as holding:
                 if processes.rank:
                     directory, start, folder = joining.join(processes, start, monitor)
-                    self._directory, self._mirror, aside = directory, folder, None
+                    self._directory, self._remote_run, aside = directory, folder, None
                 else:
                     directory, path = self._own_folder(is_branch=source is not None)
                     folder = store.Run(path, self._keep, monitor)
                     holding.enter_context(folder.locked(stopping.interruption))
                     start, aside = folder.open(current, start, restart, source)
                     joining.announce(processes, directory, path, start, folder.best_entry)
-                self._latest, self._history, self._is_shared = start.model, start.history, True
+                self._latest, self._history, self._is_broadcast = start.model, start.history, True
                 if warning := notices.finished(directory, start, self._plan, monitor):
                     if not processes.rank:
                         callsite.warn(warning)
                     return None
                 opening = notices.opening(directory, start, aside)
-                opening += notices.division(
+                opening += notices.sharding(
                     self._plan, processes.size, train.settings()["batch_size"]
                 )
                 folder.connect(self._plan.callbacks.boards, start.step)
@@ -244,25 +246,25 @@ class Learner(Generic[M]):
                 del start  # don't keep an extra copy of the optimizer's state alive
                 self._train(training, folder, progress, opening)
             # A launcher ends all processes when one exits, so wait until the run is saved.
-            stopping.settle()
+            stopping.synchronize()
         if not stopping.signal:
             return None
         advice = notices.how_to_continue(directory, training.saved, self._names_directory, restart)
         return stopping.signal, "" if processes.rank else advice
 
-    def _sharing(self) -> dict[str, Any]:
+    def _shard_settings(self) -> dict[str, Any]:
         """The settings that determine a batch's shards and the layout of their sums."""
         names = [metric.name for metric in self._plan.metrics]
         return {"the number of devices": len(self._plan.placements), "metrics": names}
 
-    def _agree(self, processes: group.Group, current: fingerprint.Setup) -> Stopping:
+    def _agree(self, processes: group.ProcessGroup, current: fingerprint.Setup) -> Stopping:
         """Check that all processes have the same settings for this run."""
         length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
         # A model's settings may name the device that it was built on.
-        settings = {**current, **length, **self._sharing(), "model_settings": None}
+        settings = {**current, **length, **self._shard_settings(), "model_settings": None}
         joining.require_same(processes, settings)
         has_item_hooks = any(
-            collectives.gathered(processes, bool(self._plan.callbacks.on_train_item))
+            collectives.all_gather(processes, bool(self._plan.callbacks.on_train_item))
         )
         return Stopping(processes, Interruption(), has_item_hooks)
 
@@ -276,7 +278,7 @@ class Learner(Generic[M]):
     def _train(
         self,
         training: loop.Loop[M],
-        folder: store.Run | joining.Mirror[M],
+        folder: store.Run | joining.RemoteRun[M],
         progress: Progress,
         opening: list[str],
     ) -> None:

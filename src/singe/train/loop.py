@@ -13,13 +13,13 @@ from singe.tensor.random import stream
 from singe.train.display import base
 from singe.train.display.progress import Progress
 from singe.train.distributed import collectives
-from singe.train.distributed.data_parallel import SharedPrograms, programs_for
+from singe.train.distributed.data_parallel import DataParallelPrograms, programs_for
 from singe.train.distributed.group import GroupError
-from singe.train.distributed.joining import Mirror
-from singe.train.distributed.reports import Abandoned
+from singe.train.distributed.joining import RemoteRun
+from singe.train.distributed.reports import BatchAbandoned
 from singe.train.distributed.stopping import Stopping
 from singe.train.events import Event, Hooks
-from singe.train.metrics.metric_sums import Entry, Monitor, Tally
+from singe.train.metrics.metric_sums import Entry, MetricSums, Monitor
 from singe.train.output import Output
 from singe.train.plan import Plan
 from singe.train.run.checkpoints import Checkpoint, M
@@ -35,15 +35,19 @@ UPDATES_PER_ROW = 100
 
 
 def validation(
-    programs: Programs | SharedPrograms, model: Module, batches: Batches, seed: int, tally: Tally
+    programs: Programs | DataParallelPrograms,
+    model: Module,
+    batches: Batches,
+    seed: int,
+    totals: MetricSums,
 ) -> Generator[tuple[int, float, float, Output], None, None]:
     """Yield each batch's number, loss, count and output. Order and draws never vary by epoch."""
     key = stream.derived("valid", seed).seed
     with contextlib.closing(programs.load(batches, 1)) as source:
         for done, batch in enumerate(source, 1):
-            _fix_draws(key, done)
+            _seed_batch(key, done)
             layout, vector, output = programs.validate(batch, batches.items(done), model)
-            yield done, *tally.add(layout, vector), output
+            yield done, *totals.add(layout, vector), output
 
 
 class Loop(Generic[M]):
@@ -54,7 +58,7 @@ class Loop(Generic[M]):
         plan: Plan,
         monitor: Monitor,
         loaders: tuple[Batches, Batches | None],
-        run: Run | Mirror[M],
+        run: Run | RemoteRun[M],
         progress: Progress,
         stopping: Stopping,
         start: Checkpoint[M],
@@ -69,19 +73,19 @@ class Loop(Generic[M]):
         self.saved = start
         """The newest checkpoint. The writer thread may still be saving it."""
 
-        twin = self._programs.twin
-        self._model, self._optimizer = twin(start.model), twin(start.optimizer)
-        self._window = None if start.window is None else twin(start.window)
+        snapshot = self._programs.snapshot
+        self._model, self._optimizer = snapshot(start.model), snapshot(start.optimizer)
+        self._accumulator = None if start.accumulator is None else snapshot(start.accumulator)
         self._step, self._history, self._batch = start.step, start.history, start.batch
         self._best = monitor.best(self._history) if self._history else None
-        self._tally, self._logged = Tally(plan.metrics, "train", start.sums), start.logged
+        self._totals, self._logged = MetricSums(plan.metrics, "train", start.sums), start.logged
         progress.step = self._step
-        progress.begin(self._epoch, "train", self._batch, self._tally)
+        progress.begin(self._epoch, "train", self._batch, self._totals)
 
     @property
     def model(self) -> M:
         """A snapshot of the current model, which later steps don't change."""
-        return self._programs.twin(self._model)
+        return self._programs.snapshot(self._model)
 
     @property
     def _epoch(self) -> int:
@@ -105,7 +109,7 @@ class Loop(Generic[M]):
     def _reason_to_end(self) -> str | None:
         if self._progress.gauge_error is not None:
             raise self._progress.gauge_error
-        self._stopping.settle()
+        self._stopping.synchronize()
         if self._stopping.signal:
             return "interrupted"
         if len(self._history) >= self._plan.epochs:
@@ -117,14 +121,14 @@ class Loop(Generic[M]):
     def _run_epoch(self) -> None:
         """Run the rest of the epoch, unless a stop is requested first."""
         started, epoch, total = time.monotonic(), self._epoch, len(self._train)
-        self._progress.begin(epoch, "train", self._batch, self._tally)
+        self._progress.begin(epoch, "train", self._batch, self._totals)
         if self._batch < total:
-            with contextlib.suppress(Abandoned):
+            with contextlib.suppress(BatchAbandoned):
                 self._train_pass()
         if self._batch < total:
             return
         with self._saving_on_error():
-            results = self._tally.results()
+            results = self._totals.results()
         readings, last_event = self._progress.readings(), None
         if self._valid is not None:
             self._check_weights()
@@ -134,7 +138,7 @@ class Loop(Generic[M]):
                 results = dict(last_event.metrics)
 
         # Different machines could round a metric differently, and disagree about stopping early.
-        entry = collectives.from_first(self._stopping.group, {"epoch": epoch, **results})
+        entry = collectives.broadcast(self._stopping.group, {"epoch": epoch, **results})
         self._save({**entry, "step": self._step, **readings}, entry)
         label, seconds = f"epoch {epoch}/{self._plan.epochs}", time.monotonic() - started
         line = f"{label}  {base.format_results(results)}  {seconds:.1f}s"
@@ -151,7 +155,7 @@ class Loop(Generic[M]):
         source = self._programs.load(self._train, epoch, self._batch)
         with contextlib.closing(self._guarded(source)) as it:
             for done, batch in enumerate(it, self._batch + 1):
-                _fix_draws(key, done)
+                _seed_batch(key, done)
                 updates = done % plan.accumulate == 0 or done == total
                 output = self._learn(batch, done, updates)
                 self._progress.advance(done)
@@ -159,7 +163,7 @@ class Loop(Generic[M]):
                     self._log_recent_batches()
                 if item_hooks:
                     _call(item_hooks, self._train_event(output))
-                self._stopping.settle_batch()
+                self._stopping.synchronize_batch()
                 if writer.error is not None:
                     raise writer.error
                 if done == total:
@@ -181,39 +185,43 @@ class Loop(Generic[M]):
                 batch, items, self._model, self._optimizer
             )
         else:
-            add = programs.open_window if self._window is None else programs.add_to_window
-            self._model, self._window, layout, vector, output = add(
-                batch, items, self._model, self._window
+            add = programs.start_accumulating if self._accumulator is None else programs.accumulate
+            self._model, self._accumulator, layout, vector, output = add(
+                batch, items, self._model, self._accumulator
             )
-        loss, count = self._tally.add(layout, vector)
-        if not divergence.is_sound(loss, count):
+        loss, count = self._totals.add(layout, vector)
+        if not divergence.is_valid(loss, count):
             where = f"at step {self._step + 1}, in epoch {self._epoch}, batch {done}"
             divergence.refuse("loss", loss, count, where)
-        if updates and self._window is not None:
-            self._model, self._optimizer = programs.close_window(
-                None, None, self._model, self._optimizer, self._window
+        if updates and self._accumulator is not None:
+            self._model, self._optimizer = programs.apply_accumulated(
+                None, None, self._model, self._optimizer, self._accumulator
             )
-            self._window = None
+            self._accumulator = None
         self._step, self._batch = self._step + updates, done
         self._progress.step = self._step
         return cast("Output", output)
 
     def _valid_pass(self, batches: Batches, results: dict[str, float]) -> Event | None:
         """Validate, and return the last batch's event, or None if a signal interrupted it."""
-        plan, model, tally = self._plan, self._model.valid(), Tally(self._plan.metrics, "valid")
+        plan, model, totals = (
+            self._plan,
+            self._model.valid(),
+            MetricSums(self._plan.metrics, "valid"),
+        )
         if self._stopping.signal:
             return None
-        self._progress.begin(self._epoch, "valid", 0, tally)
+        self._progress.begin(self._epoch, "valid", 0, totals)
 
         def event(done: int, output: Output) -> Event:
-            sums = tally.sums
-            return self._event(done, batches, output, model, lambda: results | tally.results(sums))
+            sums = totals.sums
+            return self._event(done, batches, output, model, lambda: results | totals.results(sums))
 
         last_event = None
-        measured = validation(self._programs, model, batches, plan.seed, tally)
+        measured = validation(self._programs, model, batches, plan.seed, totals)
         with contextlib.closing(self._guarded(measured)) as it:
             for done, loss, count, output in it:
-                if not divergence.is_sound(loss, count):
+                if not divergence.is_valid(loss, count):
                     divergence.refuse("validation loss", loss, count, self._after_step())
                 self._progress.advance(done)
                 if plan.callbacks.on_valid_item:
@@ -253,37 +261,37 @@ class Loop(Generic[M]):
         if entry is not None:
             self._history.append(entry)
             self._batch, self._best = 0, self._monitor.best([self._best or entry, entry])
-            self._tally, self._logged = Tally(self._plan.metrics, "train"), {}
-        twin = self._programs.twin
+            self._totals, self._logged = MetricSums(self._plan.metrics, "train"), {}
+        snapshot = self._programs.snapshot
         checkpoint = Checkpoint(
-            twin(self._model),
-            twin(self._optimizer),
+            snapshot(self._model),
+            snapshot(self._optimizer),
             self.saved.batching,
             self._step,
             len(self._history),
             self._history,
             self._batch,
-            None if self._window is None else twin(self._window),
-            self._tally.sums,
+            None if self._accumulator is None else snapshot(self._accumulator),
+            self._totals.sums,
             self._logged,
         )
         self._run.commit(checkpoint, row)
         self.saved = checkpoint
 
     def _check_weights(self) -> None:
-        divergence.check_weights(self._model, self._window, self._after_step())
+        divergence.check_weights(self._model, self._accumulator, self._after_step())
 
     def _after_step(self) -> str:
         return f"after step {self._step}, in epoch {self._epoch}"
 
     def _log_recent_batches(self) -> None:
         place = {"epoch": self._epoch, "batch": self._batch, "step": self._step}
-        recent = self._tally.results_since(self._logged)
+        recent = self._totals.results_since(self._logged)
         self._run.log_row({**place, **recent, **self._progress.readings()})
-        self._logged = self._tally.sums
+        self._logged = self._totals.sums
 
     def _train_event(self, output: Output) -> Event:
-        metrics = functools.partial(self._tally.results, self._tally.sums)
+        metrics = functools.partial(self._totals.results, self._totals.sums)
         return self._event(self._batch, self._train, output, self.model, metrics)
 
     def _event(
@@ -307,7 +315,7 @@ class Loop(Generic[M]):
         )
 
 
-def _fix_draws(key: int, batch: int) -> None:
+def _seed_batch(key: int, batch: int) -> None:
     """Give the batch its own random stream, skipping `set_state`'s checks for speed."""
     stream._thread.state = stream.RandomState(key ^ batch, 0)
 

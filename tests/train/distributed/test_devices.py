@@ -215,7 +215,7 @@ def test_a_fault_of_one_share_ends_the_run(step, message):
 
 def test_a_share_too_small_for_batch_norm_is_explained():
     loader = data.DataLoader(data.ArrayDataset(np.eye(3), np.arange(3)), 3)
-    with pytest.raises(singe.SingeError, match=r"(?s)one value per channel.*split into 2 shares"):
+    with pytest.raises(singe.SingeError, match=r"(?s)one value per channel.*split into 2 shards"):
         learner(nn.BatchNorm1d(3), devices=["cpu", "numpy"]).fit(loader)
 
 
@@ -252,7 +252,7 @@ def test_a_share_is_compiled_once_for_each_size():
 
 def test_the_log_tells_of_shares_that_stay_empty(capsys):
     counter(devices=THREE, display="plain").fit(numbers([1, 2], 2))
-    assert "A batch_size of 2 leaves 1 of 3 shares empty." in capsys.readouterr().out
+    assert "A batch_size of 2 leaves 1 of 3 shards empty." in capsys.readouterr().out
 
 
 def test_processes_on_one_machine_take_turns_at_its_gpus(monkeypatch):

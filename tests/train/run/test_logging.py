@@ -10,7 +10,7 @@ from tensorboardX.proto import event_pb2
 from singe import optim, train
 from singe.train.display import base
 from singe.train.metrics.gauges import Gauge
-from singe.train.run.logs import Journal
+from singe.train.run.logs import RunLogs
 
 
 @pytest.fixture(autouse=True)
@@ -41,14 +41,14 @@ def test_rows_after_the_checkpoint_and_torn_ones_are_replaced(crash):
 
 
 def test_a_stalled_disk_drops_rows_but_neither_blocks_training_nor_loses_an_epoch(monkeypatch):
-    is_stalled, may_write, add = threading.Event(), threading.Event(), Journal.add
+    is_stalled, may_write, add = threading.Event(), threading.Event(), RunLogs.add
 
     def stalled(*arguments):
         is_stalled.set()
         assert may_write.wait(60)
         add(*arguments)
 
-    monkeypatch.setattr(Journal, "add", stalled)
+    monkeypatch.setattr(RunLogs, "add", stalled)
     monkeypatch.setattr("singe.train.run.background.QUEUE_LIMIT", 5)
     hooks = [at(1, 2, lambda _: is_stalled.wait()), at(1, 41, lambda _: may_write.set())]
     counter(callbacks=hooks).fit(numbers([0] * 41))

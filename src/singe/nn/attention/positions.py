@@ -25,7 +25,7 @@ from singe.tensor.ops.movement import narrow
 from singe.tensor.ops.stacking import split, stack, unstack
 
 Order = Literal["alternating", "sines first", "cosines first"]
-Layout = tuple[int, int, float, Order]
+TableSpec = tuple[int, int, float, Order]
 """A table's length, width, base and order of columns."""
 
 
@@ -86,36 +86,36 @@ class RotaryPositions(Module):
         self.max_len = checks.integer(name, "max_len", max_len, least=1)
         self.base = checks.between(name, "base", base, 1, math.inf)
         self.interleaved = interleaved
-        layout: Layout = self.max_len, self.head_dim, self.base, "cosines first"
-        self.table = _table(name, layout, dtype, device)
+        spec: TableSpec = self.max_len, self.head_dim, self.base, "cosines first"
+        self.table = _table(name, spec, dtype, device)
 
     def forward(self, input: Tensor, offset: int | Tensor = 0) -> Tensor:
         cos, sin = split(_rows("RotaryPositions", self.table, input, offset), 2, axis=-1)
         half = self.head_dim // 2
         pairs, axis = ((half, 2), -1) if self.interleaved else ((2, half), -2)
         x, y = unstack(widen(input).reshape(*input.shape[:-1], *pairs), axis=axis)
-        turned = stack([x * cos - y * sin, x * sin + y * cos], axis=axis)
-        return turned.reshape(input.shape).astype(input.dtype)
+        rotated = stack([x * cos - y * sin, x * sin + y * cos], axis=axis)
+        return rotated.reshape(input.shape).astype(input.dtype)
 
 
 class PositionTable(Constant):
     """Sines and cosines. For a wider type they are computed again, not converted."""
 
-    __slots__ = ("_layout",)
-    _layout: Layout
+    __slots__ = ("_spec",)
+    _spec: TableSpec
 
-    def _role(self) -> tuple[None, Layout]:
-        return None, self._layout
+    def _metadata(self) -> tuple[None, TableSpec]:
+        return None, self._spec
 
     @classmethod
-    def _in_role(cls, values: Tensor, key: ParamId | None, settings: Layout) -> Self:
+    def _from_metadata(cls, values: Tensor, key: ParamId | None, settings: TableSpec) -> Self:
         self = cls(values)
-        self._layout = settings
+        self._spec = settings
         return self
 
     def _with_values(self, values: Tensor) -> Tensor:
         if values.dtype.itemsize > self.dtype.itemsize:
-            values = creation.tensor(_sines_and_cosines(*self._layout), values.dtype, values.device)
+            values = creation.tensor(_sines_and_cosines(*self._spec), values.dtype, values.device)
         return super()._with_values(values)
 
 
@@ -127,15 +127,15 @@ def _sines_and_cosines(max_len: int, width: int, base: float, order: Order) -> A
 
 
 @functools.lru_cache(maxsize=4)
-def _in_float64(layout: Layout) -> Array:
+def _in_float64(spec: TableSpec) -> Array:
     """The table for a float64 input to a narrower layer, cached since every call needs it."""
-    return np.ascontiguousarray(_sines_and_cosines(*layout))
+    return np.ascontiguousarray(_sines_and_cosines(*spec))
 
 
-def _table(name: str, layout: Layout, dtype: DType | None, device: str | None) -> Constant:
-    values = creation.tensor(_sines_and_cosines(*layout), dtype, device)
+def _table(name: str, spec: TableSpec, dtype: DType | None, device: str | None) -> Constant:
+    values = creation.tensor(_sines_and_cosines(*spec), dtype, device)
     checks.floats(name, values)
-    return PositionTable._in_role(values, None, layout)
+    return PositionTable._from_metadata(values, None, spec)
 
 
 def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tensor:
@@ -146,7 +146,7 @@ def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tens
         raise ShapeError(f"{name}: expected [..., length, {width}], got shape {input.shape}.")
     length = input.shape[-2]
     if isinstance(table, PositionTable) and table.dtype is not input.dtype is dtypes.float64:
-        table = adopt(_in_float64(table._layout), table.device)
+        table = adopt(_in_float64(table._spec), table.device)
 
     def outside(start: int) -> Exception:
         return OutOfRangeError(

@@ -38,21 +38,21 @@ def cross_entropy(
     axis = _class_axis(name, input, target, axis)
     weights = _class_weights(name, input, weight, axis)
     smoothing = arguments.number(name, "label_smoothing", label_smoothing, 0, 1)
-    surprises = -log_softmax(conversion.widen(input), axis)
+    neg_log_probs = -log_softmax(conversion.widen(input), axis)
     total: Operand
     if target.dtype.is_float:
         _check_probabilities(name, input, target, ignore_index)
-        shares = target.astype(surprises.dtype)
+        probs = target.astype(neg_log_probs.dtype)
         if not arguments.is_zero(smoothing):
-            shares = shares * (1 - smoothing) + smoothing / max(input.shape[axis], 1)
-        losses = weighted(shares if weights is None else shares * weights, surprises).sum(axis)
+            probs = probs * (1 - smoothing) + smoothing / max(input.shape[axis], 1)
+        losses = weighted(probs if weights is None else probs * weights, neg_log_probs).sum(axis)
         total = losses.size
     else:
         labels = _checked_labels(name, input, target, axis, ignore_index)
         kept = labels != ignore_index
-        losses, total = _at_labels(surprises, labels, kept, weights, axis)
+        losses, total = _at_labels(neg_log_probs, labels, kept, weights, axis)
         if not arguments.is_zero(smoothing):
-            terms = surprises if weights is None else weighted(weights, surprises)
+            terms = neg_log_probs if weights is None else weighted(weights, neg_log_probs)
             spread = logic.where(kept, terms, 0).mean(axis)
             losses = weighted(1 - smoothing, losses) + weighted(smoothing, spread)
     return reduced(name, losses, reduction, total).astype(input.dtype)
@@ -73,18 +73,18 @@ def nll_loss(
     axis = _class_axis(name, input, target, axis)
     weights = _class_weights(name, input, weight, axis)
     labels = _checked_labels(name, input, target, axis, ignore_index)
-    surprises = -conversion.widen(input)
-    losses, total = _at_labels(surprises, labels, labels != ignore_index, weights, axis)
+    neg_log_probs = -conversion.widen(input)
+    losses, total = _at_labels(neg_log_probs, labels, labels != ignore_index, weights, axis)
     return reduced(name, losses, reduction, total).astype(input.dtype)
 
 
 def _at_labels(
-    surprises: Tensor, labels: Tensor, kept: Tensor, weights: Tensor | None, axis: int
+    neg_log_probs: Tensor, labels: Tensor, kept: Tensor, weights: Tensor | None, axis: int
 ) -> tuple[Tensor, Tensor]:
     """Each row's weighted term at its label, and the sum of those weights."""
     # A mask fuses into the loop over the softmax's row, which a gather and its scatter would not.
-    chosen = (creation.positions_along(surprises, axis) == labels) & kept
-    losses = logic.where(chosen, surprises, 0).sum(axis)
+    chosen = (creation.positions_along(neg_log_probs, axis) == labels) & kept
+    losses = logic.where(chosen, neg_log_probs, 0).sum(axis)
     if weights is None:
         return losses, kept.sum()
     row_weights = logic.where(chosen, weights, 0).sum(axis)

@@ -36,9 +36,9 @@ def gru_step(input: Tensor, state: Hidden, recur: Callable[[Tensor], Tensor]) ->
 
 def lstm_step(input: Tensor, state: Hidden, recur: Callable[[Tensor], Tensor]) -> Hidden:
     h, c = state
-    admit, keep, new, emit = split(input + recur(h), 4, axis=-1)
-    c = sigmoid(keep) * c + sigmoid(admit) * new.tanh()
-    return sigmoid(emit) * c.tanh(), c
+    input_gate, forget_gate, new, output_gate = split(input + recur(h), 4, axis=-1)
+    c = sigmoid(forget_gate) * c + sigmoid(input_gate) * new.tanh()
+    return sigmoid(output_gate) * c.tanh(), c
 
 
 def elman_step(name: str, nonlinearity: str) -> Step:

@@ -53,7 +53,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
             "which would get no gradient. Pass that tensor as one, or detach() it."
         )
     places = [place for place, x in enumerate(args) if _is_input(x)]
-    inputs, count = [args[place]._again() for place in places], len(args)
+    inputs, count = [args[place]._alias() for place in places], len(args)
     if not floats or not any(x.tracked for x in inputs):
         return output
     positions = {path: position for position, path in enumerate(floats)}
@@ -72,14 +72,16 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
             return creation.zeros_like(y) if grad is None else grad.detach()
 
         returned = pullback(tree.map_leaves(output, upstream))
-        shares = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if len(shares) == count:  # PyTorch's style, with entries for non-tensor arguments too
-            shares = [shares[place] for place in places]
-        _check(name, shares, inputs)
+        gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(gradients) == count:  # PyTorch's style, with entries for non-tensor arguments too
+            gradients = [gradients[place] for place in places]
+        _check(name, gradients, inputs)
         sources = [*inputs, *grads.values()] if create_graph else []
         return [
-            None if share is None else taped(share.detach(), *(wrt(x, refuse) for x in sources))
-            for share in shares
+            None
+            if gradient is None
+            else taped(gradient.detach(), *(wrt(x, refuse) for x in sources))
+            for gradient in gradients
         ]
 
     joint = CustomNode(next(iter(floats.values())), [x._node for x in inputs], rule)
@@ -93,19 +95,19 @@ def _is_input(argument: object) -> TypeGuard[Tensor]:
     return isinstance(argument, Tensor) and not isinstance(argument, RuntimeFloat)
 
 
-def _check(name: str, shares: Sequence[Any], inputs: Sequence[Tensor]) -> None:
-    if len(shares) != len(inputs):
+def _check(name: str, gradients: Sequence[Any], inputs: Sequence[Tensor]) -> None:
+    if len(gradients) != len(inputs):
         raise GradientError(
-            f"{name}: its pullback returned {len(shares)} gradients for {len(inputs)} tensors. "
+            f"{name}: its pullback returned {len(gradients)} gradients for {len(inputs)} tensors. "
             "Return one, or None, for each tensor among the positional arguments."
         )
-    for share, x in zip(shares, inputs, strict=True):
-        if share is not None and not isinstance(share, Tensor):
+    for gradient, x in zip(gradients, inputs, strict=True):
+        if gradient is not None and not isinstance(gradient, Tensor):
             raise ArgumentTypeError(
-                f"{name}: its pullback must return tensors or None, got {type(share).__name__}."
+                f"{name}: its pullback must return tensors or None, got {type(gradient).__name__}."
             )
-        if share is not None and share.shape != x.shape:
+        if gradient is not None and gradient.shape != x.shape:
             raise ShapeError(
-                f"{name}: its pullback returned a gradient of shape {share.shape} for an "
+                f"{name}: its pullback returned a gradient of shape {gradient.shape} for an "
                 f"argument of shape {x.shape}."
             )

@@ -21,12 +21,12 @@ from singe.tensor.ops import conversion, creation, movement, reduction, slice_gr
 from singe.tensor.tape import CustomNode, LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
 
 
-class _Thread(threading.local):
+class _BackwardState(threading.local):
     backward_calls = 0
     """Counts calls without `create_graph`. After one, a compiled function untracks results."""
 
 
-thread = _Thread()
+thread = _BackwardState()
 
 
 def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
@@ -102,7 +102,7 @@ def reachable(
     pending = list(seen)
     while pending:
         node = pending.pop()
-        if node.is_retired:
+        if node.is_freed:
             raise GradientError(
                 "backward: this depends on the loss of an update that is long past, whose history "
                 "has been freed. Compute it again, or detach() it."
@@ -168,36 +168,36 @@ def _propagate(
         if node in ends:
             found[node] = total
         if through_targets or node not in ends:
-            for parent, share in node.pull(total, useful.__contains__, create_graph):
-                if isinstance(share, slice_gradients.SliceGradient):
-                    slices.setdefault(parent, []).append(share)
-                elif type(share) is Zero:
-                    zeros[parent] = share
+            for parent, gradient in node.backward(total, useful.__contains__, create_graph):
+                if isinstance(gradient, slice_gradients.SliceGradient):
+                    slices.setdefault(parent, []).append(gradient)
+                elif type(gradient) is Zero:
+                    zeros[parent] = gradient
                 else:
-                    _accumulate(pending, parent, share)
+                    _accumulate(pending, parent, gradient)
     tracing.attribute(*outer)
     return found
 
 
-def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, share: Any) -> None:
-    if isinstance(share, PartialGradients):
-        pending.setdefault(node, PartialGradients()).update(share)
+def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, gradient: Any) -> None:
+    if isinstance(gradient, PartialGradients):
+        pending.setdefault(node, PartialGradients()).update(gradient)
         return
-    if share._shape != node.shape:
+    if gradient._shape != node.shape:
         # The one place where broadcasts are undone.
-        whole = share._shape
+        whole = gradient._shape
         sizes = checks.padded(node.shape, len(whole))
         axes = [axis for axis, size in enumerate(sizes) if size != whole[axis]]
-        share = movement.reshaped(reduction.sum(share, axis=axes), node.shape)
-    if share._dtype is not node.dtype:
-        share = conversion.astype(share, node.dtype)
-    pending[node] = pending[node] + share if node in pending else share
+        gradient = movement.reshaped(reduction.sum(gradient, axis=axes), node.shape)
+    if gradient._dtype is not node.dtype:
+        gradient = conversion.astype(gradient, node.dtype)
+    pending[node] = pending[node] + gradient if node in pending else gradient
 
 
 def _by_key(found: dict[TapeNode, Tensor]) -> dict[ParamId, Tensor]:
     totals: dict[ParamId, Tensor] = {}
     values: dict[ParamId, int] = {}
-    for node, share in reversed(found.items()):
+    for node, gradient in reversed(found.items()):
         assert node.key is not None
         identity = tracing.identity(node.values)
         if values.setdefault(node.key, identity) != identity:
@@ -206,7 +206,7 @@ def _by_key(found: dict[TapeNode, Tensor]) -> dict[ParamId, Tensor]:
                 "used. Call .valid() on the copy that isn't being trained (a target network), "
                 "or .clone() to give it ids of its own."
             )
-        totals[node.key] = totals[node.key] + share if node.key in totals else share
+        totals[node.key] = totals[node.key] + gradient if node.key in totals else gradient
     return totals
 
 

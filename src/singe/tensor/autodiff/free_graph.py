@@ -29,5 +29,5 @@ def after_update(recent: tuple[Losses, ...], newest: Losses) -> tuple[Losses, ..
         in_use = {loss() for losses in kept for loss in losses}
         for loss in recent[0]:
             if (node := loss()) is not None and node not in in_use:
-                node.retire()
+                node.free()
     return kept

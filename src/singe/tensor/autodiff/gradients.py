@@ -34,16 +34,16 @@ class Gradients(tree.Branch):
         losses: Losses = (),
     ) -> None:
         # New tensor objects, so that donating these gradients doesn't invalidate others.
-        self._grads = {key: grad._again() for key, grad in grads.items()}
+        self._grads = {key: grad._alias() for key, grad in grads.items()}
         self._updates = tuple(
-            u._replace(scale=u.scale._again(), add=u.add._again()) for u in updates
+            u._replace(scale=u.scale._alias(), add=u.add._alias()) for u in updates
         )
         self._losses = losses
 
     def get(self, x: Tensor | ParamId, default: Tensor | None = None) -> Tensor | None:
         """The gradient of a tensor or an id, or `default` where `grads[x]` would raise."""
         key = _key(x)
-        return self._grads[key]._again() if key in self._grads else default
+        return self._grads[key]._alias() if key in self._grads else default
 
     def __getitem__(self, x: Tensor | ParamId) -> Tensor:
         grad = self.get(x)
@@ -118,7 +118,7 @@ class Gradients(tree.Branch):
     @returns_new_value("grads = grads.map(fn)")
     def map(self, fn: Callable[[Tensor], Tensor]) -> Gradients:
         """Apply `fn` to each gradient. Updates of running state are kept."""
-        grads = {key: fn(grad._again()) for key, grad in self._grads.items()}
+        grads = {key: fn(grad._alias()) for key, grad in self._grads.items()}
         checks.tensors("Gradients.map", *grads.values())
         return Gradients(grads, self._updates, self._losses)
 
@@ -143,7 +143,7 @@ class Gradients(tree.Branch):
 
 def _key(x: Tensor | ParamId) -> ParamId | None:
     if isinstance(x, Tensor):
-        return x._role()[0]
+        return x._metadata()[0]
     if isinstance(x, ParamId):
         return x
     raise ArgumentTypeError(f"gradients are keyed by tensor or ParamId, not {type(x).__name__}.")

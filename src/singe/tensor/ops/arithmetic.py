@@ -70,7 +70,7 @@ def remainder(x1: Operand, x2: Operand, /) -> Tensor:
 def positive(x: Tensor, /) -> Tensor:
     """+x."""
     (x,) = numeric("positive", x)
-    return x._again()
+    return x._alias()
 
 
 def square(x: Tensor, /) -> Tensor:
@@ -102,7 +102,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """x1 ** x2. Between ints, a negative exponent raises."""
     a, b = numeric("pow", x1, x2)
     if isinstance(x2, int | float) and x2 in (1, 2):
-        return a._again() if x2 == 1 else a * a
+        return a._alias() if x2 == 1 else a * a
     if not a.dtype.is_float:
         return _power_by_bits(a, b) if isinstance(x2, Tensor) else _integer_power(a, int(x2))
 

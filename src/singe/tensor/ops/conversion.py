@@ -26,7 +26,7 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: str | None 
     if x._dtype is not dtype:
         dtype = dtypes.as_dtype(dtype)
     if x._dtype is dtype:
-        return x._again()
+        return x._alias()
     y = precision.unrounded(x) if dtype is dtypes.float64 else None
     if y is None:
         y = apply(Op.CAST, (x,), x._shape, dtype)
@@ -38,7 +38,7 @@ def to_device(x: Tensor, device: str) -> Tensor:
         raise ArgumentTypeError(f"to: {device} is no device. Use x.astype({device!r}).")
     source, target = x.device, devices.backend_of(device)
     if source == target.device:
-        return x._again()
+        return x._alias()
     if isinstance(x._backend, Trace):
         raise TraceError(
             f"jit: {user_line()} moves a tensor from {source!r} to {device!r}, but a compiled "
@@ -55,7 +55,7 @@ def widen(x: Tensor) -> Tensor:
 
 def plain(x: Tensor) -> Tensor:
     """Convert a traced float argument to an ordinary tensor, as `singe.tensor` would."""
-    return promoted(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._again()
+    return promoted(x, dtypes.default_float()) if type(x) is RuntimeFloat else x._alias()
 
 
 def promoted(x: Tensor, dtype: DType) -> Tensor:

@@ -83,7 +83,7 @@ def products_of_others(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _products_before(x: Tensor, axis: int) -> Tensor:
-    return _running_product(_delayed(x, axis, 1, 1), axis)
+    return _running_product(_shifted(x, axis, 1, 1), axis)
 
 
 def _running_sum(x: Tensor, axis: int) -> Tensor:
@@ -98,17 +98,17 @@ def _running_product(x: Tensor, axis: int) -> Tensor:
         # The gradient is _products_before(x) * t, where t[i] = grad[i] + x[i + 1] * t[i + 1].
         # Solving that by doubling never divides, so it holds at zeros, to every order.
         x = conversion.widen(x)
-        total, factor, reach = conversion.widen(grad), _delayed(x, axis, -1, 0), 1
+        total, factor, reach = conversion.widen(grad), _shifted(x, axis, -1, 0), 1
         while reach < x.shape[axis]:
-            total = total + factor * _delayed(total, axis, -reach, 0)
-            factor = factor * _delayed(factor, axis, -reach, 0)
+            total = total + factor * _shifted(total, axis, -reach, 0)
+            factor = factor * _shifted(factor, axis, -reach, 0)
             reach *= 2
         return _products_before(x, axis) * total
 
     return taped(apply(Op.CUMULATIVE_PROD, (x,), x.shape, x.dtype, axis), wrt(x, rule, x))
 
 
-def _delayed(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:
+def _shifted(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:
     """Shift `x` along an axis, towards the end if `distance` is positive, padding with `fill`."""
     size = x.shape[axis]
     gap = min(abs(distance), size)

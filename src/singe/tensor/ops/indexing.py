@@ -20,7 +20,7 @@ from singe.tensor.ops import movement, selection
 _NAME = "x[...]"
 
 
-class Pick(NamedTuple):
+class ArrayIndex(NamedTuple):
     """An int array or a mask, and the first axis to which it applies."""
 
     index_array: Tensor | Array
@@ -35,12 +35,12 @@ class Subscript(NamedTuple):
     """The positions that ints and slices select on each axis."""
     view_shape: Shape
     """The shape after basic indexing: ints remove an axis, and None adds one."""
-    picks: list[Pick]
+    arrays: list[ArrayIndex]
     front: int
     """The number of result axes before those that the index arrays produce."""
 
 
-class Gathering(NamedTuple):
+class MergedIndex(NamedTuple):
     """All index arrays merged into one gather, along one axis of the permuted and reshaped view."""
 
     order: list[int]
@@ -51,9 +51,9 @@ class Gathering(NamedTuple):
 def get(x: Tensor, index: Any) -> Tensor:
     subscript = parse(x, index)
     y = view(x, subscript)
-    if not subscript.picks:
+    if not subscript.arrays:
         return y
-    order, merged_shape, positions = gathering(x, subscript)
+    order, merged_shape, positions = merged_index(x, subscript)
     merged = movement.reshape(movement.permute_dims(y, order), merged_shape)
     return selection.take_valid(merged, positions, subscript.front)
 
@@ -81,7 +81,7 @@ def parse(x: Tensor, index: Any) -> Subscript:
 
     ranges: list[range] = []
     shape: list[int] = []
-    picks = []
+    arrays = []
     advanced = {}  # maps the position of each int or array in the index to its axis in the view
     for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
         axis = len(ranges)
@@ -100,23 +100,23 @@ def parse(x: Tensor, index: Any) -> Subscript:
             if item is not Ellipsis:
                 _check_mask(item, sizes, axis)
                 advanced[place] = len(shape)
-                picks.append(Pick(item, axis, len(shape)))
+                arrays.append(ArrayIndex(item, axis, len(shape)))
                 sizes = sizes or (1,)  # a lone bool masks a new axis
             shape += sizes
     # As in NumPy, the new axes stay in place if the ints and arrays are adjacent, or else go first.
-    adjacent = bool(picks) and max(advanced) - min(advanced) < len(advanced)
-    return Subscript(ranges, tuple(shape), picks, advanced[min(advanced)] if adjacent else 0)
+    adjacent = bool(arrays) and max(advanced) - min(advanced) < len(advanced)
+    return Subscript(ranges, tuple(shape), arrays, advanced[min(advanced)] if adjacent else 0)
 
 
-def gathering(x: Tensor, subscript: Subscript) -> Gathering:
+def merged_index(x: Tensor, subscript: Subscript) -> MergedIndex:
     shape, front = subscript.view_shape, subscript.front
     axes: list[int] = []
     parts = []
-    for pick in subscript.picks:
-        count = max(_axes_taken(pick.index_array), 1)
-        size = math.prod(shape[pick.view_axis : pick.view_axis + count])
-        axes += range(pick.view_axis, pick.view_axis + count)
-        parts.append((_positions(pick, size, x.device), size))
+    for index in subscript.arrays:
+        count = max(_axes_taken(index.index_array), 1)
+        size = math.prod(shape[index.view_axis : index.view_axis + count])
+        axes += range(index.view_axis, index.view_axis + count)
+        parts.append((_positions(index, size, x.device), size))
     try:
         shapes = [positions.shape for positions, _ in parts]
         functools.reduce(functools.partial(checks.broadcast, _NAME), shapes)
@@ -130,28 +130,28 @@ def gathering(x: Tensor, subscript: Subscript) -> Gathering:
     others = [axis for axis in range(len(shape)) if axis not in axes]
     sizes = [shape[axis] for axis in others]
     order = [*others[:front], *axes, *others[front:]]
-    return Gathering(order, (*sizes[:front], total, *sizes[front:]), flat)
+    return MergedIndex(order, (*sizes[:front], total, *sizes[front:]), flat)
 
 
 def is_mask(item: Tensor | Array) -> bool:
     return item.dtype is dtypes.bool_ if isinstance(item, Tensor) else item.dtype == np.bool_
 
 
-def _positions(pick: Pick, size: int, device: str) -> Tensor:
+def _positions(index: ArrayIndex, size: int, device: str) -> Tensor:
     """The flat, row-major positions that an index array selects within the axes that it covers."""
-    item = pick.index_array
+    item = index.index_array
     if is_mask(item):
         if isinstance(item, Tensor):
-            item = checks.shape_deciding(
+            item = checks.concrete_values(
                 "a mask as an index",
                 item,
                 "Use singe.where(mask, x, other), or x.at[mask].set(value) with one value for all.",
             )
         return adopt(np.flatnonzero(item).astype(np.int64), device)
     if isinstance(item, Tensor):
-        return selection.validated(_NAME, item, pick.axis, size)
+        return selection.validated(_NAME, item, index.axis, size)
     for extreme in (item.max(), item.min()) if item.size else ():
-        _single(int(extreme), pick.axis, size)
+        _single(int(extreme), index.axis, size)
     return adopt(np.asarray(item.astype(np.int64) % max(size, 1)), device)
 
 
@@ -202,7 +202,7 @@ def _sliced(item: slice, size: int) -> range:
     for bound in (item.start, item.stop, item.step):
         if isinstance(bound, Tensor) and bound.dtype.is_int:
             advice = "Index with start + singe.arange(length) instead."
-            checks.shape_deciding("a tensor as a slice's bound", bound, advice)
+            checks.concrete_values("a tensor as a slice's bound", bound, advice)
     try:
         positions = range(size)[item]
     except TypeError as error:

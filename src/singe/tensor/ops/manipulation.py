@@ -94,7 +94,7 @@ def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     checks.tensors("flip", x)
     axes = [place for place in checks.axes("flip", axis, x.ndim) if x.shape[place] > 1]
     if not axes:
-        return x._again()
+        return x._alias()
     starts = tuple(size - 1 if place in axes else 0 for place, size in enumerate(x.shape))
     steps = tuple(-1 if place in axes else 1 for place in range(x.ndim))
     return movement.take_slice(x, StridedSlice(starts, steps), x.shape)
@@ -115,7 +115,7 @@ def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tens
         if wrapped := checks.integer("roll", "shift", distance) % max(size, 1):
             tail = movement.narrow(x, place, size - wrapped, wrapped)
             x = movement.concat([tail, movement.narrow(x, place, 0, size - wrapped)], axis=place)
-    return x._again()
+    return x._alias()
 
 
 def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
@@ -144,7 +144,7 @@ def repeat(
     if isinstance(repeats, Tensor):
         if not repeats.dtype.is_int:
             raise DTypeError(f"repeat: the counts must be ints, got {repeats.dtype}.")
-        repeats = checks.shape_deciding("repeat", repeats, "Give the counts as ints.").tolist()
+        repeats = checks.concrete_values("repeat", repeats, "Give the counts as ints.").tolist()
     counts = [
         checks.integer("repeat", "each count", count, least=0) for count in checks.each(repeats)
     ]

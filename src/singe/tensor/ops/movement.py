@@ -37,7 +37,7 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` to a shape that is known to fit."""
     original = x._shape
     if shape == original:
-        return x._again()
+        return x._alias()
     y = apply(Op.RESHAPE, (x,), shape, x._dtype)
     return taped(y, wrt(x, lambda grad: reshaped(grad, original)))
 
@@ -47,7 +47,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     checks.tensors("broadcast_to", x)
     sizes = checks.sizes("broadcast_to", shape)
     if sizes == x.shape:
-        return x._again()
+        return x._alias()
     if checks.broadcast("broadcast_to", x.shape, sizes) != sizes:
         raise ShapeError(f"broadcast_to: shape {x.shape} doesn't broadcast to {sizes}.")
     return taped(apply(Op.BROADCAST, (x,), sizes, x.dtype), wrt(x, lambda grad: grad))
@@ -60,7 +60,7 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     order = checks.axes("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"permute_dims: {tuple(axes)} must name each axis of shape {x.shape}.")
-    return x._again() if order == tuple(range(x.ndim)) else _permuted(x, order)
+    return x._alias() if order == tuple(range(x.ndim)) else _permuted(x, order)
 
 
 def _permuted(x: Tensor, order: Shape) -> Tensor:

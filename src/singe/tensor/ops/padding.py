@@ -50,13 +50,13 @@ def pad(
                 )
             sources = np.pad(np.arange(x.shape[axis], dtype=np.int64), width, mode)
             x = selection.take_valid(x, adopt(sources, x.device), axis)
-    return x._again()
+    return x._alias()
 
 
 def _with_constant(x: Tensor, widths: Widths, value: Operand | None) -> Tensor:
     region = StridedSlice(tuple(before for before, _ in widths), (1,) * x.ndim)
     shape = tuple(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
-    padded = x._again() if shape == x.shape else movement.place(x, region, shape)
+    padded = x._alias() if shape == x.shape else movement.place(x, region, shape)
     if value is None or (isinstance(value, int | float) and value == 0):
         return padded
     border = promotion.stored_in("pad", x, value)

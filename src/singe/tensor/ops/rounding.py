@@ -39,7 +39,7 @@ def _down(x: Tensor) -> Tensor:
 def _rounded(name: str, x: Tensor, rounding: Callable[[Tensor], Tensor]) -> Tensor:
     checks.tensors(name, x)
     if not x.dtype.is_float:
-        return x._again()
+        return x._alias()
     x = conversion.as_float(name, x)
     return taped(rounding(x.detach()), wrt(x, creation.zeros_like))
 

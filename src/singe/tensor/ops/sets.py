@@ -90,7 +90,9 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
 
 def _values(name: str, x: Tensor, instead: str) -> Array:
     checks.tensors(name, x)
-    return checks.shape_deciding(name, x, instead).astype(dtypes.widened(x.dtype).numpy, copy=False)
+    return checks.concrete_values(name, x, instead).astype(
+        dtypes.widened(x.dtype).numpy, copy=False
+    )
 
 
 def _indices(array: Array, beside: Tensor) -> Tensor:

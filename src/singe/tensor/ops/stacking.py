@@ -57,12 +57,12 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tupl
                 "Give a list of the positions at which to cut."
             )
         lengths = [size // count] * count
-    return tuple(_cut(x._again(), axis, lengths, None))
+    return tuple(_cut(x._alias(), axis, lengths, None))
 
 
 def slices(x: Tensor, axis: int) -> Iterator[Tensor]:
     """Like `unstack`, but lazy."""
-    return _cut(x._again(), axis, [1] * x.shape[axis], (*x.shape[:axis], *x.shape[axis + 1 :]))
+    return _cut(x._alias(), axis, [1] * x.shape[axis], (*x.shape[:axis], *x.shape[axis + 1 :]))
 
 
 def _cut(x: Tensor, axis: int, lengths: list[int], reshaped: Shape | None) -> Iterator[Tensor]:

@@ -20,14 +20,14 @@ class Indexer:
     def __init__(self, x: Tensor) -> None:
         self._x = x
 
-    def __getitem__(self, index: Any) -> Places:
-        return Places(self._x, indexing.parse(self._x, index))
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self._x, indexing.parse(self._x, index))
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise in_place()
 
 
-class Places:
+class Selection:
     """The selected elements of a tensor. New values broadcast to the shape of `x[index]`."""
 
     def __init__(self, x: Tensor, subscript: Subscript) -> None:
@@ -55,7 +55,7 @@ def in_place() -> ImmutableError:
 
 def _updated(name: str, x: Tensor, subscript: Subscript, operand: Operand, add: bool) -> Tensor:
     values = promotion.stored_in(name, x, operand)
-    if not subscript.picks:
+    if not subscript.arrays:
         part = _spread(name, values, subscript.view_shape)
         part = indexing.view(x, subscript) + part if add else part
     elif (mask := _selecting_mask(subscript, values)) is not None:
@@ -72,7 +72,7 @@ def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
 
     The update is then a `where`, whose shape doesn't depend on the mask.
     """
-    (mask, _, first), *others = subscript.picks
+    (mask, _, first), *others = subscript.arrays
     if others or not isinstance(mask, Tensor) or mask.dtype is not dtypes.bool_:
         return None
     trailing = len(subscript.view_shape) - first - max(mask.ndim, 1)
@@ -83,7 +83,7 @@ def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
 
 def _scattered(name: str, x: Tensor, subscript: Subscript, values: Tensor, add: bool) -> Tensor:
     """The view, with the values scattered at the index arrays' positions."""
-    order, merged_shape, positions = indexing.gathering(x, subscript)
+    order, merged_shape, positions = indexing.merged_index(x, subscript)
     axis = subscript.front
     values = _spread(
         name, values, (*merged_shape[:axis], *positions.shape, *merged_shape[axis + 1 :])

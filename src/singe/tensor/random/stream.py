@@ -25,11 +25,11 @@ class RandomState(NamedTuple):
     draws: int
 
 
-class _Thread(threading.local):
+class _StreamState(threading.local):
     state: RandomState | None = None
 
 
-_thread = _Thread()
+_thread = _StreamState()
 _last_seed = int.from_bytes(os.urandom(8))
 _unseeded_threads = itertools.count()
 

@@ -33,15 +33,15 @@ def opening(directory: Path, start: Checkpoint[Any], aside: Path | None) -> list
     return [*moved, f"Starting a run in {directory}."]
 
 
-def division(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
+def sharding(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
     """Messages about how batches are sharded. Empty for one device in one process."""
-    shares = processes * len(plan.placements)
-    if shares == 1:
+    shards = processes * len(plan.placements)
+    if shards == 1:
         return []
     among = f"{processes} processes on " if processes > 1 else ""
     lines = [f"Each batch is split among {among}{', '.join(p.device for p in plan.placements)}."]
-    if batch_size is not None and (empty := shares - batch_size) > 0:
-        lines += [f"A batch_size of {batch_size} leaves {empty} of {shares} shares empty."]
+    if batch_size is not None and (empty := shards - batch_size) > 0:
+        lines += [f"A batch_size of {batch_size} leaves {empty} of {shards} shards empty."]
     return lines
 
 

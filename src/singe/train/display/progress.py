@@ -13,7 +13,7 @@ from singe.train.display.base import Display
 from singe.train.display.status import Status
 from singe.train.errors import Diverged
 from singe.train.metrics.gauges import Gauge
-from singe.train.metrics.metric_sums import Tally, one_number
+from singe.train.metrics.metric_sums import MetricSums, one_number
 from singe.train.plan import Plan
 
 
@@ -28,8 +28,8 @@ class Progress:
         """The first error from a gauge. The loop raises it after saving the run."""
         self._plan = plan
         self._device = plan.placements[0].device
-        self._tally = Tally((), status.split)
-        self._drawn = self._tally.sums
+        self._totals = MetricSums((), status.split)
+        self._drawn = self._totals.sums
         self._restart_clock()
         status.readings = self.readings
         status.recent = self._recent
@@ -48,11 +48,11 @@ class Progress:
         finally:
             self.display.close(self.outcome)
 
-    def begin(self, epoch: int, split: str, done: int, tally: Tally) -> None:
+    def begin(self, epoch: int, split: str, done: int, totals: MetricSums) -> None:
         """Start a training or validation pass, or resume one after `done` batches."""
         status = self.status
-        status.epoch, status.split, status.done, status.results = epoch, split, done, tally.preview
-        self._tally, self._drawn = tally, tally.sums
+        status.epoch, status.split, status.done, status.results = epoch, split, done, totals.preview
+        self._totals, self._drawn = totals, totals.sums
         self._restart_clock()
 
     def advance(self, done: int) -> None:
@@ -75,7 +75,7 @@ class Progress:
         step = self.step if step is None else step
         readings = {} if step is None else {"lr": self._rate_of_update(step)}
         seconds = time.perf_counter() - self._started
-        if (items := self._tally.count - self._counted) and seconds > 0:
+        if (items := self._totals.count - self._counted) and seconds > 0:
             readings["items_per_second"] = items / seconds
         for gauge in self._plan.gauges:
             readings |= self._read(gauge)
@@ -97,11 +97,11 @@ class Progress:
             return {}
 
     def _recent(self) -> dict[str, float]:
-        earlier, self._drawn = self._drawn, self._tally.sums
-        return self._tally.results_since(earlier)
+        earlier, self._drawn = self._drawn, self._totals.sums
+        return self._totals.results_since(earlier)
 
     def _restart_clock(self) -> None:
-        self._started, self._counted = time.perf_counter(), self._tally.count
+        self._started, self._counted = time.perf_counter(), self._totals.count
 
     def _rate_of_update(self, step: int) -> float:
         rate: Any = self._plan.rule.lr

@@ -9,18 +9,18 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.tensor.base import adopt
-from singe.train.distributed.group import Group
+from singe.train.distributed.group import ProcessGroup
 
 T = TypeVar("T")
 
 
-def summed(group: Group, numbers: Array) -> Array:
+def all_reduce(group: ProcessGroup, numbers: Array) -> Array:
     if group.size == 1:
         return numbers
     return group.all_reduce(adopt(numbers, "cpu"))._read()
 
 
-def from_first(group: Group, value: T) -> T:
+def broadcast(group: ProcessGroup, value: T) -> T:
     """Broadcast rank 0's value, which must be JSON-serializable."""
     if group.size == 1:
         return value
@@ -28,13 +28,13 @@ def from_first(group: Group, value: T) -> T:
     return cast("T", json.loads(payload))
 
 
-def gathered(group: Group, value: Any) -> list[Any]:
+def all_gather(group: ProcessGroup, value: Any) -> list[Any]:
     """All-gather JSON values. Each rank fills its slice of a zero vector, and these are summed."""
     text = np.frombuffer(json.dumps(value).encode(), np.uint8)
     lengths = np.zeros(group.size)
     lengths[group.rank] = len(text)
-    ends = summed(group, lengths).astype(np.int64).cumsum()
+    ends = all_reduce(group, lengths).astype(np.int64).cumsum()
     codes = np.zeros(ends[-1], np.float32)
     codes[ends[group.rank] - len(text) : ends[group.rank]] = text
-    texts = np.split(summed(group, codes).astype(np.uint8), ends[:-1])
+    texts = np.split(all_reduce(group, codes).astype(np.uint8), ends[:-1])
     return [json.loads(one.tobytes()) for one in texts]

@@ -20,26 +20,26 @@ from singe.optim import Optimizer
 from singe.tensor.base import Tensor, adopt
 from singe.tensor.ops import creation
 from singe.tensor.random import stream
-from singe.train.distributed import collectives, shards
+from singe.train.distributed import collectives, sharding
 from singe.train.distributed.reports import Report, Reports
 from singe.train.distributed.stopping import Stopping
 from singe.train.output import Output
 from singe.train.step import divergence, flat_gradients
-from singe.train.step.accumulator import Window
+from singe.train.step.accumulator import Accumulator
 from singe.train.step.batches import Batches
 from singe.train.step.programs import Items, Programs, WhileCompiling
 
 if TYPE_CHECKING:
     from singe.train.plan import Plan
 
-Shares = Sequence[Any]
+Shards = Sequence[Any]
 """A shard for each device of this process, or None where the shard is empty."""
 
-_LOST: Shares = ()
+_LOST: Shards = ()
 _BATCH_BITS = 40
 """A shard's random seed has the batch number in this many low bits, and the shard index above."""
 _OTHER_BATCH = (
-    "gives each process another batch, of which each takes only its share, so an epoch may miss "
+    "gives each process another batch, of which each takes only its shard, so an epoch may miss "
     "items. Use a data.DataLoader, or seed this one alike everywhere and give it no "
     "DistributedSampler."
 )
@@ -60,12 +60,12 @@ class _Device(NamedTuple):
 
 class _Result(NamedTuple):
     report: Report
-    taught: Tensor | None
+    flat: Tensor | None
     """The vector from `flat_gradients.flatten`. None in validation."""
     output: Output
 
 
-class SharedPrograms:
+class DataParallelPrograms:
     """Like `Programs`, but takes `Shards` for a batch. All processes make the same calls.
 
     The model and the optimizer live on each process's first device, and the other devices get a
@@ -85,48 +85,48 @@ class SharedPrograms:
             programs = Programs(plan.steps, plan.metrics, placement, compiling)
             self._devices.append(_Device(placement.device, part, programs, thread))
         self._home, self._first = self._devices[0].name, self._devices[0].programs
-        self.twin, self.close_window = self._first.twin, self._first.close_window
+        self.snapshot, self.apply_accumulated = self._first.snapshot, self._first.apply_accumulated
         self._is_output_read = plan.callbacks.has_hooks
         self._compared: set[Batches] = set()
         self._members: int | None = None
         self._blank: Output | None = None
         """The output to report for an empty shard."""
 
-    def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shares, None, None]:
+    def load(self, batches: Batches, epoch: int, start: int = 0) -> Generator[Shards, None, None]:
         try:
-            if (shares := batches.shares(epoch, start, self._split)) is not None:
-                with contextlib.closing(shares):
+            if (shards := batches.shards(epoch, start, self._split)) is not None:
+                with contextlib.closing(shards):
                     if self._is_new(batches):
                         self._compare(batches, batches.sample(), _OTHER_DATASET)
-                    yield from shares
+                    yield from shards
                 return
             with contextlib.closing(batches.epoch(epoch, start)) as whole:
                 for batch in whole:
                     if self._is_new(batches):
                         self._compare(batches, batch, _OTHER_BATCH)
-                    yield shards.cut(batch, self._split)
+                    yield sharding.cut(batch, self._split)
         except Exception:
             if not self._stopping.interruption.signal:  # a signal may have killed the workers too
                 raise
             yield _LOST  # the other processes are waiting for this one's report
 
     def update(
-        self, shares: Shares, items: Items, model: Module, optimizer: Optimizer
+        self, shards: Shards, items: Items, model: Module, optimizer: Optimizer
     ) -> tuple[Any, ...]:
-        total, reached, measured = self._learn(shares, items, model)
+        total, reached, measured = self._learn(shards, items, model)
         return *self._first.update_by_sum(total, reached, model, optimizer), *measured
 
-    def add_to_window(
-        self, shares: Shares, items: Items, model: Module, window: Window | None
+    def accumulate(
+        self, shards: Shards, items: Items, model: Module, accumulator: Accumulator | None
     ) -> tuple[Any, ...]:
-        total, reached, measured = self._learn(shares, items, model)
-        return *self._first.add_sum_to_window(total, reached, model, window), *measured
+        total, reached, measured = self._learn(shards, items, model)
+        return *self._first.accumulate_sum(total, reached, model, accumulator), *measured
 
-    open_window = add_to_window
+    start_accumulating = accumulate
 
-    def validate(self, shares: Shares, items: Items, model: Module) -> tuple[Any, ...]:
-        results = self._on_each_device(_validate, shares, items, model)
-        report = self._reports.combine([r.report for r in results], 0, shares is _LOST)
+    def validate(self, shards: Shards, items: Items, model: Module) -> tuple[Any, ...]:
+        results = self._on_each_device(_validate, shards, items, model)
+        report = self._reports.combine([r.report for r in results], 0, shards is _LOST)
         return self._measured(report, results)
 
     def close(self) -> None:
@@ -140,37 +140,37 @@ class SharedPrograms:
     def _compare(self, source: Batches, sample: Any, fault: str) -> None:
         """Warn if the processes' data differ: the shards would then not add up to one batch."""
         self._compared.add(source)
-        first, *others = collectives.gathered(self._group, shards.fingerprint(sample))
+        first, *others = collectives.all_gather(self._group, sharding.fingerprint(sample))
         if not self._group.rank and any(other != first for other in others):
             callsite.warn(f"Learner: {source.role} {fault}")
 
     def _learn(
-        self, shares: Shares, items: Items, model: Module
+        self, shards: Shards, items: Items, model: Module
     ) -> tuple[Tensor, flat_gradients.Reached, tuple[Any, ...]]:
         if self._members is None:
             self._members = len(flat_gradients.members(model))
-        results = self._on_each_device(_teach, shares, items, model)
-        report = self._reports.combine([r.report for r in results], self._members, shares is _LOST)
-        terms = [r.taught.to(self._home) for r in results if r.taught is not None]
+        results = self._on_each_device(_compute_gradients, shards, items, model)
+        report = self._reports.combine([r.report for r in results], self._members, shards is _LOST)
+        terms = [r.flat.to(self._home) for r in results if r.flat is not None]
         total = (
             functools.reduce(operator.add, terms)
             if terms
-            else flat_gradients.nothing(model, self._home)
+            else flat_gradients.zeros(model, self._home)
         )
         return self._group.all_reduce(total), report.reached, self._measured(report, results)
 
     def _on_each_device(
-        self, work: Callable[..., _Result], shares: Shares, items: Items, model: Module
+        self, work: Callable[..., _Result], shards: Shards, items: Items, model: Module
     ) -> list[_Result]:
         """Run `work` on each non-empty shard, and return the results in order."""
         seed, spans = stream.state().seed, self._split.spans(items or 0)
         here, elsewhere = [], []
-        for device, share, span in zip(self._devices, shares, spans, strict=False):
-            if share is None:
+        for device, shard, span in zip(self._devices, shards, spans, strict=False):
+            if shard is None:
                 continue
             copy = model if device.thread is None else model.to(device.name)
             count = None if items is None else span.stop - span.start
-            job = functools.partial(_run, work, device, seed, share, count, copy)
+            job = functools.partial(_run, work, device, seed, shard, count, copy)
             if device.thread is None:
                 here.append(job)
             else:
@@ -179,7 +179,7 @@ class SharedPrograms:
             return [job() for job in here] + [future.result() for future in elsewhere]
         except ShapeError as error:  # an unsharded batch might not have raised it
             error.add_note(
-                f"Each batch is split into {self._split.processes * self._split.devices} shares, "
+                f"Each batch is split into {self._split.processes * self._split.devices} shards, "
                 "and the step sees one at a time. Those of an epoch's last batch may have one item."
             )
             raise
@@ -193,12 +193,12 @@ class SharedPrograms:
         """An output with the whole batch's loss and count, and this process's rows of the rest."""
         outputs = [result.output for result in results]
         if outputs and self._blank is None:
-            self._blank = shards.without_rows(outputs[0])
+            self._blank = sharding.without_rows(outputs[0])
         if len(outputs) > 1:
-            outputs = [shards.joined(outputs, self._home)]
+            outputs = [sharding.joined(outputs, self._home)]
         own = outputs[0] if outputs else self._blank or Output(creation.zeros(()))
         loss, count = report.vector[:2].tolist()
-        if isinstance(own.count, Tensor) or not divergence.is_sound(0, count):
+        if isinstance(own.count, Tensor) or not divergence.is_valid(0, count):
             count = creation.tensor(count, getattr(own.count, "dtype", None), self._home)
         elif not isinstance(own.count, float) and count.is_integer():
             count = int(count)
@@ -216,9 +216,9 @@ def _run(work: Callable[..., _Result], device: _Device, seed: int, *arguments: A
         tracing.thread.home = outer
 
 
-def _teach(programs: Programs, *arguments: Any) -> _Result:
-    reached, taught, layout, vector, output = programs.teach(*arguments)
-    return _Result(Report(reached, layout, vector._read()), taught, output)
+def _compute_gradients(programs: Programs, *arguments: Any) -> _Result:
+    reached, flat, layout, vector, output = programs.compute_gradients(*arguments)
+    return _Result(Report(reached, layout, vector._read()), flat, output)
 
 
 def _validate(programs: Programs, *arguments: Any) -> _Result:
@@ -228,8 +228,8 @@ def _validate(programs: Programs, *arguments: Any) -> _Result:
 
 def programs_for(
     plan: Plan, stopping: Stopping, while_compiling: WhileCompiling
-) -> Programs | SharedPrograms:
+) -> Programs | DataParallelPrograms:
     """Choose the programs. With one device and one process, step and update compile together."""
     if stopping.group.size == len(plan.placements) == 1:
         return Programs(plan.steps, plan.metrics, plan.placements[0], while_compiling)
-    return SharedPrograms(plan, stopping, while_compiling)
+    return DataParallelPrograms(plan, stopping, while_compiling)

@@ -14,7 +14,7 @@ from singe.core.files import naming
 from singe.module import Constant
 from singe.module.traversal import rewrite
 from singe.train.distributed import collectives
-from singe.train.distributed.group import Group
+from singe.train.distributed.group import ProcessGroup
 from singe.train.metrics.metric_sums import Monitor
 from singe.train.run import checkpoints, fingerprint
 from singe.train.run.checkpoints import Checkpoint, M
@@ -23,30 +23,30 @@ from singe.train.run.store import BEST
 from singe.train.run.tensorboard import TensorBoard
 
 
-def require_same(group: Group, settings: dict[str, Any]) -> None:
+def require_same(group: ProcessGroup, settings: dict[str, Any]) -> None:
     """Raise if the processes' settings differ, since they would hang or sum unrelated numbers."""
     if group.size == 1:
         return
     own = json.loads(json.dumps(settings))
-    found = collectives.gathered(
-        group, fingerprint.compare(collectives.from_first(group, own), own)
+    found = collectives.all_gather(
+        group, fingerprint.compare(collectives.broadcast(group, own), own)
     )
     for rank, changes in enumerate(found):
         if changes:
             raise ArgumentError(
                 f"Learner: from rank 0 to rank {rank}, {changes}. Give every process the same "
-                "model, settings and whole loaders; the learner takes each one's share."
+                "model, settings and whole loaders; the learner takes each one's shard."
             )
 
 
-def model_of_first(group: Group, model: M) -> M:
+def broadcast_model(group: ProcessGroup, model: M) -> M:
     if group.size == 1:
         return model
     payload = group.broadcast(None if group.rank else record.dumps(model))
-    return _constants_of_first(group, record.loads(payload, like=model) if group.rank else model)
+    return _broadcast_constants(group, record.loads(payload, like=model) if group.rank else model)
 
 
-def _constants_of_first(group: Group, model: M) -> M:
+def _broadcast_constants(group: ProcessGroup, model: M) -> M:
     """Broadcast rank 0's constants. Records leave them out, but they may be random."""
     own = {path: x.detach() for path, x in model.tensors().items() if isinstance(x, Constant)}
     if not own:
@@ -65,7 +65,7 @@ class _NoWriter:
         """Nothing is written."""
 
 
-class Mirror(Generic[M]):
+class RemoteRun(Generic[M]):
     """Replaces the run's folder on ranks other than 0. It keeps only the best model, in memory."""
 
     writer = _NoWriter()
@@ -94,25 +94,27 @@ class Mirror(Generic[M]):
 class Joined(NamedTuple, Generic[M]):
     directory: Path
     start: Checkpoint[M]
-    mirror: Mirror[M]
+    remote_run: RemoteRun[M]
 
 
-def announce(group: Group, directory: Path, folder: Path, start: Checkpoint[M], best: Any) -> None:
+def announce(
+    group: ProcessGroup, directory: Path, folder: Path, start: Checkpoint[M], best: Any
+) -> None:
     """Rank 0's side of `join`. `best` is the best model's history entry."""
     if group.size == 1:
         return
-    collectives.from_first(group, [str(directory), best])
+    collectives.broadcast(group, [str(directory), best])
     group.broadcast(checkpoints.dumps(start))
-    _constants_of_first(group, start.model)
+    _broadcast_constants(group, start.model)
     if best is not None:
         with naming(folder / BEST, "read"):
             payload = (folder / BEST).read_bytes()
         group.broadcast(payload)
 
 
-def join(group: Group, like: Checkpoint[M], monitor: Monitor) -> Joined[M]:
-    directory, entry = collectives.from_first(group, list[Any]())
+def join(group: ProcessGroup, like: Checkpoint[M], monitor: Monitor) -> Joined[M]:
+    directory, entry = collectives.broadcast(group, list[Any]())
     start = checkpoints.restored(record.loads(group.broadcast(None)), like)
-    start = dataclasses.replace(start, model=_constants_of_first(group, start.model))
+    start = dataclasses.replace(start, model=_broadcast_constants(group, start.model))
     best = None if entry is None else record.loads(group.broadcast(None), like=start.model)
-    return Joined(Path(directory), start, Mirror(monitor, best, entry))
+    return Joined(Path(directory), start, RemoteRun(monitor, best, entry))

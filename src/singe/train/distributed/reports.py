@@ -16,11 +16,11 @@ from singe.train.distributed.stopping import Stopping
 from singe.train.step import divergence
 from singe.train.step.flat_gradients import Reached
 
-_LOST, _NEW_LAYOUTS, _BAD_COUNT, _WEIGHED_LOSS, _COUNT, _FIRST_FLAG = range(6)
+_LOST, _NEW_LAYOUTS, _BAD_COUNT, _WEIGHTED_LOSS, _COUNT, _FIRST_FLAG = range(6)
 _FIRST_MEMBER = _FIRST_FLAG + Stopping.FLAGS
 
 
-class Abandoned(Exception):
+class BatchAbandoned(Exception):
     """A signal has stopped the loader of some process, so all processes drop this batch."""
 
 
@@ -43,23 +43,23 @@ class Reports:
     def __init__(self, stopping: Stopping) -> None:
         self._group = stopping.group
         self._stopping = stopping
-        self._stretches: dict[str, slice] = {}
+        self._slices: dict[str, slice] = {}
         """Each slice holds the number of shards with that layout, and then their sums."""
         self._size = 0
 
     def combine(self, own: Sequence[Report], members: int, is_lost: bool) -> Report:
         """`members` is the length of `reached`."""
-        total = collectives.summed(self._group, self._message(own, members, is_lost))
-        self._stopping.hear(total[_FIRST_FLAG:_FIRST_MEMBER])
+        total = collectives.all_reduce(self._group, self._message(own, members, is_lost))
+        self._stopping.receive(total[_FIRST_FLAG:_FIRST_MEMBER])
         if total[_LOST]:
-            raise Abandoned
+            raise BatchAbandoned
         if total[_NEW_LAYOUTS]:
             self._make_room(own)
             return self.combine(own, members, is_lost)
         reached, sums = total[_FIRST_MEMBER:][:members] > 0, total[_FIRST_MEMBER + members :]
-        used = {layout: sums[at][1:] for layout, at in self._stretches.items() if sums[at.start]}
+        used = {layout: sums[at][1:] for layout, at in self._slices.items() if sums[at.start]}
         count = total.item(_COUNT)
-        head = [total.item(_WEIGHED_LOSS) / (count or 1), total.item(_BAD_COUNT) or count]
+        head = [total.item(_WEIGHTED_LOSS) / (count or 1), total.item(_BAD_COUNT) or count]
         vector = np.concatenate([head, *used.values()])
         return Report(reached.tobytes(), _chained(*used), vector)
 
@@ -70,13 +70,13 @@ class Reports:
         with np.errstate(invalid="ignore", over="ignore"):  # the loop reports non-finite values
             for reached, layout, vector in own:
                 loss, count = vector[:2].tolist()
-                if divergence.is_sound(0, count):
-                    message[_WEIGHED_LOSS] += loss * count
+                if divergence.is_valid(0, count):
+                    message[_WEIGHTED_LOSS] += loss * count
                     message[_COUNT] += count
                 else:  # kept apart, or another shard's count could cancel a negative one
                     message[_BAD_COUNT] += count
                 message[_FIRST_MEMBER:][:members] += np.frombuffer(reached, np.uint8)
-                if (at := self._stretches.get(layout)) is None:
+                if (at := self._slices.get(layout)) is None:
                     message[_NEW_LAYOUTS] = 1
                 else:
                     sums[at.start] += 1
@@ -85,9 +85,9 @@ class Reports:
 
     def _make_room(self, own: Sequence[Report]) -> None:
         sizes = [(report.layout, len(report.vector) - 2) for report in own]
-        for layout, size in itertools.chain(*collectives.gathered(self._group, sizes)):
-            if layout not in self._stretches:
-                self._stretches[layout] = slice(self._size, self._size + 1 + size)
+        for layout, size in itertools.chain(*collectives.all_gather(self._group, sizes)):
+            if layout not in self._slices:
+                self._slices[layout] = slice(self._size, self._size + 1 + size)
                 self._size += 1 + size
 
 

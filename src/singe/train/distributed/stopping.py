@@ -8,7 +8,7 @@ import numpy as np
 
 from singe.core.backend import Array
 from singe.train.distributed import collectives
-from singe.train.distributed.group import Group
+from singe.train.distributed.group import ProcessGroup
 from singe.train.signals import Interruption
 
 
@@ -17,12 +17,14 @@ class Stopping:
 
     FLAGS = 3
 
-    def __init__(self, group: Group, interruption: Interruption, has_item_hooks: bool) -> None:
+    def __init__(
+        self, group: ProcessGroup, interruption: Interruption, has_item_hooks: bool
+    ) -> None:
         """`has_item_hooks` is whether any process has a callback for each training batch."""
         self.interruption = interruption
         self.group = group
         self._is_alone = group.size == 1
-        self._settles_batches = has_item_hooks and not self._is_alone
+        self._synchronizes_batches = has_item_hooks and not self._is_alone
         self._was_asked = False
         self._agreed_signal: int | None = None
         self._agreed_stop = False
@@ -44,18 +46,18 @@ class Stopping:
         received = self.interruption.signal
         return [received == signal.SIGINT, received == signal.SIGTERM, self._was_asked]
 
-    def hear(self, totals: Array) -> None:
+    def receive(self, totals: Array) -> None:
         interrupts, terminations, stops = totals.tolist()
         if interrupts or terminations:
             self._agreed_signal = signal.SIGINT if interrupts else signal.SIGTERM
         self._agreed_stop = stops > 0
 
-    def settle(self) -> None:
+    def synchronize(self) -> None:
         """Wait for the other processes, and exchange stop requests with them."""
         if not self._is_alone:
-            self.hear(collectives.summed(self.group, np.array(self.flags(), np.float64)))
+            self.receive(collectives.all_reduce(self.group, np.array(self.flags(), np.float64)))
 
-    def settle_batch(self) -> None:
+    def synchronize_batch(self) -> None:
         """Exchange requests after a batch's callbacks, which run after its report is sent."""
-        if self._settles_batches:
-            self.settle()
+        if self._synchronizes_batches:
+            self.synchronize()

@@ -47,7 +47,7 @@ class Loss(Metric):
         return _ratio(sums["total"], sums["count"])
 
 
-class Ready(Metric):
+class BuiltinMetric(Metric):
     """The base of singe's own metrics: it takes a `name`, and computes `total / count`."""
 
     def __init__(self, *, name: str | None = None) -> None:

@@ -19,14 +19,14 @@ from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation, logic
 from singe.train.metrics.base import Loss
-from singe.train.metrics.labels import OfDecisions, OfLabels
+from singe.train.metrics.labels import DecisionMetric, LabelMetric
 from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL
 
 _AVERAGES = (None, "binary", "macro", "micro")
 
 
-class Accuracy(OfDecisions):
+class Accuracy(DecisionMetric):
     """The fraction of correct predictions. Ties go to the first class, and NaN counts as wrong.
 
     With `threshold`, each element is a separate binary prediction: class 1 if it is above it.
@@ -39,7 +39,7 @@ class Accuracy(OfDecisions):
         return {"total": ((predicted == expected) & counted).sum(), "count": counted.sum()}
 
 
-class TopKAccuracy(OfLabels):
+class TopKAccuracy(LabelMetric):
     """The fraction of targets among the `k` highest scores. Ties go to the first class."""
 
     higher_is_better = True
@@ -72,7 +72,7 @@ class TopKAccuracy(OfLabels):
         return {"total": right.sum(), "count": counted.sum()}
 
 
-class Perplexity(OfLabels):
+class Perplexity(LabelMetric):
     """The exponential of the mean cross-entropy between the logits and the labels.
 
     If the step returns no logits, its loss is used as the cross-entropy.
@@ -100,7 +100,7 @@ class Perplexity(OfLabels):
             return math.inf
 
 
-class _ByClass(OfDecisions):
+class _ByClass(DecisionMetric):
     """A ratio of true positives, computed per class. The formulas are scikit-learn's."""
 
     def __init__(
@@ -124,7 +124,7 @@ class _ByClass(OfDecisions):
         self._average, self._classes = average, num_classes
 
     @abc.abstractmethod
-    def _whole(self, predicted: Array, actual: Array) -> Array:
+    def _denominator(self, predicted: Array, actual: Array) -> Array:
         """The number by which each class's true positives are divided."""
 
     def measure(self, output: Output) -> Mapping[str, Operand]:
@@ -148,13 +148,13 @@ class _ByClass(OfDecisions):
         right, predicted, actual = (np.asarray(sums[k]) for k in ("right", "predicted", "actual"))
         if not actual.any():
             return math.nan
-        whole = self._whole(predicted, actual)
+        denominator = self._denominator(predicted, actual)
         if self._average == "micro":
-            return float(right.sum() / whole.sum()) if right.any() else 0.0
-        shares = right / np.where(right > 0, whole, 1)
-        if self._average != "macro" and len(shares) == 2:
-            return float(shares[1])
-        return float(shares[predicted + actual > 0].mean())
+            return float(right.sum() / denominator.sum()) if right.any() else 0.0
+        ratios = right / np.where(right > 0, denominator, 1)
+        if self._average != "macro" and len(ratios) == 2:
+            return float(ratios[1])
+        return float(ratios[predicted + actual > 0].mean())
 
 
 class Precision(_ByClass):
@@ -166,7 +166,7 @@ class Precision(_ByClass):
 
     name = "precision"
 
-    def _whole(self, predicted: Array, actual: Array) -> Array:
+    def _denominator(self, predicted: Array, actual: Array) -> Array:
         return predicted
 
 
@@ -175,7 +175,7 @@ class Recall(_ByClass):
 
     name = "recall"
 
-    def _whole(self, predicted: Array, actual: Array) -> Array:
+    def _denominator(self, predicted: Array, actual: Array) -> Array:
         return actual
 
 
@@ -184,5 +184,5 @@ class F1(_ByClass):
 
     name = "f1"
 
-    def _whole(self, predicted: Array, actual: Array) -> Array:
+    def _denominator(self, predicted: Array, actual: Array) -> Array:
         return np.asarray((predicted + actual) / 2)

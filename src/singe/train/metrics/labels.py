@@ -15,7 +15,7 @@ from singe.core.errors import (
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import along_axis, conversion, logic, manipulation
-from singe.train.metrics.base import Ready
+from singe.train.metrics.base import BuiltinMetric
 from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL
 
@@ -23,7 +23,7 @@ _NO_CLASS = -1
 """The class predicted by a NaN score. It matches no target."""
 
 
-class OfLabels(Ready):
+class LabelMetric(BuiltinMetric):
     """A metric over the targets that are not `ignore_index`. Classes lie along `axis`."""
 
     def __init__(
@@ -50,8 +50,8 @@ class OfLabels(Ready):
 
     def _likeliest(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's likeliest class, and a mask that excludes rows of zeros as padding."""
-        shares = conversion.widen(self._scores(probabilities))
-        sums = shares.sum(-1)
+        probs = conversion.widen(self._scores(probabilities))
+        sums = probs.sum(-1)
         along_axis.require_none(
             sums > 1.5,
             sums.round(),
@@ -60,7 +60,7 @@ class OfLabels(Ready):
                 f"adds up to about {n}. For a logit per element, give threshold=0."
             ),
         )
-        return shares.argmax(-1), sums > 0
+        return probs.argmax(-1), sums > 0
 
     def _checked(self, labels: Tensor, classes: int | None, fix: str = "") -> tuple[Tensor, Tensor]:
         """Check the labels, and return them as int64 with a mask of the ones that count."""
@@ -103,7 +103,7 @@ class Decisions(NamedTuple):
     """None if only labels were given."""
 
 
-class OfDecisions(OfLabels):
+class DecisionMetric(LabelMetric):
     """A metric of predicted classes, given as scores per class, one binary logit, or labels."""
 
     higher_is_better = True
@@ -151,8 +151,8 @@ class OfDecisions(OfLabels):
             raise self._misfit(output, predicted.shape)
         if targets.dtype.is_float:
             # Round soft targets to the nearer class. Ignore NaN, and reject values outside [0, 1].
-            is_share = (targets >= 0) & (targets <= 1)
+            is_probability = (targets >= 0) & (targets <= 1)
             outside = logic.where(targets < 0, targets.floor(), targets.ceil())
             outside = logic.where(logic.isnan(targets), self._ignored, outside.astype(dtypes.int64))
-            targets = logic.where(is_share, (targets > 0.5).astype(dtypes.int64), outside)
+            targets = logic.where(is_probability, (targets > 0.5).astype(dtypes.int64), outside)
         return Decisions(predicted, *self._checked(targets, 2), 2)

@@ -55,7 +55,7 @@ def measure(metrics: Sequence[Metric], output: Output) -> tuple[str, Tensor]:
     return json.dumps(layout), movement.concat(pieces)
 
 
-class Tally:
+class MetricSums:
     """Running sums, kept in float64 so that a long epoch loses no precision."""
 
     def __init__(self, metrics: Sequence[Metric], split: str, sums: Sums | None = None) -> None:

@@ -11,11 +11,11 @@ from singe.core.errors import (
 )
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion
-from singe.train.metrics.base import Ready
+from singe.train.metrics.base import BuiltinMetric
 from singe.train.output import Output
 
 
-class MAE(Ready):
+class MAE(BuiltinMetric):
     """The mean absolute error over all elements. Predictions and targets have one shape."""
 
     name = "mae"
@@ -26,7 +26,7 @@ class MAE(Ready):
         return {"total": abs(errors).sum(), "count": errors.size}
 
 
-class RMSE(Ready):
+class RMSE(BuiltinMetric):
     """The root mean squared error over all elements. Predictions and targets have one shape."""
 
     name = "rmse"

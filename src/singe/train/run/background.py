@@ -17,7 +17,7 @@ class _Job(NamedTuple):
     done: threading.Event | None = None
 
 
-class Background:
+class BackgroundWriter:
     """Runs write jobs in order. After a failure it skips the rest, which may depend on that one."""
 
     def __init__(self, at_end: Work) -> None:

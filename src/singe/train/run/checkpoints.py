@@ -22,7 +22,7 @@ from singe.train.errors import RunConflict
 from singe.train.metrics.metric_sums import Entry, History, Sums
 from singe.train.run import history as histories
 from singe.train.run.logs import strict_json
-from singe.train.step.accumulator import Window
+from singe.train.step.accumulator import Accumulator
 
 M = TypeVar("M", bound=Module)
 
@@ -54,7 +54,7 @@ class Checkpoint(Generic[M]):
     """Its first `epoch` entries are the history. Later checkpoints append to the same list."""
     batch: int = 0
     """The batches done in the unfinished epoch. The fields below describe those batches."""
-    window: Window | None = None
+    accumulator: Accumulator | None = None
     sums: Sums = dataclasses.field(default_factory=dict)
     logged: Sums = dataclasses.field(default_factory=dict)
     """The sums as they were at the last row of the log."""
@@ -105,7 +105,7 @@ class Checkpoints:
     def write(self, checkpoint: Checkpoint[Any], earlier: histories.Reference | None) -> None:
         """Write and read back, so that older ones are never pruned in favour of a bad one."""
         file = self._file_of(checkpoint)
-        parts, metadata = _taken_apart(checkpoint, earlier)
+        parts, metadata = _parts_and_metadata(checkpoint, earlier)
         record.save(parts, file.path, metadata=metadata)
         try:
             record.load(file.path)
@@ -201,18 +201,18 @@ def _complete(path: Path, history: History) -> None:
 
 def dumps(checkpoint: Checkpoint[Any]) -> bytes:
     """Serialize a checkpoint with its full history."""
-    parts, metadata = _taken_apart(checkpoint, None)
+    parts, metadata = _parts_and_metadata(checkpoint, None)
     return record.dumps(parts, metadata=metadata)
 
 
-def _taken_apart(
+def _parts_and_metadata(
     checkpoint: Checkpoint[Any], earlier: histories.Reference | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    window = checkpoint.window
+    accumulator = checkpoint.accumulator
     parts = {
         "model": checkpoint.model,
         "optimizer": checkpoint.optimizer,
-        "window": {} if window is None else window,
+        "window": {} if accumulator is None else accumulator,
         "sums": list(checkpoint.sums.values()),
         "logged": list(checkpoint.logged.values()),
     }
@@ -222,7 +222,7 @@ def _taken_apart(
         "batch": checkpoint.batch,
         "batching": checkpoint.batching,
         "history": checkpoint.entries[earlier["epochs"] if earlier else 0 : checkpoint.epoch],
-        "window": None if window is None else list(window.sums),
+        "window": None if accumulator is None else list(accumulator.sums),
         "sums": list(checkpoint.sums),
         "logged": list(checkpoint.logged),
     }
@@ -265,12 +265,12 @@ def restored(
     parts = record.from_record(contents, like=parts, rename=_READ_APART | refrozen)
     if refrozen:
         parts["optimizer"] = parts["optimizer"].sync(parts["model"])
-    window = None
+    accumulator = None
     if (paths := metadata["window"]) is not None:
         params, device = like.model.parameters(), like.optimizer.updates.device
         sums = {p: adopt(arrays[f"window.sums.{p}"], params[p].device) for p in paths}
-        window = Window(sums, adopt(arrays["window.count"], device))
-    tallies: dict[str, Any] = {
+        accumulator = Accumulator(sums, adopt(arrays["window.count"], device))
+    totals: dict[str, Any] = {
         name: {layout: arrays[f"{name}.{number}"] for number, layout in enumerate(metadata[name])}
         for name in ("sums", "logged")
     }
@@ -280,5 +280,5 @@ def restored(
             history = histories.completed(history, earlier, Path(contents._source))
     place = {name: metadata[name] for name in ("batching", "step", "batch")}
     return Checkpoint(
-        **parts, **place, **tallies, epoch=len(history), entries=history, window=window
+        **parts, **place, **totals, epoch=len(history), entries=history, accumulator=accumulator
     )

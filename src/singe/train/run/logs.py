@@ -20,7 +20,7 @@ Row = Mapping[str, Any]
 """A row with a `batch` key covers the batches since the last row. Other rows cover an epoch."""
 
 
-class Journal:
+class RunLogs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._boards: list[EventFile] = []

@@ -22,10 +22,10 @@ from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder
 from singe.train.errors import RunConflict
 from singe.train.metrics.metric_sums import Entry, History, Monitor
 from singe.train.run import fingerprint, history, locks, resuming, tensorboard
-from singe.train.run.background import Background
+from singe.train.run.background import BackgroundWriter
 from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
 from singe.train.run.history import HISTORY
-from singe.train.run.logs import LOG, METRICS, Journal, Row, strict_json
+from singe.train.run.logs import LOG, METRICS, Row, RunLogs, strict_json
 from singe.train.signals import Interruption
 
 VERSION = 1
@@ -57,14 +57,14 @@ def _create_first_free(path: Path) -> Path:
 class Run:
     """Manages a run's files. After `open`, only the writer thread touches them."""
 
-    writer: Background
+    writer: BackgroundWriter
 
     def __init__(self, folder: Path, keep: int, monitor: Monitor) -> None:
         self._folder = folder
         self._keep = keep
         self._monitor = monitor
         self._checkpoints = Checkpoints(folder / CHECKPOINTS)
-        self._journal = Journal(folder)
+        self._logs = RunLogs(folder)
         self._log = history.Log(folder / CHECKPOINTS)
         self._history_file = history.HistoryFile(folder)
         self._pending: tuple[History, int] | None = None
@@ -79,10 +79,10 @@ class Run:
         ending = contextlib.ExitStack()
         self._lock = locks.take(self._folder, locks.LEARNER, "training run")
         ending.callback(self._lock.release)
-        ending.callback(self._journal.close)
+        ending.callback(self._logs.close)
         ending.callback(self._finish)
         # The writer releases the lock, since a second Ctrl-C may end this thread's wait early.
-        self.writer = Background(at_end=ending.close)
+        self.writer = BackgroundWriter(at_end=ending.close)
         try:
             yield
         except BaseException as error:
@@ -127,12 +127,12 @@ class Run:
 
         self._remove_partial_files()
         if is_new:
-            self._journal.rewind([], 0)
+            self._logs.rewind([], 0)
         for checkpoint in inherited:
             self._checkpoints.write(checkpoint, None)
         if self._checkpoints.paths():
             start = self._checkpoints.newest(start)
-            self._journal.rewind(start.history, start.batch)
+            self._logs.rewind(start.history, start.batch)
             self.best_entry = self._recover_best(start)
             self._publish(start)
             if start.earlier_epochs:
@@ -141,7 +141,7 @@ class Run:
         return start, aside
 
     def connect(self, boards: Sequence[tensorboard.TensorBoard], step: int) -> None:
-        self.writer.put(functools.partial(self._journal.connect, boards, step))
+        self.writer.put(functools.partial(self._logs.connect, boards, step))
 
     def commit(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
         """Queue a checkpoint to be saved. `row` is the log row of the epoch that it ends."""
@@ -149,10 +149,10 @@ class Run:
         self.writer.put(functools.partial(self._write, checkpoint, row, dropped))
 
     def log_row(self, row: Row) -> None:
-        self._dropped += not self.writer.offer(functools.partial(self._journal.add, row))
+        self._dropped += not self.writer.offer(functools.partial(self._logs.add, row))
 
     def log(self, line: str) -> None:
-        note = functools.partial(self._journal.note, line, time.time())
+        note = functools.partial(self._logs.note, line, time.time())
         self._dropped += not self.writer.offer(note)
 
     def _write(self, checkpoint: Checkpoint[Any], row: Row | None, dropped: int) -> None:
@@ -163,8 +163,8 @@ class Run:
             )
         try:
             if row is not None:
-                self._journal.add(row)
-            self._journal.sync()
+                self._logs.add(row)
+            self._logs.sync()
             earlier = self._log_earlier_epochs(checkpoint)
             self._checkpoints.write(checkpoint, earlier)
         except FileError as error:
@@ -181,7 +181,7 @@ class Run:
         self._publish(checkpoint)
         if dropped:
             line = f"The disk was too slow, so {dropped} lines of the logs were left out."
-            self._journal.note(line, time.time())
+            self._logs.note(line, time.time())
 
     def _log_earlier_epochs(self, checkpoint: Checkpoint[Any]) -> history.Reference | None:
         epochs = checkpoint.earlier_epochs

@@ -13,7 +13,7 @@ from singe.tensor.ops import conversion, creation, logic
 from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 
-class Window(Flattenable):
+class Accumulator(Flattenable):
     """Summed gradients and their total count. Accumulators are added, and divided at the end."""
 
     sums: dict[str, Tensor]
@@ -34,11 +34,11 @@ class Window(Flattenable):
                 sums[path] = grad * weight.astype(grad.dtype).to(grad.device)
         return cls(sums, weight)
 
-    def __add__(self, other: Window) -> Window:
+    def __add__(self, other: Accumulator) -> Accumulator:
         sums = dict(self.sums)
         for path, term in other.sums.items():
             sums[path] = sums[path] + term if path in sums else term
-        return Window(sums, self.count + other.count)
+        return Accumulator(sums, self.count + other.count)
 
     def mean(self, model: Module) -> Gradients:
         """The mean gradients, or zeros if the count is 0."""

@@ -76,7 +76,7 @@ class Batches:
             batches = (batch for batch in itertools.islice(self._loader, start, None))
         yield from self._counted(batches, number, start)
 
-    def shares(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
+    def shards(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
         """Like `epoch`, but yields lists of shards. None if the loader cannot load shards."""
         loader = self._loader
         if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:

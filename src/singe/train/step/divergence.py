@@ -9,35 +9,35 @@ from singe.core.errors import ArgumentError
 from singe.module import Module, Param, State
 from singe.tensor.ops import logic
 from singe.train.errors import Diverged
-from singe.train.step.accumulator import Window
+from singe.train.step.accumulator import Accumulator
 
 
-def is_sound(loss: float, count: float) -> bool:
+def is_valid(loss: float, count: float) -> bool:
     return math.isfinite(loss) and 0 <= count < math.inf
 
 
 def refuse(name: str, loss: float, count: float, where: str) -> NoReturn:
     """Raise the error for a batch whose loss or count is invalid."""
-    if not is_sound(0, count):
+    if not is_valid(0, count):
         raise ArgumentError(f"Output: count is {count} {where}. It must be finite and at least 0.")
     raise Diverged(
         f"the {name} is {loss} {where}. Lower the learning rate, and look for NaN in the data."
     )
 
 
-def check_weights(model: Module, window: Window | None, where: str) -> None:
+def check_weights(model: Module, accumulator: Accumulator | None, where: str) -> None:
     """Raise if a weight is not finite. The loss would only show that one step later."""
-    spoilt = [
+    diverged = [
         path
         for path, x in model.tensors().items()
         if (isinstance(x, Param) and not x.frozen and not logic.isfinite(x).all())
         # State may be infinite on purpose, as a running maximum is at first.
         or (isinstance(x, State) and x.dtype.is_float and logic.isnan(x).any())
     ]
-    sums = {} if window is None else window.sums
-    spoilt += [f"the gradient of {p}" for p, x in sums.items() if not logic.isfinite(x).all()]
-    if spoilt:
+    sums = {} if accumulator is None else accumulator.sums
+    diverged += [f"the gradient of {p}" for p, x in sums.items() if not logic.isfinite(x).all()]
+    if diverged:
         raise Diverged(
-            f"{spoilt[0]} is no longer finite {where}. "
+            f"{diverged[0]} is no longer finite {where}. "
             "Lower the learning rate, and look for NaN in the gradients."
         )

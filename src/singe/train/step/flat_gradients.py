@@ -15,7 +15,7 @@ from singe.module.traversal import rewrite, state_changer
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation, logic, movement, rounding
-from singe.train.step.accumulator import Window
+from singe.train.step.accumulator import Accumulator
 
 Reached = bytes
 """A byte for each of `members`: 1 if it has a gradient or an update, and otherwise 0."""
@@ -28,7 +28,7 @@ def members(model: Module) -> dict[str, Tensor]:
     return params | {path: x for path, x in tensors if isinstance(x, State)}
 
 
-def nothing(model: Module, device: str) -> Tensor:
+def zeros(model: Module, device: str) -> Tensor:
     """The vector of an empty shard."""
     size = 1 + sum(map(_width, members(model).values()))
     return creation.zeros(size, dtype=_dtype(model), device=device)
@@ -38,13 +38,17 @@ def flatten(
     model: Module, grads: Gradients, count: Operand, like: Tensor
 ) -> tuple[Reached, Tensor]:
     """The vector of one shard, on the device of `like`."""
-    window, dtype, device = Window.of(model, grads, count, like), _dtype(model), like.device
-    weight, advance = window.count.astype(dtype), state_changer(grads._updates)
+    accumulator, dtype, device = (
+        Accumulator.of(model, grads, count, like),
+        _dtype(model),
+        like.device,
+    )
+    weight, advance = accumulator.count.astype(dtype), state_changer(grads._updates)
     reached, pieces = [], [weight.reshape(1)]
     for path, x in members(model).items():
         own = []
-        if path in window.sums:
-            own = [creation.tensor(window.sums[path], dtype, device).reshape(x.size)]
+        if path in accumulator.sums:
+            own = [creation.tensor(accumulator.sums[path], dtype, device).reshape(x.size)]
         elif (new := advance(x)) is not x:
             # A counter may be too large for a float to hold exactly, so send its increment.
             value = new if x.dtype.is_float else new.astype(dtypes.int64) - x.astype(dtypes.int64)
@@ -55,21 +59,21 @@ def flatten(
     return bytes(reached), movement.concat(pieces)
 
 
-def unflatten(model: Module, reached: Reached, total: Tensor) -> tuple[Module, Window]:
+def unflatten(model: Module, reached: Reached, total: Tensor) -> tuple[Module, Accumulator]:
     """Split the summed vector into the model with its updated state, and the gradients."""
     sums, states, start = {}, {}, 1
     for (path, x), is_reached in zip(members(model).items(), reached, strict=True):
         if is_reached:
             piece = movement.narrow(total, 0, start, _width(x)).to(x.device)
             if isinstance(x, State):
-                states[id(x)] = _moved_on(x, piece[0], piece[1:].reshape(x.shape))
+                states[id(x)] = _updated_state(x, piece[0], piece[1:].reshape(x.shape))
             else:
                 sums[path] = piece.reshape(x.shape).astype(dtypes.widened(x.dtype))
         start += _width(x)
-    return rewrite(model, lambda _, x, mode: states.get(id(x), x)), Window(sums, total[0])
+    return rewrite(model, lambda _, x, mode: states.get(id(x), x)), Accumulator(sums, total[0])
 
 
-def _moved_on(state: State, weight: Tensor, total: Tensor) -> Tensor:
+def _updated_state(state: State, weight: Tensor, total: Tensor) -> Tensor:
     old, new = state.detach(), total / logic.where(weight == 0, 1, weight)
     if not state.dtype.is_float:
         new = old.astype(dtypes.int64) + rounding.round(new).astype(dtypes.int64)

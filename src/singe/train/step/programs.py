@@ -20,7 +20,7 @@ from singe.tensor.ops import creation, logic
 from singe.train.metrics import Metric, metric_sums
 from singe.train.output import Output, TrainOutput
 from singe.train.step import batches, flat_gradients, static_fields
-from singe.train.step.accumulator import Window
+from singe.train.step.accumulator import Accumulator
 from singe.transforms.jit import function as jitting
 from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.guards.watcher import Watcher
@@ -65,14 +65,14 @@ class Programs:
         program = functools.partial(_Program, placement, while_compiling)
         self.update = program(self._update, self._step, donate=True)
         # Two objects, so that neither counts the other's compilations towards a warning.
-        self.open_window = program(self._accumulate, self._step, donate=True)
-        self.add_to_window = program(self._accumulate, self._step, donate=True)
-        self.close_window = program(_close_window, _close_window, donate=True)
+        self.start_accumulating = program(self._accumulate, self._step, donate=True)
+        self.accumulate = program(self._accumulate, self._step, donate=True)
+        self.apply_accumulated = program(_apply_accumulated, _apply_accumulated, donate=True)
         self.validate = program(self._validate, self._valid_step, donate=False)
         # For sharded batches: compute each shard's gradients, then apply or accumulate their sum.
-        self.teach = program(self._teach, self._step, donate=False)
+        self.compute_gradients = program(self._compute_gradients, self._step, donate=False)
         self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
-        self.add_sum_to_window = program(_add_sum_to_window, _add_sum_to_window, donate=True)
+        self.accumulate_sum = program(_accumulate_sum, _accumulate_sum, donate=True)
 
     def load(
         self, source: batches.Batches, epoch: int, start: int = 0
@@ -82,7 +82,7 @@ class Programs:
     def close(self) -> None:
         """Unlike `DataParallelPrograms`, this has no threads to stop."""
 
-    def twin(self, value: P) -> P:
+    def snapshot(self, value: P) -> P:
         """A second reference to `value`'s memory, which prevents donation. Nothing is copied."""
         return Flattenable._from_flat_form(value._flat_form()) if self._compiles else value  # type: ignore[return-value]
 
@@ -93,22 +93,22 @@ class Programs:
         return *optimizer.step(model, grads), *metric_sums.measure(self._metrics, output), output
 
     def _accumulate(
-        self, batch: Any, items: Items, model: Module, window: Window | None
+        self, batch: Any, items: Items, model: Module, accumulator: Accumulator | None
     ) -> tuple[Any, ...]:
         grads, output = self._gradients(model, batch, items)
         assert output.count is not None
-        share = Window.of(model, grads, output.count, output.loss)
+        batch_sums = Accumulator.of(model, grads, output.count, output.loss)
         # Update running state now, since pending updates would recompile for each batch.
         advance = state_changer(grads._updates)
         model = rewrite(model, lambda _, x, mode: advance(x))
-        window = share if window is None else window + share
-        return model, window, *metric_sums.measure(self._metrics, output), output
+        accumulator = batch_sums if accumulator is None else accumulator + batch_sums
+        return model, accumulator, *metric_sums.measure(self._metrics, output), output
 
-    def _teach(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
+    def _compute_gradients(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
         grads, output = self._gradients(model, batch, items)
         assert output.count is not None
-        taught = flat_gradients.flatten(model, grads, output.count, output.loss)
-        return *taught, *metric_sums.measure(self._metrics, output), output
+        flat = flat_gradients.flatten(model, grads, output.count, output.loss)
+        return *flat, *metric_sums.measure(self._metrics, output), output
 
     def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
         try:
@@ -129,24 +129,24 @@ class Programs:
         return grads._map(functools.partial(_zero_if_empty, output.count)), output
 
 
-def _close_window(
-    _batch: None, _items: None, model: Module, optimizer: Optimizer, window: Window
+def _apply_accumulated(
+    _batch: None, _items: None, model: Module, optimizer: Optimizer, accumulator: Accumulator
 ) -> Any:
-    return optimizer.step(model, window.mean(model))
+    return optimizer.step(model, accumulator.mean(model))
 
 
 def _update_by_sum(
     total: Tensor, reached: flat_gradients.Reached, model: Module, optimizer: Optimizer
 ) -> Any:
-    model, window = flat_gradients.unflatten(model, reached, total)
-    return optimizer.step(model, window.mean(model))
+    model, accumulator = flat_gradients.unflatten(model, reached, total)
+    return optimizer.step(model, accumulator.mean(model))
 
 
-def _add_sum_to_window(
-    total: Tensor, reached: flat_gradients.Reached, model: Module, window: Window | None
+def _accumulate_sum(
+    total: Tensor, reached: flat_gradients.Reached, model: Module, accumulator: Accumulator | None
 ) -> Any:
     model, batch = flat_gradients.unflatten(model, reached, total)
-    return model, batch if window is None else window + batch
+    return model, batch if accumulator is None else accumulator + batch
 
 
 class _NotAnnounced(Exception):
@@ -176,10 +176,10 @@ class _Program:
         self._device, self._moves_batches, _ = placement
         self._while_compiling = while_compiling
         self._function = function
-        self._withholder = static_fields.Withholder(placement.device)
+        self._fields = static_fields.StaticFields(placement.device)
         self._compiled = None
         if placement.compiles:
-            traced = functools.partial(static_fields.call_with_stand_ins, function)
+            traced = functools.partial(static_fields.call_with_placeholders, function)
             vars(traced)["__name__"] = getattr(step, "__name__", "the step")
             self._compiled = _CompiledStep(traced, "state" if donate else (), ())
 
@@ -187,27 +187,29 @@ class _Program:
         batch = batches.with_tensors(batch, self._device, self._moves_batches)
         if self._compiled is None:
             return batches.call_uncompiled(self._function, batch, self._device, *state)
-        held: list[static_fields.Held] = []
+        hidden: list[static_fields.HiddenField] = []
         try:
-            result = self._compiled(self._withholder.hide(batch, held), *state)
+            result = self._compiled(self._fields.hide(batch, hidden), *state)
         except _NotAnnounced:
             result = None  # compile below, so that the step's errors aren't chained to this
         if result is None:
             with self._while_compiling():
-                result = self._compile(batch, held, state)
-        return (*result[:-1], static_fields.restored(result[-1], held)) if held else result
+                result = self._compile(batch, hidden, state)
+        return (*result[:-1], static_fields.restored(result[-1], hidden)) if hidden else result
 
-    def _compile(self, batch: Any, held: list[static_fields.Held], state: Sequence[Any]) -> Any:
+    def _compile(
+        self, batch: Any, hidden: list[static_fields.HiddenField], state: Sequence[Any]
+    ) -> Any:
         assert self._compiled is not None
         self._compiled.is_announced = True
         try:
             while True:
-                held.clear()
+                hidden.clear()
                 try:
-                    return self._compiled(self._withholder.hide(batch, held), *state)
-                except static_fields.Needed as needed:
+                    return self._compiled(self._fields.hide(batch, hidden), *state)
+                except static_fields.FieldNeeded as needed:
                     slot = needed.slot
-                self._withholder.give_more(held, slot)
+                self._fields.expose_more(hidden, slot)
         except TraceError as error:
             error.add_note("Learner(..., jit=False) runs the step uncompiled.")
             raise

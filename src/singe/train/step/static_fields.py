@@ -30,13 +30,13 @@ from singe.tensor.ops import creation
 from singe.train.step import batches
 from singe.transforms.jit.flatten import Flattenable
 
-_NEVER_WITHHELD = (Tensor, Flattenable, bool, type(None), enum.Enum, type)
+_NEVER_HIDDEN = (Tensor, Flattenable, bool, type(None), enum.Enum, type)
 _FLOATS = (float, np.floating)
 
 _Place = tuple[str, type]
 
 
-class Needed(BaseException):
+class FieldNeeded(BaseException):
     """The step needs more of a field. `slot` is None if it is not known which.
 
     This is a `BaseException` so that `except Exception` in the step does not swallow it.
@@ -46,13 +46,13 @@ class Needed(BaseException):
         self.slot = slot
 
 
-class _Given(enum.IntEnum):
+class _Exposure(enum.IntEnum):
     NOTHING = 0
     AS_TENSOR = 1
     ITSELF = 2
 
 
-class Held(NamedTuple):
+class HiddenField(NamedTuple):
     value: Any
     place: _Place
 
@@ -66,7 +66,7 @@ class _NumberSlot(NamedTuple):
     number: Any
 
 
-class _Itself:
+class _Verbatim:
     """Wraps a float or an array of text, so that `jit` does not convert it to a tensor."""
 
     def __init__(self, value: Any) -> None:
@@ -77,87 +77,91 @@ class _Itself:
         return self._value
 
 
-class _Thread(threading.local):
+class _TraceState(threading.local):
     numbers: dict[Node, _Slot]
     """Maps the current trace's inputs that represent Python numbers to their slots."""
 
 
-_thread = _Thread()
+_thread = _TraceState()
 
 
-class Withholder:
+class StaticFields:
     """Records how much of each batch field a step needs, and hides the rest from `jit`."""
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._given: dict[_Place, _Given] = {}
+        self._exposure: dict[_Place, _Exposure] = {}
 
-    def hide(self, value: Any, held: list[Held], path: str = "") -> Any:
+    def hide(self, value: Any, hidden: list[HiddenField], path: str = "") -> Any:
         """Replace the static fields of `value` with slots, which index into `hidden`."""
-        if batches.is_only_tensors(value) or isinstance(value, _NEVER_WITHHELD):
+        if batches.is_only_tensors(value) or isinstance(value, _NEVER_HIDDEN):
             return value
         place, has_tensors = (path, type(value)), batches.holds_arrays(value)
         is_float = isinstance(value, _FLOATS)
-        least = _Given.AS_TENSOR if is_float else _Given.NOTHING
-        given = _Given.ITSELF if has_tensors else self._given.get(place, least)
-        if given is not _Given.ITSELF:
-            slot = _Slot(len(held))
-            held.append(Held(value, place))
-            if given is _Given.NOTHING:
+        least = _Exposure.AS_TENSOR if is_float else _Exposure.NOTHING
+        given = _Exposure.ITSELF if has_tensors else self._exposure.get(place, least)
+        if given is not _Exposure.ITSELF:
+            slot = _Slot(len(hidden))
+            hidden.append(HiddenField(value, place))
+            if given is _Exposure.NOTHING:
                 return slot
             number = value if is_float else creation.tensor(value, device=self._device)
             return _NumberSlot(slot, number)
         if (parts := tree.split(value)) is None:
             is_text = isinstance(value, np.ndarray) and not has_tensors
-            return _Itself(value) if is_text or is_float else value
+            return _Verbatim(value) if is_text or is_float else value
         form, children = parts
         # All items of a list share one path, or a step that reads them would retrace per item.
         is_list = isinstance(value, list) or type(value) is tuple
         keys = ["*"] * len(children) if is_list and not has_tensors else form.keys
         pairs = zip(keys, children, strict=True)
-        return form.join([self.hide(x, held, tree.child_path(path, key)) for key, x in pairs])
+        return form.join([self.hide(x, hidden, tree.child_path(path, key)) for key, x in pairs])
 
-    def give_more(self, held: list[Held], slot: int | None) -> None:
+    def expose_more(self, hidden: list[HiddenField], slot: int | None) -> None:
         if slot is not None:
-            suspects = [held[slot]]
+            suspects = [hidden[slot]]
         else:  # the error named no slot; an int that became a tensor is the likeliest cause
-            ints = [one for one in held if one.place in self._given]
-            suspects = ints or [one for one in held if not isinstance(one.value, _FLOATS)] or held
+            ints = [one for one in hidden if one.place in self._exposure]
+            suspects = (
+                ints or [one for one in hidden if not isinstance(one.value, _FLOATS)] or hidden
+            )
         for place, value in {one.place: one.value for one in suspects}.items():
             if tree.split(value) is None and batches.holds_arrays(getattr(value, "__dict__", None)):
                 raise ArgumentTypeError(
                     f"Learner: a batch keeps its tensors in a {type(value).__name__}, which a "
                     "compiled step cannot look into. Use a dataclass, a dict or a tuple."
                 )
-            is_first = place not in self._given
-            self._given[place] = _Given.AS_TENSOR if is_first and _is_int(value) else _Given.ITSELF
+            is_first = place not in self._exposure
+            self._exposure[place] = (
+                _Exposure.AS_TENSOR if is_first and _is_int(value) else _Exposure.ITSELF
+            )
 
 
-def call_with_stand_ins(function: Callable[..., Any], batch: Any, *state: Any) -> Any:
+def call_with_placeholders(function: Callable[..., Any], batch: Any, *state: Any) -> Any:
     """Trace `function` with placeholders for slots, and turn any that it returns back to slots."""
     slots, _thread.numbers = [], {}
 
-    def stand_in(_: str, leaf: Any) -> Any:
+    def placeholder(_: str, leaf: Any) -> Any:
         if type(leaf) is _Slot:
             slots.append(leaf)
             # One class per slot, so that a TypeError that names the class identifies the slot.
-            return type(f"_StandIn{leaf:d}", (_StandIn,), {})(leaf)
+            return type(f"_Placeholder{leaf:d}", (_Placeholder,), {})(leaf)
         if type(leaf) is _NumberSlot:
             slots.append(leaf.slot)
             _thread.numbers[leaf.number._data] = leaf.slot
             return leaf.number if leaf.number.dtype.is_float else _TracedInt.of(*leaf)
-        return leaf.value() if type(leaf) is _Itself else leaf
+        return leaf.value() if type(leaf) is _Verbatim else leaf
 
     def slot(_: str, leaf: Any) -> Any:
-        return leaf._slot if isinstance(leaf, _StandIn | _TracedInt) else leaf
+        return leaf._slot if isinstance(leaf, _Placeholder | _TracedInt) else leaf
 
-    batch = tree.map_leaves(batch, stand_in, (Flattenable, _NumberSlot))
+    batch = tree.map_leaves(batch, placeholder, (Flattenable, _NumberSlot))
     try:
         result = function(batch, *state)
     except Exception as error:
         if not slots:
             raise
-        raise Needed(_slot_named_by(error)) from None
+        raise FieldNeeded(_slot_named_by(error)) from None
     return tree.map_leaves(result, slot, Flattenable) if slots else result
 
 
@@ -165,10 +169,10 @@ class Observer:
     """Stops the trace where a placeholder or a traced number would not act as the real value."""
 
     def on_type_test(self, value: Any) -> None:
-        if issubclass(type(value), _StandIn):
-            raise Needed(value._slot)
+        if issubclass(type(value), _Placeholder):
+            raise FieldNeeded(value._slot)
         if (slot := _slot_behind(value)) is not None:
-            raise Needed(slot)
+            raise FieldNeeded(slot)
 
     def on_operator(self, symbol: str, left: Any, right: Any) -> None:
         if symbol in ("**", "<<") and _is_whole(left) and _is_whole(right):
@@ -181,11 +185,11 @@ class Observer:
 
     def on_error(self, error: BaseException) -> None:
         if isinstance(error, Exception) and (slot := _slot_named_by(error)) is not None:
-            raise Needed(slot)
+            raise FieldNeeded(slot)
 
 
 def _slot_named_by(error: Exception) -> int | None:
-    named = re.search(r"_StandIn(\d+)", str(error))
+    named = re.search(r"_Placeholder(\d+)", str(error))
     return int(named[1]) if named else None
 
 
@@ -210,10 +214,10 @@ def _widens(number: Any, other: Any) -> bool:
     return is_alike and dtypes.promote(number.dtype, other.dtype) is not other.dtype
 
 
-def restored(value: Any, held: list[Held]) -> Any:
+def restored(value: Any, hidden: list[HiddenField]) -> Any:
     """Replace the slots in `value` with the original fields."""
     return tree.map_leaves(
-        value, lambda _, x: held[x].value if type(x) is _Slot else x, Flattenable
+        value, lambda _, x: hidden[x].value if type(x) is _Slot else x, Flattenable
     )
 
 
@@ -227,17 +231,17 @@ def _needed(self: Any, *_args: Any, **_kwargs: Any) -> NoReturn:
             f"Learner: {callsite.user_line()} uses a part of a batch that escaped from the "
             "compiled step. Return it in Output(extras=...), and read it in a callback."
         )
-    raise Needed(self._slot)
+    raise FieldNeeded(self._slot)
 
 
 def _class_of(self: Any) -> type:
     """Implements `__class__`, which `isinstance` reads. singe's own type tests are allowed."""
     if tracing.thread.trace is not None and not callsite.is_internal(sys._getframe(1)):
-        raise Needed(self._slot)
+        raise FieldNeeded(self._slot)
     return type(self)
 
 
-class _StandIn:
+class _Placeholder:
     __slots__ = ("_slot",)
     __class__ = property(_class_of)
 
@@ -252,7 +256,7 @@ _OPERATORS = [name for name in vars(operator) if hasattr(0, name) and callable(g
 _REFLECTED = [name for name in (f"__r{name[2:]}" for name in _OPERATORS) if hasattr(0, name)]
 _PROTOCOLS = "getattr hash bool len iter getitem contains call int float format fspath"
 for _name in (*_OPERATORS, *_REFLECTED, *(f"__{name}__" for name in _PROTOCOLS.split())):
-    setattr(_StandIn, _name, _needed)
+    setattr(_Placeholder, _name, _needed)
 
 
 class _TracedInt(Tensor):

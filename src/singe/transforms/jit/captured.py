@@ -19,7 +19,7 @@ class Captured:
         self, found: Sequence[Any], given: list[ParamId], trace: Trace, *, pins_all: bool
     ) -> None:
         """`given` are the ids among the arguments. With `pins_all` no value may change."""
-        flattener = Flattener.of_outside(found)
+        flattener = Flattener.of_captured(found)
         values, tensors = flattener.values, flattener.tensors()
         self._tokens = flattener.tokens
         self._pattern = id_pattern(given + flattener.ids)
@@ -57,7 +57,7 @@ class Captured:
 
     def append_to(self, arguments: Flattener, found: Sequence[Any]) -> bool:
         """Add the present values, if the program can take them."""
-        flattener = Flattener.of_outside(found)
+        flattener = Flattener.of_captured(found)
         values = flattener.values
         if flattener.tokens != self._tokens:
             return False

@@ -17,7 +17,7 @@ class Donation:
         """Find the objects that hold the values at these positions."""
         self._values = arguments.values
         self._tensors: list[tuple[int, Tensor]] = []
-        self._packables: list[tuple[int, Flattenable, Structure, Sequence[ParamId]]] = []
+        self._flattenables: list[tuple[int, Flattenable, Structure, Sequence[ParamId]]] = []
         seen = set()
         for place, holder in arguments.holders.items():
             if place not in positions or (key := id(holder)) in seen:
@@ -28,18 +28,18 @@ class Donation:
                 self._tensors.append((place, holder))
             elif isinstance(holder, Flattenable) and not holder._is_child:
                 structure, _, ids = holder._flat_form()
-                self._packables.append((place, holder, structure, ids))
+                self._flattenables.append((place, holder, structure, ids))
 
     def take(self) -> None:
         for _, x in self._tensors:
             del x._data
-        for _, holder, _, _ in self._packables:
+        for _, holder, _, _ in self._flattenables:
             holder._release()
 
     def undo(self) -> None:
         for place, x in self._tensors:
             x._data = self._values[place]
-        for place, holder, structure, ids in self._packables:
+        for place, holder, structure, ids in self._flattenables:
             holder._hold(FlatForm(structure, self._values[place : place + structure.values], ids))
 
     def salvage(self, result: Any) -> None:
@@ -47,7 +47,7 @@ class Donation:
         successors = [
             x._flat_form() for _, x in tree.walk(result, Flattenable) if isinstance(x, Flattenable)
         ]
-        for _, holder, structure, ids in self._packables:
+        for _, holder, structure, ids in self._flattenables:
             for flat in successors:
                 if flat.ids == ids and flat.structure.type is structure.type:
                     holder._hold(flat)

@@ -31,7 +31,7 @@ class FastPath(NamedTuple):
     """The classes of the mutable arguments."""
 
     @staticmethod
-    def can_follow(arguments: Flattener) -> bool:
+    def applies_to(arguments: Flattener) -> bool:
         """Whether an argument fixes the device, and `flatten` handles every argument."""
         return bool(arguments.devices) and all(map(_is_simple, arguments.tokens))
 

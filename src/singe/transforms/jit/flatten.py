@@ -65,7 +65,7 @@ class Structure:
         form = self.tokens[0]
         self.type: type[Flattenable] = form.type
         # Lazy unflattening relies on `__getattr__`, which a class attribute would bypass.
-        self.can_wait = not any(hasattr(form.type, name) for name in form.keys)
+        self.is_lazy = not any(hasattr(form.type, name) for name in form.keys)
 
     @classmethod
     def of(cls, flattener: Flattener) -> Structure:
@@ -96,7 +96,7 @@ class Flattenable(_Attributes, tree.Branch):
     _cached_flat_form: FlatForm | None
     _is_child: bool
     """Whether this object is a child of another, and so must not be emptied by donation."""
-    _floats_pick_program = True
+    _has_static_floats = True
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         self = object.__new__(cls)
@@ -107,7 +107,7 @@ class Flattenable(_Attributes, tree.Branch):
     def _flat_form(self) -> FlatForm:
         if self._cached_flat_form is None:
             flattener = Flattener(inside=True)
-            flattener.static_floats = self._floats_pick_program
+            flattener.static_floats = self._has_static_floats
             flattener.add(self)
             object.__setattr__(
                 self,
@@ -126,7 +126,7 @@ class Flattenable(_Attributes, tree.Branch):
 
     def _hold(self, flat: FlatForm) -> None:
         object.__setattr__(self, "_cached_flat_form", flat)
-        if not flat.structure.can_wait:
+        if not flat.structure.is_lazy:
             self._contents()
 
     def _release(self) -> None:
@@ -181,7 +181,7 @@ class Flattener:
         self._positions: dict[int, int] = {}
 
     @classmethod
-    def of_outside(cls, values: Iterable[Any]) -> Flattener:
+    def of_captured(cls, values: Iterable[Any]) -> Flattener:
         """Flatten values that a function captured. Their floats are constants of the trace."""
         flattener = cls()
         flattener.static_floats = True
@@ -240,12 +240,12 @@ class Flattener:
     def _add_tensor_by_tensor(self, value: Flattenable) -> None:
         """Flatten a model from `with_params` without caching, so its tensors stay on the tape."""
         outer = self.static_floats
-        self._inside, self.static_floats = True, value._floats_pick_program
+        self._inside, self.static_floats = True, value._has_static_floats
         self.add(value)
         self._inside, self.static_floats = False, outer
 
     def _add_tensor(self, x: Tensor) -> None:
-        key, settings = (None, False) if self._untrack and type(x) is Tensor else x._role()
+        key, settings = (None, False) if self._untrack and type(x) is Tensor else x._metadata()
         if key is not None or settings:
             position = self._positions.setdefault(id(x), len(self.values))
             if position != len(self.values):
@@ -289,7 +289,7 @@ class Unflattener:
             start, first = self._position, self._id_position
             self._position, self._id_position = stop, last = start + token.values, first + token.ids
             fields = token, self._values[start:stop], self._ids[first:last]
-            return self.packable(tuple.__new__(FlatForm, fields))
+            return self.flattenable(tuple.__new__(FlatForm, fields))
         if kind is TensorToken:
             position = self._position
             key = self._next_id() if token.has_id else None
@@ -306,18 +306,18 @@ class Unflattener:
             return next(self._objects)
         return self._next_id() if token is Mark.ID else self._next_number()
 
-    def packable(self, flat: FlatForm) -> Flattenable:
+    def flattenable(self, flat: FlatForm) -> Flattenable:
         return Flattenable._from_flat_form(flat)
 
     def tensor(self, token: TensorToken, value: Storage | Tensor, key: ParamId | None) -> Tensor:
         if isinstance(value, Tensor):
             return (
-                token.type._in_role(value, key, token.settings)
+                token.type._from_metadata(value, key, token.settings)
                 if token.type._holds_history
                 else value
             )
         x = Tensor._of(devices.backend_of(token.device), value, token.shape, token.dtype)
-        return token.type._in_role(x, key, token.settings)
+        return token.type._from_metadata(x, key, token.settings)
 
     def number(self, value: float) -> Any:
         return value

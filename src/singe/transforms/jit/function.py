@@ -105,7 +105,7 @@ class Compiled(Generic[P, R]):
         if _compiles(backend):
             call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
             found, self._fast_path = self._specialize(arguments, backend, args, kwargs), None
-            if not kwargs and not found.unrepeatable and FastPath.can_follow(arguments):
+            if not kwargs and not found.unrepeatable and FastPath.applies_to(arguments):
                 self._fast_path = FastPath(found, donated, floats, backend, *call)
             result = found(arguments, donated)
         else:
@@ -230,7 +230,7 @@ class Compiled(Generic[P, R]):
 
         def finish(_: str, leaf: Any) -> Any:
             if type(leaf) is Tensor:
-                return leaf.detach() if called_backward else leaf._again()
+                return leaf.detach() if called_backward else leaf._alias()
             if (
                 renew
                 and isinstance(leaf, Flattenable)

@@ -151,14 +151,14 @@ class Derivative:
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
         joint.is_higher_order = self._is_higher_order
-        carriers = [tape.carrying(update.add, update)._node for update in updates]
+        carriers = [tape.with_state_update(update.add, update)._node for update in updates]
         for position, y in self._outputs.items():
             result = joint.output(position, self._as_tensor(outputs[position], y))
             assert result._node is not None
             # No gradient goes along these edges, since no parameter lies behind them.
             riding = (carriers[number] for number in self._carried[position] if carriers)
             result._node.edges += [Edge(node, Tensor.detach, []) for node in riding if node]
-            has_own_id = type(y) is Tensor and y._role()[0] is not None
+            has_own_id = type(y) is Tensor and y._metadata()[0] is not None
             outputs[position] = result.require_grad() if has_own_id else result
 
     def _outer_node(

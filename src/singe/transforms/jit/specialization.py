@@ -48,7 +48,7 @@ class _Inputs:
         node = self.trace.input(token.shape, token.dtype)
         self.trace.originals[node] = id(value)
         values = Tensor._of(self.trace, node, token.shape, token.dtype)
-        self.tensors.append(token.type._in_role(values, key, token.settings))
+        self.tensors.append(token.type._from_metadata(values, key, token.settings))
         if token.device is None and token.dtype is dtypes.float64:  # a NumPy array
             return precision.rounded_from(values, values.astype(dtypes.default_float()))
         return self.tensors[-1]
@@ -64,7 +64,7 @@ class _TracingUnflattener(Unflattener):
         super().__init__(*flat)
         self._inputs = inputs
 
-    def packable(self, flat: FlatForm) -> Flattenable:
+    def flattenable(self, flat: FlatForm) -> Flattenable:
         structure, values, ids = flat
         result: Flattenable = _TracingUnflattener(
             self._inputs, structure.tokens, values, ids

@@ -107,22 +107,22 @@ class Page:
         tracker, status = self.tracker, self.tracker.status
         batches, left = batches_in_pass(status), tracker.seconds_left() or (None, None)
         label = f"epoch {status.epoch}/{status.epochs}" if status.epochs else "batches"
-        share = tracker.work_done / (tracker.total_work or 1)
+        fraction = tracker.work_done / (tracker.total_work or 1)
         colour = panels.SPLIT_COLOURS[status.split]
         rows = [
             (label, status.done / max(batches, 1), colour, f"{status.done}/{batches}", left[0]),
-            ("total", share, GOOD, f"{math.floor(100 * min(share, 1))}%", left[1]),
+            ("total", fraction, GOOD, f"{math.floor(100 * min(fraction, 1))}%", left[1]),
         ]
         # Widths come from the largest values, so that the bars keep their length.
         labels = max(len(f"epoch {status.epochs}/{status.epochs}"), len(label))
         counts = max(2 * len(str(max(status.train_batches, status.valid_batches))) + 1, 4)
         bars = []
-        for label, share, colour, count, seconds in rows[: 2 if status.epochs else 1]:
+        for label, fraction, colour, count, seconds in rows[: 2 if status.epochs else 1]:
             time = "" if seconds is None else f"{panels.duration(math.ceil(seconds))} left"
             start = [(f" {label:{labels}}  ", BOLD)]
             end = [(f"  {count:>{counts}}", ""), (f"{time:>14} ", FAINT)][: 1 + (self.width >= 50)]
             room = self.width - lines.length(start + end)
-            bars.append([*start, *panels.bar(share, room, colour, self.symbols), *end])
+            bars.append([*start, *panels.bar(fraction, room, colour, self.symbols), *end])
         return bars
 
     def _tables(self, height: int) -> list[Line]:
@@ -153,11 +153,11 @@ class Page:
             [self._metric_series(name) for name in names[row * across : (row + 1) * across]]
             for row in range(count)
         ]
-        heights = _shares(height, count)
+        heights = _even_sizes(height, count)
         if count < most_rows and self.width > 2 * _PLOT_WIDTH:
             grid.append([self._reading_series(name) for name in PLOTTED_READINGS])
             small = max(height // (count + 2), _PLOT_HEIGHT + 1)
-            heights = [*_shares(height - small, count), small]
+            heights = [*_even_sizes(height - small, count), small]
         return [line for row in zip(grid, heights, strict=True) for line in self._plot_row(*row)]
 
     def _metric_series(self, name: str) -> tuple[str, dict[str, Points]]:
@@ -172,7 +172,7 @@ class Page:
     def _plot_row(self, row: list[tuple[str, dict[str, Points]]], height: int) -> list[Line]:
         symbols, boxes = self.symbols, []
         x_range = 0, min(_rounded_up(self.tracker.position), self.tracker.status.epochs)
-        widths = _shares(self.width - len(row) + 1, len(row))
+        widths = _even_sizes(self.width - len(row) + 1, len(row))
         for (name, series), width in zip(row, widths, strict=True):
             plot = Plot(series, width, height, x_range=x_range)
             body = _padded(plot.body(symbols, width - 4, height - 2), height - 2)
@@ -190,7 +190,7 @@ def _rounded_up(epochs: float) -> float:
     return next(power * step for step in (1, 2, 3, 4, 6, 8, 10, 20) if power * step >= epochs)
 
 
-def _shares(total: int, count: int) -> list[int]:
+def _even_sizes(total: int, count: int) -> list[int]:
     edges = [total * index // count for index in range(count + 1)]
     return [end - start for start, end in itertools.pairwise(edges)]
 

@@ -38,8 +38,8 @@ def splits(tracker: Tracker) -> list[str]:
     return [split for split, count in batches.items() if count]
 
 
-def bar(share: float, width: int, colour: str, symbols: Symbols) -> Line:
-    full, half = divmod(int(2 * max(width, 0) * min(max(share, 0), 1)), 2)
+def bar(fraction: float, width: int, colour: str, symbols: Symbols) -> Line:
+    full, half = divmod(int(2 * max(width, 0) * min(max(fraction, 0), 1)), 2)
     empty = symbols.empty * (width - full - half)
     return [(symbols.full * full + symbols.half * half, colour), (empty, TRACK)]
 

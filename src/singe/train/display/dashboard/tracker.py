@@ -43,9 +43,9 @@ class Curve:
         elif math.isfinite(y):
             old_x, old_y = self.points[-1]
             self._weights[-1] = weight + (self._weights[-1] if math.isfinite(old_y) else 0)
-            share = weight / self._weights[-1]
-            mean = old_y * (1 - share) + y * share if share < 1 else y
-            self.points[-1] = old_x + (x - old_x) * share, mean
+            fraction = weight / self._weights[-1]
+            mean = old_y * (1 - fraction) + y * fraction if fraction < 1 else y
+            self.points[-1] = old_x + (x - old_x) * fraction, mean
 
 
 class Best(NamedTuple):
@@ -77,8 +77,8 @@ class Tracker:
     def position(self) -> float:
         """How many epochs have been trained."""
         status = self.status
-        share = status.done / max(status.train_batches, 1) if status.split == "train" else 1.0
-        return status.epoch - 1 + share
+        fraction = status.done / max(status.train_batches, 1) if status.split == "train" else 1.0
+        return status.epoch - 1 + fraction
 
     @property
     def epoch_work(self) -> float:

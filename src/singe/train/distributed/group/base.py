@@ -20,7 +20,7 @@ class GroupTimeout(GroupError, TimeoutError):
     """A rank stayed silent for longer than `SINGE_TIMEOUT`."""
 
 
-class Group:
+class ProcessGroup:
     """A group of one process. `MultiProcessGroup` extends it to several.
 
     Every rank must make the same calls in the same order, from one thread at a time.

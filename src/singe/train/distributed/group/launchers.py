@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from singe.compiler.cpu.runtime import slurm
 from singe.core.errors import ArgumentError
-from singe.train.distributed.group.base import Group, GroupError
+from singe.train.distributed.group.base import GroupError, ProcessGroup
 from singe.train.distributed.group.process_group import flush_output, has_crashed
 
 _DEFAULT_TIMEOUT = 1800.0
@@ -46,12 +46,12 @@ _LAUNCHERS = (
     Launcher("mpiexec", "PMIX_RANK", None, "PMIX_NAMESPACE"),
 )
 
-_ALONE = Group()
+_ALONE = ProcessGroup()
 _joining = threading.Lock()
-_group: Group | None = None
+_group: ProcessGroup | None = None
 
 
-def current() -> Group:
+def current() -> ProcessGroup:
     """This process's group. The first call waits for the other ranks."""
     global _group
     if _is_child_of_rank():
@@ -113,7 +113,7 @@ def _is_child_of_rank() -> bool:
     return is_same_launch and os.environ.get(_JOINED) not in (None, str(os.getpid()))
 
 
-def _join() -> Group:
+def _join() -> ProcessGroup:
     if (found := detect()) is None:
         return _ALONE
     launcher, size = found

@@ -16,8 +16,13 @@ import numpy as np
 
 from singe.core import extras
 from singe.core.backend import Array
-from singe.train.distributed.group.base import Group, GroupError
-from singe.train.distributed.group.process_group import Deadline, Team, add_rows, silence
+from singe.train.distributed.group.base import GroupError, ProcessGroup
+from singe.train.distributed.group.process_group import (
+    Deadline,
+    MultiProcessGroup,
+    add_rows,
+    timeout_message,
+)
 
 _UNYIELDING_SECONDS = 0.001
 """How long to poll without yielding. On a busy core each yield costs a whole time slice."""
@@ -38,7 +43,7 @@ if until_closed.is_alive():
 """
 
 
-def join(launcher: str, size: int | None, timeout: float) -> Group:
+def join(launcher: str, size: int | None, timeout: float) -> ProcessGroup:
     extras.require("mpi4py", package="mpi4py", extra="mpi", needed_for=f"training under {launcher}")
     try:
         with _killed_after(timeout):
@@ -55,13 +60,13 @@ def join(launcher: str, size: int | None, timeout: float) -> Group:
             f"own. Use the mpiexec of the library that mpi4py loads ({mpi.get_vendor()[0]}), or "
             "give srun the --mpi option that suits it."
         )
-    return MpiTeam(mpi, timeout) if found > 1 else Group()
+    return MpiGroup(mpi, timeout) if found > 1 else ProcessGroup()
 
 
 @contextlib.contextmanager
 def _killed_after(seconds: float) -> Iterator[None]:
     """Kill this process on timeout, from another: MPI's start-up blocks while holding the GIL."""
-    message = silence("starting MPI", seconds)
+    message = timeout_message("starting MPI", seconds)
     command = [sys.executable, "-ISc", _WATCHDOG, str(os.getpid()), str(seconds), message]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
         try:
@@ -70,7 +75,7 @@ def _killed_after(seconds: float) -> Iterator[None]:
             watchdog.kill()
 
 
-class MpiTeam(Team):
+class MpiGroup(MultiProcessGroup):
     def __init__(self, mpi: Any, timeout: float) -> None:
         self._mpi = mpi
         world = mpi.COMM_WORLD
@@ -83,12 +88,12 @@ class MpiTeam(Team):
             self.local_rank = machine.Get_rank()
             machine.Free()
 
-    def _gather(self, row: Array, deadline: Deadline) -> Array:
+    def _all_gather(self, row: Array, deadline: Deadline) -> Array:
         rows = np.empty((self.size, len(row)), row.dtype)
         self._wait(self._ranks.Iallgather(row, rows), deadline)
         return rows
 
-    def _spread(self, data: Array, deadline: Deadline) -> None:
+    def _broadcast_bytes(self, data: Array, deadline: Deadline) -> None:
         for start in range(0, len(data), _PIECE):
             piece = data[start : start + _PIECE]
             self._wait(self._ranks.Ibcast(piece, root=0), deadline, piece.nbytes)

@@ -28,8 +28,8 @@ from singe.compiler.eager import pool
 from singe.core.backend import Array
 from singe.core.ops import Shape
 from singe.tensor.base import Tensor
-from singe.train.distributed.group.base import SUMMABLE, Group, GroupError, GroupTimeout
-from singe.train.distributed.group.shared_memory import Neighbours
+from singe.train.distributed.group.base import SUMMABLE, GroupError, GroupTimeout, ProcessGroup
+from singe.train.distributed.group.shared_memory import SharedMemoryAllReduce
 
 _GRACE_SECONDS = 10.0
 """How long a failed rank waits to tell the others, before it lets the launcher kill them."""
@@ -47,7 +47,7 @@ class Intent(enum.IntEnum):
     EXIT = 4
 
 
-class Call(NamedTuple):
+class Header(NamedTuple):
     """The message that a rank sends in a handshake."""
 
     intent: int
@@ -64,7 +64,7 @@ class Call(NamedTuple):
         return "is at a broadcast" if self.intent == Intent.BROADCAST else "has finished"
 
 
-def silence(who: str, seconds: float) -> str:
+def timeout_message(who: str, seconds: float) -> str:
     return (
         f"{who} timed out after {seconds:g} s: another rank is silent. It may be stuck, cut off, "
         "or not making the same calls to fit and evaluate. If it is only slow, raise SINGE_TIMEOUT."
@@ -98,17 +98,17 @@ class Deadline:
         """Return the seconds waited so far, or raise if the deadline has passed."""
         waited = time.monotonic() - self._start
         if waited > self._seconds:
-            raise GroupTimeout(silence(f"rank {self._rank}", self._seconds))
+            raise GroupTimeout(timeout_message(f"rank {self._rank}", self._seconds))
         return waited
 
 
-class Team(Group, abc.ABC):
+class MultiProcessGroup(ProcessGroup, abc.ABC):
     def __init__(self, rank: int, size: int, local_rank: int, timeout: float) -> None:
         self.rank, self.size, self.local_rank = rank, size, local_rank
         self._timeout = timeout
-        self._room = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
+        self._note_size = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
         self._memory = pool.Pool(pool.CAPACITY)
-        self._neighbours = Neighbours(rank, size)
+        self._shared_memory = SharedMemoryAllReduce(rank, size)
         self._process = os.getpid()
         self._is_broken = False
         """Whether a collective was abandoned or a rank has exited. No further one can run."""
@@ -118,11 +118,11 @@ class Team(Group, abc.ABC):
     # Subclasses implement these. They must wait in a way that lets signal handlers run.
 
     @abc.abstractmethod
-    def _gather(self, row: Array, deadline: Deadline) -> Array:
+    def _all_gather(self, row: Array, deadline: Deadline) -> Array:
         """All-gather a short row: [n] -> [size, n]."""
 
     @abc.abstractmethod
-    def _spread(self, data: Array, deadline: Deadline) -> None:
+    def _broadcast_bytes(self, data: Array, deadline: Deadline) -> None:
         """Broadcast rank 0's bytes into `data`."""
 
     @abc.abstractmethod
@@ -157,47 +157,51 @@ class Team(Group, abc.ABC):
                 with contextlib.suppress(GroupError):  # then `_leave` ends the others
                     self._announce(Intent.FAIL, error)
             raise
-        self._agree(Call(Intent.FINISH))
+        self._agree(Header(Intent.FINISH))
 
     def _broadcast(self, payload: bytes) -> bytes:
-        first = self._agree(Call(Intent.BROADCAST, len(payload), note=payload[: self._room]))[0]
-        if first.length <= self._room:
+        first = self._agree(
+            Header(Intent.BROADCAST, len(payload), note=payload[: self._note_size])
+        )[0]
+        if first.length <= self._note_size:
             return first.note[: first.length]
         data = np.frombuffer(payload, np.uint8) if payload else np.empty(first.length, np.uint8)
         with self._exchange(self._timeout) as deadline:
-            self._spread(data, deadline)
+            self._broadcast_bytes(data, deadline)
         return payload or data.tobytes()
 
     def _all_reduce(self, buffer: Tensor) -> Tensor:
         (length,), dtype = buffer.shape, buffer.dtype
-        is_small = length * dtype.itemsize <= self._room
+        is_small = length * dtype.itemsize <= self._note_size
         note = buffer._read().tobytes() if is_small else b""
-        mine = Call(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer), note)
-        is_offered = not (is_small or mine.gpu) and self._neighbours.offer(buffer._read())
-        calls = self._agree(mine)
+        mine = Header(Intent.SUM, length, SUMMABLE.index(dtype), self._gpu_of(buffer), note)
+        is_written = not (is_small or mine.gpu) and self._shared_memory.write(buffer._read())
+        headers = self._agree(mine)
         if is_small:
             total = np.empty(length, dtype.numpy)
-            add_rows([np.frombuffer(call.note, dtype.numpy, length) for call in calls], total)
+            add_rows([np.frombuffer(header.note, dtype.numpy, length) for header in headers], total)
         else:
-            gpus = {call.gpu for call in calls} - {0}
+            gpus = {header.gpu for header in headers} - {0}
             with self._exchange(self._timeout) as deadline:
                 if len(gpus) == self.size:  # each rank has its own GPU
                     return self._sum_on_gpus(buffer)
                 values = np.ascontiguousarray(buffer._read())
-                gather = functools.partial(self._gather, deadline=deadline)
-                if not gpus and (is_offered or self._neighbours.make_room(values, gather)):
-                    add_rows(self._neighbours.take(values), total := self._empty((length,), values))
+                gather = functools.partial(self._all_gather, deadline=deadline)
+                if not gpus and (is_written or self._shared_memory.allocate(values, gather)):
+                    add_rows(
+                        self._shared_memory.read(values), total := self._empty((length,), values)
+                    )
                 else:
                     total = self._sum(values, deadline)
         return Tensor._of(buffer._backend, buffer._backend.from_numpy(total), (length,), dtype)
 
-    def _agree(self, mine: Call) -> list[Call]:
+    def _agree(self, mine: Header) -> list[Header]:
         """Exchange headers. If a rank has failed or they don't match, every rank raises."""
         self._all_are_raising = False
-        calls = self._roll_call(mine, self._timeout)
-        intents = [call.intent for call in calls]
-        for rank, call in enumerate(calls):
-            if call.intent in (Intent.FAIL, Intent.EXIT) and (cause := call.note.rstrip(b"\0")):
+        headers = self._handshake(mine, self._timeout)
+        intents = [header.intent for header in headers]
+        for rank, header in enumerate(headers):
+            if header.intent in (Intent.FAIL, Intent.EXIT) and (cause := header.note.rstrip(b"\0")):
                 self._raise(f"rank {rank} failed with {cause.decode(errors='ignore')}")
         if Intent.EXIT in intents:
             self._raise(
@@ -205,13 +209,14 @@ class Team(Group, abc.ABC):
                 "Every rank must make the same calls to fit and evaluate."
             )
         compared = 3 if intents[0] == Intent.SUM else 1
-        for rank, call in enumerate(calls):
-            if call[:compared] != calls[0][:compared]:
+        for rank, header in enumerate(headers):
+            if header[:compared] != headers[0][:compared]:
                 self._raise(
-                    f"the ranks are out of step: rank 0 {calls[0]}, but rank {rank} {call}. Every "
-                    "rank must make the same calls to fit and evaluate, with the same settings."
+                    f"the ranks are out of step: rank 0 {headers[0]}, but rank {rank} {header}. "
+                    "Every rank must make the same calls to fit and evaluate, with the same "
+                    "settings."
                 )
-        return calls
+        return headers
 
     def _raise(self, message: str) -> NoReturn:
         self._all_are_raising = True
@@ -219,17 +224,19 @@ class Team(Group, abc.ABC):
 
     def _announce(self, intent: Intent, error: BaseException) -> None:
         cause = "".join(traceback.format_exception_only(error)).strip()
-        note = cause.encode(errors="backslashreplace")[: self._room]
-        self._roll_call(Call(intent, note=note), _GRACE_SECONDS)
+        note = cause.encode(errors="backslashreplace")[: self._note_size]
+        self._handshake(Header(intent, note=note), _GRACE_SECONDS)
         self._all_are_raising = True
 
-    def _roll_call(self, mine: Call, seconds: float) -> list[Call]:
-        answer = _HEAD.pack(*mine[:-1]) + mine.note.ljust(self._room, b"\0")
+    def _handshake(self, mine: Header, seconds: float) -> list[Header]:
+        answer = _HEAD.pack(*mine[:-1]) + mine.note.ljust(self._note_size, b"\0")
         with self._exchange(seconds) as deadline:
-            rows = self._gather(np.frombuffer(answer, np.uint8), deadline)
-        calls = [Call._make((*_HEAD.unpack_from(row), row[_HEAD.size :].tobytes())) for row in rows]
-        self._is_broken = any(call.intent == Intent.EXIT for call in calls)
-        return calls
+            rows = self._all_gather(np.frombuffer(answer, np.uint8), deadline)
+        headers = [
+            Header._make((*_HEAD.unpack_from(row), row[_HEAD.size :].tobytes())) for row in rows
+        ]
+        self._is_broken = any(header.intent == Intent.EXIT for header in headers)
+        return headers
 
     @contextlib.contextmanager
     def _exchange(self, seconds: float) -> Iterator[Deadline]:
@@ -251,7 +258,7 @@ class Team(Group, abc.ABC):
             if has_crashed() and sys.last_value is not None:
                 self._announce(Intent.EXIT, sys.last_value)
             else:  # after training, one rank may keep working alone for longer than the timeout
-                self._roll_call(Call(Intent.EXIT), math.inf)
+                self._handshake(Header(Intent.EXIT), math.inf)
         except (GroupError, KeyboardInterrupt):
             self._abort()
         else:

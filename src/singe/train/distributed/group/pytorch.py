@@ -17,8 +17,8 @@ import numpy as np
 from singe.core import extras
 from singe.core.backend import Array
 from singe.tensor.base import Tensor
-from singe.train.distributed.group.base import Group, GroupError
-from singe.train.distributed.group.process_group import Deadline, Team
+from singe.train.distributed.group.base import GroupError, ProcessGroup
+from singe.train.distributed.group.process_group import Deadline, MultiProcessGroup
 
 _BETWEEN_CHECKS = timedelta(seconds=0.05)
 _GLOO_TIMEOUT = timedelta(days=20)
@@ -26,7 +26,7 @@ _GLOO_TIMEOUT = timedelta(days=20)
 _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
-def join(timeout: float) -> Group:
+def join(timeout: float) -> ProcessGroup:
     if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
         raise GroupError(
             f"WORLD_SIZE says that there are other ranks, but without {', '.join(missing)} they "
@@ -39,7 +39,7 @@ def join(timeout: float) -> Group:
         raise GroupError(
             f"PyTorch {torch.__version__} was built without torch.distributed. Use mpiexec."
         )
-    return TorchTeam(torch, timeout)
+    return TorchGroup(torch, timeout)
 
 
 def _new_prefix(store: Any, rank: int, size: int) -> str:
@@ -63,10 +63,10 @@ def _new_prefix(store: Any, rank: int, size: int) -> str:
     return prefix
 
 
-class TorchTeam(Team):
+class TorchGroup(MultiProcessGroup):
     def __init__(self, torch: Any, timeout: float) -> None:
-        self._torch, self._engine = torch, torch.distributed
-        self._owns_engine = not self._engine.is_initialized()
+        self._torch, self._dist = torch, torch.distributed
+        self._owns_default_group = not self._dist.is_initialized()
         self._nccl: Any = None
         self._gpus: dict[str, int] = {}
         rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -75,38 +75,38 @@ class TorchTeam(Team):
             self._gloo = self._in_background(self._connect, deadline)
 
     def _connect(self) -> Any:
-        if self._owns_engine:
-            store, _, _ = next(self._engine.rendezvous("env://", timeout=_GLOO_TIMEOUT))
-            store = self._engine.PrefixStore(_new_prefix(store, self.rank, self.size), store)
-            self._engine.init_process_group(
+        if self._owns_default_group:
+            store, _, _ = next(self._dist.rendezvous("env://", timeout=_GLOO_TIMEOUT))
+            store = self._dist.PrefixStore(_new_prefix(store, self.rank, self.size), store)
+            self._dist.init_process_group(
                 "gloo", store=store, rank=self.rank, world_size=self.size, timeout=_GLOO_TIMEOUT
             )
         # A group of our own keeps the script's collectives and ours apart.
-        return self._engine.new_group(backend="gloo", timeout=_GLOO_TIMEOUT)
+        return self._dist.new_group(backend="gloo", timeout=_GLOO_TIMEOUT)
 
-    def _gather(self, row: Array, deadline: Deadline) -> Array:
+    def _all_gather(self, row: Array, deadline: Deadline) -> Array:
         # One round of messages, where Gloo's all_gather passes the rows round a ring.
         rows = np.empty((self.size, len(row)), row.dtype)
         received, sent = map(self._torch.from_numpy, (rows, np.tile(row, (self.size, 1))))
-        work = self._engine.all_to_all_single(received, sent, group=self._gloo, async_op=True)
+        work = self._dist.all_to_all_single(received, sent, group=self._gloo, async_op=True)
         self._wait(work, deadline)
         return rows
 
-    def _spread(self, data: Array, deadline: Deadline) -> None:
+    def _broadcast_bytes(self, data: Array, deadline: Deadline) -> None:
         shared = self._torch.from_numpy(data if data.flags.writeable else data.copy())
-        self._wait(self._engine.broadcast(shared, 0, self._gloo, async_op=True), deadline)
+        self._wait(self._dist.broadcast(shared, 0, self._gloo, async_op=True), deadline)
 
     def _sum(self, values: Array, deadline: Deadline) -> Array:
         """Gloo's ring sums each element on one rank in a fixed order, so all get the same bits."""
         total = self._empty(values.shape, values)
         total[:] = values
         shared = self._torch.from_numpy(total)
-        self._wait(self._engine.all_reduce(shared, group=self._gloo, async_op=True), deadline)
+        self._wait(self._dist.all_reduce(shared, group=self._gloo, async_op=True), deadline)
         return total
 
     def _gpu_of(self, buffer: Tensor) -> int:
         device = buffer.device
-        if not device.startswith("torch:cuda") or not self._engine.is_nccl_available():
+        if not device.startswith("torch:cuda") or not self._dist.is_nccl_available():
             return 0
         if device not in self._gpus:
             # Not its index, which depends on the machine and on CUDA_VISIBLE_DEVICES.
@@ -120,9 +120,9 @@ class TorchTeam(Team):
         with self._torch.cuda.device(storage.device):
             if self._nccl is None:
                 limit = min(timedelta(seconds=self._timeout), _GLOO_TIMEOUT)
-                self._nccl = self._engine.new_group(backend="nccl", timeout=limit)
+                self._nccl = self._dist.new_group(backend="nccl", timeout=limit)
             total = storage.clone(memory_format=self._torch.contiguous_format)
-            self._engine.all_reduce(total, group=self._nccl)
+            self._dist.all_reduce(total, group=self._nccl)
         return Tensor._of(buffer._backend, total, buffer.shape, buffer.dtype)
 
     def _wait(self, work: Any, deadline: Deadline) -> None:
@@ -160,8 +160,8 @@ class TorchTeam(Team):
         return outcome.result()
 
     def _close(self) -> None:
-        if self._owns_engine and self._engine.is_initialized():
-            self._engine.destroy_process_group()
+        if self._owns_default_group and self._dist.is_initialized():
+            self._dist.destroy_process_group()
 
     def _abort(self) -> None:
         os._exit(1)  # Gloo's destructors would wait for the abandoned collective

@@ -29,7 +29,7 @@ Gather = Callable[[Array], Array]
 """All-gathers a row of bytes. It also acts as a barrier."""
 
 
-class Neighbours:
+class SharedMemoryAllReduce:
     """The ranks' shared buffers. All ranks must make the same calls, with values of one size."""
 
     def __init__(self, rank: int, size: int) -> None:
@@ -38,14 +38,14 @@ class Neighbours:
         self._memories: list[Array] = []
         self._turn = 0
 
-    def offer(self, values: Array) -> bool:
+    def write(self, values: Array) -> bool:
         """Write `values` to this rank's buffer. Returns False if they don't fit."""
         if not self._memories or values.nbytes > self._memories[0].shape[1]:
             return False
         self._row(self._rank, values)[:] = values
         return True
 
-    def make_room(self, values: Array, gather: Gather) -> bool:
+    def allocate(self, values: Array, gather: Gather) -> bool:
         """Allocate buffers and write `values`. Returns False unless all ranks can map them."""
         if not self._is_possible or values.nbytes > MOST_BYTES:
             return False
@@ -57,12 +57,12 @@ class Neighbours:
             addresses = [_ADDRESS.unpack(row) for row in gather(np.frombuffer(mine, np.uint8))]
             with contextlib.suppress(OSError):
                 self._memories = [_map(size, *address) for address in addresses]
-            self._is_possible = bool(gather(np.array([self.offer(values)], np.uint8)).all())
+            self._is_possible = bool(gather(np.array([self.write(values)], np.uint8)).all())
         if not self._is_possible:
             self._memories = []
         return self._is_possible
 
-    def take(self, like: Array) -> list[Array]:
+    def read(self, like: Array) -> list[Array]:
         """Every rank's values, once all are written. They are valid until the next handshake."""
         rows = [self._row(rank, like) for rank in range(len(self._memories))]
         self._turn = 1 - self._turn

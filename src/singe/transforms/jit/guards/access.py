@@ -21,7 +21,7 @@ from singe.transforms.jit.guards.operands import (
     attempt,
     reads_of,
 )
-from singe.transforms.jit.guards.reads import WHOLE, Reads
+from singe.transforms.jit.guards.reads import WHOLE, ReadLog
 
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _TUPLE_FIELD = type(vars(collections.namedtuple("Named", "field"))["field"])
@@ -31,10 +31,10 @@ _METHODS = (
 )
 
 
-class Access(abc.ABC):
+class AccessModel(abc.ABC):
     """Models attribute and item access. Hooks such as `__getattr__` are passed to `call`."""
 
-    def __init__(self, reads: Reads) -> None:
+    def __init__(self, reads: ReadLog) -> None:
         self.reads = reads
         self.is_users_code = True
         self.afterwards: tuple[Operand, Callable[[], Operand]] | None = None
@@ -44,10 +44,10 @@ class Access(abc.ABC):
     @abc.abstractmethod
     def call(self, callee: Any, args: Sequence[Operand]) -> Operand: ...
 
-    def lose(self, *operands: Operand, deeply: bool = False) -> Operand:
+    def escape(self, *operands: Operand, deeply: bool = False) -> Operand:
         """For an operation that is not modelled: its operands escape, and its result is unknown."""
         for operand in operands:
-            self.reads.lose(self.reads.use(operand), deeply=deeply)
+            self.reads.escape(self.reads.use(operand), deeply=deeply)
         return Operand()
 
     # Attributes.
@@ -111,17 +111,19 @@ class Access(abc.ABC):
         if type(owner) in weakref.ProxyTypes:
             target = self.reads.read(owner, "", _target_of_proxy)
             return self.attribute(target, name)
-        return self.lose(operand) if kind_of(owner) is Kind.OPAQUE else Operand(MISSING)
+        return self.escape(operand) if kind_of(owner) is Kind.OPAQUE else Operand(MISSING)
 
     def _attribute_of_unknown(self, operand: Operand, name: str) -> Operand:
-        self.lose(operand)
-        lost = self.reads.lost
-        while (place := self._searched.get(name, 0)) < len(lost):
+        self.escape(operand)
+        escaped = self.reads.escaped
+        while (place := self._searched.get(name, 0)) < len(escaped):
             self._searched[name] = place + 1
-            cls = type(owner := lost[place])
+            cls = type(owner := escaped[place])
             has_namespace = issubclass(cls, type) or cls.__dictoffset__ or cls.__flags__ & 1 << 4
             if has_namespace or type(_find(cls, name)) in _FIELDS:
-                self.lose(_Guess(self.reads, self).attribute(Operand(owner), name, plain=True))
+                self.escape(
+                    _PossibleAccess(self.reads, self).attribute(Operand(owner), name, plain=True)
+                )
         return Operand()
 
     def _bound(self, found: Operand, instance: Any, cls: type, name: str) -> Operand:
@@ -142,14 +144,14 @@ class Access(abc.ABC):
             return self.call(hook, [Operand(member), Operand(instance), Operand(cls)])
         if kind in _METHODS or callable(member):
             return Operand(member.__get__(instance, cls))
-        return self.lose(Operand(instance), Operand(member), deeply=True)
+        return self.escape(Operand(instance), Operand(member), deeply=True)
 
     def set_attribute(
         self, operand: Operand, name: str, new: Operand, *, plain: bool = False
     ) -> None:
         reads, owner = self.reads, self.reads.use(operand)
         if not operand.is_known:
-            self.lose(operand, new)
+            self.escape(operand, new)
             return
         if not plain and (hook := self.python_method(owner, "__setattr__")):
             self.call(hook, [operand, Operand(name), new])
@@ -157,8 +159,8 @@ class Access(abc.ABC):
         if issubclass(type(owner), types.ModuleType) and self.is_users_code:
             reads.root(owner, owner.__name__)
         member, setter = _find(type(owner), name), _find(type(owner), "__setattr__")
-        if reads.is_lost(owner):
-            reads.lose(new.value)
+        if reads.has_escaped(owner):
+            reads.escape(new.value)
         if not plain and setter.__name__ != "__setattr__":  # such as `dict.__setitem__`
             self.call(setter, [operand, Operand(name), new])
         elif type(member) is types.MemberDescriptorType:
@@ -166,7 +168,7 @@ class Access(abc.ABC):
         elif type(member) is property:
             self.call(member.fset, [operand, new])
         elif _is_data_descriptor(member):
-            self.lose(operand, new)
+            self.escape(operand, new)
         else:
             reads.write(reads.namespace(owner), name, [new])
 
@@ -183,14 +185,14 @@ class Access(abc.ABC):
         if not plain and (hook := self.python_method(owner, "__getitem__")):
             return self.call(hook, [operand, key])
         if (place := _place(owner, self.reads.use(key))) is MISSING:
-            return self.lose(operand, key)
+            return self.escape(operand, key)
         if isinstance(owner, dict | types.MappingProxyType):
             found = self.reads.item(owner, key.value, _label(key.value))
         else:
             fetch = native_base(type(owner)).__getitem__
             found = self.reads.read(owner, _label(key.value), fetch, key.value, key=place)
             if place is WHOLE and kind_of(found.value) is Kind.SEQUENCE:
-                self.reads.expose(found.value)  # the real slice will be a different object
+                self.reads.read_contents(found.value)  # the real slice will be a different object
         # A missing item gives a default value, or the instruction raises.
         return Operand(UNKNOWN, found.reads) if found.value is MISSING else found
 
@@ -201,10 +203,10 @@ class Access(abc.ABC):
         if not plain and (hook := self.python_method(owner, "__setitem__")):
             self.call(hook, [operand, key, new])
         elif kind_of_class(type(owner)) not in (Kind.MAPPING, Kind.SEQUENCE, Kind.ARRAY):
-            self.lose(operand, key, new)
+            self.escape(operand, key, new)
         elif (place := _place(owner, key.value)) is MISSING or place is WHOLE:
             self.reads.write(owner, WHOLE, [key, new])
-            self.lose(Operand(new.value))
+            self.escape(Operand(new.value))
         else:
             self.reads.use(key)
             self.reads.write(owner, place, [new])
@@ -218,7 +220,7 @@ class Access(abc.ABC):
             place = key.value if isinstance(owner, dict) else WHOLE
             self.reads.use(self.reads.read(owner, _label(key.value), fetch, key.value, key=place))
         else:
-            self.lose(operand, key)
+            self.escape(operand, key)
         return Operand()
 
     def length(self, operand: Operand, *, truth: bool = False) -> Operand:
@@ -234,13 +236,13 @@ class Access(abc.ABC):
             return Operand(found.value, reads_of([operand, found]))
         if kind is Kind.RECORD and operand.is_known:
             return Operand()
-        return self.lose(operand)
+        return self.escape(operand)
 
 
-class _Guess(Access):
+class _PossibleAccess(AccessModel):
     """Models an access that may not happen. Its hooks are followed only if they really run."""
 
-    def __init__(self, reads: Reads, real: Access) -> None:
+    def __init__(self, reads: ReadLog, real: AccessModel) -> None:
         super().__init__(reads)
         self.is_users_code = real.is_users_code
 

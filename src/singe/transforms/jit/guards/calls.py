@@ -18,10 +18,10 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from singe.core.errors import TraceError
 from singe.transforms.jit.flatten import Flattenable
-from singe.transforms.jit.guards.access import Access, is_key
+from singe.transforms.jit.guards.access import AccessModel, is_key
 from singe.transforms.jit.guards.kinds import (
     CONTAINERS,
-    Author,
+    CodeKind,
     Kind,
     is_random_generator,
     kind_of,
@@ -39,7 +39,7 @@ from singe.transforms.jit.guards.operands import (
     attempt,
     reads_of,
 )
-from singe.transforms.jit.guards.reads import WHOLE, Reads
+from singe.transforms.jit.guards.reads import WHOLE, ReadLog
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PURE = (int, float, str, bool, abs, round, min, max, repr, format, divmod)
@@ -64,7 +64,7 @@ class Observer(Protocol):
         """An instruction raised. The user's code may go on to catch it."""
 
 
-class Awaited(NamedTuple):
+class PendingFrame(NamedTuple):
     """A Python frame that the current instruction will start, and whose result it will use."""
 
     code: types.CodeType | None
@@ -74,12 +74,12 @@ class Awaited(NamedTuple):
     args: Sequence[Operand] = ()
 
 
-class Calls(Access):
+class CallModel(AccessModel):
     """Models calls. Its fields describe the current instruction, and its frame collects them."""
 
-    def __init__(self, reads: Reads, observer: Observer | None) -> None:
+    def __init__(self, reads: ReadLog, observer: Observer | None) -> None:
         super().__init__(reads)
-        self.awaited: Awaited | None = None
+        self.pending: PendingFrame | None = None
         self.provisional: tuple[Read, ...] = ()
         """Reads to commit if the instruction turns out to run Python code, or raises."""
         self.is_output = False
@@ -90,11 +90,11 @@ class Calls(Access):
         """Model a call. `others` are the arguments of unknown position, such as keywords."""
         cls = type(callee)
         if cls is Unknown:
-            return self.lose(Operand(callee), *args, *others)
+            return self.escape(Operand(callee), *args, *others)
         if cls is types.MethodType and not _is_compiled_function(callee.__func__):
             return self.call(callee.__func__, [Operand(callee.__self__), *args], others)
         if cls is functools.partial:
-            self.reads.lose(self.reads.use(self.attribute(Operand(callee), "keywords")))
+            self.reads.escape(self.reads.use(self.attribute(Operand(callee), "keywords")))
             given = [*map(Operand, callee.args), *args]
             return self.call(callee.func, given, [*others, *map(Operand, callee.keywords.values())])
         if cls is types.FunctionType:
@@ -102,7 +102,7 @@ class Calls(Access):
         if issubclass(cls, Flattenable) and self._is_followed(getattr(cls, "forward", None)):
             for operand in (*args, *others):  # `__call__` only hands them to `forward`
                 self.reads.use(operand)
-            return self._await(cls.__call__.__code__)
+            return self._expect_frame(cls.__call__.__code__)
         if hook := self.python_method(callee, "__call__"):
             return self._python(hook, [Operand(callee), *args], others)
         if issubclass(cls, type) and (init := self._python_init(callee)):
@@ -118,16 +118,16 @@ class Calls(Access):
         elif all(value is UNKNOWN or kind_of(value) is Kind.VALUE for value in values):
             result = UNKNOWN
         else:
-            self.lose(*operands)
+            self.escape(*operands)
             is_tensor = any(kind_of(value) is Kind.INPUT for value in values)
-            return self._await(None) if is_tensor and compute else Operand()
+            return self._expect_frame(None) if is_tensor and compute else Operand()
         self.provisional = reads_of(operands)
         return Operand(result, self.provisional)
 
     def test_type(self, operand: Operand) -> None:
         if self.observer and self.is_users_code:
             known = operand.is_known
-            for value in [operand.value] if known else [*operand.value.parts, *self.reads.lost]:
+            for value in [operand.value] if known else [*operand.value.parts, *self.reads.escaped]:
                 self.observer.on_type_test(value)
 
     def test_identity(self, operands: Sequence[Operand]) -> Operand:
@@ -144,34 +144,36 @@ class Calls(Access):
         self, function: types.FunctionType, args: Sequence[Operand], others: Sequence[Operand]
     ) -> Operand:
         code = function.__code__
-        author = self.reads.functions.author(code, function.__globals__)
-        if author is Author.OUTPUT or (args and _writes_to_file(args[0].value, code.co_name)):
+        code_kind = self.reads.functions.code_kind(code, function.__globals__)
+        if code_kind is CodeKind.OUTPUT or (args and _writes_to_file(args[0].value, code.co_name)):
             self.is_output = True
-            return self._await(code)
-        if author is Author.OPAQUE:
+            return self._expect_frame(code)
+        if code_kind is CodeKind.OPAQUE:
             if str(function.__module__).startswith("numpy"):  # such as `isscalar`
                 for operand in filter(operator.attrgetter("is_known"), args):
                     self.test_type(operand)
-            self.lose(*args, *others)
-            return self._await(code)
+            self.escape(*args, *others)
+            return self._expect_frame(code)
         for operand in others:
             self.reads.use(operand)
-        return self._await(code, args)
+        return self._expect_frame(code, args)
 
-    def _await(self, code: types.CodeType | None, args: Sequence[Operand] = ()) -> Operand:
+    def _expect_frame(self, code: types.CodeType | None, args: Sequence[Operand] = ()) -> Operand:
         result = Operand()
-        if self.awaited:
-            self.reads.commit(reads_of(self.awaited.args))
+        if self.pending:
+            self.reads.commit(reads_of(self.pending.args))
         if code is not None and code.co_flags & _SUSPENDS:
             self.reads.commit(reads_of(args))
         else:
-            self.awaited = Awaited(code, result, args)
+            self.pending = PendingFrame(code, result, args)
         return result
 
     def _is_followed(self, function: Any) -> bool:
         if type(function) is not types.FunctionType:
             return False
-        return self.reads.functions.author(function.__code__, function.__globals__) is Author.USER
+        return (
+            self.reads.functions.code_kind(function.__code__, function.__globals__) is CodeKind.USER
+        )
 
     def _python_init(self, cls: type) -> Any:
         """The class's `__init__`, if it is in Python and no `__new__` sees the arguments."""
@@ -212,11 +214,11 @@ class Calls(Access):
         module = str(attempt(home, getattr, "__module__"))
         self._note_randomness(name, module, operands, is_method=is_method)
         if any(x.value is f for x in (Operand(callee), *operands) for f in _REFLECTION):
-            self.reads.lose_all_deeply()
+            self.reads.escape_all_deeply()
         if issubclass(type(home), type):  # a user's subclass adds only Python code
             module = native_base(home).__module__
         is_plain = module in _NOT_READING_ATTRIBUTES and name not in _READING_ATTRIBUTES
-        self.lose(Operand(callee), *operands, deeply=not is_plain)
+        self.escape(Operand(callee), *operands, deeply=not is_plain)
         if any(x.value is f for x in operands for f in (type, isinstance, id, callable)):
             self.test_type(Operand())
         return Operand()
@@ -242,7 +244,7 @@ class Calls(Access):
             found = attempt(first.value, super, *(x.value for x in rest))
             return None if found is MISSING else Operand(found)
         if callee is next and (source := self.reads.sources.get(id(first.value))):
-            self.lose(*rest)
+            self.escape(*rest)
             if not self.python_method(first.value, "__next__"):
                 return Operand(UNKNOWN, (Volatile(UNKNOWN, source.name),))
         if callee is vars and first.is_known:
@@ -258,7 +260,7 @@ class Calls(Access):
             if not owner.is_known:
                 return None
             self.reads.all_attributes(self.reads.use(owner))
-            return self.lose(*rest)
+            return self.escape(*rest)
         if "set" in action:
             for new in rest[1:]:
                 self.set_attribute(owner, name, new, plain=is_plain)
@@ -273,7 +275,7 @@ class Calls(Access):
         if found.value is MISSING:
             return Operand(default[0].value if default else None, reads_of([found, *default]))
         if not found.is_known:
-            self.lose(*default)
+            self.escape(*default)
         return found
 
     def _method(self, owner: Any, name: str, args: list[Operand]) -> Operand | None:
@@ -287,7 +289,7 @@ class Calls(Access):
             if args and args[0].value is None:
                 refuse_draw()
             self.reads.replace_state(owner)
-            return self.lose(*args)
+            return self.escape(*args)
         if kind not in CONTAINERS:
             return None
         if name in _APPENDING:
@@ -312,7 +314,7 @@ class Calls(Access):
     def append(self, container: Any, operands: list[Operand], *, spread: bool) -> None:
         """Model adding to a container. With `spread`, the operands' items are read and added."""
         for operand in operands if spread else ():
-            self.reads.lose(operand.value)
+            self.reads.escape(operand.value)
         self.reads.write(container, WHOLE, operands)
 
     def _repeatable(self, owner: Any, fetch: Any, args: list[Operand]) -> Operand | None:
@@ -335,7 +337,7 @@ class Calls(Access):
             generator = sys.modules["numpy.random.mtrand"]._rand
         if generator is not None:
             self.reads.root(generator, "the global generator")
-            self.reads.lose(generator)
+            self.reads.escape(generator)
         if name == "RandomState":  # it reads system entropy even when it is given a seed
             self.is_output = any(x.value is not None for x in args)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.guards.operands import MISSING, Read
-from singe.transforms.jit.guards.reads import Reads
+from singe.transforms.jit.guards.reads import ReadLog
 from singe.transforms.jit.static import Static
 
 _FIRST_LINE = 3
@@ -17,7 +17,7 @@ _FIRST_LINE = 3
 class Guards:
     """The compiled guards. They keep no input tensor alive, so a replaced model can be freed."""
 
-    def __init__(self, reads: Reads, arguments: Read) -> None:
+    def __init__(self, reads: ReadLog, arguments: Read) -> None:
         """`arguments` is the root read whose value is passed to `check`."""
         variables = {arguments: "arguments"}
         constants: dict[str, Any] = {"same": _same}

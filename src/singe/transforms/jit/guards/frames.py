@@ -11,7 +11,7 @@ from types import CellType, FrameType
 from typing import Any
 
 from singe.transforms.jit.guards.bytecode import Instruction, decode
-from singe.transforms.jit.guards.calls import Awaited, Calls
+from singe.transforms.jit.guards.calls import CallModel, PendingFrame
 from singe.transforms.jit.guards.kinds import CONTAINERS, Kind, kind_of, kind_of_class
 from singe.transforms.jit.guards.operands import MISSING, UNKNOWN, Operand, Read, Unknown, reads_of
 
@@ -26,7 +26,7 @@ _OPERATORS = {
     "%": operator.mod,
 }
 
-_Handler = Callable[["Shadow", Instruction], None]
+_Handler = Callable[["ShadowFrame", Instruction], None]
 _HANDLERS: dict[str, _Handler] = {}
 
 
@@ -51,15 +51,15 @@ def local_variables(frame: FrameType) -> Any:
     return variables
 
 
-class Shadow:
+class ShadowFrame:
     """Models each instruction before it runs. At an unknown one, the whole stack escapes."""
 
-    def __init__(self, calls: Calls, frame: FrameType, *, is_users_code: bool) -> None:
+    def __init__(self, calls: CallModel, frame: FrameType, *, is_users_code: bool) -> None:
         self.closures: list[dict[str, CellType]] = []
         """The external cells that may hold the frame's free variables."""
         self.variables: dict[str, tuple[Read, ...]] = {}
         """The uncommitted reads that each local variable depends on."""
-        self.awaited: Awaited | None = None
+        self.pending: PendingFrame | None = None
         self.provisional: tuple[Read, ...] = ()
         self.returned: tuple[Read, ...] = ()
         self.is_output = False
@@ -83,20 +83,20 @@ class Shadow:
             found = find()
             result.value = UNKNOWN if found.value is MISSING else found.value
             result.reads = found.reads
-        if self.awaited:  # no frame started and took over these reads
-            self._reads.commit(reads_of(self.awaited.args))
+        if self.pending:  # no frame started and took over these reads
+            self._reads.commit(reads_of(self.pending.args))
         while len(self._stack) > instruction.depth:
-            calls.lose(self._stack.pop())
+            calls.escape(self._stack.pop())
         self._stack += [Operand() for _ in range(instruction.depth - len(self._stack))]
 
-        calls.awaited, calls.afterwards, calls.provisional, calls.is_output = None, None, (), False
+        calls.pending, calls.afterwards, calls.provisional, calls.is_output = None, None, (), False
         try:
-            _HANDLERS.get(instruction.name, Shadow._lose_stack)(self, instruction)
+            _HANDLERS.get(instruction.name, ShadowFrame._escape_stack)(self, instruction)
         finally:
             self._frame = None  # avoid a reference cycle with the frame
-        self.awaited, self._afterwards = calls.awaited, calls.afterwards
-        if self.awaited and self.awaited.result not in self._stack:
-            self.awaited = self.awaited._replace(result=None)
+        self.pending, self._afterwards = calls.pending, calls.afterwards
+        if self.pending and self.pending.result not in self._stack:
+            self.pending = self.pending._replace(result=None)
         self.provisional, self.is_output = calls.provisional, calls.is_output
 
     def unwind(self, error: BaseException) -> None:
@@ -105,7 +105,7 @@ class Shadow:
             return
         self._reads.commit(self.provisional)
         self._afterwards, self._last, self.is_output = None, None, False
-        self._lose_stack()
+        self._escape_stack()
         if self._calls.observer:
             self._calls.observer.on_error(error)
 
@@ -123,8 +123,8 @@ class Shadow:
         if slots == 2:
             self._stack.insert(len(self._stack) - (sys.version_info < (3, 13)), _NULL)
 
-    def _lose_stack(self, _: Instruction | None = None) -> None:
-        self._calls.lose(*self._stack)
+    def _escape_stack(self, _: Instruction | None = None) -> None:
+        self._calls.escape(*self._stack)
         self._stack.clear()
 
     # The stack itself.
@@ -160,11 +160,11 @@ class Shadow:
 
     @_handles("COMPARE_OP UNARY_INVERT UNARY_POSITIVE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE")
     def _opaque(self, op: Instruction) -> None:
-        self._push(self._calls.lose(*self._pop(1 - op.effect)))
+        self._push(self._calls.escape(*self._pop(1 - op.effect)))
 
     @_handles("GET_ITER YIELD_VALUE")
-    def _lose_top(self, _: Instruction) -> None:
-        self._calls.lose(*self._pop(1))
+    def _escape_top(self, _: Instruction) -> None:
+        self._calls.escape(*self._pop(1))
 
     @_handles("RETURN_VALUE")
     def _return(self, _: Instruction) -> None:
@@ -203,14 +203,14 @@ class Shadow:
 
     @_handles("LOAD_DEREF LOAD_CLASSDEREF LOAD_FROM_DICT_OR_DEREF")
     def _load_cell(self, op: Instruction) -> None:
-        self._calls.lose(*self._pop(1 - op.effect))
+        self._calls.escape(*self._pop(1 - op.effect))
         found = [
             self._reads.read(cell, "", getattr, "cell_contents", key="cell_contents")
             for cell in self._cells(op.value)
         ]
         self._push(Operand(local_variables(self._frame).get(op.value, UNKNOWN), reads_of(found)))
         if op.name != "LOAD_DEREF":
-            self._calls.lose(*found)
+            self._calls.escape(*found)
 
     @_handles("STORE_DEREF")
     def _store_cell(self, op: Instruction) -> None:
@@ -232,7 +232,7 @@ class Shadow:
         if op.name == "LOAD_NAME":
             own = local_variables(self._frame)
             if not isinstance(own, dict):
-                self._calls.lose(Operand(own))
+                self._calls.escape(Operand(own))
             scopes.insert(0, own if isinstance(own, dict) else dict(own))
         for scope in scopes:
             is_guarded = self._is_users_code
@@ -305,10 +305,10 @@ class Shadow:
     def _unpack(self, op: Instruction) -> None:
         (operand,) = self._pop(1)
         if type(operand.value) in (tuple, list) and len(operand.value) == op.arg:
-            self._reads.expose(self._reads.use(operand))
+            self._reads.read_contents(self._reads.use(operand))
             self._stack += map(Operand, reversed(operand.value))
         else:
-            self._calls.lose(operand)
+            self._calls.escape(operand)
 
     # Tests.
 
@@ -333,10 +333,10 @@ class Shadow:
         subject = self._stack[-3 if op.name == "MATCH_CLASS" else -1]
         self._calls.test_type(subject)
         if op.name == "MATCH_CLASS" and (op.arg or self._stack[-1].value):
-            self._calls.lose(subject, deeply=True)
+            self._calls.escape(subject, deeply=True)
             if not subject.is_known:
-                self._reads.lose_all_deeply()
-        self._lose_stack()
+                self._reads.escape_all_deeply()
+        self._escape_stack()
 
     # Making values.
 
@@ -381,7 +381,7 @@ class Shadow:
         operands = self._pop(1 - op.effect)
         parts = tuple(operand.value for operand in operands)
         if op.name == "BUILD_MAP":
-            self._calls.lose(*operands[::2])  # keys are hashed
+            self._calls.escape(*operands[::2])  # keys are hashed
         self._push(
             Operand(parts if op.name == "BUILD_TUPLE" else Unknown(parts), reads_of(operands))
         )
@@ -400,14 +400,14 @@ class Shadow:
         if type(target.value) is Unknown and target.value is not UNKNOWN:
             self._stack[-op.arg] = Operand(Unknown((target.value, new.value)), target.reads)
         else:
-            self._calls.lose(new)
+            self._calls.escape(new)
 
     def _spread(self, operand: Operand) -> None:
         """For `*` and `**`, which read every item of a container."""
         if kind_of(operand.value) in CONTAINERS:
-            self._reads.expose(operand.value)
+            self._reads.read_contents(operand.value)
         elif kind_of_class(type(operand.value)) is not Kind.VALUE and operand.is_known:
-            self._calls.lose(operand)
+            self._calls.escape(operand)
 
     # Calls.
 
@@ -451,5 +451,5 @@ class Shadow:
                     for cell in self._cells(name):
                         found = self._reads.read(cell, "", getattr, "cell_contents")
                         self._reads.use(found)
-                self._calls.lose(Operand(Unknown(list(local_variables(self._frame).values()))))
+                self._calls.escape(Operand(Unknown(list(local_variables(self._frame).values()))))
         return self._calls.call(callee, args, keywords)

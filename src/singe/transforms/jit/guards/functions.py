@@ -7,31 +7,31 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from singe.transforms.jit.guards.kinds import Author, author_of, is_ours
+from singe.transforms.jit.guards.kinds import CodeKind, is_ours, kind_of_code
 from singe.transforms.jit.guards.operands import attempt
 
 
-class Functions:
+class FunctionTable:
     """The tables are keyed by `id(code)`, since different functions may have equal code."""
 
     def __init__(self) -> None:
-        self.authors: dict[int, Author] = {}
+        self.code_kinds: dict[int, CodeKind] = {}
         self.by_code = collections.defaultdict[int, list[FunctionType]](list)
         self.closures = collections.defaultdict[int, list[dict[str, CellType]]](list)
         """The external cells that each code object may use. Inner functions share them."""
         self._kept: list[CodeType] = []
 
-    def author(self, code: CodeType, namespace: dict[str, Any]) -> Author:
-        if id(code) not in self.authors:
-            self.authors[id(code)] = author_of(code, namespace)
+    def code_kind(self, code: CodeType, namespace: dict[str, Any]) -> CodeKind:
+        if id(code) not in self.code_kinds:
+            self.code_kinds[id(code)] = kind_of_code(code, namespace)
             self._kept.append(code)
-        return self.authors[id(code)]
+        return self.code_kinds[id(code)]
 
     def add(self, function: FunctionType) -> list[tuple[Any, str]]:
         """Register a function. Returns the external objects that it holds, with their names."""
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if self.author(code, function.__globals__) is Author.OPAQUE:
+        if self.code_kind(code, function.__globals__) is CodeKind.OPAQUE:
             # A decorator from singe or NumPy may wrap a user's function.
             held = [attempt(cell, getattr, "cell_contents") for cell in cells.values()]
             return [(x, x.__name__) for x in held if type(x) is FunctionType]
@@ -42,10 +42,10 @@ class Functions:
 
     def follow(self, function: Any) -> None:
         """Follow a function of singe's own, which would otherwise be opaque."""
-        if self.author(function.__code__, function.__globals__) is Author.OPAQUE:
+        if self.code_kind(function.__code__, function.__globals__) is CodeKind.OPAQUE:
             self._kept.append(function.__code__)
-            self.authors.update(
-                dict.fromkeys(map(id, nested_code(function.__code__)), Author.LIBRARY)
+            self.code_kinds.update(
+                dict.fromkeys(map(id, nested_code(function.__code__)), CodeKind.LIBRARY)
             )
 
     def follow_methods(self, cls: type) -> None:

@@ -117,10 +117,10 @@ _GENERATORS = [
 ]
 
 
-class Author(enum.Enum):
+class CodeKind(enum.Enum):
     USER = "everything that it reads is guarded"
     LIBRARY = "followed for the user's objects that it is given; its own globals are not guarded"
-    OPAQUE = "not followed, so whatever it is given is lost; it may call code that is followed"
+    OPAQUE = "not followed, so whatever it is given escapes; it may call code that is followed"
     OUTPUT = "logs or imports: neither it nor anything that it calls can affect a result"
 
 
@@ -129,24 +129,24 @@ _OPAQUE = (PACKAGE, str(pathlib.Path(np.__file__).parent) + os.sep)
 _OUTPUT = {"logging", "warnings", "_py_warnings", "importlib", "traceback", "pdb", "bdb"}
 
 
-def author_of(code: types.CodeType, namespace: dict[str, Any]) -> Author:
+def kind_of_code(code: types.CodeType, namespace: dict[str, Any]) -> CodeKind:
     """`namespace` is the code's globals."""
     package = str(namespace.get("__name__")).partition(".")[0]
     # The second test finds the constructors that dataclasses and named tuples generate.
     if code.co_filename.startswith(_OPAQUE) or (
         code.co_filename == "<string>" and package.partition("_")[0] in ("singe", "namedtuple")
     ):
-        return Author.OPAQUE
+        return CodeKind.OPAQUE
     if code.co_filename.startswith("<frozen importlib"):
-        return Author.OUTPUT
+        return CodeKind.OUTPUT
     if package in sys.stdlib_module_names and code.co_filename.startswith(_STANDARD):
-        return Author.OUTPUT if package in _OUTPUT else Author.LIBRARY
-    return Author.USER
+        return CodeKind.OUTPUT if package in _OUTPUT else CodeKind.LIBRARY
+    return CodeKind.USER
 
 
 def users_line() -> str:
     """`file:line` of the nearest caller outside singe, NumPy and the standard library."""
     frame = sys._getframe(1)
-    while frame.f_back and author_of(frame.f_code, frame.f_globals) is not Author.USER:
+    while frame.f_back and kind_of_code(frame.f_code, frame.f_globals) is not CodeKind.USER:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

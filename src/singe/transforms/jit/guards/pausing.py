@@ -12,7 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 from singe.core import tree
-from singe.transforms.jit.guards.kinds import Author, Kind, author_of, is_native, is_ours, kind_of
+from singe.transforms.jit.guards.kinds import (
+    CodeKind,
+    Kind,
+    is_native,
+    is_ours,
+    kind_of,
+    kind_of_code,
+)
 
 # Unlike `sys.settrace`, these don't make Python 3.12 and later instrument all code again.
 _thread_state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
@@ -44,7 +51,7 @@ def _is_all_ours(value: Any) -> bool:
     cls = type(value)
     if cls is types.FunctionType:
         is_ours_alone = all(_is_all_ours(cell.cell_contents) for cell in value.__closure__ or ())
-        return is_ours_alone and author_of(value.__code__, value.__globals__) is Author.OPAQUE
+        return is_ours_alone and kind_of_code(value.__code__, value.__globals__) is CodeKind.OPAQUE
     if not is_ours(cls) and not is_native(cls):
         return False
     if isinstance(value, tree.Opaque):

@@ -16,7 +16,7 @@ from singe.core import tree
 from singe.core.errors import SingeError
 from singe.transforms.jit.flatten import Flattenable, Flattener, Structure
 from singe.transforms.jit.guards import snapshots
-from singe.transforms.jit.guards.functions import Functions
+from singe.transforms.jit.guards.functions import FunctionTable
 from singe.transforms.jit.guards.kinds import (
     CONTAINERS,
     Kind,
@@ -37,16 +37,16 @@ _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 
 @dataclasses.dataclass
-class _Changes:
+class _Writes:
     """The trace's writes to one external object. The compiled program does not repeat them."""
 
     before: list[Read]
     """The contents before the first change."""
-    behind: dict[Any, tuple[Read, ...]] = dataclasses.field(default_factory=dict)
+    dependencies: dict[Any, tuple[Read, ...]] = dataclasses.field(default_factory=dict)
     """For each written key, or `WHOLE`, the reads that the new value depends on."""
 
 
-class Reads:
+class ReadLog:
     """The log. An object is external if a logged read gave it. Only reads from those are logged."""
 
     def __init__(self) -> None:
@@ -55,20 +55,20 @@ class Reads:
         self.sources: dict[int, Read] = {}
         """The first read that gave each external object, by `id`."""
         self.inputs: list[Read] = []
-        self.lost: list[Any] = []
+        self.escaped: list[Any] = []
         """The escaped objects that have attributes. An unknown value may be any of them."""
         self.volatile: str | None = None
         """The name of a value that was used and will differ on the next call."""
         self.generators: dict[Read, str] = {}
         """The states of random generators, with the line that first used each."""
-        self.functions = Functions()
+        self.functions = FunctionTable()
         self._made: dict[Hashable, Read] = {}
         self._places: dict[Read, tuple[int, Any]] = {}
-        self._changes: dict[int, _Changes] = {}
+        self._changes: dict[int, _Writes] = {}
         self._replaced: set[int] = set()
-        self._lost: dict[int, tuple[Any, bool]] = {}
+        self._escaped: dict[int, tuple[Any, bool]] = {}
         self._classes: dict[type, Any] = {}
-        self._loses_deeply = False
+        self._escapes_deeply = False
 
     # Roots.
 
@@ -81,11 +81,11 @@ class Reads:
         else:
             source.is_pinned = True
 
-    def held_by(self, tokens: Iterable[Any]) -> None:
+    def add_module_contents(self, tokens: Iterable[Any]) -> None:
         """Register the classes of modules, and the objects other than tensors that they hold."""
         for token in dict.fromkeys(tokens):
             if isinstance(token, Structure):
-                self.held_by(token.tokens)
+                self.add_module_contents(token.tokens)
             elif isinstance(token, Static):
                 self.root(token.value, f"the {type(token.value).__name__} that a module holds")
             elif isinstance(token, tree.Form) and issubclass(token.type, Flattenable):
@@ -104,11 +104,11 @@ class Reads:
         if source is None or id(owner) in self._replaced:
             return Operand(value)
         if changes := self._changes.get(id(owner)):
-            if WHOLE in changes.behind or key is WHOLE:
-                self.lose(owner)
+            if WHOLE in changes.dependencies or key is WHOLE:
+                self.escape(owner)
                 return Operand(value)
-            if key in changes.behind:
-                return Operand(value, changes.behind[key])
+            if key in changes.dependencies:
+                return Operand(value, changes.dependencies[key])
         place = id(owner), fetch, Static(args)
         read = self._made.get(place)
         if read is None or (read.value is MISSING and read not in self.guarded):
@@ -171,33 +171,33 @@ class Reads:
                 self.volatile = self.volatile or read.label
             elif read not in self.guarded:
                 self.guarded[read] = None
-                self._adopt(read)
+                self._register(read)
 
     def pin(self, value: Any) -> None:
         """Guard the identity of this object."""
         if source := self.sources.get(id(value)):
             source.is_pinned = True
 
-    def is_lost(self, value: Any) -> bool:
-        return id(value) in self._lost
+    def has_escaped(self, value: Any) -> bool:
+        return id(value) in self._escaped
 
     def finish(self) -> None:
         """Where the trace read a value and then overwrote it, guard the new value's reads too."""
         for read in list(self.guarded):
             owner, key = self._places.get(read, (0, None))
             if changes := self._changes.get(owner):
-                self.commit(changes.behind.get(key, ()))
+                self.commit(changes.dependencies.get(key, ()))
 
-    def _adopt(self, read: Read) -> None:
+    def _register(self, read: Read) -> None:
         """Register the result of a read as an external object."""
         value = read.value
         kind = kind_of(value)
         if kind is Kind.VALUE:
-            self._adopt_fields(value, read.name)
+            self._register_fields(value, read.name)
             return
         is_new = self.sources.setdefault(id(value), read) is read
         if kind is Kind.INPUT:
-            self._adopt_input(read)
+            self._register_input(read)
         elif not is_new:
             return
         elif type(value) is types.FunctionType:
@@ -209,16 +209,16 @@ class Reads:
         elif kind is Kind.RECORD and any(map(is_ours, type(value).__mro__)):
             self.functions.follow_methods(type(value))
 
-    def _adopt_fields(self, value: Any, name: str) -> None:
+    def _register_fields(self, value: Any, name: str) -> None:
         """Register the mutable objects inside an immutable value, such as a config."""
         if isinstance(value, tree.Opaque):
             for path, leaf in tree.walk(dict(vars(value)), path=name):
                 self.root(leaf, path)
         elif isinstance(value, tuple):
             for item in value:
-                self._adopt_fields(item, name)
+                self._register_fields(item, name)
 
-    def _adopt_input(self, read: Read) -> None:
+    def _register_input(self, read: Read) -> None:
         try:
             is_usable = snapshots.has_values(read.value)
         except SingeError:  # a module that is still being built, and so can change
@@ -227,25 +227,25 @@ class Reads:
         self.guarded[Read(is_usable, "", read, snapshots.has_values)] = None
         if is_usable:
             self.inputs.append(read)
-            self.held_by(Flattener.of_outside([read.value]).tokens)
+            self.add_module_contents(Flattener.of_captured([read.value]).tokens)
 
     # Writing.
 
     def write(self, owner: Any, key: Any, operands: list[Operand]) -> None:
         """Log that the operands are about to be stored in an object, under a key or `WHOLE`."""
         source = self.sources.get(id(owner))
-        is_exposed = key is WHOLE or id(owner) in self._lost
-        if source is None or id(owner) in self._replaced or id(owner) in self._lost:
+        escapes = key is WHOLE or id(owner) in self._escaped
+        if source is None or id(owner) in self._replaced or id(owner) in self._escaped:
             for operand in operands:
                 self.use(operand)
-                if is_exposed:
-                    self.lose(operand.value)
+                if escapes:
+                    self.escape(operand.value)
             return
         if id(owner) not in self._changes:
-            self._changes[id(owner)] = _Changes(self._snapshot(source))
-        behind = self._changes[id(owner)].behind
-        earlier = behind.get(WHOLE, ()) if key is WHOLE else ()
-        behind[key] = earlier + tuple(read for operand in operands for read in operand.reads)
+            self._changes[id(owner)] = _Writes(self._snapshot(source))
+        dependencies = self._changes[id(owner)].dependencies
+        earlier = dependencies.get(WHOLE, ()) if key is WHOLE else ()
+        dependencies[key] = earlier + tuple(read for operand in operands for read in operand.reads)
 
     def replace_state(self, owner: Any) -> None:
         """Log that all of an object's earlier state is gone, as after `clear()`."""
@@ -253,13 +253,13 @@ class Reads:
 
     # Escaping.
 
-    def expose(self, container: Any) -> None:
+    def read_contents(self, container: Any) -> None:
         """Log a read of all the container's items, which can still be followed afterwards."""
         source = self.sources.get(id(container))
         if source is None or id(container) in self._replaced:
             return
         changes = self._changes.get(id(container))
-        for reads in changes.behind.values() if changes else ():
+        for reads in changes.dependencies.values() if changes else ():
             self.commit(reads)
         for read in changes.before if changes else self._snapshot(source):
             if is_random_generator(container):
@@ -268,41 +268,41 @@ class Reads:
                 self.commit([read])
                 self._guard_items(read)
 
-    def lose(self, value: Any, *, deeply: bool = False) -> None:
+    def escape(self, value: Any, *, deeply: bool = False) -> None:
         """Mark a value as escaped. With `deeply`, its attributes may be read too."""
         pending, seen = [value], {id(MISSING): MISSING}
-        deeply |= self._loses_deeply
+        deeply |= self._escapes_deeply
         while pending:
             value = pending.pop()
             if type(value) is Unknown:
                 pending += value.parts
             elif id(value) not in seen and (kind := kind_of(value)) is not Kind.VALUE:
                 seen[id(value)] = value
-                pending += self._lose_one(value, kind, deeply)
+                pending += self._escape_one(value, kind, deeply)
 
-    def lose_all_deeply(self) -> None:
+    def escape_all_deeply(self) -> None:
         """From now on, assume that any attribute of any escaped object may be read."""
-        self._loses_deeply = True
-        self.lose(Unknown(self.lost))
+        self._escapes_deeply = True
+        self.escape(Unknown(self.escaped))
 
-    def _lose_one(self, value: Any, kind: Kind, deeply: bool) -> Iterable[Any]:
+    def _escape_one(self, value: Any, kind: Kind, deeply: bool) -> Iterable[Any]:
         """Mark one object as escaped, and return the objects that escape with it."""
-        is_outside, earlier = id(value) in self.sources, self._lost.get(id(value))
-        if earlier and (earlier[1] or not deeply) and (is_outside or kind is Kind.INPUT):
+        is_external, earlier = id(value) in self.sources, self._escaped.get(id(value))
+        if earlier and (earlier[1] or not deeply) and (is_external or kind is Kind.INPUT):
             return ()
-        self._lost[id(value)] = value, deeply
+        self._escaped[id(value)] = value, deeply
         cls, parts = type(value), list[Any]()
         if not earlier and cls not in (tuple, list, dict):
-            self.lost.append(value)
+            self.escaped.append(value)
         if kind is Kind.INPUT:
             return _submodules(value)
         if kind is Kind.CONSTANT:
             return _parts_of_callable(value)
         is_iterator = hasattr(cls, "__next__") and not issubclass(cls, io.IOBase)
-        if kind is Kind.OPAQUE and is_outside and is_iterator:
+        if kind is Kind.OPAQUE and is_external and is_iterator:
             self.volatile = self.volatile or self.sources[id(value)].name
         elif kind is not Kind.RECORD and not earlier:
-            self.expose(value)
+            self.read_contents(value)
         if kind in CONTAINERS:
             parts += [x for fetch, args in snapshots.fetches(value) for x in fetch(value, *args)]
         elif issubclass(cls, np.ndarray) and value.dtype == object:
@@ -317,7 +317,7 @@ class Reads:
 
     def all_attributes(self, owner: Any) -> None:
         """Log a read of an attribute whose name is unknown."""
-        self.lose(Unknown([owner, *self._attributes(owner)]))
+        self.escape(Unknown([owner, *self._attributes(owner)]))
 
     def _attributes(self, owner: Any) -> Iterator[Any]:
         is_class = issubclass(type(owner), type)

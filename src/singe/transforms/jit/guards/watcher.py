@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 from singe.graph import tracing
 from singe.transforms.jit.flatten import Flattener
-from singe.transforms.jit.guards.calls import Awaited, Calls, Observer, refuse_draw
+from singe.transforms.jit.guards.calls import CallModel, Observer, PendingFrame, refuse_draw
 from singe.transforms.jit.guards.check import Guards
-from singe.transforms.jit.guards.frames import Shadow, local_variables
+from singe.transforms.jit.guards.frames import ShadowFrame, local_variables
 from singe.transforms.jit.guards.functions import nested_code
-from singe.transforms.jit.guards.kinds import Author, Kind, kind_of, users_line
+from singe.transforms.jit.guards.kinds import CodeKind, Kind, kind_of, users_line
 from singe.transforms.jit.guards.operands import Read, attempt
 from singe.transforms.jit.guards.pausing import Pauser
-from singe.transforms.jit.guards.reads import Reads
+from singe.transforms.jit.guards.reads import ReadLog
 from singe.transforms.jit.static import Static
 
 R = TypeVar("R")
@@ -36,8 +36,8 @@ class Watcher:
     """Watches one trace. It forwards events to an existing hook, such as a debugger's."""
 
     def __init__(self, observer: Observer | None = None) -> None:
-        self.reads = Reads()
-        self._calls = Calls(self.reads, observer)
+        self.reads = ReadLog()
+        self._calls = CallModel(self.reads, observer)
         self._arguments = Read((), "")
         self._outer: Any = None
         self._ignores_calls = False
@@ -47,7 +47,7 @@ class Watcher:
 
     def add_arguments(self, arguments: Flattener, names: Mapping[int, str]) -> None:
         """Register the mutable arguments, which `Guards.check` will get. `names` are by `id`."""
-        self.reads.held_by(arguments.tokens)
+        self.reads.add_module_contents(arguments.tokens)
         self._arguments.value = arguments.objects
         for place, value in enumerate(arguments.objects):
             name = names.get(id(value), "an argument")
@@ -129,77 +129,79 @@ class Watcher:
         if self._ignores_calls:
             return outer
         code, parent = frame.f_code, frame.f_back and frame.f_back.f_trace
-        author = self.reads.functions.authors.get(id(code))
-        if author is Author.OPAQUE and type(parent) is not _Events:
+        code_kind = self.reads.functions.code_kinds.get(id(code))
+        if code_kind is CodeKind.OPAQUE and type(parent) is not _FrameHook:
             return outer
-        if type(frame.f_trace) is _Events:  # a generator that is resuming
+        if type(frame.f_trace) is _FrameHook:  # a generator that is resuming
             frame.f_trace_opcodes = frame.f_trace.shadow is not None
             return frame.f_trace
-        caller = parent.shadow if type(parent) is _Events else None
+        caller = parent.shadow if type(parent) is _FrameHook else None
         if caller and caller.is_output:
-            author = Author.OUTPUT
+            code_kind = CodeKind.OUTPUT
         elif id(code) in _ENTROPY:
             refuse_draw(users_line())
-        author = author or self.reads.functions.author(code, frame.f_globals)
-        if author is Author.LIBRARY and not caller and not self._is_method_of_outside(frame):
+        code_kind = code_kind or self.reads.functions.code_kind(code, frame.f_globals)
+        if code_kind is CodeKind.LIBRARY and not caller and not self._is_method_of_external(frame):
             return outer  # singe's own use of a library
-        return self._start(frame, author, caller, outer)
+        return self._start(frame, code_kind, caller, outer)
 
-    def _is_method_of_outside(self, frame: FrameType) -> bool:
+    def _is_method_of_external(self, frame: FrameType) -> bool:
         code = frame.f_code
         first = local_variables(frame).get(code.co_varnames[0]) if code.co_argcount else None
-        is_outside = id(first) in self.reads.sources and kind_of(first) is not Kind.CONSTANT
-        return is_outside or code is _call.__code__
+        is_external = id(first) in self.reads.sources and kind_of(first) is not Kind.CONSTANT
+        return is_external or code is _call.__code__
 
     def _forward_call(self, frame: FrameType, event: str, arg: Any) -> Hook | None:
         own = frame.f_trace
         local: Hook | None = self._outer(frame, event, arg)
         if sys.gettrace() is self._outer:  # coverage.py's hook installs itself when it is called
             sys.settrace(self._hook)
-        if type(own) is _Events:
+        if type(own) is _FrameHook:
             frame.f_trace, own.outer = own, local
         return local
 
     def _start(
-        self, frame: FrameType, author: Author, caller: Shadow | None, outer: Hook | None
+        self, frame: FrameType, code_kind: CodeKind, caller: ShadowFrame | None, outer: Hook | None
     ) -> Hook | None:
-        awaited = caller.awaited if caller else None
-        if awaited and awaited.code is not None and awaited.code is not frame.f_code:
-            awaited = None
+        pending = caller.pending if caller else None
+        if pending and pending.code is not None and pending.code is not frame.f_code:
+            pending = None
         if caller:
             self.reads.commit(caller.provisional)
-        if author is Author.OPAQUE and awaited is None:
+        if code_kind is CodeKind.OPAQUE and pending is None:
             return outer
-        events = _Events(self, awaited, outer)
-        if author is Author.OUTPUT:
+        events = _FrameHook(self, pending, outer)
+        if code_kind is CodeKind.OUTPUT:
             self._ignores_calls = events.ends_ignoring = True
-        elif author is not Author.OPAQUE:
-            events.shadow = Shadow(self._calls, frame, is_users_code=author is Author.USER)
-            self._enter(frame, events.shadow, author)
-            if caller and awaited:
-                self._pass_arguments(frame, events.shadow, awaited)
-                caller.awaited = awaited._replace(args=())
-        if awaited and awaited.args and frame.f_code.co_name == "__init__":
+        elif code_kind is not CodeKind.OPAQUE:
+            events.shadow = ShadowFrame(
+                self._calls, frame, is_users_code=code_kind is CodeKind.USER
+            )
+            self._enter(frame, events.shadow, code_kind)
+            if caller and pending:
+                self._pass_arguments(frame, events.shadow, pending)
+                caller.pending = pending._replace(args=())
+        if pending and pending.args and frame.f_code.co_name == "__init__":
             events.instance = local_variables(frame).get(frame.f_code.co_varnames[0])
         frame.f_trace, frame.f_trace_lines = events, outer is not None
         if events.shadow:
             frame.f_trace_opcodes = True
         return events
 
-    def _pass_arguments(self, frame: FrameType, shadow: Shadow, awaited: Awaited) -> None:
+    def _pass_arguments(self, frame: FrameType, shadow: ShadowFrame, pending: PendingFrame) -> None:
         code = frame.f_code
-        for place, operand in enumerate(awaited.args):
+        for place, operand in enumerate(pending.args):
             if place < code.co_argcount and code.co_varnames[place] not in code.co_cellvars:
                 shadow.variables[code.co_varnames[place]] = operand.reads
             else:
                 self.reads.use(operand)
 
-    def _enter(self, frame: FrameType, shadow: Shadow, author: Author) -> None:
+    def _enter(self, frame: FrameType, shadow: ShadowFrame, code_kind: CodeKind) -> None:
         """Find the external functions that the frame may belong to, and guard their closures."""
         code, reads, variables = frame.f_code, self.reads, local_variables(frame)
         functions = reads.functions
         is_new = id(code) not in functions.by_code and id(code) not in self._inner_code
-        if code.co_argcount and author is Author.USER:
+        if code.co_argcount and code_kind is CodeKind.USER:
             # Native code and singe call methods without an instruction that looks them up.
             cls = type(variables.get(code.co_varnames[0]))
             if any(code.co_name in vars(base) for base in cls.__mro__):
@@ -216,24 +218,24 @@ class Watcher:
             contents = [attempt(cells[name], getattr, "cell_contents") for name in shared]
             if all(value is variables[name] for name, value in zip(shared, contents, strict=True)):
                 shadow.closures.append(cells)
-        for function in functions.by_code.get(id(code), ()) if author is Author.USER else ():
+        for function in functions.by_code.get(id(code), ()) if code_kind is CodeKind.USER else ():
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
                 if getattr(function, name) is not None:
                     found = reads.use(reads.read(function, f".{name}", getattr, name, key=name))
-                    reads.expose(found)
+                    reads.read_contents(found)
 
 
-class _Events:
+class _FrameHook:
     """The local trace function of one frame."""
 
-    def __init__(self, watcher: Watcher, awaited: Awaited | None, outer: Hook | None) -> None:
-        self.shadow: Shadow | None = None
+    def __init__(self, watcher: Watcher, pending: PendingFrame | None, outer: Hook | None) -> None:
+        self.shadow: ShadowFrame | None = None
         self.instance: Any = None
         """The new object, if the frame is an `__init__`."""
         self.ends_ignoring = False
         self.outer = outer
         self._watcher = watcher
-        self._awaited = awaited
+        self._pending = pending
 
     def __call__(self, frame: FrameType, event: str, arg: Any) -> Hook:
         try:
@@ -260,18 +262,18 @@ class _Events:
             self._watcher._ignores_calls = False
         value = value if self.instance is None else self.instance
         # A frame that raises also reports None as its return value.
-        result = self._awaited and self._awaited.result
+        result = self._pending and self._pending.result
         if result and value is not None and value is not NotImplemented:
             result.value, result.reads = value, reads
         elif self.shadow:
             self._watcher.reads.commit(reads)
-            self._watcher.reads.lose(value)
+            self._watcher.reads.escape(value)
 
 
 def _before_unhooking(frame: FrameType | None) -> None:
     """Turn off opcode events, since Python is about to remove the hook for raising."""
     while frame is not None and _IS_PYTHON_3_12:
-        if type(frame.f_trace) is _Events:
+        if type(frame.f_trace) is _FrameHook:
             frame.f_trace_opcodes = False
         frame = frame.f_back
 

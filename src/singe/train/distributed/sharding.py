@@ -15,7 +15,7 @@ from singe.tensor.ops import creation, movement
 from singe.train.step import batches
 from singe.transforms.jit.flatten import Flattenable
 
-_ADVICE = "Use a data.DataLoader, whose batcher is given each share's items."
+_ADVICE = "Use a data.DataLoader, whose batcher is given each shard's items."
 
 
 def cut(batch: Any, split: Split) -> list[Any]:
