@@ -14,7 +14,7 @@ test: $(VENV)/.has-test
 # The two ignored files need mpiexec or torchrun.
 TESTS ?= tests/compiler tests/backends/test_single_kernels.py tests/record tests/train tests/transforms/jit \
 	tests/release tests/core/test_files.py tests/cli/test_continuing.py \
-	--ignore tests/train/distributed/test_group.py --ignore tests/train/distributed/test_processes.py
+	--ignore tests/train/distributed/group/test_process_group.py --ignore tests/train/distributed/test_processes.py
 
 test-arm:
 	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 2 $(TESTS)

@@ -1,4 +1,4 @@
-"""What the ranks of `test_group.py` run: python group_ranks.py FUNCTION ARGUMENTS..."""
+"""What the ranks of `test_process_group.py` run: python group_ranks.py FUNCTION ARGUMENTS..."""
 
 import hashlib
 import json

@@ -37,9 +37,9 @@ TOLERANCES = {
 TESTED_APART = {
     "test_types.py": "broadcast_shapes can_cast finfo iinfo isdtype nextafter result_type",
     "test_sets.py": "nonzero unique_all unique_counts unique_inverse unique_values",
-    "test_custom_gradient.py": "custom_gradient",
-    "test_autodiff.py": "grad",
-    "test_random.py": "seed",
+    "test_custom.py": "custom_gradient",
+    "test_engine.py": "grad",
+    "test_sampling.py": "seed",
 }
 
 

@@ -199,7 +199,7 @@ def test_methods_and_nested_functions_compile():
 )
 def test_what_cannot_be_compiled_names_the_line(function, message):
     line = function.__code__.co_firstlineno
-    with pytest.raises(singe.SingeError, match=rf"test_calls.py:{line} .*{message}"):
+    with pytest.raises(singe.SingeError, match=rf"test_function.py:{line} .*{message}"):
         singe.jit(function)(singe.ones(2))
 
 
