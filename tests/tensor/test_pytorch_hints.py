@@ -1,4 +1,4 @@
-"""Errors that name the cause, and that teach the singe spelling of a PyTorch habit."""
+"""Errors that name the cause, and that suggest singe's equivalent of a PyTorch name."""
 
 import collections
 import types

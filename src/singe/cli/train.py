@@ -18,7 +18,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.random import stream
 from singe.train.distributed import group
 from singe.train.errors import RunConflict
-from singe.train.metrics.metric_sums import History
+from singe.train.metrics.monitor import History
 
 SUMMARY = "Train an image classifier. The same command again continues its run."
 

@@ -9,12 +9,13 @@ from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import padding
 
-_MODES: dict[str, padding.PadMode] = {
-    "constant": "constant",
+BORDER_MODES: dict[str, padding.PadMode] = {
     "reflect": "reflect",
     "replicate": "edge",
     "circular": "wrap",
 }
+"""PyTorch's names for the modes that copy their border from the input, and NumPy's for each."""
+_MODES: dict[str, padding.PadMode] = {"constant": "constant", **BORDER_MODES}
 
 
 @explain_keywords

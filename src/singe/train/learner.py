@@ -28,7 +28,8 @@ from singe.train.distributed.stopping import Stopping
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
 from singe.train.metrics.gauges import Gauge
-from singe.train.metrics.metric_sums import History, MetricSums, Monitor
+from singe.train.metrics.metric_sums import MetricSums
+from singe.train.metrics.monitor import History, Monitor
 from singe.train.plan import require
 from singe.train.run import fingerprint, resuming, store
 from singe.train.run.checkpoints import Checkpoint
@@ -81,9 +82,7 @@ class Learner(Generic[M]):
         require("valid_step", valid_step, valid_step is None or callable(valid_step), "a function")
         require("directory", directory, isinstance(directory, str | os.PathLike | None), "a path")
         require("jit", jit, isinstance(jit, bool), "True or False")
-        if display not in displays.CHOICES:
-            choices = ", ".join(map(repr, displays.CHOICES))
-            raise ArgumentError(f"Learner: display must be one of {choices}, got {display!r}.")
+        displays.check_choice(display)
         if directory == "":  # an unset variable would otherwise mean the current folder
             raise ArgumentError("Learner: directory is an empty name. Give a folder, or None.")
         chosen = plan.device_names(devices, model.devices())

@@ -19,7 +19,8 @@ from singe.train.distributed.joining import RemoteRun
 from singe.train.distributed.reports import BatchAbandoned
 from singe.train.distributed.stopping import Stopping
 from singe.train.events import Event, Hooks
-from singe.train.metrics.metric_sums import Entry, MetricSums, Monitor
+from singe.train.metrics.metric_sums import MetricSums
+from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.output import Output
 from singe.train.plan import Plan
 from singe.train.run.checkpoints import Checkpoint, M

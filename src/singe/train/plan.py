@@ -13,7 +13,7 @@ from singe.train.distributed import group
 from singe.train.events import Callbacks
 from singe.train.metrics import Loss, Metric
 from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
-from singe.train.metrics.metric_sums import Entry, Monitor
+from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.step.programs import Placement, Step
 
 _GPU = "torch:cuda"

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from singe.train.display.dashboard import lines, panels
 from singe.train.display.dashboard.layout import Page
-from singe.train.display.dashboard.plot import Plot, plot
+from singe.train.display.dashboard.plot import Plot
 from singe.train.display.dashboard.tracker import Curve, Tracker
 from singe.train.display.status import Status
 
@@ -107,14 +107,14 @@ EXTREMES = [[], [NAN], [0.0], [5.0, 5.0], [1e308, -1e308], [5e-324, 0], [1, 1 + 
 def test_a_plot_has_its_size_whatever_it_holds(values):
     series = {"a": list(enumerate(values * 9)), "b": [(x, x) for x in values], "empty": []}
     for width, height in itertools.product((0, 1, 11, 12, 40), (0, 1, 5, 12)):
-        frame = plot(series, width, height).draw(UNICODE)
+        frame = Plot(series, width, height).draw(UNICODE)
         assert [lines.length(line) for line in frame] == [width] * height
 
 
 def test_rich_prints_a_plot_and_its_names_as_text():
     console = Console(width=50)
     with console.capture() as captured:
-        console.print(plot({"[red]x\x1b": [(0, 0), (1, 1)]}, 200, 8))
+        console.print(Plot({"[red]x\x1b": [(0, 0), (1, 1)]}, 200, 8))
     assert "[red]x\\x1b" in captured.get()
     assert [cell_len(row) for row in captured.get().splitlines()] == [50] * 8
 

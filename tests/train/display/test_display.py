@@ -190,7 +190,7 @@ def test_a_terminal_can_have_plain_lines(choice, term, clock, attach):
 
 def test_an_unknown_display_is_refused():
     with pytest.raises(singe.SingeError, match="'auto', 'dashboard', 'plain', 'none'"):
-        base.choose("loud")
+        base.check_choice("loud")
 
 
 def test_frames_replace_each_other_and_leave_no_mode_behind(clock, attach):

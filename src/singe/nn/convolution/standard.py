@@ -10,18 +10,14 @@ from singe.core.ops import Shape, Window
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
+from singe.nn.padding import BORDER_MODES
 from singe.nn.weights import along_channels, check_operands, uniform_param
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion, convolution
-from singe.tensor.ops.padding import PadMode, pad
+from singe.tensor.ops.padding import pad
 
-_PAD_MODES: dict[str, PadMode] = {
-    "zeros": "constant",
-    "reflect": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
+_PADDING_MODES = ("zeros", *BORDER_MODES)
 
 
 @explain_keywords
@@ -96,7 +92,7 @@ def _padded(name: str, x: Tensor, window: Window, mode: str) -> Tensor:
                 f"{name}: {mode} padding of {max(pads)} needs a size of {least} or more, "
                 f"got {x.shape[2:]}."
             )
-    return pad(x, ((0, 0), (0, 0), *window.padding), mode=_PAD_MODES[mode])
+    return pad(x, ((0, 0), (0, 0), *window.padding), mode=BORDER_MODES[mode])
 
 
 def kernel_of(name: str, weight: Tensor, rank: int) -> Shape:
@@ -202,7 +198,7 @@ class _Conv(Filters):
         sizes = in_channels, out_channels, kernel_size
         super().__init__(*sizes, stride, padding, dilation, groups, bias, device, dtype)
         name = type(self).__name__
-        self.padding_mode = arguments.choice(name, "padding_mode", padding_mode, _PAD_MODES)
+        self.padding_mode = arguments.choice(name, "padding_mode", padding_mode, _PADDING_MODES)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.stride, self.padding, self.dilation, self.groups, self.padding_mode

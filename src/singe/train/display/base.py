@@ -11,7 +11,7 @@ from typing import Any
 from singe.core.errors import ArgumentError
 from singe.train.display.status import Status
 
-CHOICES = ("auto", "dashboard", "plain", "none")
+_CHOICES = ("auto", "dashboard", "plain", "none")
 
 
 class Display:
@@ -62,10 +62,13 @@ class Plain(Display):
             self._next_line = monotonic() + self.SECONDS_BETWEEN_LINES
 
 
+def check_choice(choice: str) -> None:
+    if choice not in _CHOICES:
+        choices = ", ".join(map(repr, _CHOICES))
+        raise ArgumentError(f"Learner: display must be one of {choices}, got {choice!r}.")
+
+
 def choose(choice: str) -> Display:
-    if choice not in CHOICES:
-        choices = ", ".join(map(repr, CHOICES))
-        raise ArgumentError(f"display must be one of {choices}, got {choice!r}.")
     if choice == "none":
         return Display()
     if choice == "plain":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from singe.train.display.base import printable
-from singe.train.metrics.metric_sums import Monitor
+from singe.train.metrics.monitor import Monitor
 from singe.train.plan import Plan
 from singe.train.run.checkpoints import Checkpoint
 

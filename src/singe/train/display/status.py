@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from singe.train.metrics.metric_sums import History
+from singe.train.metrics.monitor import History
 
 
 @dataclasses.dataclass

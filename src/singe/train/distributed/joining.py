@@ -15,7 +15,7 @@ from singe.module import Constant
 from singe.module.traversal import rewrite
 from singe.train.distributed import collectives
 from singe.train.distributed.group import ProcessGroup
-from singe.train.metrics.metric_sums import Monitor
+from singe.train.metrics.monitor import Monitor
 from singe.train.run import checkpoints, fingerprint
 from singe.train.run.checkpoints import Checkpoint, M
 from singe.train.run.logs import Row

@@ -1,4 +1,4 @@
-"""Measures the metric sums of a batch, accumulates them, and ranks epochs by a metric."""
+"""Measures the metric sums of a batch, and accumulates them over an epoch."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import functools
 import json
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from singe.tensor.ops import creation, movement
 from singe.train.metrics import Metric
 from singe.train.output import Output
 
-Entry = dict[str, Any]
-"""The number and the metrics of a finished epoch."""
-History = list[Entry]
 Sums = dict[str, Array]
 """Vectors of sums, keyed by layout: a JSON list of each sum's metric, name and shape.
 
@@ -156,23 +153,3 @@ def _places(layout: str) -> list[tuple[str, str, tuple[int, ...], slice]]:
         places.append((metric, name, tuple(shape), slice(start, start + math.prod(shape))))
         start += math.prod(shape)
     return places
-
-
-class Monitor(NamedTuple):
-    """The history key that decides which epoch is best."""
-
-    key: str
-    higher_is_better: bool
-
-    def best(self, entries: Iterable[Entry]) -> Entry:
-        """The best entry, or the earliest of equally good ones. NaN is worse than any number."""
-        return min(entries, key=self._badness)
-
-    def ranked(self, history: History) -> History:
-        """The best first."""
-        return sorted(history, key=self._badness)
-
-    def _badness(self, entry: Mapping[str, Any]) -> float:
-        # entries inherited through `resume_from` may lack it
-        value = float(entry.get(self.key, math.nan))
-        return math.inf if math.isnan(value) else -value if self.higher_is_better else value

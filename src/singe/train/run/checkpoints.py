@@ -19,7 +19,8 @@ from singe.module import Module
 from singe.optim import Optimizer
 from singe.tensor.base import adopt
 from singe.train.errors import RunConflict
-from singe.train.metrics.metric_sums import Entry, History, Sums
+from singe.train.metrics.metric_sums import Sums
+from singe.train.metrics.monitor import Entry, History
 from singe.train.run import history as histories
 from singe.train.run.logs import strict_json
 from singe.train.step.accumulator import Accumulator

@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 
 from singe.core import callsite
 from singe.core.files import naming, rename, sync, write_atomically
-from singe.train.metrics.metric_sums import Entry, History
+from singe.train.metrics.monitor import Entry, History
 from singe.train.run.logs import METRICS, strict_json
 
 HISTORY = "history.json"

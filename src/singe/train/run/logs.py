@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from singe.core.files import naming, sync, write_atomically
-from singe.train.metrics.metric_sums import History
+from singe.train.metrics.monitor import History
 from singe.train.run.tensorboard import EventFile, TensorBoard
 
 METRICS, LOG = "metrics.jsonl", "train.log"

@@ -9,7 +9,7 @@ from pathlib import Path
 from singe import record
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError
 from singe.core.files import PathLike, at_home
-from singe.train.metrics.metric_sums import Monitor
+from singe.train.metrics.monitor import Monitor
 from singe.train.run import checkpoints, fingerprint
 from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
 

@@ -20,7 +20,7 @@ from singe._version import __version__
 from singe.core.errors import FileError, FormatError
 from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder, write_atomically
 from singe.train.errors import RunConflict
-from singe.train.metrics.metric_sums import Entry, History, Monitor
+from singe.train.metrics.monitor import Entry, History, Monitor
 from singe.train.run import fingerprint, history, locks, resuming, tensorboard
 from singe.train.run.background import BackgroundWriter
 from singe.train.run.checkpoints import Checkpoint, Checkpoints, M

@@ -30,16 +30,13 @@ _CELLS_BETWEEN_MARKS = 4
 _LARGEST = 1e300  # so that differences stay finite
 
 
-def plot(series: Mapping[str, Points], width: int, height: int) -> Plot:
+@dataclasses.dataclass
+class Plot:
     """A rich renderable of `width` by `height` cells, with axes and a legend.
 
     Each series is (x, y) points in rising x. Points that aren't finite leave gaps.
     """
-    return Plot(series, width, height)
 
-
-@dataclasses.dataclass
-class Plot:
     series: Mapping[str, Points]
     width: int
     height: int
