@@ -260,7 +260,7 @@ def test_processes_on_one_machine_take_turns_at_its_gpus(monkeypatch):
     monkeypatch.setattr(devices, "devices", lambda: ["cpu", *gpus])
     for name in ("cuda", gpus[0]):
         monkeypatch.setitem(devices._BACKENDS, name, callback(device=gpus[0]))
-    monkeypatch.setattr(group.Group, "local_rank", 3)
+    monkeypatch.setattr(group.ProcessGroup, "local_rank", 3)
     assert plan.device_names(["cuda", gpus[0]], ["cpu"]) == gpus[::-1]
     assert plan.device_names(None, gpus[:1]) == gpus[1:]
     assert plan.device_names(None, gpus[1:]) == plan.device_names(None, ["cpu"]) == []

@@ -206,7 +206,7 @@ def test_the_timeout_is_half_an_hour_unless_it_is_set(launched):
 
 
 def test_what_cannot_travel_is_refused():
-    alone = group.Group()
+    alone = group.ProcessGroup()
     with pytest.raises(TypeError, match="rank 0 must give bytes, got NoneType"):
         alone.broadcast(None)
     with pytest.raises(ValueError, match=r"flat, got shape \(1, 2\)"):
