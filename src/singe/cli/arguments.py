@@ -1,4 +1,4 @@
-"""Checks of single words on the command line."""
+"""Argument types for argparse."""
 
 import argparse
 

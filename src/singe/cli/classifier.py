@@ -1,4 +1,4 @@
-"""`classifier.json`: what the command adds to a run, to predict with it and to recognise it."""
+"""`classifier.json`: the settings that `singe predict` needs, and that identify a run."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _MODES = {1: "L", 3: "RGB"}
 
 
 class Training(Config):
-    """How the weights come about."""
+    """The settings that a classifier is trained with."""
 
     data: str
-    """Where it was, for people to read."""
+    """The path or name of the data, for display only."""
     fingerprint: str
     pretrained: str | None
-    """The weights that it starts from: their published name, or their hash."""
+    """The published name or the hash of the pretrained weights, if any."""
     epochs: int
     batch_size: int
     lr: float

@@ -14,7 +14,7 @@ from singe.cli import inspect, predict, train
 from singe.cli.messages import print_error, print_note
 from singe.core.errors import SingeError
 
-# The last two are what a shell reports for a process that the signal ended.
+# Exit statuses. The last two are the shell's values for death by SIGINT and by SIGPIPE.
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 

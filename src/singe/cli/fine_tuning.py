@@ -15,7 +15,7 @@ from singe.data.sources.download import DownloadError
 
 MODEL: ModelName = "resnet18"
 PUBLISHED = "timm/resnet18.a1_in1k"
-# As in the published config.json. Here, so that a run can be continued without that file.
+# Copied from the published config.json, so that a run can be continued without that file.
 CROP = 0.95
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -25,7 +25,7 @@ _WARMUP = 16
 
 
 def _rule(lr: float) -> optim.Rule:
-    # Unlike a cosine, this decay knows no total, so a finished run can be given more epochs.
+    # Unlike cosine decay, this needs no total of steps, so a finished run can get more epochs.
     schedule = optim.Noam(d_model=1, warmup=_WARMUP, factor=lr * math.sqrt(_WARMUP))
     return optim.Adam(lr=schedule, groups={_HEAD: {"lr_scale": _HEAD_LR_SCALE}})
 
@@ -40,7 +40,7 @@ class Weights(NamedTuple):
 
 
 def load(folder: str | None) -> Weights:
-    """From a folder, or else from the Hub or its cache."""
+    """Load the weights from a folder, or else from the Hub or its cache."""
     if folder is None:
         return Weights(_published(), PUBLISHED)
     if not Path(folder).is_dir():
@@ -55,9 +55,9 @@ def load(folder: str | None) -> Weights:
 
 
 def prepared(model: nn.Module, classes: int) -> nn.Module:
-    """With a new head, and with batch norm fixed as it was published.
+    """The model with a new head, and with batch norm frozen at its published statistics.
 
-    A few images give poor statistics, and the shares of several processes would give other ones.
+    Small batches give poor statistics, and these would also vary with the number of processes.
     """
     assert isinstance(model, models.ResNet)
     # A random head would send random gradients into the backbone.

@@ -74,7 +74,7 @@ def _by_prefix(folder: Path) -> dict[str, dict[str, Path]]:
     with naming(folder, "read"):
         paths = [path for path in folder.iterdir() if not path.is_dir()]
     found: dict[str, dict[str, Path]] = {}
-    # Of a file that is there both packed and unpacked, the unpacked one is quicker to read.
+    # If a file exists both gzipped and unpacked, prefer the unpacked one: it is quicker to read.
     for path in sorted(paths, key=lambda path: (path.suffix.lower() == ".gz", path.name)):
         if match := _NAME.fullmatch(path.name.lower()):
             found.setdefault(match[1], {}).setdefault(match[2], path)
@@ -111,7 +111,7 @@ def _read(files: IdxFiles) -> LabelledImages:
 
 
 def _check_classes(labels: Array, path: Path) -> tuple[str, ...]:
-    """Gaps are usual, as in a subset or in labels from 1. A label far from the rest is not."""
+    """Notes on unused labels, which are normal in a subset. A label far above the rest raises."""
     used = np.unique(labels)
     largest = int(used[-1])
     if len(used) == 1:

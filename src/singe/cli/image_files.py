@@ -64,7 +64,7 @@ def _splits(root: Path) -> tuple[Path, Path | None, list[str]]:
     named = {folder.name.lower(): folder for folder in _subfolders(root)}
     train = next((named[name] for name in _TRAINING if name in named), None)
     others = [named[name] for name in _VALIDATION if name in named]
-    # Among cars and planes, train is a class.
+    # A folder called "train" may be a class, as beside "car" and "plane".
     if train is None or not (others or len(_subfolders(train)) > 1):
         return root, None, []
     valid = next((folder for folder in others if _subfolders(folder)), None)
@@ -77,7 +77,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _training_folder(root: Path, notes: list[str]) -> data.ImageFolder:
-    """Without the subfolders that hold no image, one of which may be this command's `runs`."""
+    """An `ImageFolder` that skips subfolders with no image, such as this command's `runs`."""
     folder = data.ImageFolder(root)
     labels = set(folder.labels)
     used = [name for label, name in enumerate(folder.classes) if label in labels]
@@ -94,7 +94,7 @@ def _training_folder(root: Path, notes: list[str]) -> data.ImageFolder:
 
 
 def _shared_size(paths: Sequence[Path]) -> Size | None:
-    """Small images of one size keep it. A sample tells, and any others are scaled to fit."""
+    """The size that a sample of the images shares, if it is small enough to keep."""
     sizes = set()
     for path in paths[:: len(paths) // _SAMPLED + 1]:
         if not isinstance(image := _image_or_fault(read_image, path), FileError):
@@ -105,7 +105,7 @@ def _shared_size(paths: Sequence[Path]) -> Size | None:
 
 
 def _decoded(paths: Sequence[Path], resize: Resize) -> Array:
-    """In memory or, if they are many, in a nameless file that the system pages in and out."""
+    """Decode all images into memory, or into a memory-mapped temporary file if they are many."""
     print_line(f"Reading {counted(len(paths), 'image')}.")
     shape = len(paths), 3, *resize.size
     if math.prod(shape) <= _BYTES_IN_MEMORY:
@@ -114,7 +114,7 @@ def _decoded(paths: Sequence[Path], resize: Resize) -> Array:
         return np.frombuffer(memory.getvalue(), np.uint8).reshape(shape)
     try:
         with tempfile.TemporaryFile() as file:
-            # Not through the mapping, where a full disk would be a signal and no error.
+            # Write before mapping: through a mapping, a full disk would raise SIGBUS.
             file.writelines(_pixels(paths, resize))
             file.flush()
             return np.memmap(file, np.uint8, "r", shape=shape)
@@ -129,7 +129,7 @@ def _decoded(paths: Sequence[Path], resize: Resize) -> Array:
 
 
 def _pixels(paths: Sequence[Path], resize: Resize) -> Iterator[bytes]:
-    """All are tried before any fault is reported, so that one pass shows how many there are."""
+    """Each image's pixels. Errors are raised together at the end, to report how many there are."""
     faults: dict[Path, FileError] = {}
     with ThreadPoolExecutor(_THREADS) as pool:
         # A few at a time, or Ctrl-C would wait for all the rest.
@@ -155,7 +155,7 @@ def _image_or_fault(read: Callable[[Path], Array], path: Path) -> Array | FileEr
 
 
 def _moments(channel: Array) -> tuple[float, float]:
-    """The mean and deviation of pixels scaled to 0..1, from whole sums that no machine rounds."""
+    """The mean and standard deviation of pixels scaled to 0..1, from exact integer sums."""
     count, total = channel.size, int(channel.sum(dtype=np.int64))
     squares = sum(int(np.square(image, dtype=np.int64).sum()) for image in channel)
     deviation = math.sqrt(count * squares - total * total) / count

@@ -1,4 +1,4 @@
-"""All that the command prints. No text from a user's file may control the terminal."""
+"""The command's output. Control codes are escaped, so a user's file cannot affect the terminal."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _is_muted = False
 
 
 def mute() -> None:
-    """Leave all but errors to another process of the same job."""
+    """Print only errors from now on. Another process of the job prints the rest."""
     global _is_muted
     _is_muted = True
 
@@ -28,7 +28,7 @@ def print_line(*fields: str) -> None:
 
 
 def print_note(message: str) -> None:
-    """As `print_error`, for what is no error."""
+    """One line on standard error, unless this process is muted."""
     if not _is_muted:
         print_error(message)
 

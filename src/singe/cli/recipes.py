@@ -13,7 +13,7 @@ ModelName = Literal["convnet", "mlp", "resnet18"]
 
 USUAL_EPOCHS = 6
 USUAL_SIDE = 32
-# Weights and running statistics move once an update, however few the images are.
+# A small dataset still needs this many updates for weights and running statistics to settle.
 _LEAST_UPDATES = 96
 _LEAST_BATCH, _MOST_EPOCHS = 4, 48
 
@@ -25,16 +25,16 @@ class Recipe(NamedTuple):
     batch_size: int
     workers: int
     side: int = USUAL_SIDE
-    """What image files are scaled to, unless they are small and of one size."""
+    """The side that image files are scaled to, unless they are small and all of one size."""
     needs_colour: bool = False
     drops_last: bool = False
-    """Whether an epoch's last batch is left out whenever it is not whole."""
+    """Whether an epoch's last batch is left out whenever it is incomplete."""
 
     def batch_size_for(self, images: int) -> int:
         return min(self.batch_size, max(images * USUAL_EPOCHS // _LEAST_UPDATES, _LEAST_BATCH))
 
     def drops_last_of(self, images: int, batch_size: int) -> bool:
-        """One image gives batch norm poor statistics, or none. Each epoch leaves out others."""
+        """Whether to drop the last batch. Batch norm cannot train on a single image."""
         return images % batch_size == 1 or (self.drops_last and images > batch_size)
 
 
@@ -54,7 +54,7 @@ RECIPES: dict[ModelName, Recipe] = {
         workers=0,
         side=224,
         needs_colour=True,
-        # Another size of batch takes long to compile, and its shares may be single images.
+        # A second batch size takes long to compile, and its shards may be single images.
         drops_last=True,
     ),
 }

@@ -1,4 +1,4 @@
-"""What `singe inspect` shows of a record."""
+"""The output of `singe inspect` for a record."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def entries(table: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _described(array: Array, tied_to: str | None) -> tuple[str, ...]:
-    """The figures are those of the finite elements, so that one NaN does not hide them."""
+    """A tensor's row. Statistics cover only finite elements, so one NaN does not hide them."""
     finite = np.isfinite(array)
     others = array.size - np.count_nonzero(finite)
     values = array[finite] if others else array

@@ -1,4 +1,4 @@
-"""Bringing a picture to the size that a model takes, alike in training and in prediction."""
+"""Resizing an image for a model, in the same way for training and for prediction."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Resize(NamedTuple):
     size: tuple[int, int]
     """Height and width."""
     crop: float | None = None
-    """The share of the shorter side that a square from the middle keeps. None keeps everything."""
+    """The side of the centre crop, as a fraction of the shorter side. None means no crop."""
 
     def read(self, path: PathLike, mode: str = "RGB") -> Array:
         """uint8 [channels, height, width]"""
@@ -24,7 +24,7 @@ class Resize(NamedTuple):
         return self.cropped(decoding.read_reduced(path, max(self.size), mode))
 
     def cropped(self, pixels: Array) -> Array:
-        """The middle of uint8 [channels, height, width], at this size."""
+        """Centre-crop and resize uint8 [channels, height, width]."""
         return np.stack([self._middle(decoding.pillow().fromarray(plane)) for plane in pixels])
 
     def _middle(self, picture: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Which folder a command's run has, and whether the run in a folder is that command's."""
+"""Choosing the run folder for `singe train`, and checking that it holds no other run."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RUNS = Path("runs")
 
 
 def default_for(wanted: Classifier) -> Path:
-    """Named after all that decides the weights, so that only the same command finds it again."""
+    """A name with a hash of the settings and data, so only the same command finds it again."""
     table = wanted.table()
     words = re.findall(r"\w+", Path(table["training"].pop("data")).name)
     digest = hashlib.sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
@@ -34,16 +34,16 @@ def has_checkpoint(folder: Path) -> bool:
 
 
 def may_hold_fine_tuning(out: str | None) -> bool:
-    """Whether the command might continue a run. Which one depends on images not yet read."""
+    """Whether a fine-tuning run may exist. Its exact folder depends on images not yet read."""
     folders = _RUNS.glob("*-pretrained-*") if out is None else [Path(out)]
     return any(map(has_checkpoint, folders))
 
 
 @contextlib.contextmanager
 def claimed(folder: Path, wanted: Classifier) -> Iterator[None]:
-    """Describe the run in its folder, and keep other commands from describing theirs there.
+    """Lock the folder, check that it holds no other run, and write `classifier.json`.
 
-    The learner's own lock comes too late for that, and it sees neither pixels nor class names.
+    The learner takes its own lock too late for this, and it checks neither pixels nor class names.
     """
     with locks.take(folder, ".command.lock", "`singe train`"):
         _refuse_other_run(folder, wanted)
@@ -65,7 +65,7 @@ def _refuse_other_run(folder: Path, wanted: Classifier) -> None:
 
 
 def _changes(stored: Classifier, wanted: Classifier) -> str:
-    """A run may get more epochs, another device, and its data from another place."""
+    """Describe how two runs differ, or return "". Epochs, device and data path may change."""
     if stored.title != wanted.title:
         return f"its model was {stored.title} and is now {wanted.title}"
     if stored.training.pretrained != wanted.training.pretrained:

@@ -1,4 +1,4 @@
-"""What `singe inspect` shows of a run. It changes nothing, and goes on past a damaged file."""
+"""The output of `singe inspect` for a run. It changes nothing, and continues past damaged files."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _require_run(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _reporting(path: Path) -> Iterator[None]:
-    """A file that is absent has not been written yet."""
+    """Turn a read error into a warning. Ignore an absent file: it has not been written yet."""
     try:
         yield
     except FileError as error:

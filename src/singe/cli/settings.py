@@ -1,4 +1,4 @@
-"""What `singe train` is asked to do: the flags, over a config file, over the defaults."""
+"""The settings of `singe train`. Flags override a config file, which overrides the defaults."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from singe.core.errors import ArgumentError
 
 
 class Settings(Config):
-    """The keys of a config file. None leaves the choice to the model and the data."""
+    """The keys of a config file. None means a default that depends on the model and the data."""
 
     data: str | None = None
     model: ModelName = "convnet"
@@ -83,7 +83,7 @@ def chosen(flags: argparse.Namespace) -> Settings:
     settings = Settings() if flags.config is None else _from_file(Path(flags.config))
     given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Settings)}
     merged = settings.replace(**{name: value for name, value in given.items() if value is not None})
-    # Not among the checks of `Settings`, since a file and the flags may each give a half.
+    # Checked after merging, since one setting may come from the file and the other from a flag.
     if merged.pretrained and merged.model != fine_tuning.MODEL:
         raise ArgumentError(
             f"{merged.model} has no pretrained weights. Give --model {fine_tuning.MODEL}."
@@ -96,7 +96,7 @@ def chosen(flags: argparse.Namespace) -> Settings:
 
 
 def _from_file(path: Path) -> Settings:
-    """Its folders are relative to it, so that it means the same from anywhere."""
+    """Load a config file. Paths in it are relative to the file, not to the working directory."""
     settings = Settings.load(path)
     folders = {"out": settings.out, "data": settings.data, "weights": settings.weights}
     if settings.data in DOWNLOADS and not is_data_folder(path.parent / settings.data):

@@ -1,4 +1,4 @@
-"""What the DATA of `singe train` stands for."""
+"""Loading the DATA argument of `singe train`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ DOWNLOADS = {"mnist": data.MNIST, "fashion-mnist": data.FashionMNIST}
 def load(
     name: str | None, side: int | None, usual_side: int = USUAL_SIDE, crop: float | None = None
 ) -> TrainingData:
-    """`side` is the one that was asked for. With a `crop`, every kind of image is scaled to it."""
+    """`side` is the requested image size. Without a `crop`, it applies only to image files."""
     if name is None or (name in DOWNLOADS and not is_data_folder(Path(name))):
         resize = _resize_for_arrays(side, crop)
         return (_bundled() if name is None else _downloaded(name))._replace(resize=resize)
@@ -60,7 +60,7 @@ def _bundled() -> TrainingData:
 
 
 def is_data_folder(path: Path) -> bool:
-    """`singe train mnist --out mnist` must mean the same the second time."""
+    """Whether this folder holds data. A run's folder, as from `--out mnist`, does not count."""
     return path.is_dir() and not (path / classifier.FILE).exists() and any(path.glob("[!.]*"))
 
 

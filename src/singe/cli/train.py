@@ -38,7 +38,8 @@ def run(flags: argparse.Namespace) -> bool:
 def _train(chosen: settings.Settings, is_first: bool) -> None:
     device = devices.backend_of(chosen.device).device
     devices.set_default_device(device)
-    # Rank 0 sends its model to the others, and a run that is continued has its own.
+    # Only rank 0 needs pretrained weights, since it broadcasts its model. A continued run needs
+    # none.
     is_fine_tuning, weights = chosen.pretrained and is_first, None
     if is_fine_tuning and (chosen.weights or not run_folder.may_hold_fine_tuning(chosen.out)):
         weights = fine_tuning.load(chosen.weights)  # to fail before the images are read

@@ -34,18 +34,18 @@ class TrainingData(NamedTuple):
     """Empty if there are too few images."""
     classes: Sequence[str]
     notes: Sequence[str] = ()
-    """What the user should know about how the data was read."""
+    """Notes for the user on how the data was read."""
     # By channel. These are MNIST's, as in Burn's example.
     mean: tuple[float, ...] = (0.1307,)
     std: tuple[float, ...] = (0.3081,)
     name: str = "digits"
-    """A folder's whole path, or else what the set is called."""
+    """The absolute path of the folder, or else the name of the dataset."""
     resize: Resize | None = None
-    """What each image still has to be brought into, as it is loaded."""
+    """The resize to apply to each image as it is loaded, if any."""
 
     @property
     def size(self) -> tuple[int, int]:
-        """Of the images that `dataset` gives."""
+        """The height and width of the images that `dataset` gives."""
         *_, height, width = self.train.images.shape
         return (height, width) if self.resize is None else self.resize.size
 
@@ -56,7 +56,7 @@ class TrainingData(NamedTuple):
         return data.map(rows, lambda row: (resize.cropped(row[0]), row[1]))
 
     def fingerprint(self) -> str:
-        """Changes with any pixel or label, and not with where the files are."""
+        """A hash of all pixels and labels. It does not depend on where the files are."""
         digest = hashlib.sha256()
         for array in (*self.train, *self.valid):
             digest.update(str(array.shape).encode())
@@ -72,7 +72,7 @@ def with_validation(
     classes: Sequence[str],
     notes: Sequence[str],
 ) -> TrainingData:
-    """Where no images are given to validate on, some are taken from those for training."""
+    """If there is no validation set, split one off the training set."""
     if valid is not None:
         return TrainingData(train, valid, classes, notes)
     train, valid = split(train)

@@ -1,4 +1,4 @@
-"""What a user who gave a wrong name or value most likely meant."""
+"""Suggestions for error messages about a wrong name or value."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def for_name(wrong: object, names: list[str]) -> str:
 
 
 def for_value(value: Any, hint: Any) -> str:
-    """Empty if there is nothing to add to the type that was expected."""
+    """Advice on a value of the wrong type, or "" if there is none."""
     if not isinstance(value, str):
         return ""
     kinds = (hint, *typing.get_args(hint))

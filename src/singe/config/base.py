@@ -40,7 +40,7 @@ class Config(Configurable):
         self.__post_init__()
 
     def __post_init__(self) -> None:
-        """Raise if the values, whose types are right, don't make sense."""
+        """Override this to validate the values. Their types have already been checked."""
 
     def replace(self, /, **changes: Any) -> Self:
         """A copy with some fields changed, checked like a new config."""
@@ -60,13 +60,13 @@ class Config(Configurable):
             raise FormatError(f"{path}: {error}") from error
 
     def to_dict(self) -> dict[str, Any]:
-        """What `save` would write, as plain dicts and lists. It fits a record's `metadata`."""
+        """The config as plain dicts and lists, as `save` writes it. Use it as record `metadata`."""
         table: dict[str, Any] = json.loads(json.dumps(plain.from_config(self)))
         return table
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
-        """The config that `to_dict` gave this for, checked as a file is by `load`."""
+        """The inverse of `to_dict`. It checks the values as `load` does."""
         if not isinstance(table, Mapping):
             raise ArgumentTypeError(
                 f"{cls.__name__}.from_dict takes a dict, got a {type(table).__name__}."
@@ -96,7 +96,7 @@ class Config(Configurable):
 
 
 def _comparable(value: Any) -> Hashable:
-    """A key in which the order of a dict counts, since the first matching entry may win."""
+    """A hashable key. The order of a dict counts, since the first matching entry may win."""
     if isinstance(value, dict):
         return dict, *((key, _comparable(item)) for key, item in value.items())
     if isinstance(value, list | tuple):

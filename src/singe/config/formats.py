@@ -45,7 +45,7 @@ def write(path: PathLike, table: dict[str, Any]) -> None:
     is_toml = _language(path) == "TOML"
     text = toml_text.dumps(table) if is_toml else json.dumps(table, indent=2, ensure_ascii=False)
     try:
-        # The name of a file that is not UTF-8 has lone surrogates, which JSON can spell.
+        # A file name that is not UTF-8 has lone surrogates, which JSON can hold as escapes.
         data = f"{text}\n".encode(errors="strict" if is_toml else "backslashreplace")
     except UnicodeEncodeError as error:
         near = text[max(error.start - 30, 0) : error.end]
@@ -68,7 +68,7 @@ def _language(path: PathLike) -> str:
 
 
 def _explain(error: Exception, text: str) -> str:
-    """A parser's message, the line that it points at, and how to mend a common slip there."""
+    """The parser's message, with the text near the error and a fix for common mistakes."""
     message = str(error).split("; use sys.")[0]  # advice to raise Python's limit on an int
     if len(message) > _LONGEST_MESSAGE:  # it quotes a key
         message = f"{message[: _LONGEST_MESSAGE // 2]}...{message[-_LONGEST_MESSAGE // 2 :]}"

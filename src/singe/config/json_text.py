@@ -1,4 +1,4 @@
-"""JSON as people type it: with comments and trailing commas, and now and then a key twice."""
+"""Parsing JSON that may have comments and trailing commas. A repeated key is an error."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-# A string or comment without an end runs as far as it can, so that no text is searched twice.
+# An unterminated string or comment still matches, so that no text is searched twice.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|(\Z))")
 _TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{,]\s*+,)|,(?=\s*+[\]}}])")
@@ -28,7 +28,7 @@ def _blanked(found: re.Match[str]) -> str:
 
 
 def _refuse_repeated_keys(text: str) -> None:
-    """For valid JSON. The parser's hook for this is told no places."""
+    """`text` must be valid JSON. `object_pairs_hook` would not give the key's line and column."""
     objects: list[set[str]] = []
     for found in _KEY_OR_BRACE.finditer(text):
         if found[0] == "{":

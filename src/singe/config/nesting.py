@@ -1,4 +1,4 @@
-"""How deeply a file may nest, so that whatever walks its contents has stack to spare."""
+"""The limit on nesting in a file, which keeps recursive code from overflowing the stack."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ TOO_DEEP = f"nests deeper than {LIMIT} levels"
 
 
 def is_too_deep(value: Any) -> bool:
-    """For the dicts and lists that a parser gives."""
+    """Whether parsed dicts and lists nest deeper than `LIMIT`."""
     level = [value]
     for _ in range(LIMIT + 1):
         containers = [item for item in level if isinstance(item, dict | list)]

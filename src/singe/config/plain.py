@@ -14,13 +14,13 @@ from singe.core.errors import ArgumentTypeError
 
 
 class FieldTable(dict[str, Any]):
-    """A config's fields. TOML has no None, so it leaves out those that default to it."""
+    """A config's fields. TOML has no None, so it omits a None in the fields `none_by_default`."""
 
     none_by_default: frozenset[str] = frozenset()
 
 
 def from_config(config: Config, tagged: bool | None = None, where: str = "") -> FieldTable:
-    """By default the class is named only if it has a base class that might load the file."""
+    """`tagged` adds the class's name. It defaults to true if a base class might load the file."""
     cls = type(config)
     if tagged is None:
         tagged = Config not in cls.__bases__

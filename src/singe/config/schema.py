@@ -35,7 +35,7 @@ _hints: weakref.WeakKeyDictionary[type, dict[str, Any]] = weakref.WeakKeyDiction
 
 
 class _TypeMismatch(ArgumentTypeError, ValueError):
-    """A value is not of the annotated kind at all, as opposed to being wrong further in."""
+    """The value itself has the wrong type, as opposed to one of its elements or fields."""
 
     def __init__(self, where: str, hint: Any, value: Any) -> None:
         fault = f"{where} must be {_describe(hint)}, got {reprlib.repr(value)}."
@@ -48,7 +48,7 @@ class _UnknownField(ArgumentTypeError, ValueError):
 
 
 class _TableReader:
-    """One reading of a file's tables, which remembers the outcome for each class that it tried.
+    """Builds configs from a file's tables, and caches the result for each table and class.
 
     A union tries its classes in turn, so nested unions would otherwise take exponential time.
     """
@@ -62,7 +62,7 @@ class _TableReader:
             try:
                 values = dict(table)
                 cls = _tagged(base, values.pop(TAG), where) if TAG in values else base
-                # The table is kept too, so that no other can take its id.
+                # Keep the table alive, so that its id is not reused.
                 self._outcomes[key] = table, cls(**checked_fields(cls, values, where, self))
             except SingeError as error:
                 self._outcomes[key] = table, error
@@ -73,7 +73,7 @@ class _TableReader:
 
 
 def declare(cls: type[Config]) -> None:
-    """Make a new subclass a dataclass. `Config` supplies the methods that one would generate."""
+    """Make a new subclass a dataclass, without generated methods: `Config` has its own."""
     annotated = inspect.get_annotations(cls)
     for name, value in list(vars(cls).items()):
         if name in annotated and isinstance(value, list | dict):
@@ -116,7 +116,7 @@ def _resolve_hints(cls: type[Config]) -> dict[str, Any]:
 
 
 def family(base: type[C]) -> list[type[C]]:
-    """A class and all that derive from it, each after its older siblings."""
+    """A class and all its subclasses, depth first and in order of definition."""
     return [base, *(member for child in base.__subclasses__() for member in family(child))]
 
 
@@ -150,7 +150,7 @@ def checked_fields(
 
 
 def from_table(base: type[C], table: abc.Mapping[str, Any], where: str) -> C:
-    """The config that a file's table describes. Only classes that are already defined count."""
+    """Build a config from a file's table. A type tag can only name a class already imported."""
     return _TableReader().config(base, table, where)
 
 
@@ -297,7 +297,7 @@ def _frozen(value: Any, from_file: _TableReader | None, where: str) -> Any:
 
 
 def _brief(key: object) -> str:
-    """Short, since the place of every value beneath a key repeats it."""
+    """A shortened repr. The path of every value beneath a key repeats the key."""
     return f"{key[:100]!r}..." if isinstance(key, str) and len(key) > 100 else repr(key)
 
 

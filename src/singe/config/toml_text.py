@@ -15,7 +15,7 @@ from singe.core.errors import ArgumentError
 MAX_DOTS = 100_000
 MAX_DIGITS = 4300  # Python's default limit for an int
 
-# A string without an end runs as far as it can, so that no text is searched twice.
+# An unterminated string still matches, so that no text is searched twice.
 _PART = re.compile(r"""[\w+-]++|"(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?""")
 _TOKEN = re.compile(
     r"#[^\n]*+"
@@ -26,7 +26,7 @@ _TOKEN = re.compile(
 
 
 class LimitError(Exception):
-    """The limit that a file breaks, worded to follow its name."""
+    """A file exceeds a limit. The message is worded to follow the file's name."""
 
 
 def parse(text: str) -> Any:

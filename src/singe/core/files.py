@@ -21,7 +21,7 @@ _RETRY_SECONDS = (0.001, 0.004, 0.015, 0.03, 0.05, 0.1, 0.2, 0.4, 0.4, 0.4, 0.4)
 
 
 def at_home(path: PathLike) -> str:
-    """With a leading ~ as the home folder."""
+    """Expand a leading ~ to the home folder."""
     return os.path.expanduser(path)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
 
 
@@ -72,7 +72,7 @@ def make_parents(path: PathLike) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """Give a file or folder a new name, in place of any file that has it."""
+    """Rename a file or folder, replacing any file at `target`."""
     _retrying(lambda: source.replace(target))
 
 
@@ -82,9 +82,10 @@ def delete(path: Path) -> None:
 
 
 def _retrying(change: Callable[[], object]) -> None:
-    """Windows refuses to rename, replace or delete a file while any program has it open.
+    """Retry for two seconds while another program has the file open.
 
-    Readers and virus scanners soon close it, so this keeps trying for two seconds.
+    Windows refuses to rename, replace or delete an open file. Readers and virus scanners soon close
+    it.
     """
     for seconds in (*_RETRY_SECONDS, None):
         try:

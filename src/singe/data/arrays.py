@@ -21,7 +21,7 @@ class ArrayDataset(Items):
         if not arrays:
             raise ArgumentError("ArrayDataset: give at least one array.")
         self._arrays = tuple(_column(array, number) for number, array in enumerate(arrays))
-        # A tensor's type was chosen on purpose, so it stays; an array's follows the default.
+        # A tensor keeps its type. An array of floats is converted to the default float type.
         self._is_tensor = tuple(isinstance(array, Tensor) for array in arrays)
         lengths = [len(array) for array in self._arrays]
         if len(set(lengths)) > 1:
@@ -45,7 +45,7 @@ class ArrayDataset(Items):
         return any(precision.is_rounded(array) and not is_tensor for array, is_tensor in columns)
 
     def _batch(self, indices: Array, device: str | None) -> tuple[Any, ...]:
-        """What the default batcher would make of these items, in one indexing step an array."""
+        """The default batcher's result for these items, with one indexing step for each array."""
         batch: list[Any] = []
         for array, is_tensor in zip(self._arrays, self._is_tensor, strict=True):
             rows = array.take(indices, 0) if array.flags.c_contiguous else array[indices]

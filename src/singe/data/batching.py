@@ -1,4 +1,4 @@
-"""The default batcher: items in, the same nesting with stacked tensors out."""
+"""The default batcher, which stacks items field by field and keeps their nesting."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def stack(
     def stack_field(key: object, values: Sequence[Any]) -> Any:
         return stack(values, describe, device, tree.child_path(path, key))
 
-    # The usual items skip the look at each one below, which would cost more than a small step.
+    # Fast paths for the usual items. The checks below can cost more than a small training step.
     kinds = set(map(type, items))
     if kinds == {tuple} and len(set(map(len, items))) == 1:
         return tuple(stack_field(*field) for field in enumerate(zip(*items, strict=True)))
@@ -61,7 +61,7 @@ def stack(
 
 
 def to_array(item: Any) -> Array:
-    """A leaf's numbers, only to be read. Anything else is a TypeError or a ValueError."""
+    """A leaf as an array, which must not be changed. Raises TypeError or ValueError otherwise."""
     if isinstance(item, Tensor):
         return item._read()
     if (torch := sys.modules.get("torch")) and isinstance(item, torch.Tensor):

@@ -1,4 +1,4 @@
-"""What a dataset is, and how messages name its items."""
+"""The dataset protocol, the base classes of singe's datasets, and naming items in messages."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from singe.tensor import checks
 
 
 class Dataset(Protocol):
-    """Items by position, from 0."""
+    """Any object with `__len__` and `__getitem__`. Indices count from 0."""
 
     def __len__(self) -> int: ...
 
@@ -18,7 +18,7 @@ class Dataset(Protocol):
 
 
 class Items:
-    """What singe's own datasets share."""
+    """The base class of singe's own datasets."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -27,12 +27,12 @@ class Items:
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
-        # Left to Python, iterating would take an IndexError inside an item for the end.
+        # Python's default iteration would mistake an IndexError inside an item for the end.
         return (self[index] for index in range(len(self)))
 
 
 class LazyDataset(Items):
-    """A dataset whose items are made from something else when they are asked for."""
+    """A dataset that computes or reads each item on access."""
 
     def __getitem__(self, index: int) -> Any:
         return self._item(position(self, index))
@@ -73,7 +73,7 @@ def position(dataset: Dataset, index: int) -> int:
 
 
 def origin(dataset: Dataset, index: int) -> str:
-    """The file behind an item, or else its index in the dataset beneath all transforms."""
+    """The file that an item comes from, or else its index in the untransformed dataset."""
     return _own_origin(dataset, index) or describe(dataset, index)
 
 

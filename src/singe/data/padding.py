@@ -28,7 +28,7 @@ def pad(items: Iterable[Any], value: bool | int | float, multiple_of: int = 1) -
         raise ArgumentError("data.pad: there are no sequences to pad.")
     arrays = [_sequence(item, number) for number, item in enumerate(items)]
 
-    # An empty list has no type and no inner shape to go by.
+    # Ignore empty lists here: they have no element type and no inner shape.
     filled = {n: a for n, a in enumerate(arrays) if len(a) or hasattr(items[n], "dtype")}
     first, model = next(iter(filled.items()), (0, np.array([value])))
     for number, array in filled.items():

@@ -1,4 +1,4 @@
-"""Random numbers for datasets, fixed by where the loader is rather than by who runs first."""
+"""Random numbers for datasets, seeded by epoch and item, so worker timing has no effect."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def generator_for(*labels: int | str) -> np.random.Generator:
 
 
 def permutation(count: int, *labels: int | str) -> Array:
-    # Each key ends in its position, so no two tie and the fastest sort gives one order everywhere.
+    # The low bits of a key are its index, so no keys tie and any sort gives the same order.
     low = np.uint64(2 ** count.bit_length() - 1)
     keys = _bits(count, labels) & ~low | np.arange(count, dtype=np.uint64)
     order: Array = np.sort(keys) & low
@@ -46,23 +46,23 @@ def permutation(count: int, *labels: int | str) -> Array:
 
 
 def uniform(count: int, *labels: int | str) -> Array:
-    """Numbers between 0 and 1, and never either."""
+    """Uniform numbers in the open interval from 0 to 1."""
     return ((_bits(count, labels) >> 12) + 0.5) / 2**52
 
 
 def _bits(count: int, labels: tuple[int | str, ...]) -> Array:
-    """NumPy promises the same raw bits in every version, but not the same draws made of them."""
+    """Raw random bits. NumPy keeps these stable across versions, but not its distributions."""
     return generator_for(*labels).bit_generator.random_raw(count)
 
 
 def move_to(*labels: int | str) -> None:
-    """Decide what `rng` gives next. Most datasets never ask, so nothing is built yet."""
+    """Reseed `rng` from these labels. The generator is built lazily, since few datasets use it."""
     _thread.labels, _thread.generator = labels, None
 
 
 @contextlib.contextmanager
 def isolated(*labels: int | str) -> Iterator[None]:
-    """Give `singe.random` a stream fixed by the labels, and put all this thread's state back."""
+    """Seed `singe.random` from the labels, and restore this thread's random state afterwards."""
     saved = _thread.labels, _thread.generator, stream._thread.state
     stream.set_state(stream.derived(*labels))
     try:

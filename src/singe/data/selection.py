@@ -85,7 +85,7 @@ def sample(
         edges = np.cumsum(chances)
         chosen = np.searchsorted(edges, randomness.uniform(count, "sample", seed) * edges[-1])
     else:
-        # Each item waits an exponential time at the rate of its weight, and the first ones win.
+        # Weighted sampling without replacement: keep the smallest keys Exponential(1) / weight.
         waits = -np.log(randomness.uniform(len(chances), "sample", seed))
         with np.errstate(over="ignore", divide="ignore"):
             chosen = np.argsort(waits / chances, kind="stable")[:count]
@@ -93,7 +93,7 @@ def sample(
 
 
 def _apportioned(count: int, shares: Array) -> Array:
-    """Round each part down, and give what is left to the parts that lost most."""
+    """Part sizes that sum to `count`, by the largest remainder method."""
     exact = shares / shares.sum() * count
     sizes: Array = exact.astype(np.int64)
     sizes[np.argsort(sizes - exact, kind="stable")[: count - sizes.sum()]] += 1

@@ -1,4 +1,4 @@
-"""Datasets made from other datasets. None reads an item before it is asked for."""
+"""Datasets that wrap other datasets. Items are read only on access."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def window(dataset: Dataset, size: int, *, stride: int = 1) -> Windows:
 
 
 def _lists_datasets(value: object) -> bool:
-    """Tuples, dicts and strings pass for datasets, but a list of them is one dataset's items."""
+    """Whether this is a list of datasets. Tuples, dicts and strings in it count as items."""
     return isinstance(value, list | tuple) and all(
         is_dataset(entry) and not isinstance(entry, tuple | Mapping | str | bytes)
         for entry in value

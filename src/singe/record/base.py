@@ -1,4 +1,4 @@
-"""`Record`: what a file holds, whatever its format."""
+"""`Record`: the contents of a file, independent of its format."""
 
 from __future__ import annotations
 
@@ -17,26 +17,26 @@ B = TypeVar("B")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Contents(Generic[A]):
-    """A value taken apart. Everything but `metadata` is keyed by path."""
+    """A flattened value. Every dict but `metadata` is keyed by path."""
 
     arrays: dict[str, A]
-    """Never to be changed. The paths of a tie share one array."""
+    """Read-only. All paths of a tied parameter share one array."""
     ids: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Of parameters and running state, and of leaves that are ids themselves."""
+    """The ids of parameters and running state, and any leaves that are ids themselves."""
     ties: dict[str, str] = dataclasses.field(default_factory=dict)
-    """From each later path of a tied parameter to its first."""
+    """Maps each later path of a tied parameter to its first path."""
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Numbers, strings and None as they are, and configs as tables."""
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     foreign: bool = False
-    """Whether this came from elsewhere, and so holds no ids and no configs."""
+    """Whether another program wrote this, in which case it holds no ids and no configs."""
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     """Descriptions of the objects that a file holds beside its tensors and plain values."""
     unreadable: dict[str, str] = dataclasses.field(default_factory=dict)
     """Descriptions of tensors that singe cannot represent. Asking for one is an error."""
 
     def map(self, change: Callable[[str, A], B]) -> Contents[B]:
-        """With `change(path, array)` for each array. A tie is changed once, and stays one."""
+        """Apply `change(path, array)` to each array. Tied paths still share one result."""
         changed = {path: change(path, array) for path, array in self.untied().items()}
         arrays = {path: changed[self.ties.get(path, path)] for path in self.arrays}
         return Contents(arrays, self.ids, self.ties, self.values, self.metadata, self.foreign)
@@ -65,7 +65,7 @@ class Record(Mapping[str, Tensor]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """What was given to `save` as `metadata`, or a foreign file's own."""
+        """The `metadata` that was passed to `save`, or the metadata that another program wrote."""
         return copy.deepcopy(self._contents.metadata)
 
     def __getitem__(self, path: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Taking a value apart into a record."""
+"""Flattening a value into a record."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ TensorOrArray = Tensor | Array
 
 
 def to_record(value: Any) -> Record:
-    """What `save` would write, in memory."""
+    """A value as a `Record` in memory, with the same contents that `save` would write."""
     if isinstance(value, Record):
         return value
     return Record._of(capture(value).map(_snapshot))
@@ -35,7 +35,7 @@ def _snapshot(_: str, held: TensorOrArray) -> Array:
 
 
 def capture(value: Any) -> Contents[TensorOrArray]:
-    """Nothing is copied, nor fetched from its device."""
+    """Flatten a value, without copying its tensors or fetching them from their device."""
     if isinstance(value, Record):
         for description in value._contents.unreadable.values():
             raise DTypeError(
@@ -52,7 +52,7 @@ def capture(value: Any) -> Contents[TensorOrArray]:
             if first != path:
                 contents.ties[path] = first
         if isinstance(leaf, Tensor):
-            contents.arrays[path] = leaf._alias()  # which outlasts a donation of the leaf
+            contents.arrays[path] = leaf._alias()  # stays valid if the leaf is donated
         elif isinstance(leaf, np.ndarray):
             contents.arrays[path] = _checked(leaf, path)
         elif isinstance(leaf, ParamId):

@@ -18,7 +18,7 @@ _READ_BYTES = 1 << 18
 
 
 class DoesNotFit(Exception):
-    """A value that another element type cannot hold."""
+    """Raised with a value that the target element type cannot hold."""
 
 
 def pieces(array: Array) -> Iterator[Array]:
@@ -78,13 +78,13 @@ def converted(array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def cast(piece: Array, dtype: np.dtype[Any], *, allow_underflow: bool = True) -> Array:
-    """A vector in this type. A float may be rounded to a float; nothing else may change."""
+    """Cast a vector. Rounding between float types is allowed; other changes raise `DoesNotFit`."""
     if piece.dtype == dtype:
         return piece
     with np.errstate(all="ignore"):
         result = piece.astype(dtype)
         if piece.dtype.kind in "biu" or dtype.kind in "biu":
-            # The way back alone would miss a wrap between signed and unsigned.
+            # A round trip alone would miss a wrap-around between signed and unsigned.
             lost = (result.astype(piece.dtype) != piece) | (result != piece)
         else:
             lost = np.isinf(result) & ~np.isinf(piece)

@@ -36,7 +36,7 @@ def save(
 ) -> None:
     """Write a model or any nesting of values as `.safetensors`, `.json` or `.json.gz`.
 
-    The file is checksummed, and replaces an older one only when it is whole. `float_dtype` and
+    The file is checksummed, and replaces an older one only when it is complete. `float_dtype` and
     `int_dtype` are the types in which to store tensors of their kind; a value that doesn't fit
     raises. `metadata` may hold whatever JSON can, and comes back as `load(path).metadata`.
     """
@@ -76,8 +76,8 @@ def load(
 
     The copy keeps the device, types, mode and frozen parts of `like`, and takes the file's ids if
     it has any. `rename` maps regular expressions over the file's paths to replacements, or to None
-    to drop an entry and keep that of `like`. Missing, extra and misshapen entries raise;
-    `strict=False` turns the first two into a warning, unless nothing matched.
+    to drop an entry, so that `like` keeps its own value. Missing, extra and misshapen entries
+    raise; `strict=False` turns the first two into a warning, unless nothing matched.
     """
     name = _name_of("load", path)
 

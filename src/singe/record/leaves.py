@@ -22,7 +22,7 @@ class RecordedLeaf(NamedTuple):
 
 
 def recorded(value: Any) -> dict[str, RecordedLeaf]:
-    """The leaves by path. Of a module only the tensors count: its code supplies the rest."""
+    """The leaves by path. A module contributes only its tensors: its code supplies the rest."""
     leaves: dict[str, RecordedLeaf] = {}
     try:
         found = list(_walk(value))

@@ -1,4 +1,4 @@
-"""What a reader refuses, so that a small file cannot take much time or memory."""
+"""Limits for the readers, so that a small file cannot take much time or memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from singe.config import nesting
 from singe.core.ops import Shape
 
 HEADER_BYTES = 64 << 20
-"""All of a file but its tensors' elements."""
+"""The header is everything in a file except the elements of its tensors."""
 HEADER_ITEMS = 4_000_000
 """JSON values or pickle instructions. Each may become a Python object, however short it is."""
 UNPACKED_BYTES = 256 << 20
@@ -23,11 +23,11 @@ AXES = 64  # NumPy's limit
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 200, 2
 quoted = _brief.repr
-"""Something from a file, short and with control characters spelled out."""
+"""The repr of a value from a file, shortened and with control characters escaped."""
 
 
 class Unreadable(Exception):
-    """What is wrong with a file, worded to follow its name: "is damaged: ..."."""
+    """A file cannot be read. The message is worded to follow its name: "is damaged: ..."."""
 
 
 def damaged(cause: object) -> Unreadable:
@@ -72,7 +72,7 @@ def is_count(value: object) -> bool:
 
 
 def checked_shape(name: str, sizes: object) -> Shape:
-    """A shape that NumPy takes, which it doesn't if an empty array's other axes are enormous."""
+    """Validate a shape. NumPy rejects enormous axes even if the array is empty."""
     if (
         not isinstance(sizes, list | tuple)
         or len(sizes) > AXES
@@ -84,7 +84,7 @@ def checked_shape(name: str, sizes: object) -> Shape:
 
 
 class MemoryBudget:
-    """The memory that the tensors of one file may take. Ask for it before allocating."""
+    """The memory that the tensors of one file may use. Call `take` before allocating."""
 
     def __init__(self, file_size: int) -> None:
         self._left = UNPACKED_BYTES + UNPACKED_RATIO * file_size

@@ -15,7 +15,7 @@ from singe.tensor.base import Tensor
 
 
 def contents_of(mapping: Mapping[str, Any]) -> Contents[Array]:
-    """It shares no memory that the caller could change."""
+    """The result shares no memory that the caller could change."""
     if not isinstance(mapping, Mapping):
         raise ArgumentTypeError(
             f"from_record: expected a mapping from path to array, got {type(mapping).__name__}."

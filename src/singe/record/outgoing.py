@@ -1,4 +1,4 @@
-"""Tensors on their way into a file, in the types that `float_dtype` and `int_dtype` ask for."""
+"""Casting tensors to `float_dtype` and `int_dtype` while they are written, a piece at a time."""
 
 from __future__ import annotations
 
@@ -76,7 +76,10 @@ def _setting(name: str, spec: DType | None, kind: Kind) -> DType | None:
 
 
 def _optimizer_states(contents: Contents[TensorOrArray]) -> set[str]:
-    """Found by the paths `id`, `step` and `state` side by side, which a `Record` has too."""
+    """The paths of optimizer states.
+
+    An optimizer is recognised by its entries `id` and `step`, which also works for a `Record`.
+    """
     owners = (path.removesuffix(".id") for path in contents.ids if path.endswith(".id"))
     return {
         tree.child_path(owner, "state") for owner in owners if f"{owner}.step" in contents.arrays

@@ -27,7 +27,7 @@ class Renaming:
             self._rules.append((compiled, replacement))
 
     def apply(self, paths: Iterable[str]) -> tuple[dict[str, str], set[str]]:
-        """Each old path by its new one, and the new paths of the entries that are dropped."""
+        """A map from new path to old path, and the new paths of the dropped entries."""
         sources: dict[str, str] = {}
         dropped = set()
         for old in paths:

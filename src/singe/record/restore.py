@@ -36,7 +36,7 @@ class UnreadableEntryError(FormatError, DTypeError):
 
 
 class _EntryMismatch(Exception):
-    """Why one entry cannot take the place of one leaf."""
+    """The reason why an entry of the record cannot replace a leaf."""
 
 
 @callsite.returns_new_value("model = singe.from_record(record, like=model)")
@@ -54,12 +54,12 @@ def from_record(
 
 
 def restore(contents: Contents[Array], name: str, like: T, strict: bool, renaming: Renaming) -> T:
-    """Empties `contents.arrays` on the way, so that an array is freed once it is converted."""
+    """Fill `like`. This empties `contents.arrays`, so each array is freed once it is converted."""
     if isinstance(like, type | Record):
         found = "a Record" if isinstance(like, Record) else f"the class {like.__name__}"
         raise ArgumentTypeError(f"like= takes a value to fill, such as a new model, not {found}.")
     wanted = leaves.recorded(like)
-    # The numbers that PyTorch users keep beside a state dict are no concern of a module's.
+    # When loading a module, ignore the numbers that PyTorch users save beside a state dict.
     values = {} if contents.foreign and isinstance(like, Module) else contents.values
     stored = [*contents.arrays, *contents.unreadable, *values, *contents.ids]
     sources, dropped = renaming.apply(dict.fromkeys(stored))
@@ -94,7 +94,10 @@ def restore(contents: Contents[Array], name: str, like: T, strict: bool, renamin
 
 
 def _is_required(contents: Contents[Array], leaf: Any) -> bool:
-    """Whether to miss this leaf. Other programs write no ids or configs, and often only arrays."""
+    """Whether it is an error for the record to lack this leaf.
+
+    Other programs write no ids or configs, and often only arrays.
+    """
     if not contents.foreign or leaves.is_array(leaf):
         return True
     return bool(contents.values) and leaf is not None and _kind_of(leaf) == _PLAIN
@@ -105,7 +108,7 @@ def _shown(path: str) -> str:
 
 
 def _advice(missing: list[str], extra: list[str]) -> str:
-    """Most often the record's paths have a prefix, such as `module.` or `state_dict.`."""
+    """Suggest a `rename`. Usually the record's paths have a prefix, such as `module.`."""
     printable = [path for path in extra if path.isprintable()]
     for ending in missing[:1]:
         for path in printable:
@@ -120,7 +123,7 @@ def _advice(missing: list[str], extra: list[str]) -> str:
 
 
 def _diverging_prefix(path: str, prefix: str) -> str:
-    """A pattern for `path` up to its first part that leaves `prefix`. Empty if none does."""
+    """A regex for `path` up to its first part that differs from `prefix`, or "" if none does."""
     parts = [] if path.startswith(prefix) else path.split(".")
     for count in range(1, len(parts) + 1):
         start = ".".join(parts[:count])

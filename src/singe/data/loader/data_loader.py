@@ -58,11 +58,11 @@ class DataLoader:
         return whole + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        """The first epoch that iterating has not yet finished."""
+        """Iterate over the next epoch. An epoch that was left early is repeated."""
         epoch, count = self._finished_epochs + 1, len(self)
         with contextlib.closing(self.epoch(epoch)) as batches:
             for number, batch in enumerate(batches, 1):
-                # Before the yield: a consumer that counts the batches never asks for another.
+                # Mark it before the yield: a consumer that counts batches never resumes us.
                 if number == count:
                     self._finished_epochs = max(self._finished_epochs, epoch)
                 yield batch
@@ -81,7 +81,7 @@ class DataLoader:
         return self._load(n, start, None)
 
     def _load(self, n: int, start: int, split: Split | None) -> Generator[Any, None, None]:
-        """With a `split`, only those shares of each batch are loaded, and given as a list."""
+        """With a `split`, each batch is a list of this process's shards."""
         count = len(self.dataset)
         order = (
             randomness.permutation(count, "order", self.seed, n)
@@ -104,7 +104,7 @@ class DataLoader:
         )
 
     def _settings(self) -> dict[str, Any]:
-        """What decides the batches, as far as it can be written down."""
+        """The serialisable settings that determine the batches."""
         return {
             "items": len(self.dataset),
             "batch_size": self.batch_size,

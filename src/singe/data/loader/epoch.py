@@ -20,13 +20,13 @@ from singe.data.loader.prefetch import ItemCallback
 from singe.data.transforms import Subset
 
 IN_BATCHER = -1
-"""What a `ItemCallback` is told when the items have all been read."""
+"""Passed to an `ItemCallback` in place of an index, once all of a batch's items are read."""
 
 _INDICES_SHOWN = 8
 
 
 class Split(NamedTuple):
-    """Which shares of each batch a process takes: one for each of its devices."""
+    """The shards of each batch that a process loads: one for each of its devices."""
 
     rank: int
     processes: int
@@ -34,11 +34,11 @@ class Split(NamedTuple):
 
     @property
     def parts(self) -> range:
-        """The numbers of its shares, among those of all processes."""
+        """The indices of this process's shards, among the shards of all processes."""
         return range(self.rank * self.devices, (self.rank + 1) * self.devices)
 
     def spans(self, items: int) -> list[slice]:
-        """Where its shares are in a batch. The first shares have one item more than the last."""
+        """The slices of a batch for this process's shards. Earlier shards get any extra items."""
         least, extra = divmod(items, self.processes * self.devices)
         starts = [part * least + min(part, extra) for part in (*self.parts, self.parts.stop)]
         return list(itertools.starmap(slice, itertools.pairwise(starts)))
@@ -46,7 +46,7 @@ class Split(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Epoch:
-    """All that a worker needs. A batch depends on this and its number, and on nothing else."""
+    """The state that a worker needs. A batch depends only on this and on its number."""
 
     dataset: Dataset
     order: Array
@@ -58,26 +58,26 @@ class Epoch:
     split: Split | None = None
 
     def numbers(self, start: int, stop: int) -> range:
-        """What to ask `batch` for. No two processes have a number in common, nor so its draws."""
+        """The numbers to pass to `batch`. They differ between processes, so random draws do too."""
         rank, processes, _ = self.split or (0, 1, 1)
         return range(start * processes + rank, stop * processes, processes)
 
     def batch(self, number: int, on_item: ItemCallback = lambda index: None) -> Any:
-        """With a `split`, a list of this process's shares, in which None is an empty one."""
+        """One batch. With a `split`, a list of this process's shards, in which None is empty."""
         if self.split is None:
-            return self._made(self._positions(number), (number,), on_item)
+            return self._make(self._positions(number), (number,), on_item)
         return [
-            self._made(positions, (number, device), on_item) if len(positions) else None
-            for device, positions in enumerate(self._shares(number, self.split))
+            self._make(positions, (number, device), on_item) if len(positions) else None
+            for device, positions in enumerate(self._shards(number, self.split))
         ]
 
     def items_of(self, number: int) -> str:
         """A batch's indices, for messages."""
         if self.split is None:
             return _named(self._positions(number))
-        return _named(np.concatenate(self._shares(number, self.split)))
+        return _named(np.concatenate(self._shards(number, self.split)))
 
-    def _made(self, positions: Array, place: tuple[int, ...], on_item: ItemCallback) -> Any:
+    def _make(self, positions: Array, place: tuple[int, ...], on_item: ItemCallback) -> Any:
         if self.batcher is None and (found := _in_arrays(self.dataset, positions)):
             arrays, rows = found
             return arrays._batch(rows, self._device_of_arrays)
@@ -109,7 +109,7 @@ class Epoch:
     def _positions(self, number: int) -> Array:
         return self.order[number * self.batch_size : (number + 1) * self.batch_size]
 
-    def _shares(self, number: int, split: Split) -> list[Array]:
+    def _shards(self, number: int, split: Split) -> list[Array]:
         positions = self._positions(number // split.processes)
         return [positions[span] for span in split.spans(len(positions))]
 
@@ -130,7 +130,7 @@ def _named(indices: Array) -> str:
 
 
 def _in_arrays(dataset: Dataset, positions: Array) -> tuple[ArrayDataset, Array] | None:
-    """The arrays and the rows of them that these items are, if nothing changes them on the way."""
+    """The underlying `ArrayDataset` and the items' rows in it, if only subsets lie between."""
     while type(dataset) is Subset:
         positions = dataset.indices[positions]
         dataset = dataset.dataset

@@ -1,4 +1,4 @@
-"""Errors raised inside a dataset or a batcher, on their way to whoever iterates the loader."""
+"""Wrapping an error from a dataset or a batcher, to re-raise it where the loader is iterated."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ class DatasetError(SingeError):
         return str(self.args[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Whatever of the original's class and attributes can cross to another process."""
+        """Keep the nearest picklable class of the original error, and its picklable attributes."""
         original = next(cls for cls in self._original.__mro__ if _survives_pickling(cls))
         attributes = {k: v for k, v in _attributes(self).items() if _survives_pickling(v)}
         return _build, (str(self), original, attributes)
 
 
 def located(error: BaseException, place: str) -> DatasetError:
-    """An error that names `place`, and that handlers of the original's class still catch."""
+    """Wrap an error with `place` in its message. `except` for the original class still matches."""
     original = error._original if isinstance(error, DatasetError) else type(error)
     message = f"{place} raised {original.__name__}"
     with contextlib.suppress(Exception):  # a broken __str__ must not hide the place

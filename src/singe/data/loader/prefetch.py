@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 ItemCallback: TypeAlias = Callable[[int], None]
-"""Told an item's index just before the item is read."""
+"""Called with an item's index just before the item is read."""
 
 _Answer: TypeAlias = "queue.SimpleQueue[tuple[Any, BaseException | None]]"
 

@@ -1,6 +1,6 @@
-"""Worker processes, as their parent sees them. `worker.py` is the other side.
+"""The parent's side of the worker processes. `worker.py` is the child's side.
 
-Each has a thread of `prefetch` to itself, which asks for one batch at a time and unpickles it.
+Each process is driven by one `prefetch` thread, which requests a batch at a time and unpickles it.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ class _WorkerProcess:
             resource_tracker.ensure_running()  # or start() would, and unblock the signals
         try:
             with _signals_held(), warnings.catch_warnings():
-                # Python 3.12 warns of any thread, and singe's own, always there, are safe to fork.
+                # Python 3.12 warns about forking with any thread alive. singe's are safe.
                 warnings.filterwarnings("ignore", ".*is multi-threaded", DeprecationWarning)
                 self._process.start()
         except OSError as error:
@@ -140,7 +140,7 @@ class _WorkerProcess:
         return result
 
     def stop(self) -> None:
-        """A worker holds nothing that is worth waiting for."""
+        """Kill the process. It has no state to save."""
         if self._process.pid is not None:
             self._process.kill()
 
@@ -177,7 +177,7 @@ class _WorkerProcess:
 
 @contextlib.contextmanager
 def _signals_held() -> Iterator[None]:
-    """A child inherits the mask, so Ctrl-C cannot reach it before it is ready to ignore that."""
+    """Block signals while a child starts. It inherits the mask, and sets its handlers first."""
     if sys.platform == "win32":
         yield
         return

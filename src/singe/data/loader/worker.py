@@ -1,4 +1,4 @@
-"""What runs inside a worker process."""
+"""The main loop of a worker process."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from singe.data.loader.epoch import IN_BATCHER, Epoch
 from singe.tensor.random import stream
 
 STARTING = IN_BATCHER - 1
-"""A worker's progress until it is ready. From then on it is what a `ItemCallback` is told."""
+"""The value of `progress` until the worker is ready. After that it is the item's index."""
 
 HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 PICKLING_ADVICE = (
@@ -37,7 +37,7 @@ _SECONDS_BETWEEN_CHECKS = 0.2
 
 
 class ParentInfo(NamedTuple):
-    """What a worker needs to know about its parent."""
+    """The settings of the parent process that a worker needs."""
 
     device: str
     dtype: dtypes.DType
@@ -54,7 +54,7 @@ class ParentInfo(NamedTuple):
 
 def run(connection: Connection, progress: Any, epoch: Epoch | None, parent: ParentInfo) -> None:
     """Answer each batch number with `(batch, None)` or `(error, traceback)`, pickled."""
-    # The parent's garbage is the parent's to finalise, and its pages stay shared if untouched.
+    # Don't collect inherited objects: that would run their finalizers and copy shared pages.
     gc.freeze()
     _leave_signals_to_parent(parent)
     _die_with_parent(parent)
@@ -138,7 +138,7 @@ def _leave_signals_to_parent(parent: ParentInfo) -> None:
 
 
 def _die_with_parent(parent: ParentInfo) -> None:
-    # The kernel's way works even if an item holds the GIL, but it fires when the *thread* ends.
+    # prctl works even if an item holds the GIL, but it fires when the parent *thread* ends.
     if sys.platform == "linux" and parent.started_by_main_thread:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     threading.Thread(target=_exit_when_orphaned, args=(parent.pid,), daemon=True).start()
@@ -158,7 +158,7 @@ def _reopen_streams() -> object:
     inherited = sys.stdout, sys.stderr
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         with contextlib.suppress(OSError):  # a program with no console
-            # By the line, since a worker is killed rather than asked to flush.
+            # Line-buffered, since a worker is killed without a chance to flush.
             fresh = os.fdopen(descriptor, "w", 1, errors="backslashreplace", closefd=False)
             setattr(sys, name, fresh)
     return inherited

@@ -25,7 +25,7 @@ class DownloadError(FileError):
 
 
 class RemoteFile(NamedTuple):
-    """A published file. Its size bounds what a wrong server can make us store."""
+    """A file to download. Its size limits how much is read from a faulty server."""
 
     name: str
     size: int

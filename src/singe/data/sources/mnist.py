@@ -147,7 +147,7 @@ def _find(folder: Path, remote: RemoteFile) -> Path | None:
 
 
 def _kept_or_fetched(remote: RemoteFile, source: _DownloadSpec, folder: Path) -> Path:
-    """A repacked copy has another hash and is as good. A damaged one is replaced."""
+    """Use a local copy if it is valid, even if repacking changed its hash. Otherwise download."""
     path = _find(folder, remote)
     if path and path.stat().st_size != remote.size:
         with contextlib.suppress(FormatError):

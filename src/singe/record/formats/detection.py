@@ -77,7 +77,7 @@ def read(file: IO[bytes], name: str) -> Contents[Array]:
 
 
 def report_unreadable(name: str, contents: Contents[Array]) -> None:
-    """For a caller that takes the whole file, and so cannot say which tensors it wants."""
+    """Warn about unreadable tensors, when a whole file is loaded without `like`."""
     if contents.unreadable:
         _report(name, contents.unreadable, has_tensors=bool(contents.arrays))
 

@@ -36,7 +36,7 @@ class _Index:
 
 
 class Checksum:
-    """CRC-32: it is there to catch damage, and runs at the speed of a disk.
+    """A CRC-32, which catches accidental damage and is as fast as a disk.
 
     Add the elements of the tensors in the order of their sorted names.
     """
@@ -53,10 +53,10 @@ class Checksum:
 
 
 def texts_of(contents: Contents[OutgoingTensor]) -> Texts:
-    """All but the checksum."""
+    """All text entries except the checksum."""
     if reserved := contents.metadata.keys() & _OWN_KEYS:
         raise ArgumentError(f"save: the name {min(reserved)!r} is reserved by the file format.")
-    # Text stays where other programs look for it. Safetensors allows nothing else there.
+    # Strings get their own keys, where other programs look. Safetensors allows only strings there.
     texts = {key: item for key, item in contents.metadata.items() if isinstance(item, str)}
     index = _Index(
         list(contents.arrays),

@@ -36,12 +36,12 @@ class DatasetConfig:
 
     @property
     def folder(self) -> str:
-        """What the names of its files start with."""
+        """The folder that holds this config's files, with a trailing slash, or ""."""
         folder = posixpath.normpath(str(self.data_dir or "."))
         return "" if folder == "." else f"{folder}/"
 
     def patterns(self) -> dict[str, list[str]] | None:
-        """The glob patterns of each split, within `folder`. None leaves it to the files' names."""
+        """The glob patterns of each split within `folder`, or None if file names decide."""
         if self.data_files is None:
             return None
         splits: dict[str, list[str]] = {}
@@ -54,7 +54,7 @@ class DatasetConfig:
 def configs(
     source: str, names: Collection[str], fetch: Callable[[str], Path]
 ) -> dict[str, DatasetConfig]:
-    """By name. `names` are the dataset's files, and `fetch` gives the path of one."""
+    """The declared configs by name. `names` lists the dataset's files, and `fetch` gets one."""
     for name in (_STANDALONE, _README):  # the first overrides the second
         if name in names and (found := _declared(fetch(name), f"{source}: {name}", name)):
             return {str(config.config_name): config for config in found}
@@ -71,7 +71,7 @@ def _declared(path: Path, place: str, name: str) -> list[DatasetConfig]:
         raise FormatError(f"{place} is above the limit of {_LARGEST >> 20} MiB for a card.")
     if name == _README:
         text = match[1] if (match := _FRONT_MATTER.match(text)) else ""
-    if not _CONFIGS.search(text):  # so a slip in a card that says nothing of files does no harm
+    if not _CONFIGS.search(text):  # so that YAML errors in a card without configs are ignored
         return []
     yaml = extras.require("yaml", package="pyyaml", extra="hub", needed_for="A dataset's card")
     try:

@@ -36,7 +36,7 @@ def fetch(repo: str, split: str, config: str | None, revision: str | None) -> li
     )
     from huggingface_hub import constants
 
-    # The Hub's cache alone cannot tell a whole split from the start of an interrupted one.
+    # A manifest records each finished download: the Hub's cache may hold only some shards.
     key = hashlib.sha256(json.dumps([repo, split, config, revision]).encode()).hexdigest()[:32]
     manifest = download.default_root() / "hub" / f"{key}.json"
     try:
@@ -53,7 +53,7 @@ def fetch(repo: str, split: str, config: str | None, revision: str | None) -> li
             f"cannot download the dataset {repo}: {cause}\nCheck the name and the connection, log "
             "in with `hf auth login` if it is private or gated, or pass a folder of parquet files."
         ) from error
-    with contextlib.suppress(OSError):  # the receipt only serves a later run that is offline
+    with contextlib.suppress(OSError):  # only a later offline run needs the manifest
         manifest.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(manifest, json.dumps(list(map(str, paths))).encode(), durable=False)
     return paths
@@ -89,7 +89,7 @@ class _Snapshot:
         from huggingface_hub.hf_api import RepoFile
 
         self._api, self._repo = api, repo
-        # Its list of files is cut short for a large dataset. The tree comes in pages.
+        # dataset_info truncates the file list of a large dataset, but list_repo_tree is paginated.
         self._commit = api.dataset_info(repo, revision=revision, timeout=download.TIMEOUT).sha
         tree = api.list_repo_tree(repo, recursive=True, revision=self._commit, repo_type="dataset")
         self.names = {entry.path for entry in tree if isinstance(entry, RepoFile)}

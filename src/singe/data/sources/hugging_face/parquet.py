@@ -31,8 +31,8 @@ class _Block(NamedTuple):
 class HuggingFace(LazyDataset):
     """A split of a dataset on the Hugging Face Hub, or in a folder of its layout. Rows are dicts.
 
-    Images become uint8 arrays [channels, height, width], with `size` and `mode` as `ImageFolder`
-    has them; without a mode, grey stays grey and the rest is RGB. `columns` keeps only those.
+    Images become uint8 arrays [channels, height, width], with `size` and `mode` as in
+    `ImageFolder`; without a mode, grey stays grey and the rest is RGB. `columns` selects columns.
     `.classes` has the names of the labels, or None unless exactly one column has such names.
     """
 
@@ -153,7 +153,7 @@ def _read(arrow: Any, path: Path, columns: list[str] | None) -> Any:
 
 
 def _features(schema: Any) -> dict[str, Any]:
-    """What the `datasets` library noted about each column, if it wrote the file."""
+    """The column descriptions that the `datasets` library stores in a file's metadata."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: features[name] for name in schema.names if name in features}
@@ -162,7 +162,7 @@ def _features(schema: Any) -> dict[str, Any]:
 
 
 def _holds_images(kind: Any, feature: Any) -> bool:
-    """Audio and video are stored as images are, and only the features tell them apart."""
+    """Whether a column holds images. Audio and video differ only in their feature description."""
     while hasattr(kind, "value_type"):  # a list
         kind = kind.value_type
     fields = {kind.field(number).name for number in range(kind.num_fields)}

@@ -1,6 +1,6 @@
-"""Which of a Hugging Face dataset's files make up a split, by the rules of the `datasets` library.
+"""Choosing the files of a Hugging Face dataset's split, by the rules of the `datasets` library.
 
-Where those rules know no such config or split, a folder or file of that name is taken for it.
+If the rules don't give the requested config or split, a folder or file of that name is used.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _KEYWORDS = {
     "test": ("test", "testing", "eval", "evaluation"),
 }
 _EDGE = "[-._ 0-9]"
-# Where a keyword may stand in the name of a folder or a file. Their order is that of the rows.
+# Patterns for a keyword in a folder's or a file's name. Their order decides the order of the rows.
 _IN_FOLDER = ("{}", f"{{}}{_EDGE}.*", f".*{_EDGE}{{}}", f".*{_EDGE}{{}}{_EDGE}.*")
 _IN_FILE = (f"{{}}{_EDGE}.*", f".*{_EDGE}{{}}{_EDGE}.*")
 _PUSHED_SHARD = re.compile(r"data/([^/]+?)-\d{5}-of-\d{5}[^/]*")
@@ -206,7 +206,7 @@ def _by_shards(tables: Sequence[str]) -> Splits:
 
 
 def _by_keywords(names: Sequence[str]) -> Splits:
-    """By the names of folders if any has a keyword in it, and else by those of the files."""
+    """Group files by the split keywords in their folders' names, or else in their own names."""
     for forms, which in ((_IN_FOLDER, slice(-1)), (_IN_FILE, slice(-1, None))):
         parts = {name: name.split("/")[which] for name in names}
         splits: Splits = {}
@@ -275,7 +275,7 @@ def _require_all_shards(source: str, chosen: Sequence[str], tables: Sequence[str
 
 
 def _shard_set(name: str) -> tuple[str, int] | None:
-    """What the shards of one set have in common: the start of their names, and their number."""
+    """The name prefix and the shard count, which all shards of one set share."""
     shard = _SHARD.fullmatch(name.removesuffix(".parquet"))
     return (shard["split"], int(shard["total"])) if shard else None
 

@@ -84,8 +84,8 @@ def _decode(
             # JPEG decodes faster at a fraction of its size. Twice the target loses nothing visible.
             image.draft(None, (2 * max(shape),) * 2)
         image.load()
-        # Cameras and editors write broken EXIF blocks around sound pixels. In place, the picture
-        # is turned before the block is rewritten, which is the step that most often fails.
+        # Valid images often have broken EXIF blocks. With in_place, Pillow rotates the image before
+        # it rewrites the block, which is the step that usually fails.
         with contextlib.suppress(Exception):
             operations.exif_transpose(image, in_place=True)
         image = _with_8_bits(image)

@@ -1,4 +1,4 @@
-"""Scaling the samples of a deep image to 8 bits."""
+"""Scaling samples of more than 8 bits down to 8 bits."""
 
 import numpy as np
 

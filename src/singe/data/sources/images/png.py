@@ -50,7 +50,7 @@ def without_metadata(file: IO[bytes]) -> tuple[IO[bytes], dict[str, str | bytes]
 
 
 def _text(kind: bytes, body: bytes) -> bytes:
-    """`body` is what follows the keyword. Of a packed text only the start is unpacked."""
+    """A text chunk's value. `body` follows the keyword. Compressed text is cut at a limit."""
     is_packed = kind == b"zTXt"
     if kind == b"zTXt":
         body = body[1:]

@@ -84,9 +84,10 @@ def _photometric(tags: Tags) -> int:
 
 
 def _significant_bits(tags: Tags, bits: int) -> int:
-    """A camera's 12 bits in 16 have a MaxSampleValue of 4095.
+    """The bits in use. A camera that stores 12 bits in 16 has a MaxSampleValue of 4095.
 
-    Any other number there is only the brightest pixel, which TIFF says must not affect the look.
+    Any value other than 2**n - 1 is just the brightest pixel, which TIFF says to ignore for
+    display.
     """
     stated = _all(tags, Tag.MaxSampleValue) or _all(tags, Tag.SMaxSampleValue)
     top = max(stated, default=0)
@@ -187,7 +188,7 @@ def _unpacked(
 def _as_8_bits(
     segments: Sequence[bytes], compression: int, rows: int, rows_each: int, row_bytes: int
 ) -> IO[bytes]:
-    """A TIFF file that has these segments as strips, and calls each byte a sample."""
+    """Wrap the segments as the strips of an 8-bit TIFF file, so that Pillow decompresses them."""
     per_pixel = math.gcd(row_bytes, 4)  # few pixels, since Pillow's limit counts those
     lengths = list(map(len, segments))
     tags = TiffImagePlugin.ImageFileDirectory_v2()

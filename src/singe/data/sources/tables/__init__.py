@@ -1,4 +1,4 @@
-"""Datasets over text files that hold a row a line."""
+"""Datasets over text files with one row on each line."""
 
 from singe.data.sources.tables.csv_file import CSV
 from singe.data.sources.tables.json_lines import JSONLines

@@ -1,6 +1,6 @@
-"""Tables whose cells are separated by runs of blanks.
+"""Detecting tables whose cells are separated by whitespace.
 
-Any sentence has blanks in it, so only columns of numbers can show that a file is such a table.
+Prose has spaces too, so a file counts as such a table only if it has columns of numbers.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _ROWS_SAMPLED = 20
 
 
 def is_certain(rows: Sequence[Row], lines: Sequence[Row], width: int | None) -> bool:
-    """`rows` are split at blanks, and `lines` are the same, not split."""
+    """Whether this is clearly a table. `rows` are split at whitespace, and `lines` are unsplit."""
     count, numeric = _shape(rows)
     if not numeric or width not in (None, count):
         return False
@@ -32,7 +32,7 @@ def is_certain(rows: Sequence[Row], lines: Sequence[Row], width: int | None) -> 
     is_lined_up = any(_RUN.search(line.cells[0]) for line in lines[first:])
     all_fit = all(len(row.cells) == count for row in rows[first:])
     is_headed = not _has_number(rows[first]) or numeric == count
-    # Single spaces also part the groups of a phone number, which have no decimals.
+    # Single spaces also separate the groups of a phone number, but those have no decimals.
     has_decimals = numeric > 1 and any("." in cell for cell in rows[-1].cells)
     return all_fit and is_headed and (is_lined_up or has_decimals)
 
@@ -45,7 +45,7 @@ def is_possible(rows: Sequence[Row]) -> bool:
 
 
 def with_whole_titles(rows: Sequence[Row], width: int | None) -> list[Row]:
-    """The rows, with each title or comment above the table as one cell again."""
+    """The rows, with each title or comment above the table joined back into one cell."""
     count, numeric = _shape(rows)
     count, joined = width or count, list(rows)
     for index, (row, following) in enumerate(itertools.pairwise(rows)):

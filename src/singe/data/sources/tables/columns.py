@@ -1,4 +1,4 @@
-"""Giving each whole column one type, and the whole file one decimal mark."""
+"""Inferring the type of each column, and the decimal mark of the file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CHOOSE = "Give decimal='.' or decimal=','"
 
 
 class Column:
-    """The cells of one column, each distinct one read once."""
+    """The cells of one column. Each distinct cell is parsed once."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Column:
 
     @functools.cached_property
     def _readings(self) -> dict[str, dict[str, int | float]]:
-        """For each decimal mark that makes every cell a number, those numbers."""
+        """The parsed numbers by cell, for each decimal mark with which every cell parses."""
         if self._kind is str or (self._kind is None and self._is_text):
             return {}
         marked = any("." in cell or "," in cell for cell in self._present)
@@ -56,7 +56,7 @@ class Column:
 
     @functools.cached_property
     def _is_text(self) -> bool:
-        """Whether it is text even if all of it can be read as numbers."""
+        """Whether the column is text even if it parses as numbers, as postcodes do."""
         return all(map(numerals.is_word, self._present)) or any(
             map(numerals.is_code, self._present)
         )
@@ -103,7 +103,7 @@ class Column:
         return kind, list(map(values.get, self._cells))
 
     def _texts(self) -> list[Value]:
-        """A label whose accents are spelled in two ways is one label. Other text stays exact."""
+        """The cells as text. If a value occurs with both composed and separate accents, use NFC."""
         changes: dict[str, Value] = dict.fromkeys(self._missing)
         known = set(self._present)
         for cell in self._present:
@@ -128,11 +128,11 @@ class Column:
         )
 
     def warning(self, mark: str) -> str | None:
-        """Why a column that was read as text may have been meant as numbers."""
+        """A warning, if the column was read as text but was probably meant as numbers."""
         if self._kind is not None or mark in self._readings or self._is_text:
             return None
         others = self._unreadable(mark)
-        # Decimal commas beside a gap such as n/a are numbers too, though they showed no mark.
+        # Count numbers with either mark: a column with an n/a in it did not help choose the mark.
         numbers = {cell for cell in self._present if numerals.is_number(cell)}
         words = [cell for cell in others if cell not in numbers]
         if (words or len(others) < len(self._present)) and self._are_most(numbers, words):
@@ -162,7 +162,7 @@ class Column:
 
 
 def decimal_mark(columns: Sequence[Column], delimiter: str) -> str | None:
-    """The mark that the file's numbers show, or None if a point will do and nothing shows it."""
+    """The decimal mark that the numbers imply, or None if they imply none and a point works."""
     shown: dict[str, str] = {}
     for column in columns:
         if found := column.evidence():

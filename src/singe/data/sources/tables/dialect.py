@@ -16,7 +16,7 @@ from singe.data.sources.tables.text import place, quote
 
 MAX_TITLES = 50
 NO_DELIMITER = "\n"
-"""No line holds this, so each is one cell."""
+"""Splitting at this makes each line one cell."""
 
 _DELIMITERS = "\t;|,"
 _SAMPLE = 4 * MAX_TITLES
@@ -43,7 +43,7 @@ def find(
     skip: int | None,
     quote_mark: str | None,
 ) -> Dialect:
-    """Detect what is not given. `width` is the number of columns of a file with no header."""
+    """Detect `delimiter` and `skip` unless given. `width` is given if the file has no header."""
     start = skip or 0
     if hint := _EXCEL_HINT.match(text):
         delimiter, start = delimiter or hint[1], max(start, 1)
@@ -80,7 +80,7 @@ def find(
 
 
 def _blanks_may_separate(lines: Sequence[Row], likeliest: str, width: int | None) -> bool:
-    """Whether no other delimiter was found, or only commas in numbers below a header with none."""
+    """Whether to try whitespace: no delimiter was found, or all commas may be decimal commas."""
     texts = (line.cells[0] for line in lines if not line.cells[0].startswith("#"))
     has_decimal_commas = likeliest == "," and not width and not any(map(_LONE_COMMA.search, texts))
     if width == 1 or not (likeliest == NO_DELIMITER or has_decimal_commas):
@@ -92,7 +92,7 @@ def _blanks_may_separate(lines: Sequence[Row], likeliest: str, width: int | None
 def _delimiter(
     samples: dict[str, list[Row]], path: PathLike, width: int | None, titles: bool
 ) -> str:
-    """The one that splits the most rows into the same number of cells."""
+    """The delimiter that splits the most rows into the same number of cells."""
     lines = samples[NO_DELIMITER]
     if width in (None, 1) and _are_numbers(lines[0 if width else 1 :], lines[0]):
         return NO_DELIMITER
@@ -114,7 +114,7 @@ def _delimiter(
 
 
 def _refuse_title_above_bare_header(samples: dict[str, list[Row]], path: PathLike) -> None:
-    """With no rows below it, a header looks like the last value of a single column."""
+    """Raise if what looks like a single column may be a title above a header with no rows."""
     *above, last = samples[NO_DELIMITER]
     others = [line for line in above if not _REMARK.match(line.cells[0])]
     if not above or numerals.is_number(last.cells[0]) or (len(others) > 1 and not last.after_blank):
@@ -128,7 +128,7 @@ def _refuse_title_above_bare_header(samples: dict[str, list[Row]], path: PathLik
 
 
 def _are_numbers(lines: Sequence[Row], first: Row) -> bool:
-    """Whether the commas in these lines are those of numbers in a single column."""
+    """Whether the lines are a single column of numbers, so that any commas are part of them."""
     if any(mark in first.cells[0] for mark in _DELIMITERS) and first not in lines:
         return False
     return bool(lines) and all(numerals.is_number(line.cells[0]) for line in lines)
@@ -147,7 +147,7 @@ def _score(rows: Sequence[Row], width: int | None, titles: bool) -> tuple[int, .
 
 
 def _first_data(rows: Sequence[Row], width: int) -> Row:
-    """Without a header, a lone cell is a title only where it cannot be a row with gaps."""
+    """The first data row of a headerless file. A lone cell is a title if it cannot be a row."""
     for row, following in itertools.pairwise(rows[: MAX_TITLES + 1]):
         set_apart = len(row.cells) < width or following.after_blank
         if not (width > 1 and row.filled == 1 and set_apart and _is_names(row)):
@@ -156,7 +156,7 @@ def _first_data(rows: Sequence[Row], width: int) -> Row:
 
 
 def _header(rows: Sequence[Row], lines: Sequence[Row], path: PathLike) -> int:
-    """The header's position among the rows. `lines` are the same, not split."""
+    """The index of the header in `rows`. `lines` are the same rows, unsplit."""
     wide = [i for i, row in enumerate(rows) if row.filled > 1 or _has_unnamed_index(row)]
     if not wide:
         return _header_of_one_column(rows, path)
@@ -178,7 +178,7 @@ def _header(rows: Sequence[Row], lines: Sequence[Row], path: PathLike) -> int:
 
 
 def _heads_table(above: Sequence[Row], row: Row, body: Sequence[Row]) -> bool:
-    """Whether `row` is a header under details of the export, or under names of column groups."""
+    """Whether `row` is the header, and the rows above are metadata or names of column groups."""
     details = max((r.filled for r in above if not _REMARK.match(r.cells[0])), default=0)
     return (
         row.filled > max(details, 1)
@@ -226,7 +226,7 @@ def _refuse_data_as_header(header: Row, body: Sequence[Row], path: PathLike) -> 
 
 
 def _has_unnamed_index(row: Row) -> bool:
-    """pandas and R leave the first name out."""
+    """Whether only the first name is blank, as pandas and R write an index column."""
     return not row.cells[0] and all(row.cells[1:])
 
 

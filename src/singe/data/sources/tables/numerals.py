@@ -7,7 +7,7 @@ import re
 
 MARKS = (".", ",")
 MAX_LENGTH = 640
-"""Python converts this many digits whatever its own limit is set to, and does so quickly."""
+"""Python's limit on the digits of an int cannot be set lower than this."""
 
 _SPACERS = " \u00a0\u2009\u202f'\u2019"
 _MINUS = "\u2212"
@@ -48,7 +48,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    """Whether the cell is NaN or infinity, which among other words is somebody's name."""
+    """Whether the cell spells NaN or infinity. In a column of text, "Nan" is a name."""
     return _NOT_FINITE.fullmatch(cell.strip()) is not None
 
 

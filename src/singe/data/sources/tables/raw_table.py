@@ -1,4 +1,4 @@
-"""Cutting a file's rows into named columns of equal length."""
+"""Turning a file's rows into named columns of equal length."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class RawTable(NamedTuple):
     lines: Sequence[int]
     """The line on which each row starts."""
     positions: list[int]
-    """Where each of the columns lies in a row."""
+    """The index of each column in a row."""
     spanning: list[Row]
     """The rows that take more than one line."""
 
@@ -65,7 +65,7 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Raw
 
 
 def tidy_name(name: str) -> str:
-    """The name as one would type it: a header may be wrapped, padded, or spelled as on macOS."""
+    """Collapse whitespace and compose accents: a header may be wrapped, padded or decomposed."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
@@ -122,7 +122,7 @@ def _advice(row: Row) -> str:
 
 
 def _is_total(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the last row says that it is the total, and the numbers above bear that out."""
+    """Whether the last row is labelled as a total, and holds the sum of some column."""
     words = [cell for cell in rows[-1] if cell and not numerals.is_number(cell)]
     if len(words) != 1 or not _TOTAL.fullmatch(words[0]):
         return False

@@ -1,7 +1,7 @@
 """Splitting delimited text into rows of cells.
 
-Python's `csv` module does not do here: its limit on a cell's length is shared by the whole
-process, and it cannot tell spaces inside quotes, which count, from those around a cell.
+Python's `csv` module is not used. Its limit on a cell's length is global to the process, and it
+cannot tell spaces inside quotes, which are kept, from spaces around a cell, which are dropped.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     after_blank: bool
-    """Whether a row with nothing in it comes just before."""
+    """Whether the previous row is blank."""
     fault: str = ""
-    """What is wrong with the quotes of the last cell. The rest of its line is dropped."""
+    """An error message if the last cell is wrongly quoted. The rest of its line is dropped."""
     quoted: str = ""
     """The row as it is written, if it has a quote in it."""
 
@@ -42,7 +42,7 @@ class Row(NamedTuple):
 def split(
     text: str, delimiter: str, path: PathLike, skip: int = 0, quote_mark: str | None = '"'
 ) -> Iterator[Row]:
-    """The rows that hold anything, after the first `skip` lines."""
+    """The rows that are not blank, after the first `skip` lines."""
     cell = _cell_pattern(delimiter, quote_mark or '"')
     start, line, after_blank = 0, 1, False
     while start < len(text):
@@ -91,7 +91,7 @@ def _cell_pattern(delimiter: str, quote_mark: str) -> re.Pattern[str]:
 def _with_quotes(
     text: str, start: int, cell: re.Pattern[str], mark: str
 ) -> tuple[list[str], int, str]:
-    """The cells of the row at `start`, where it ends, and its fault."""
+    """The cells of the row at `start`, the offset of its end, and any error message."""
     cells: list[str] = []
     while match := cell.match(text, start):
         quoted, bare, delimiter = match.groups()

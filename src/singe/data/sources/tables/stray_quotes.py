@@ -1,4 +1,4 @@
-"""Noticing rows that were merged because one has a stray quote and a later one has another."""
+"""Detecting rows that were merged because two of them each have a stray quote."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def write(file: IO[bytes], contents: Contents[OutgoingTensor]) -> None:
 
 
 def write_gzipped(file: IO[bytes], contents: Contents[OutgoingTensor]) -> None:
-    # Digits hardly repeat: the higher levels take several times as long to save a tenth.
+    # Digits compress poorly: higher levels take several times as long and save only a tenth.
     packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
     file.writelines(map(packer.compress, _text(contents)))
     file.write(packer.flush())

@@ -1,7 +1,7 @@
-"""Elements as the items of a JSON list, such that every bit comes back.
+"""Converting between tensor elements and the items of a JSON list, exactly to the bit.
 
-JSON has no infinity or NaN, so those are strings: "Infinity", "-Infinity", "NaN", and for a NaN
-with other bits than the usual ones, "NaN:" and the bits in hexadecimal.
+JSON has no infinity or NaN, so they are strings: "Infinity", "-Infinity" and "NaN". A NaN with an
+unusual bit pattern is "NaN:" followed by its bits in hexadecimal.
 """
 
 from __future__ import annotations
@@ -38,7 +38,10 @@ def encode(piece: Array) -> bytes:
 
 
 def _shortened(values: Array) -> Array:
-    """Float64s of few digits that round to these float32s: 0.1 for 0.10000000149011612."""
+    """Short decimals that round to these float32s, such as 0.1 for 0.10000000149011612.
+
+    msgspec writes only float64s, with up to 17 digits.
+    """
     exact = values.astype(np.float64)
     magnitude = np.nan_to_num(np.floor(np.log10(np.abs(exact))), posinf=0, neginf=0).astype(int)
     result = exact
@@ -59,7 +62,7 @@ def decode(text: str, dtype: DType) -> Array:
     try:
         items = msgspec.json.decode(f"[{text}]", type=kind)
     except msgspec.DecodeError as error:
-        # Its places count from the start of this piece, and would mislead.
+        # Drop msgspec's positions: they count from the start of this piece, not of the file.
         raise ValueError(re.sub(r" - at `.*| \(byte \d+\)", "", str(error))) from error
     if not dtype.is_float:
         try:
@@ -71,7 +74,7 @@ def decode(text: str, dtype: DType) -> Array:
     for place in names:
         items[place] = 0.0
     with np.errstate(all="ignore"):
-        # By way of float32, which `encode` shortened and which holds a half type exactly.
+        # Half types go through float32, which holds them exactly and which `encode` shortened.
         piece = np.array(items, np.float64 if dtype.itemsize == 8 else np.float32)
         piece = piece.astype(dtype.numpy, copy=False)
     if names:

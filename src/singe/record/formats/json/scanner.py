@@ -21,7 +21,7 @@ _INSIDE_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
 
 
 class Scanner:
-    """Objects, strings and flat lists. The caller says which comes next, so nothing can nest."""
+    """Reads objects, strings and flat lists. The caller decides which, so depth is bounded."""
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream

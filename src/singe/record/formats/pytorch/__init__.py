@@ -1,1 +1,1 @@
-"""Reading what `torch.save` writes, without PyTorch."""
+"""Reading files from `torch.save`, without PyTorch."""

@@ -1,7 +1,7 @@
-"""Reading what `torch.save` writes, without PyTorch.
+"""The two container formats of `torch.save`.
 
-Since PyTorch 1.6 that is a zip archive of one pickle and a member for each storage. Before, it
-was five pickles and then the storages, each after its size.
+Since PyTorch 1.6, a file is a zip archive with one pickle and a member for each storage. Before
+that, it was five pickles followed by the storages, each prefixed with its size.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class _StorageReader:
             strides = tuple(step * memory.itemsize for step in view.strides)
             start = view.offset * memory.itemsize
             array: Array = np.ndarray(view.shape, memory.dtype, memory, start, strides)
-            # An expanded tensor stays a view. Others are made dense, as compiled code wants them.
+            # An expanded tensor stays a view. Others are made contiguous for compiled code.
             if array.size <= storage.size and not (array.flags.c_contiguous and is_mostly_used):
                 array = array.copy()
             self._arrays[view] = _negated(array) if view.negated else array
@@ -188,9 +188,8 @@ def _opener(
             raise damaged(f"{quoted(member.filename)} is packed in a way that PyTorch never uses")
         if not 0 <= member.header_offset < size:
             raise damaged(f"{quoted(member.filename)} lies outside the archive")
-        if (
-            not has_checksums
-        ):  # PyTorch can be told to write zeros; zipfile checks none that is absent
+        # PyTorch can be told to write zero CRCs. zipfile skips its check if `CRC` is absent.
+        if not has_checksums:
             del member.CRC
         return archive.open(member)
 

@@ -14,7 +14,7 @@ DEFAULT_DICT = "collections.defaultdict"
 NUMPY_SCALARS = {"numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"}
 NUMPY_ARRAY = re.compile(r"numpy\._?core\.(multiarray\._reconstruct|numeric\._frombuffer)")
 BYTES = "_codecs.encode"
-# Their first argument is all that matters of them.
+# A call to one of these is replaced by its first argument.
 WRAPPERS = {
     "torch._utils._rebuild_parameter",
     "torch._utils._rebuild_parameter_with_state",

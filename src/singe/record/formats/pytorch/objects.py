@@ -1,6 +1,6 @@
-"""What the pickle in a PyTorch file means: tensors and plain values, each under its path.
+"""Flattening the parsed pickle of a PyTorch file into tensors and plain values by path.
 
-Anything else is left out and described, so that it never keeps the tensors from being read.
+Any other object is left out and described, so that it never prevents reading the tensors.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ class PickleLeaves:
         self._ancestors: set[int] = set()
         self._repeated: set[str] = set()
         self._hidden_by = ""  # the first class that is left out with tensors in it
-        # Parts without tensors have their own budget, so they cannot use up that of the tensors.
+        # Parts without tensors have their own budget, so they cannot crowd out the tensors.
         self._budget = _EntryBudget(parser.instructions)
         self._plain_budget = _EntryBudget(parser.instructions)
         self._visit(root, "", 0)
@@ -191,7 +191,7 @@ class PickleLeaves:
                     self.views[path] = view_of(path, arguments)
                 except UnsupportedType as kind:
                     self.unreadable[path] = elements.describe_unsupported(path, str(kind))
-            # This maker serves only the types that were added after bfloat16.
+            # PyTorch uses this function only for the types that were added after bfloat16.
             case (_, _, _, _, _, _, GlobalName(dtype), *_) if maker == names.TENSOR_WITH_TYPE:
                 self.unreadable[path] = elements.describe_unsupported(path, dtype)
             case _:
@@ -213,7 +213,7 @@ class PickleLeaves:
 
 
 def _holders_of_storages(root: Any) -> set[int]:
-    """The ids of the parts that have a storage in them, other than by way of a cycle."""
+    """The ids of the objects that contain a storage, not counting routes through a cycle."""
     holders: set[int] = set()
     seen, finished_holders = {id(root)}, set()
     trail = [(root, _parts(root))]
@@ -254,7 +254,7 @@ def _key_text(key: Any) -> str | None:
 
 
 def _is_short(item: Any) -> bool:
-    """Whether this is None, a number or a string, and costs next to nothing."""
+    """Whether this is None, a float, a small int or a short string."""
     if isinstance(item, int):
         return item.bit_length() <= _SHORT
     return item is None or isinstance(item, float) or _is_short_text(item)
@@ -265,7 +265,7 @@ def _is_short_text(item: Any) -> bool:
 
 
 def _pairs(initial: Any) -> Iterator[tuple[Any, Any]]:
-    """What a dict was built from. Python 2 pickled an `OrderedDict` as a list of pairs."""
+    """The pairs in a dict's constructor argument. Python 2 pickled an `OrderedDict` as a list."""
     if isinstance(initial, PickledDict):
         yield from initial.items()
         return

@@ -52,9 +52,9 @@ class PickledCall:
     name: str
     arguments: tuple[Any, ...]
     entries: PickledDict | None = None
-    """What the pickle put into the result, as into a dict."""
+    """The dict entries that the pickle sets on the result."""
     items: list[Any] | None = None
-    """What it appended, as to a list."""
+    """The list items that the pickle appends to the result."""
     state: Any = None
 
     def __repr__(self) -> str:
@@ -63,7 +63,7 @@ class PickledCall:
 
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
 class PersistentId:
-    """A persistent id: something that is stored outside the pickle."""
+    """A reference to data that is stored outside the pickle, such as a tensor's storage."""
 
     key: Any
 
@@ -125,7 +125,7 @@ class Parser:
             raise damaged(f"its pickle is malformed at byte {self._size}") from error
 
     def _push(self, code: bytes) -> bool:
-        """The instructions that make a value."""
+        """Run an instruction that pushes a value. False if `code` is not one."""
         value: Any
         if code in _GETS:
             value = self._memo[self._number(_GETS[code])]
@@ -179,7 +179,7 @@ class Parser:
         return True
 
     def _arrange(self, code: bytes) -> bool:
-        """The instructions that move values, or put them into others."""
+        """Run an instruction that moves values or fills a container. False if it is not one."""
         if code in _PUTS:
             self._memo[self._number(_PUTS[code])] = self._stack[-1]
         elif code == opcodes.MEMOIZE:

@@ -49,11 +49,11 @@ class StorageView(NamedTuple):
 
 
 class UnsupportedType(Exception):
-    """The name of an element type that singe lacks."""
+    """Raised with the name of an element type that singe lacks."""
 
 
 def item_sizes(persistent_ids: Iterable[PersistentId]) -> dict[str, int]:
-    """The bytes in an element of each storage, also of those that are not read."""
+    """The element size in bytes of every storage, including storages that are not read."""
     sizes = {}
     for persistent_id in persistent_ids:
         match persistent_id.key:
@@ -78,7 +78,7 @@ def view_of(path: str, arguments: tuple[Any, ...]) -> StorageView:
 
 
 def _within_storage(path: str, view: StorageView) -> StorageView:
-    # Nothing is read through the offset of an empty tensor, or the stride of an axis of one.
+    # The offset of an empty tensor and the stride of an axis of size 1 are unused, so zero them.
     if 0 in view.shape:
         return view._replace(offset=0, strides=(0,) * len(view.shape))
     axes = [
@@ -90,7 +90,7 @@ def _within_storage(path: str, view: StorageView) -> StorageView:
 
 
 def _storage_of(path: str, key: Any) -> tuple[Storage, int]:
-    """A storage, wherever it lay, and the offset of the part of it that is meant."""
+    """The storage that a persistent id names, ignoring its device, and an offset into it."""
     match key:
         case ("storage", GlobalName(name), str(label), _, size, *rest) if (
             kind := names.STORAGE.fullmatch(name)
