@@ -9,12 +9,12 @@ import numpy as np
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.data import batching
-from singe.data.dataset import Items, position
+from singe.data.dataset import BaseDataset, position
 from singe.tensor import precision
 from singe.tensor.base import Tensor, adopt
 
 
-class ArrayDataset(Items):
+class ArrayDataset(BaseDataset):
     """Item `i` is the tuple of row `i` of each array. NumPy arrays are not copied."""
 
     def __init__(self, *arrays: Any) -> None:

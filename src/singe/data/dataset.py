@@ -17,7 +17,7 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-class Items:
+class BaseDataset:
     """The base class of singe's own datasets."""
 
     def __len__(self) -> int:
@@ -31,7 +31,7 @@ class Items:
         return (self[index] for index in range(len(self)))
 
 
-class LazyDataset(Items):
+class LazyDataset(BaseDataset):
     """A dataset that computes or reads each item on access."""
 
     def __getitem__(self, index: int) -> Any:

@@ -13,7 +13,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import randomness
 from singe.data.dataset import Dataset, require_dataset, require_flag
 from singe.data.loader import prefetch
-from singe.data.loader.epoch import Epoch, Split
+from singe.data.loader.epoch import Epoch, ProcessShards
 from singe.tensor import checks
 
 
@@ -80,7 +80,7 @@ class DataLoader:
             )
         return self._load(n, start, None)
 
-    def _load(self, n: int, start: int, split: Split | None) -> Generator[Any, None, None]:
+    def _load(self, n: int, start: int, split: ProcessShards | None) -> Generator[Any, None, None]:
         """With a `split`, each batch is a list of this process's shards."""
         count = len(self.dataset)
         order = (

@@ -25,7 +25,7 @@ IN_BATCHER = -1
 _INDICES_SHOWN = 8
 
 
-class Split(NamedTuple):
+class ProcessShards(NamedTuple):
     """The shards of each batch that a process loads: one for each of its devices."""
 
     rank: int
@@ -55,7 +55,7 @@ class Epoch:
     """The loader's seed and the epoch's number."""
     batcher: Callable[[list[Any]], Any] | None
     device: str | None
-    split: Split | None = None
+    split: ProcessShards | None = None
 
     def numbers(self, start: int, stop: int) -> range:
         """The numbers to pass to `batch`. They differ between processes, so random draws do too."""
@@ -109,7 +109,7 @@ class Epoch:
     def _positions(self, number: int) -> Array:
         return self.order[number * self.batch_size : (number + 1) * self.batch_size]
 
-    def _shards(self, number: int, split: Split) -> list[Array]:
+    def _shards(self, number: int, split: ProcessShards) -> list[Array]:
         positions = self._positions(number // split.processes)
         return [positions[span] for span in split.spans(len(positions))]
 

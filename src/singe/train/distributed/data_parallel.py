@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from singe.backends import devices
 from singe.core import callsite
 from singe.core.errors import ShapeError
-from singe.data.loader.epoch import Split
+from singe.data.loader.epoch import ProcessShards
 from singe.graph import tracing
 from singe.module import Module
 from singe.optim import Optimizer
@@ -75,7 +75,7 @@ class DataParallelPrograms:
     def __init__(self, plan: Plan, stopping: Stopping, while_compiling: WhileCompiling) -> None:
         self._stopping = stopping
         self._group = group = stopping.group
-        self._split = Split(group.rank, group.size, len(plan.placements))
+        self._split = ProcessShards(group.rank, group.size, len(plan.placements))
         self._reports = Reports(stopping)
         self._devices: list[_Device] = []
         for placement, part in zip(plan.placements, self._split.parts, strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, ShapeError
-from singe.data.loader.epoch import Split
+from singe.data.loader.epoch import ProcessShards
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
 from singe.train.step import batches
@@ -18,7 +18,7 @@ from singe.transforms.jit.flatten import Flattenable
 _ADVICE = "Use a data.DataLoader, whose batcher is given each shard's items."
 
 
-def cut(batch: Any, split: Split) -> list[Any]:
+def cut(batch: Any, split: ProcessShards) -> list[Any]:
     """This process's shards of a whole batch. An empty shard is None."""
     lengths = {path: len(x) for path, x in _arrays(batch, "batch") if x.ndim}
     if len(set(lengths.values())) > 1:

@@ -14,8 +14,8 @@ from singe.core import dtypes, tree
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import ArrayDataset, DataLoader
-from singe.data.dataset import Items
-from singe.data.loader.epoch import Split
+from singe.data.dataset import BaseDataset
+from singe.data.loader.epoch import ProcessShards
 from singe.data.transforms import Subset
 from singe.module import Module
 from singe.tensor import precision
@@ -25,7 +25,7 @@ from singe.transforms.jit.flatten import Flattenable
 
 Loader = DataLoader | Iterable[Any]
 
-_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, Items)
+_NOT_LOADERS = (str, bytes, os.PathLike, Mapping, Set, Tensor, np.ndarray, BaseDataset)
 _ONLY_TENSORS = frozenset([Tensor])
 _SAMPLED = 32
 
@@ -76,7 +76,9 @@ class Batches:
             batches = (batch for batch in itertools.islice(self._loader, start, None))
         yield from self._counted(batches, number, start)
 
-    def shards(self, number: int, start: int, own: Split) -> Generator[Any, None, None] | None:
+    def shards(
+        self, number: int, start: int, own: ProcessShards
+    ) -> Generator[Any, None, None] | None:
         """Like `epoch`, but yields lists of shards. None if the loader cannot load shards."""
         loader = self._loader
         if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:

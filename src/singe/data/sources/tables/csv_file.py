@@ -10,7 +10,7 @@ from typing import Any
 
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
 from singe.core.files import PathLike
-from singe.data.dataset import Items, position
+from singe.data.dataset import BaseDataset, position
 from singe.data.sources.tables import dialect, raw_table, rows, stray_quotes, text
 from singe.data.sources.tables.columns import Column, Value, decimal_mark
 from singe.data.sources.tables.numerals import MARKS
@@ -21,7 +21,7 @@ _MAX_SHOWN = 10
 _AUTO = "auto"
 
 
-class CSV(Items):
+class CSV(BaseDataset):
     """Items are dicts from column name to an int, a float, a str or None.
 
     `columns` names those of a file with no header. `types` maps names to `int`, `float` or `str`,

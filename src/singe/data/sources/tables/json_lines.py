@@ -10,13 +10,13 @@ from typing import Any
 from singe.config import nesting
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
-from singe.data.dataset import Items, position
+from singe.data.dataset import BaseDataset, position
 from singe.data.sources.tables import text
 
 _ONE_VALUE_A_LINE = "JSON Lines has one whole value on each line, with no commas between them."
 
 
-class JSONLines(Items):
+class JSONLines(BaseDataset):
     """Item `i` is the value on the `i`th line that is not blank, usually a dict.
 
     Every line is checked at once, and parsed anew for each use, so an item may be changed.
