@@ -297,7 +297,7 @@ def containing_itself():
         (lambda path: singe.save(1, path, float_dtype=singe.int8), "float_dtype must be one of"),
         (lambda path: singe.save(1, path, int_dtype=singe.bool), "int_dtype must be one of"),
         (lambda path: singe.save(1, path.with_name("a.pt")), r"end in \.safetensors"),
-        (lambda path: singe.save(1, path, metadata={"k": {1: 2, "1": 3}}), "same as text"),
+        (lambda path: singe.save(1, path, metadata={"k": {1: 2, "1": 3}}), "'1' is given twice"),
         (lambda path: singe.loads(singe.dumps(Net()), like=Net), "not the class Net"),
         (lambda path: singe.load("a\0.json"), "no file's name"),
         (lambda path: singe.loads(str(path)), "expected bytes"),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import re
+import reprlib
 from typing import Any
 
 # An unterminated string or comment still matches, so that no text is searched twice.
@@ -19,6 +21,14 @@ def parse(text: str) -> Any:
     value = json.loads(text)
     _refuse_repeated_keys(text)
     return value
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that raises `ValueError` for a repeated key."""
+    if len(table := dict(pairs)) < len(pairs):
+        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {reprlib.repr(key)} is given twice")
+    return table
 
 
 def _blanked(found: re.Match[str]) -> str:

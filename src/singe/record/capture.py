@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from singe.config import Config, plain
+from singe.config import Config, json_text, plain
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError, DTypeError
@@ -71,17 +71,10 @@ def with_metadata(
         raise ArgumentTypeError(f"save: metadata must be a dict with str keys, got {metadata!r}.")
     try:
         text = json.dumps(dict(metadata), default=_python_scalar)
-        table = json.loads(text, object_pairs_hook=_without_repeats)
+        table = json.loads(text, object_pairs_hook=json_text.unique_keys)
     except (RecursionError, TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save: metadata must fit JSON: {error}.") from error
     return dataclasses.replace(contents, metadata=table)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table = dict(pairs)
-    if len(table) < len(pairs):
-        raise ValueError("two keys of a dict are the same as text")
-    return table
 
 
 def _python_scalar(value: Any) -> Any:

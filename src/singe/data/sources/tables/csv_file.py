@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeWarning
+from singe.config import advice
+from singe.core.callsite import warn
+from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from singe.core.files import PathLike
 from singe.data.dataset import BaseDataset, position
 from singe.data.sources.tables import dialect, raw_table, rows, stray_quotes, text
@@ -82,7 +82,7 @@ class CSV(BaseDataset):
             merged = stray_quotes.warning(spanning, numeric, gaps, found.delimiter, path)
             messages = itertools.chain([merged], messages)
         for warning in itertools.islice(filter(None, messages), _MAX_WARNINGS):
-            warnings.warn(warning, SingeWarning, stacklevel=2)
+            warn(warning)
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -138,11 +138,10 @@ def _require_columns(wanted: Iterable[str], names: list[str], path: PathLike) ->
     known = set(names)
     for name in wanted:
         if name not in known:
-            by_folded = {other.casefold(): other for other in names}
-            nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+            nearest = advice.nearest(name, names)
             header = ", ".join(map(text.quote, names[:_MAX_SHOWN]))
             fix = (
-                f"Did you mean {text.quote(by_folded[nearest[0]])}?"
+                f"Did you mean {text.quote(nearest)}?"
                 if nearest
                 else f"Its header has {header}{' and more' if names[_MAX_SHOWN:] else ''}."
             )

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import array
-import collections
 import json
 from typing import Any
 
-from singe.config import nesting
+from singe.config import json_text, nesting
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
 from singe.data.dataset import BaseDataset, position
 from singe.data.sources.tables import text
 
 _ONE_VALUE_A_LINE = "JSON Lines has one whole value on each line, with no commas between them."
+_CHECKER = json.JSONDecoder(object_pairs_hook=json_text.unique_keys)
 
 
 class JSONLines(BaseDataset):
@@ -43,16 +43,6 @@ class JSONLines(BaseDataset):
 
     def _origin(self, index: int) -> str:
         return text.place(self._path, self._lines[index])
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
-        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {text.quote(key)} is given twice")
-    return table
-
-
-_CHECKER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def _check(line: str, number: int, path: PathLike) -> None:

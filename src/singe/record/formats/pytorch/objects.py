@@ -14,8 +14,7 @@ import numpy as np
 from singe.config import nesting
 from singe.core import tree
 from singe.record import elements, limits
-from singe.record.formats.pytorch import names as names
-from singe.record.formats.pytorch import pickles
+from singe.record.formats.pytorch import names, pickles
 from singe.record.formats.pytorch.pickles import (
     GlobalName,
     PersistentId,

@@ -9,7 +9,7 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
 from singe.record import limits
-from singe.record.formats.pytorch import names as names
+from singe.record.formats.pytorch import names
 from singe.record.formats.pytorch.pickles import GlobalName, PersistentId, PickledDict
 from singe.record.limits import damaged, quoted
 
