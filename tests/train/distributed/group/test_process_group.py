@@ -74,7 +74,7 @@ def test_a_rank_that_never_joins_is_silent_too(launcher, tmp_path):
     script = tmp_path / "late.py"
     script.write_text(
         "import os, threading\n"
-        "from singe.train import group\n"
+        "from singe.train.distributed import group\n"
         "if os.environ.get('RANK', os.environ.get('PMI_RANK')) == '1':\n"
         "    threading.Event().wait()\n"
         "group.current()\n"
@@ -88,7 +88,7 @@ def test_a_rank_that_raises_before_it_joins_ends_all(tmp_path):
     script = tmp_path / "early.py"
     script.write_text(
         "import os\n"
-        "from singe.train import group\n"
+        "from singe.train.distributed import group\n"
         "assert os.environ['PMI_RANK'] == '0', 'no data on this machine'\n"
         "group.current()\n"
     )
@@ -101,7 +101,7 @@ def test_an_mpi_that_does_not_know_the_launcher_trains_nothing(tmp_path):
     script = tmp_path / "foreign.py"
     script.write_text(
         "import os\n"
-        "from singe.train import group\n"
+        "from singe.train.distributed import group\n"
         "os.environ['OMPI_COMM_WORLD_SIZE'] = '4'\n"
         "group.current()\n"
     )
