@@ -35,11 +35,11 @@ TOLERANCES = {
 }
 # No row can hold these: their results are no tensors, depend on the type, or have no fixed shape.
 TESTED_APART = {
-    "test_types.py": "broadcast_shapes can_cast finfo iinfo isdtype nextafter result_type",
+    "../test_types.py": "broadcast_shapes can_cast finfo iinfo isdtype nextafter result_type",
     "test_sets.py": "nonzero unique_all unique_counts unique_inverse unique_values",
-    "test_custom.py": "custom_gradient",
-    "test_engine.py": "grad",
-    "test_sampling.py": "seed",
+    "../autodiff/test_custom.py": "custom_gradient",
+    "../autodiff/test_engine.py": "grad",
+    "../random/test_sampling.py": "seed",
 }
 
 
@@ -159,11 +159,11 @@ def test_every_public_function_has_a_row(request):
     functions = {
         name
         for name, value in public.items()
-        if inspect.isfunction(value) and value.__module__.rpartition(".")[0] == "singe.tensor"
+        if inspect.isfunction(value) and value.__module__.startswith("singe.tensor.")
     }
     covered = {case.name.partition("-")[0] for case in CASES}
     for file, names in TESTED_APART.items():
-        text = request.path.with_name(file).read_text()
+        text = (request.path.parent / file).read_text()
         covered |= {name for name in names.split() if f"singe.{name}" in text}
     assert len(functions) > 100
     assert functions - covered == set()
