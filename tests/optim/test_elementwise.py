@@ -5,7 +5,7 @@ import pytest
 
 import singe
 from singe import nn, optim
-from singe.compiler.eager.launch import Launch
+from singe.compiler.cpu.runtime.thread_pool import ThreadPool
 
 RULES = [
     optim.SGD(lr=0.1),
@@ -47,10 +47,10 @@ def test_it_gives_the_bits_of_the_reference(rule, shape, dtype):
 def test_a_large_parameter_takes_one_kernel(monkeypatch):
     model = nn.Linear(*LARGE)
     optimizer, grads = optim.Adam().init(model), model(singe.ones((2, LARGE[0]))).sum().backward()
-    launches, launch = [], Launch.__call__
-    monkeypatch.setattr(Launch, "__call__", lambda *args: launches.append(launch(*args)))
+    rows, run = [], ThreadPool.run
+    monkeypatch.setattr(ThreadPool, "run", lambda *args: run(*args) or rows.append(args[2]))
     stepped, _ = optimizer.step(model, grads)
-    assert len(launches) == 1
+    assert rows == [1]
     np.testing.assert_allclose(stepped.weight, model.weight - 1e-3, atol=1e-7)
 
 

@@ -260,6 +260,7 @@ def test_a_file_has_the_usual_permissions(path):
     assert path.stat().st_mode == path.with_name("other").stat().st_mode
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes")
 def test_a_private_file_stays_private(path):
     path.touch(0o600)
     singe.save({"n": 1}, path)

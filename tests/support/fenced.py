@@ -16,8 +16,7 @@ import random_products
 
 from singe.compiler import program, program_image
 from singe.compiler.cpu import memory
-from singe.compiler.cpu.runtime import buffers, thread_pool, workspace
-from singe.compiler.eager import pool
+from singe.compiler.cpu.runtime import block_pool, buffers, thread_pool, workspace
 
 libc = ctypes.CDLL(None)
 
@@ -76,7 +75,7 @@ def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
 
 if __name__ == "__main__":
     buffers.allocate = allocate
-    pool.results.take = fenced_result
+    block_pool.results.take = fenced_result
     program._dense = fenced_copy
     memory.plan_arena = spread_out
     program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"

@@ -11,8 +11,8 @@ import numpy as np
 
 from singe.backends import cpu
 from singe.backends.numpy import NumpyBackend
-from singe.compiler.cpu.runtime import buffers
-from singe.compiler.eager import maps, plans, pool
+from singe.compiler import single_ops
+from singe.compiler.cpu.runtime import block_pool, buffers
 from singe.core import dtypes
 from singe.core.ops import Op, Window
 from singe.tensor.ops.convolution import output_sizes
@@ -140,12 +140,12 @@ KINDS = [elementwise, reduction, random_bits, matmul, convolution, pooling]
 def check(kind, seed, target=None):
     op, inputs, shape, dtype, attrs = kind(np.random.default_rng(seed))
     before = [x.tobytes() for x in inputs]
-    found = cpu.quiet_context().run(plans.run, target, op, inputs, shape, dtype, attrs)
+    found = single_ops.run(target, NumpyBackend(), op, inputs, shape, dtype, attrs)
     expected = NumpyBackend().run(op, inputs, shape, dtype, attrs)
     where = f"seed {seed}: {op} {attrs} of {[(x.shape, x.strides) for x in inputs]}"
     np.testing.assert_array_equal(found, expected, where, strict=True)
     assert [x.tobytes() for x in inputs] == before, where
-    if op in maps.OPS and dtype.is_float:
+    if op in cpu.EXACT and dtype.is_float:
         zeros = expected == 0
         np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), where)
 
@@ -165,7 +165,7 @@ def fence_everything(at_start):
 
     global allocate
     allocate = lambda shape, dtype: fenced_array(shape, dtype)[0]  # noqa: E731
-    pool.results.take, buffers.allocate = take, fenced.allocate
+    block_pool.results.take, buffers.allocate = take, fenced.allocate
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def test_a_signal_inside_the_step_lets_it_finish():
         return count_steps(model, batch)
 
     trainer = counter(step=step, directory=None)
-    with pytest.raises(KeyboardInterrupt, match="fit with directory='runs/"):
+    with pytest.raises(KeyboardInterrupt, match="fit with directory='runs"):
         trainer.fit(numbers([0, 0]))
     assert singe.load(trainer.directory / "model.safetensors")["w"].item() == 1
 

@@ -12,6 +12,7 @@ from singe.backends.numpy.backend import FUNCTIONS, NumpyBackend, quiet_context
 from singe.core.backend import Array
 from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Node, Source, ancestors
+from singe.graph.rewrite import transform
 
 Chain = Callable[..., list[Array]]
 
@@ -47,14 +48,18 @@ def in_numpy(inputs: Sequence[Node], outputs: Sequence[Node]) -> Chain:
     return lambda *arrays: quiet_context().run(run, *arrays)
 
 
-def in_kernel(graph: Graph, build: Callable[..., Chain | None]) -> Chain | None:
-    """NumPy computes the scalars, and `build(inputs, nodes, outputs)` gives the rest a kernel."""
-    nodes = dict.fromkeys(x for x in graph.nodes() if x.shape and x.inputs)
+def in_kernel(graph: Graph, build: Callable[[Graph], Chain]) -> Chain:
+    """NumPy computes the scalars, and `build` gets the rest, which has those among its inputs.
+
+    So a setting such as Adam's `eps` is no part of the kernel, and a new value compiles nothing.
+    """
+    whole = dict.fromkeys(x for x in graph.nodes() if x.shape and x.inputs)
     # In the order of the inputs, since the results are laid out like the first.
-    read = {x for node in nodes for x in node.inputs if x not in nodes}
+    read = {x for node in whole for x in node.inputs if x not in whole}
     operands = sorted(read, key=lambda node: node.serial)
-    if (kernel := build(operands, list(nodes), graph.outputs)) is None:
-        return None
+    inputs = {x: Node(Source.INPUT, (), x.shape, x.dtype) for x in operands}
+    rest = transform(graph, lambda node, new: inputs.get(node) or node.with_inputs(new))
+    kernel = build(Graph(tuple(inputs.values()), rest.outputs))
     prepare = in_numpy(graph.inputs, operands)
     return lambda *arrays: kernel(*prepare(*arrays))
 

@@ -17,26 +17,44 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.dtypes import DType
-from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
+from singe.core.ops import REDUCTIONS, Op, Shape
 from singe.graph.executable import Executable
 from singe.graph.node import Graph
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.target import Target
 
+EXACT = frozenset(
+    {Op.CAST, Op.NEGATIVE, Op.ABS, Op.SQRT, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE}
+    | {Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT}
+    | {Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.WHERE}
+)
+"""The elementwise ops whose kernels round as NumPy does."""
+
+_NARROW_FLOATS = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
+_KERNEL_TYPES = {
+    **dict.fromkeys([Op.EXP, Op.TANH, Op.ERF], _NARROW_FLOATS),
+    **dict.fromkeys([Op.SUM, Op.MAX, Op.MIN], (dtypes.float32,)),
+    Op.FOLD: (dtypes.float32, dtypes.float64),
+}
+"""The ops whose kernels are faster than NumPy only for some types."""
+
 LEAST_ELEMENTS = {
-    **dict.fromkeys([*ELEMENTWISE, *REDUCTIONS, Op.RANDOM_BITS, Op.UNFOLD, Op.FOLD], 2**16),
+    **dict.fromkeys([*EXACT, *_KERNEL_TYPES, Op.RANDOM_BITS, Op.UNFOLD], 2**16),
     Op.ERF: 2**15,
 }
 """The size from which an op gets a kernel: about where NumPy takes longer than calling one."""
+
 LEAST_MULTIPLY_ADDS = {
     Op.MATMUL: 2**22,
     **dict.fromkeys([Op.CONV, Op.CONV_INPUT_GRAD, Op.CONV_WEIGHT_GRAD], 2**20),
 }
 _UNTHREADED_PRODUCT = 2**19 - 1  # multiply-adds that OpenBLAS leaves to the calling thread
+_LEAST_MATRIX = 16
 _SHRINKING = frozenset({*REDUCTIONS, Op.FOLD})
 _BLAS_TYPES = (dtypes.float32, dtypes.float64)
 _run_numpy = NumpyBackend.run
+_REFERENCE = NumpyBackend()
 
 
 class CpuBackend(NumpyBackend):
@@ -47,7 +65,8 @@ class CpuBackend(NumpyBackend):
     def run(self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any) -> Array:
         least = LEAST_ELEMENTS.get(op)
         if least is not None:
-            if (inputs[0].size if op in _SHRINKING else math.prod(shape)) >= least:
+            is_large = (inputs[0].size if op in _SHRINKING else math.prod(shape)) >= least
+            if is_large and dtype in _KERNEL_TYPES.get(op, [dtype]):
                 return self._run_large(op, inputs, shape, dtype, attrs)
         elif op in LEAST_MULTIPLY_ADDS:
             if len(shape) == 2 and _is_like_a_weight_gradient(*inputs):
@@ -60,7 +79,7 @@ class CpuBackend(NumpyBackend):
     ) -> Array:
         result: Array | None = None
         if kernels := _kernels():
-            result = quiet_context().run(kernels.run, self.target, op, inputs, shape, dtype, attrs)
+            result = kernels.run(self.target, _REFERENCE, op, inputs, shape, dtype, attrs)
         return _run_numpy(self, op, inputs, shape, dtype, attrs) if result is None else result
 
     def _contract(
@@ -71,20 +90,21 @@ class CpuBackend(NumpyBackend):
             if work > _UNTHREADED_PRODUCT and op is Op.MATMUL and dtype in _BLAS_TYPES:
                 return quiet_context().run(_multiply_in_pieces, inputs[0], inputs[1], shape)
             return _run_numpy(self, op, inputs, shape, dtype, attrs)
-        if not dtype.is_half:
-            return self._run_large(op, inputs, shape, dtype, attrs)
-        wide = [self.run(Op.CAST, (x,), x.shape, dtypes.float32, None) for x in inputs]
-        result = self._run_large(op, wide, shape, dtypes.float32, attrs)
-        return self.run(Op.CAST, (result,), shape, dtype, None)
+        # A product with a vector, or of tiny matrices, is limited by memory, and NumPy is as fast.
+        is_thin = op is Op.MATMUL and (1 in shape[-2:] or math.prod(shape[-2:]) < _LEAST_MATRIX)
+        if is_thin or not dtype.is_float:
+            return _run_numpy(self, op, inputs, shape, dtype, attrs)
+        return self._run_large(op, inputs, shape, dtype, attrs)
 
     def fuse(self, graph: Graph) -> Callable[..., list[Array]] | None:
         if not chains.is_chain(graph):
             return None
         if graph.outputs[0].size < LEAST_ELEMENTS[Op.ADD]:
             return chains.in_numpy(graph.inputs, graph.outputs)
-        if (kernels := _kernels()) is None:
+        is_exact = all(node.op in EXACT for node in graph.nodes() if node.shape and node.inputs)
+        if not is_exact or (kernels := _kernels()) is None:
             return None
-        return chains.in_kernel(graph, functools.partial(kernels.chain, self.target))
+        return chains.in_kernel(graph, functools.partial(kernels.fused, self.target, _REFERENCE))
 
     def can_compile(self) -> bool:
         try:
@@ -100,7 +120,7 @@ class CpuBackend(NumpyBackend):
 
         if _kernels.cache_info().currsize and (kernels := _kernels()):
             kernels.release_memory()  # a program has memory of its own
-        return NativeProgram(graph, self.target or target.host(), NumpyBackend())
+        return NativeProgram(graph, self.target or target.host(), _REFERENCE)
 
 
 @functools.cache
@@ -110,9 +130,9 @@ def _kernels() -> ModuleType | None:
         import llvmlite.binding  # noqa: F401
     except (ImportError, OSError):
         return None
-    from singe.compiler.eager import plans
+    from singe.compiler import single_ops
 
-    return plans
+    return single_ops
 
 
 def _is_like_a_weight_gradient(left: Array, right: Array) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from singe.compiler.cpu import memory
@@ -11,11 +11,12 @@ from singe.compiler.cpu.kernels import KernelCall
 from singe.compiler.cpu.prepack import prepack
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Buffer, Opcode
+from singe.compiler.ir.strided import Strided
 from singe.compiler.lowering.primitives import lower
 from singe.compiler.schedule.fusion import fuse
 from singe.compiler.schedule.loop_order import Guard, stage
 from singe.core.backend import Backend
-from singe.graph.node import Graph
+from singe.graph.node import Graph, Node
 from singe.graph.rewrite import inline_calls
 
 T = TypeVar("T")
@@ -36,10 +37,13 @@ class Plan(NamedTuple):
         return [step for step in self.schedule if isinstance(step, KernelCall)]
 
 
-def plan(graph: Graph, target: Target, evaluator: Backend) -> Plan:
+def plan(
+    graph: Graph, target: Target, evaluator: Backend, layouts: Mapping[Node, Strided] | None = None
+) -> Plan:
+    """`layouts` has the inputs that are not row-major. `evaluator` folds constants."""
     inlined = _after("inline", inline_calls(_after("trace", graph)))
     lowered = _after("lower", lower(inlined, evaluator))
-    staged = _after("stage", stage(lowered))
+    staged = _after("stage", stage(lowered, layouts or {}))
     groups = _after("fuse", fuse(staged.stages))
     checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
     calls = _after("build kernels", build_kernels(groups, {*staged.outputs, *checked}, target))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from singe.compiler import program_image
-from singe.compiler.cpu import abi
 from singe.compiler.cpu.runtime import buffers, cores, thread_pool
 from singe.compiler.cpu.runtime.results import Results
 from singe.compiler.cpu.runtime.workspace import Workspace
@@ -35,21 +34,14 @@ class NativeProgram:
         if linked is None:
             plan = self.plan()
             with thread_pool.current.lock:
-                linked = program_image.build(key, plan, target)
-        image, self._libraries = linked
+                linked = program_image.build(plan, target)
+                program_image.save(key, linked[0])
+        image, self._table = linked[0], program_image.Table(*linked)
         self._arena, self._scratch = Workspace(image.arena), Workspace(image.scratch)
-        self._in_parallel = any(tasks > 1 for _, tasks, _ in image.rows)
         self._guards = [n for n, row in enumerate(image.rows) if row[0] == program_image.GUARD]
-        self._used_slots = set(image.places[::2])
+        self._used_slots = set(image.used_slots)
         self._slots = array.array("Q", [0] * (len(graph.arguments) + len(graph.outputs) + 1))
         self._slots_address = self._slots.buffer_info()[0]
-
-        self._places = np.array(image.places, np.int64)
-        self._table = table = np.array(image.rows, np.int64).reshape(-1, abi.ROW)
-        addresses = [*(library.addresses["kernel"] for library in self._libraries), 0]
-        table[:, 0] = np.array(addresses, np.int64)[table[:, 0]]
-        table[:, 2] = self._places.ctypes.data + table[:, 2] * self._places.itemsize
-        self._table_address = table.ctypes.data
         output_aliases = {
             n: output
             for n, output in image.output_aliases
@@ -58,7 +50,8 @@ class NativeProgram:
         self._results = Results(graph, output_aliases)
 
     def __call__(self, inputs: list[Array], donated: Sequence[int]) -> list[Array]:
-        shared, rows = thread_pool.current, len(self._table)
+        shared, table = thread_pool.current, self._table
+        rows = table.rows
         with shared.lock:
             try:
                 outputs, changed = self._results.take(inputs, donated)
@@ -76,7 +69,7 @@ class NativeProgram:
             shared.forget_outcome()
             try:
                 shared.run(
-                    self._table_address, rows, self._slots_address, self._scratch, self._in_parallel
+                    table.address, rows, self._slots_address, self._scratch, table.in_parallel
                 )
             finally:  # Ctrl-C is raised right after the native call, which it cannot stop
                 if (outcome := shared.outcome) == rows:
@@ -116,11 +109,13 @@ class NativeProgram:
             slots = array.array("Q", [*(x.ctypes.data for x in arrays), arena.address])
 
             def timed(row: int, count: int) -> float:
-                address, start = self._table_address + row * self._table.strides[0], perf_counter()
-                shared.run(address, count, slots.buffer_info()[0], self._scratch, self._in_parallel)
+                address, start = self._table.address_of(row), perf_counter()
+                shared.run(
+                    address, count, slots.buffer_info()[0], self._scratch, self._table.in_parallel
+                )
                 return perf_counter() - start
 
-            rows = [row for row in range(len(self._table)) if row not in self._guards]
+            rows = [row for row in range(self._table.rows) if row not in self._guards]
             deadline = perf_counter() + _PROFILE_SECONDS
             while len(rounds) < _PROFILE_ROUNDS or perf_counter() < deadline:
                 for donor, values in originals.items():
@@ -132,8 +127,7 @@ class NativeProgram:
 
     def _error(self, row: int, slots: list[Array]) -> Exception:
         _, witness, error = self._graph.checks[self._guards.index(row)]
-        first = (self._table[row, 2] - self._places.ctypes.data) // self._places.itemsize
-        slot, offset = self._places[first + 2 : first + 4]
+        slot, offset = self._table.place(row, 1)
         memory = np.ascontiguousarray(slots[slot]).reshape(-1).view(np.uint8)
         return error(int(np.frombuffer(memory.data, witness.dtype.numpy, 1, offset)[0]))
 

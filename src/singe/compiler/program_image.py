@@ -1,5 +1,6 @@
-"""A plan reduced to the numbers that running it takes. These are cached, so a warm start makes
-no plan and imports none of the passes.
+"""A plan reduced to the numbers that running it takes.
+
+Those of compiled functions are cached, so a warm start makes no plan and imports no pass.
 """
 
 from __future__ import annotations
@@ -9,11 +10,15 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from singe.compiler.cpu.runtime import cache, linking
+import numpy as np
+
+from singe.compiler.cpu import abi
+from singe.compiler.cpu.runtime import buffers, cache, linking
 from singe.compiler.cpu.target import Target
 from singe.graph.node import Graph, Nested
 
 if TYPE_CHECKING:
+    from singe.compiler.cpu.kernels import Kernel
     from singe.compiler.ir.stage import Buffer
     from singe.compiler.pipeline import Plan
 
@@ -26,8 +31,10 @@ class ProgramImage(NamedTuple):
     kernels: list[str]
     """Their keys in the cache."""
     rows: list[list[int]]
-    """The kernel's number, its tasks, and its first place. A guard has its flag and its witness."""
-    places: list[int]
+    """The kernel's number or `GUARD`, its tasks, and where in `words` its first place is."""
+    words: list[int]
+    """For each row its parameters, backwards, and its places. A guard has its flag and witness."""
+    used_slots: list[int]
     arena: int
     scratch: int
     output_aliases: list[list[int]]
@@ -59,7 +66,7 @@ def _structure(graph: Graph) -> Iterator[str]:
 
 
 def load(key: str) -> Linked | None:
-    """The blueprint with its kernels, if the cache has them all."""
+    """The image with its kernels, if the cache has them all."""
     stored = cache.current().get(key)
     if stored is None:
         return None
@@ -68,31 +75,62 @@ def load(key: str) -> Linked | None:
     return (image, libraries) if len(libraries) == len(image.kernels) else None
 
 
-def build(key: str, plan: Plan, target: Target) -> Linked:
-    """Compile the plan's kernels, and cache its blueprint."""
+def save(key: str, image: ProgramImage) -> None:
+    cache.current().put(key, json.dumps(image, separators=(",", ":")).encode())
+
+
+def build(plan: Plan, target: Target) -> Linked:
+    """Compile those of the plan's kernels that are in no cache."""
+    from singe.compiler.cpu.parameters import parameterize
     from singe.compiler.schedule.loop_order import Guard
 
     slots = {buffer: number for number, buffer in enumerate(plan.inputs + plan.outputs)}
+    used_slots = set()
 
     def place(buffer: Buffer, offset: int = 0) -> tuple[int, int]:
-        offset *= buffer.dtype.itemsize
-        if buffer in slots:
-            return slots[buffer], offset
-        return len(slots), plan.arena.offsets[buffer] + offset
+        slot = slots.get(buffer, len(slots))
+        used_slots.add(slot)
+        start = 0 if buffer in slots else plan.arena.offsets[buffer]
+        return slot, start + offset * buffer.dtype.itemsize
 
-    kernels = {kernel: n for n, kernel in enumerate(dict.fromkeys(c.kernel for c in plan.calls))}
-    rows, places = [], list[int]()
+    kernels: dict[Kernel, int] = {}
+    rows, words = [], list[int]()
     for step in plan.schedule:
         if isinstance(step, Guard):
-            rows.append([GUARD, 0, len(places)])
-            places += (*place(step.failed), *place(step.witness))
+            rows.append([GUARD, 0, len(words)])
+            words += (*place(step.failed), *place(step.witness))
         else:
-            rows.append([kernels[step.kernel], step.tasks, len(places)])
-            places += (number for operand in step.operands for number in place(*operand))
+            kernel, parameters = parameterize(step.kernel) if target.any_size else (step.kernel, [])
+            words += reversed(parameters)
+            rows.append([kernels.setdefault(kernel, len(kernels)), step.tasks, len(words)])
+            words += (number for operand in step.operands for number in place(*operand))
+
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
     libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
-    scratch = max((kernel.scratch for kernel in kernels), default=0)
-    output_aliases = [[donor, output] for output, donor in plan.overwritable.items()]
-    image = ProgramImage(keys, rows, places, plan.arena.bytes, scratch, output_aliases)
-    cache.current().put(key, json.dumps(image, separators=(",", ":")).encode())
+    scratch = max((call.kernel.scratch for call in plan.calls), default=0)
+    aliases = [[donor, output] for output, donor in plan.overwritable.items()]
+    image = ProgramImage(keys, rows, words, sorted(used_slots), plan.arena.bytes, scratch, aliases)
     return image, libraries
+
+
+class Table:
+    """An image with this process's addresses filled in, as the driver reads it."""
+
+    def __init__(self, image: ProgramImage, libraries: list[linking.Library]) -> None:
+        self._libraries = libraries  # which keep the code in memory
+        self._starts = [start for _, _, start in image.rows]
+        self._words = np.array(image.words, np.int64)
+        code = [*(library.addresses["kernel"] for library in libraries), 0]
+        words = buffers.address_of(self._words)
+        rows = [(code[kernel], tasks, words + 8 * start) for kernel, tasks, start in image.rows]
+        self._table = np.array(rows, np.int64)
+        self.address = buffers.address_of(self._table)
+        self.rows = len(rows)
+        self.in_parallel = any(tasks > 1 for _, tasks, _ in rows)
+
+    def address_of(self, row: int) -> int:
+        return self.address + 8 * abi.ROW * row
+
+    def place(self, row: int, operand: int) -> tuple[int, int]:
+        slot, offset = self._words[self._starts[row] + 2 * operand :][:2].tolist()
+        return slot, offset

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,6 +45,15 @@ class Polynomial:
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
+    def __floordiv__(self, divisor: Any) -> Any:
+        return self if divisor == 1 else Polynomial({(Quotient(self, divisor),): 1})
+
+    def __rfloordiv__(self, dividend: Any) -> Any:
+        return dividend and Polynomial({(Quotient(dividend, self),): 1})
+
+    def __mod__(self, divisor: Any) -> Any:
+        return self - self // divisor * divisor
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
@@ -58,6 +68,18 @@ class Polynomial:
         return "+".join(products).replace("+-", "-")
 
 
+class Quotient(str):
+    """A floor division by a positive size. In a polynomial it counts as one more variable."""
+
+    dividend: Size
+    divisor: Size
+
+    def __new__(cls, dividend: Size, divisor: Size) -> Quotient:
+        self = super().__new__(cls, f"(({dividend})//({divisor}))")
+        self.dividend, self.divisor = dividend, divisor
+        return self
+
+
 class Power(NamedTuple):
     """A float such as 1 / batch or sqrt(length)."""
 
@@ -65,6 +87,7 @@ class Power(NamedTuple):
     exponent: float
 
 
+@functools.lru_cache(maxsize=1024)
 def variable(name: str) -> Polynomial:
     return Polynomial({(name,): 1})
 
@@ -90,8 +113,14 @@ def value_at(point: Point, number: Any) -> Any:
         base = value_at(point, number.base)
         return base**number.exponent if base else 0.0 if number.exponent > 0 else math.inf
     if isinstance(number, Polynomial):
-        return sum(factor * math.prod(map(point.__getitem__, m)) for m, factor in number.terms)
+        return sum(k * math.prod(_named(point, name) for name in m) for m, k in number.terms)
     return number
+
+
+def _named(point: Point, name: str) -> Any:
+    if isinstance(name, Quotient):
+        return value_at(point, name.dividend) // value_at(point, name.divisor)
+    return point[name]
 
 
 def terms_of(value: Any) -> Sequence[tuple[Monomial, Any]]:

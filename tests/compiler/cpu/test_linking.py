@@ -15,6 +15,8 @@ from support import random_graphs, single_kernels
 import singe
 from singe import nn
 from singe.backends import devices
+from singe.backends.numpy import NumpyBackend
+from singe.compiler import single_ops
 from singe.compiler.cpu import target
 from singe.compiler.cpu.codegen.builder import F32, I8, I64, POINTER, VOID, Builder
 from singe.compiler.cpu.runtime import (
@@ -26,7 +28,6 @@ from singe.compiler.cpu.runtime import (
     object_files,
 )
 from singe.compiler.cpu.runtime.object_files import Kind, LinkError
-from singe.compiler.eager import launch, plans
 from singe.core.ops import Math, Op
 
 X86 = {
@@ -92,7 +93,7 @@ def test_no_relocation_depends_on_where_code_is_mapped(name, monkeypatch, tmp_pa
     monkeypatch.setattr(devices.backend_of("cpu"), "target", chosen)
     monkeypatch.setattr(linker, "link", lambda code: objects.append(code) or link(code))
     monkeypatch.setattr(c_library, "address", lambda name: 0)
-    monkeypatch.setattr(launch.Launch, "__call__", lambda *addresses: None)
+    monkeypatch.setattr(single_ops.SingleOp, "__call__", lambda *arrays: [True])
 
     linking.driver_library(chosen)
     for dtype in (singe.float32, singe.float64):
@@ -103,7 +104,7 @@ def test_no_relocation_depends_on_where_code_is_mapped(name, monkeypatch, tmp_pa
     calls = [kind(np.random.default_rng(0)) for kind in single_kernels.KINDS]
     calls += [(Op.ERF, [x], x.shape, singe.float32, None)]
     for call in calls:
-        assert plans.run(chosen, *call) is not None
+        assert single_ops.run(chosen, NumpyBackend(), *call)
 
     kinds, called = set(), set()
     for code in objects:

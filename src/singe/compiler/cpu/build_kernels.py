@@ -18,7 +18,7 @@ from singe.compiler.cpu.kernels import (
     ScanKernel,
 )
 from singe.compiler.cpu.target import Target
-from singe.compiler.cpu.tasks import ceil_div, loop_blocks, round_up
+from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up
 from singe.compiler.ir.stage import Access, Buffer, Code, Instruction, OpaqueStage, Opcode, Stage
 from singe.compiler.ir.strided import Strided, row_major, sizes_between
 from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
@@ -28,6 +28,7 @@ from singe.core import dtypes
 from singe.core.ops import Op, Shape
 
 _ROW_IN_SCRATCH = 2**14  # elements
+_NARROWEST = 8
 
 
 def build_kernels(
@@ -49,7 +50,7 @@ def build_kernels(
         elif group.kept is not None and is_split(group.kept):
             new = _split_calls(group, needed, target)
         else:
-            new = [_loop_call(group, needed)]
+            new = [_loop_call(group, needed, target)]
         needed.update(operand.buffer for call in new for operand in call.operands)
         origins = tuple(dict.fromkeys(o for member in group.members for o in member.stage.origins))
         calls += (call._replace(origins=origins) for call in reversed(new))
@@ -106,10 +107,19 @@ class _KernelBuilder:
         self._values[stage.store] = self.value(stage, 0), None
         self._store(stage.store, self.address(stage.store)._replace(block_strides=block_strides))
 
-    def loop_call(self, blocks: Shape, reduced: tuple[bool, ...]) -> KernelCall:
+    def loop_call(self, blocks: Shape, reduced: tuple[bool, ...], target: Target) -> KernelCall:
         phases = tuple(tuple(roots) for roots in self.phases if roots)
         instructions, finals = tuple(self.code.instructions), tuple(self.finals)
-        kernel = LoopKernel(self.sizes, blocks, reduced, instructions, phases, finals, self.scratch)
+        # Two registers at a time: the halves are independent, which hides long chains of latency.
+        # A random block is four words, and its chain is longer still.
+        draws = any(instruction.op is Op.RANDOM_BITS for instruction in instructions)
+        most = (4 if draws and reduced == (False,) else 2) * target.lanes
+        width = fitted_width(self.sizes[-1], most)
+        if target.any_size:  # each width is another template
+            width = max(width, min(most, _NARROWEST))
+        kernel = LoopKernel(
+            self.sizes, blocks, reduced, instructions, phases, finals, width, self.scratch
+        )
         return KernelCall(kernel, tuple(self.operands))
 
     def _load(self, instruction: Instruction, args: tuple[int, ...], phase: int) -> int:
@@ -178,8 +188,8 @@ def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target
     return KernelCall(kernel, tuple(builder.operands))
 
 
-def _loop_call(group: FusionGroup, needed: Collection[Buffer]) -> KernelCall:
-    sizes, reduced, blocks = _loops(group)
+def _loop_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -> KernelCall:
+    sizes, reduced, blocks = _loops(group, target)
     builder = _KernelBuilder(sizes, needed)
     row = [size if flag else 1 for size, flag in zip(sizes, reduced, strict=True)]
     if reduced[-1] and math.prod(row) <= _ROW_IN_SCRATCH:
@@ -188,14 +198,14 @@ def _loop_call(group: FusionGroup, needed: Collection[Buffer]) -> KernelCall:
         spread = spread_over(stage, group.kept) if per_row and group.kept else stage
         assert spread is not None
         builder.add(spread, per_row, phase)
-    return builder.loop_call(blocks, reduced)
+    return builder.loop_call(blocks, reduced, target)
 
 
 def _split_calls(
     group: FusionGroup, needed: Collection[Buffer], target: Target
 ) -> list[KernelCall]:
     """A kernel in which each task writes partial results, and those that finish the rows."""
-    sizes, reduced, blocks = _loops(group)
+    sizes, reduced, blocks = _loops(group, target)
     chunks = [
         count if flag else 1
         for count, flag in zip(map(ceil_div, sizes, blocks), reduced, strict=True)
@@ -222,10 +232,13 @@ def _split_calls(
             )
             total = Access(result, Strided.of([count, rows], [0, 1]))
             finishing.append(Stage((load,), total, stage.join))
-    return [builder.loop_call(blocks, reduced), *build_kernels(fuse(finishing), needed, target)]
+    return [
+        builder.loop_call(blocks, reduced, target),
+        *build_kernels(fuse(finishing), needed, target),
+    ]
 
 
-def _loops(group: FusionGroup) -> tuple[Shape, tuple[bool, ...], Shape]:
+def _loops(group: FusionGroup, target: Target) -> tuple[Shape, tuple[bool, ...], Shape]:
     """The sizes of the group's dimensions, which are reduced, and the blocks of a task."""
     sizes, kept = _sizes(group), group.kept
     reduced = (
@@ -238,7 +251,7 @@ def _loops(group: FusionGroup) -> tuple[Shape, tuple[bool, ...], Shape]:
         2 if isinstance(instruction.op, Opcode) else work_of(instruction.op)
         for instruction in instructions
     )
-    return sizes, reduced, loop_blocks(sizes, reduced, kept, work + 2)
+    return sizes, reduced, loop_blocks(sizes, reduced, kept, work + 2, is_template=target.any_size)
 
 
 def _masked(numbers: Sequence[int], flags: Sequence[bool]) -> tuple[int, ...]:

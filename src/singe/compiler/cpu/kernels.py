@@ -1,4 +1,7 @@
-"""Kernels as plain data. They hold no addresses, so equal ones are compiled once."""
+"""Kernels as plain data. They hold no addresses, so equal ones are compiled once.
+
+In a template from `parameters`, any size or stride may be a polynomial in place of an int.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +46,8 @@ class LoopKernel(NamedTuple):
     """The REDUCE and STORE terms of each pass over the reduced dimensions."""
     finals: tuple[int, ...]
     """The STORE terms that run once for each row."""
+    width: int
+    """Lanes in a vector, which may span several registers."""
     scratch: int
 
 
@@ -61,7 +66,11 @@ class Tiling(NamedTuple):
     vectors: int
     lanes: int
     summed_blocks: Shape
+    sums_in_blocks: int
+    """1 if the sum takes several blocks, so that every row's total must wait in between, or 0."""
     packing: Packing
+    dense: tuple[int, ...]
+    """To transpose a block: 1 for each summed axis that is part of one contiguous run, or 0."""
     slab: int
     """How many rows of the left operand are packed at a time, or 0 if it is read in place."""
     prefetches: tuple[bool, bool, bool]
@@ -88,8 +97,10 @@ class ProductKernel(NamedTuple):
     """Whether the terms in which operand 0 is `MARGIN` are left out."""
 
     @property
-    def sums_in_blocks(self) -> bool:
-        return self.tiling.summed_blocks != tuple(dim.size for dim in self.summed)
+    def block_rows(self) -> list[int]:
+        """The sizes of a task's block but for its columns, with room for whole tiles."""
+        axis, rows = self.tiling.row_axis, self.tiling.rows
+        return [round_up(n, rows) if k == axis else n for k, n in enumerate(self.blocks[:-1])]
 
     @property
     def block_columns(self) -> int:
@@ -98,7 +109,7 @@ class ProductKernel(NamedTuple):
     def scratch_parts(self) -> tuple[int, int, int]:
         """The bytes of the packed right block, the packed left slab, and the sums."""
         tiling, depth = self.tiling, math.prod(self.tiling.summed_blocks)
-        rows = math.prod(self.blocks[:-1]) if self.sums_in_blocks else tiling.rows
+        rows = tiling.rows + tiling.sums_in_blocks * (math.prod(self.block_rows) - tiling.rows)
         right = depth * self.block_columns * (tiling.packing in (Packing.COPY, Packing.TRANSPOSE))
         left = depth * tiling.slab
         right, left, sums = (

@@ -21,6 +21,10 @@ class Target(NamedTuple):
     has_fma: bool
     threads: int = 1
     """Decides how a product's results are dealt into tasks, and never the order of a sum."""
+    any_size: bool = False
+    """Whether kernels take their sizes and strides as run-time parameters."""
+    keeps_denormals: bool = False
+    """As NumPy does. Otherwise they count as zero, since some CPUs are very slow with them."""
 
     @property
     def is_x86(self) -> bool:

@@ -13,6 +13,7 @@ from singe.core.ops import Shape
 
 _WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
 _MOST_TASKS = 256
+_TEMPLATE_CHUNK = 2**14  # elements
 _VECTOR_MULTIPLE = 64  # blocks of the vector dimension hold whole vectors of any width
 
 
@@ -24,18 +25,36 @@ def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple
 
 
+def fitted_width(count: object, most: int) -> int:
+    """The narrowest vector for `count` elements, where that is known."""
+    return min(most, 1 << (count - 1).bit_length()) if isinstance(count, int) else most
+
+
 def task_count(sizes: Shape, blocks: Shape) -> int:
     return math.prod(map(ceil_div, sizes, blocks))
 
 
-def loop_blocks(sizes: Shape, reduced: Sequence[bool], kept: Strided | None, work: int) -> Shape:
-    """How much of each dimension one task covers. `work` is that of one turn."""
+def loop_blocks(
+    sizes: Shape,
+    reduced: Sequence[bool],
+    kept: Strided | None,
+    work: int,
+    *,
+    is_template: bool = False,
+) -> Shape:
+    """How much of each dimension one task covers. `work` is that of one iteration.
+
+    A template works out its loops at the start of each task, so it gets longer ones.
+    """
     blocks = list(sizes)
     summed = [axis for axis, flag in enumerate(reduced) if flag]
     if kept is not None and is_split(kept):
-        fill(blocks, summed, chunk_size(kept), {len(sizes) - 1: _VECTOR_MULTIPLE})
+        chunk = max(chunk_size(kept), is_template * _TEMPLATE_CHUNK // sizes[-1])
+        fill(blocks, summed, chunk, {len(sizes) - 1: _VECTOR_MULTIPLE})
     others = [axis for axis, flag in enumerate(reduced) if not flag]
-    per_task = max(_WORK_PER_TASK // work, math.prod(sizes) // _MOST_TASKS)
+    per_task = max(
+        _WORK_PER_TASK * (3 if is_template else 1) // work, math.prod(sizes) // _MOST_TASKS
+    )
     rows = per_task // math.prod(blocks[axis] for axis in summed)
     fill(blocks, others, rows, {len(sizes) - 1: _VECTOR_MULTIPLE})
     return tuple(blocks)

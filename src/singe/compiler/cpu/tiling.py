@@ -45,12 +45,11 @@ def plan(
     summed_blocks = _summed_blocks(summed)
 
     all_rows = math.prod(sizes[axis] for axis in row_axes)
-    if right[-1] == 1 and (abs(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows):
+    run = _dense_run(summed, summed_blocks)
+    is_near = abs(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows
+    if right[-1] == 1 and is_near and not target.any_size:
         packing = Packing.NONE
-    elif (
-        right[-1] != 1
-        and math.prod(summed_blocks[a] for a in dense_run(summed, summed_blocks)) >= _SHORTEST_RUN
-    ):
+    elif right[-1] != 1 and math.prod(summed_blocks[axis] for axis in run) >= _SHORTEST_RUN:
         packing = Packing.TRANSPOSE
     else:
         packing = Packing.COPY
@@ -60,11 +59,12 @@ def plan(
         and abs(summed[-1].left) > _NEARBY
         and sizes[-1] > 2 * vectors * lanes
     )
-    slab = min(round_up(_SLAB, rows), round_up(sizes[row_axis or 0], rows)) if packs_left else 0
+    height = _SLAB if target.any_size else min(_SLAB, sizes[row_axis or 0])
+    slab = round_up(height, rows) if packs_left else 0
     depth = math.prod(dim.size for dim in summed)
 
     def is_far(count: int) -> bool:
-        return count * dtype.itemsize >= _FAR_BYTES
+        return count * dtype.itemsize >= _FAR_BYTES and not target.any_size
 
     def moving(strides: Sequence[int]) -> int:
         return math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride)
@@ -74,11 +74,15 @@ def plan(
         len(summed) == 1 and is_far(moving(right) * depth),
         is_far(math.prod(sizes)),
     )
-    tiling = Tiling(row_axis, rows, vectors, lanes, summed_blocks, packing, slab, prefetches)
+    in_blocks = int(math.prod(summed_blocks) < depth)
+    dense = tuple(int(packing is Packing.TRANSPOSE and axis in run) for axis in range(len(summed)))
+    tiling = Tiling(
+        row_axis, rows, vectors, lanes, summed_blocks, in_blocks, packing, dense, slab, prefetches
+    )
     return summed, _task_blocks(sizes, row_axes, summed, tiling, dtype, target.threads), tiling
 
 
-def dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
+def _dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
     """The summed axes that make one contiguous run in a block of the right operand."""
     run, length = [], 1
     for axis in sorted(range(len(summed)), key=lambda axis: abs(summed[axis].right)):
@@ -104,6 +108,12 @@ def _register_tile(
     sizes: Shape, left: Sequence[int], row_axes: list[int], dtype: DType, target: Target
 ) -> tuple[int | None, int, int]:
     columns = ceil_div(sizes[-1], target.lanes * 4 // dtype.itemsize)
+
+    if target.any_size and row_axes:
+        # Each tile is another template. Its rows' offsets take a register each, so they are few.
+        rows = 6 if target.registers <= 16 else 8
+        axis = min(reversed(row_axes), key=lambda axis: round_up(sizes[axis], rows) / sizes[axis])
+        return axis, rows, min(columns, 2)
 
     def most_rows(axis: int | None) -> int:
         if axis is None:

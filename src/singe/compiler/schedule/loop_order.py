@@ -47,11 +47,11 @@ class Staged:
     guards: list[Guard]
 
 
-def stage(graph: Graph) -> Staged:
+def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     nodes = graph.nodes()
     stored = nodes_to_materialize(graph, nodes)
     stager = _Stager(_layouts_for_products(nodes))
-    inputs = [stager.receive(node) for node in graph.arguments]
+    inputs = [stager.receive(node, input_layouts.get(node)) for node in graph.arguments]
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
     for node, buffer in zip(graph.outputs, outputs, strict=True):
@@ -87,9 +87,13 @@ class _Stager:
         self.stages: list[Stage] = []
         self._origin = NOWHERE
 
-    def receive(self, node: Node) -> Buffer:
-        self.stored_at[node] = _row_major_storage(node)
-        return self.stored_at[node].buffer
+    def receive(self, node: Node, layout: Strided | None) -> Buffer:
+        storage = _row_major_storage(node)
+        if layout is not None:
+            last = layout.offset + sum(max(0, step * (size - 1)) for size, step in layout.dims)
+            storage = Storage(Buffer(last + 1, node.dtype), layout)
+        self.stored_at[node] = storage
+        return storage.buffer
 
     def store(self, node: Node, outputs: list[Buffer]) -> None:
         """Give a node a home, and copy it to the outputs that it is."""

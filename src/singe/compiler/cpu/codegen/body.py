@@ -7,11 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from singe.compiler.cpu.codegen import elements, elementwise, margins, philox
 from singe.compiler.cpu.codegen.builder import (
-    I64,
     Index,
     Value,
-    index,
-    lane_numbers,
     splat_constant,
     width_of,
 )
@@ -31,13 +28,16 @@ class Body:
         self.values: dict[int, Value] = {}
         self.indices: dict[int, Index] = {}
         """The position along each dimension whose loop is open."""
-        self.count = self.width = 1
+        self.count: Index = 1
+        self.width = 1
         """How many lanes are in use along the last dimension, and how many there are."""
         self._frame = frame
         self._last = len(frame.ranges) - 1
 
     @contextlib.contextmanager
-    def inside(self, axis: int, position: Index, count: int = 1, width: int = 1) -> Iterator[None]:
+    def inside(
+        self, axis: int, position: Index, count: Index = 1, width: int = 1
+    ) -> Iterator[None]:
         """Values computed in a loop are forgotten when it ends."""
         outer = self.values, self.indices, self.count, self.width
         self.values, self.indices = dict(self.values), {**self.indices, axis: position}
@@ -131,11 +131,10 @@ class Body:
         return b.load(pointer, element, count, width, stride or 1)
 
     def _index(self, address: Address) -> Value:
-        first, stride = self.b.lift(index(self._position(address))), address.strides[-1]
+        first, stride = self.b.lift(self.b.value(self._position(address))), address.strides[-1]
         if not stride:
             return first
-        steps = lane_numbers(I64, tuple(lane * stride for lane in range(self.width)))
-        return self.b.ir.add(self.b.splat(first, self.width), steps)
+        return self.b.ir.add(self.b.splat(first, self.width), self.b.steps(stride, self.width))
 
     def _in_fours(self, number: int) -> bool:
         op, _, _, address = self.instructions[number]

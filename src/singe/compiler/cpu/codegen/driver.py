@@ -44,8 +44,6 @@ from singe.compiler.cpu.target import Target
 
 _SPINS_BEFORE_YIELD = 2**11
 _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python takes between steps
-X86_FLUSH = 0x8040  # denormal results and operands count as zero
-ARM_FLUSH = 1 << 24
 
 
 def generate(target: Target) -> ir.Module:
@@ -117,18 +115,10 @@ class _Function(Builder):
 
     @contextlib.contextmanager
     def flushing_denormals(self) -> Iterator[None]:
-        if self.target.is_x86:
-            saved, changed = self.entry.alloca(I32), self.entry.alloca(I32)
-            self.call("llvm.x86.sse.stmxcsr", VOID, saved)
-            self.ir.store(self.ir.or_(self.ir.load(saved), I32(X86_FLUSH)), changed)
-            self.call("llvm.x86.sse.ldmxcsr", VOID, changed)
-            yield
-            self.call("llvm.x86.sse.ldmxcsr", VOID, saved)
-        else:
-            saved = self.call("llvm.aarch64.get.fpcr", I64)
-            self.call("llvm.aarch64.set.fpcr", VOID, self.ir.or_(saved, index(ARM_FLUSH)))
-            yield
-            self.call("llvm.aarch64.set.fpcr", VOID, saved)
+        saved = self.float_mode()
+        self.set_float_mode(saved, flush=True)
+        yield
+        self.set_float_mode(saved)
 
 
 def _drain(f: _Function) -> ir.Function:

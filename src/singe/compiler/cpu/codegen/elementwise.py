@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen import transcendental
 from singe.compiler.cpu.codegen.builder import F32, Builder, Value, Variable, index, like, width_of
-from singe.core.dtypes import DType
+from singe.core.dtypes import DType, bool_
 from singe.core.ops import Math, Op
 
 _FLOAT_INSTRUCTIONS = {
@@ -42,6 +42,8 @@ _POLYNOMIALS = {
 
 def emit(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
     """`dtype` is that of the last operand."""
+    if op is Op.ADD and dtype is bool_:
+        op = Op.OR
     if op is Op.WHERE:
         return b.ir.select(*args)
     if op in _COMPARISONS:

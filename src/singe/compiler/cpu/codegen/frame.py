@@ -12,7 +12,11 @@ from singe.compiler.ir.strided import row_major
 
 NAME = "kernel"
 PARAMETERS = (POINTER, POINTER, I64, POINTER)
-"""The slots' addresses, a (slot, byte offset) pair for each operand, the task, and scratch."""
+"""The slots' addresses, the call's words, the task, and scratch.
+
+The words are a (slot, byte offset) pair for each operand. The kernel's run-time parameters lie just
+before them, going backwards.
+"""
 
 
 class KernelFunction:
@@ -22,6 +26,10 @@ class KernelFunction:
         _, _, task, scratch = b.function.args
         self._pointers: dict[int, Value] = {SCRATCH: scratch}
         self._kernel = kernel
+        b.load_parameter = lambda number: self._word(-1 - number)
+        self._drivers_mode = b.float_mode() if target.keeps_denormals else None
+        if self._drivers_mode is not None:
+            b.set_float_mode(self._drivers_mode, flush=False)
         self.task: Value = task
         self.block_numbers = self.blocks_of(task)
         self.ranges: list[tuple[Index, Index]] = []
@@ -34,23 +42,29 @@ class KernelFunction:
 
     def blocks_of(self, task: Value) -> list[Index]:
         """The number of a task's block along each dimension."""
-        ir, counts = self.b.ir, list(map(ceil_div, self._kernel.sizes, self._kernel.blocks))
+        b, counts = self.b, list(map(ceil_div, self._kernel.sizes, self._kernel.blocks))
         return [
-            ir.urem(ir.udiv(task, index(place)), index(count)) if count > 1 else 0
+            0 if count == 1 else b.ir.urem(b.ir.udiv(task, b.value(place)), b.value(count))
             for count, place in zip(counts, row_major(counts), strict=True)
         ]
 
     def pointer(self, operand: int) -> Value:
         if operand not in self._pointers:
-            entry, (slots, operands, _, _) = self.b.entry, self.b.function.args
-            slot, offset = (
-                entry.load(entry.gep(operands, [index(2 * operand + n)], source_etype=I64), typ=I64)
-                for n in range(2)
-            )
+            entry, slots = self.b.entry, self.b.function.args[0]
+            slot, offset = self._word(2 * operand), self._word(2 * operand + 1)
             base = entry.load(entry.gep(slots, [slot], source_etype=I64), typ=POINTER)
             self._pointers[operand] = entry.gep(base, [offset], source_etype=I8)
         return self._pointers[operand]
 
-    def finish(self) -> ir.Module:
+    def _word(self, number: int) -> Value:
+        entry, words = self.b.entry, self.b.function.args[1]
+        return entry.load(entry.gep(words, [index(number)], source_etype=I64), typ=I64)
+
+    def leave(self) -> None:
+        if self._drivers_mode is not None:
+            self.b.set_float_mode(self._drivers_mode)
         self.b.ir.ret_void()
+
+    def finish(self) -> ir.Module:
+        self.leave()
         return self.module

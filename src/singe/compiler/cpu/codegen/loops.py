@@ -10,16 +10,15 @@ from llvmlite import ir
 from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.builder import (
-    I1,
     Value,
     Variable,
-    lane_numbers,
     splat_constant,
     width_of,
 )
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import fitted_width
 from singe.compiler.ir.stage import Instruction, Opcode
 from singe.core import dtypes
 from singe.core.dtypes import DType
@@ -32,21 +31,13 @@ def generate(kernel: LoopKernel, target: Target) -> ir.Module:
     return _Loops(kernel, target).emit()
 
 
-def fitted_width(count: int, most: int) -> int:
-    return min(most, 1 << (count - 1).bit_length())
-
-
 class _Loops:
     def __init__(self, kernel: LoopKernel, target: Target) -> None:
         self.kernel = kernel
         self.frame = KernelFunction(kernel, target)
         self.b = self.frame.b
         self.body = Body(self.frame, kernel.instructions)
-        # Two registers at a time: the halves are independent, which hides long chains of latency.
-        # A random block is four words, and its chain is longer still.
-        draws = any(instruction.op is Op.RANDOM_BITS for instruction in kernel.instructions)
-        is_flat = len(kernel.sizes) == 1 and not any(kernel.reduced)
-        self.width = fitted_width(kernel.sizes[-1], (4 if draws and is_flat else 2) * target.lanes)
+        self.width = kernel.width
 
     def emit(self) -> ir.Module:
         kernel, body = self.kernel, self.body
@@ -72,7 +63,7 @@ class _Loops:
                 if source[1:] == target[1:]:
                     pointers = (self.frame.pointer(place.operand) for place in (source, target))
                     with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
-                        self.b.ir.ret_void()
+                        self.frame.leave()
 
     def _nest(self, axes: Sequence[int], roots: Sequence[int]) -> Iterator[None]:
         if not axes:
@@ -110,9 +101,8 @@ class _Loops:
         dtype = kernel.instructions[source].dtype
         terms = math.prod(n for n, flag in zip(kernel.blocks, kernel.reduced, strict=True) if flag)
         per_lane = terms // self.width if kernel.reduced[-1] else terms
-        if dtype.is_float and (
-            join is Op.MULTIPLY or (join is Op.ADD and per_lane > _TERMS_IN_FLOAT32)
-        ):
+        is_long = not isinstance(per_lane, int) or per_lane > _TERMS_IN_FLOAT32
+        if dtype.is_float and (join is Op.MULTIPLY or (join is Op.ADD and is_long)):
             return dtypes.float64
         return dtypes.widened(dtype)
 
@@ -132,8 +122,8 @@ class _Loops:
         value = b.splat(body.values[source], width)
         if dtype.is_float:
             value = elements.convert(b, value, self.kernel.instructions[source].dtype, dtype)
-        if self.kernel.reduced[-1] and body.count < width:
-            in_use = lane_numbers(I1, tuple(int(lane < body.count) for lane in range(width)))
+        if self.kernel.reduced[-1] and body.count != width:
+            in_use = b.first_lanes(body.count, width)
             value = b.ir.select(in_use, value, self._neutral(root, width))
         total.set(elementwise.emit(b, join, (total.get(), value), dtype))
 

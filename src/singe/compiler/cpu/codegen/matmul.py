@@ -16,29 +16,40 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, margins
 from singe.compiler.cpu.codegen.body import Body
-from singe.compiler.cpu.codegen.builder import I1, I8, Index, Value, Variable, splat_constant
+from singe.compiler.cpu.codegen.builder import (
+    I1,
+    I8,
+    Index,
+    Value,
+    Variable,
+    are_ints,
+    splat_constant,
+)
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
-from singe.compiler.cpu.codegen.loops import fitted_width
 from singe.compiler.cpu.codegen.packing import Packer, Panel
 from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.cpu.target import Target
-from singe.compiler.cpu.tasks import ceil_div
-from singe.compiler.cpu.tiling import dense_run
+from singe.compiler.cpu.tasks import fitted_width
 from singe.compiler.ir.stage import Opcode
 from singe.compiler.ir.strided import row_major
-from singe.core.ops import Shape
 
 
 def generate(kernel: ProductKernel, target: Target) -> ir.Module:
     return _Product(kernel, target).emit()
 
 
-class _Block(NamedTuple):
+def _unrolling(depth: Index) -> int:
+    if not are_ints(depth):
+        return 1
+    return 2 if depth % 2 == 0 else 3 if depth % 3 == 0 and depth < 30 else 1
+
+
+class _SummedBlock(NamedTuple):
     """One block of the sum."""
 
     right: Panel
-    depths: Shape
+    depths: Sequence[Index]
     is_first: Value
     is_last: Value
 
@@ -67,54 +78,58 @@ class _Product:
             )
             is_first = self._all_equal(starts, [0] * len(starts))
             is_last = self._all_equal(
-                starts, [dim.size - n for dim, n in zip(kernel.summed, depths, strict=True)]
+                starts, [b.minus(dim.size, n) for dim, n in zip(kernel.summed, depths, strict=True)]
             )
             right = self._at(self.frame.pointer(1), corner, right_offset)
-            block = _Block(self._right_panel(right, depths), depths, is_first, is_last)
+            block = _SummedBlock(self._right_panel(right, depths), depths, is_first, is_last)
             lookahead = Lookahead(kernel, self.frame, right, is_last)
             for position, rows, left in self._strips(left_offset, depths, lookahead):
                 sums = self._sums_of(position)
-                for start, count in b.chunks(*self.columns, self.tiling.columns, kernel.sizes[-1]):
+                offsets = self._row_offsets(left, rows)
+                for start, count in b.chunks(
+                    *self.columns, self.tiling.columns, kernel.sizes[-1], peel=False
+                ):
                     lookahead.before_tile(position, start)
                     column = b.minus(start, self.columns[0])
                     for height in self._row_counts(rows):
-                        self._add_tile(left, block, column, sums, (height, count))
+                        self._add_tile(left, offsets[:height], block, column, count, sums)
                 with b.ir.if_then(is_last):
                     if kernel.has_margins:
                         margins.recompute_nans(kernel, self.frame, position, rows, sums)
                     self._epilogue(position, rows, sums)
         return self.frame.finish()
 
-    def _right_panel(self, pointer: Value, depths: Shape) -> Panel:
+    def _right_panel(self, pointer: Value, depths: Sequence[Index]) -> Panel:
         kernel, tiling = self.kernel, self.tiling
         panel = Panel(pointer, [dim.right for dim in kernel.summed], kernel.right[-1])
         if tiling.packing in (Packing.NONE, Packing.SHARED):
             return panel
-        transposes = tiling.packing is Packing.TRANSPOSE
-        run = dense_run(kernel.summed, tiling.summed_blocks) if transposes else []
-        packer = Packer(self.b, self.element, tiling.lanes, tiling.columns, kernel.sizes[-1], run)
+        packer = Packer(
+            self.b, self.element, tiling.lanes, tiling.columns, kernel.sizes[-1], tiling.dense
+        )
         return packer.pack(panel, self.packed_right, depths, self.columns)
 
     def _at(self, pointer: Value, *offsets: Index) -> Value:
         return self.b.at(pointer, self.element, self.b.add(*offsets))
 
-    def _all_equal(self, values: Sequence[Index], numbers: Sequence[int]) -> Value:
+    def _all_equal(self, values: Sequence[Index], numbers: Sequence[Index]) -> Value:
         result = ir.Constant(I1, 1)
         for value, number in zip(values, numbers, strict=True):
             result = self.b.ir.and_(result, self.b.compare("==", value, number))
         return result
 
-    def _summed_blocks(self, axis: int) -> Iterator[tuple[list[Index], Shape]]:
+    def _summed_blocks(self, axis: int) -> Iterator[tuple[list[Index], tuple[Index, ...]]]:
         if axis == len(self.kernel.summed):
             yield [], ()
             return
         size = self.kernel.summed[axis].size
-        for start, depth in self.b.chunks(0, size, self.tiling.summed_blocks[axis], size):
+        step = self.tiling.summed_blocks[axis]
+        for start, depth in self.b.chunks(0, size, step, size, peel=False):
             for starts, depths in self._summed_blocks(axis + 1):
                 yield [start, *starts], (depth, *depths)
 
     def _strips(
-        self, offset: Index, depths: Shape, lookahead: Lookahead
+        self, offset: Index, depths: Sequence[Index], lookahead: Lookahead
     ) -> Iterator[tuple[list[Index], Index, Panel]]:
         """The position of each strip's first row, how many rows it has, and their operand."""
         kernel, tiling, b = self.kernel, self.tiling, self.b
@@ -147,11 +162,19 @@ class _Product:
                     rows = b.least(tiling.rows, b.minus(bottom, row))
                     yield position, rows, Panel(strip, left.strides, 1)
 
+    def _row_offsets(self, left: Panel, rows: Index) -> list[Index]:
+        """Where sizes are parameters, a tile is always whole, and repeats a strip's last row."""
+        b, tiling = self.b, self.tiling
+        numbers: Sequence[Index] = range(tiling.rows)
+        if not are_ints(left.across):
+            numbers = [b.least(row, b.add(rows, -1)) if row else 0 for row in numbers]
+        return [b.times(row, left.across) for row in numbers]
+
     def _row_counts(self, rows: Index) -> Iterator[int]:
         """Branch on the number of rows, which a tile must know when it is compiled."""
         axis, full = self.tiling.row_axis, self.tiling.rows
         rest = 0 if axis is None else self.kernel.sizes[axis] % full
-        if not rest:
+        if not rest or not are_ints(rest):
             yield full
             return
         with self.b.ir.if_else(self.b.compare("==", rows, full)) as (whole, partial):
@@ -163,24 +186,30 @@ class _Product:
     def _sums_of(self, position: Sequence[Index]) -> Value:
         """Where a strip's sums wait. Between blocks of the sum, every strip needs its own place."""
         kernel, axis = self.kernel, self.tiling.row_axis
-        if not kernel.sums_in_blocks:
-            return self.sums
         order = sorted(range(len(position)), key=lambda number: number == axis)
         local = [self.b.minus(position[n], self.frame.ranges[n][0]) for n in order]
-        row = self.b.dot(local, row_major([kernel.blocks[n] for n in order]))
-        return self._at(self.sums, self.b.times(row, kernel.block_columns))
+        row = self.b.dot(local, row_major([kernel.block_rows[n] for n in order]))
+        return self._at(
+            self.sums, self.b.times(row, kernel.block_columns * self.tiling.sums_in_blocks)
+        )
 
     def _add_tile(
-        self, left: Panel, block: _Block, column: Index, sums: Value, shape: tuple[int, int]
+        self,
+        left: Panel,
+        rows: Sequence[Index],
+        block: _SummedBlock,
+        column: Index,
+        count: Index,
+        sums: Value,
     ) -> None:
         kernel, lanes, b, right = self.kernel, self.tiling.lanes, self.b, block.right
         tile = right._replace(pointer=self._at(right.pointer, b.times(column, right.across)))
-        totals = self._tile(left, tile, block.depths, *shape)
+        totals = self._tile(left, tile, block.depths, rows, count)
         corner = self._at(sums, column)
         places = {
             (row, n): self._at(corner, row * kernel.block_columns + n * lanes) for row, n in totals
         }
-        if kernel.sums_in_blocks:
+        if self.tiling.sums_in_blocks:
             with b.ir.if_then(b.ir.not_(block.is_first)):
                 for key, total in totals.items():
                     total.set(
@@ -190,17 +219,22 @@ class _Product:
             b.store(places[key], total.get(), lanes)
 
     def _tile(
-        self, left: Panel, right: Panel, depths: Shape, rows: int, columns: int
+        self,
+        left: Panel,
+        right: Panel,
+        depths: Sequence[Index],
+        rows: Sequence[Index],
+        columns: Index,
     ) -> dict[tuple[int, int], Variable]:
+        """The microkernel: sums for the rows at these offsets, in registers, by row and vector."""
         b, lanes, element = self.b, self.tiling.lanes, self.element
         in_place = self.tiling.packing is Packing.NONE  # then nothing past the end may be read
-        counts = [
-            min(lanes, columns - n * lanes) if in_place else lanes
-            for n in range(ceil_div(columns, lanes))
-        ]
+        width = columns if are_ints(columns) else self.tiling.columns
+        counts = [min(lanes, width - n) if in_place else lanes for n in range(0, width, lanes)]
         zero = splat_constant(element, lanes, 0.0)
-        totals = {(row, n): Variable(b, zero) for row in range(rows) for n in range(len(counts))}
-        unroll = next(n for n in (2, 3, 1) if depths[-1] % n == 0 and (n < 3 or depths[-1] < 30))
+        keys = itertools.product(range(len(rows)), range(len(counts)))
+        totals = {key: Variable(b, zero) for key in keys}
+        unroll = _unrolling(depths[-1])
         for outer in b.nest([(0, depth) for depth in depths[:-1]]):
             for inner in b.loop(0, depths[-1], unroll):
                 a, v = (
@@ -210,12 +244,15 @@ class _Product:
                 for turn in range(unroll):
                     vectors = [
                         b.load(
-                            self._at(v, turn * right.strides[-1] + n * lanes), element, count, lanes
+                            self._at(v, b.times(turn, right.strides[-1]), n * lanes),
+                            element,
+                            count,
+                            lanes,
                         )
                         for n, count in enumerate(counts)
                     ]
-                    for row in range(rows):
-                        place = self._at(a, turn * left.strides[-1] + row * left.across)
+                    for row, offset in enumerate(rows):
+                        place = self._at(a, b.times(turn, left.strides[-1]), offset)
                         scalar = b.splat(b.load(place, element, 1, 1), lanes)
                         for n, value in enumerate(vectors):
                             running[row, n] = b.fma(scalar, value, running[row, n])

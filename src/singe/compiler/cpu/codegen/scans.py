@@ -12,15 +12,15 @@ from llvmlite import ir
 from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.builder import I64, Index, Value, Variable, index, splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
-from singe.compiler.cpu.codegen.loops import fitted_width
 from singe.compiler.cpu.kernels import SCRATCH, ScanKernel
 from singe.compiler.cpu.target import Target
+from singe.compiler.cpu.tasks import fitted_width
 from singe.core import dtypes
 from singe.core.ops import Op
 
 
 def generate(kernel: ScanKernel, target: Target) -> ir.Module:
-    scan = _Lines(kernel, target)
+    scan = _Scans(kernel, target)
     for outer in scan.b.loop(*scan.frame.ranges[0]):
         match kernel.scan.op:
             case Op.ARGSORT:
@@ -32,7 +32,7 @@ def generate(kernel: ScanKernel, target: Target) -> ir.Module:
     return scan.frame.finish()
 
 
-class _Lines:
+class _Scans:
     def __init__(self, kernel: ScanKernel, target: Target) -> None:
         self.frame = KernelFunction(kernel, target)
         self.b = self.frame.b
@@ -70,9 +70,8 @@ class _Lines:
                     self._load(2, source, count),
                 )
                 if scan.op is Op.SCATTER_ADD:
-                    join = Op.OR if self.dtype is dtypes.bool_ else Op.ADD
                     value = elementwise.emit(
-                        b, join, (self._load(0, place, count), value), self.dtype
+                        b, Op.ADD, (self._load(0, place, count), value), self.dtype
                     )
                 self._store(place, value, count)
 

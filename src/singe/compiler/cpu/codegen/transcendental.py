@@ -32,6 +32,15 @@ _SQRT_HALF_BITS = 0x3F3504F3
 
 
 def exp(b: Builder, x: Value) -> Value:
+    if not b.target.keeps_denormals:
+        return _normal_exp(b, x)
+    # The polynomial gives no denormals, but its square does.
+    is_tiny = b.ir.fcmp_ordered("<", x, like(x, -86.0))
+    y = _normal_exp(b, b.ir.select(is_tiny, b.ir.fmul(x, like(x, 0.5)), x))
+    return b.ir.fmul(y, b.ir.select(is_tiny, y, like(y, 1.0)))
+
+
+def _normal_exp(b: Builder, x: Value) -> Value:
     """2^n * e^r, where x = n ln 2 + r."""
     ir = b.ir
     x = _clamped(b, x, -87.5, 89.0)

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import struct
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,23 +51,25 @@ def load(key: str) -> Library | None:
 
 def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Library]:
     """By their keys. Those that are in no cache are compiled side by side."""
-    from singe.compiler.cpu.runtime import emitting
-
     found = {key: loaded for key in kernels if (loaded := load(key))}
-    missing = [key for key in kernels if key not in found]
-    modules = (kernel_module(kernels[key], target) for key in missing)
-    for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
-        found[key] = _link(key, code)
+    if missing := [key for key in kernels if key not in found]:
+        from singe.compiler.cpu.runtime import emitting
+
+        modules = (kernel_module(kernels[key], target) for key in missing)
+        for key, code in zip(missing, emitting.object_codes(modules, target), strict=True):
+            found[key] = _link(key, code)
     return [found[key] for key in kernels]
 
 
 def driver_library(target: Target) -> Library:
-    def generate() -> Any:
-        from singe.compiler.cpu.codegen import driver
+    key = key_of("driver", target)
+    if found := load(key):
+        return found
+    from singe.compiler.cpu.codegen import driver
+    from singe.compiler.cpu.runtime import emitting
 
-        return driver.generate(target)
-
-    return library("driver", target, generate)
+    (code,) = emitting.object_codes([driver.generate(target)], target._replace(threads=1))
+    return _link(key, code)
 
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
@@ -82,17 +84,6 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
     if isinstance(kernel, PackKernel):
         return packing.generate(kernel, target)
     return matmul.generate(kernel, target)
-
-
-def library(description: str, target: Target, generate: Callable[[], Any]) -> Library:
-    """`generate` gives the LLVM module, and is called only if no cache has the code."""
-    key = key_of(description, target)
-    if found := load(key):
-        return found
-    from singe.compiler.cpu.runtime import emitting
-
-    (code,) = emitting.object_codes([generate()], target._replace(threads=1))
-    return _link(key, code)
 
 
 def _link(key: str, object_code: bytes) -> Library:

@@ -24,7 +24,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from singe.compiler.eager import pool
+from singe.compiler.cpu.runtime import block_pool
 from singe.core.backend import Array
 from singe.core.ops import Shape
 from singe.tensor.base import Tensor
@@ -107,7 +107,7 @@ class MultiProcessGroup(ProcessGroup, abc.ABC):
         self.rank, self.size, self.local_rank = rank, size, local_rank
         self._timeout = timeout
         self._note_size = min(max(_ALL_NOTES_BYTES // size, _NOTE_BYTES[0]), _NOTE_BYTES[1])
-        self._memory = pool.Pool(pool.CAPACITY)
+        self._memory = block_pool.Pool(block_pool.CAPACITY)
         self._shared_memory = SharedMemoryAllReduce(rank, size)
         self._process = os.getpid()
         self._is_broken = False

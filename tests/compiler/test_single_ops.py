@@ -1,6 +1,7 @@
 """The kernels that the `cpu` device runs for large uncompiled ops."""
 
 import concurrent.futures
+import functools
 import gc
 import math
 import os
@@ -16,12 +17,12 @@ from support import single_kernels
 import singe
 from singe import nn
 from singe.backends import cpu, devices
-from singe.compiler.eager import launch, maps, plans, pool, reductions
+from singe.compiler import single_ops
+from singe.compiler.cpu.runtime import block_pool, linking
 from singe.core.ops import Op
 
 DEVICES = ("cpu", "numpy")
-OPS = {*maps.OPS, *maps.POLYNOMIALS, *reductions.OPS, *cpu.LEAST_MULTIPLY_ADDS}
-OPS |= {Op.RANDOM_BITS, Op.UNFOLD, Op.FOLD}
+OPS = {*cpu.LEAST_ELEMENTS, *cpu.LEAST_MULTIPLY_ADDS}
 LARGE = (3, 301, 307)
 STEP = """
 import hashlib, sys, singe
@@ -53,14 +54,14 @@ def python(*arguments, **environment):
 @pytest.fixture
 def kernels_run(monkeypatch):
     """The ops that kernels have computed."""
-    ops, run = [], plans.run
+    ops, run = [], single_ops.run
 
-    def recorded(machine, op, *rest):
-        result = run(machine, op, *rest)
+    def recorded(target, evaluator, op, *rest):
+        result = run(target, evaluator, op, *rest)
         ops.extend([] if result is None else [op])
         return result
 
-    monkeypatch.setattr(plans, "run", recorded)
+    monkeypatch.setattr(single_ops, "run", recorded)
     return ops
 
 
@@ -168,7 +169,7 @@ def test_a_linear_layer_s_gradient_lies_in_memory_as_its_weight_does(size):
 
 def test_compiling_empties_the_pool():
     tracemalloc.start()
-    pool.results.clear()
+    block_pool.results.clear()
     assert (singe.ones(10_000_000) * 2).sum().item() == 2e7
     before = tracemalloc.get_traced_memory()[0]
     singe.jit(lambda x: x * 5)(singe.ones(3))
@@ -192,15 +193,42 @@ def test_results_are_the_same_bits_at_any_thread_count():
     assert len({python("-c", source, SINGE_THREADS=n) for n in ("1", "2", "7")}) == 1
 
 
-def test_new_shapes_and_strides_compile_nothing(kernels_run):
-    def work(x, weight):
-        return nn.gelu(nn.conv2d(x, weight) * x.mean((2, 3), keepdims=True)).max(1)
+@pytest.fixture
+def templates(monkeypatch):
+    """Those that the ops from now on use."""
+    used, libraries = set(), linking.kernel_libraries
 
-    work(singe.ones((8, 8, 70, 70)), singe.ones((8, 8, 3, 3)))
-    compiled, first = launch._library.cache_info().misses, list(kernels_run)
-    work(singe.ones((31, 57, 13, 14)).swapaxes(1, 3).swapaxes(1, 2), singe.ones((13, 13, 1, 2)))
-    assert kernels_run == first * 2
-    assert launch._library.cache_info().misses == compiled
+    def recorded(kernels, target):
+        used.update(kernels)
+        return libraries(kernels, target)
+
+    single_ops._planned.cache_clear()
+    monkeypatch.setattr(linking, "kernel_libraries", recorded)
+    return used
+
+
+def test_new_sizes_compile_nothing(kernels_run, templates):
+    def work(x, weight):
+        y = nn.gelu(nn.conv2d(x, weight) * x.mean((2, 3), keepdims=True))
+        return y.max(1), y.reshape(-1, len(weight)) @ weight.reshape(len(weight), -1)
+
+    work(singe.zeros((8, 40, 30, 30)) + 1, singe.zeros((40, 40, 3, 3)) + 0.0)
+    first, known = set(kernels_run), set(templates)
+    assert {Op.CONV, Op.MATMUL, Op.SUM, Op.MAX, Op.ERF} <= first
+    for batch, channels, height, width, taps in [(7, 57, 23, 41, 2), (5, 131, 37, 19, 4)]:
+        x = singe.zeros((batch, channels, height, width)) + 1
+        work(x, singe.zeros((channels, channels, taps, 3)) + 0.0)
+    assert templates == known
+
+
+def test_new_ranks_strides_and_broadcasts_compile_nothing(templates):
+    rng, add = np.random.default_rng(0), functools.partial(devices.backend_of("cpu").run, Op.ADD)
+    for shape in [(70_001,), (301, 307), (41, 43, 47), (33, 35, 37, 39)]:
+        for _ in range(5):
+            own = tuple(1 if axis > 0 and rng.random() < 0.4 else n for axis, n in enumerate(shape))
+            x, y = (single_kernels.whole_numbers(rng, sizes) for sizes in (shape, own))
+            np.testing.assert_array_equal(add((x, y), shape, singe.float32, None), x + y)
+    assert len(templates) == 1
 
 
 def test_light_work_loads_no_llvm():
@@ -216,7 +244,7 @@ print("llvmlite" in sys.modules)
 
 
 def test_without_llvmlite_numpy_computes_everything():
-    report = "print(loss.item(), 'singe.compiler.eager.plans' in sys.modules)"
+    report = "print(loss.item(), 'singe.compiler.single_ops' in sys.modules)"
     plain, fast = (
         python("-W", "error", "-c", f"import sys\n{setup}{STEP}{report}").split()
         for setup in ("sys.modules['llvmlite'] = None", "")
@@ -239,7 +267,7 @@ def test_a_view_keeps_its_memory_out_of_the_pool():
 
 
 def test_the_pool_hands_out_freed_memory_again():
-    results, byte = pool.Pool(10_000), np.dtype(np.uint8)
+    results, byte = block_pool.Pool(10_000), np.dtype(np.uint8)
     kept, first = results.take((1000,), byte)
     second = results.take((1000,), byte)[1]
     assert second != first == kept.ctypes.data
@@ -249,7 +277,7 @@ def test_the_pool_hands_out_freed_memory_again():
 @pytest.mark.parametrize("sizes", [[2**18] * 20, [2**23], range(2**16, 2**20, 2**15)], ids=str)
 def test_the_pool_keeps_no_more_than_its_capacity(sizes):
     tracemalloc.start()
-    results = pool.Pool(2**20)
+    results = block_pool.Pool(2**20)
     arrays = [results.take((size,), np.dtype(np.uint8))[0] for size in sizes]
     del arrays
     gc.collect()  # ctypes makes a class for each size
