@@ -10,7 +10,7 @@ import pytest
 from singe.backends.numpy import NumpyBackend
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Math, Op, StridedSlice, Window
+from singe.core.ops import Op, StridedSlice, Window
 
 ALL = list(dtypes.DTYPES.values())
 FLOATS = [dtype for dtype in ALL if dtype.is_float]
@@ -73,23 +73,23 @@ def whole(dtype, shape, seed=0):
     return np.asarray(np.random.default_rng(seed).integers(-2, 3, shape)).astype(dtype.numpy)
 
 
-def unary(types, attrs=None, ulps=0):
+def unary(types, ulps=0):
     for dtype in types:
         x = awkward(dtype)
         for operand in (x, x[1].reshape(()), x[:0]):
-            yield Call([np.asarray(operand)], operand.shape, dtype, attrs, ulps)
+            yield Call([np.asarray(operand)], operand.shape, dtype, None, ulps)
 
 
-def binary(types, attrs=None, ulps=0, result=None):
+def binary(types, ulps=0, result=None):
     for dtype in types:
         x = awkward(dtype)
-        yield Call([x[:, None], x], (x.size, x.size), result or dtype, attrs, ulps)
+        yield Call([x[:, None], x], (x.size, x.size), result or dtype, None, ulps)
         # Dense operands take PyTorch's vector loops, and scalars loops of their own.
         pairs = [x.repeat(x.size), np.tile(x, x.size)]
-        yield Call(pairs, (x.size**2,), result or dtype, attrs, ulps)
+        yield Call(pairs, (x.size**2,), result or dtype, None, ulps)
         for scalar in map(np.asarray, x[[0, 1, -1]]):
-            yield Call([x, scalar], x.shape, result or dtype, attrs, ulps)
-            yield Call([scalar, scalar], (), result or dtype, attrs, ulps)
+            yield Call([x, scalar], x.shape, result or dtype, None, ulps)
+            yield Call([scalar, scalar], (), result or dtype, None, ulps)
 
 
 def full():
@@ -103,16 +103,6 @@ def random_bits():
     for seed, draw in [(0, 0), (-1, -1), (2**63 - 1, 2**32), (-(2**63), 5)]:
         for shape in [(), (0,), (3,), (5, 41)]:
             yield Call([np.array(seed), np.array(draw)], shape, dtypes.int32)
-
-
-def math_functions():
-    for name in Math:
-        if name is Math.NEXTAFTER:
-            yield from binary([dtypes.float32, dtypes.float64], name)
-        elif name in (Math.POW, Math.ATAN2, Math.HYPOT, Math.COPYSIGN):
-            yield from binary(FLOATS, name, ulps=4)
-        else:
-            yield from unary(FLOATS, name, ulps=4)
 
 
 def for_all(build):
@@ -199,11 +189,16 @@ CALLS = {
     Op.NEGATIVE: lambda: unary(NUMBERS),
     Op.ABS: lambda: unary(ALL),
     **dict.fromkeys(
-        [Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.TANH, Op.ERF],
+        [Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.TANH, Op.ERF, Op.ATANH, Op.LOG2, Op.LOG10],
         lambda: unary(FLOATS, ulps=4),
     ),
     **dict.fromkeys([Op.FLOOR, Op.ROUND], lambda: unary(FLOATS)),
-    Op.MATH: math_functions,
+    **dict.fromkeys(
+        [Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.SINH, Op.COSH, Op.ASINH, Op.ACOSH],
+        lambda: unary(FLOATS, ulps=4),
+    ),
+    **dict.fromkeys([Op.POW, Op.ATAN2, Op.HYPOT, Op.COPYSIGN], lambda: binary(FLOATS, ulps=4)),
+    Op.NEXTAFTER: lambda: binary([dtypes.float32, dtypes.float64]),
     **dict.fromkeys([Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM], lambda: binary(ALL)),
     **dict.fromkeys([Op.SUBTRACT, Op.FLOOR_DIVIDE, Op.REMAINDER], lambda: binary(NUMBERS)),
     Op.DIVIDE: lambda: binary(FLOATS),

@@ -16,7 +16,7 @@ from singe.graph.rewrite import transform
 
 Chain = Callable[..., list[Array]]
 
-_OPS = frozenset({*ELEMENTWISE - {Op.ERF}, Op.FULL, Source.INPUT})  # erf has a kernel much sooner
+_OPS = frozenset({*ELEMENTWISE, Op.FULL, Source.INPUT}) - {Op.ERF}  # erf has a kernel much sooner
 
 
 def is_chain(graph: Graph) -> bool:

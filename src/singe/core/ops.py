@@ -5,7 +5,10 @@ assume that they are valid. An op's settings travel beside it as one hashable `a
 """
 
 import enum
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 
@@ -16,7 +19,8 @@ class Op(enum.StrEnum):
     IOTA = enum.auto()  # each element's row-major position, as int64
     RANDOM_BITS = enum.auto()  # (seed, draw), int64 scalars -> Philox4x32-10 words, as int32
 
-    # Elementwise. Operands broadcast, and share a type (but for WHERE's condition).
+    # Elementwise, each with a row in `ELEMENTWISE`.
+    # Operands broadcast, and share a type (but for WHERE's condition).
     CAST = enum.auto()  # to an int, floats truncate and saturate, and NaN gives 0
     NEGATIVE = enum.auto()
     ABS = enum.auto()
@@ -29,7 +33,24 @@ class Op(enum.StrEnum):
     ERF = enum.auto()
     FLOOR = enum.auto()  # floats only
     ROUND = enum.auto()  # floats only; a tie goes to the even number
-    MATH = enum.auto()  # attrs: Math
+    SIN = enum.auto()  # floats only, as are those down to NEXTAFTER
+    COS = enum.auto()
+    TAN = enum.auto()
+    ASIN = enum.auto()
+    ACOS = enum.auto()
+    ATAN = enum.auto()
+    SINH = enum.auto()
+    COSH = enum.auto()
+    ASINH = enum.auto()
+    ACOSH = enum.auto()
+    ATANH = enum.auto()
+    LOG2 = enum.auto()
+    LOG10 = enum.auto()
+    POW = enum.auto()
+    ATAN2 = enum.auto()
+    HYPOT = enum.auto()
+    COPYSIGN = enum.auto()
+    NEXTAFTER = enum.auto()  # float32 and float64 only
     ADD = enum.auto()
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
@@ -82,8 +103,82 @@ class Op(enum.StrEnum):
     CONV_WEIGHT_GRAD = enum.auto()  # (output gradient, input) -> weight gradient
 
 
-_ORDER = list(Op)
-ELEMENTWISE = frozenset(_ORDER[_ORDER.index(Op.CAST) : _ORDER.index(Op.WHERE) + 1])
+class Elementwise(NamedTuple):
+    """How each library spells an elementwise primitive. Where one is empty, its user has code."""
+
+    numpy: str | Callable[..., Any] = ""
+    """The name of a function, or a formula that takes the library's module and the operands."""
+    torch: str | Callable[..., Any] = ""
+    """Likewise."""
+    onnx: str = ""
+    c: str = ""
+    """The C library's function of doubles. Compiled code calls it, unless it has a faster way."""
+    cost: int = 20
+    """Roughly how many vector instructions it takes. A cheap op is recomputed, not stored."""
+
+
+ELEMENTWISE = {
+    Op.CAST: Elementwise(cost=1),
+    Op.NEGATIVE: Elementwise(numpy="negative", torch="neg", onnx="Neg", cost=1),
+    Op.ABS: Elementwise(numpy="abs", onnx="Abs", cost=1),
+    Op.SQRT: Elementwise(numpy="sqrt", torch="sqrt", onnx="Sqrt", cost=6),
+    Op.EXP: Elementwise(numpy="exp", torch="exp", onnx="Exp", c="exp"),
+    Op.EXPM1: Elementwise(numpy="expm1", torch="expm1", c="expm1"),
+    Op.LOG: Elementwise(numpy="log", torch="log", onnx="Log", c="log"),
+    Op.LOG1P: Elementwise(numpy="log1p", torch="log1p", c="log1p"),
+    Op.TANH: Elementwise(numpy="tanh", torch="tanh", onnx="Tanh", c="tanh"),
+    Op.ERF: Elementwise(torch="erf", onnx="Erf", c="erf"),
+    Op.FLOOR: Elementwise(numpy="floor", torch="floor", onnx="Floor", cost=1),
+    Op.ROUND: Elementwise(numpy="rint", torch="round", onnx="Round", cost=1),
+    Op.SIN: Elementwise(numpy="sin", torch="sin", onnx="Sin", c="sin"),
+    Op.COS: Elementwise(numpy="cos", torch="cos", onnx="Cos", c="cos"),
+    Op.TAN: Elementwise(numpy="tan", torch="tan", onnx="Tan", c="tan"),
+    Op.ASIN: Elementwise(numpy="asin", torch="asin", onnx="Asin", c="asin"),
+    Op.ACOS: Elementwise(numpy="acos", torch="acos", onnx="Acos", c="acos"),
+    Op.ATAN: Elementwise(numpy="atan", torch="atan", onnx="Atan", c="atan"),
+    Op.SINH: Elementwise(numpy="sinh", torch="sinh", onnx="Sinh", c="sinh"),
+    Op.COSH: Elementwise(numpy="cosh", torch="cosh", onnx="Cosh", c="cosh"),
+    Op.ASINH: Elementwise(numpy="asinh", torch="asinh", onnx="Asinh", c="asinh"),
+    Op.ACOSH: Elementwise(numpy="acosh", torch="acosh", onnx="Acosh", c="acosh"),
+    Op.ATANH: Elementwise(numpy="atanh", torch="atanh", onnx="Atanh", c="atanh"),
+    Op.LOG2: Elementwise(numpy="log2", torch="log2", c="log2"),
+    Op.LOG10: Elementwise(numpy="log10", torch="log10", c="log10"),
+    Op.POW: Elementwise(numpy="pow", torch="pow", onnx="Pow", c="pow"),
+    Op.ATAN2: Elementwise(numpy="atan2", torch="atan2", c="atan2"),
+    Op.HYPOT: Elementwise(numpy="hypot", torch="hypot", c="hypot"),
+    Op.COPYSIGN: Elementwise(numpy="copysign", torch="copysign"),
+    Op.NEXTAFTER: Elementwise(numpy="nextafter", torch="nextafter", c="nextafter"),
+    Op.ADD: Elementwise(numpy="add", torch="add", onnx="Add", cost=1),
+    Op.SUBTRACT: Elementwise(numpy="subtract", torch="sub", onnx="Sub", cost=1),
+    Op.MULTIPLY: Elementwise(numpy="multiply", torch="mul", onnx="Mul", cost=1),
+    Op.DIVIDE: Elementwise(numpy="divide", torch="div", onnx="Div", cost=6),
+    Op.FLOOR_DIVIDE: Elementwise(numpy="floor_divide"),
+    Op.REMAINDER: Elementwise(numpy="remainder"),
+    Op.MAXIMUM: Elementwise(numpy="maximum", torch="maximum", onnx="Max", cost=1),
+    Op.MINIMUM: Elementwise(numpy="minimum", torch="minimum", onnx="Min", cost=1),
+    Op.AND: Elementwise(numpy="bitwise_and", torch="bitwise_and", cost=1),
+    Op.OR: Elementwise(numpy="bitwise_or", torch="bitwise_or", cost=1),
+    Op.XOR: Elementwise(numpy="bitwise_xor", torch="bitwise_xor", cost=1),
+    Op.SHIFT_LEFT: Elementwise(numpy="left_shift", cost=1),
+    Op.SHIFT_RIGHT: Elementwise(numpy="right_shift", cost=1),
+    Op.EQUAL: Elementwise(numpy="equal", torch="eq", onnx="Equal", cost=1),
+    Op.NOT_EQUAL: Elementwise(numpy="not_equal", torch="ne", cost=1),
+    Op.LESS: Elementwise(numpy="less", torch="lt", onnx="Less", cost=1),
+    Op.LESS_EQUAL: Elementwise(numpy="less_equal", torch="le", onnx="LessOrEqual", cost=1),
+    Op.WHERE: Elementwise(numpy="where", torch="where", onnx="Where", cost=1),
+}
+
+
+def functions_in(library: ModuleType) -> dict[Op, Callable[..., Any]]:
+    """The elementwise primitives that NumPy or PyTorch computes as they are."""
+    spellings = {op: getattr(row, library.__name__) for op, row in ELEMENTWISE.items()}
+    return {
+        op: functools.partial(name, library) if callable(name) else getattr(library, name)
+        for op, name in spellings.items()
+        if name
+    }
+
+
 REDUCTIONS = {Op.SUM: Op.ADD, Op.PROD: Op.MULTIPLY, Op.MAX: Op.MAXIMUM, Op.MIN: Op.MINIMUM}
 """Each reduction, with the elementwise op that joins two of its terms."""
 
@@ -101,30 +196,6 @@ class Composite(enum.StrEnum):
     LAYER_NORM = enum.auto()  # (x, weight or None, bias or None, axes, eps)
     BATCH_NORM = enum.auto()  # (x, weight or None, bias or None, mean, variance, eps)
     ATTENTION = enum.auto()  # (query, key, value, dropout, scale, grouped, *masks) -> y, weights
-
-
-class Math(enum.StrEnum):
-    """Float functions that get no kernel of their own, by their names in C and the array API."""
-
-    SIN = enum.auto()
-    COS = enum.auto()
-    TAN = enum.auto()
-    ASIN = enum.auto()
-    ACOS = enum.auto()
-    ATAN = enum.auto()
-    SINH = enum.auto()
-    COSH = enum.auto()
-    ASINH = enum.auto()
-    ACOSH = enum.auto()
-    ATANH = enum.auto()
-    LOG2 = enum.auto()
-    LOG10 = enum.auto()
-    # Of two operands.
-    POW = enum.auto()
-    ATAN2 = enum.auto()
-    HYPOT = enum.auto()
-    COPYSIGN = enum.auto()
-    NEXTAFTER = enum.auto()  # float32 and float64 only
 
 
 class StridedSlice(NamedTuple):

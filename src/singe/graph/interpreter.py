@@ -71,8 +71,7 @@ class Interpreter:
             if isinstance(action, Check):
                 lines.append(f"{number:4} check")
             else:
-                name = action.attrs if action.op is Op.MATH else action.op
-                lines.append(f"{number:4} {name}: {action.dtype}{list(action.shape)}")
+                lines.append(f"{number:4} {action.op}: {action.dtype}{list(action.shape)}")
                 ops += 1
                 live += total_bytes([action])
             peak = max(peak, live)

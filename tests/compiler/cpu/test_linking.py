@@ -28,7 +28,7 @@ from singe.compiler.cpu.runtime import (
     object_files,
 )
 from singe.compiler.cpu.runtime.object_files import Kind, LinkError
-from singe.core.ops import Math, Op
+from singe.core.ops import ELEMENTWISE, Op
 
 X86 = {
     "ELF": "x86_64-unknown-linux-gnu",
@@ -50,9 +50,8 @@ TARGETS = {
     "Arm-COFF": target.Target(ARM["COFF"], "neoverse-n1", "", 4, 32, True),
     "Arm-Mach-O": target.Target(ARM["Mach-O"], "apple-m1", "", 4, 32, True),
 }
-UNARY = list(Math)[: list(Math).index(Math.POW)]
-UNARY += ["exp", "expm1", "log", "log1p", "erf", "tanh", "floor", "round"]
-BINARY = [*list(Math)[list(Math).index(Math.POW) :], "remainder"]
+BINARY = ["pow", "atan2", "hypot", "copysign", "nextafter", "remainder"]
+UNARY = [op for op, row in ELEMENTWISE.items() if row.c and op not in BINARY] + ["floor", "round"]
 
 
 def float_functions(x):

@@ -15,40 +15,10 @@ from singe.backends.numpy.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
-from singe.core.ops import Op, Shape, StridedSlice
+from singe.core.ops import Op, Shape, StridedSlice, functions_in
 
-FUNCTIONS: dict[Op, Callable[..., Any]] = {
-    Op.NEGATIVE: np.negative,
-    Op.ABS: np.abs,
-    Op.SQRT: np.sqrt,
-    Op.EXP: np.exp,
-    Op.EXPM1: np.expm1,
-    Op.LOG: np.log,
-    Op.LOG1P: np.log1p,
-    Op.TANH: np.tanh,
-    Op.ERF: erf,
-    Op.FLOOR: np.floor,
-    Op.ROUND: np.rint,
-    Op.ADD: np.add,
-    Op.SUBTRACT: np.subtract,
-    Op.MULTIPLY: np.multiply,
-    Op.DIVIDE: np.divide,
-    Op.FLOOR_DIVIDE: np.floor_divide,
-    Op.REMAINDER: np.remainder,
-    Op.MAXIMUM: np.maximum,
-    Op.MINIMUM: np.minimum,
-    Op.AND: np.bitwise_and,
-    Op.OR: np.bitwise_or,
-    Op.XOR: np.bitwise_xor,
-    Op.SHIFT_LEFT: np.left_shift,
-    Op.SHIFT_RIGHT: np.right_shift,
-    Op.EQUAL: np.equal,
-    Op.NOT_EQUAL: np.not_equal,
-    Op.LESS: np.less,
-    Op.LESS_EQUAL: np.less_equal,
-    Op.WHERE: np.where,
-    Op.MATMUL: np.matmul,
-}
+FUNCTIONS: dict[Op, Callable[..., Any]] = functions_in(np) | {Op.ERF: erf, Op.MATMUL: np.matmul}
+
 _CONVOLUTIONS = {
     Op.CONV: convolution.forward,
     Op.CONV_INPUT_GRAD: convolution.input_gradient,
@@ -104,8 +74,6 @@ class NumpyBackend:
                 return _cast(inputs[0], dtype)
             case Op.RANDOM_BITS:
                 return random_bits(int(inputs[0]), int(inputs[1]), math.prod(shape)).reshape(shape)
-            case Op.MATH:
-                return getattr(np, attrs)(*inputs)
             case Op.UNFOLD:
                 return convolution.unfold(inputs[0], shape, attrs)
             case Op.FOLD:

@@ -21,7 +21,7 @@ from singe.backends.torch.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
-from singe.core.ops import Math, Op, Shape
+from singe.core.ops import Op, Shape
 from singe.graph.executable import Executable
 from singe.graph.interpreter import Interpreter
 from singe.graph.node import Graph
@@ -57,7 +57,7 @@ class TorchBackend:
         if not self._has_float64 and torch.float64 in (kind, *(x.dtype for x in inputs)):
             place, inputs = _HOST, [x.to(_HOST) for x in inputs]
         if dtype.is_half and op not in _TAKING_HALVES:
-            if attrs is Math.COPYSIGN:
+            if op is Op.COPYSIGN:
                 return elementwise.copysign_of_halves(*inputs)
             inputs = [x.float() if x.dtype == kind else x for x in inputs]
         result = self._compute(op, inputs, shape, dtype, attrs, place)
@@ -88,8 +88,6 @@ class TorchBackend:
                 return random_bits(inputs[0], inputs[1], math.prod(shape)).reshape(shape)
             case Op.CAST:
                 return elementwise.cast(inputs[0], dtype, _TYPES[dtypes.widened(dtype)])
-            case Op.MATH:
-                return getattr(torch, attrs)(*inputs)
             case Op.FOLD:
                 return movement.fold(inputs[0], shape, attrs)
             case Op.GATHER:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from singe.core.dtypes import DType
-from singe.core.ops import Op
+from singe.core.ops import Op, functions_in
 
 
 def cast(x: torch.Tensor, dtype: DType, kind: torch.dtype) -> torch.Tensor:
@@ -65,34 +65,10 @@ def _beyond_width(count: torch.Tensor) -> torch.Tensor:
     return (count < 0) | (count >= 8 * count.element_size())
 
 
-FUNCTIONS: dict[Op, Callable[..., torch.Tensor]] = {
-    Op.NEGATIVE: torch.neg,
+FUNCTIONS: dict[Op, Callable[..., torch.Tensor]] = functions_in(torch) | {
     Op.ABS: _abs,
-    Op.SQRT: torch.sqrt,
-    Op.EXP: torch.exp,
-    Op.EXPM1: torch.expm1,
-    Op.LOG: torch.log,
-    Op.LOG1P: torch.log1p,
-    Op.TANH: torch.tanh,
-    Op.ERF: torch.erf,
-    Op.FLOOR: torch.floor,
-    Op.ROUND: torch.round,
-    Op.ADD: torch.add,
-    Op.SUBTRACT: torch.sub,
-    Op.MULTIPLY: torch.mul,
-    Op.DIVIDE: torch.div,
     Op.FLOOR_DIVIDE: _floor_divide,
     Op.REMAINDER: _remainder,
-    Op.MAXIMUM: torch.maximum,
-    Op.MINIMUM: torch.minimum,
-    Op.AND: torch.bitwise_and,
-    Op.OR: torch.bitwise_or,
-    Op.XOR: torch.bitwise_xor,
     Op.SHIFT_LEFT: _shift_left,
     Op.SHIFT_RIGHT: _shift_right,
-    Op.EQUAL: torch.eq,
-    Op.NOT_EQUAL: torch.ne,
-    Op.LESS: torch.lt,
-    Op.LESS_EQUAL: torch.le,
-    Op.WHERE: torch.where,
 }

@@ -6,16 +6,17 @@ import collections
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Low
-from singe.core.ops import Op
+from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Node, Source
 
 _ALWAYS_STORED = frozenset({*Source, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN})
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
-_SIMPLE = frozenset(
-    {Op.CAST, Op.NEGATIVE, Op.ABS, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM}
-    | {Op.FLOOR, Op.ROUND, Op.SHIFT_LEFT, Op.SHIFT_RIGHT, Low.MULTIPLY_INSIDE}
-    | {Op.AND, Op.OR, Op.XOR, Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.WHERE}
-)
+_WORK: dict[str, int] = {
+    **dict.fromkeys(_FREE, 0),
+    **{op: row.cost for op, row in ELEMENTWISE.items()},
+    Low.MULTIPLY_INSIDE: 1,
+}
+
 _WORK_TO_REPEAT = 6
 _USES_TO_REPEAT = 8
 _WORK_IN_ONE_STAGE = 200  # bounds the size of a kernel, and the recursion that inlines it
@@ -25,9 +26,7 @@ _OPERANDS_IN_ONE_STAGE = 8  # all stay in memory until it runs, so a long sum mu
 
 def work_of(op: str) -> int:
     """Roughly how many vector instructions an op takes."""
-    if op in _FREE:
-        return 0
-    return 1 if op in _SIMPLE else 6 if op in (Op.DIVIDE, Op.SQRT) else 20
+    return _WORK.get(op, 20)
 
 
 class _Cost(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Math, Op
+from singe.core.ops import ELEMENTWISE, Op
 from singe.export.errors import ExportError
 from singe.export.onnx.builder import Value, uint64, where
 from singe.export.onnx.ops import Fused
@@ -15,29 +15,14 @@ from singe.export.onnx.simplifying import is_number
 from singe.graph.node import Node
 
 _SAME: dict[str, str] = {
-    Op.NEGATIVE: "Neg",
-    Op.ADD: "Add",
-    Op.SUBTRACT: "Sub",
-    Op.MULTIPLY: "Mul",
-    Op.DIVIDE: "Div",
-    Op.MAXIMUM: "Max",
-    Op.MINIMUM: "Min",
-    Op.LESS_EQUAL: "LessOrEqual",
-    **{
-        op: op.capitalize()
-        for op in (
-            *(Op.ABS, Op.SQRT, Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.FLOOR, Op.ROUND, Op.EQUAL),
-            *(Op.LESS, Op.WHERE, Math.SIN, Math.COS, Math.TAN, Math.ASIN, Math.ACOS, Math.ATAN),
-            *(Math.SINH, Math.COSH, Math.ASINH, Math.ACOSH, Math.ATANH, Math.POW),
-            *(Fused.RELU, Fused.CLIP, Fused.SIGMOID),
-        )
-    },
+    **{op: row.onnx for op, row in ELEMENTWISE.items() if row.onnx},
+    **{op: op.capitalize() for op in (Fused.RELU, Fused.CLIP, Fused.SIGMOID)},
 }
 FUSED = {Fused.RELU, Fused.LEAKY_RELU, Fused.CLIP, Fused.SIGMOID, Fused.GELU, Fused.GELU_TANH}
 
 
 def lower(node: Node, *operands: Value) -> Value:
-    op, x = node.attrs if node.op is Op.MATH else node.op, operands[0]
+    op, x = node.op, operands[0]
     match node:
         case Node(Op.CAST):
             return cast(x, node.dtype)
@@ -165,11 +150,11 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     Op.SHIFT_LEFT: lambda x, count: _shift(x, count, "LEFT"),
     Op.SHIFT_RIGHT: lambda x, count: _shift(x, count, "RIGHT"),
     Op.NOT_EQUAL: lambda a, b: ~a.equals(b),
-    Math.LOG2: lambda x: x.apply("Log") / math.log(2),
-    Math.LOG10: lambda x: x.apply("Log") / math.log(10),
-    Math.ATAN2: _atan2,
-    Math.HYPOT: _hypot,
-    Math.COPYSIGN: _copysign,
+    Op.LOG2: lambda x: x.apply("Log") / math.log(2),
+    Op.LOG10: lambda x: x.apply("Log") / math.log(10),
+    Op.ATAN2: _atan2,
+    Op.HYPOT: _hypot,
+    Op.COPYSIGN: _copysign,
     Fused.GELU: _gelu,
     Fused.GELU_TANH: _gelu_tanh,
 }

@@ -8,7 +8,7 @@ from singe.core import dtypes
 from singe.core.dtypes import Kind
 from singe.core.errors import ArgumentError
 from singe.core.keywords import explain_keywords
-from singe.core.ops import Math, Op
+from singe.core.ops import Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, conversion, creation, functions, logic
@@ -113,7 +113,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     def exponent_rule(grad: Tensor, a: Tensor, b: Tensor, y: Tensor) -> Tensor:
         return grad * y * functions.log(logic.where((a == 0) & (b >= 0), 1, a))
 
-    y = binary(Math.POW, a, b)
+    y = binary(Op.POW, a, b)
     return taped(y, wrt(a, base_rule, a, b), wrt(b, exponent_rule, a, b, y))
 
 

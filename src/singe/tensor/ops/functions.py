@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from singe.core.dtypes import Kind
-from singe.core.ops import Composite, Math, Op
+from singe.core.ops import Composite, Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.composite import composite
@@ -23,14 +23,14 @@ def _in_float32(rule: Rule, x: Tensor) -> Rule:
     return lambda *tensors: rule(*map(conversion.widen, tensors))
 
 
-def _from_input(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
+def _from_input(op: Op, x: Tensor, rule: Rule) -> Tensor:
     """A primitive of one float, whose gradient is `rule(grad, x)`."""
     x = conversion.as_float(op, x)
     y = promotion.unary(op, x)
     return y if x._node is None else taped(y, wrt(x, _in_float32(rule, x), x))
 
 
-def _from_result(op: Op | Math, x: Tensor, rule: Rule) -> Tensor:
+def _from_result(op: Op, x: Tensor, rule: Rule) -> Tensor:
     """A primitive of one float, whose gradient is `rule(grad, y)`."""
     x = conversion.as_float(op, x)
     y = promotion.unary(op, x)
@@ -81,12 +81,12 @@ def log1p(x: Tensor, /) -> Tensor:
 
 def log2(x: Tensor, /) -> Tensor:
     """The logarithm to base 2."""
-    return _from_input(Math.LOG2, x, lambda grad, x: grad / x / math.log(2))
+    return _from_input(Op.LOG2, x, lambda grad, x: grad / x / math.log(2))
 
 
 def log10(x: Tensor, /) -> Tensor:
     """The logarithm to base 10."""
-    return _from_input(Math.LOG10, x, lambda grad, x: grad / x / math.log(10))
+    return _from_input(Op.LOG10, x, lambda grad, x: grad / x / math.log(10))
 
 
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
@@ -115,32 +115,32 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 def sin(x: Tensor, /) -> Tensor:
     """The sine of an angle in radians."""
-    return _from_input(Math.SIN, x, lambda grad, x: grad * cos(x))
+    return _from_input(Op.SIN, x, lambda grad, x: grad * cos(x))
 
 
 def cos(x: Tensor, /) -> Tensor:
     """The cosine of an angle in radians."""
-    return _from_input(Math.COS, x, lambda grad, x: -grad * sin(x))
+    return _from_input(Op.COS, x, lambda grad, x: -grad * sin(x))
 
 
 def tan(x: Tensor, /) -> Tensor:
     """The tangent of an angle in radians."""
-    return _from_result(Math.TAN, x, lambda grad, y: grad * (1 + y * y))
+    return _from_result(Op.TAN, x, lambda grad, y: grad * (1 + y * y))
 
 
 def asin(x: Tensor, /) -> Tensor:
     """The inverse of `sin`."""
-    return _from_input(Math.ASIN, x, lambda grad, x: grad * rsqrt((1 - x) * (1 + x)))
+    return _from_input(Op.ASIN, x, lambda grad, x: grad * rsqrt((1 - x) * (1 + x)))
 
 
 def acos(x: Tensor, /) -> Tensor:
     """The inverse of `cos`."""
-    return _from_input(Math.ACOS, x, lambda grad, x: -grad * rsqrt((1 - x) * (1 + x)))
+    return _from_input(Op.ACOS, x, lambda grad, x: -grad * rsqrt((1 - x) * (1 + x)))
 
 
 def atan(x: Tensor, /) -> Tensor:
     """The inverse of `tan`."""
-    return _from_input(Math.ATAN, x, lambda grad, x: grad / (1 + x * x))
+    return _from_input(Op.ATAN, x, lambda grad, x: grad / (1 + x * x))
 
 
 def atan2(x1: Operand, x2: Operand, /) -> Tensor:
@@ -152,7 +152,7 @@ def atan2(x1: Operand, x2: Operand, /) -> Tensor:
         return grad * (b / radius) / radius
 
     return taped(
-        promotion.binary(Math.ATAN2, a, b),
+        promotion.binary(Op.ATAN2, a, b),
         wrt(a, _in_float32(slope, a), a, b),
         wrt(b, _in_float32(lambda grad, a, b: -slope(grad, b, a), a), a, b),
     )
@@ -161,7 +161,7 @@ def atan2(x1: Operand, x2: Operand, /) -> Tensor:
 def hypot(x1: Operand, x2: Operand, /) -> Tensor:
     """sqrt(x1 ** 2 + x2 ** 2), without overflow. At the origin the gradient is 0."""
     a, b = promotion.unify("hypot", x1, x2, least=Kind.FLOAT)
-    y = promotion.binary(Math.HYPOT, a, b)
+    y = promotion.binary(Op.HYPOT, a, b)
     rule = _in_float32(lambda grad, x, y: grad * (x / _nonzero(y)), a)
     return taped(y, wrt(a, rule, a, y), wrt(b, rule, b, y))
 
@@ -172,12 +172,12 @@ def _nonzero(divisor: Tensor) -> Tensor:
 
 def sinh(x: Tensor, /) -> Tensor:
     """The hyperbolic sine."""
-    return _from_input(Math.SINH, x, lambda grad, x: grad * cosh(x))
+    return _from_input(Op.SINH, x, lambda grad, x: grad * cosh(x))
 
 
 def cosh(x: Tensor, /) -> Tensor:
     """The hyperbolic cosine."""
-    return _from_input(Math.COSH, x, lambda grad, x: grad * sinh(x))
+    return _from_input(Op.COSH, x, lambda grad, x: grad * sinh(x))
 
 
 def tanh(x: Tensor, /) -> Tensor:
@@ -187,17 +187,17 @@ def tanh(x: Tensor, /) -> Tensor:
 
 def asinh(x: Tensor, /) -> Tensor:
     """The inverse of `sinh`."""
-    return _from_input(Math.ASINH, x, lambda grad, x: grad / hypot(x, 1))
+    return _from_input(Op.ASINH, x, lambda grad, x: grad / hypot(x, 1))
 
 
 def acosh(x: Tensor, /) -> Tensor:
     """The inverse of `cosh`."""
-    return _from_input(Math.ACOSH, x, lambda grad, x: grad * rsqrt(x - 1) * rsqrt(x + 1))
+    return _from_input(Op.ACOSH, x, lambda grad, x: grad * rsqrt(x - 1) * rsqrt(x + 1))
 
 
 def atanh(x: Tensor, /) -> Tensor:
     """The inverse of `tanh`."""
-    return _from_input(Math.ATANH, x, lambda grad, x: grad / ((1 - x) * (1 + x)))
+    return _from_input(Op.ATANH, x, lambda grad, x: grad / ((1 - x) * (1 + x)))
 
 
 def erf(x: Tensor, /) -> Tensor:

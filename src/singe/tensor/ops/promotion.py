@@ -12,7 +12,7 @@ from singe.backends import devices
 from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import ArgumentError, DTypeError
-from singe.core.ops import Math, Op
+from singe.core.ops import Op
 from singe.tensor import checks, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 from singe.tensor.ops import conversion, creation
@@ -106,20 +106,16 @@ def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
     return conversion.promoted(value, x._dtype)
 
 
-def binary(op: Op | Math, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+def binary(op: Op, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     """Run a primitive on two operands of one type."""
     shape, other = a._shape, b._shape
     if other and shape != other:
         shape = checks.broadcast(op, shape, other)
-    if type(op) is Op:
-        return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
-    return dispatch.apply(Op.MATH, (a, b), shape, dtype or a._dtype, op)
+    return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
 
 
-def unary(op: Op | Math, x: Tensor) -> Tensor:
-    if type(op) is Op:
-        return dispatch.apply(op, (x,), x._shape, x._dtype)
-    return dispatch.apply(Op.MATH, (x,), x._shape, x._dtype, op)
+def unary(op: Op, x: Tensor) -> Tensor:
+    return dispatch.apply(op, (x,), x._shape, x._dtype)
 
 
 def python_operator(function: Callable[P, Tensor]) -> Callable[P, Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from singe.core.dtypes import Kind
-from singe.core.ops import Math, Op
+from singe.core.ops import Op
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import arithmetic, conversion, creation, logic, promotion, typeinfo
@@ -61,7 +61,7 @@ def signbit(x: Tensor, /) -> Tensor:
 def copysign(x1: Operand, x2: Operand, /) -> Tensor:
     """The magnitude of x1 with the sign of x2."""
     a, b = promotion.unify("copysign", x1, x2, least=Kind.FLOAT)
-    y = promotion.binary(Math.COPYSIGN, a, b)
+    y = promotion.binary(Op.COPYSIGN, a, b)
     return taped(
         y, wrt(a, lambda grad, a, y: grad * sign(a) * sign(y), a, y), wrt(b, creation.zeros_like)
     )
@@ -74,7 +74,7 @@ def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
     if a.dtype.is_half:
         y = _next_half(a.detach(), b.detach())
     else:
-        y = promotion.binary(Math.NEXTAFTER, a, b)
+        y = promotion.binary(Op.NEXTAFTER, a, b)
     return taped(y, wrt(a, lambda grad: grad), wrt(b, creation.zeros_like))
 
 

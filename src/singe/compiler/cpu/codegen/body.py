@@ -94,10 +94,9 @@ class Body:
         else:
             width = max(map(width_of, args))
             args = [b.splat(arg, width) for arg in args]
-            if op is Op.MATH:
-                last = self.instructions[numbers[-1]]
-                constant = last.attr.number if last.op is Op.FULL else None
-                value = elementwise.math(b, attr, args, constant)
+            last = self.instructions[numbers[-1]]
+            if op is Op.POW and last.op is Op.FULL:
+                value = elementwise.power(b, args, last.attr.number)
             elif op is Low.MULTIPLY_INSIDE:
                 value = margins.multiply(b, *args)
             else:

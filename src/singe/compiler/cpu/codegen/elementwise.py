@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from singe.compiler.cpu.codegen import transcendental
 from singe.compiler.cpu.codegen.builder import F32, Builder, Value, Variable, index, like, width_of
 from singe.core.dtypes import DType, bool_
-from singe.core.ops import Math, Op
+from singe.core.ops import ELEMENTWISE, Op
 
 _FLOAT_INSTRUCTIONS = {
     Op.ADD: "fadd",
@@ -29,7 +29,13 @@ _INT_INSTRUCTIONS = {
     Op.XOR: "xor",
 }
 _COMPARISONS = {Op.EQUAL: "==", Op.NOT_EQUAL: "!=", Op.LESS: "<", Op.LESS_EQUAL: "<="}
-_FLOAT_INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.ROUND: "rint"}
+_FLOAT_INTRINSICS = {
+    Op.ABS: "fabs",
+    Op.SQRT: "sqrt",
+    Op.FLOOR: "floor",
+    Op.ROUND: "rint",
+    Op.COPYSIGN: "copysign",
+}
 _POLYNOMIALS = {
     Op.EXP: transcendental.exp,
     Op.EXPM1: transcendental.expm1,
@@ -61,15 +67,11 @@ def emit(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
     return _float_op(b, op, args) if dtype.is_float else _int_op(b, op, args, dtype)
 
 
-def math(b: Builder, name: Math, args: Sequence[Value], constant: float | None) -> Value:
-    """`constant` is the value of the last operand, if that is known."""
-    if name is Math.COPYSIGN:
-        return b.intrinsic("copysign", *args)
-    if name is Math.POW and constant == -1:
+def power(b: Builder, args: Sequence[Value], exponent: float) -> Value:
+    """POW, whose second operand is known to be `exponent`."""
+    if exponent == -1:
         return b.ir.fdiv(like(args[0], 1.0), args[0])
-    if name is Math.POW and constant == 2:
-        return b.ir.fmul(args[0], args[0])
-    return _from_c_library(b, name, args)
+    return b.ir.fmul(args[0], args[0]) if exponent == 2 else _float_op(b, Op.POW, args)
 
 
 def _compare(b: Builder, operator: str, x: Value, y: Value, dtype: DType) -> Value:
@@ -85,7 +87,7 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op in _POLYNOMIALS and args[0].type.element == F32:
         return _POLYNOMIALS[op](b, args[0])
-    return _from_c_library(b, op.value, args)
+    return _from_c_library(b, ELEMENTWISE[op].c, args)
 
 
 def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:

@@ -4,11 +4,11 @@ import ctypes
 import functools
 import sys
 
-from singe.core.ops import Math
+from singe.core.ops import ELEMENTWISE
 
 _MATH = (
-    *(name.value for name in Math if name is not Math.COPYSIGN),
-    *("erf", "exp", "expm1", "fmod", "log", "log1p", "tanh"),
+    *(row.c for row in ELEMENTWISE.values() if row.c),
+    "fmod",
     *("floor", "rint"),  # LLVM calls these on an x86 without SSE4.1
 )
 STACK_PROBE = "__chkstk"
