@@ -2,10 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-arm test-windows lint docs bench
+.PHONY: run check test test-arm test-windows lint docs bench
 
 run: $(VENV)/.has-singe
 	$(BIN)/singe train
+
+# One case of each test in the folders that start few processes.
+QUICK := tests/graph tests/compiler/lowering tests/compiler/schedule tests/compiler/test_verify.py \
+	tests/compiler/cpu/test_build_kernels.py tests/compiler/cpu/test_memory.py tests/tensor tests/nn \
+	tests/module tests/optim tests/config tests/release tests/transforms/jit/test_calls.py \
+	tests/train/test_learner.py tests/export/onnx/test_calls.py tests/test_architecture.py \
+	tests/test_public_api.py tests/test_reference.py
+
+check: lint $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto --cases 1 $(QUICK)
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n auto

@@ -14,7 +14,7 @@ import singe
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [README, *MANUAL]
+PAGES = [README, ROOT / "CONTRIBUTING.md", *MANUAL]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FENCED = re.compile(r"^ *```.*?^ *```", re.DOTALL | re.MULTILINE)
 

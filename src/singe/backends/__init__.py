@@ -1,1 +1,1 @@
-"""The devices: `numpy`, `cpu`, and the backend that records a graph."""
+"""The devices: `numpy`, `cpu` and `torch`."""

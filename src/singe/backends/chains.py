@@ -20,7 +20,7 @@ _OPS = frozenset({*ELEMENTWISE, Op.FULL, Source.INPUT}) - {Op.ERF}  # erf has a 
 
 
 def is_chain(graph: Graph) -> bool:
-    """Whether all is elementwise, in full precision, and a scalar or of the outputs' one shape."""
+    """Whether every op is elementwise, of no half type, and a scalar or shaped as the outputs."""
     shape = graph.outputs[0].shape
     return (
         not graph.checks

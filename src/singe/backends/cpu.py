@@ -138,7 +138,7 @@ def _kernels() -> ModuleType | None:
 def _is_like_a_weight_gradient(left: Array, right: Array) -> bool:
     """Whether a product is `x.mT @ y`, whose result is best laid out transposed as well.
 
-    That of a linear layer is transposed before it meets the weight, in every op of the update.
+    A linear layer's weight gradient is such a product, and the update reads it transposed.
     """
     return left.flags.f_contiguous and not left.flags.c_contiguous and right.flags.c_contiguous
 

@@ -1,4 +1,4 @@
-"""A plan, described for people."""
+"""A readable description of a plan, for `explain`."""
 
 import collections
 import math

@@ -1,4 +1,4 @@
-"""Measured times of a plan's kernels, as tables for people."""
+"""Measured times of a plan's kernels, as readable tables."""
 
 import collections
 import math
@@ -25,7 +25,7 @@ def report(calls: Sequence[KernelCall], seconds: Sequence[float], threads: int) 
 
 
 def flops(call: KernelCall) -> int:
-    """Those of a matmul or convolution, at two for each multiply-add."""
+    """The operations of a matmul or convolution, at two for each multiply-add."""
     kernel = call.kernel
     if not isinstance(kernel, ProductKernel):
         return 0
@@ -75,7 +75,7 @@ def _by_kernel(timed: Sequence[tuple[KernelCall, float]], total: float) -> Itera
 
 
 def _by_layer(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterable[str]:
-    """A fused kernel counts for the layer of its product, or else equally for all of its own."""
+    """A fused kernel's time goes to the layer of its product, or else to all its layers equally."""
     layers: dict[str, dict[str, float]] = collections.defaultdict(
         lambda: dict.fromkeys(_ACTIVITIES, 0.0)
     )

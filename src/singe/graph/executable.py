@@ -19,16 +19,16 @@ class Executable(Protocol):
         """
 
     def explain(self) -> str:
-        """Describe the kernels and memory, for people."""
+        """A readable description of the kernels and memory."""
 
     def profile(self, inputs: list[Storage], donated: Sequence[int]) -> str:
-        """Time the kernels, for people, as they would run with these donations. None is made."""
+        """The kernels' times as they would run with these donations. Nothing is donated."""
 
 
 @runtime_checkable
 class FusingBackend(Backend, Protocol):
     def fuse(self, graph: Graph) -> Callable[..., list[Storage]] | None:
-        """From inputs to outputs, with the bits that `run` gives op by op. None if it can't."""
+        """A function from inputs to outputs that gives the same bits as `run` op by op, or None."""
 
 
 @runtime_checkable

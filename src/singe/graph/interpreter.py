@@ -16,7 +16,7 @@ INDEXED = frozenset({Op.GATHER, Op.SCATTER, Op.SCATTER_ADD})
 
 
 class Primitives(Protocol):
-    """The part of a backend that a replay uses."""
+    """The part of a backend that the interpreter uses."""
 
     device: str
 
@@ -35,7 +35,7 @@ class _Step(NamedTuple):
 
 
 class Interpreter:
-    """An executable that spares the tape and the checks of arguments. It overwrites nothing."""
+    """An executable that runs each node through a backend. It never overwrites an input."""
 
     def __init__(self, graph: Graph, backend: Primitives) -> None:
         graph = inline_calls(graph)

@@ -29,7 +29,7 @@ class Source(enum.StrEnum):
 class Nested(enum.StrEnum):
     """The nodes that run a sub-graph, and pick its results."""
 
-    CALL = enum.auto()  # attrs: Call. The node's own value is the first result.
+    CALL = enum.auto()  # attrs: SubgraphCall. The node's own value is the first result.
     RESULT = enum.auto()  # (call); attrs: the position of a later result
 
 
@@ -46,7 +46,7 @@ class Constant:
         return self.name
 
 
-class Call(NamedTuple):
+class SubgraphCall(NamedTuple):
     """A named composite op. A consumer that has nothing better for the name inlines the body."""
 
     name: str

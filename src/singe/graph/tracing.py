@@ -16,7 +16,17 @@ from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
-from singe.graph.node import NOWHERE, Call, Check, Constant, Graph, Nested, Node, Origin, Source
+from singe.graph.node import (
+    NOWHERE,
+    Check,
+    Constant,
+    Graph,
+    Nested,
+    Node,
+    Origin,
+    Source,
+    SubgraphCall,
+)
 
 R = TypeVar("R")
 
@@ -158,7 +168,7 @@ class Trace:
         # A check's operands become results too, so that it runs even if nothing else is needed.
         checked = [node for check in inner._checks for node in (check.failed, check.witness)]
         outputs = tuple(dict.fromkeys(y for y in (*results, *checked) if y not in outside))
-        attrs = Call(name, settings, Graph(tuple(inputs), outputs))
+        attrs = SubgraphCall(name, settings, Graph(tuple(inputs), outputs))
         for position, y in enumerate(outputs):
             outside[y] = (
                 Node(Nested.RESULT, (outside[outputs[0]],), y.shape, y.dtype, position, y.origin)

@@ -1,4 +1,4 @@
-"""Elementwise functions that an uncompiled device may run as a whole. No result changes a bit."""
+"""Elementwise functions that an uncompiled device may run as one op, with identical results."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ def move(op: Op, inputs: Sequence[torch.Tensor], shape: Shape, attrs: Any) -> to
 
 
 def _ascending(selection: StridedSlice, counts: Shape) -> tuple[slice, ...]:
-    """The lattice's positions from least to greatest. No count is zero."""
+    """The slice's positions from least to greatest. No count is zero."""
     slices = []
     for start, step, count in zip(selection.starts, selection.steps, counts, strict=True):
         first, last = sorted((start, start + step * (count - 1)))

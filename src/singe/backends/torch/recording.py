@@ -1,4 +1,4 @@
-"""A program recorded on fixed buffers, which a call fills, launches once and copies out of."""
+"""A program recorded on fixed buffers. A call copies in, launches it, and copies out."""
 
 from __future__ import annotations
 
@@ -48,16 +48,16 @@ class Recording:
         rest = Graph((*graph.arguments, *fulls), graph.outputs, graph.checks)
 
         def work() -> None:
-            unwaiting = _Unwaiting(device, guarded=bool(graph.checks))
-            results = Interpreter(rest, unwaiting)(self.inputs + self._constants, ())
+            asynchronous = _Asynchronous(device, guarded=bool(graph.checks))
+            results = Interpreter(rest, asynchronous)(self.inputs + self._constants, ())
             if graph.checks:
-                results.append(torch.stack(unwaiting.verdicts))
+                results.append(torch.stack(asynchronous.verdicts))
             self._results.fill(results)
-            self._errors = unwaiting.errors
+            self._errors = asynchronous.errors
 
         self._inputs.fill(inputs)
         self._launch = recorder.record(work)
-        # The warm-up left the right results, which a launch that does nothing must not pass off.
+        # Erase the warm-up's results, or a launch that did nothing would seem to be right.
         for result in self.outputs + verdicts:
             result.fill_(math.nan) if result.is_floating_point() else result.bitwise_not_()
         self._launch()
@@ -105,8 +105,8 @@ class _Buffers:
         return _picked(copies, self._order)
 
 
-class _Unwaiting:
-    """Runs primitives without ever waiting for the device, so it can only note a check down."""
+class _Asynchronous:
+    """Runs primitives without waiting for the device, so checks are recorded and not raised."""
 
     def __init__(self, device: Device, *, guarded: bool) -> None:
         self.device = device.device

@@ -2,7 +2,7 @@
 
 ALIGNMENT = 64
 
-# The driver's shared state, in 64-bit words. Those that threads fight over each have a cache line.
+# The driver's shared state, in 64-bit words. Each contended word has its own cache line.
 LINE = 16
 EPOCH, ACTIVE = 0, 1
 DONE = LINE

@@ -68,7 +68,7 @@ class _KernelBuilder:
         self._needed = needed
         self._numbers: dict[Operand, int] = {}
         self._values: dict[Access, tuple[int, int | None]] = {}
-        """The term of each value written here, and its phase unless it is one for each row."""
+        """For each value written here: its instruction, and its phase, or None if it is per row."""
         self._stored: dict[Access, Address] = {}
         self.row_strides: tuple[int, ...] | None = None
         """Set if a row's values can wait for a later phase in scratch memory."""
@@ -81,7 +81,7 @@ class _KernelBuilder:
         return Address(self._numbers[operand], access.strided.strides_over(self.sizes))
 
     def value(self, stage: Stage, phase: int) -> int:
-        """Add the stage's terms, and its reduction if it has one."""
+        """Add the stage's instructions, and its reduction if it has one."""
         numbers: list[int] = []
         for instruction in stage.instructions:
             args, attr = tuple(numbers[arg] for arg in instruction.args), instruction.attr

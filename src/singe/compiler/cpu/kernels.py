@@ -23,7 +23,7 @@ SCRATCH = -1
 
 
 class Address(NamedTuple):
-    """The attr of a kernel's LOAD, STORE and INDEX terms. Strides are in elements."""
+    """The attr of a kernel's LOAD, STORE and INDEX instructions. Strides are in elements."""
 
     operand: int | None
     strides: tuple[int, ...]
@@ -43,9 +43,9 @@ class LoopKernel(NamedTuple):
     reduced: tuple[bool, ...]
     instructions: tuple[Instruction, ...]
     phases: tuple[tuple[int, ...], ...]
-    """The REDUCE and STORE terms of each pass over the reduced dimensions."""
+    """The REDUCE and STORE instructions of each pass over the reduced dimensions."""
     finals: tuple[int, ...]
-    """The STORE terms that run once for each row."""
+    """The STORE instructions that run once for each row."""
     width: int
     """Lanes in a vector, which may span several registers."""
     scratch: int
@@ -74,7 +74,7 @@ class Tiling(NamedTuple):
     slab: int
     """How many rows of the left operand are packed at a time, or 0 if it is read in place."""
     prefetches: tuple[bool, bool, bool]
-    """Whether to ask ahead for the left operand, the right, and what the epilogue touches."""
+    """Whether to prefetch the left operand, the right one, and the epilogue's operands."""
 
     @property
     def columns(self) -> int:
@@ -98,7 +98,7 @@ class ProductKernel(NamedTuple):
 
     @property
     def block_rows(self) -> list[int]:
-        """The sizes of a task's block but for its columns, with room for whole tiles."""
+        """The row dimensions of a task's block, rounded up to whole tiles."""
         axis, rows = self.tiling.row_axis, self.tiling.rows
         return [round_up(n, rows) if k == axis else n for k, n in enumerate(self.blocks[:-1])]
 
@@ -133,7 +133,7 @@ class ScanKernel(NamedTuple):
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:
-        """Only to say that operand 0 is written."""
+        """Tells the memory planner that operand 0 is written."""
         return (Instruction(Opcode.STORE, (), self.scan.dtype, Address(0, ())),)
 
     @property
@@ -157,7 +157,7 @@ class PackKernel(NamedTuple):
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:
-        """Only to say that operand 0 is written."""
+        """Tells the memory planner that operand 0 is written."""
         return (Instruction(Opcode.STORE, (), self.dtype, Address(0, ())),)
 
     @property
@@ -184,7 +184,7 @@ class KernelCall(NamedTuple):
         return task_count(self.kernel.sizes, self.kernel.blocks)
 
     def buffers(self, step: Opcode) -> dict[Buffer, set[tuple[int, Address]]]:
-        """What the kernel's LOAD or STORE terms touch, with each offset and address."""
+        """What the kernel's LOADs or STOREs touch: each buffer's offsets and addresses."""
         found: dict[Buffer, set[tuple[int, Address]]] = {}
         for instruction in self.kernel.instructions:
             if instruction.op is step and instruction.attr.operand != SCRATCH:

@@ -71,10 +71,10 @@ def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
 def overwritable_inputs(
     schedule: Schedule, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> dict[int, int]:
-    """For some outputs, by position, an input whose memory they may take if it is donated.
+    """Maps an output's position to that of an input that it may overwrite, if that is donated.
 
     The kernel that writes all of the output must be the input's last reader, and read each element
-    in the turn in which it writes it. Nothing is overwritten before the last guard.
+    in the iteration that writes it. Nothing is overwritten before the last guard.
     """
     last_uses = _last_uses(schedule)
     last_guard = max((t for t, step in enumerate(schedule) if isinstance(step, Guard)), default=-1)
@@ -88,12 +88,12 @@ def overwritable_inputs(
         if isinstance(kernel, LoopKernel):
             # After a row's last pass, all that the row needs has been read.
             flags, unsafe = zip(kernel.sizes, kernel.reduced, strict=True), []
-            turns = math.prod(size for size, is_reduced in flags if not is_reduced)
+            iterations = math.prod(size for size, is_reduced in flags if not is_reduced)
         else:
-            turns, unsafe = math.prod(kernel.sizes), [x.buffer for x in step.operands[:2]]
+            iterations, unsafe = math.prod(kernel.sizes), [x.buffer for x in step.operands[:2]]
         for output, places in step.buffers(Opcode.STORE).items():
             number = unwritten.pop(output, None)
-            whole = len(places) == 1 and turns == output.size and not _is_partial(kernel)
+            whole = len(places) == 1 and iterations == output.size and not _is_partial(kernel)
             if number is None or time < last_guard or not whole:
                 continue
             for buffer, read in reads.items():

@@ -14,30 +14,30 @@ _TASKS = 8
 
 
 def prepack(calls: Sequence[KernelCall]) -> list[KernelCall]:
-    wishes = [_wish(call) for call in calls]
-    uses = collections.Counter(wishes)
+    copy_keys = [_packed_copy(call) for call in calls]
+    uses = collections.Counter(copy_keys)
     copies: dict[tuple[PackKernel, Operand], Operand] = {}
     result = []
-    for call, wish in zip(calls, wishes, strict=True):
-        if wish is None or uses[wish] < _USES_WORTH_A_COPY:
+    for call, copy_key in zip(calls, copy_keys, strict=True):
+        if copy_key is None or uses[copy_key] < _USES_WORTH_A_COPY:
             result.append(call)
             continue
-        pack, source = wish
-        if wish not in copies:
+        pack, source = copy_key
+        if copy_key not in copies:
             size = round_up(pack.sizes[0], pack.width) * pack.depth
-            copies[wish] = Operand(Buffer(size, pack.dtype), 0)
-            result.append(KernelCall(pack, (copies[wish], source), call.origins[:1]))
-        result.append(_reading(call, pack, copies[wish]))
+            copies[copy_key] = Operand(Buffer(size, pack.dtype), 0)
+            result.append(KernelCall(pack, (copies[copy_key], source), call.origins[:1]))
+        result.append(_reading(call, pack, copies[copy_key]))
     return result
 
 
-def _wish(call: KernelCall) -> tuple[PackKernel, Operand] | None:
+def _packed_copy(call: KernelCall) -> tuple[PackKernel, Operand] | None:
     """The packed copy that a product would read, if its right operand is one matrix."""
     kernel = call.kernel
     if not isinstance(kernel, ProductKernel) or len(kernel.summed) > 1 or any(kernel.right[:-1]):
         return None
     tiling, columns, (depth, _, along) = kernel.tiling, kernel.sizes[-1], kernel.summed[0]
-    if tiling.packing is Packing.NONE or kernel.has_margins:  # which reads it unpacked too
+    if tiling.packing is Packing.NONE or kernel.has_margins:  # margins read it unpacked too
         return None
     block = round_up(ceil_div(columns, _TASKS), tiling.columns)
     shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes

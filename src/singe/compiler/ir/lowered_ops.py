@@ -1,7 +1,7 @@
 """The nodes of a lowered graph.
 
-Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape is nothing
-at all. Beside inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
+Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape needs
+no node. Besides inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
 node's size, there are these kinds.
 """
 
@@ -24,7 +24,7 @@ class Low(enum.StrEnum):
     CONTRACT = enum.auto()  # attrs: Contraction
     ASSEMBLE = enum.auto()  # attrs: Assembly
     GATHER = enum.auto()  # (source, index); attrs: Gathering
-    SCAN = enum.auto()  # attrs: Lines
+    SCAN = enum.auto()  # attrs: Scan
     MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
 
 
@@ -76,16 +76,16 @@ class Gathering(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """A primitive that walks in order along the middle axis of [outer, length, inner]."""
+    """A primitive that runs sequentially along the middle axis of [outer, length, inner]."""
 
     op: Op
     dtype: DType
-    """That of the values, which for ARGSORT is not the result's."""
+    """The type of the values. For ARGSORT it differs from the result's."""
     outer: int
     length: int
     inner: int
     steps: int
-    """The length of the values, which for a scatter is not the result's."""
+    """The length of the values. For a scatter it differs from the result's."""
     index_per_column: bool = False
 
 

@@ -25,24 +25,24 @@ class Buffer:
 
 
 class Access(NamedTuple):
-    """Which element of a buffer each turn of a loop touches."""
+    """Which element of a buffer each iteration of a loop touches."""
 
     buffer: Buffer
     strided: Strided
 
 
 class Opcode(enum.StrEnum):
-    """What a term can do beside the elementwise ops, FULL, and RANDOM_BITS(seed, draw, index)."""
+    """The instructions besides the elementwise ops, FULL, and RANDOM_BITS(seed, draw, index)."""
 
-    LOAD = enum.auto()  # attr: where. An argument, if there is one, is added to the position.
+    LOAD = enum.auto()  # attr: an access. An argument, if there is one, is added to the position.
     INDEX = enum.auto()  # attr: a position, which is the value
     PRODUCT = enum.auto()  # an element of the kernel's contraction
     REDUCE = enum.auto()  # attr: the op that joins the argument's values
-    STORE = enum.auto()  # attr: where
+    STORE = enum.auto()  # attr: an access
 
 
 class Instruction(NamedTuple):
-    """One instruction. Its arguments are the numbers of earlier terms."""
+    """One instruction. Its arguments are the numbers of earlier instructions."""
 
     op: str
     args: tuple[int, ...]
@@ -51,7 +51,7 @@ class Instruction(NamedTuple):
 
 
 class Code:
-    """A list of terms in which none is repeated."""
+    """A list of instructions. Adding one that is already there returns its number."""
 
     def __init__(self) -> None:
         self._numbers: dict[Instruction, int] = {}
@@ -74,7 +74,7 @@ class Product(NamedTuple):
 
 
 class OpaqueStage(NamedTuple):
-    """Work on whole row-major buffers that fuses with nothing. The first is the result."""
+    """A scan over whole row-major buffers, which fuses with nothing. The first is the result."""
 
     scan: Scan
     buffers: tuple[Buffer, ...]

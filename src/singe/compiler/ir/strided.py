@@ -59,7 +59,7 @@ class Strided(NamedTuple):
 
     @_remembered
     def strides_over(self, sizes: Shape) -> tuple[int, ...]:
-        """The strides for digits of these sizes, which must refine this map's own."""
+        """The strides for digits of these sizes, which must subdivide this map's own digits."""
         own = list(zip(row_major(self.sizes), self.dims, strict=True))
         return tuple(
             next((stride * (place // unit) for unit, (_, stride) in own if unit <= place), 0)

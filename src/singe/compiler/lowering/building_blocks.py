@@ -71,7 +71,7 @@ def broadcast_strides(shape: Shape, rank: int) -> list[int]:
 
 
 def slice_map(selection: StridedSlice, counts: Shape, whole: Shape) -> Strided:
-    """From the positions of a lattice's points to their positions in the whole."""
+    """Maps each position in a strided slice to its position in the whole tensor."""
     units = row_major(whole)
     steps = (step * unit for step, unit in zip(selection.steps, units, strict=True))
     offset = sum(start * unit for start, unit in zip(selection.starts, units, strict=True))
@@ -90,7 +90,7 @@ def assemble(
 
 
 def stored(graph: FlatBuilder, x: Node) -> Node:
-    """A row-major copy, where a view would be read in place."""
+    """Forces a row-major copy of `x`, which would otherwise be read in place as a view."""
     whole = Strided.identity(x.size)
     return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), whole))
 
@@ -104,14 +104,14 @@ def place(
     layout: Strided | None = None,
     fill: float = 0,
 ) -> Node:
-    """`x` at a lattice's points, and `fill` around and between them."""
+    """A tensor with `x` in a strided slice, and `fill` everywhere else."""
     pieces = [(x, slice_map(selection, counts, whole))]
     units = row_major(whole)
     sizes: list[int] = []
     strides: list[int] = []
     offset = 0
     for start, step, count, size, unit in zip(*selection, counts, whole, units, strict=True):
-        # On the lattice along the earlier axes, off it along this one, anywhere along the later.
+        # Inside the slice along earlier axes, outside it along this one, anywhere along the later.
         first, gap = min(start, start + step * (count - 1)), abs(step)
         end = first + gap * (count - 1) + 1
         for begin, runs, length in (

@@ -171,7 +171,7 @@ def _by_phase(
 def _taps_backwards(
     phases: Sequence[_Phase], margins: list[tuple[int, int]], spots: list[int], taps: list[int]
 ) -> tuple[list[Dim], tuple[int, int]]:
-    """Loops over the phases' taps that read the outputs forwards; and where both begin."""
+    """The loops over the phases' taps, last tap first, and the start offsets in both operands."""
     dims, output_offset, tap_offset = [], 0, 0
     for phase, spot, tap, (margin, _) in zip(phases, spots, taps, margins, strict=True):
         last = phase.taps - 1

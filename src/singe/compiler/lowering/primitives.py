@@ -1,4 +1,4 @@
-"""From primitives to the nodes of `ir.lowered_ops`. Dead nodes are left behind."""
+"""From primitives to the nodes of `ir.lowered_ops`. Dead nodes are dropped."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
     if op in (Op.SCATTER, Op.SCATTER_ADD) and node.size:
         return along_axis.scatter(graph, node, *operands)
     if not node.size or (op is not Op.CONCAT and not all(x.size for x in operands)):
-        return graph.full(int(op is Op.PROD), node.size, node.dtype)  # nothing, or a sum of nothing
+        return graph.full(int(op is Op.PROD), node.size, node.dtype)  # an empty result or sum
     if op in ELEMENTWISE:
         operands = [
             broadcast(graph, x, own, shape) for x, own in zip(operands, shapes, strict=True)

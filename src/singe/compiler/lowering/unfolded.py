@@ -77,7 +77,7 @@ def _by_position(graph: FlatBuilder, grad: Node, shape: Shape) -> Node:
 
 
 def _moved(graph: FlatBuilder, x: Node, shape: Shape, place: int) -> Node:
-    """With the channels at another place among the axes."""
+    """A view with the channel axis moved to position `place`."""
     axes = [axis for axis in range(len(shape)) if axis != 1]
     axes.insert(place, 1)
     return graph.view(x, tuple(shape[a] for a in axes), [row_major(shape)[a] for a in axes])

@@ -1,8 +1,8 @@
 """Gathering stages into groups, each of which becomes one loop nest.
 
-A stage joins a group if it loops over the same positions and reads, of what the group writes, only
-the element of the same turn or a finished reduction of the same row. It never joins a group that
-runs before something it needs, so no cycle can form.
+A stage can join a group that loops over the same positions. From the buffers that the group writes,
+it may read only the element of the same iteration, or a finished reduction of the same row. It
+never joins a group that runs before something it needs, so no cycle can form.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _PRODUCT_RUN = 64  # an epilogue may not cut a product's rows shorter than this
 class Member(NamedTuple):
     stage: Stage
     per_row: bool
-    """Whether it has one value for each result of the group's reductions, not for each turn."""
+    """Whether it runs once for each reduced row, and not once for each iteration."""
     phase: int
     """How many passes over a row come before it can run."""
 
@@ -44,7 +44,7 @@ class FusionGroup:
         self.size = first.size
         self.product: Product | None = first.product
         self.opaque = first.opaque
-        self.is_noise = _is_noise(first)
+        self.only_draws = _only_draws(first)
         self.kept: Strided | None = None
         """From the loop's positions to rows, once a reduction has joined."""
         self.members: list[Member] = []
@@ -86,7 +86,7 @@ class FusionGroup:
             or self._instruction_count + len(stage.instructions) > _MOST_INSTRUCTIONS
         ):
             return False
-        if self.is_noise or _is_noise(stage):
+        if self.only_draws or _only_draws(stage):
             return False
         if self.product:
             run, new_run = (min(places - {1}) for places in (self.cuts, cuts))
@@ -113,9 +113,9 @@ class FusionGroup:
         return phase
 
 
-def _is_noise(stage: Stage) -> bool:
-    """A dropout mask or the like. In a flat loop of its own, it uses every word of a random block;
-    and it can run before the product whose epilogue reads it.
+def _only_draws(stage: Stage) -> bool:
+    """Whether a stage only draws random numbers, as a dropout mask does. It gets a flat loop of
+    its own, which uses every word of a random block and can precede the product that reads it.
     """
     if stage.size <= _SMALL or stage.join or not stage.draws:
         return False
@@ -123,7 +123,7 @@ def _is_noise(stage: Stage) -> bool:
 
 
 def spread_over(stage: Stage, kept: Strided) -> Stage | None:
-    """A stage with one turn for each row, as seen from the loop over whole rows."""
+    """Rewrites a stage that runs once for each row in terms of the loop over all elements."""
     if stage.join or stage.product or stage.opaque or stage.size != _row_count(kept):
         return None
     maps = {strided: strided.after(kept) for strided in stage.maps()}
@@ -159,14 +159,14 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
     last_writer: dict[Buffer, FusionGroup] = {}
     users: dict[Buffer, list[FusionGroup]] = collections.defaultdict(list)
     small: dict[int, list[FusionGroup]] = collections.defaultdict(list)
-    floating: dict[FusionGroup, list[FusionGroup]] = {}
-    """Noise that nothing has read yet, with what it needs. It runs just before its first reader."""
+    unplaced_draws: dict[FusionGroup, list[FusionGroup]] = {}
+    """Draws with no reader yet, and the groups that they need. Each runs as late as it can."""
     for stage in stages:
         sources = dict.fromkeys(access.buffer for access in stage.loads())
         needed = [last_writer[buffer] for buffer in sources if buffer in last_writer]
-        waiting = [group for group in needed if group in floating]
-        needed = [g for g in needed if g not in floating] + [
-            g for w in waiting for g in floating[w]
+        waiting = [group for group in needed if group in unplaced_draws]
+        needed = [g for g in needed if g not in unplaced_draws] + [
+            g for w in waiting for g in unplaced_draws[w]
         ]
         latest = max(needed, key=lambda group: group.order, default=None)
         earliest = latest.order if latest else (-1, -1)
@@ -178,7 +178,7 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         candidates += [g for g in siblings if g.order > earliest and not g.product]
         if stage.size <= _SMALL:
             candidates = [g for g in candidates if g.order[0] == earliest[0]]
-        candidates = [g for g in candidates if all(g not in floating[w] for w in waiting)]
+        candidates = [g for g in candidates if all(g not in unplaced_draws[w] for w in waiting)]
         group = next((g for g in candidates if g.admit(stage)), None)
         if group is None:
             serial = next(serials)
@@ -186,11 +186,11 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
             groups.append(group)
             if stage.size <= _SMALL:
                 small[stage.size].append(group)
-            if group.is_noise:
-                floating[group] = needed
-        for noise in waiting:
-            noise.order = min(noise.order, (group.order[0], group.order[1] - 0.5))
-            del floating[noise]
+            if group.only_draws:
+                unplaced_draws[group] = needed
+        for draw in waiting:
+            draw.order = min(draw.order, (group.order[0], group.order[1] - 0.5))
+            del unplaced_draws[draw]
 
         for buffer in sources:
             if not users[buffer] or users[buffer][-1] is not group:

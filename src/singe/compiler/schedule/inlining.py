@@ -17,7 +17,7 @@ _ORIGIN = Position((), 0)
 
 
 class Storage(NamedTuple):
-    """Where a stored node is."""
+    """The buffer of a materialized node, and its layout in that buffer."""
 
     buffer: Buffer
     layout: Strided
@@ -29,7 +29,7 @@ class Read(NamedTuple):
 
 
 class Inliner:
-    """Collects terms whose positions are in counters, since the loops' order is still open."""
+    """Collects instructions. Their positions stay symbolic until the loop order is chosen."""
 
     def __init__(self, stored_at: Mapping[Node, Storage]) -> None:
         self._stored_at = stored_at
@@ -37,7 +37,7 @@ class Inliner:
         self._values: dict[tuple[Node, Position], int] = {}
 
     def value(self, node: Node, position: Position) -> int:
-        """The number of the term for one element of a node."""
+        """The number of the instruction that computes one element of a node."""
         if (node, position) not in self._values:
             self._values[node, position] = self._inline(node, position)
         return self._values[node, position]
@@ -108,7 +108,7 @@ class Inliner:
         return Position.of(terms, strided.offset)
 
     def _separate(self, position: Position) -> tuple[Position, tuple[int, ...]]:
-        """The part that is linear in the loops, and a term for the rest if there is any."""
+        """The part that is linear in the loops, and an instruction for the rest if there is any."""
         parts = [
             self._with(Op.MULTIPLY, c.instruction, step)
             for c, step in position.terms

@@ -68,8 +68,8 @@ def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
 
 
 def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
-    """For a product that another reads with its rows permuted, such as attention's heads side by
-    side: the layout in which that one finds it in order.
+    """Layouts for products that a later product reads with permuted rows, as attention's heads
+    are. Each lets the later product read its operand in order.
     """
     layouts = {}
     for view in (x for node in nodes if node.op is Low.CONTRACT for x in node.inputs):
@@ -96,7 +96,7 @@ class _Stager:
         return storage.buffer
 
     def store(self, node: Node, outputs: list[Buffer]) -> None:
-        """Give a node a home, and copy it to the outputs that it is."""
+        """Add the stages that compute a node, and that copy it to these output buffers."""
         self._origin = node.origin
         plain = (
             Storage(outputs[0], Strided.identity(node.size))
@@ -250,7 +250,7 @@ class _Stager:
 
 
 def _with_dense_right(node: Node, contraction: Contraction) -> Node | None:
-    """The same product of a view whose columns come last, if that is large and repeats nothing."""
+    """The same product with a right operand whose columns are contiguous, if a copy would pay."""
     sizes, rank = contraction.sizes + contraction.summed, len(contraction.sizes)
     strides = contraction.right.strides_over(sizes)
     axes = [axis for axis in range(len(sizes)) if strides[axis] and axis != rank - 1] + [rank - 1]
@@ -269,7 +269,7 @@ def _row_major_storage(node: Node) -> Storage:
 
 
 def _parts(size: int, summed: list[Dim]) -> int:
-    """Into how many sums to cut a long one with few results, so that threads can share it."""
+    """The number of partial sums for a product with few results, so that threads can share it."""
     if size > 2 * _SMALL_PRODUCT:
         return 1
     most = min(_MOST_PARTS, math.prod(dim.size for dim in summed) // _SUM_PER_PART)
@@ -280,7 +280,7 @@ def _parts(size: int, summed: list[Dim]) -> int:
 def _loop_order(
     counters: Sequence[Counter], reads: Sequence[Read], store: Read | None = None
 ) -> list[Counter]:
-    """Outermost first, following the operands that agree on what is contiguous."""
+    """The counters, outermost first. The operands vote on which one is innermost."""
     voters: list[tuple[Position, float]] = []
     if store is not None:
         voters.append((store.position, _STORE_WEIGHT * store.buffer.dtype.itemsize))

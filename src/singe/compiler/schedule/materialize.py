@@ -30,7 +30,7 @@ def work_of(op: str) -> int:
 
 
 class _Cost(NamedTuple):
-    """Of computing a node from the nearest stored ones."""
+    """The cost of computing a node from the nearest stored ones."""
 
     work: int
     depth: int

@@ -47,7 +47,7 @@ _DATA_OPERANDS = {
     "ScatterElements": (0, 2),
     "Where": (1, 2),
 }
-"""Where not all operands hold values of the op's own type, those that do."""
+"""For ops with operands of several types: those that have the op's own type."""
 
 
 class OnnxNode(NamedTuple):

@@ -86,7 +86,7 @@ class _Attempt:
             )
 
     def untied(self, stated: AxisNames) -> AxisNames:
-        """With an axis of its own for each input that the model never pairs with the batch."""
+        """The axis names, with a separate one for each input that is not tied to the batch."""
         layout = self._layout
         batched = [name for name, axes in layout.items() if BATCH in axes]
         for name in batched[1:]:

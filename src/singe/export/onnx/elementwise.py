@@ -130,7 +130,7 @@ def _hypot(a: Value, b: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    """In the very form that ONNX Runtime turns into one kernel, as is the next."""
+    """Written in exactly the form that ONNX Runtime fuses into one kernel, as is `_gelu_tanh`."""
     return x * ((x / math.sqrt(2)).apply("Erf") + 1) * 0.5
 
 

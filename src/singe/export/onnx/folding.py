@@ -1,4 +1,4 @@
-"""Computing now what doesn't depend on the inputs, where that doesn't make the file larger."""
+"""Constant folding, wherever it doesn't make the file larger."""
 
 from __future__ import annotations
 

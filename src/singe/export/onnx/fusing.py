@@ -1,6 +1,6 @@
-"""Rules that recognise composed ops, so that runtimes can use their own kernels for them.
+"""Peephole rules that merge a few nodes into one, for which runtimes have a kernel.
 
-Equal terms are one object by now, so `is` tells whether a pattern uses the same value twice.
+Equal nodes are one object by now, so `is` tells whether a pattern uses the same value twice.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def rectifier(builder: ShapedBuilder, node: Node) -> Node | None:
 
 
 def _per_channel(builder: ShapedBuilder, node: Node, x: Node) -> Node | None:
-    """As a vector, a known node that has one value for each channel of x."""
+    """The node as a vector, if it is constant and has one value for each channel of x."""
     if len(x.shape) < 2 or not builder.is_constant(node) or not is_static(x.shape[1]):
         return None
     shape = (x.shape[1], *[1] * (len(x.shape) - 2))

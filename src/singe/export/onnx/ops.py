@@ -83,7 +83,7 @@ def resized(shape: Sizes, axis: int, size: Size) -> Sizes:
 
 
 def changes_nothing(node: Node) -> bool:
-    """Whether the term is its operand, for an op that only moves or combines elements."""
+    """Whether the node equals its operand, for an op that only moves or combines elements."""
     if len(node.inputs) != 1 or node.shape != node.inputs[0].shape:
         return False
     if node.op in (Op.SLICE, Op.PLACE):

@@ -143,7 +143,7 @@ def _ramp(array: Array, shape: Sizes) -> Ramp:
 
 
 def _at(point: Point, recording: Recording) -> Recording:
-    """With plain numbers, and without the ops that the tensor layer skips at these sizes."""
+    """The graph at concrete sizes, without the ops that the tensor layer skips at those sizes."""
 
     def specialize(node: Node, inputs: list[Node]) -> Node:
         op, attrs = node.op, node.attrs

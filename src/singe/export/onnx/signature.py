@@ -125,7 +125,7 @@ class ExampleCall:
         return layout
 
     def guesses(self, stated: AxisNames) -> Iterator[AxisNames]:
-        """Where the batch may be in the inputs that `stated` leaves out, likeliest first."""
+        """Candidate batch axes for the inputs that `stated` leaves out, likeliest first."""
         leading = ((name, stated[name].index(BATCH)) for name in stated if BATCH in stated[name])
         unstated = ((name, 0) for name, x in self.inputs.items() if x.shape and name not in stated)
         leader, place = next(itertools.chain(leading, unstated), ("", 0))

@@ -43,7 +43,7 @@ def drop_empty(builder: ShapedBuilder, node: Node) -> Node | None:
 
 
 def _filled(builder: ShapedBuilder, node: Node, number: object) -> Node:
-    if type(number) is int and not node.dtype.is_int:  # so that equal numbers are one term
+    if type(number) is int and not node.dtype.is_int:  # so that equal numbers are one node
         number = float(number) if node.dtype.is_float else bool(number)
     return builder.broadcast(builder.full(number, (), node.dtype), node.shape)
 

@@ -66,7 +66,7 @@ def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
 
 
 def _write_weights(arrays: Mapping[str, Array], path: Path) -> tuple[str, dict[str, int]]:
-    """The name tells the contents, so that these never replace the weights of an older model."""
+    """The name has a digest of the contents, so an older model's weights are never replaced."""
     digest, offsets = hashlib.sha256(), {}
     for array in arrays.values():
         digest.update(b"%d:" % array.nbytes)

@@ -13,7 +13,7 @@ from singe.transforms.jit.flatten import Flattener, TensorToken, id_pattern, val
 
 
 class Captured:
-    """The trace ran on the real tensors, and knows each by its storage."""
+    """The function was traced on the real tensors, so each is identified by its storage."""
 
     def __init__(
         self, found: Sequence[Any], given: list[ParamId], trace: Trace, *, pins_all: bool
@@ -30,7 +30,7 @@ class Captured:
             if isinstance(token, TensorToken) and token.device == trace.device
         ]
         self._is_whole = len(self._places) == len(values)
-        # A gradient that went on through a tensor's history used values that no path leads to.
+        # A gradient through an outside tensor's history used saved values, which no guard can find.
         pins_all |= trace.has_propagated and any(
             x._node is not None and x._node.parents for x in tensors.values()
         )

@@ -116,7 +116,7 @@ class Derivative:
         carriers = [node for node in self._nodes if node.updates and node.serial >= born]
         self.updates = engine.state_updates(carriers)
         self._carried: dict[int, list[int]] = {}
-        """For each output, the numbers of the updates that ride on it."""
+        """For each output, the numbers of the state updates that its history holds."""
         numbers = {id(update): number for number, update in enumerate(self.updates)}
         for position, y in outputs.items():
             behind = engine.reachable([y._node], is_end) if y._node and carriers else []
@@ -164,7 +164,7 @@ class Derivative:
     def _outer_node(
         self, end: TapeNode, inputs: Sequence[Tensor], renamed: Mapping[ParamId, ParamId]
     ) -> TapeNode:
-        """The caller's node for an end that is no input's."""
+        """The caller's tape node for an end of the traced tape that belongs to no input."""
         if end.serial < self._born:
             return end
         assert end.key is not None

@@ -79,7 +79,7 @@ class _TracingUnflattener(Unflattener):
 
 
 def _untraced_ids(result: Flattener, inputs: Container[int]) -> list[ParamId]:
-    """The ids in those parts of a result that hold constants. `inputs` has `id`s of storage."""
+    """The parameter ids in a result's parts that hold constants. `inputs` has storage `id`s."""
     ids: list[ParamId] = []
     for holder in result.holders.values():
         part = Flattener()
@@ -120,7 +120,7 @@ class Specialization:
 
         hides_values = watcher.add_results(result)
         self._guards, found, self.unrepeatable = watcher.guards()
-        """If not None: what keeps this program from serving a second call."""
+        """If not None: the reason why this program cannot be reused."""
         self._captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
         self._captured.append_to(arguments, found)
         traced, nodes = self._captured.take_inputs()
@@ -158,7 +158,7 @@ class Specialization:
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
     def accept(self, arguments: Flattener) -> bool:
-        """Whether this serves a call with its tokens. If so, what it captures is added to it."""
+        """Whether the guards pass. If so, the captured values are added to `arguments`."""
         found = self._guards.check(arguments.objects)
         if isinstance(found, int):
             return False

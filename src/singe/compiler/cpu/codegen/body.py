@@ -1,4 +1,4 @@
-"""Emitting a kernel's terms inside its loops. Each term is computed as far out as it can be."""
+"""Emitting a kernel's instructions, each in the outermost loop in which it can be computed."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Body:
         self.values, self.indices, self.count, self.width = outer
 
     def compute(self, roots: Iterable[int]) -> None:
-        """Emit all that the roots need and that the open loops already fix, but no store."""
+        """Emit the instructions that the roots need and that depend only on the open loops."""
         needed, pending = set(), [arg for root in roots for arg in self.instructions[root].args]
         while pending:
             number = pending.pop()

@@ -267,7 +267,7 @@ class Builder:
     # Vectors.
 
     def first_lanes(self, count: Index, width: int) -> Value:
-        """A mask."""
+        """A mask that is true in the first `count` lanes."""
         if isinstance(count, int):
             return lane_numbers(I1, tuple(int(lane < count) for lane in range(width)))
         bound = self.splat(self.lift(self.ir.trunc(self.value(count), I32)), width)

@@ -14,7 +14,7 @@ from singe.compiler.ir.stage import Opcode
 
 
 class Lookahead:
-    """For one block of the sum. Each tile asks for its share, so that requests are spread out."""
+    """For one block of the sum. Each tile prefetches a part, to spread out the requests."""
 
     def __init__(
         self, kernel: ProductKernel, frame: KernelFunction, right: Value, is_last: Value

@@ -184,7 +184,7 @@ class _Product:
                 yield rest
 
     def _sums_of(self, position: Sequence[Index]) -> Value:
-        """Where a strip's sums wait. Between blocks of the sum, every strip needs its own place."""
+        """Scratch memory for a strip's sums. Strips share it if the sum has only one block."""
         kernel, axis = self.kernel, self.tiling.row_axis
         order = sorted(range(len(position)), key=lambda number: number == axis)
         local = [self.b.minus(position[n], self.frame.ranges[n][0]) for n in order]

@@ -24,7 +24,7 @@ class Panel(NamedTuple):
 
 
 class Packer(NamedTuple):
-    """Packs blocks as [tile, term, column in the tile]. A left operand's columns are its rows."""
+    """Packs blocks as [tile, term, column in the tile]. A left operand's rows count as columns."""
 
     b: Builder
     element: Type

@@ -1,4 +1,4 @@
-"""Asking for memory some time before it is needed, so that it arrives during arithmetic."""
+"""Prefetching memory some time before it is needed, so that it arrives during arithmetic."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Region(NamedTuple):
 
 
 def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> None:
-    """Ask for one of several equal parts of a region. All at once would stall the core."""
+    """Prefetch one of several equal parts of a region. All at once would stall the core."""
     pointer, runs, step, length = region
     per_run = ceil_div(length, CACHE_LINE)
     if parts == 1 and per_run <= 2:
@@ -42,7 +42,7 @@ def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> Non
 
 
 def _request(b: Builder, pointer: Value, offset: Index) -> None:
-    """To read, into the second-level cache."""
+    """Prefetch one line for reading, into the second-level cache."""
 
     b.call(
         "llvm.prefetch.p0",

@@ -1,4 +1,4 @@
-"""Kernels that walk along one axis in order: running totals, scatters and sorting.
+"""Kernels that run sequentially along one axis: running totals, scatters and sorting.
 
 Operand 0 is the result. All operands are row-major [outer, along the axis, inner].
 """

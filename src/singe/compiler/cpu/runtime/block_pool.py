@@ -1,7 +1,7 @@
 """Memory for the results of uncompiled ops, which would otherwise be faulted in page by page.
 
-The pool knows a bounded number of bytes, lent out or idle. Beyond that it forgets blocks, which
-are then freed like any other memory.
+The pool tracks a bounded number of bytes, in use or idle. Blocks beyond that bound are dropped from
+it, and are then freed like any other memory.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ class _Block(NamedTuple):
 
 
 class Pool:
-    """Callers hold the machine's lock."""
+    """Callers hold the thread pool's lock."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._known = 0
         self._idle: dict[int, list[_Block]] = {}
-        """By size, the size that was returned last at the end."""
+        """The idle blocks by size. The size that was returned most recently comes last."""
         self._lent: dict[int, tuple[weakref.ref[Array], _Block]] = {}
         self._returned: list[weakref.ref[Array]] = []
 

@@ -47,13 +47,13 @@ ONE_LIST = reference_counts([object()])[0]
 """What `reference_counts` gives for something that only its list holds."""
 
 addresses: dict[int, int] = {}
-"""By `id`, the address of every array that a shelf holds."""
+"""By `id`, the address of every array that a free list holds."""
 generation = 0
 """Changes whenever an `id` in `addresses` may come to mean another array."""
 
 
 class FreeList:
-    """The pooled arrays of one shape and type. It lives as long as a program that returns such."""
+    """The pooled arrays of one shape and type. It lives while a program that uses it does."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self._shape = shape

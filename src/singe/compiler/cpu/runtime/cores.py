@@ -11,7 +11,7 @@ from singe.compiler.cpu.runtime import slurm
 from singe.core.errors import ArgumentError
 
 _MOST_THREADS = 1024
-# Of torchrun, Open MPI and MPICH, which come before the srun that may have started them.
+# Set by torchrun, Open MPI and MPICH. They take precedence over an enclosing srun's.
 _RANKS_HERE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 

@@ -37,7 +37,7 @@ _kernels: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionar
 
 
 def key_of(description: str, target: Target) -> str:
-    cpu = target._replace(threads=1)  # what the threads decide is in the description
+    cpu = target._replace(threads=1)  # the description has the effect of the thread count
     return hashlib.sha256(f"{_compiler_version()} {cpu} {description}".encode()).hexdigest()
 
 
@@ -50,7 +50,7 @@ def load(key: str) -> Library | None:
 
 
 def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Library]:
-    """By their keys. Those that are in no cache are compiled side by side."""
+    """Load kernels by their keys. Those that are in no cache are compiled in parallel."""
     found = {key: loaded for key in kernels if (loaded := load(key))}
     if missing := [key for key in kernels if key not in found]:
         from singe.compiler.cpu.runtime import emitting

@@ -10,21 +10,21 @@ from singe.compiler.cpu.runtime import buffers
 from singe.core.backend import Array
 from singe.graph.node import Graph
 
-_UNSHARED = buffers.ONE_LIST + 2  # a list of ours, the list of inputs, and its shelf
+_UNSHARED = buffers.ONE_LIST + 2  # a list of ours, the list of inputs, and its free list
 
 
-class _Recipe(NamedTuple):
+class _Assignment(NamedTuple):
     donors: list[int]
     needs: list[tuple[buffers.FreeList, int]]
-    """What else to take from each shelf."""
+    """How many more arrays to take from each free list."""
     order: list[int]
     """Where each output is among the donors and what was taken."""
     moving: list[int]
-    """The slots of all but the donors and their heirs."""
+    """The slots whose address may change: all but donated inputs and their aliases."""
 
 
 class Results:
-    """A training loop asks the same every time, so what is worked out for one call is kept."""
+    """Picks each result's memory. The choice is cached, since a training loop repeats its call."""
 
     def __init__(self, graph: Graph, output_aliases: Mapping[int, int]) -> None:
         """`output_aliases` has, by input, the output that may overwrite it."""
@@ -34,8 +34,8 @@ class Results:
             free_list.reserve(count)
         self._slots = range(len(graph.arguments) + len(graph.outputs))
         self._donated: Sequence[int] = ()
-        self._willing: list[int] = []
-        self._recipe = self._recipe_for([])
+        self._reusable: list[int] = []
+        self._assignment = self._assignment_for([])
         self._overwritten: tuple[int, list[int]] | None = None
 
     def take(
@@ -43,13 +43,13 @@ class Results:
     ) -> tuple[list[Array], Sequence[int]]:
         """The outputs, and those slots that may not hold what they did at the last call."""
         if donated is not self._donated and donated != self._donated:
-            self._donated, self._willing = donated, sorted(self.output_aliases.keys() & donated)
-        donors, recipe = self._willing, self._recipe
+            self._donated, self._reusable = donated, sorted(self.output_aliases.keys() & donated)
+        donors, assignment = self._reusable, self._assignment
         found = list(map(inputs.__getitem__, donors))
         counts = buffers.reference_counts(found)
         overwritten = buffers.generation, list(map(id, found))
-        changed: Sequence[int] = recipe.moving
-        is_usual = overwritten == self._overwritten and donors == recipe.donors
+        changed: Sequence[int] = assignment.moving
+        is_usual = overwritten == self._overwritten and donors == assignment.donors
         if not is_usual or counts.count(_UNSHARED) < len(donors):
             donors = [
                 number
@@ -57,18 +57,18 @@ class Results:
                 if count == _UNSHARED and key in buffers.addresses
             ]
             found, changed = [inputs[number] for number in donors], self._slots
-            if donors != recipe.donors:
-                recipe = self._recipe = self._recipe_for(donors)
+            if donors != assignment.donors:
+                assignment = self._assignment = self._assignment_for(donors)
             self._overwritten = overwritten
-        for free_list, count in recipe.needs:
+        for free_list, count in assignment.needs:
             found += free_list.take(count)
-        return list(map(found.__getitem__, recipe.order)), changed
+        return list(map(found.__getitem__, assignment.order)), changed
 
     def forget(self) -> None:
-        """The last call's slots were not all filled in."""
+        """Drop the cached choice, after a call that failed before it had filled in every slot."""
         self._overwritten = None
 
-    def _recipe_for(self, donors: list[int]) -> _Recipe:
+    def _assignment_for(self, donors: list[int]) -> _Assignment:
         numbers = [self.output_aliases[donor] for donor in donors]
         first_output = len(self._slots) - len(self._free_lists)
         moving = set(self._slots).difference(donors, (first_output + n for n in numbers))
@@ -78,4 +78,4 @@ class Results:
         numbers += (number for same in missing.values() for number in same)
         order = sorted(range(len(numbers)), key=numbers.__getitem__)
         needs = [(free_list, len(same)) for free_list, same in missing.items()]
-        return _Recipe(donors, needs, order, sorted(moving))
+        return _Assignment(donors, needs, order, sorted(moving))

@@ -26,7 +26,7 @@ class Workspace:
 
 
 class SharedWorkspace:
-    """Refers weakly to the largest workspace in use. Callers hold the machine's lock."""
+    """Refers weakly to the largest workspace in use. Callers hold the thread pool's lock."""
 
     def __init__(self, copies: int = 1) -> None:
         """A block's memory is `copies` times its size."""
