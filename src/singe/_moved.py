@@ -1,4 +1,4 @@
-"""Lets pickles find classes and functions under the private modules that a release kept them in."""
+"""Keeps the private names working that a release wrote into pickles and run folders."""
 
 from __future__ import annotations
 
@@ -65,6 +65,13 @@ MOVED = {
     "train.system": "train.metrics.gauges",
     "train.tensorboard": "train.run.tensorboard",
 }
+
+_STORED_NAMES = {"singe.models.gpt2.CausalAttention": "Attention"}
+
+
+def stored_name(cls: type) -> str:
+    """The name that a run's folder knows a class by, which a rename must not change."""
+    return _STORED_NAMES.get(f"{cls.__module__}.{cls.__name__}", cls.__name__)
 
 
 def forwarding(module: str) -> Callable[[str], Any]:

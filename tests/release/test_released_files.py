@@ -101,12 +101,13 @@ def test_a_pickle_may_name_any_class_or_function_where_the_release_kept_it(folde
     """In a new process, since importing an old module must leave the public names as they are."""
     source = """
 import io, pickle, sys, singe
+from singe._moved import stored_name
 from support import public_api
 before = public_api.lines()
 for line in open(sys.argv[1]):
     module, name = line.split()
     found = pickle.Unpickler(io.BytesIO()).find_class(module, name)
-    assert found.__name__ == name, line
+    assert (stored_name(found) if isinstance(found, type) else found.__name__) == name, line
 assert public_api.lines() == before
 """
     command = [sys.executable, "-c", source, folder / "names.txt"]

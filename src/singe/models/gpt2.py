@@ -57,7 +57,7 @@ def _residual_projection(config: Gpt2Config, inputs: int) -> nn.Linear:
     return parts.linear(inputs, config.n_embd, std)
 
 
-class Attention(nn.Module):
+class CausalAttention(nn.Module):
     """Causal self-attention: [batch, length, width] -> the same, and the cache if it has one."""
 
     def __init__(self, config: Gpt2Config, depth: int) -> None:
@@ -92,7 +92,7 @@ class Block(nn.Module):
     def __init__(self, config: Gpt2Config, depth: int) -> None:
         width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
         self.ln_1 = nn.LayerNorm(width, config.layer_norm_epsilon)
-        self.attn = Attention(config, depth)
+        self.attn = CausalAttention(config, depth)
         self.ln_2 = nn.LayerNorm(width, config.layer_norm_epsilon)
         self.mlp = nn.Sequential(
             {
@@ -217,3 +217,6 @@ class Gpt2(nn.Module):
         heads, table = self.config.n_head, self.wte.weight
         sizes = batch_size, heads, capacity, self.config.n_embd // heads
         return [KeyValueCache.empty(*sizes, dtype=table.dtype, device=table.device) for _ in self.h]
+
+
+Attention = CausalAttention  # its name in the pickles of release 0.1

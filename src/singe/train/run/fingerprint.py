@@ -7,6 +7,7 @@ import enum
 import inspect
 from typing import Any
 
+from singe._moved import stored_name
 from singe.config import Config, plain, schema
 from singe.core import tree
 from singe.core.dtypes import DType
@@ -29,7 +30,7 @@ def describe(
     model: Module, rule: Rule, seed: int, monitor: str, batching: Setup, valid: Batches | None
 ) -> Setup:
     leaves = dict(tree.walk(model, stop=Config))
-    classes = {path or "class": type(part).__name__ for path, part in model.modules().items()}
+    classes = {path or "class": stored_name(type(part)) for path, part in model.modules().items()}
     tensors = {
         path: f"{'trainable ' if x.tracked else ''}{x.dtype} {x.shape}"
         for path, x in leaves.items()
