@@ -28,7 +28,8 @@ from singe.core import dtypes
 from singe.core.ops import Op, Shape
 
 _ROW_IN_SCRATCH = 2**14  # elements
-_NARROWEST = 8
+_NARROWEST = 8  # lanes
+_SHORT_ROW = 2  # vectors
 
 
 def build_kernels(
@@ -115,8 +116,8 @@ class _KernelBuilder:
         draws = any(instruction.op is Op.RANDOM_BITS for instruction in instructions)
         most = (4 if draws and reduced == (False,) else 2) * target.lanes
         width = fitted_width(self.sizes[-1], most)
-        if target.any_size:  # each width is another template
-            width = max(width, min(most, _NARROWEST))
+        if target.any_size:
+            width = _template_width(self.sizes[-1], most)
         kernel = LoopKernel(
             self.sizes, blocks, reduced, instructions, phases, finals, width, self.scratch
         )
@@ -155,6 +156,14 @@ class _KernelBuilder:
         self.phases += [[] for _ in range(phase + 1 - len(self.phases))]
         if not any(root in roots for roots in self.phases):
             self.phases[phase].append(root)
+
+
+def _template_width(size: int, most: int) -> int:
+    """Each width is another template. On short rows, narrow vectors beat a masked remainder."""
+    if size > _SHORT_ROW * most:
+        return most
+    width = math.gcd(size, most)
+    return width if width >= _NARROWEST else max(fitted_width(size, most), min(most, _NARROWEST))
 
 
 def _sizes(group: FusionGroup) -> Shape:

@@ -9,6 +9,7 @@ from singe.compiler.cpu.codegen import elements, elementwise, margins, philox
 from singe.compiler.cpu.codegen.builder import (
     Index,
     Value,
+    are_ints,
     splat_constant,
     width_of,
 )
@@ -31,6 +32,9 @@ class Body:
         self.count: Index = 1
         self.width = 1
         """How many lanes are in use along the last dimension, and how many there are."""
+        addresses = (x.attr for x in instructions if isinstance(x.attr, Address))
+        self._offsets: dict[Address, Index] = {x: 0 for x in addresses if not are_ints(*x.strides)}
+        """With run-time strides: the open loops' part of each position. No pass would hoist it."""
         self._frame = frame
         self._last = len(frame.ranges) - 1
 
@@ -39,12 +43,16 @@ class Body:
         self, axis: int, position: Index, count: Index = 1, width: int = 1
     ) -> Iterator[None]:
         """Values computed in a loop are forgotten when it ends."""
-        outer = self.values, self.indices, self.count, self.width
+        outer = self.values, self.indices, self._offsets, self.count, self.width
+        self._offsets = {
+            address: self.b.add(offset, self.b.times(position, address.strides[axis]))
+            for address, offset in self._offsets.items()
+        }
         self.values, self.indices = dict(self.values), {**self.indices, axis: position}
         if axis == self._last:
             self.count, self.width = count, width
         yield
-        self.values, self.indices, self.count, self.width = outer
+        self.values, self.indices, self._offsets, self.count, self.width = outer
 
     def compute(self, roots: Iterable[int]) -> None:
         """Emit the instructions that the roots need and that depend only on the open loops."""
@@ -105,7 +113,9 @@ class Body:
 
     def _position(self, address: Address) -> Index:
         b, strides = self.b, address.strides
-        position = b.dot((self.indices.get(axis, 0) for axis in range(len(strides))), strides)
+        position = self._offsets.get(address)
+        if position is None:
+            position = b.dot((self.indices.get(axis, 0) for axis in range(len(strides))), strides)
         if address.block_strides:
             position = b.add(position, b.dot(self._frame.block_numbers, address.block_strides))
         return b.add(position, address.offset)

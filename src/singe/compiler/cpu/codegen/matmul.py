@@ -236,10 +236,7 @@ class _Product:
         totals = {key: Variable(b, zero) for key in keys}
         unroll = _unrolling(depths[-1])
         for outer in b.nest([(0, depth) for depth in depths[:-1]]):
-            for inner in b.loop(0, depths[-1], unroll):
-                a, v = (
-                    self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in (left, right)
-                )
+            for a, v in self._along_sum((left, right), outer, depths[-1], unroll):
                 running = {key: total.get() for key, total in totals.items()}
                 for turn in range(unroll):
                     vectors = [
@@ -259,6 +256,22 @@ class _Product:
                 for key, total in totals.items():
                     total.set(running[key])
         return totals
+
+    def _along_sum(
+        self, panels: Sequence[Panel], outer: Sequence[Index], depth: Index, step: int
+    ) -> Iterator[list[Value]]:
+        """The innermost loop. Yields where each operand's present term is."""
+        b = self.b
+        if are_ints(depth):
+            for inner in b.loop(0, depth, step):
+                yield [self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in panels]
+            return
+        # LLVM would multiply by run-time strides in every iteration.
+        pointers = [Variable(b, self._at(p.pointer, b.dot(outer, p.strides[:-1]))) for p in panels]
+        for _ in b.loop(0, depth, step):
+            yield [pointer.get() for pointer in pointers]
+            for pointer, panel in zip(pointers, panels, strict=True):
+                pointer.set(self._at(pointer.get(), b.times(step, panel.strides[-1])))
 
     def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
         kernel, body, b = self.kernel, self.body, self.b
