@@ -129,3 +129,21 @@ def test_the_verifier_looks_into_bodies():
         verify(Graph(graph.inputs, (Node(Nested.CALL, call.inputs, (2,), call.dtype, attrs),)))
     with pytest.raises(VerificationError, match="not the body's result"):
         verify(Graph(graph.inputs, (Node(Nested.RESULT, (call,), (2,), call.dtype, 1),)))
+
+
+def test_equal_calls_share_a_body_and_keep_their_own_layers():
+    model = nn.Sequential(nn.Softmax(0), nn.Softmax(0), nn.Softmax(1))
+    graph = traced(model, (2, 3))
+    first, second, third = (node.attrs.body for node in graph.nodes() if node.op is Nested.CALL)
+    assert first is second is not third
+    exponentials = [node for node in inline_calls(graph).nodes() if node.op is Op.EXP]
+    assert [node.origin.layer for node in exponentials] == ["0", "1", "2"]
+
+
+def test_each_call_of_a_body_draws_and_checks_for_itself(mode):
+    noisy = composite("noisy")(lambda x: x + singe.random.uniform(x.shape))
+    first, second = singe.jit(lambda x: (noisy(x), noisy(x)))(singe.zeros(3))
+    assert first.tolist() != second.tolist()
+    take = composite("take")(singe.take)
+    with pytest.raises(IndexError, match="5"):
+        singe.jit(lambda x, i: take(x, i) + take(x, i + 5))(singe.ones(3), singe.tensor([0]))

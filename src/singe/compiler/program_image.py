@@ -45,11 +45,11 @@ Linked = tuple[ProgramImage, list[linking.Library]]
 
 
 def key_of(graph: Graph, target: Target) -> str:
-    digest = hashlib.sha256("".join(_structure(graph)).encode())
+    digest = hashlib.sha256("".join(_structure(graph, {})).encode())
     return linking.key_of(f"{digest.hexdigest()} {target.threads}", target)
 
 
-def _structure(graph: Graph) -> Iterator[str]:
+def _structure(graph: Graph, bodies: dict[Graph, int]) -> Iterator[str]:
     """Text that differs for any two graphs that need different code."""
     numbers = {node: number for number, node in enumerate(graph.arguments)}
     yield repr([(node.shape, node.dtype) for node in numbers])
@@ -57,10 +57,13 @@ def _structure(graph: Graph) -> Iterator[str]:
         if node not in numbers:
             numbers[node] = len(numbers)
             yield f"{node.op}{[numbers[x] for x in node.inputs]}{node.shape}{node.dtype} "
-            if node.op is Nested.CALL:
-                yield from _structure(node.attrs.body)
-            else:
+            if node.op is not Nested.CALL:
                 yield f"{node.attrs!r};"
+            elif (body := node.attrs.body) in bodies:
+                yield f"{bodies[body]};"
+            else:
+                bodies[body] = len(bodies)
+                yield from _structure(body, bodies)
     checks = [(numbers[check.failed], numbers[check.witness]) for check in graph.checks]
     yield f"{[numbers[node] for node in graph.outputs]} {checks};"
 

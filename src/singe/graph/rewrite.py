@@ -7,7 +7,7 @@ from typing import Any
 
 from singe.core.dtypes import DType
 from singe.core.ops import Op
-from singe.graph.node import NOWHERE, Check, Graph, Nested, Node, Source
+from singe.graph.node import NOWHERE, Check, Graph, Nested, Node, Origin, Source
 from singe.graph.sizes import Sizes
 
 Change = Callable[[Node, list[Node]], Node]
@@ -64,24 +64,26 @@ class Rewriter:
         return self.like(node, node.op, operands, node.attrs)
 
 
-def inline_calls(
-    graph: Graph, replace: Callable[[Node, list[Node]], Node | None] | None = None
-) -> Graph:
+def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = None) -> Graph:
     """The graph with each call's body in its place, at any depth.
 
-    `replace(call, operands)` may give a node of its own for the first result.
+    `replace(call)` may give a node of its own for the first result.
     """
     results: dict[Node, list[Node]] = {}
 
-    def change(node: Node, operands: list[Node]) -> Node:
+    def change(node: Node, operands: list[Node], origin: Origin | None = None) -> Node:
+        origin = origin or node.origin  # a body may serve calls from several layers
         if node.op is Nested.RESULT:
             position: int = node.attrs
             return results[node.inputs[0]][position]
+        if isinstance(node.op, Source):
+            return node
         if node.op is not Nested.CALL:
-            return node if isinstance(node.op, Source) else node.with_inputs(operands)
+            return Node(node.op, tuple(operands), node.shape, node.dtype, node.attrs, origin)
         given = dict(zip(node.attrs.body.inputs, operands, strict=True))
-        inlined = transform(node.attrs.body, lambda x, inputs: given.get(x) or change(x, inputs))
+        inlined = transform(node.attrs.body, lambda x, new: given.get(x) or change(x, new, origin))
         results[node] = list(inlined.outputs)
-        return (replace(node, operands) if replace else None) or inlined.outputs[0]
+        call = Node(node.op, tuple(operands), node.shape, node.dtype, node.attrs, origin)
+        return (replace(call) if replace else None) or inlined.outputs[0]
 
     return transform(graph, change)

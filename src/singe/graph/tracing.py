@@ -6,8 +6,8 @@ import contextlib
 import copy
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from singe.core import dtypes
 from singe.core.backend import Array, Backend, Storage
@@ -68,6 +68,15 @@ def identity(storage: Storage) -> int:
     return id(storage)
 
 
+class _TracedBody(NamedTuple):
+    attrs: SubgraphCall
+    captured: list[Node]
+    """The outer nodes for the body's last inputs."""
+    results: list[Node]
+    checks: list[Check]
+    nodes: int
+
+
 class Trace:
     """Stands in for the backend `target`. Its storage is graph nodes."""
 
@@ -89,6 +98,7 @@ class Trace:
         self.layer_names: dict[int, tuple[str, object]] = {}
         """By `id`, the path of each module that has been met, and the module, to keep its id."""
         self._nodes = 0
+        self._bodies: dict[Hashable, _TracedBody] = {}
         self._stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
         # A nested trace has its own of these three, and shares all the rest.
         self._parent: Trace | None = None
@@ -153,41 +163,68 @@ class Trace:
         settings: tuple[Any, ...],
         operands: Sequence[Node],
         body: Callable[[Trace, list[Node]], list[Node]],
+        key: Hashable,
     ) -> list[Node]:
-        """Record `body` in a nested trace, as one node. Returns a node for each of its results."""
+        """Record `body` as one node, and return a node for each of its results.
+
+        Calls with one `key` and equal settings share a sub-graph, if it needs only its operands.
+        """
+        key = key, repr(settings), *[(x.shape, x.dtype) for x in operands]
+        if (traced := self._bodies.get(key)) is None:
+            traced = self._trace_body(name, settings, operands, body)
+            if not traced.captured:
+                self._bodies[key] = traced
+        attrs, origin = traced.attrs, self.origin
+        self._count(traced.nodes)
+        outside = dict(zip(attrs.body.inputs, [*operands, *traced.captured], strict=True))
+        call = None
+        for position, y in enumerate(attrs.body.outputs):
+            if call is None:
+                node = call = Node(
+                    Nested.CALL, (*outside.values(),), y.shape, y.dtype, attrs, origin
+                )
+            else:
+                node = Node(Nested.RESULT, (call,), y.shape, y.dtype, position, origin)
+            outside[y] = node
+        for failed, witness, error in traced.checks:
+            self.check(outside[failed], outside[witness], error)
+        return [outside[y] for y in traced.results]
+
+    def _trace_body(
+        self,
+        name: str,
+        settings: tuple[Any, ...],
+        operands: Sequence[Node],
+        body: Callable[[Trace, list[Node]], list[Node]],
+    ) -> _TracedBody:
         inner = copy.copy(self)
         inner._parent, inner._checks, inner._lifted = self, [], {}
         inputs = [inner.input(x.shape, x.dtype) for x in operands]
         with inner.recording():
             results = body(inner, list(inputs))
-        self.draws, self._nodes = inner.draws, inner._nodes
-        self.has_propagated = inner.has_propagated
+        self.draws, self.has_propagated = inner.draws, inner.has_propagated
 
-        outside = dict([*zip(inputs, operands, strict=True), *inner._lifted.values()])
-        inputs, operands = list(outside), list(outside.values())
+        captured = dict(inner._lifted.values())
+        inputs += captured
         # A check's operands become results too, so that it runs even if nothing else is needed.
         checked = [node for check in inner._checks for node in (check.failed, check.witness)]
-        outputs = tuple(dict.fromkeys(y for y in (*results, *checked) if y not in outside))
-        attrs = SubgraphCall(name, settings, Graph(tuple(inputs), outputs))
-        for position, y in enumerate(outputs):
-            outside[y] = (
-                Node(Nested.RESULT, (outside[outputs[0]],), y.shape, y.dtype, position, y.origin)
-                if position
-                else Node(Nested.CALL, tuple(operands), y.shape, y.dtype, attrs, y.origin)
-            )
-        for failed, witness, error in inner._checks:
-            self.check(outside[failed], outside[witness], error)
-        return [outside[y] for y in results]
+        outputs = dict.fromkeys(y for y in (*results, *checked) if y.op is not Source.INPUT)
+        attrs = SubgraphCall(name, settings, Graph(tuple(inputs), tuple(outputs)))
+        nodes = inner._nodes - self._nodes
+        return _TracedBody(attrs, list(captured.values()), results, inner._checks, nodes)
 
-    def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
-        if thread.trace is not self:
-            self.require_recording()
-        self._nodes += 1
+    def _count(self, nodes: int) -> None:
+        self._nodes += nodes
         if self._nodes > MAX_NODES:
             raise TraceError(
                 f"jit: the graph passed {MAX_NODES:,} ops at {user_line()}. Python loops are "
                 "unrolled: compile the body of the loop and call that instead."
             )
+
+    def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
+        if thread.trace is not self:
+            self.require_recording()
+        self._count(1)
         return Node(op, tuple(inputs), shape, dtype, attrs, self.origin)
 
     def from_numpy(self, array: Array) -> Node:

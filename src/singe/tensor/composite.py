@@ -16,8 +16,9 @@ R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])
 
 
 def composite(name: Composite) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Decorate a function whose positional arguments are tensors and hashable settings.
+    """Decorate a function whose positional arguments are tensors and plain settings.
 
+    It must depend on nothing else, and return a tensor or a tuple of several.
     The tape follows primitives, so a call with a tracked operand is recorded as its body. An op
     that has a gradient rule of its own detaches its operands first, and so always keeps its name.
     """
@@ -29,19 +30,16 @@ def composite(name: Composite) -> Callable[[Callable[P, R]], Callable[P, R]]:
             operands = [x for x in args if isinstance(x, Tensor)]
             if not all(_can_be_operand(x, trace) for x in operands):
                 return function(*args)
-            returns_tuple = False
 
             def body(inner: tracing.Trace, inputs: list[Node]) -> list[Node]:
-                nonlocal returns_tuple
                 tensors = iter(_tensors(inner, inputs))
                 result = function(*(next(tensors) if isinstance(x, Tensor) else x for x in args))
-                returns_tuple = isinstance(result, tuple)
-                return dispatch.locate(name, result if returns_tuple else [result])[1]
+                return dispatch.locate(name, result if isinstance(result, tuple) else [result])[1]
 
             settings = tuple(... if isinstance(x, Tensor) else x for x in args)
-            nodes = trace.call(name, settings, dispatch.locate(name, operands)[1], body)
+            nodes = trace.call(name, settings, dispatch.locate(name, operands)[1], body, function)
             results = _tensors(trace, nodes)
-            return tuple(results) if returns_tuple else results[0]
+            return tuple(results) if len(results) > 1 else results[0]
 
         return run
 

@@ -9,7 +9,7 @@ from singe.export.onnx.ops import Fused, fits_float32
 from singe.graph.node import Node
 
 
-def fused(call: Node, operands: list[Node]) -> Node | None:
+def fused(call: Node) -> Node | None:
     """ONNX's node for the first result of a call, if it has one for these arguments."""
 
     def node(op: str, *inputs: Node, attrs: Any = None) -> Node:
@@ -24,7 +24,7 @@ def fused(call: Node, operands: list[Node]) -> Node | None:
         affine = vector(weight, 1.0, x.shape[-axes:]), vector(bias, 0.0, x.shape[-axes:])
         return node(Fused.LAYER_NORM, x, *affine, attrs=float(eps))
 
-    name, arguments = call.attrs.name, call.attrs.arguments(operands)
+    name, arguments = call.attrs.name, call.attrs.arguments(call.inputs)
     match name, arguments:
         case Composite.SIGMOID | Composite.GELU | Composite.GELU_TANH | Composite.SAFE_SOFTMAX, [x]:
             return node(Fused(name), x)

@@ -38,6 +38,10 @@ class _Trace(Trace):
         self.origin = self.origin._replace(line=user_line())
         return super().run(op, inputs, shape, dtype, attrs)
 
+    def call(self, *args: Any) -> list[Node]:
+        self.origin = self.origin._replace(line=user_line())
+        return super().call(*args)
+
     def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
         self.origin = self.origin._replace(line=user_line())
         return super().lift(storage, shape, dtype, owner)
