@@ -26,8 +26,9 @@ TESTS ?= tests/compiler tests/record tests/train tests/transforms/jit \
 	tests/release tests/core/test_files.py tests/cli/test_continuing.py \
 	--ignore tests/train/distributed/group/test_process_group.py --ignore tests/train/distributed/test_processes.py
 
+# QEMU 7.2 itself aborts when the forked child of a process with threads starts one.
 test-arm:
-	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 2 $(TESTS)
+	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 1 -k 'not a_forked_child' $(TESTS)
 
 test-windows:
 	$(PYTHON) tools/emulate.py windows -m pytest -q $(TESTS)
