@@ -212,10 +212,10 @@ def test_new_sizes_compile_nothing(kernels_run, templates):
         y = nn.gelu(nn.conv2d(x, weight) * x.mean((2, 3), keepdims=True))
         return y.max(1), y.reshape(-1, len(weight)) @ weight.reshape(len(weight), -1)
 
-    work(singe.zeros((8, 40, 30, 30)) + 1, singe.zeros((40, 40, 3, 3)) + 0.0)
+    work(singe.zeros((8, 72, 30, 30)) + 1, singe.zeros((72, 72, 3, 3)) + 0.0)
     first, known = set(kernels_run), set(templates)
     assert {Op.CONV, Op.MATMUL, Op.SUM, Op.MAX, Op.ERF} <= first
-    for batch, channels, height, width, taps in [(7, 57, 23, 41, 2), (5, 131, 37, 19, 4)]:
+    for batch, channels, height, width, taps in [(7, 77, 23, 41, 2), (5, 131, 37, 19, 4)]:
         x = singe.zeros((batch, channels, height, width)) + 1
         work(x, singe.zeros((channels, channels, taps, 3)) + 0.0)
     assert templates == known

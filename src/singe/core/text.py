@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import string
 from typing import IO
 
 from singe.core.callsite import warn
@@ -14,8 +15,12 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "cp1252"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# Ctrl-Z, Escape and ASCII's four separators occur in text, but chardet counts them as binary.
-_CONTROLS_AS_SPACES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f", b" " * 6)
+# chardet takes two things for binary that occur in tables: Ctrl-Z, Escape and ASCII's separators,
+# and a start such as "MZ" or "ID3". It is shown the text without those.
+_HARMLESS = bytes.maketrans(
+    b"\x1a\x1b\x1c\x1d\x1e\x1f" + string.ascii_uppercase.encode(),
+    b" " * 6 + string.ascii_lowercase.encode(),
+)
 _STREAM_SAMPLE = 1 << 16
 
 
@@ -24,7 +29,7 @@ def detect(raw: bytes) -> str | None:
     import chardet  # slow to import
 
     encoding = chardet.detect(
-        raw.translate(_CONTROLS_AS_SPACES),
+        raw.translate(_HARMLESS),
         max_bytes=max(len(raw), 1),
         include_encodings=_ENCODINGS,
         no_match_encoding="utf-8",  # decoding then fails, and names the first bad byte
@@ -40,25 +45,23 @@ def decode(
 
     `fix` tells the user what to do if the encoding is wrong.
     """
-    chosen = detect(raw) if encoding is None else encoding
-    if chosen is None:
-        raise FormatError(
-            f"{path} is not a text file: it starts with {raw[:16]!r}. If it is text, {fix}."
-        )
+    detected = detect(raw) if encoding is None else encoding
+    chosen = "utf-8" if detected is None else detected  # a short file may have a control code
     try:
         text = raw.decode(chosen)
     except (LookupError, TypeError):
         raise ArgumentError(f"{path}: there is no text encoding {chosen!r}.") from None
-    except UnicodeDecodeError as error:
-        start = error.start + len(raw) - len(error.object)  # a decoder may drop the mark first
-        line = _with_line_feeds(raw[:start].decode(chosen, "replace")).count("\n") + 1
-        raise FormatError(
-            f"{path}, line {line}: the byte 0x{raw[start]:02x} is not valid "
-            f"{codecs.lookup(chosen).name.removesuffix('-sig')}. Unless the file is damaged, {fix}."
-        ) from None
+    except UnicodeDecodeError:
+        if detected is None:
+            raise not_text(raw, path, fix) from None
+        problem = _first_invalid_byte(raw, chosen)
+        raise FormatError(f"{path}, {problem}. Unless the file is damaged, {fix}.") from None
     # Almost any bytes are valid Windows-1252, including Cyrillic text and damaged UTF-8.
     if encoding is None and chosen == "cp1252" and not raw.isascii():
-        warn(f"{path} is not valid Unicode, and is read as Windows-1252. To be certain, {fix}.")
+        warn(
+            f"{path} is not valid Unicode, and is read as Windows-1252 "
+            f"({_first_invalid_byte(raw, 'utf-8')}). To be certain, {fix}."
+        )
     return _with_line_feeds(text).removeprefix("\ufeff")
 
 
@@ -70,6 +73,24 @@ def stream(file: IO[bytes]) -> IO[str] | None:
     encoding = detect(file.read(_STREAM_SAMPLE))
     file.seek(0)
     return None if encoding is None else io.TextIOWrapper(file, encoding, errors="replace")
+
+
+def not_text(raw: bytes, path: PathLike, fix: str) -> FormatError:
+    return FormatError(
+        f"{path} is not a text file: it starts with {raw[:16]!r}. If it is text, {fix}."
+    )
+
+
+def _first_invalid_byte(raw: bytes, encoding: str) -> str:
+    """Its place, for a message."""
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    try:
+        raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        start = error.start + len(raw) - len(error.object)  # a decoder may drop the mark first
+        line = _with_line_feeds(raw[:start].decode(encoding, "replace")).count("\n") + 1
+        return f"line {line}: the byte 0x{raw[start]:02x} is not valid {name}"
+    return f"it is valid {name} too"
 
 
 def _with_line_feeds(text: str) -> str:

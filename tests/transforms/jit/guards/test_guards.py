@@ -42,7 +42,27 @@ def program(name, source, change):
 
 BOX, NEW_K = "c = Box(k=2)", "c.k = 3"
 BOXES, NEW_LAST = "cs = [Box(k=1), Box(k=2)]", "cs[1].k = 3"
+LOGGER = "import logging; log = logging.Logger('example', 10)"
 VALUES = [
+    reading("a = np.ma.array([1.0, 2.0], mask=[0, 0])", "float(a.sum())", "a[0] = np.ma.masked"),
+    reading("a = np.ma.array([1.0, 2.0])", "float(a.filled(0)[0])", "a[0] = np.ma.masked"),
+    reading("p = np.polynomial.Polynomial([1.0, 2.0])", "float(p(1))", "p.coef[0] = 7"),
+    reading("q = np.poly1d([1.0, 2.0])", "float(q(1))", "q.coeffs[0] = 7"),
+    reading("class F(float): pass\nf1 = F(1); f1.k = 2", "f1.k", "f1.k = 3"),
+    reading("class S(str): pass\ns = S('a'); s.k = 2", "s.k", "s.k = 3"),
+    reading("class T(collections.namedtuple('T', 'a')): pass\nt = T(1); t.k = 2", "t.k", "t.k = 3"),
+    reading(LOGGER, "log.getEffectiveLevel()", "log.setLevel(30)"),
+    program(
+        "a class field that an inherited forward reads",
+        """
+        class Leaky(nn.LeakyReLU):
+            negative_slope = 0.5
+            def __init__(self): pass
+        m = Leaky()
+        f = lambda x: m(-x)
+        """,
+        "Leaky.negative_slope = 0.25",
+    ),
     reading("k = 2", "k", "k = 3"),
     reading("k = 0.0", "1 / singe.tensor(k)", "k = -0.0"),
     reading("k = 2", "globals()['k']", "k = 3"),
@@ -651,3 +671,26 @@ def test_a_trace_may_start_fail_and_end_while_another_thread_is_tracing():
     finally:
         done.set()
         other.join()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import tempfile; tempfile.TemporaryFile().close()",
+        "import multiprocessing; multiprocessing.RLock()",
+        "np.random.seed(0); x = x + 0 * float(np.random.rand())",
+    ],
+)
+def test_draws_that_cannot_change_a_result_are_allowed(statement):
+    compiled = singe.jit(run(f"def f(x):\n    {statement}\n    return x * 2")["f"])
+    assert [compiled(singe.ones(1)).item() for _ in range(5)] == [2] * 5
+    assert compiled.compilations <= 2
+
+
+def test_a_branch_on_a_logger_s_level_follows_it():
+    scope = run(f"{LOGGER}\nf = lambda x: x * (2 if log.isEnabledFor(10) else 1)")
+    compiled = singe.jit(scope["f"])
+    assert [compiled(singe.ones(1)).item() for _ in range(3)] == [2] * 3
+    scope["log"].level = 30
+    scope["log"]._cache.clear()  # as `setLevel` does for a logger that has a manager
+    assert compiled(singe.ones(1)).item() == 1

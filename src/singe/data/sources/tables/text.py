@@ -14,17 +14,23 @@ MAX_FIRST_LINE = 64 << 20
 
 _BLOCK = 1 << 20
 _STRAY_ZERO_BYTES = 2
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")
 _UTF_16_OR_32 = re.compile(r"u(tf)?[-_ ]?(16|32)", re.IGNORECASE)
 _GIVE_ENCODING = "give its encoding, as in encoding='cp1252', 'cp1251', 'gb18030' or 'shift_jis'"
 
 
 def read(path: PathLike, encoding: str | None) -> str:
     """The file's text, with no byte-order mark and with every line end as a line feed."""
-    content = text.decode(_read_bytes(path, encoding), path, encoding, fix=_GIVE_ENCODING)
+    raw = _read_bytes(path, encoding)
+    content = text.decode(raw, path, encoding, fix=_GIVE_ENCODING)
     # Concatenated files have a byte-order mark at each join, and DOS ends a file with Ctrl-Z.
     content = content.replace("\n\ufeff", "\n").rstrip("\x1a")
     if not content or content.isspace():
         raise FormatError(f"{path} is empty.")
+    # Exports leave a control code here and there, but a tenth of random bytes are such codes.
+    start = content[:4096]
+    if encoding is None and len(_CONTROL.findall(start)) > 2 + len(start) // 20:
+        raise text.not_text(raw, path, _GIVE_ENCODING)
     return content
 
 

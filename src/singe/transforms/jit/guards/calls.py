@@ -330,16 +330,18 @@ class CallModel(AccessModel):
         self, name: Any, module: str, args: list[Operand], *, is_method: bool
     ) -> None:
         """Log the global generator that some native functions use implicitly."""
-        generator = None
+        generator, has_seed = None, any(x.value is not None for x in args)
         if module.partition(".")[0] == "torch":
             generator = sys.modules["torch"].default_generator
         elif module.startswith("numpy.random") and name in ("ranf", "sample") and not is_method:
             generator = sys.modules["numpy.random.mtrand"]._rand
+        elif module.startswith("numpy.random") and name == "seed" and not is_method and has_seed:
+            self.reads.replace_state(sys.modules["numpy.random.mtrand"]._rand)
         if generator is not None:
             self.reads.root(generator, "the global generator")
             self.reads.escape(generator)
         if name == "RandomState":  # it reads system entropy even when it is given a seed
-            self.is_output = any(x.value is not None for x in args)
+            self.is_output = has_seed
 
 
 def _is_compiled_function(function: Any) -> bool:

@@ -64,10 +64,20 @@ def _by_class(function: Callable[[type], R]) -> Callable[[type], R]:
 def kind_of(value: Any) -> Kind:
     cls = type(value)
     kind = kind_of_class(cls)
+    if (kind is Kind.VALUE or issubclass(cls, tuple)) and _has_own_attributes(value):
+        return Kind.OPAQUE if kind is Kind.VALUE else kind
     is_frozen = kind in CONTAINERS and issubclass(cls, tuple | frozenset)
     if is_frozen and all(kind_of(item) is Kind.VALUE for item in native_base(cls).__iter__(value)):
         return Kind.VALUE
     return kind
+
+
+def _has_own_attributes(value: Any) -> bool:
+    """Whether an instance of the user's subclass of, say, `float` holds more than its value."""
+    cls = type(value)
+    if is_native(cls) or not issubclass(cls, (*_VALUES, tuple)):
+        return False
+    return bool(getattr(value, "__dict__", None))
 
 
 @_by_class
@@ -127,6 +137,9 @@ class CodeKind(enum.Enum):
 _STANDARD = (sysconfig.get_path("stdlib"), str(pathlib.Path(pathlib.__file__).parent), "<frozen ")
 _OPAQUE = (PACKAGE, str(pathlib.Path(np.__file__).parent) + os.sep)
 _OUTPUT = {"logging", "warnings", "_py_warnings", "importlib", "traceback", "pdb", "bdb"}
+_DRAWING_NAMES = {"tempfile", "multiprocessing.synchronize"}
+"""These draw random names for files and locks, which no result depends on."""
+_LOGGING_QUERIES = {"isEnabledFor", "getEffectiveLevel"}
 
 
 def kind_of_code(code: types.CodeType, namespace: dict[str, Any]) -> CodeKind:
@@ -140,7 +153,10 @@ def kind_of_code(code: types.CodeType, namespace: dict[str, Any]) -> CodeKind:
     if code.co_filename.startswith("<frozen importlib"):
         return CodeKind.OUTPUT
     if package in sys.stdlib_module_names and code.co_filename.startswith(_STANDARD):
-        return CodeKind.OUTPUT if package in _OUTPUT else CodeKind.LIBRARY
+        is_output = package in _OUTPUT and code.co_name not in _LOGGING_QUERIES
+        if is_output or namespace.get("__name__") in _DRAWING_NAMES:
+            return CodeKind.OUTPUT
+        return CodeKind.LIBRARY
     return CodeKind.USER
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import io
 import operator
 import types
@@ -16,7 +17,7 @@ from singe.core import tree
 from singe.core.errors import SingeError
 from singe.transforms.jit.flatten import Flattenable, Flattener, Structure
 from singe.transforms.jit.guards import snapshots
-from singe.transforms.jit.guards.functions import FunctionTable
+from singe.transforms.jit.guards.functions import FunctionTable, nested_code
 from singe.transforms.jit.guards.kinds import (
     CONTAINERS,
     Kind,
@@ -90,6 +91,8 @@ class ReadLog:
                 self.root(token.value, f"the {type(token.value).__name__} that a module holds")
             elif isinstance(token, tree.Form) and issubclass(token.type, Flattenable):
                 self.use(self.class_attribute(token.type, "forward", even_ours=True))
+                for name in () if is_ours(token.type) else _inherited_reads(token.type):
+                    self.use(self.class_attribute(token.type, name))
             elif isinstance(token, tree.Form) and token.fixed is not None:
                 self.root(token.fixed, token.type.__name__)
 
@@ -309,7 +312,9 @@ class ReadLog:
             parts += value.flat
         # Both kinds compare and print by their fields, and singe flattens dataclasses.
         is_transparent = dataclasses.is_dataclass(cls) or issubclass(cls, types.SimpleNamespace)
-        if deeply or is_transparent:
+        # NumPy's code is not followed, and its Python classes keep their state in attributes.
+        is_numpys = not is_native(cls) and any(map(_is_in_numpy, cls.__mro__[:-1]))
+        if deeply or is_transparent or (is_numpys and kind in (Kind.RECORD, Kind.ARRAY)):
             parts += self._attributes(value)
         if kind in (Kind.RECORD, Kind.OPAQUE) and not is_transparent:
             self.pin(value)
@@ -356,6 +361,19 @@ def _parts_of_callable(value: Any) -> list[Any]:
     if cls in _BOUND:
         return [] if issubclass(type(value.__self__), types.ModuleType) else [value.__self__]
     return [value.__func__] if issubclass(cls, classmethod | staticmethod) else []
+
+
+def _is_in_numpy(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] == "numpy"
+
+
+def _inherited_reads(cls: type) -> list[str]:
+    """The members of a user's module class that singe's inherited methods may read."""
+    own = {name for base in cls.__mro__ if not is_ours(base) for name in vars(base)}
+    methods = (x for base in filter(is_ours, cls.__mro__) for x in vars(base).values())
+    codes = (inspect.unwrap(x).__code__ for x in methods if type(x) is types.FunctionType)
+    names = {name for code in codes for inner in nested_code(code) for name in inner.co_names}
+    return sorted(name for name in own & names if not name.startswith("__"))
 
 
 def _submodules(holder: Any) -> list[Any]:
