@@ -18,7 +18,8 @@ from singe.backends import devices
 from singe.backends.numpy import NumpyBackend
 from singe.compiler import single_ops
 from singe.compiler.cpu import target
-from singe.compiler.cpu.codegen.builder import F32, I8, I64, POINTER, VOID, Builder
+from singe.compiler.cpu.codegen.builder import Builder
+from singe.compiler.cpu.codegen.scalars import F32, I8, I64, POINTER, VOID
 from singe.compiler.cpu.runtime import (
     c_library,
     code_memory,

@@ -6,14 +6,9 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from singe.compiler.cpu.codegen import elements, elementwise, margins, philox
-from singe.compiler.cpu.codegen.builder import (
-    Index,
-    Value,
-    are_ints,
-    splat_constant,
-    width_of,
-)
+from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.scalars import Index, Value, are_ints
 from singe.compiler.cpu.kernels import Address
 from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.stage import Instruction, Opcode

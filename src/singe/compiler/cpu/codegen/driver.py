@@ -28,13 +28,13 @@ from singe.compiler.cpu.abi import (
     YIELD,
 )
 from singe.compiler.cpu.codegen import frame
-from singe.compiler.cpu.codegen.builder import (
+from singe.compiler.cpu.codegen.builder import Builder
+from singe.compiler.cpu.codegen.scalars import (
     I8,
     I32,
     I64,
     POINTER,
     VOID,
-    Builder,
     Index,
     Value,
     Variable,

@@ -5,22 +5,8 @@ In registers a bool is an i1, and a half type is a float32 that holds one of its
 
 from __future__ import annotations
 
-from singe.compiler.cpu.codegen.builder import (
-    F32,
-    F64,
-    I1,
-    I8,
-    I16,
-    I32,
-    I64,
-    Builder,
-    Type,
-    Value,
-    like,
-    suffix,
-    vector,
-    width_of,
-)
+from singe.compiler.cpu.codegen.builder import Builder, like, suffix, vector, width_of
+from singe.compiler.cpu.codegen.scalars import F32, F64, I1, I8, I16, I32, I64, Type, Value
 from singe.core import dtypes
 from singe.core.dtypes import DType
 

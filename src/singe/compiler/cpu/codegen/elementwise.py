@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen import transcendental
-from singe.compiler.cpu.codegen.builder import F32, Builder, Value, Variable, index, like, width_of
+from singe.compiler.cpu.codegen.builder import Builder, like, width_of
+from singe.compiler.cpu.codegen.scalars import F32, Value, Variable, index
 from singe.core.dtypes import DType, bool_
 from singe.core.ops import ELEMENTWISE, Op
 

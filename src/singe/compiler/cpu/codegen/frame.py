@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from singe.compiler.cpu.codegen.builder import I8, I64, POINTER, VOID, Builder, Index, Value, index
+from singe.compiler.cpu.codegen.builder import Builder
+from singe.compiler.cpu.codegen.scalars import I8, I64, POINTER, VOID, Index, Value, index
 from singe.compiler.cpu.kernels import SCRATCH, Kernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from singe.compiler.cpu.codegen.builder import I8, Index, Value, Variable, index
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.prefetching import Region, prefetch
+from singe.compiler.cpu.codegen.scalars import I8, Index, Value, Variable, index
 from singe.compiler.cpu.kernels import Packing, ProductKernel
 from singe.compiler.cpu.tasks import ceil_div
 from singe.compiler.ir.stage import Opcode

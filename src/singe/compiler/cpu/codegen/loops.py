@@ -9,13 +9,9 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.body import Body
-from singe.compiler.cpu.codegen.builder import (
-    Value,
-    Variable,
-    splat_constant,
-    width_of,
-)
+from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.scalars import Value, Variable
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import fitted_width

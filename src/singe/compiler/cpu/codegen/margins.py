@@ -9,20 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen import elements
-from singe.compiler.cpu.codegen.builder import (
-    I1,
-    I32,
-    I64,
-    Builder,
-    Index,
-    Value,
-    Variable,
-    itemsize,
-    like,
-    splat_constant,
-    suffix,
-)
+from singe.compiler.cpu.codegen.builder import Builder, itemsize, like, splat_constant, suffix
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.scalars import I1, I32, I64, Index, Value, Variable
 from singe.compiler.cpu.kernels import ProductKernel
 from singe.compiler.ir.lowered_ops import MARGIN
 

@@ -16,18 +16,11 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, margins
 from singe.compiler.cpu.codegen.body import Body
-from singe.compiler.cpu.codegen.builder import (
-    I1,
-    I8,
-    Index,
-    Value,
-    Variable,
-    are_ints,
-    splat_constant,
-)
+from singe.compiler.cpu.codegen.builder import splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
 from singe.compiler.cpu.codegen.packing import Packer, Panel
+from singe.compiler.cpu.codegen.scalars import I1, I8, Index, Value, Variable, are_ints
 from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import fitted_width

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements
-from singe.compiler.cpu.codegen.builder import Builder, Index, Type, Value, are_ints, like
+from singe.compiler.cpu.codegen.builder import Builder, like
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.scalars import Index, Type, Value, are_ints
 from singe.compiler.cpu.kernels import PackKernel
 from singe.compiler.cpu.target import Target
 

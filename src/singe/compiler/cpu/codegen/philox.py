@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from singe.compiler.cpu.codegen.builder import I32, Builder, Value, like, vector, width_of
+from singe.compiler.cpu.codegen.builder import Builder, like, vector, width_of
+from singe.compiler.cpu.codegen.scalars import I32, Value
 from singe.core.philox import KEY_STEPS, MULTIPLIERS, ROUNDS
 
 _WORD = 0xFFFFFFFF

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from singe.compiler.cpu.codegen.builder import I8, I32, VOID, Builder, Index, Value, index
+from singe.compiler.cpu.codegen.builder import Builder
+from singe.compiler.cpu.codegen.scalars import I8, I32, VOID, Index, Value, index
 from singe.compiler.cpu.tasks import ceil_div
 
 CACHE_LINE = 64

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, elementwise
-from singe.compiler.cpu.codegen.builder import I64, Index, Value, Variable, index, splat_constant
+from singe.compiler.cpu.codegen.builder import splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.scalars import I64, Index, Value, Variable, index
 from singe.compiler.cpu.kernels import SCRATCH, ScanKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import fitted_width

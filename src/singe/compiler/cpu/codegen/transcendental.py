@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from singe.compiler.cpu.codegen.builder import F32, I32, Builder, Value, like
+from singe.compiler.cpu.codegen.builder import Builder, like
+from singe.compiler.cpu.codegen.scalars import F32, I32, Value
 
 _EXP = (0.499999996, 0.166665773, 0.0416668533, 0.00836314038, 0.00139012849)
 _LOG = (
