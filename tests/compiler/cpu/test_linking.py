@@ -192,7 +192,7 @@ def test_random_programs_run(runnable):
 
 def load(builder):
     builder.ir.ret_void()
-    (code,) = emitting.object_codes([builder.function.module], builder.target)
+    (code,) = emitting.object_codes([lambda: builder.function.module], builder.target)
     return linking.Library(linker.link(code))
 
 

@@ -6,7 +6,8 @@ import collections
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterable
+import gc
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -14,11 +15,12 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from singe.compiler.cpu.target import Target
+from singe.graph.node import gc_paused
 
 _MOST_HELPERS = 3  # the calling thread prepares modules no faster than these finish them
 
 
-def object_codes(modules: Iterable[Any], target: Target) -> list[bytes]:
+def object_codes(generators: Iterable[Callable[[], Any]], target: Target) -> list[bytes]:
     """The calling thread generates and optimises, while others select instructions."""
     waiting = collections.deque[tuple[int, Any]]()
     codes: dict[int, bytes] = {}
@@ -31,9 +33,10 @@ def object_codes(modules: Iterable[Any], target: Target) -> list[bytes]:
                 codes[number] = _emit_without_lock(machine, module)
 
     helpers, jobs = min(target.threads - 1, _MOST_HELPERS), list[Future[None]]()
-    with ThreadPoolExecutor(helpers or 1, "singe-llvm") as pool:
-        for number, module in enumerate(modules):
-            waiting.append((number, optimized(module, target)))
+    with ThreadPoolExecutor(helpers or 1, "singe-llvm") as pool, gc_paused():
+        for number, generate in enumerate(generators):
+            waiting.append((number, optimized(generate(), target)))
+            gc.collect(0)  # frees the module's cycles without walking the whole heap
             jobs = [job for job in jobs if not job.done() or job.exception()]
             # A RuntimeError means that Python is exiting, or that there can be no more threads.
             with contextlib.suppress(RuntimeError):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import gc
 import hashlib
 import struct
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,6 @@ from singe.compiler.cpu.runtime import c_library, cache, linker
 from singe.compiler.cpu.runtime.code_memory import CodeMemory
 from singe.compiler.cpu.target import Target
 from singe.core.callsite import PACKAGE
-from singe.graph.node import gc_paused
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.kernels import Kernel
@@ -57,13 +55,8 @@ def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Libr
     if missing := [key for key in kernels if key not in found]:
         from singe.compiler.cpu.runtime import emitting
 
-        def modules() -> Iterator[Any]:
-            for key in missing:
-                yield kernel_module(kernels[key], target)
-                gc.collect(1)  # frees the last modules' cycles without walking the whole heap
-
-        with gc_paused():
-            codes = emitting.object_codes(modules(), target)
+        generators = (functools.partial(kernel_module, kernels[key], target) for key in missing)
+        codes = emitting.object_codes(generators, target)
         for key, code in zip(missing, codes, strict=True):
             found[key] = _link(key, code)
     return [found[key] for key in kernels]
@@ -76,7 +69,7 @@ def driver_library(target: Target) -> Library:
     from singe.compiler.cpu.codegen import driver
     from singe.compiler.cpu.runtime import emitting
 
-    (code,) = emitting.object_codes([driver.generate(target)], target._replace(threads=1))
+    (code,) = emitting.object_codes([lambda: driver.generate(target)], target._replace(threads=1))
     return _link(key, code)
 
 
