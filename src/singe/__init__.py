@@ -158,7 +158,12 @@ from singe.tensor.ops.stacking import split, stack, unstack
 from singe.tensor.ops.statistics import logsumexp, std, var, vector_norm
 from singe.tensor.ops.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
 from singe.tensor.random.stream import seed
+from singe.transforms.checkpoint import checkpoint
+from singe.transforms.cond import cond
+from singe.transforms.derivatives import hessian, jacobian, jvp
 from singe.transforms.jit.function import jit
+from singe.transforms.loops import scan, while_loop
+from singe.transforms.vmap import vmap
 
 __all__ = [
     "Config",
@@ -200,8 +205,10 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "concat",
+    "cond",
     "copysign",
     "cos",
     "cosh",
@@ -241,6 +248,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "hypot",
     "iinfo",
     "inf",
@@ -253,7 +261,9 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "less",
     "less_equal",
     "linalg",
@@ -308,6 +318,7 @@ __all__ = [
     "round",
     "rsqrt",
     "save",
+    "scan",
     "scatter_add",
     "searchsorted",
     "seed",
@@ -350,7 +361,9 @@ __all__ = [
     "var",
     "vecdot",
     "vector_norm",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

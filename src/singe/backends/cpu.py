@@ -20,6 +20,8 @@ from singe.core.dtypes import DType
 from singe.core.ops import REDUCTIONS, Op, Shape
 from singe.graph.executable import Executable
 from singe.graph.node import Graph
+from singe.graph.rewrite import resized
+from singe.graph.sizes import Point, value_at
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.target import Target
@@ -113,6 +115,9 @@ class CpuBackend(NumpyBackend):
             warn(f"the cpu device runs uncompiled, and slowly, without llvmlite: {error}")
             return False
         return True
+
+    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+        return lambda point: self.compile(resized(graph, functools.partial(value_at, point)))
 
     def compile(self, graph: Graph) -> Executable:
         from singe.compiler.cpu import target

@@ -2,12 +2,14 @@
 
 import collections
 import math
+from collections.abc import Iterator, Sequence
 
 from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
+from singe.compiler.cpu.plan import ControlCall, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Opcode
-from singe.compiler.pipeline import Plan
 from singe.core.ops import Op
+from singe.graph.node import Loop
 
 
 def explain(plan: Plan, target: Target) -> str:
@@ -20,12 +22,25 @@ def explain(plan: Plan, target: Target) -> str:
         f"({len(plan.overwritable)} of {len(plan.outputs)} in place if donated), "
         f"arena {amount(plan.arena.bytes)}",
     ]
-    for number, step in enumerate(plan.schedule):
+    return "\n".join([*lines, *_steps(plan.schedule, "")])
+
+
+def _steps(schedule: Sequence[Step], indent: str) -> Iterator[str]:
+    for number, step in enumerate(schedule):
+        head = f"{indent}{number:4}"
         if isinstance(step, KernelCall):
-            lines.append(f"{number:4} {describe(step.kernel)}; {step.tasks} tasks")
+            yield f"{head} {describe(step.kernel)}; {step.tasks} tasks"
+        elif not isinstance(step, ControlCall):
+            yield f"{head} check"
+        elif isinstance(loop := step.control.attrs, Loop):
+            yield from _steps(step.bodies[0].prologue, indent)
+            most = "at most " if loop.stops or loop.is_counted else ""
+            yield f"{head} loop" + ("" if loop.length is None else f" of {most}{loop.length} steps")
+            yield from _steps(step.bodies[0].schedule, f"{indent}    ")
         else:
-            lines.append(f"{number:4} check")
-    return "\n".join(lines)
+            for word, body in zip(("if", "else"), step.bodies, strict=True):
+                yield f"{head} {word}"
+                yield from _steps(body.schedule, f"{indent}    ")
 
 
 def describe(kernel: Kernel) -> str:

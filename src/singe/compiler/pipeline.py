@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, TypeVar
 
 from singe.compiler.cpu import memory
 from singe.compiler.cpu.build_kernels import build_kernels
-from singe.compiler.cpu.kernels import KernelCall
+from singe.compiler.cpu.kernels import KernelCall, PackKernel
+from singe.compiler.cpu.plan import (
+    BodyPlan,
+    Call,
+    ControlCall,
+    Plan,
+    Step,
+    buffers_of,
+    may_not_end,
+    written_by,
+)
 from singe.compiler.cpu.prepack import prepack
 from singe.compiler.cpu.target import Target
-from singe.compiler.ir.stage import Buffer, Opcode
+from singe.compiler.ir.stage import Access, Buffer
 from singe.compiler.ir.strided import Strided
 from singe.compiler.lowering.primitives import lower
 from singe.compiler.schedule.fusion import fuse
-from singe.compiler.schedule.loop_order import Guard, stage
+from singe.compiler.schedule.loop_order import Guard, Staged, stage
 from singe.core.backend import Backend
-from singe.graph.node import Graph, Node
+from singe.graph.node import Graph, Loop, Node
 from singe.graph.rewrite import inline_calls
+from singe.graph.simplify import simplified
 
 T = TypeVar("T")
 
@@ -25,33 +36,56 @@ observers: list[Callable[[str, Any], None]] = []
 """Each is given the name and the result of every pass, to print or to verify it."""
 
 
-class Plan(NamedTuple):
-    inputs: list[Buffer]
-    outputs: list[Buffer]
-    schedule: list[KernelCall | Guard]
-    arena: memory.ArenaPlan
-    overwritable: dict[int, int]
-
-    @property
-    def calls(self) -> list[KernelCall]:
-        return [step for step in self.schedule if isinstance(step, KernelCall)]
-
-
 def plan(
     graph: Graph, target: Target, evaluator: Backend, layouts: Mapping[Node, Strided] | None = None
 ) -> Plan:
     """`layouts` has the inputs that are not row-major. `evaluator` folds constants."""
-    inlined = _after("inline", inline_calls(_after("trace", graph)))
-    lowered = _after("lower", lower(inlined, evaluator))
-    staged = _after("stage", stage(lowered, layouts or {}))
-    groups = _after("fuse", fuse(staged.stages))
-    checked = {buffer for guard in staged.guards for buffer in memory.buffers_of(guard)}
-    calls = _after("build kernels", build_kernels(groups, {*staged.outputs, *checked}, target))
-    calls = _after("prepack", prepack(calls))
+    inlined = _after("inline", simplified(inline_calls(_after("trace", graph))))
+    staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
+    calls = _calls(staged, target)
+    checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
     schedule = _with_guards(_checks_first(calls, checked), staged.guards)
     arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
     overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
     return _after("plan memory", Plan(staged.inputs, staged.outputs, schedule, arena, overwritable))
+
+
+def _calls(staged: Staged, target: Target, invariant: Container[Buffer] = ()) -> list[Call]:
+    groups = _after("fuse", fuse(staged.stages))
+    results = {*staged.outputs, *(x for guard in staged.guards for x in buffers_of(guard))}
+    calls = _after("build kernels", build_kernels(groups, results, target))
+    calls = _after("prepack", prepack(calls, invariant))
+    return [_with_bodies(x, target) if isinstance(x, ControlCall) else x for x in calls]
+
+
+def _with_bodies(call: ControlCall, target: Target) -> ControlCall:
+    attrs, operands, _ = call.control
+    if not isinstance(attrs, Loop):
+        return call._replace(bodies=tuple(_body(x, operands[1:], target) for x in attrs.bodies))
+    first, end = attrs.carries, attrs.carries + attrs.scanned
+    body = _body(attrs.body, operands[end : len(attrs.body.inputs)], target, repeats=True)
+    carries = body.inputs[:first], body.outputs[:first]
+    in_place = memory.overwritable_inputs(body.schedule, *carries, carries=True)
+    spares = (None if n in in_place else Buffer(x.size, x.dtype) for n, x in enumerate(carries[0]))
+    return call._replace(bodies=(body,), spares=tuple(spares))
+
+
+def _body(
+    graph: Graph, captured: Sequence[Access], target: Target, *, repeats: bool = False
+) -> BodyPlan:
+    """The last inputs are `captured`. A body that `repeats` packs those only once."""
+    start = len(graph.inputs) - len(captured)
+    layouts = {x: own.strided for x, own in zip(graph.inputs[start:], captured, strict=True)}
+    staged = _after("stage", stage(graph, layouts))
+    invariant = set(staged.inputs[start:] if repeats else ())
+    body = BodyPlan(staged.inputs, staged.outputs, [], [])
+    for call in _calls(staged, target, invariant):
+        is_pack = isinstance(call, KernelCall) and isinstance(call.kernel, PackKernel)
+        if is_pack and isinstance(call, KernelCall) and call.operands[1].buffer in invariant:
+            body.prologue.append(call)
+        else:
+            body.schedule.append(call)
+    return body
 
 
 def _after(name: str, result: T) -> T:
@@ -60,25 +94,23 @@ def _after(name: str, result: T) -> T:
     return result
 
 
-def _checks_first(calls: list[KernelCall], checked: set[Buffer]) -> list[KernelCall]:
-    """Nothing is overwritten before the last guard, so only what the guards need precedes them."""
-    needed, early, late = set(checked), list[KernelCall](), list[KernelCall]()
+def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
+    """Nothing is overwritten while a program may still stop, so only what that needs runs first."""
+    needed, early, late = set(checked), list[Call](), list[Call]()
     for call in reversed(calls):
-        is_needed = bool(needed) and not needed.isdisjoint(call.buffers(Opcode.STORE))
+        is_needed = may_not_end(call) or (bool(needed) and not needed.isdisjoint(written_by(call)))
         if is_needed:
-            needed.update(operand.buffer for operand in call.operands)
+            needed.update(buffers_of(call))
         (early if is_needed else late).append(call)
     return [*reversed(early), *reversed(late)]
 
 
-def _with_guards(calls: list[KernelCall], guards: list[Guard]) -> list[KernelCall | Guard]:
+def _with_guards(calls: list[Call], guards: list[Guard]) -> list[Step]:
     """Each guard as early as it can be, but in the order of the checks, so the first one raises."""
-    written = {
-        buffer: time for time, call in enumerate(calls) for buffer in call.buffers(Opcode.STORE)
-    }
-    timed: list[tuple[float, KernelCall | Guard]] = list(enumerate(calls))
+    written = {buffer: time for time, call in enumerate(calls) for buffer in written_by(call)}
+    timed: list[tuple[float, Step]] = list(enumerate(calls))
     time = -1
     for guard in guards:
-        time = max(time, *(written.get(buffer, -1) for buffer in memory.buffers_of(guard)))
+        time = max(time, *(written.get(buffer, -1) for buffer in buffers_of(guard)))
         timed.append((time + 0.5, guard))
     return [step for _, step in sorted(timed, key=lambda pair: pair[0])]

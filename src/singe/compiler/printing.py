@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from singe.compiler.cpu.kernels import KernelCall
+from singe.compiler.cpu.plan import Call, Plan, buffers_of, written_by
 from singe.compiler.explain import describe
-from singe.compiler.ir.stage import Access, Buffer, Opcode, Stage
-from singe.compiler.pipeline import Plan
+from singe.compiler.ir.lowered_ops import Scan
+from singe.compiler.ir.stage import Access, Buffer, Control, Opcode, Stage
 from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
@@ -18,7 +19,10 @@ from singe.graph.printing import text_of
 
 
 class Printer:
-    """An observer of one run of the pipeline. A buffer keeps its name from pass to pass."""
+    """An observer of one run of the pipeline. A buffer keeps its name from pass to pass.
+
+    The bodies of loops and branches follow the program in each pass's text.
+    """
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
@@ -30,15 +34,16 @@ class Printer:
         if isinstance(result, Graph):
             lines: Iterable[str] = [text_of(result)]
         elif isinstance(result, Staged):
-            self._names |= {buffer: f"in{n}" for n, buffer in enumerate(result.inputs)}
-            self._names |= {buffer: f"out{n}" for n, buffer in enumerate(result.outputs)}
+            if name not in self.texts:
+                self._names |= {buffer: f"in{n}" for n, buffer in enumerate(result.inputs)}
+                self._names |= {buffer: f"out{n}" for n, buffer in enumerate(result.outputs)}
             self._stage_numbers = {stage: n for n, stage in enumerate(result.stages)}
             lines = (f"s{n}: {self._stage(stage)}" for n, stage in enumerate(result.stages))
         elif isinstance(result, Plan):
             lines = self._plan(result)
         else:
             lines = map(self._group if name == "fuse" else self._call, result)
-        self.texts[name] = "\n".join(lines)
+        self.texts[name] = "\n".join(filter(None, [self.texts.get(name), *lines]))
 
     def _buffer(self, buffer: Buffer) -> str:
         if buffer not in self._names:
@@ -54,8 +59,9 @@ class Printer:
 
     def _stage(self, stage: Stage) -> str:
         if stage.opaque:
-            result, *operands = stage.opaque.buffers
-            return f"{self._buffer(result)} = {stage.opaque.scan.op}({self._buffers(operands)})"
+            action, results, operands = stage.opaque
+            name = action.op if isinstance(action, Scan) else _kind(action)
+            return f"{self._buffers(results)} = {name}({self._buffers(operands)})"
         uses = collections.Counter(
             arg for instruction in stage.instructions for arg in instruction.args
         )
@@ -82,18 +88,25 @@ class Printer:
     def _group(self, group: FusionGroup) -> str:
         return " + ".join(f"s{self._stage_numbers[member.stage]}" for member in group.members)
 
-    def _call(self, call: KernelCall) -> str:
-        written = call.buffers(Opcode.STORE)
-        read = (buffer for buffer, _ in call.operands if buffer not in written)
-        return f"{self._buffers(written)} <- {self._buffers(read)} | {describe(call.kernel)}"
+    def _call(self, call: Call) -> str:
+        written = written_by(call)
+        read = (buffer for buffer in buffers_of(call) if buffer not in written)
+        work = describe(call.kernel) if isinstance(call, KernelCall) else _kind(call.control)
+        return f"{self._buffers(written)} <- {self._buffers(read)} | {work}"
 
     def _plan(self, plan: Plan) -> Iterable[str]:
         for step in plan.schedule:
             if isinstance(step, Guard):
                 yield f"stop if {self._buffer(step.failed)}"
-            else:
+            elif isinstance(step, KernelCall):
                 yield f"{self._call(step).partition(' |')[0]} in {step.tasks} tasks"
+            else:
+                yield self._call(step)
         places = (f"{self._buffer(b)} at {offset}" for b, offset in plan.arena.offsets.items())
         yield f"arena of {plan.arena.bytes} bytes: {', '.join(places) or 'empty'}"
         for output, given in sorted(plan.overwritable.items()):
             yield f"out{output} may overwrite in{given}"
+
+
+def _kind(control: Control | None) -> str:
+    return "barrier" if control is None else type(control.attrs).__name__.lower()

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
 from singe.compiler.explain import amount, describe
@@ -14,12 +15,20 @@ _ORIGINS_SHOWN = 3
 _ACTIVITIES = ("", "backward", "update")
 
 
-def report(calls: Sequence[KernelCall], seconds: Sequence[float], threads: int) -> str:
-    total, work = sum(seconds), sum(map(flops, calls))
-    head = f"{total * 1e3:.3f} ms in {len(calls)} kernel calls on {threads} threads"
-    if not calls:
+class Timing(NamedTuple):
+    call: KernelCall
+    seconds: float
+    times: int
+    """How often the call ran in those seconds."""
+
+
+def report(timed: Sequence[Timing], threads: int) -> str:
+    total, work = sum(x.seconds for x in timed), sum(flops(x.call) * x.times for x in timed)
+    head = (
+        f"{total * 1e3:.3f} ms in {sum(x.times for x in timed)} kernel calls on {threads} threads"
+    )
+    if not timed:
         return head
-    timed = list(zip(calls, seconds, strict=True))
     head += f"; {work / total / 1e9:.0f} GFLOP/s in matmul and convolution, over all that time"
     return "\n".join([head, "", *_by_kernel(timed, total), "", *_by_layer(timed, total)])
 
@@ -52,18 +61,18 @@ def traffic(call: KernelCall) -> int:
     return total
 
 
-def _by_kernel(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterable[str]:
-    rows: dict[Kernel, list[tuple[KernelCall, float]]] = collections.defaultdict(list)
-    for call, seconds in timed:
-        rows[call.kernel].append((call, seconds))
-    spent = {kernel: sum(seconds for _, seconds in runs) for kernel, runs in rows.items()}
+def _by_kernel(timed: Sequence[Timing], total: float) -> Iterable[str]:
+    rows: dict[Kernel, list[Timing]] = collections.defaultdict(list)
+    for timing in timed:
+        rows[timing.call.kernel].append(timing)
+    spent = {kernel: sum(run.seconds for run in runs) for kernel, runs in rows.items()}
     ranked = sorted(rows, key=lambda kernel: -spent[kernel])
     yield "      ms share calls GFLOP/s bytes a call  GB/s  layers | kernel"
     for kernel in ranked[:_KERNELS_SHOWN]:
-        call, count = rows[kernel][0][0], len(rows[kernel])
+        call, count = rows[kernel][0].call, sum(run.times for run in rows[kernel])
         giga_rate = count / spent[kernel] / 1e9
         speed = f"{flops(call) * giga_rate:.0f}" if flops(call) else ""
-        layers = _names(origin for call, _ in rows[kernel] for origin in call.origins)
+        layers = _names(origin for run in rows[kernel] for origin in run.call.origins)
         yield (
             f"{spent[kernel] * 1e3:8.3f} {spent[kernel] / total:5.0%} {count:5} {speed:>7} "
             f"{amount(traffic(call)):>12} {traffic(call) * giga_rate:5.0f}  "
@@ -74,12 +83,12 @@ def _by_kernel(timed: Sequence[tuple[KernelCall, float]], total: float) -> Itera
         yield f"{seconds * 1e3:8.3f} {seconds / total:5.0%}  in {len(rest)} more kernels"
 
 
-def _by_layer(timed: Sequence[tuple[KernelCall, float]], total: float) -> Iterable[str]:
+def _by_layer(timed: Sequence[Timing], total: float) -> Iterable[str]:
     """A fused kernel's time goes to the layer of its product, or else to all its layers equally."""
     layers: dict[str, dict[str, float]] = collections.defaultdict(
         lambda: dict.fromkeys(_ACTIVITIES, 0.0)
     )
-    for call, seconds in timed:
+    for call, seconds, _ in timed:
         origins = call.origins[: 1 if flops(call) else None] or (NOWHERE,)
         for layer, activity, _ in origins:
             layers[layer][activity] += seconds / len(origins)

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from singe.compiler import program_image
+from singe.compiler.cpu import abi
 from singe.compiler.cpu.runtime import buffers, cores, thread_pool
 from singe.compiler.cpu.runtime.results import Results
-from singe.compiler.cpu.runtime.workspace import Workspace
+from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
 from singe.compiler.cpu.target import Target
 from singe.core.backend import Array, Backend
 from singe.graph.node import Graph, gc_paused
 
 if TYPE_CHECKING:
-    from singe.compiler.pipeline import Plan
+    from singe.compiler.cpu.plan import Plan
 
 _PROFILE_SECONDS = 1.0
 _PROFILE_ROUNDS = 7
@@ -38,9 +39,9 @@ class NativeProgram:
                 program_image.save(key, linked[0])
         image, self._table = linked[0], program_image.Table(*linked)
         self._arena, self._scratch = Workspace(image.arena), Workspace(image.scratch)
-        self._guards = [n for n, row in enumerate(image.rows) if row[0] == program_image.GUARD]
+        self._guards = [n for n, row in enumerate(image.rows) if row[0] == abi.Action.GUARD]
         self._used_slots = set(image.used_slots)
-        self._slots = array.array("Q", [0] * (len(graph.arguments) + len(graph.outputs) + 1))
+        self._slots = array.array("Q", [0] * image.slots)
         self._slots_address = self._slots.buffer_info()[0]
         output_aliases = {
             n: output
@@ -65,7 +66,7 @@ class NativeProgram:
                 self._results.forget()
                 raise
             arena = shared.arena.borrow(self._arena)
-            slots[-1] = arena.address
+            slots[len(arrays)] = arena.address
             shared.forget_outcome()
             try:
                 shared.run(
@@ -75,8 +76,32 @@ class NativeProgram:
                 if (outcome := shared.outcome) == rows:
                     inputs += outputs
             if outcome < rows:
-                raise self._error(outcome, [*arrays, arena.memory])
+                outcome = self._resume(outcome, inputs, outputs)
+            if outcome > rows:
+                raise self._error(outcome - rows - 1, [*arrays, arena.memory])
         return outputs
+
+    def _resume(self, row: int, inputs: list[Array], outputs: list[Array]) -> int:
+        """Finish a run that has paused so that Python can handle signals. No input has changed.
+
+        A handler may call this program too, so it must find other slots and another arena.
+        """
+        shared, table, slots = thread_pool.current, self._table, self._slots[:]
+        arena, shared.arena = shared.arena, SharedWorkspace()
+        try:
+            while row < table.rows:
+                shared.forget_outcome()
+                try:
+                    address = slots.buffer_info()[0]
+                    shared.run(
+                        table.address, table.rows, address, self._scratch, table.in_parallel, row
+                    )
+                finally:
+                    if (row := shared.outcome) == table.rows:
+                        inputs += outputs
+        finally:
+            shared.arena = arena
+        return row
 
     def plan(self) -> Plan:
         """Made anew each time, since it is large and running needs none of it."""
@@ -92,44 +117,51 @@ class NativeProgram:
 
     def profile(self, inputs: list[Array], donated: Sequence[int]) -> str:
         """Run the table a row at a time, in its real order, so that the caches are as usual."""
-        from singe.compiler.profile import report
+        from singe.compiler.cpu.table import Rows
+        from singe.compiler.profile import Timing, report
 
         self(list(inputs), ())  # raises if a check fails
-        shared, rounds, output_aliases = (
-            thread_pool.current,
-            list[list[float]](),
-            self._results.output_aliases,
-        )
+        shared, table, aliases = thread_pool.current, self._table, self._results.output_aliases
         with shared.lock:
             arrays = [_dense(x)[0] for x in inputs] + self._results.take(inputs, ())[0]
-            originals = {donor: arrays[donor] for donor in output_aliases.keys() & donated}
+            originals = {donor: arrays[donor] for donor in aliases.keys() & donated}
             for donor in originals:
-                arrays[donor] = arrays[len(inputs) + output_aliases[donor]]
-            arena = shared.arena.borrow(self._arena)
-            slots = array.array("Q", [*(x.ctypes.data for x in arrays), arena.address])
+                arrays[donor] = arrays[len(inputs) + aliases[donor]]
+            arena, slots = shared.arena.borrow(self._arena), self._slots[:]
+            for number, address in enumerate([*(x.ctypes.data for x in arrays), arena.address]):
+                slots[number] = address
+            arguments = table.address, table.rows, slots.buffer_info()[0], self._scratch
 
-            def timed(row: int, count: int) -> float:
-                address, start = self._table.address_of(row), perf_counter()
-                shared.run(
-                    address, count, slots.buffer_info()[0], self._scratch, self._table.in_parallel
-                )
+            def timed(row: int) -> float:
+                start = perf_counter()
+                shared.run(*arguments, table.in_parallel, row, -1)
                 return perf_counter() - start
 
-            rows = [row for row in range(self._table.rows) if row not in self._guards]
-            deadline = perf_counter() + _PROFILE_SECONDS
-            while len(rounds) < _PROFILE_ROUNDS or perf_counter() < deadline:
+            rounds, began = list[Array](), perf_counter()
+            while not _is_enough(len(rounds), perf_counter() - began):
                 for donor, values in originals.items():
                     np.copyto(arrays[donor], values)
-                rounds.append([timed(0, 0) for _ in range(3)] + [timed(row, 1) for row in rows])
-        medians = np.median(rounds, 0)
-        seconds = np.maximum(medians[3:] - medians[2], 1e-9)  # less what an empty call takes
-        return report(self.plan().calls, seconds.tolist(), shared.threads)
+                empty = min(timed(table.rows) for _ in range(3))  # what a call itself takes
+                seconds, counts, row = np.zeros(table.rows), [0] * table.rows, 0
+                while row < table.rows:
+                    seconds[row] += timed(row) - empty
+                    counts[row], row = counts[row] + 1, shared.outcome
+                rounds.append(seconds)
+        rows = zip(Rows(self.plan(), self._target).rows, np.median(rounds, 0), counts, strict=True)
+        timings = [Timing(row.call, max(time, 1e-9), n) for row, time, n in rows if row.call and n]
+        return report(timings, shared.threads)
 
     def _error(self, row: int, slots: list[Array]) -> Exception:
         _, witness, error = self._graph.checks[self._guards.index(row)]
         slot, offset = self._table.place(row, 1)
         memory = np.ascontiguousarray(slots[slot]).reshape(-1).view(np.uint8)
         return error(int(np.frombuffer(memory.data, witness.dtype.numpy, 1, offset)[0]))
+
+
+def _is_enough(rounds: int, seconds: float) -> bool:
+    """A program with a long loop gets fewer rounds, since each of its rows is timed alone."""
+    most = _PROFILE_SECONDS * (1 if rounds >= _PROFILE_ROUNDS else _PROFILE_ROUNDS)
+    return rounds > 0 and seconds >= most
 
 
 def _dense(values: Array) -> tuple[Array, int]:

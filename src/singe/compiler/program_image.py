@@ -15,25 +15,24 @@ import numpy as np
 from singe.compiler.cpu import abi
 from singe.compiler.cpu.runtime import buffers, cache, linking
 from singe.compiler.cpu.target import Target
+from singe.graph.control_flow import bodies_of
 from singe.graph.node import Graph, Nested
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.kernels import Kernel
-    from singe.compiler.ir.stage import Buffer
-    from singe.compiler.pipeline import Plan
-
-GUARD = -1
+    from singe.compiler.cpu.plan import Plan
 
 
 class ProgramImage(NamedTuple):
-    """A place is a slot and a byte offset. The slots are the inputs, the outputs and the arena."""
+    """A place is a slot and a byte offset. The first slots are the inputs, outputs and arena."""
 
     kernels: list[str]
     """Their keys in the cache."""
     rows: list[list[int]]
-    """The kernel's number or `GUARD`, its tasks, and where in `words` its first place is."""
+    """An `Action` or a kernel's number after those, a count, and where in `words` its own start."""
     words: list[int]
-    """For each row its parameters, backwards, and its places. A guard has its flag and witness."""
+    """For a kernel its parameters, backwards, and its places. `Action` describes the others."""
+    slots: int
     used_slots: list[int]
     arena: int
     scratch: int
@@ -57,13 +56,14 @@ def _structure(graph: Graph, bodies: dict[Graph, int]) -> Iterator[str]:
         if node not in numbers:
             numbers[node] = len(numbers)
             yield f"{node.op}{[numbers[x] for x in node.inputs]}{node.shape}{node.dtype} "
-            if node.op is not Nested.CALL:
-                yield f"{node.attrs!r};"
-            elif (body := node.attrs.body) in bodies:
-                yield f"{bodies[body]};"
-            else:
-                bodies[body] = len(bodies)
-                yield from _structure(body, bodies)
+            if not (own := bodies_of(node)) or node.op is Nested.LOOP:
+                yield f"{node.attrs[1:] if own else node.attrs!r};"
+            for body in own:
+                if body in bodies:
+                    yield f"{bodies[body]};"
+                else:
+                    bodies[body] = len(bodies)
+                    yield from _structure(body, bodies)
     checks = [(numbers[check.failed], numbers[check.witness]) for check in graph.checks]
     yield f"{[numbers[node] for node in graph.outputs]} {checks};"
 
@@ -84,35 +84,26 @@ def save(key: str, image: ProgramImage) -> None:
 
 def build(plan: Plan, target: Target) -> Linked:
     """Compile those of the plan's kernels that are in no cache."""
-    from singe.compiler.cpu.parameters import parameterize
-    from singe.compiler.schedule.loop_order import Guard
+    from singe.compiler.cpu.table import Rows
 
-    slots = {buffer: number for number, buffer in enumerate(plan.inputs + plan.outputs)}
-    used_slots = set()
-
-    def place(buffer: Buffer, offset: int = 0) -> tuple[int, int]:
-        slot = slots.get(buffer, len(slots))
-        used_slots.add(slot)
-        start = 0 if buffer in slots else plan.arena.offsets[buffer]
-        return slot, start + offset * buffer.dtype.itemsize
-
-    kernels: dict[Kernel, int] = {}
+    table, kernels = Rows(plan, target), dict["Kernel", int]()
     rows, words = [], list[int]()
-    for step in plan.schedule:
-        if isinstance(step, Guard):
-            rows.append([GUARD, 0, len(words)])
-            words += (*place(step.failed), *place(step.witness))
-        else:
-            kernel, parameters = parameterize(step.kernel) if target.any_size else (step.kernel, [])
-            words += reversed(parameters)
-            rows.append([kernels.setdefault(kernel, len(kernels)), step.tasks, len(words)])
-            words += (number for operand in step.operands for number in place(*operand))
+    for action, count, own, parameters, _ in table.rows:
+        words += reversed(parameters)
+        number = (
+            kernels.setdefault(action, len(abi.Action) + len(kernels))
+            if not isinstance(action, abi.Action)
+            else int(action)
+        )
+        rows.append([number, count, len(words)])
+        words += own
 
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
     libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
     scratch = max((call.kernel.scratch for call in plan.calls), default=0)
     aliases = [[donor, output] for output, donor in plan.overwritable.items()]
-    image = ProgramImage(keys, rows, words, sorted(used_slots), plan.arena.bytes, scratch, aliases)
+    slots = table.slots, sorted(table.used_slots)
+    image = ProgramImage(keys, rows, words, *slots, plan.arena.bytes, scratch, aliases)
     return image, libraries
 
 
@@ -123,16 +114,13 @@ class Table:
         self._libraries = libraries  # which keep the code in memory
         self._starts = [start for _, _, start in image.rows]
         self._words = np.array(image.words, np.int64)
-        code = [*(library.addresses["kernel"] for library in libraries), 0]
+        code = [*abi.Action, *(library.addresses["kernel"] for library in libraries)]
         words = buffers.address_of(self._words)
         rows = [(code[kernel], tasks, words + 8 * start) for kernel, tasks, start in image.rows]
         self._table = np.array(rows, np.int64)
         self.address = buffers.address_of(self._table)
         self.rows = len(rows)
-        self.in_parallel = any(tasks > 1 for _, tasks, _ in rows)
-
-    def address_of(self, row: int) -> int:
-        return self.address + 8 * abi.ROW * row
+        self.in_parallel = any(tasks > 1 and n >= len(abi.Action) for n, tasks, _ in image.rows)
 
     def place(self, row: int, operand: int) -> tuple[int, int]:
         slot, offset = self._words[self._starts[row] + 2 * operand :][:2].tolist()

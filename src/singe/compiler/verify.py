@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from singe.compiler.cpu import memory
 from singe.compiler.cpu.kernels import SCRATCH, KernelCall, LoopKernel, Packing, ProductKernel
+from singe.compiler.cpu.plan import ControlCall, Plan, Step, buffers_of, written_by
 from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Stage
 from singe.compiler.ir.strided import Strided
-from singe.compiler.pipeline import Plan
 from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Staged
 from singe.core.ops import ELEMENTWISE, Op
@@ -27,18 +26,19 @@ def verify_pass(name: str, result: Any) -> None:
     elif isinstance(result, Staged):
         _verify_stages(result)
     elif isinstance(result, Plan):
-        _verify_order(result)
+        _verify_order(result.schedule, result.inputs)
         _verify_arena(result)
     elif name == "fuse":
         _verify_groups(result)
     else:
         for call in result:
-            _verify_call(call)
+            if isinstance(call, KernelCall):
+                _verify_call(call)
 
 
 def _check_lowered(node: Node) -> None:
     sizes, attrs = [x.size for x in node.inputs], node.attrs
-    if node.op in ELEMENTWISE or node.op is Low.MULTIPLY_INSIDE:
+    if node.op in ELEMENTWISE or node.op in (Low.MULTIPLY_INSIDE, Op.RANDOM_BITS):
         require(set(sizes) == {node.size}, node, "has an operand of another size")
     match node.op:
         case Low.VIEW:
@@ -54,8 +54,10 @@ def _check_lowered(node: Node) -> None:
             require(sum(sizes) == node.size, node, "is not covered by its pieces")
             for place in attrs.places:
                 _require_inside(node, node.size, *place)
-        case Op.FULL | Op.IOTA | Op.RANDOM_BITS:
+        case Op.FULL | Op.IOTA:
             check_primitive(node)
+        case Op.RANDOM_BITS | Op.BARRIER:
+            require(sizes[0] == node.size, node, "has an operand of another size")
         case op:
             require(op in ELEMENTWISE or isinstance(op, Low), node, "has not been lowered")
 
@@ -81,8 +83,9 @@ def _verify_stages(staged: Staged) -> None:
         _verify_instructions(where, stage.instructions)
         for buffer, strided in _linear_accesses(stage):
             _require_inside(where, buffer.size, *strided)
-        written.update([stage.store.buffer] if stage.opaque else ())
-        require(written.issuperset(x.buffer for x in stage.loads()), where, "reads too early")
+        written.update(stage.results if stage.opaque else ())
+        read = (x.buffer for x in stage.loads() if x.buffer.size)
+        require(written.issuperset(read), where, "reads too early")
         written.add(stage.store.buffer)
     unwritten = [buffer for buffer in staged.outputs if buffer.size and buffer not in written]
     require(not unwritten, "the stages", "leave an output unwritten")
@@ -90,7 +93,7 @@ def _verify_stages(staged: Staged) -> None:
 
 def _linear_accesses(stage: Stage) -> Iterator[Access]:
     """A load at a computed position is clamped by its own code."""
-    yield stage.store
+    yield from [stage.store] if stage.size else ()
     yield from (
         instruction.attr
         for instruction in stage.instructions
@@ -104,7 +107,7 @@ def _linear_accesses(stage: Stage) -> Iterator[Access]:
 
 def _verify_groups(groups: Sequence[FusionGroup]) -> None:
     stages = [member.stage for group in groups for member in group.members]
-    last_writes = {stage.store.buffer: time for time, stage in enumerate(stages)}
+    last_writes = {x: time for time, stage in enumerate(stages) for x in stage.results}
     for time, stage in enumerate(stages):
         is_ready = all(last_writes.get(x.buffer, -1) <= time for x in stage.loads())
         require(is_ready, f"fused stage {time}", "reads a buffer that a later stage writes")
@@ -128,24 +131,28 @@ def _verify_call(call: KernelCall) -> None:
             _require_inside(kernel, buffer.size, dims, offset + address.offset)
 
 
-def _verify_order(plan: Plan) -> None:
-    written = set(plan.inputs)
-    for number, step in enumerate(plan.schedule):
-        if isinstance(step, KernelCall):
-            written.update(step.buffers(Opcode.STORE))
-        require(written.issuperset(memory.buffers_of(step)), f"step {number}", "reads too early")
+def _verify_order(schedule: Sequence[Step], inputs: Sequence[Buffer]) -> None:
+    written = set(inputs)
+    for number, step in enumerate(schedule):
+        written.update(written_by(step))
+        read = (buffer for buffer in buffers_of(step) if buffer.size)
+        require(written.issuperset(read), f"step {number}", "reads too early")
+        for body in step.bodies if isinstance(step, ControlCall) else ():
+            _verify_order([*body.prologue, *body.schedule], body.inputs)
 
 
 def _verify_arena(plan: Plan) -> None:
     """Buffers that are in use at the same time must not overlap."""
-    offsets, uses = plan.arena.offsets, [memory.buffers_of(step) for step in plan.schedule]
-    last_uses = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
-    live: set[Buffer] = set()
-    for time, buffers in enumerate(uses):
-        if new := [buffer for buffer in buffers if buffer in offsets and buffer not in live]:
-            live.update(new)
-            spans = sorted((offsets[buffer], offsets[buffer] + buffer.bytes) for buffer in live)
-            is_apart = all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
-            require(is_apart, f"step {time}", "has buffers that overlap in the arena")
-            require(spans[-1][1] <= plan.arena.bytes, f"step {time}", "reaches past the arena")
-        live.difference_update(buffer for buffer in buffers if last_uses[buffer] == time)
+    offsets = plan.arena.offsets
+    live: dict[Buffer, int] = {}
+    for buffer, (time, last) in memory.lifetimes(
+        plan.schedule, {*plan.inputs, *plan.outputs}
+    ).items():
+        live = {other: end for other, end in live.items() if end >= time}
+        start, stop = offsets[buffer], offsets[buffer] + buffer.bytes
+        is_apart = all(stop <= offsets[x] or offsets[x] + x.bytes <= start for x in live)
+        require(
+            is_apart or not buffer.size, f"step {time}", "has buffers that overlap in the arena"
+        )
+        require(stop <= plan.arena.bytes, f"step {time}", "reaches past the arena")
+        live |= {buffer: last} if buffer.size else {}

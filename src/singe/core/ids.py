@@ -33,11 +33,14 @@ class ParamId(str):
     @contextlib.contextmanager
     def _noting_fresh() -> Iterator[set[ParamId]]:
         """Collect the ids made in this block. A compiled function must renew them at each call."""
-        outer, _thread.noted = _thread.noted, set()
+        outer, noted = _thread.noted, set[ParamId]()
+        _thread.noted = noted
         try:
-            yield _thread.noted
+            yield noted
         finally:
             _thread.noted = outer
+            if outer is not None:
+                outer |= noted
 
     def __repr__(self) -> str:
         return f"ParamId({str(self)!r})"

@@ -17,7 +17,9 @@ class Op(enum.StrEnum):
     # Sources.
     FULL = enum.auto()  # attrs: the number
     IOTA = enum.auto()  # each element's row-major position, as int64
-    RANDOM_BITS = enum.auto()  # (seed, draw), int64 scalars -> Philox4x32-10 words, as int32
+    # (seed, draw) -> Philox4x32-10 words, as int32. The operands are int64 scalars, or have the
+    # result's leading axes, and then each of their elements starts a stream of its own.
+    RANDOM_BITS = enum.auto()
 
     # Elementwise, each with a row in `ELEMENTWISE`.
     # Operands broadcast, and share a type (but for WHERE's condition).
@@ -74,9 +76,12 @@ class Op(enum.StrEnum):
     RESHAPE = enum.auto()
     BROADCAST = enum.auto()
     PERMUTE = enum.auto()  # attrs: the source axis of each result axis
-    SLICE = enum.auto()  # attrs: Lattice, in the operand
-    PLACE = enum.auto()  # attrs: Lattice, in the result, which is zero elsewhere
+    SLICE = enum.auto()  # attrs: StridedSlice, in the operand
+    PLACE = enum.auto()  # attrs: StridedSlice, in the result, which is zero elsewhere
     CONCAT = enum.auto()  # attrs: the axis
+    # (x, after) -> x, as a value that equals no other and exists only once `after` does. Backends
+    # never see it.
+    BARRIER = enum.auto()
     # attrs: Window, without groups. Its padding reads as zero.
     UNFOLD = enum.auto()  # [batch, channels, *sizes] -> [batch, channels, *positions, *kernel]
     FOLD = enum.auto()  # the other way, adding up where windows overlap
@@ -178,6 +183,9 @@ def functions_in(library: ModuleType) -> dict[Op, Callable[..., Any]]:
         if name
     }
 
+
+VIEWS = (Op.RESHAPE, Op.BROADCAST, Op.PERMUTE, Op.SLICE)
+"""The primitives that need not copy their operand."""
 
 REDUCTIONS = {Op.SUM: Op.ADD, Op.PROD: Op.MULTIPLY, Op.MAX: Op.MAXIMUM, Op.MIN: Op.MINIMUM}
 """Each reduction, with the elementwise op that joins two of its terms."""

@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from singe.core.backend import Backend, Storage
 from singe.graph.node import Graph
+from singe.graph.sizes import Point
 
 
 class Executable(Protocol):
@@ -38,3 +39,6 @@ class CompilingBackend(Backend, Protocol):
 
     def compile(self, graph: Graph) -> Executable:
         """Build a program. The graph's outputs are distinct, and none is an input."""
+
+    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+        """As `compile`, for a graph with symbolic sizes. The result is quick to call."""

@@ -7,14 +7,14 @@ import enum
 import gc
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
-from singe.graph.sizes import Sizes
+from singe.graph.sizes import Size, Sizes
 
 _serials = itertools.count()
 
@@ -30,7 +30,10 @@ class Nested(enum.StrEnum):
     """The nodes that run a sub-graph, and pick its results."""
 
     CALL = enum.auto()  # attrs: SubgraphCall. The node's own value is the first result.
-    RESULT = enum.auto()  # (call); attrs: the position of a later result
+    # These two have no value of their own.
+    LOOP = enum.auto()  # attrs: Loop
+    BRANCH = enum.auto()  # (predicate, *operands); attrs: Branch
+    RESULT = enum.auto()  # (call, loop or branch); attrs: the position of a result
 
 
 class Constant:
@@ -59,6 +62,37 @@ class SubgraphCall(NamedTuple):
         """The settings, with the operands in their places."""
         remaining = iter(operands)
         return [next(remaining) if setting is ... else setting for setting in self.settings]
+
+
+class Loop(NamedTuple):
+    """The operands, and the body's inputs, are the carries, the sequences and then other values.
+
+    The body gets one row of each sequence. It gives the next carries, and then rows to stack.
+    """
+
+    body: Graph
+    carries: int
+    scanned: int
+    length: Size | None
+    """The rows of each sequence and stack, and the most iterations. None means no limit."""
+    reverse: bool = False
+    stops: bool = False
+    """Whether the first carry is a bool that must be true for an iteration to start."""
+    is_counted: bool = False
+    """Whether one more operand says how many of the first rows to visit. The rows of a stack that
+    no iteration reached may hold anything."""
+
+    def __str__(self) -> str:
+        flags = (name for name in ("reverse", "stops", "is_counted") if getattr(self, name))
+        return ", ".join([f"length={self.length}", f"carries={self.carries}", *flags])
+
+
+class Branch(NamedTuple):
+    bodies: tuple[Graph, ...]
+    """For a true predicate and for a false one. The inputs of each are the other operands."""
+
+    def __str__(self) -> str:
+        return ""
 
 
 class Origin(NamedTuple):
@@ -95,7 +129,7 @@ class Node:
         self.origin = origin
         self.op = op
         self.inputs = inputs
-        # Only export has symbolic sizes, and it reads shapes as `Sizes`.
+        # With free axes, a size may be a polynomial. Most code needs only its arithmetic.
         self.shape: Shape = shape  # type: ignore[assignment]
         self.dtype = dtype
         self.attrs = attrs
@@ -147,12 +181,13 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they depend on, operands first."""
+def ancestors(roots: Iterable[Node], ends: Container[Node] = ()) -> list[Node]:
+    """The roots and all that they depend on, operands first. The search stops at `ends`."""
     seen = set(roots)
     pending = list(seen)
     while pending:
-        for operand in pending.pop().inputs:
+        node = pending.pop()
+        for operand in () if node in ends else node.inputs:
             if operand not in seen:
                 seen.add(operand)
                 pending.append(operand)

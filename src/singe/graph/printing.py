@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
+from singe.graph.control_flow import bodies_of, is_control
 from singe.graph.node import Graph, Nested
 
 
@@ -15,13 +16,15 @@ def text_of(graph: Graph) -> str:
         if node in names:
             continue
         name = names[node] = f"v{len(names) - len(graph.inputs)}"
-        op, words, body = node.op, [names[operand] for operand in node.inputs], ""
+        op, words = node.op, [names[operand] for operand in node.inputs]
+        body = "".join(textwrap.indent(f"\n{text_of(own)}", "    ") for own in bodies_of(node))
         if op is Nested.CALL:
-            op, body = node.attrs.name, textwrap.indent(f"\n{text_of(node.attrs.body)}", "    ")
+            op = node.attrs.name
             words += [_spelled(setting) for setting in node.attrs.settings if setting is not ...]
         elif node.attrs is not None:
             words += filter(None, [_spelled(node.attrs)])
-        lines.append(f"{name}: {node.dtype}{list(node.shape)} = {op}({', '.join(words)}){body}")
+        kind = "" if is_control(node) else f": {node.dtype}{list(node.shape)}"
+        lines.append(f"{name}{kind} = {op}({', '.join(words)}){body}")
     lines += [f"check {names[check.failed]}" for check in graph.checks]
     lines.append(f"return {', '.join(names[node] for node in graph.outputs)}")
     return "\n".join(lines)

@@ -1,14 +1,16 @@
-"""Making one graph from another: node by node, by rules, and by inlining calls."""
+"""Making one graph from another: node by node, by rules, at other sizes, and by inlining calls."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from singe.core.dtypes import DType
 from singe.core.ops import Op
+from singe.graph.control_flow import is_control, map_bodies
 from singe.graph.node import NOWHERE, Check, Graph, Nested, Node, Origin, Source
-from singe.graph.sizes import Sizes
+from singe.graph.sizes import Polynomial, Size, Sizes, map_sizes
 
 Change = Callable[[Node, list[Node]], Node]
 """Gives the node that replaces one, from it and the replacements of its operands."""
@@ -64,6 +66,26 @@ class Rewriter:
         return self.like(node, node.op, operands, node.attrs)
 
 
+def resized(graph: Graph, change: Callable[[Polynomial], Size]) -> Graph:
+    """The graph with each symbolic size changed, in its shapes, settings and bodies."""
+    change = functools.cache(change)
+
+    @functools.cache
+    def of_graph(graph: Graph) -> Graph:
+        arguments = {x: of_node(x, []) for x in graph.arguments}
+        new = transform(graph, lambda x, operands: arguments.get(x) or of_node(x, operands))
+        inputs, constants = (
+            tuple(map(arguments.__getitem__, x)) for x in (graph.inputs, graph.constants)
+        )
+        return Graph(inputs, new.outputs, new.checks, constants)
+
+    def of_node(node: Node, operands: list[Node]) -> Node:
+        shape, attrs = map_sizes((node.shape, map_bodies(node, of_graph)), change)
+        return Node(node.op, tuple(operands), shape, node.dtype, attrs, node.origin)
+
+    return of_graph(graph)
+
+
 def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = None) -> Graph:
     """The graph with each call's body in its place, at any depth.
 
@@ -73,13 +95,16 @@ def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = N
 
     def change(node: Node, operands: list[Node], origin: Origin | None = None) -> Node:
         origin = origin or node.origin  # a body may serve calls from several layers
-        if node.op is Nested.RESULT:
+        if node.op is Nested.RESULT and node.inputs[0].op is Nested.CALL:
             position: int = node.attrs
             return results[node.inputs[0]][position]
         if isinstance(node.op, Source):
             return node
         if node.op is not Nested.CALL:
-            return Node(node.op, tuple(operands), node.shape, node.dtype, node.attrs, origin)
+            attrs = node.attrs
+            if is_control(node):
+                attrs = map_bodies(node, lambda body: inline_calls(body, replace))
+            return Node(node.op, tuple(operands), node.shape, node.dtype, attrs, origin)
         given = dict(zip(node.attrs.body.inputs, operands, strict=True))
         inlined = transform(node.attrs.body, lambda x, new: given.get(x) or change(x, new, origin))
         results[node] = list(inlined.outputs)

@@ -1,11 +1,15 @@
-"""Symbolic sizes: polynomials in named variables, such as free axes or a kernel's parameters."""
+"""Symbolic sizes: polynomials in named variables, such as free axes or a kernel's parameters.
+
+A polynomial has no `<`. Code that must be right at every size asks `is_at_most`, and a heuristic
+compares `typical` values.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Size: TypeAlias = "int | Polynomial"
@@ -13,6 +17,10 @@ Sizes: TypeAlias = "tuple[Size, ...]"
 Point = Mapping[str, int]
 """A value for each variable."""
 Monomial = tuple[str, ...]
+"""A product of atoms: variables, `Quotient`s and `Extreme`s."""
+
+TYPICAL_SIZE = 128
+"""What heuristics take a free axis to be. It is fixed, so no plan depends on the first call."""
 
 
 class Polynomial:
@@ -21,17 +29,17 @@ class Polynomial:
     `==` means equal at every point, so `size == 1` asks whether a size is known to be 1.
     """
 
-    __slots__ = ("terms",)
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Mapping[Monomial, Any]) -> None:
         self.terms = tuple(sorted(terms.items()))
+        self._hash = hash(self.terms)
 
     def __add__(self, other: Any) -> Any:
         return collected([*self.terms, *terms_of(other)])
 
     def __mul__(self, other: Any) -> Any:
-        pairs = itertools.product(self.terms, terms_of(other))
-        return collected((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
+        return _times(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -46,30 +54,29 @@ class Polynomial:
         return -self + other
 
     def __floordiv__(self, divisor: Any) -> Any:
-        return self if divisor == 1 else Polynomial({(Quotient(self, divisor),): 1})
+        return _floor_divided(self, divisor)
 
     def __rfloordiv__(self, dividend: Any) -> Any:
-        return dividend and Polynomial({(Quotient(dividend, self),): 1})
+        return _floor_divided(dividend, self)
 
     def __mod__(self, divisor: Any) -> Any:
         return self - self // divisor * divisor
 
+    def __rmod__(self, dividend: Any) -> Any:
+        return dividend - dividend // self * self
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Polynomial) and self.terms == other.terms
+        return type(other) is Polynomial and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        return self._hash
 
     def __repr__(self) -> str:
-        products = (
-            "*".join([*([] if factor == 1 and names else [str(factor)]), *names])
-            for names, factor in reversed(self.terms)
-        )
-        return "+".join(products).replace("+-", "-")
+        return spelled(self, str)
 
 
 class Quotient(str):
-    """A floor division by a positive size. In a polynomial it counts as one more variable."""
+    """A floor division by a positive size."""
 
     dividend: Size
     divisor: Size
@@ -80,6 +87,18 @@ class Quotient(str):
         return self
 
 
+class Extreme(str):
+    """The `min` or the `max` of two sizes."""
+
+    pick: Callable[..., int]
+    sizes: tuple[Size, Size]
+
+    def __new__(cls, pick: Callable[..., int], a: Size, b: Size) -> Extreme:
+        self = super().__new__(cls, f"{pick.__name__}({a}, {b})")
+        self.pick, self.sizes = pick, (a, b)
+        return self
+
+
 class Power(NamedTuple):
     """A float such as 1 / batch or sqrt(length)."""
 
@@ -87,9 +106,8 @@ class Power(NamedTuple):
     exponent: float
 
 
-@functools.lru_cache(maxsize=1024)
-def variable(name: str) -> Polynomial:
-    return Polynomial({(name,): 1})
+def variable(atom: str) -> Any:
+    return Polynomial({(atom,): 1})
 
 
 def is_static(*sizes: object) -> bool:
@@ -98,7 +116,7 @@ def is_static(*sizes: object) -> bool:
 
 def may_vanish(size: Size) -> bool:
     """Whether a size, such as batch - 1, could be zero."""
-    return isinstance(size, Polynomial) and any(factor < 0 for _, factor in size.terms)
+    return isinstance(size, Polynomial) and not is_at_most(1, size)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -108,23 +126,8 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def value_at(point: Point, number: Any) -> Any:
-    if isinstance(number, Power):
-        base = value_at(point, number.base)
-        return base**number.exponent if base else 0.0 if number.exponent > 0 else math.inf
-    if isinstance(number, Polynomial):
-        return sum(k * math.prod(_named(point, name) for name in m) for m, k in number.terms)
-    return number
-
-
-def _named(point: Point, name: str) -> Any:
-    if isinstance(name, Quotient):
-        return value_at(point, name.dividend) // value_at(point, name.divisor)
-    return point[name]
-
-
 def terms_of(value: Any) -> Sequence[tuple[Monomial, Any]]:
-    return value.terms if isinstance(value, Polynomial) else [((), value)]
+    return value.terms if type(value) is Polynomial else [((), value)]
 
 
 def collected(terms: Iterable[tuple[Monomial, Any]]) -> Any:
@@ -134,3 +137,192 @@ def collected(terms: Iterable[tuple[Monomial, Any]]) -> Any:
         totals[names] = totals.get(names, 0) + factor
     totals = {names: factor for names, factor in totals.items() if factor}
     return Polynomial(totals) if any(totals.keys()) else totals.get((), 0)
+
+
+def atoms_of(size: Size) -> list[str]:
+    return list(dict.fromkeys(atom for atoms, _ in terms_of(size) for atom in atoms))
+
+
+def spelled(size: Size, name_of: Callable[[str], str]) -> str:
+    """As a Python expression, with `name_of` each variable."""
+
+    def atom_text(atom: str) -> str:
+        if isinstance(atom, Quotient):
+            return f"(({spelled(atom.dividend, name_of)})//({spelled(atom.divisor, name_of)}))"
+        if isinstance(atom, Extreme):
+            return f"{atom.pick.__name__}({', '.join(spelled(x, name_of) for x in atom.sizes)})"
+        return name_of(atom)
+
+    products = (
+        "*".join([*([] if factor == 1 and atoms else [str(factor)]), *map(atom_text, atoms)])
+        for atoms, factor in reversed(terms_of(size))
+    )
+    return "+".join(products).replace("+-", "-")
+
+
+# Values.
+
+
+def substituted(size: Any, values: Callable[[str], Size | None]) -> Any:
+    """With `values(atom)` for each atom for which that is not None."""
+
+    def replaced(atom: str) -> Any:
+        if (value := values(atom)) is not None:
+            return value
+        if isinstance(atom, Quotient):
+            return substituted(atom.dividend, values) // substituted(atom.divisor, values)
+        if isinstance(atom, Extreme):
+            return _extreme(atom.pick, *(substituted(x, values) for x in atom.sizes))
+        return variable(atom)
+
+    if type(size) is not Polynomial:
+        return size
+    return sum(factor * math.prod(map(replaced, atoms)) for atoms, factor in size.terms)
+
+
+def value_at(point: Point, number: Any) -> Any:
+    if isinstance(number, Power):
+        base = value_at(point, number.base)
+        return base**number.exponent if base else 0.0 if number.exponent > 0 else math.inf
+    return substituted(number, point.get)
+
+
+def typical(size: Size) -> int:
+    """A value for heuristics. A size that is a polynomial never counts as less than 2."""
+    return size if type(size) is int else _typical(size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _typical(size: Size) -> int:
+    value: int = substituted(size, lambda atom: TYPICAL_SIZE if type(atom) is str else None)
+    return value if is_static(size) else min(value, -2) if is_negative(size) else max(value, 2)
+
+
+def is_negative(size: Size) -> bool:
+    """Whether a stride points backward: it is a product of sizes and a factor, with its sign."""
+    return bool(_leading(size)[1] < 0)
+
+
+def magnitude(size: Size) -> tuple[int, int]:
+    """A key that sorts each size after its divisors."""
+    atoms, factor = _leading(size)
+    return len(atoms), abs(factor)
+
+
+def map_sizes(value: Any, change: Callable[[Any], Any], kind: type = Polynomial) -> Any:
+    """A copy of nested tuples, with `change` applied to each item whose type is `kind`."""
+    if type(value) is kind:
+        return change(value)
+    if not isinstance(value, tuple):
+        return value
+    return tuple.__new__(type(value), [map_sizes(item, change, kind) for item in value])
+
+
+# Division.
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _times(a: Polynomial, b: Any) -> Any:
+    pairs = itertools.product(a.terms, terms_of(b))
+    return collected((tuple(sorted(m + n)), x * y) for (m, x), (n, y) in pairs)
+
+
+def _leading(size: Size) -> tuple[Monomial, int]:
+    return max(terms_of(size), key=lambda term: (len(term[0]), term[0][::-1]))
+
+
+@functools.lru_cache(maxsize=4096)
+def long_division(dividend: Size, divisor: Size) -> tuple[Any, Any]:
+    """A quotient and a rest that add up to the dividend. The rest is 0 if any can be."""
+    atoms, factor = _leading(divisor)
+    quotient, rest, remaining = 0, 0, dividend
+    while remaining != 0:
+        own, multiple = _leading(remaining)
+        if (others := _without(own, atoms)) is not None:
+            term = collected([(others, multiple // factor)])
+            quotient, remaining, multiple = (
+                quotient + term,
+                remaining - term * divisor,
+                multiple % factor,
+            )
+        left = collected([(own, multiple)])
+        rest, remaining = rest + left, remaining - left
+    return quotient, rest
+
+
+def _without(atoms: Monomial, factors: Monomial) -> Monomial | None:
+    others = list(atoms)
+    for atom in factors:
+        if atom not in others:
+            return None
+        others.remove(atom)
+    return tuple(others)
+
+
+def _floor_divided(dividend: Size, divisor: Size) -> Any:
+    """In a form that makes most equal quotients compare equal."""
+    quotient, rest = long_division(dividend, divisor)
+    if not isinstance(divisor, int):
+        return quotient if rest == 0 else variable(Quotient(dividend, divisor))
+    if is_static(rest):
+        return quotient
+    common = math.gcd(divisor, *(factor for atoms, factor in rest.terms if atoms))
+    rest, divisor = long_division(rest, common)[0], divisor // common
+    match rest.terms:
+        case [((Quotient() as inner,), 1)] | [((), _), ((Quotient() as inner,), 1)]:
+            offset = rest - variable(inner)
+            return quotient + (inner.dividend + offset * inner.divisor) // (inner.divisor * divisor)
+    return quotient + variable(Quotient(rest, divisor))
+
+
+# Order.
+
+
+def least(a: Any, b: Any) -> Any:
+    return _extreme(min, a, b)
+
+
+def greatest(a: Any, b: Any) -> Any:
+    return _extreme(max, a, b)
+
+
+def _extreme(pick: Callable[..., int], a: Any, b: Any) -> Any:
+    if type(a) is not Polynomial and type(b) is not Polynomial:
+        return pick(a, b)
+    for low, high in ((a, b), (b, a)):
+        if is_at_most(low, high):
+            return low if pick is min else high
+    return variable(Extreme(pick, a, b))
+
+
+def is_at_most(a: Size, b: Size) -> bool:
+    """Whether a <= b can be proved, given that every variable is at least 1."""
+    gap = b - a
+    return gap >= 0 if isinstance(gap, int) else _is_never_negative(gap)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_never_negative(size: Polynomial) -> bool:
+    lows = {atom: _lower_bound(atom) for atom in atoms_of(size)}
+    if None not in lows.values():
+        # In terms of how far each atom lies above its bound, no term may be negative.
+        shifted = substituted(size, lambda atom: variable(atom) + lows[atom])
+        if all(factor >= 0 for _, factor in terms_of(shifted)):
+            return True
+    for atom in lows:
+        if isinstance(atom, Quotient) and isinstance(divisor := atom.divisor, int):
+            slope, rest = long_division(size, variable(atom))
+            if atom not in atoms_of(slope):
+                # The size is linear in the division's remainder, so that is worst at one end.
+                ends = (slope * (atom.dividend - r) + rest * divisor for r in (0, divisor - 1))
+                return all(is_at_most(1 - divisor, scaled) for scaled in ends)
+    return False
+
+
+def _lower_bound(atom: str) -> int | None:
+    if isinstance(atom, Quotient):
+        return 0 if is_at_most(0, atom.dividend) else None
+    if isinstance(atom, Extreme):
+        holds = all if atom.pick is min else any
+        return next((n for n in (1, 0) if holds(is_at_most(n, x) for x in atom.sizes)), None)
+    return 1

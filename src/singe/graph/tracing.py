@@ -16,6 +16,8 @@ from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Shape
+from singe.graph.control_flow import input_like
+from singe.graph.free_sizes import Assumptions, FreeFloat, symbolic
 from singe.graph.node import (
     NOWHERE,
     Check,
@@ -27,6 +29,7 @@ from singe.graph.node import (
     Source,
     SubgraphCall,
 )
+from singe.graph.sizes import map_sizes
 
 R = TypeVar("R")
 
@@ -80,10 +83,18 @@ class _TracedBody(NamedTuple):
 class Trace:
     """Stands in for the backend `target`. Its storage is graph nodes."""
 
-    def __init__(self, target: Backend) -> None:
+    def __init__(self, target: Backend, name: str = "jit") -> None:
         self.target = target
         self.device = target.device
+        self.name = name
+        """The transform that is tracing, for messages."""
+        self.is_interpreted = False
+        """Whether its graphs run op by op, since nobody asked to compile them."""
+        self.unrolls_scans = False
+        self.assumptions: Assumptions | None = None
+        """Set if any axis is free."""
         self.draws = 0
+        """How many there have been since the position in `stream`."""
         self.originals: dict[Node, int] = {}
         """For each argument's node, the `id` of the storage that it stands in for."""
         self.captured: dict[ParamId, Storage] = {}
@@ -99,7 +110,8 @@ class Trace:
         """By `id`, the path of each module that has been met, and the module, to keep its id."""
         self._nodes = 0
         self._bodies: dict[Hashable, _TracedBody] = {}
-        self._stream = (self.input((), dtypes.int64), self.input((), dtypes.int64))
+        self.stream_inputs = (self.input((), dtypes.int64), self.input((), dtypes.int64))
+        self._stream: tuple[Node, Node] | None = self.stream_inputs
         # A nested trace has its own of these three, and shares all the rest.
         self._parent: Trace | None = None
         self._checks: list[Check] = []
@@ -116,7 +128,7 @@ class Trace:
 
     def graph(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
         """If anything was drawn, the random stream follows the inputs."""
-        inputs = (*inputs, *(self._stream if self.draws else ()))
+        inputs = (*inputs, *(self.stream_inputs if self.has_drawn else ()))
         graph = Graph(inputs, tuple(outputs), tuple(self._checks))
         if all(node.op is Source.INPUT for node, _ in self._lifted.values()):
             return graph
@@ -124,20 +136,74 @@ class Trace:
         return dataclasses.replace(graph, constants=tuple(constants))
 
     def input(self, shape: Shape, dtype: DType) -> Node:
-        return Node(Source.INPUT, (), shape, dtype)
+        return Node(Source.INPUT, (), symbolic(shape) if self.assumptions else shape, dtype)
+
+    def shape_of(self, node: Node) -> Shape:
+        """As a tensor has it."""
+        known = self.assumptions
+        return node.shape if known is None else tuple(map(known.size, node.shape))
+
+    def nested(self, name: str) -> Trace:
+        """A trace for the body of a transform, which must give it a random stream as inputs."""
+        inner = self._inner()
+        inner.name, inner.draws = name, 0
+        inner._stream = inner.stream_inputs = tuple(map(input_like, self.stream_inputs))  # type: ignore[assignment]
+        return inner
+
+    def _inner(self) -> Trace:
+        inner = copy.copy(self)
+        inner._parent, inner._checks, inner._lifted, inner._stream = self, [], {}, None
+        return inner
+
+    @property
+    def parent(self) -> Trace:
+        assert self._parent is not None
+        return self._parent
+
+    def captures(self) -> dict[Node, Node]:
+        """For each input that a nested trace has added, its node in the parent."""
+        return dict(self._lifted.values())
+
+    def take_checks(self) -> list[Check]:
+        taken, self._checks = self._checks, []
+        return taken
+
+    def enclosing_checks(self) -> list[tuple[Trace, Check]]:
+        """Those that this trace and the ones around it have recorded so far."""
+        outer = [] if self._parent is None else self._parent.enclosing_checks()
+        return outer + [(self, check) for check in self._checks]
+
+    def note_propagation(self) -> None:
+        self.has_propagated = True
+        if self._parent is not None:
+            self._parent.note_propagation()
 
     @property
     def stream(self) -> Sequence[Node]:
-        """The seed and the number of earlier draws, as run-time inputs."""
-        if self._parent is None:
+        """The seed, and a position in its stream."""
+        if self._stream is not None:
             return self._stream
-        return [self.lift(node, (), node.dtype, self._parent) for node in self._parent.stream]
+        return [self.lift(node, (), node.dtype, self.parent) for node in self.parent.stream]
+
+    def move_stream(self, position: Node) -> None:
+        """Go on from a position that is known only when the program runs."""
+        self._stream, self.draws = (self.stream[0], position), 0
+
+    @property
+    def has_moved_stream(self) -> bool:
+        return self._stream is not self.stream_inputs
+
+    @property
+    def has_drawn(self) -> bool:
+        return bool(self.draws) or self.has_moved_stream
 
     def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
         """The node for a value that belongs to the target or to an enclosing trace.
 
         The outermost trace makes it a constant. A nested one captures it as a further input.
         """
+        if isinstance(storage, Node) and storage.op is Op.FULL:  # any graph can hold it
+            return storage
         if self._parent is not None and self._parent is not owner:
             storage = self._parent.lift(storage, shape, dtype, owner)
         if id(storage) not in self._lifted:
@@ -169,6 +235,8 @@ class Trace:
 
         Calls with one `key` and equal settings share a sub-graph, if it needs only its operands.
         """
+        if self.assumptions:
+            settings = map_sizes(settings, FreeFloat.pinned, FreeFloat)
         key = key, repr(settings), *[(x.shape, x.dtype) for x in operands]
         if (traced := self._bodies.get(key)) is None:
             traced = self._trace_body(name, settings, operands, body)
@@ -197,19 +265,18 @@ class Trace:
         operands: Sequence[Node],
         body: Callable[[Trace, list[Node]], list[Node]],
     ) -> _TracedBody:
-        inner = copy.copy(self)
-        inner._parent, inner._checks, inner._lifted = self, [], {}
+        inner = self._inner()
         inputs = [inner.input(x.shape, x.dtype) for x in operands]
         with inner.recording():
             results = body(inner, list(inputs))
-        self.draws, self.has_propagated = inner.draws, inner.has_propagated
+        self.draws = inner.draws
 
-        captured = dict(inner._lifted.values())
+        captured = inner.captures()
         inputs += captured
         # A check's operands become results too, so that it runs even if nothing else is needed.
         checked = [node for check in inner._checks for node in (check.failed, check.witness)]
         outputs = dict.fromkeys(y for y in (*results, *checked) if y.op is not Source.INPUT)
-        attrs = SubgraphCall(name, settings, Graph(tuple(inputs), tuple(outputs)))
+        attrs = SubgraphCall(name, symbolic(settings), Graph(tuple(inputs), tuple(outputs)))
         nodes = inner._nodes - self._nodes
         return _TracedBody(attrs, list(captured.values()), results, inner._checks, nodes)
 
@@ -218,13 +285,15 @@ class Trace:
         if self._nodes > MAX_NODES:
             raise TraceError(
                 f"jit: the graph passed {MAX_NODES:,} ops at {user_line()}. Python loops are "
-                "unrolled: compile the body of the loop and call that instead."
+                "unrolled: use singe.scan, or compile the body of the loop and call that."
             )
 
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
         if thread.trace is not self:
             self.require_recording()
         self._count(1)
+        if self.assumptions:
+            shape, attrs = symbolic((shape, attrs))
         return Node(op, tuple(inputs), shape, dtype, attrs, self.origin)
 
     def from_numpy(self, array: Array) -> Node:
@@ -235,10 +304,12 @@ class Trace:
 
     def to_numpy(self, storage: Node) -> Array:
         self.require_recording()
+        advice = "Return the tensor and read it outside, or choose with singe.where or singe.cond."
+        if self.name == "jit":
+            advice += " For a float argument, name it in jit(static=...)."
         raise TraceError(
-            f"jit: {user_line()} reads a tensor's values, which don't exist while the function is "
-            "being compiled. Return the tensor and read it outside, choose with singe.where, or, "
-            "for a float argument, name it in jit(static=...)."
+            f"{self.name}: {user_line()} reads a tensor's values, which don't exist while the "
+            f"function is being traced. {advice}"
         )
 
     def check(self, failed: Node, witness: Node, error: Callable[[int], Exception]) -> None:
@@ -249,7 +320,8 @@ class Trace:
         while current is not self and current is not None:
             current = current._parent
         if current is None:
+            kind = "compiled" if self.name == "jit" else "traced"
             raise TraceError(
-                f"jit: {user_line()} uses a tensor that escaped from a compiled function, and so "
-                "has no values. Return it from that function instead of storing it."
+                f"{self.name}: {user_line()} uses a tensor that escaped from a {kind} function, "
+                "and so has no values. Return it from that function instead of storing it."
             )

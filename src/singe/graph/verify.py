@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from singe.core import dtypes
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape
+from singe.graph.control_flow import LoopParts, bodies_of, results_of
 from singe.graph.node import Graph, Nested, Node, Source
 
 NodeCheck = Callable[[Node], None]
@@ -41,12 +41,39 @@ def verify(graph: Graph, check_node: NodeCheck | None = None) -> None:
 
 
 def _check_nested(node: Node, check_node: NodeCheck | None) -> None:
-    call, position = (node, 0) if node.op is Nested.CALL else (node.inputs[0], node.attrs)
-    require(call.op is Nested.CALL, node, "picks a result of something that is no call")
-    body = call.attrs.body
-    require(_types(body.outputs[position:][:1]) == _types([node]), node, "is not the body's result")
-    if node is call:
-        require(_types(body.inputs) == _types(node.inputs), node, "does not fit the body's inputs")
+    def fits(found: Sequence[Node], wanted: Sequence[Node]) -> bool:
+        """A graph with other ops is lowered, and so has only sizes left."""
+        if check_node is None:
+            return _types(found) == _types(wanted)
+        return [(x.size, x.dtype) for x in found] == [(x.size, x.dtype) for x in wanted]
+
+    if node.op is Nested.RESULT:
+        (source,) = node.inputs
+        require(bodies_of(source), node, "picks a result of something that is no call")
+        wanted = bodies_of(source)[0].outputs if source.op is Nested.CALL else results_of(source)
+        require(fits([node], wanted[node.attrs :][:1]), node, "is not the body's result")
+        return
+    operands, bodies = list(node.inputs), bodies_of(node)
+    if node.op is Nested.CALL:
+        require(fits([node], bodies[0].outputs[:1]), node, "is not the body's result")
+    elif node.op is Nested.BRANCH:
+        require(
+            _types([operands.pop(0)]) in ([((), dtypes.bool_)], [((1,), dtypes.bool_)]),
+            node,
+            "has no predicate",
+        )
+        require(fits(*(body.outputs for body in bodies)), node, "has bodies that disagree")
+    else:
+        parts = LoopParts.of(node.attrs, operands)
+        carried = [carry.inside for carry in parts.carries]
+        require(fits(parts.outputs[: len(carried)], carried), node, "changes a carry")
+        for outside, inside in parts.scanned:
+            rows = Node(Source.INPUT, (), (node.attrs.length, *inside.shape), inside.dtype)
+            require(fits([outside], [rows]), node, "has a sequence that does not fit")
+        operands = [x.outside for x in parts.carries] + [x.inside for x in parts.scanned]
+        operands += [x.outside for x in parts.captured]
+    for body in bodies:
+        require(fits(operands, body.inputs), node, "does not fit the body's inputs")
         require(not body.checks and not body.constants, node, "has checks or constants inside")
         verify(body, check_node)
 
@@ -67,6 +94,8 @@ def _dtype_of(node: Node) -> dtypes.DType | None:
     match node.op:
         case Op.FULL | Op.CAST:
             return node.dtype
+        case Op.BARRIER:
+            return types[0]
         case Op.IOTA | Op.ARGSORT:
             return dtypes.int64
         case Op.RANDOM_BITS:
@@ -87,6 +116,8 @@ def _has_right_shape(node: Node) -> bool:
     if node.op in REDUCTIONS:
         return shape == tuple(1 if axis in attrs else n for axis, n in enumerate(shapes[0]))
     match node.op:
+        case Op.BARRIER:
+            return shape == shapes[0]
         case Op.RESHAPE:
             return node.size == node.inputs[0].size
         case Op.BROADCAST:
@@ -112,7 +143,7 @@ def _has_right_shape(node: Node) -> bool:
         case Op.UNFOLD | Op.FOLD:
             return shape[:2] == shapes[0][:2]
         case Op.RANDOM_BITS:
-            return [math.prod(own) for own in shapes] == [1, 1]
+            return shapes == [shape[: len(shapes[0])]] * 2
     return not shapes
 
 

@@ -26,6 +26,7 @@ class Mode(NamedTuple):
     """Set by `with_mode`."""
     by_name: bool = False
     """Whether a pattern froze this module directly, and not through a parent."""
+    checkpointed: bool = False
 
     @property
     def training(self) -> bool:

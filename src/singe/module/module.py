@@ -31,6 +31,7 @@ from singe.tensor import checks
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, logic
+from singe.transforms.checkpoint import checkpoint
 from singe.transforms.jit.flatten import Flattenable, attributes_of
 
 _PYTORCH_HINTS = {
@@ -112,10 +113,13 @@ class Module(Flattenable, metaclass=_Sealing):
                 for path, part in tracing.unwatched(self.modules, ()).items():
                     trace.layer_names.setdefault(id(part), (path or type(part).__name__, part))
             tracing.attribute(trace.layer_names[id(self)][0], outer.activity)
+        forward, mode = self.forward, self._mode
+        if mode.checkpointed and mode.wanted:
+            forward = checkpoint(forward)
         try:
             if trace is None:
-                return self.forward(*args, **kwargs)
-            return tracing.unwatched(lambda: self.forward(*args, **kwargs), (self, args, kwargs))
+                return forward(*args, **kwargs)
+            return tracing.unwatched(lambda: forward(*args, **kwargs), (self, args, kwargs))
         except TypeError:
             reject_unknown(f"{type(self).__name__}.forward", self.forward, kwargs)
             raise
@@ -315,6 +319,9 @@ class Module(Flattenable, metaclass=_Sealing):
             return part._mode._replace(forced=training) if isinstance(part, chosen) else part._mode
 
         return rewrite(self, lambda _, x, mode: x, mode_of)
+
+    def _checkpointed(self) -> Self:
+        return self._join(self._mode._replace(checkpointed=True), self._split()[1])
 
     # Immutability and flattening.
 

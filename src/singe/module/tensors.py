@@ -11,7 +11,7 @@ from singe.core.errors import DTypeError, ShapeError
 from singe.core.ids import ParamId
 from singe.tensor import checks, tape
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import creation
+from singe.tensor.ops import arithmetic, creation, movement
 
 
 class _Held(Tensor):
@@ -24,6 +24,9 @@ class _Held(Tensor):
         self._shape = tensor._shape
         self._dtype = tensor._dtype
         self._node = None
+
+    def _as_variable(self) -> Tensor | None:
+        return None
 
 
 class Constant(_Held):
@@ -109,6 +112,11 @@ class Param(Identified):
         _warn_if_cut(values)
         return super()._with_values(values)
 
+    def _as_variable(self) -> Tensor | None:
+        if self.tracked and not self._holds_history:
+            return self._from_metadata(self, *self._metadata())
+        return self._computed_as(self._alias().require_grad())
+
     def _computed_as(self, values: Tensor) -> Param:
         """A parameter under a new id, whose gradient flows on into `values`."""
         kind = ComputedParam if values.tracked else Param
@@ -190,16 +198,20 @@ class State(Identified):
         term = creation.tensor(value, dtypes.widened(self.dtype), self.device)
         if checks.broadcast("update", self.shape, term.shape) != self.shape:
             raise ShapeError(f"update: shape {term.shape} doesn't fit state of shape {self.shape}.")
-        return term
+        return movement.broadcast_to(term, self.shape)  # so that vmap can stack it as the state
 
     def _after(self, updates: list[tape.StateUpdate]) -> Tensor:
         values = self.detach()
-        for earlier, (_, scale, add, averages) in enumerate(updates):
+        earlier: Operand = 0
+        for number, (_, scale, add, averages, terms) in enumerate(updates):
             scale, add = scale.to(self.device), add.to(self.device)
             new = scale * values + add
-            if averages and earlier:  # correct its weight 1 / n for the earlier pending updates
-                new = values + (new - values) / (1 + earlier * (1 - scale))
-            values = new
+            count = 1 if terms is None else terms.to(self.device)
+            if averages and (number or terms is not None):
+                # Its weight 1 / n must allow for all the other pending terms.
+                others = arithmetic.maximum(creation.zeros_like(scale), earlier + count - 1)
+                new = values + count * (new - values) / (1 + others * (1 - scale))
+            values, earlier = new, earlier + count
         return self._with_values(values.astype(self.dtype))
 
 

@@ -128,6 +128,7 @@ from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
 from singe.nn.recurrent.layers import GRU, LSTM, RNN
 from singe.nn.resampling import Upsample, interpolate
 from singe.nn.softmax import log_softmax, softmax
+from singe.nn.stacks import stack_modules, unstack_modules
 from singe.tensor import pytorch_hints as _hints
 from singe.tensor.ops.selection import one_hot
 
@@ -271,7 +272,9 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
     "softplus",
+    "stack_modules",
     "tanh",
+    "unstack_modules",
 ]
 
 _PYTORCH_HINTS = {

@@ -102,6 +102,12 @@ class Tensor(_Ops):
         """New values with this tensor's metadata: a parameter keeps its id and its settings."""
         return self._from_metadata(values.detach(), *self._metadata())
 
+    def _as_variable(self) -> Tensor | None:
+        """The same values under a keyed tape node of their own, if they can have a derivative."""
+        if not self._dtype.is_float:
+            return None
+        return self._on_tape(tape.leaf(self, ParamId.fresh(), tape.identity_edges(self)))
+
     @property
     def shape(self) -> Shape:
         """The size of each axis, as a tuple of ints."""

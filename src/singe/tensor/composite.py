@@ -54,4 +54,4 @@ def _can_be_operand(x: Tensor, trace: tracing.Trace) -> bool:
 
 
 def _tensors(trace: tracing.Trace, nodes: list[Node]) -> list[Tensor]:
-    return [Tensor._of(trace, node, node.shape, node.dtype) for node in nodes]
+    return [dispatch.traced(trace, node) for node in nodes]

@@ -11,6 +11,7 @@ from singe.core.dtypes import DType, Number
 from singe.core.errors import DeviceError
 from singe.core.ops import Op, Shape
 from singe.graph import tracing
+from singe.graph.node import Node
 from singe.tensor import precision
 from singe.tensor.base import Tensor
 
@@ -61,6 +62,22 @@ def require(failed: Tensor, witness: Tensor, error: Callable[[int], Exception]) 
     """Raise `error(witness)` if the scalar `failed` is true. This works under `jit` too."""
     backend, (condition, value) = locate("check", (failed, witness))
     backend.check(condition, value, error)
+
+
+def traced(trace: tracing.Trace, node: Node) -> Tensor:
+    return _tensor_of(trace, node, trace.shape_of(node), node.dtype)
+
+
+def nodes_of(name: str, tensors: Sequence[Tensor]) -> list[Node]:
+    """Their nodes in the trace that is recording."""
+    trace = tracing.thread.trace
+    assert trace is not None
+    if stranger := next((x.device for x in tensors if x.device != trace.device), None):
+        raise DeviceError(
+            f"{name}: the function runs on {trace.device!r}, but has a tensor on {stranger!r}. "
+            f"Move it with .to({trace.device!r})."
+        )
+    return locate(name, tensors)[1] if tensors else []
 
 
 def locate(name: str, inputs: Sequence[Tensor]) -> tuple[Backend, list[Storage]]:

@@ -21,6 +21,7 @@ from singe.backends import devices
 from singe.core import dtypes, tree
 from singe.core.backend import Array, Storage
 from singe.core.ops import Op
+from singe.graph import tracing
 from singe.tensor.base import Tensor, adopt
 
 _ENTRIES_BEFORE_SWEEP = 32
@@ -38,18 +39,22 @@ class _Recipe:
         self.inputs = inputs
         self.reads_argument = reads_argument
 
-    def run(self) -> Tensor:
-        """Each step runs once and keeps its result. The chain may be too long for recursion."""
+    def run(self, *, keeps: bool) -> Tensor:
+        """Each step runs once, and may keep its result. The chain may be too long for recursion."""
+        values: dict[_Recipe, Tensor] = {}
         pending = [self]
         while pending:
             step = pending[-1]
-            if waiting := [recipe for recipe in step.inputs if recipe.inputs]:
+            if waiting := [x for x in step.inputs if x.inputs and x not in values]:
                 pending += waiting
-            else:
-                value = step.compute(*(recipe.compute() for recipe in step.inputs))
+                continue
+            value = step.compute(*(values[x] if x in values else x.compute() for x in step.inputs))
+            if keeps:
                 step.compute, step.inputs = value.detach, ()
-                pending.pop()
-        return self.compute()
+            else:
+                values[step] = value
+            pending.pop()
+        return value.detach()
 
 
 class _Entry(NamedTuple):
@@ -64,6 +69,8 @@ class Recipes:
     def __init__(self) -> None:
         self.numbers_are_arguments = False
         """Uncompiled, a float argument cannot be told from any other Python float."""
+        self.trace = tracing.thread.trace
+        """What a nested trace computes is of no use outside it, and so is not kept."""
         self._entries: dict[int, _Entry] = {}
         self._limit = _ENTRIES_BEFORE_SWEEP
 
@@ -193,7 +200,8 @@ def unrounded(x: Tensor) -> Tensor | None:
     if thread.recipes is None or x._dtype is not dtypes.float32:
         return None
     recipe = thread.recipes.of(x)
-    return recipe.run() if recipe and recipe.reads_argument else None
+    keeps = tracing.thread.trace is thread.recipes.trace
+    return recipe.run(keeps=keeps) if recipe and recipe.reads_argument else None
 
 
 def _as_it_is(x: Tensor, *, reads_argument: bool) -> _Recipe:

@@ -8,7 +8,7 @@ Nodes point only at their parents, so a tape is freed with the last of its outpu
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from singe.core.backend import Storage
@@ -31,6 +31,16 @@ class StateUpdate(NamedTuple):
     add: Tensor
     averages: bool = False
     """Whether this adds a term to a cumulative average, so its weight depends on earlier ones."""
+    terms: Tensor | None = None
+    """How many terms it adds to the average, if not one. It then holds their mean."""
+
+    def tensors(self) -> list[Tensor]:
+        return [self.scale, self.add, *([] if self.terms is None else [self.terms])]
+
+    def with_tensors(self, tensors: Iterator[Tensor]) -> StateUpdate:
+        """A copy that takes as many new tensors as it has."""
+        scale, add, *terms = (next(tensors) for _ in self.tensors())
+        return StateUpdate(self.key, scale, add, self.averages, *terms)
 
 
 class Edge(NamedTuple):
@@ -105,6 +115,26 @@ class LostHistory(TapeNode):
     """A parameter from `with_params` whose history was cut off on entering a compiled function."""
 
     __slots__ = ()
+
+
+class CutHistory(TapeNode):
+    """Stands in for a tracked tensor in the body of a transform, and hides its history there."""
+
+    __slots__ = ("behind", "born", "reason")
+
+    def __init__(
+        self, of: Tensor, reason: str, born: int, behind: Container[ParamId | None] | None = None
+    ) -> None:
+        """`behind` has the keys in that history. Without it, any node before `born` may be."""
+        super().__init__(of)
+        self.reason = reason
+        self.born = born
+        self.behind = behind
+
+    def hides(self, node: TapeNode) -> bool:
+        if self.behind is None or node.key is None:
+            return node.serial < self.born
+        return node.key in self.behind
 
 
 class Zero(NamedTuple):
@@ -204,6 +234,22 @@ def with_state_update(y: Tensor, update: StateUpdate) -> Tensor:
     node = TapeNode(y, identity_edges(y))
     node.updates = (update,)
     return y._on_tape(node)
+
+
+def with_shared_updates(
+    results: Sequence[Tensor], updates: Iterable[tuple[StateUpdate, Collection[int]]]
+) -> list[Tensor]:
+    """Attach each update to the results at some positions. `backward` finds it only once."""
+    results = list(results)
+    for update, positions in updates:
+        carrier = TapeNode(update.add)
+        carrier.updates = (update,)
+        for position in positions:
+            y = results[position]
+            # No gradient goes along the new edge, since no parameter lies behind it.
+            edges = [*identity_edges(y), Edge(carrier, lambda grad: grad, [])]
+            results[position] = y._on_tape(TapeNode(y, edges))
+    return results
 
 
 def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:

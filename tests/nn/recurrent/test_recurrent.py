@@ -134,15 +134,14 @@ def test_time_steps_share_kernels_and_one_product_for_the_weight_gradient(kind):
     step = singe.jit(lambda layer, x: layer(x)[0].sum().backward())
     short, long = (step.explain(kind(5, 7), singe.zeros((3, n, 5))) for n in (20, 40))
 
-    def kernels(text):
-        """The distinct kernels, but for the copies that stack the steps."""
-        calls = re.findall(r"^ *\d+ (\w+ .*;)", text, re.MULTILINE)
-        return {call for call in calls if not re.fullmatch(r"map .*: \d+ load, \d+ store;", call)}
+    def in_loops(text):
+        return re.findall(r"^ {7,}\d+ (\w+ .*;)", text, re.MULTILINE)
 
-    assert 0 < len(kernels(short)) == len(kernels(long)) < 15
-    # Nothing that the description leaves out tells the steps apart either.
-    assert int(re.search(r"(\d+) distinct", long)[1]) < 20
-    assert long.count(" product ") - short.count(" product ") == 2 * 20
+    assert 0 < len(in_loops(short)) < 15
+    assert in_loops(short) == in_loops(long)
+    assert long.count("loop of 40 steps") == 2
+    # The state's product, and that of its gradient. The weight's gradient follows the loop.
+    assert sum(call.startswith("product") for call in in_loops(long)) == 2
 
 
 def test_the_tape_is_freed_without_the_cycle_collector():

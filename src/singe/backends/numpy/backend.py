@@ -73,7 +73,7 @@ class NumpyBackend:
             case Op.CAST:
                 return _cast(inputs[0], dtype)
             case Op.RANDOM_BITS:
-                return random_bits(int(inputs[0]), int(inputs[1]), math.prod(shape)).reshape(shape)
+                return random_bits(inputs[0], inputs[1], shape)
             case Op.UNFOLD:
                 return convolution.unfold(inputs[0], shape, attrs)
             case Op.FOLD:

@@ -7,6 +7,7 @@ it has been returned.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,8 +24,10 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
 from singe.graph.executable import Executable
-from singe.graph.interpreter import Interpreter
+from singe.graph.interpreter import Interpreter, prepared
 from singe.graph.node import Graph
+from singe.graph.rewrite import resized
+from singe.graph.sizes import Point, value_at
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.DTYPES.items()}
 _HOST = torch.device("cpu")
@@ -85,7 +88,7 @@ class TorchBackend:
             case Op.IOTA:
                 return torch.arange(math.prod(shape), device=place).reshape(shape)
             case Op.RANDOM_BITS:
-                return random_bits(inputs[0], inputs[1], math.prod(shape)).reshape(shape)
+                return random_bits(inputs[0], inputs[1], shape)
             case Op.CAST:
                 return elementwise.cast(inputs[0], dtype, _TYPES[dtypes.widened(dtype)])
             case Op.FOLD:
@@ -155,7 +158,11 @@ class TorchBackend:
     def can_compile(self) -> bool:
         return True
 
+    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+        return lambda point: self.compile(resized(graph, functools.partial(value_at, point)))
+
     def compile(self, graph: Graph) -> Executable:
+        graph = prepared(graph)
         if self._graphs is None:
             return Interpreter(graph, self)
         return GraphedProgram(graph, self, self._graphs)

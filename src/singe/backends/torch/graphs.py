@@ -13,9 +13,8 @@ from singe.backends.torch.agreement import agrees
 from singe.backends.torch.cuda import Recorder
 from singe.backends.torch.recording import Device, Recording, buffer_bytes
 from singe.core.callsite import warn
-from singe.graph.interpreter import Interpreter, amount
+from singe.graph.interpreter import Interpreter, amount, reads_values
 from singe.graph.node import Graph
-from singe.graph.rewrite import inline_calls
 
 RECORDINGS_KEPT = 64
 SHARE_OF_MEMORY = 0.25
@@ -64,7 +63,6 @@ class GraphedProgram(Interpreter):
 
     def __init__(self, graph: Graph, device: Device, graphs: Graphs) -> None:
         super().__init__(graph, device)
-        graph = inline_calls(graph)
         self.size = buffer_bytes(graph)
         self.last_used = 0
         self._graph = graph
@@ -72,9 +70,12 @@ class GraphedProgram(Interpreter):
         self._graphs = graphs
         self._recording: Recording | None = None
         self._calls, self._calls_needed = 0, _CALLS_UNTIL_RECORDED
+        self._reads_values = reads_values(graph)
         self._has_kernels = bool(graph.checks) or any(y.size for y in graph.outputs)
 
-    def __call__(self, inputs: list[torch.Tensor], donated: Sequence[int]) -> list[torch.Tensor]:
+    def __call__(
+        self, inputs: list[torch.Tensor], donated: Sequence[int] = ()
+    ) -> list[torch.Tensor]:
         try:
             return self._run(inputs)
         except torch.OutOfMemoryError:
@@ -132,6 +133,8 @@ class GraphedProgram(Interpreter):
     def _obstacle(self) -> str | None:
         if not self._has_kernels:
             return "there is nothing to compute"
+        if self._reads_values:
+            return "a cond or a while_loop in it chooses by the data"
         if self.size > self._graphs.budget():
             return f"its buffers would take {amount(self.size)}, too much of the device's memory"
         return self._graphs.failure

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
@@ -12,7 +12,7 @@ from singe.backends.torch.cuda import Recorder
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
-from singe.graph.interpreter import INDEXED, Interpreter, Primitives, total_bytes
+from singe.graph.interpreter import Interpreter, Primitives, total_bytes
 from singe.graph.node import Graph, Node
 
 Error = Callable[[int], Exception]
@@ -48,7 +48,7 @@ class Recording:
         rest = Graph((*graph.arguments, *fulls), graph.outputs, graph.checks)
 
         def work() -> None:
-            asynchronous = _Asynchronous(device, guarded=bool(graph.checks))
+            asynchronous = _Asynchronous(device)
             results = Interpreter(rest, asynchronous)(self.inputs + self._constants, ())
             if graph.checks:
                 results.append(torch.stack(asynchronous.verdicts))
@@ -108,22 +108,13 @@ class _Buffers:
 class _Asynchronous:
     """Runs primitives without waiting for the device, so checks are recorded and not raised."""
 
-    def __init__(self, device: Device, *, guarded: bool) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device.device
         self.verdicts: list[torch.Tensor] = []
         """For each check, whether it failed and its witness."""
         self.errors: list[Error] = []
-        self._run = device.run
-        self._guarded = guarded
-
-    def run(
-        self, op: Op, inputs: Sequence[torch.Tensor], shape: Shape, dtype: DType, attrs: Any
-    ) -> torch.Tensor:
-        if self._guarded and op in INDEXED:
-            # A bad index would trip an assert on the device, which no later call survives.
-            x, index, *values = inputs
-            inputs = [x, index.clamp(0, x.shape[attrs] - 1), *values]
-        return self._run(op, inputs, shape, dtype, attrs)
+        self.run = device.run
+        self.to_numpy = device.to_numpy
 
     def check(self, failed: torch.Tensor, witness: torch.Tensor, error: Error) -> None:
         self.verdicts += [x.reshape(()).long() for x in (failed, witness)]

@@ -17,9 +17,20 @@ from singe.compiler.cpu.kernels import (
     ProductKernel,
     ScanKernel,
 )
+from singe.compiler.cpu.plan import Call, ControlCall, buffers_of
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up
-from singe.compiler.ir.stage import Access, Buffer, Code, Instruction, OpaqueStage, Opcode, Stage
+from singe.compiler.ir.lowered_ops import Scan
+from singe.compiler.ir.stage import (
+    Access,
+    Buffer,
+    Code,
+    Control,
+    Instruction,
+    OpaqueStage,
+    Opcode,
+    Stage,
+)
 from singe.compiler.ir.strided import Strided, row_major, sizes_between
 from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
 from singe.compiler.schedule.materialize import work_of
@@ -34,7 +45,7 @@ _SHORT_ROW = 2  # vectors
 
 def build_kernels(
     groups: Sequence[FusionGroup], results: Collection[Buffer], target: Target
-) -> list[KernelCall]:
+) -> list[Call]:
     """The calls that do the groups' work. `results` must be written even if no group reads them."""
     needed = {
         m.stage.store.buffer
@@ -42,19 +53,21 @@ def build_kernels(
         for m in group.members
         if m.stage.store.buffer in results
     }
-    calls: list[KernelCall] = []
+    calls: list[Call] = []
     for group in reversed(groups):
         if group.opaque:
-            new = [_scan_call(group.opaque)]
+            new: Sequence[Call] = _opaque_calls(group.opaque)
         elif group.product:
             new = [_product_call(group, needed, target)]
         elif group.kept is not None and is_split(group.kept):
             new = _split_calls(group, needed, target)
         else:
             new = [_loop_call(group, needed, target)]
-        needed.update(operand.buffer for call in new for operand in call.operands)
+        needed.update(buffer for call in new for buffer in buffers_of(call))
         origins = tuple(dict.fromkeys(o for member in group.members for o in member.stage.origins))
-        calls += (call._replace(origins=origins) for call in reversed(new))
+        calls += (
+            x._replace(origins=origins) if isinstance(x, KernelCall) else x for x in new[::-1]
+        )
     return calls[::-1]
 
 
@@ -75,7 +88,7 @@ class _KernelBuilder:
         """Set if a row's values can wait for a later phase in scratch memory."""
 
     def address(self, access: Access) -> Address:
-        operand = Operand(access.buffer, access.strided.offset)
+        operand = Operand(access.buffer.memory, access.strided.offset)
         if operand not in self._numbers:
             self._numbers[operand] = len(self.operands)
             self.operands.append(operand)
@@ -170,13 +183,17 @@ def _sizes(group: FusionGroup) -> Shape:
     return sizes_between(group.cuts) or (1,)
 
 
-def _scan_call(opaque: OpaqueStage) -> KernelCall:
-    scan = opaque.scan
+def _opaque_calls(opaque: OpaqueStage) -> list[Call]:
+    if (scan := opaque.action) is None:
+        return []
+    if isinstance(control := scan, Control):
+        operands = tuple(Access(buffer.memory, layout) for buffer, layout in control.operands)
+        return [ControlCall(control._replace(operands=operands))]
+    assert isinstance(scan, Scan)
     work = scan.steps * (8 * scan.steps.bit_length() if scan.op is Op.ARGSORT else 4)
     blocks = loop_blocks((scan.outer, scan.inner), (False, False), None, work)
-    return KernelCall(
-        ScanKernel(scan, blocks), tuple(Operand(buffer, 0) for buffer in opaque.buffers)
-    )
+    buffers = *opaque.results, *opaque.operands
+    return [KernelCall(ScanKernel(scan, blocks), tuple(Operand(x.memory, 0) for x in buffers))]
 
 
 def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -> KernelCall:
@@ -184,7 +201,7 @@ def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target
     left, right, summed, has_margins = group.product
     sizes = _sizes(group)
     builder = _KernelBuilder(sizes, needed)
-    builder.operands += [Operand(x.buffer, x.strided.offset) for x in (left, right)]
+    builder.operands += [Operand(x.buffer.memory, x.strided.offset) for x in (left, right)]
     for member in group.members:
         builder.add(*member)
     strides = left.strided.strides_over(sizes), right.strided.strides_over(sizes)
@@ -210,9 +227,7 @@ def _loop_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -
     return builder.loop_call(blocks, reduced, target)
 
 
-def _split_calls(
-    group: FusionGroup, needed: Collection[Buffer], target: Target
-) -> list[KernelCall]:
+def _split_calls(group: FusionGroup, needed: Collection[Buffer], target: Target) -> list[Call]:
     """A kernel in which each task writes partial results, and those that finish the rows."""
     sizes, reduced, blocks = _loops(group, target)
     chunks = [

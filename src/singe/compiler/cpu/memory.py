@@ -1,88 +1,71 @@
-"""The memory plan: buffers that are never alive together share a place in the arena."""
+"""The memory plan: when each buffer is alive, and which inputs an output may overwrite."""
 
 from __future__ import annotations
 
-import bisect
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from singe.compiler.cpu.abi import ALIGNMENT
+from singe.compiler.cpu import arena
 from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
-from singe.compiler.cpu.tasks import round_up
+from singe.compiler.cpu.plan import ArenaPlan, ControlCall, Step, buffers_of, may_not_end
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
 
-Schedule = Sequence[KernelCall | Guard]
+Schedule = Sequence[Step]
 
 
-class ArenaPlan(NamedTuple):
-    offsets: dict[Buffer, int]
-    bytes: int
+def lifetimes(schedule: Schedule, outside: set[Buffer]) -> dict[Buffer, list[int]]:
+    """The first and last use of each buffer but those `outside`, with bodies in their turn."""
+    found: dict[Buffer, list[int]] = {}
+    for time, buffers in enumerate(_uses(schedule, outside)):
+        for buffer in buffers:
+            found.setdefault(buffer, [time, time])[1] = time
+    return found
 
 
-def buffers_of(step: KernelCall | Guard) -> list[Buffer]:
-    if isinstance(step, Guard):
-        return list(dict.fromkeys([step.failed, step.witness]))
-    return list(dict.fromkeys(operand.buffer for operand in step.operands))
-
-
-def _last_uses(schedule: Schedule) -> dict[Buffer, int]:
-    return {buffer: time for time, step in enumerate(schedule) for buffer in buffers_of(step)}
+def _uses(schedule: Schedule, outside: set[Buffer]) -> Iterator[list[Buffer]]:
+    for step in schedule:
+        yield (own := [buffer for buffer in buffers_of(step) if buffer not in outside])
+        if isinstance(step, ControlCall):
+            for body in step.bodies:
+                given = {*body.inputs, *body.outputs}
+                prologue = list(_uses(body.prologue, given))
+                yield from prologue
+                yield from _uses(body.schedule, given)
+                own = [*own, *itertools.chain(*prologue)]
+            yield own
 
 
 def plan_arena(schedule: Schedule, outside: set[Buffer]) -> ArenaPlan:
-    """Place every buffer but those `outside`, each in the smallest gap that holds it."""
-    last_uses = _last_uses(schedule)
-    offsets: dict[Buffer, int] = {}
-    gaps: list[tuple[int, int]] = []  # (start, end), in order
-    top = 0
-    for time, step in enumerate(schedule):
-        buffers = [buffer for buffer in buffers_of(step) if buffer not in outside]
-        for buffer in buffers:
-            if buffer in offsets:
-                continue
-            size = round_up(buffer.bytes, ALIGNMENT)
-            fitting = [gap for gap in gaps if gap[1] - gap[0] >= size]
-            if fitting:
-                start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
-                place = gaps.index((start, end))
-                gaps[place : place + 1] = [(start + size, end)] if start + size < end else []
-            else:
-                start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
-                top = start + size
-            offsets[buffer] = start
-        for buffer in buffers:
-            if last_uses[buffer] == time:
-                _free(gaps, offsets[buffer], offsets[buffer] + round_up(buffer.bytes, ALIGNMENT))
-    return ArenaPlan(offsets, top)
-
-
-def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
-    place = bisect.bisect(gaps, (start, end))
-    if place < len(gaps) and gaps[place][0] == end:
-        end = gaps.pop(place)[1]
-    if place and gaps[place - 1][1] == start:
-        place -= 1
-        start = gaps.pop(place)[0]
-    gaps.insert(place, (start, end))
+    found = lifetimes(schedule, outside)
+    offsets, size = arena.place([buffer.bytes for buffer in found], list(found.values()))
+    return ArenaPlan(dict(zip(found, offsets, strict=True)), size)
 
 
 def overwritable_inputs(
-    schedule: Schedule, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    schedule: Schedule,
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    *,
+    carries: bool = False,
 ) -> dict[int, int]:
     """Maps an output's position to that of an input that it may overwrite, if that is donated.
 
     The kernel that writes all of the output must be the input's last reader, and read each element
-    in the iteration that writes it. Nothing is overwritten before the last guard.
+    in the iteration that writes it. Nothing is overwritten before the last guard or `while_loop`.
+    With `carries`, an output may only overwrite the input at its own position.
     """
-    last_uses = _last_uses(schedule)
-    last_guard = max((t for t, step in enumerate(schedule) if isinstance(step, Guard)), default=-1)
+    last_uses = {buffer: time for time, step in enumerate(schedule) for buffer in buffers_of(step)}
+    stopping = (
+        t for t, step in enumerate(schedule) if isinstance(step, Guard) or may_not_end(step)
+    )
+    last_guard = -1 if carries else max(stopping, default=-1)
     input_numbers = {buffer: number for number, buffer in enumerate(inputs)}
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}
     pairs: dict[int, int] = {}
     for time, step in enumerate(schedule):
-        if isinstance(step, Guard) or isinstance(step.kernel, ScanKernel | PackKernel):
+        if not isinstance(step, KernelCall) or isinstance(step.kernel, ScanKernel | PackKernel):
             continue
         kernel, reads = step.kernel, step.buffers(Opcode.LOAD)
         if isinstance(kernel, LoopKernel):
@@ -106,6 +89,7 @@ def overwritable_inputs(
                     and buffer in input_numbers
                     and last_uses[buffer] == time
                     and buffer not in unsafe
+                    and (not carries or input_numbers[buffer] == number)
                 ):
                     pairs[number] = input_numbers.pop(buffer)
                     break

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from singe.compiler.cpu.kernels import KernelCall, Operand, Packing, PackKernel, ProductKernel
+from singe.compiler.cpu.plan import Call
 from singe.compiler.cpu.tasks import ceil_div, round_up
 from singe.compiler.ir.stage import Buffer
 
@@ -13,15 +14,19 @@ _USES_WORTH_A_COPY = 3
 _TASKS = 8
 
 
-def prepack(calls: Sequence[KernelCall]) -> list[KernelCall]:
-    copy_keys = [_packed_copy(call) for call in calls]
+def prepack(calls: Sequence[Call], invariant: Container[Buffer] = ()) -> list[Call]:
+    """An `invariant` buffer is read in every iteration of a loop, and so is always worth a copy."""
+    copy_keys = [_packed_copy(call) if isinstance(call, KernelCall) else None for call in calls]
     uses = collections.Counter(copy_keys)
     copies: dict[tuple[PackKernel, Operand], Operand] = {}
-    result = []
+    result: list[Call] = []
     for call, copy_key in zip(calls, copy_keys, strict=True):
-        if copy_key is None or uses[copy_key] < _USES_WORTH_A_COPY:
+        if copy_key is None or (
+            uses[copy_key] < _USES_WORTH_A_COPY and copy_key[1].buffer not in invariant
+        ):
             result.append(call)
             continue
+        assert isinstance(call, KernelCall)
         pack, source = copy_key
         if copy_key not in copies:
             size = round_up(pack.sizes[0], pack.width) * pack.depth

@@ -1,8 +1,8 @@
 """The nodes of a lowered graph.
 
 Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape needs
-no node. Besides inputs, FULL, IOTA, RANDOM_BITS and elementwise ops, whose operands all have the
-node's size, there are these kinds.
+no node. The operands of an elementwise op, and of RANDOM_BITS(seed, draw, position), all have the
+node's size. Besides those, inputs, FULL, IOTA, barriers, loops and branches, there are these kinds.
 """
 
 from __future__ import annotations

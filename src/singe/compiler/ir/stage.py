@@ -11,13 +11,19 @@ from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.strided import Dim, Strided
 from singe.core.dtypes import DType
 from singe.core.ops import Op
-from singe.graph.node import Origin
+from singe.graph.node import Branch, Loop, Origin
 
 
 @dataclass(eq=False, frozen=True)
 class Buffer:
     size: int
     dtype: DType
+    base: Buffer | None = None
+    """After a barrier, the buffer whose memory this is. Fusion takes them for two."""
+
+    @property
+    def memory(self) -> Buffer:
+        return self.base or self
 
     @property
     def bytes(self) -> int:
@@ -73,11 +79,21 @@ class Product(NamedTuple):
     has_margins: bool
 
 
-class OpaqueStage(NamedTuple):
-    """A scan over whole row-major buffers, which fuses with nothing. The first is the result."""
+class Control(NamedTuple):
+    """A loop or a branch. The buffer of a carry is both its operand and its result."""
 
-    scan: Scan
-    buffers: tuple[Buffer, ...]
+    attrs: Loop | Branch
+    operands: tuple[Access, ...]
+    """Each with its layout. Only what a body reads whole may be other than row-major."""
+    results: tuple[Buffer, ...]
+
+
+class OpaqueStage(NamedTuple):
+    """Work on whole buffers, which fuses with nothing. Without an action it is a barrier."""
+
+    action: Scan | Control | None
+    results: tuple[Buffer, ...]
+    operands: tuple[Buffer, ...]
 
 
 @dataclass(eq=False, frozen=True)
@@ -99,9 +115,14 @@ class Stage:
     def draws(self) -> bool:
         return any(instruction.op is Op.RANDOM_BITS for instruction in self.instructions)
 
+    @property
+    def results(self) -> tuple[Buffer, ...]:
+        return self.opaque.results if self.opaque else (self.store.buffer,)
+
     def loads(self) -> Iterator[Access]:
         if self.opaque:
-            yield from (Access(buffer, Strided(())) for buffer in self.opaque.buffers)
+            buffers = *self.opaque.results, *self.opaque.operands  # it may update its results
+            yield from (Access(buffer, Strided(())) for buffer in buffers)
         if self.product:
             yield from self.product[:2]
         yield from (

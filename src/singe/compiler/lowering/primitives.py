@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Sequence
 
+from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.strided import Dim, row_major
 from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, slice_map
 from singe.compiler.lowering.convolution import Geometry
 from singe.compiler.lowering.simplify import FlatBuilder
+from singe.core import dtypes
 from singe.core.backend import Backend
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
-from singe.graph.node import Graph, Node, Source
+from singe.graph.control_flow import is_control, map_bodies
+from singe.graph.node import Graph, Nested, Node, Source
 
 
 def lower(graph: Graph, evaluator: Backend) -> Graph:
@@ -28,6 +32,9 @@ class _Lowering(FlatBuilder):
     def rebuild(self, node: Node, operands: list[Node]) -> Node:
         if node.op is Source.CONSTANT:
             return node
+        if is_control(node):
+            attrs = map_bodies(node, lambda body: lower(body, self.evaluator))
+            return self.like(node, node.op, operands, attrs)
         return _lower(self, node, operands, node in self._transposed)
 
 
@@ -48,6 +55,10 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
     shapes = [operand.shape for operand in node.inputs]
     if op is Op.FULL:
         return graph.full(attrs, node.size, node.dtype)
+    if op is Nested.RESULT and node.size:
+        return graph.node(op, operands, node.size, node.dtype, attrs)
+    if op is Op.BARRIER:
+        return _barrier(graph, *operands)
     if op in (Op.SCATTER, Op.SCATTER_ADD) and node.size:
         return along_axis.scatter(graph, node, *operands)
     if not node.size or (op is not Op.CONCAT and not all(x.size for x in operands)):
@@ -61,8 +72,16 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
         return building_blocks.reduce(graph, REDUCTIONS[Op(op)], operands[0], shapes[0], attrs)
 
     match op:
-        case Op.IOTA | Op.RANDOM_BITS:
+        case Op.IOTA:
             return graph.node(op, operands, node.size, node.dtype)
+        case Op.RANDOM_BITS:
+            sizes = operands[0].size, math.prod(shape[len(shapes[0]) :])
+            positions = graph.node(Op.IOTA, (), sizes[1], dtypes.int64)
+            spread = [
+                *(graph.view(x, sizes, (1, 0)) for x in operands),
+                graph.view(positions, sizes, (0, 1)),
+            ]
+            return graph.node(op, spread, node.size, node.dtype)
         case Op.RESHAPE:
             return operands[0]
         case Op.BROADCAST:
@@ -86,6 +105,15 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
         case Op.MATMUL:
             return _matmul(graph, operands, shapes, shape, transposed)
     return _convolve(graph, node, *operands)
+
+
+def _barrier(graph: FlatBuilder, x: Node, after: Node) -> Node:
+    if x.op is Low.VIEW:
+        return graph.mapped(_barrier(graph, x.inputs[0], after), x.attrs)
+    while after.op is Low.VIEW:
+        after = after.inputs[0]
+    operands = [x] if after.op is Op.FULL else [x, after]
+    return x if x.op is Op.FULL else graph.node(Op.BARRIER, operands, x.size, x.dtype)
 
 
 def _convolve(graph: FlatBuilder, node: Node, first: Node, second: Node) -> Node:

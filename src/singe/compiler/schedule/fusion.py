@@ -13,6 +13,7 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Product, Stage
 from singe.compiler.ir.strided import Strided, sizes_between
 from singe.compiler.schedule.split_reductions import is_split
@@ -57,6 +58,9 @@ class FusionGroup:
 
     def admit(self, stage: Stage) -> bool:
         """Add the stage if it can share this loop."""
+        if stage.opaque or self.opaque:
+            self.members = self.members or [Member(stage, False, 0)]
+            return self.members[0].stage is stage
         per_row = stage.size != self.size
         spread = self._spread(stage) if per_row else stage
         kept = stage.store.strided if stage.join else self.kept
@@ -79,12 +83,7 @@ class FusionGroup:
         return True
 
     def _has_room(self, stage: Stage, cuts: set[int], buffers: set[Buffer]) -> bool:
-        if (
-            stage.product
-            or stage.opaque
-            or self.opaque
-            or self._instruction_count + len(stage.instructions) > _MOST_INSTRUCTIONS
-        ):
+        if stage.product or self._instruction_count + len(stage.instructions) > _MOST_INSTRUCTIONS:
             return False
         if self.only_draws or _only_draws(stage):
             return False
@@ -113,6 +112,11 @@ class FusionGroup:
         return phase
 
 
+def _is_small(stage: Stage) -> bool:
+    """A loop or a barrier keeps its turn, however small its first result is."""
+    return stage.size <= _SMALL and (not stage.opaque or isinstance(stage.opaque.action, Scan))
+
+
 def _only_draws(stage: Stage) -> bool:
     """Whether a stage only draws random numbers, as a dropout mask does. It gets a flat loop of
     its own, which uses every word of a random block and can precede the product that reads it.
@@ -124,7 +128,7 @@ def _only_draws(stage: Stage) -> bool:
 
 def spread_over(stage: Stage, kept: Strided) -> Stage | None:
     """Rewrites a stage that runs once for each row in terms of the loop over all elements."""
-    if stage.join or stage.product or stage.opaque or stage.size != _row_count(kept):
+    if stage.join or stage.product or stage.size != _row_count(kept):
         return None
     maps = {strided: strided.after(kept) for strided in stage.maps()}
     spread = {strided: result for strided, result in maps.items() if result is not None}
@@ -176,15 +180,16 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         siblings = [g for found in (*related, small[stage.size]) for g in found[-_SIBLINGS_TRIED:]]
         candidates = [latest] if latest else []
         candidates += [g for g in siblings if g.order > earliest and not g.product]
-        if stage.size <= _SMALL:
+        is_small = _is_small(stage)
+        if is_small:
             candidates = [g for g in candidates if g.order[0] == earliest[0]]
         candidates = [g for g in candidates if all(g not in unplaced_draws[w] for w in waiting)]
         group = next((g for g in candidates if g.admit(stage)), None)
         if group is None:
             serial = next(serials)
-            group = FusionGroup(stage, (earliest[0] if stage.size <= _SMALL else serial, serial))
+            group = FusionGroup(stage, (earliest[0] if is_small else serial, serial))
             groups.append(group)
-            if stage.size <= _SMALL:
+            if is_small:
                 small[stage.size].append(group)
             if group.only_draws:
                 unplaced_draws[group] = needed
@@ -195,6 +200,6 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         for buffer in sources:
             if not users[buffer] or users[buffer][-1] is not group:
                 users[buffer].append(group)
-        earlier = last_writer.get(stage.store.buffer, group)
-        last_writer[stage.store.buffer] = max(earlier, group, key=lambda group: group.order)
+        for buffer in stage.results:
+            last_writer[buffer] = max(last_writer.get(buffer, group), group, key=lambda g: g.order)
     return sorted(groups, key=lambda group: group.order)

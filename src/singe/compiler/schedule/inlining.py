@@ -13,8 +13,6 @@ from singe.core.dtypes import int64
 from singe.core.ops import Op
 from singe.graph.node import Node, Origin
 
-_ORIGIN = Position((), 0)
-
 
 class Storage(NamedTuple):
     """The buffer of a materialized node, and its layout in that buffer."""
@@ -78,10 +76,7 @@ class Inliner:
                 return self._gather(node, position)
             case Op.IOTA:
                 return self._index(position)
-            case Op.RANDOM_BITS:
-                args = (*(self.value(x, _ORIGIN) for x in node.inputs), self._index(position))
-            case _:
-                args = tuple(self.value(operand, position) for operand in node.inputs)
+        args = tuple(self.value(operand, position) for operand in node.inputs)
         return self._code.add(node.op, args, node.dtype, node.attrs)
 
     def _gather(self, node: Node, position: Position) -> int:

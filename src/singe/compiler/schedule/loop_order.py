@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Assembly, Contraction, Low, Reduction, Scan
-from singe.compiler.ir.stage import Access, Buffer, Instruction, OpaqueStage, Opcode, Product, Stage
+from singe.compiler.ir.stage import (
+    Access,
+    Buffer,
+    Control,
+    Instruction,
+    OpaqueStage,
+    Opcode,
+    Product,
+    Stage,
+)
 from singe.compiler.ir.strided import (
     Counter,
     Dim,
@@ -23,7 +33,8 @@ from singe.compiler.ir.strided import (
 from singe.compiler.schedule.inlining import Inliner, Read, Storage
 from singe.compiler.schedule.materialize import nodes_to_materialize
 from singe.core.ops import Op
-from singe.graph.node import NOWHERE, Graph, Node, Source
+from singe.graph.control_flow import results_of
+from singe.graph.node import NOWHERE, Graph, Nested, Node, Source
 
 _STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
 _SMALL_PRODUCT = 2**14  # elements; too few to share among threads
@@ -50,18 +61,19 @@ class Staged:
 def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     nodes = graph.nodes()
     stored = nodes_to_materialize(graph, nodes)
-    stager = _Stager(_layouts_for_products(nodes))
-    inputs = [stager.receive(node, input_layouts.get(node)) for node in graph.arguments]
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
     for node, buffer in zip(graph.outputs, outputs, strict=True):
         wanted[node].append(buffer)
+    results = {(x.inputs[0], x.attrs): wanted[x][0] for x in wanted if x.op is Nested.RESULT}
+    stager = _Stager(_layouts_for_products(nodes), results)
+    inputs = [stager.receive(node, input_layouts.get(node)) for node in graph.arguments]
     for node in nodes:
         if node in stored and node.size:
             stager.store(node, wanted[node])
     stored_at = stager.stored_at
     guards = [
-        Guard(stored_at[c.failed].buffer, stored_at[c.witness].buffer, c.error)
+        Guard(stored_at[c.failed].buffer.memory, stored_at[c.witness].buffer.memory, c.error)
         for c in graph.checks
     ]
     return Staged(inputs, outputs, stager.stages, guards)
@@ -81,8 +93,12 @@ def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
 
 
 class _Stager:
-    def __init__(self, layouts: dict[Node, Strided]) -> None:
+    def __init__(
+        self, layouts: dict[Node, Strided], results: dict[tuple[Node, int], Buffer]
+    ) -> None:
+        """`results` has the buffer for each result of a loop or a branch that is an output."""
         self._layouts = layouts
+        self._results = results
         self.stored_at: dict[Node, Storage] = {}
         self.stages: list[Stage] = []
         self._origin = NOWHERE
@@ -106,6 +122,13 @@ class _Stager:
         match node.op:
             case Source.INPUT | Source.CONSTANT:
                 pass
+            case Nested.LOOP | Nested.BRANCH:
+                self._control(node)
+            case Nested.RESULT:
+                buffer = self._results[node.inputs[0], node.attrs]
+                self.stored_at[node] = Storage(buffer, Strided.identity(node.size))
+            case Op.BARRIER:
+                self.stored_at[node] = self._barrier(node)
             case Low.ASSEMBLE:
                 self.stored_at[node] = self._assemble(node, node.attrs, plain)
             case Low.CONTRACT:
@@ -177,17 +200,52 @@ class _Stager:
         if scan.op in (Op.SCATTER, Op.SCATTER_ADD):
             self._copy(operands[0], storage)
             operands = operands[1:]
-        opaque = OpaqueStage(
-            scan, (storage.buffer, *(self._in_row_major(x).buffer for x in operands))
-        )
-        self._add(Stage((), Access(*storage), opaque=opaque))
+        buffers = tuple(self._in_row_major(x).buffer for x in operands)
+        self._add(Stage((), Access(*storage), opaque=OpaqueStage(scan, (storage.buffer,), buffers)))
         return storage
+
+    def _barrier(self, node: Node) -> Storage:
+        buffer, layout = self.stored_at[node.inputs[0]]
+        storage = Storage(Buffer(buffer.size, buffer.dtype, buffer.memory), layout)
+        operands = tuple(self.stored_at[x].buffer for x in node.inputs)
+        self._add(
+            Stage((), Access(*storage), opaque=OpaqueStage(None, (storage.buffer,), operands))
+        )
+        return storage
+
+    def _control(self, node: Node) -> None:
+        loop = node.attrs if node.op is Nested.LOOP else None
+        results = tuple(
+            self._results.setdefault((node, n), Buffer(y.size, y.dtype))
+            for n, y in enumerate(results_of(node))
+        )
+        operands = []
+        for n, x in enumerate(node.inputs):
+            if loop and n < loop.carries:
+                storage = Storage(results[n], Strided.identity(x.size))
+                operands.append(self._copy(x, storage) if x.size else storage)
+            elif loop and n < loop.carries + loop.scanned:
+                operands.append(self._in_row_major(x))
+            else:
+                operands.append((x.size != 1 and self._in_place(x)) or self._in_row_major(x))
+        control = Control(node.attrs, tuple(itertools.starmap(Access, operands)), results)
+        opaque = OpaqueStage(control, results, tuple(x.buffer for x in operands))
+        self._add(Stage((), Access(results[0], Strided.identity(results[0].size)), opaque=opaque))
+
+    def _in_place(self, node: Node) -> Storage | None:
+        """Where a node's values lie already."""
+        if node in self.stored_at or node.op is not Low.VIEW:
+            return self.stored_at.get(node)
+        source = self._in_place(node.inputs[0])
+        layout = source and source.layout.after(node.attrs)
+        return Storage(source.buffer, layout) if source and layout else None
 
     def _in_row_major(self, node: Node) -> Storage:
         storage = self.stored_at.get(node)
         if storage is not None and storage.layout == Strided.identity(node.size):
             return storage
-        return self._copy(node, _row_major_storage(node))
+        storage = _row_major_storage(node)
+        return self._copy(node, storage) if node.size else storage
 
     def _contract(self, node: Node, contraction: Contraction) -> Storage:
         try:

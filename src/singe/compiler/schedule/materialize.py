@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Low
 from singe.core.ops import ELEMENTWISE, Op
-from singe.graph.node import Graph, Node, Source
+from singe.graph.node import Graph, Nested, Node, Source
 
-_ALWAYS_STORED = frozenset({*Source, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN})
+_ALWAYS_STORED = frozenset(
+    {*Source, *Nested, Op.BARRIER, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN}
+)
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
 _WORK: dict[str, int] = {
     **dict.fromkeys(_FREE, 0),
@@ -45,6 +47,8 @@ def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
     for node in nodes:
         if node.op is Low.CONTRACT:
             stored.update(map(_beneath_views, node.inputs))
+        elif node.op is Op.BARRIER:
+            stored.update(node.inputs)
 
     uses = _uses(nodes, stored)
     costs: dict[Node, _Cost] = {}
@@ -76,7 +80,7 @@ def _uses(nodes: list[Node], stored: set[Node]) -> dict[Node, float]:
             if node.op is Low.VIEW or (node.op is Low.GATHER and operand is node.inputs[0]):
                 uses[operand] += (1 if node in stored else uses[node]) * node.size / operand.size
             else:
-                uses[operand] += node.size if node.op is Op.RANDOM_BITS else 1
+                uses[operand] += 1
     return uses
 
 

@@ -67,6 +67,7 @@ class Recorder:
 
     def record(self, shapes: Mapping[str, Shape]) -> Recording:
         trace = _Trace(self._backend)
+        trace.unrolls_scans = True
         trace.makes_modules_valid = self.call.module is None
         inputs = {
             name: Tensor._of(trace, trace.input(shapes[name], x.dtype), shapes[name], x.dtype)

@@ -115,7 +115,8 @@ class PositionTable(Constant):
 
     def _with_values(self, values: Tensor) -> Tensor:
         if values.dtype.itemsize > self.dtype.itemsize:
-            values = creation.tensor(_sines_and_cosines(*self._spec), values.dtype, values.device)
+            table = np.broadcast_to(_sines_and_cosines(*self._spec), values.shape)  # for a stack
+            values = creation.tensor(table, values.dtype, values.device)
         return super()._with_values(values)
 
 

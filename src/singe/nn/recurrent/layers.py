@@ -13,7 +13,7 @@ from singe.module import Module
 from singe.nn.dropout import dropout
 from singe.nn.linear import linear
 from singe.nn.recurrent.cells import initial_state
-from singe.nn.recurrent.steps import Hidden, RepeatedLinear, Step, elman_step, gru_step, lstm_step
+from singe.nn.recurrent.steps import Hidden, Step, elman_step, gru_step, lstm_step
 from singe.nn.sequence_checks import check_input, require_batch_first
 from singe.nn.weights import uniform_param
 from singe.tensor import checks
@@ -24,6 +24,7 @@ from singe.tensor.ops.conversion import widen
 from singe.tensor.ops.logic import where
 from singe.tensor.ops.movement import concat, permute_dims
 from singe.tensor.ops.stacking import stack, unstack
+from singe.transforms.loops import scan
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -129,24 +130,21 @@ class _Recurrent(Module):
     ) -> tuple[Tensor, Hidden]:
         """One layer in one direction: its outputs in order of time, and its last state."""
         params = {kind: widen(getattr(self, kind + suffix)) for kind in self._param_shapes(layer)}
-        inputs = unstack(linear(x, params["weight_ih"], params.get("bias_ih")))
-        recur = RepeatedLinear(params["weight_hh"], params.get("bias_hh"))
-        project = RepeatedLinear(params["weight_hr"], None) if self.proj_size else None
-        is_real = None if real is None else unstack(real)
+        inputs = linear(x, params["weight_ih"], params.get("bias_ih"))
+        recur = functools.partial(linear, weight=params["weight_hh"], bias=params.get("bias_hh"))
 
-        outputs = {}
-        times = range(len(inputs))
-        for time in reversed(times) if suffix.endswith("_reverse") else times:
-            new = step(inputs[time], state, functools.partial(recur, time))
-            if project is not None:
-                new = (project(time, new[0]), *new[1:])
-            if is_real is not None:
+        def advance(state: Hidden, row: tuple[Tensor, Tensor | None]) -> tuple[Hidden, Tensor]:
+            new = step(row[0], state, recur)
+            if self.proj_size:
+                new = (linear(new[0], params["weight_hr"]), *new[1:])
+            if row[1] is not None:
                 # Padding leaves the state unchanged, so the reverse direction starts at each
                 # sequence's own end.
-                new = tuple(where(is_real[time], *pair) for pair in zip(new, state, strict=True))
-            state = new
-            outputs[time] = state[0]
-        return stack([outputs[time] for time in times]), state
+                new = tuple(where(row[1], *pair) for pair in zip(new, state, strict=True))
+            return new, new[0]
+
+        state, outputs = scan(advance, state, (inputs, real), reverse=suffix.endswith("_reverse"))
+        return outputs, state
 
 
 def _real_steps(name: str, lengths: Tensor | Sequence[int], input: Tensor) -> Tensor:

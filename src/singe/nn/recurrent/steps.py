@@ -5,14 +5,12 @@ hidden state. It returns the next state, whose first part is the output.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from singe.core.errors import ArgumentError
 from singe.nn.activations.functions import relu
 from singe.tensor.base import Tensor
 from singe.tensor.ops.functions import sigmoid
-from singe.tensor.ops.stacking import split, stack
-from singe.tensor.tape import Edge, JointNode, PartialGradients, taped, wrt
+from singe.tensor.ops.stacking import split
 
 Hidden = tuple[Tensor, ...]
 Step = Callable[[Tensor, Hidden, Callable[[Tensor], Tensor]], Hidden]
@@ -45,45 +43,3 @@ def elman_step(name: str, nonlinearity: str) -> Step:
     if nonlinearity not in ("tanh", "relu"):
         raise ArgumentError(f"{name}: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}.")
     return tanh_step if nonlinearity == "tanh" else relu_step
-
-
-class RepeatedLinear:
-    """An affine map that is applied at every time step: [batch, in] -> [batch, out].
-
-    Plain autodiff would compute a whole weight gradient at each step and sum them. Here each step
-    passes its input and its gradient to one tape node, which stacks them for a single matmul.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight = weight
-        self._bias = bias
-        self._collector: JointNode | None = None
-        parents = [weight._node, None if bias is None else bias._node]
-        if any(parents):
-            self._collector = JointNode(weight, parents, _weight_and_bias_gradients)
-
-    def __call__(self, time: int, x: Tensor) -> Tensor:
-        y = x.detach() @ self._weight.detach().mT
-        if self._bias is not None:
-            y = y + self._bias.detach()
-
-        def hand_over(grad: Tensor, x: Tensor) -> Any:
-            return PartialGradients({2 * time: grad, 2 * time + 1: x})
-
-        return taped(
-            y,
-            wrt(x, lambda grad, weight: grad @ weight, self._weight),
-            None if self._collector is None else Edge(self._collector, hand_over, [x]),
-        )
-
-
-def _weight_and_bias_gradients(handed: PartialGradients, _: bool) -> tuple[Tensor, Tensor]:
-    # In time order, this stack equals the projected inputs' gradient, so the compiler shares it.
-    ordered = [handed[position] for position in sorted(handed)]
-    grads, inputs = _rows(ordered[0::2]), _rows(ordered[1::2])
-    return grads.mT @ inputs, grads.sum(0)
-
-
-def _rows(matrices: list[Tensor]) -> Tensor:
-    batch, width = matrices[0].shape
-    return stack(matrices).reshape(len(matrices) * batch, width)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from singe.core.callsite import warn
@@ -18,21 +18,34 @@ from singe.tensor.autodiff import free_graph
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion, creation, movement, reduction, slice_gradients
-from singe.tensor.tape import CustomNode, LostHistory, PartialGradients, StateUpdate, TapeNode, Zero
+from singe.tensor.tape import (
+    CustomNode,
+    CutHistory,
+    LostHistory,
+    PartialGradients,
+    StateUpdate,
+    TapeNode,
+    Zero,
+)
 
 
 class _BackwardState(threading.local):
     backward_calls = 0
     """Counts calls without `create_graph`. After one, a compiled function untracks results."""
+    is_differentiating = False
+    """Set inside `jvp` and `jacobian`, where every gradient must be differentiable."""
 
 
 thread = _BackwardState()
 
 
 def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
+    create_graph |= thread.is_differentiating
     root, seed = _start("backward", y, grad, create_graph)
     nodes = reachable([root])
     leaves = [node for node in nodes if node.key is not None]
+    if cuts := [node for node in nodes if type(node) is CutHistory]:
+        leaves = _unhidden(root, leaves, cuts)
     _require_history("backward", nodes)
     if any(node.key is None and node.values is not None for node in nodes):
         warn(
@@ -59,12 +72,16 @@ def grad(y: Tensor, x: Tensor, *, create_graph: bool = False) -> Tensor:
     if isinstance(x, list | tuple | dict):
         raise ArgumentTypeError("grad: x is one tensor. For several, use y.backward()[x] for each.")
     checks.tensors("grad", y, x)
+    create_graph |= thread.is_differentiating
     root, seed = _start("grad", y, None, create_graph)
     target = x._node
     if target is None:
         raise GradientError("grad: x is not tracked. Compute y from x.require_grad().")
     nodes = reachable([root])
     copies = [n for n in nodes if n is target or (n.key is not None and n.key == target.key)]
+    for node in nodes:
+        if type(node) is CutHistory and node.hides(target):
+            raise GradientError(f"grad: {node.reason}")
     # x may be in a history that jit cut off
     if type(x) is not Tensor and type(target) is not LostHistory:
         _require_history("grad", nodes)
@@ -82,6 +99,17 @@ def _differentiable(grad: Tensor, target: TapeNode, nodes: list[TapeNode]) -> Te
     """Put a gradient on the tape, even if it is constant or doesn't depend on `target`."""
     sources = [target] if grad.tracked else nodes
     return tape.differentiable_gradient(grad, [n for n in sources if n.values is not None])
+
+
+def _unhidden(root: TapeNode, leaves: list[TapeNode], cuts: list[CutHistory]) -> list[TapeNode]:
+    """The leaves whose whole gradient can be found.
+
+    A history may be cut only behind a tensor that has a gradient of its own to give.
+    """
+    for node in reachable([root], lambda node: node.key is not None):
+        if type(node) is CutHistory and node.behind != set():
+            raise GradientError(f"backward: {node.reason}")
+    return [leaf for leaf in leaves if not any(cut.hides(leaf) for cut in cuts)]
 
 
 def _require_history(name: str, nodes: list[TapeNode]) -> None:
@@ -118,6 +146,19 @@ def state_updates(nodes: Iterable[TapeNode]) -> tuple[StateUpdate, ...]:
     return tuple(update for node in nodes for update in node.updates)
 
 
+def carried_updates(
+    outputs: Mapping[int, Tensor], is_end: Callable[[TapeNode], bool]
+) -> list[tuple[StateUpdate, set[int]]]:
+    """The state updates on this side of the ends, in order, with the outputs that carry each."""
+    roots = {position: y._node for position, y in outputs.items() if y._node}
+    nodes = reachable(roots.values(), is_end)
+    carriers = {node: set[int]() for node in nodes if node.updates and not is_end(node)}
+    for position, root in roots.items() if carriers else ():
+        for node in carriers.keys() & reachable([root], is_end):
+            carriers[node].add(position)
+    return [(update, found) for node, found in carriers.items() for update in node.updates]
+
+
 def propagate(
     nodes: list[TapeNode],
     seeds: Iterable[tuple[TapeNode, Tensor]],
@@ -130,7 +171,7 @@ def propagate(
     walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
     if tracing.thread.trace is None:
         return walk()
-    tracing.thread.trace.has_propagated = True
+    tracing.thread.trace.note_propagation()
     return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
 
 

@@ -35,9 +35,7 @@ class Gradients(tree.Branch):
     ) -> None:
         # New tensor objects, so that donating these gradients doesn't invalidate others.
         self._grads = {key: grad._alias() for key, grad in grads.items()}
-        self._updates = tuple(
-            u._replace(scale=u.scale._alias(), add=u.add._alias()) for u in updates
-        )
+        self._updates = tuple(u.with_tensors(x._alias() for x in u.tensors()) for u in updates)
         self._losses = losses
 
     def get(self, x: Tensor | ParamId, default: Tensor | None = None) -> Tensor | None:

@@ -93,7 +93,7 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
-        if tracing.thread.trace is not None:
+        if tracing.thread.trace is not None or engine.thread.is_differentiating:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
         last, floats = self._fast_path, dtypes.default_float()

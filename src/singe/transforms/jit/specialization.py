@@ -16,9 +16,7 @@ from singe.graph.tracing import Trace
 from singe.tensor import precision, tape
 from singe.tensor.autodiff import engine
 from singe.tensor.base import RuntimeFloat, Tensor
-from singe.tensor.random import stream
 from singe.tensor.random.stream import RandomState
-from singe.tensor.tape import StateUpdate
 from singe.transforms.jit.alias_guards import AliasGuards
 from singe.transforms.jit.captured import Captured
 from singe.transforms.jit.donation import Donation
@@ -32,9 +30,7 @@ from singe.transforms.jit.flatten import (
     value_tokens,
 )
 from singe.transforms.jit.guards.watcher import Watcher
-from singe.transforms.jit.program import Derivative, Program
-
-_NO_DRAWS = RandomState(0, 0)
+from singe.transforms.jit.program import NO_DRAWS, Derivative, Program
 
 
 class _Inputs:
@@ -153,8 +149,9 @@ class Specialization:
         self._derivative = None
         self._inputs = inputs.tensors if tracked else []  # they keep the whole trace alive
         if tracked:
-            self._derivative = Derivative(trace, born, inputs.tensors, tracked, set(arguments.ids))
-            outputs += [x._data for u in self._derivative.updates for x in (u.scale, u.add)]
+            is_known = set(arguments.ids).__contains__
+            self._derivative = Derivative(trace, born, inputs.tensors, tracked, is_known)
+            outputs += [x._data for x in self._derivative.update_terms]
         self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
 
     def accept(self, arguments: Flattener) -> bool:
@@ -186,7 +183,7 @@ class Specialization:
     def __call__(self, arguments: Flattener, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
-        state = stream.advance(program.draws) if program.draws else _NO_DRAWS
+        state = program.reserve_draws()
 
         if not donated:
             return self._result(arguments, program.run(values, (), state), inputs, state)
@@ -205,7 +202,7 @@ class Specialization:
             raise
 
     def profile(self, arguments: Flattener, donated: Sequence[int]) -> str:
-        values = self.program.complete(self._on_device(arguments.values), _NO_DRAWS)
+        values = self.program.complete(self._on_device(arguments.values), NO_DRAWS)
         return self.program.executable.profile(values, self._reusable(donated))
 
     def _on_device(self, values: list[Any]) -> list[Storage]:
@@ -226,8 +223,7 @@ class Specialization:
         for place in self._float_outputs:
             outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
         if self._derivative:
-            renamed, updates = self._renaming(arguments.ids), self._updates(arguments, outputs)
-            self._derivative.attach(inputs, outputs, state, renamed, updates)
+            self._derivative.attach(inputs, outputs, state, self._renaming(arguments.ids))
         return Unflattener(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
 
     def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
@@ -253,20 +249,6 @@ class Specialization:
                 x = x._on_tape(tape.leaf(x, renamed[like._node.key]))
             inputs.append(x)
         return inputs
-
-    def _updates(self, arguments: Flattener, outputs: list[Storage]) -> list[StateUpdate]:
-        assert self._derivative is not None
-        renamed, traced = self._renaming(arguments.ids), self._derivative.updates
-        values = iter(outputs[len(outputs) - 2 * len(traced) :])
-        return [
-            StateUpdate(
-                renamed.get(key, key),
-                self._like(scale, next(values)),
-                self._like(add, next(values)),
-                averages,
-            )
-            for key, scale, add, averages in traced
-        ]
 
     def _like(self, traced: Tensor, value: Storage) -> Tensor:
         return Tensor._of(self.program.backend, value, traced.shape, traced.dtype)

@@ -90,7 +90,11 @@ class Body:
             case Opcode.INDEX:
                 return self._index(attr)
             case Op.RANDOM_BITS:
-                return philox.random_bits(b, args[0], args[1], args[2], self._in_fours(numbers[2]))
+                seed, draw, positions = args
+                width = max(width_of(seed), width_of(draw))
+                in_fours = width == 1 and self._in_fours(numbers[2])
+                positions = b.splat(positions, max(width, width_of(positions)))
+                return philox.random_bits(b, seed, draw, positions, in_fours)
         source = self.instructions[numbers[-1]].dtype
         if op is Op.CAST:
             value = elements.convert(b, args[0], source, dtype)

@@ -18,18 +18,23 @@ from singe.compiler.cpu.abi import (
     DONE,
     EPOCH,
     LINE,
+    NO_SLOT,
+    OTHERWISE,
     OUTCOME,
     RANGES,
     ROW,
     SCRATCH,
     SCRATCH_STEP,
     SLOTS,
+    TAKEN,
     THREADS,
     YIELD,
+    Action,
 )
 from singe.compiler.cpu.codegen import frame
 from singe.compiler.cpu.codegen.builder import Builder
 from singe.compiler.cpu.codegen.scalars import (
+    I1,
     I8,
     I32,
     I64,
@@ -47,13 +52,14 @@ _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python
 
 
 def generate(target: Target) -> ir.Module:
-    """`run(shared, table, rows, slots)` leaves in OUTCOME the row at which it stopped.
+    """`run(shared, table, rows, slots, first, budget)` goes from row `first` until the jumps' work
+    has used up the budget. OUTCOME is then the next row, plus `rows` if a guard has failed.
 
     `work(shared, thread)` helps until there has been nothing to do for a while.
     """
     module = ir.Module()
     drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
-    _run(_Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER], target), drain)
+    _run(_Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, I64, I64], target), drain)
     _work(_Function(module, "work", VOID, [POINTER, I64], target), drain)
     return module
 
@@ -146,43 +152,104 @@ def _drain(f: _Function) -> ir.Function:
 
 
 def _run(f: _Function, drain: ir.Function) -> None:
-    shared, table, rows, slots = f.function.args
-    failed, number, threads = Variable(f, index(-1)), Variable(f, index(0)), f.read(THREADS)
+    _, table, rows, slots, first, budget = f.function.args
+    number, left = Variable(f, first), Variable(f, budget)
     f.write(SLOTS, f.ir.ptrtoint(slots, I64))
     f.write(ACTIVE, 1)
+    threads, scratch = f.read(THREADS), f.ir.inttoptr(f.read(SCRATCH), POINTER)
     with f.flushing_denormals():
         for after in f.repeat():
             current = number.get()
-            f.leave_if(
-                f.ir.or_(f.compare("==", current, rows), f.compare(">=", failed.get(), 0)), after
-            )
+            f.leave_if(f.compare(">=", current, rows), after)
             number.set(f.add(current, 1))
             row = f.at(table, I64, f.times(current, ROW))
-            with f.ir.if_else(f.compare("==", f.field(row, 0), 0)) as (guard, kernel):
-                with guard:
-                    operand = f.field(row, 2, POINTER)
-                    flag = f.at(
-                        f.field(slots, f.field(operand, 0), POINTER), I8, f.field(operand, 1)
-                    )
-                    is_set = f.ir.icmp_unsigned("!=", f.ir.load(flag, typ=I8), I8(0))
-                    failed.set(f.ir.select(is_set, current, index(-1)))
-                with kernel:
-                    tasks = f.field(row, 1)
-                    is_alone = f.compare("==", f.least(tasks, threads), 1)
-                    with f.ir.if_else(is_alone) as (alone, together):
-                        with alone:
-                            for task in f.loop(0, tasks):
-                                f.run_task(row, task, index(0))
-                        with together:
-                            _share(f, row, tasks, threads)
-                            f.ir.call(drain, [shared, index(0)])
-                            spins = Variable(f, index(0))
-                            for done in f.repeat():
-                                f.leave_if(f.compare("==", f.read(DONE), tasks), done)
-                                f.wait(spins)
+            action, count, words = f.field(row, 0), f.field(row, 1), f.field(row, 2, POINTER)
+            with f.ir.if_else(f.compare(">=", action, len(Action)), likely=True) as (kernel, own):
+                with kernel, f.ir.if_else(f.compare("==", count, 1), likely=True) as (one, several):
+                    with one:
+                        f.call_address(action, slots, words, index(0), scratch)
+                    with several:
+                        _run_tasks(f, drain, row, count, threads)
+                with own:
+                    _Actions(f, slots, words, count).emit(action, number, left, rows)
+            f.leave_if(f.compare("<", left.get(), 0), after)
     f.write(ACTIVE, 0)
-    f.write(OUTCOME, f.ir.select(f.compare("<", failed.get(), 0), rows, failed.get()))
+    f.write(OUTCOME, number.get())
     f.ir.ret_void()
+
+
+def _run_tasks(f: _Function, drain: ir.Function, row: Value, tasks: Value, threads: Value) -> None:
+    with f.ir.if_else(f.compare("==", threads, 1)) as (alone, together):
+        with alone:
+            for task in f.loop(0, tasks):
+                f.run_task(row, task, index(0))
+        with together:
+            _share(f, row, tasks, threads)
+            f.ir.call(drain, [f.function.args[0], index(0)])
+            spins = Variable(f, index(0))
+            for done in f.repeat():
+                f.leave_if(f.compare("==", f.read(DONE), tasks), done)
+                f.wait(spins)
+
+
+class _Actions:
+    """The rows that call no kernel. `abi.Action` says what their words are."""
+
+    def __init__(self, f: _Function, slots: Value, words: Value, count: Value) -> None:
+        self._f, self._slots, self._words, self._count = f, slots, words, count
+
+    def emit(self, action: Value, number: Variable, budget: Variable, rows: Value) -> None:
+        f = self._f
+        with f.ir.if_else(f.compare("==", action, int(Action.JUMP)), likely=True) as (jump, other):
+            with jump:
+                self._jump(number, budget)
+            with other:
+                with f.ir.if_then(f.compare("==", action, int(Action.GUARD))):
+                    number.set(f.add(number.get(), f.ir.select(self._flag(0), rows, index(0))))
+                with f.ir.if_then(f.compare("==", action, int(Action.COUNT))):
+                    self._load_count()
+                with f.ir.if_then(f.compare("==", action, int(Action.COPY))):
+                    arguments = self._place(0), self._place(2), self._word(4), I1(0)
+                    f.call("llvm.memcpy.p0.p0.i64", VOID, *arguments)
+
+    def _jump(self, number: Variable, budget: Variable) -> None:
+        f = self._f
+        for move in f.loop(6, f.add(f.times(self._count, 3), 6), 3):
+            value = f.add(
+                f.ir.load(self._slot(f.add(move, 1)), typ=I64), self._word(f.add(move, 2))
+            )
+            f.ir.store(value, self._slot(move))
+        budget.set(f.minus(budget.get(), self._word(5)))
+        number.set(self._word(TAKEN))
+        for word in (2, 3):
+            with f.ir.if_then(f.compare("!=", self._word(word), NO_SLOT)):
+                if word == 2:
+                    holds = f.compare("!=", f.ir.load(self._slot(word), typ=I64), 0)
+                else:
+                    holds = self._flag(word)
+                with f.ir.if_then(f.ir.not_(holds)):
+                    number.set(self._word(OTHERWISE))
+
+    def _load_count(self) -> None:
+        f, counter = self._f, self._slot(0)
+        given, most = (f.ir.load(x, typ=I64) for x in (self._place(1), counter))
+        count = f.call("llvm.umin.i64", I64, given, most)
+        f.ir.store(count, counter)
+        for step in f.loop(3, f.add(f.times(self._count, 2), 3), 2):
+            slot, distance = self._slot(step), f.ir.mul(count, self._word(f.add(step, 1)))
+            f.ir.store(f.add(f.ir.load(slot, typ=I64), distance), slot)
+
+    def _word(self, number: Index) -> Value:
+        return self._f.field(self._words, number)
+
+    def _slot(self, word: Index) -> Value:
+        return self._f.at(self._slots, I64, self._word(word))
+
+    def _place(self, word: int) -> Value:
+        return self._f.at(self._f.ir.load(self._slot(word), typ=POINTER), I8, self._word(word + 1))
+
+    def _flag(self, word: int) -> Value:
+        return self._f.ir.icmp_unsigned("!=", self._f.ir.load(self._place(word), typ=I8), I8(0))
 
 
 def _share(f: _Function, row: Value, tasks: Value, threads: Value) -> None:

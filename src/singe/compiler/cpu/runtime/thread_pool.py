@@ -16,6 +16,7 @@ from singe.compiler.cpu.runtime import buffers, cores, linking
 from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+_WORK_BEFORE_PAUSE = 2**25  # elements and multiply-adds: milliseconds, or tenths of a second
 
 
 class ThreadPool:
@@ -30,9 +31,19 @@ class ThreadPool:
         self._has_workers = False
 
     def run(
-        self, table: int, rows: int, slots: int | bytes, scratch: Workspace, in_parallel: bool
+        self,
+        table: int,
+        rows: int,
+        slots: int | bytes,
+        scratch: Workspace,
+        in_parallel: bool,
+        first: int = 0,
+        budget: int = _WORK_BEFORE_PAUSE,
     ) -> None:
-        """Run a table with the GIL released. `scratch` is what each thread needs."""
+        """Run a table with the GIL released. `scratch` is what each thread needs.
+
+        A `while_loop` pauses when it has done `budget` work. If that is negative, one row runs.
+        """
         if not self.threads:
             self._set_up()
         block = self._scratch.borrow(scratch)
@@ -42,7 +53,7 @@ class ThreadPool:
             if in_parallel:
                 self._is_running = True
                 self._wake()
-            self._run(self._shared_address, table, rows, slots)
+            self._run(self._shared_address, table, rows, slots, first, budget)
         finally:
             self._is_running = False
 
@@ -53,7 +64,7 @@ class ThreadPool:
 
     @property
     def outcome(self) -> int:
-        """The row of the guard that failed, or else the number of rows; -1 before a run."""
+        """The next row, plus the number of rows if a guard has failed; -1 before a run."""
         return self._shared[abi.OUTCOME]
 
     def _set_up(self) -> None:
@@ -104,7 +115,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     run, work = library.addresses["run"], library.addresses["work"]
     return (
-        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _INT, _INT)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
     )
 

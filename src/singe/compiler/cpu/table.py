@@ -1,0 +1,163 @@
+"""A plan as the rows of the driver's table. Loops and branches become jumps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from singe.compiler.cpu import abi
+from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
+from singe.compiler.cpu.parameters import parameterize
+from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step
+from singe.compiler.cpu.target import Target
+from singe.compiler.ir.stage import Buffer
+from singe.graph.node import Loop
+
+_WORK_OF_A_ROW = 64
+
+
+class Place(NamedTuple):
+    slot: int
+    offset: int
+    """In bytes."""
+
+
+class Row(NamedTuple):
+    action: Kernel | abi.Action
+    count: int  # type: ignore[assignment]
+    """A kernel's tasks, or how many entries end the words."""
+    words: list[Any]
+    parameters: Sequence[Any] = ()
+    call: KernelCall | None = None
+
+
+_Move = tuple[int, int, int]
+"""slots[first] = slots[second] + third."""
+_NO_FLAG = Place(abi.NO_SLOT, 0)
+
+
+class Rows:
+    """The slots are the inputs, the outputs, the arena, and then those of the loops."""
+
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.rows: list[Row] = []
+        self.used_slots: set[int] = set()
+        self._target = target
+        self._places = {x: Place(n, 0) for n, x in enumerate(plan.inputs + plan.outputs)}
+        arena = len(self._places)
+        self._places |= {x: Place(arena, offset) for x, offset in plan.arena.offsets.items()}
+        self.slots = arena + 1
+        self._add(plan.schedule)
+
+    def _place(self, buffer: Buffer, elements: int = 0) -> Place:
+        slot, offset = self._places[buffer]
+        self.used_slots.add(slot)
+        return Place(slot, offset + elements * buffer.dtype.itemsize)
+
+    def _new_slot(self) -> int:
+        self.slots += 1
+        return self.slots - 1
+
+    def _add(self, schedule: Iterable[Step]) -> None:
+        for step in schedule:
+            if isinstance(step, KernelCall):
+                is_template = self._target.any_size
+                kernel, parameters = parameterize(step.kernel) if is_template else (step.kernel, [])
+                words = [number for operand in step.operands for number in self._place(*operand)]
+                self.rows.append(Row(kernel, step.tasks, words, parameters, step))
+            elif not isinstance(step, ControlCall):
+                words = [*self._place(step.failed), *self._place(step.witness)]
+                self.rows.append(Row(abi.Action.GUARD, 0, words))
+            elif isinstance(step.control.attrs, Loop):
+                self._add_loop(step, step.control.attrs)
+            else:
+                self._add_branch(step)
+
+    def _add_body(self, body: BodyPlan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        self._places |= zip([*body.inputs, *body.outputs], [*inputs, *outputs], strict=True)
+        self._add(body.schedule)
+
+    def _add_jump(
+        self,
+        moves: Sequence[_Move] = (),
+        counter: int = abi.NO_SLOT,
+        flag: Place = _NO_FLAG,
+        work: int = 0,
+    ) -> list[Any]:
+        """Both targets are the next row, until the caller changes the words that this returns."""
+        following = len(self.rows) + 1
+        words = [following, following, counter, *flag, work, *(n for move in moves for n in move)]
+        self.rows.append(Row(abi.Action.JUMP, len(moves), words))
+        return words
+
+    def _add_branch(self, call: ControlCall) -> None:
+        flag, *operands = (self._place(operand.buffer) for operand in call.control.operands)
+        results = list(map(self._place, call.control.results))
+        choice = self._add_jump(flag=flag)
+        self._add_body(call.bodies[0], operands, results)
+        leaving = self._add_jump()
+        choice[abi.OTHERWISE] = len(self.rows)
+        self._add_body(call.bodies[1], operands, results)
+        leaving[abi.TAKEN] = len(self.rows)
+
+    def _add_loop(self, call: ControlCall, loop: Loop) -> None:
+        """With spare buffers the body has two copies, which swap them. So no address changes."""
+        (body,), first, end = call.bodies, loop.carries, loop.carries + loop.scanned
+        operands = [self._place(operand.buffer) for operand in call.control.operands]
+        results = list(map(self._place, call.control.results))
+        captured = operands[end : len(body.inputs)]
+        self._places |= zip(body.inputs[end:], captured, strict=True)
+        self._add(body.prologue)
+
+        zero, counter = self._new_slot(), self._new_slot()
+        length: Any = -1 if loop.length is None else loop.length
+        starting, advancing = [(counter, zero, length)], [(counter, counter, -1)]
+        rows, rewinding = [], list[int]()
+        sequences = zip(
+            [*operands[first:end], *results[first:]],
+            [*body.inputs[first:end], *body.outputs[first:]],
+            strict=True,
+        )
+        for (base, offset), row in sequences:
+            slot, last = self._new_slot(), -1 if loop.is_counted else length - 1
+            starting.append((slot, base, offset + loop.reverse * last * row.bytes))
+            advancing.append((slot, slot, -row.bytes if loop.reverse else row.bytes))
+            rewinding += (slot, row.bytes) if loop.reverse else ()
+            rows.append(Place(slot, 0))
+        if loop.is_counted:
+            self._add_jump(starting)
+            words = [counter, *operands[-1], *rewinding]
+            self.rows.append(Row(abi.Action.COUNT, len(rewinding) // 2, words))
+            starting = []
+
+        homes = results[:first]
+        spares = [self._place(x) if x else home for x, home in zip(call.spares, homes, strict=True)]
+        work = _work(body.schedule) if loop.stops else 0
+        jumps = [self._add_jump(starting, counter, homes[0] if loop.stops else _NO_FLAG)]
+        top = len(self.rows)
+        for old, new in [(homes, spares), (spares, homes)][: 1 + any(call.spares)]:
+            inputs = [*old, *rows[: loop.scanned], *captured]
+            self._add_body(body, inputs, [*new, *rows[loop.scanned :]])
+            flag = new[0] if loop.stops else _NO_FLAG
+            jumps.append(self._add_jump(advancing, counter, flag, work))
+        jumps[-1][abi.TAKEN] = top
+        jumps[1][abi.OTHERWISE] = len(self.rows)
+        for spare, home in zip(call.spares, homes, strict=True):
+            if spare:
+                self.rows.append(Row(abi.Action.COPY, 0, [*home, *self._place(spare), spare.bytes]))
+        jumps[0][abi.OTHERWISE] = jumps[-1][abi.OTHERWISE] = len(self.rows)
+
+
+def _work(schedule: Iterable[Step]) -> Any:
+    """Roughly how many elements and multiply-adds it takes, with one step of each `while_loop`."""
+    total = _WORK_OF_A_ROW
+    for step in schedule:
+        if isinstance(step, KernelCall):
+            summed = step.kernel.summed if isinstance(step.kernel, ProductKernel) else ()
+            total += _WORK_OF_A_ROW + math.prod([*step.kernel.sizes, *(x.size for x in summed)])
+        elif isinstance(step, ControlCall):
+            loop = step.control.attrs
+            times: Any = loop.length if isinstance(loop, Loop) and not loop.stops else 1
+            total += times * sum(_work(body.schedule) for body in step.bodies)
+    return total

@@ -1,0 +1,1 @@
+"""What the transforms share: functions traced on stand-ins, and their gradients and effects."""

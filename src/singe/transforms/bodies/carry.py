@@ -1,0 +1,139 @@
+"""The carry of a loop: checking that a step keeps it alike, and tracing a step on stand-ins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from singe.core.errors import ArgumentTypeError
+from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.ops import conversion
+from singe.tensor.tape import CutHistory, next_serial
+from singe.transforms.bodies.body import Body
+from singe.transforms.bodies.leaves import Leaves, Mismatch, fits, has_history, rebuilt, strong
+from singe.transforms.bodies.scanning import Carried
+
+
+class LoopCarry:
+    """A carry as it is before some step."""
+
+    def __init__(self, name: str, init: Any, device: str | None) -> None:
+        self.leaves = Leaves(init, "carry", device)
+        self.tensors = list(self.leaves.tensors)
+        self._name, self._device, self._weak = name, device, set(self.leaves.weak)
+        self._mismatch = Mismatch(
+            name, "before a step", "after it", "A carry must keep its structure, shapes and types."
+        )
+
+    @property
+    def value(self) -> Any:
+        return self.leaves.rebuild(self.tensors)
+
+    def result(self, tensors: list[Tensor]) -> Any:
+        pairs = enumerate(tensors)
+        return self.leaves.rebuild([x if n in self.leaves.held else strong(x) for n, x in pairs])
+
+    def after_step(self, returned: Any) -> list[Tensor]:
+        """The tensors of a step's result. A Python number takes the type that it has met."""
+        leaves = Leaves(returned, "carry", self._device)
+        following = []
+        for n, place in enumerate(self.leaves.places_in(leaves, self._mismatch)):
+            x, y = self.tensors[n], leaves.tensors[place]
+            if n in self._weak and y.dtype is not x.dtype and fits(x, y.dtype):
+                x = conversion.astype(x, y.dtype)
+            elif place in leaves.weak and type(x) is not RuntimeFloat and fits(y, x.dtype):
+                y = strong(y, x.dtype)
+            self._mismatch.require_alike(self.leaves.label(n), x, y)
+            following.append(y)
+        return following
+
+    def advance(self, following: list[Tensor]) -> None:
+        self._weak -= {n for n, y in enumerate(following) if y.dtype.is_float}
+        self._weak |= {n for n, y in enumerate(following) if type(y) is RuntimeFloat}
+        self.tensors = following
+
+    def trace(self, step: Callable[[Body, Any], tuple[Any, Any]]) -> TracedStep:
+        """Trace `step(body, carry)`, which returns the next carry and anything else.
+
+        A step may make a leaf tracked, or give a number a type. It is then traced again, until
+        the stand-ins are what every step gives.
+        """
+        starts, labels = self.leaves.tensors, list(map(self.leaves.label, range(len(self.tensors))))
+        tracked = {n for n, x in enumerate(starts) if has_history(x)}
+        fixed: set[int] = set()
+        for _ in range(2 * len(starts) + 2):
+            body, given, inners = Body(self._name), list(starts), {}
+            for n, like in enumerate(self.tensors):
+                if n not in fixed:
+                    cut = self._cut(labels[n]) if n in tracked else None
+                    given[n], inners[n] = body.stand_in(like, like.shape, cut)
+            returned, other = step(body, self.leaves.rebuild(given))
+            following = body.call(self.after_step, returned)
+            following = [
+                y if n in self.leaves.held or type(y) is RuntimeFloat else y._alias()
+                for n, y in enumerate(following)
+            ]
+            kept = {n for n, y in enumerate(following) if _is_same(y, given[n])}
+            changed = [
+                n
+                for n, y in enumerate(following)
+                if (n in kept and given[n].tracked) != (n in fixed)
+                or (n not in kept and has_history(y) and n not in tracked)
+                or (n not in kept and _kind(y, body) != _kind(given[n], body))
+            ]
+            if not changed:
+                moving = [n for n in inners if n not in kept]
+                carries = {n: Carried(self._start(n), inners[n], following[n]) for n in inners}
+                return TracedStep(body, carries, moving, other)
+            tracked |= {n for n, y in enumerate(following) if has_history(y) and n not in kept}
+            fixed = {n for n in kept if given[n].tracked}
+            self.advance([self.tensors[n] if n in kept else y for n, y in enumerate(following)])
+        raise ArgumentTypeError(
+            f"{self._name}: {labels[changed[0]]} is another parameter or kind of tensor after "
+            "each step. A carry must keep its parameters in their places."
+        )
+
+    def _start(self, n: int) -> Tensor:
+        x, like = self.leaves.tensors[n], self.tensors[n]
+        if like.tracked and not has_history(like):
+            reason = (
+                f"{self.leaves.label(n)} gets new values inside {self._name}, so it has no one "
+                "gradient. Call backward inside the loop, or use with_params to keep the history."
+            )
+            return x._on_tape(CutHistory(x, reason, next_serial()))
+        return x._alias() if x.dtype is like.dtype else strong(x, like.dtype)
+
+    def _cut(self, label: str) -> str:
+        return (
+            f"inside {self._name}, gradients cannot go back through {label} to earlier steps. "
+            "detach() it, or call backward after the loop."
+        )
+
+    def after_loop(self, step: TracedStep, results: list[Tensor]) -> Any:
+        """The final carry, from the loop's results for the step's carries."""
+        finals = list(self.leaves.tensors)
+        for (n, carry), values in zip(step.carries.items(), results, strict=True):
+            if n in step.moving:
+                finals[n] = rebuilt(carry.following, values)
+        return self.result(finals)
+
+
+class TracedStep(NamedTuple):
+    body: Body
+    carries: dict[int, Carried]
+    """By place among the leaves. A tracked leaf that every step passes on has none."""
+    moving: list[int]
+    """The places of the leaves that a step changes."""
+    other: Any
+
+
+def _is_same(y: Tensor, x: Tensor) -> bool:
+    return y._data is x._data and y._node is x._node
+
+
+def _kind(x: Tensor, body: Body) -> object:
+    """What a stand-in must share with the tensor that takes its place."""
+    key, settings = x._metadata()
+    if type(x) is Tensor or x._holds_history:
+        return type(x), x.dtype, key is None
+    return type(x), x.dtype, settings, key if x.tracked and key not in body.fresh else None
