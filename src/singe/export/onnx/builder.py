@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,17 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Kind
-from singe.graph.sizes import Polynomial, Power, Size, Sizes, is_static, variable
+from singe.graph.sizes import (
+    Extreme,
+    Polynomial,
+    Power,
+    Quotient,
+    Size,
+    Sizes,
+    is_at_most,
+    is_static,
+    variable,
+)
 
 uint64 = DType("uint64", Kind.INT, 8)
 """Only for shifts, which ONNX has for no signed type."""
@@ -32,7 +43,7 @@ TYPE_CODES = {
 
 _ANY_TYPE = {
     *("Concat", "Gather", "GatherElements", "Identity", "Reshape", "Shape", "Slice", "Transpose"),
-    *("And", "Not", "Or", "Xor", "BitShift"),
+    *("And", "Not", "Or", "Xor", "BitShift", "Squeeze", "Unsqueeze"),
 }
 _NO_FLOAT64 = {
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan"),
@@ -55,6 +66,28 @@ class OnnxNode(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
+
+
+class Port(NamedTuple):
+    """An input or output of a graph."""
+
+    shape: Sizes
+    dtype: DType
+
+
+class Subgraph(NamedTuple):
+    """The body of a loop or a branch. It may also read any value of the graphs around it."""
+
+    nodes: list[OnnxNode]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
+class _Block(NamedTuple):
+    """The main graph or a subgraph, while it is written."""
+
+    nodes: list[OnnxNode]
+    made: dict[Any, Value]
 
 
 class Value:
@@ -139,7 +172,8 @@ class OnnxBuilder:
         """The path of the layer whose nodes are being written."""
         self._names = set(reserved)
         self._counts = collections.Counter[str]()
-        self._made: dict[Any, Value] = {}
+        self._constants: dict[Any, Value] = {}
+        self._blocks = [_Block(self.nodes, {})]
         self._axes: dict[Size, tuple[Value, int]] = {}
 
     def unique(self, wanted: str) -> str:
@@ -158,10 +192,10 @@ class OnnxBuilder:
 
     def constant(self, array: Array, dtype: DType, path: str = "") -> Value:
         key = id(array) if path else (dtype, array.shape, array.tobytes())
-        if key not in self._made:
-            self._made[key] = Value(self, self.unique(path or "constant"), dtype)
-            self.initializers[self._made[key].name] = array
-        return self._made[key]
+        if key not in self._constants:
+            self._constants[key] = Value(self, self.unique(path or "constant"), dtype)
+            self.initializers[self._constants[key].name] = array
+        return self._constants[key]
 
     def number(self, value: Any, dtype: DType) -> Value:
         """A scalar, which may be a formula in the free axes."""
@@ -170,35 +204,50 @@ class OnnxBuilder:
                 return self.constant(np.asarray(value).astype(dtype.numpy), dtype)
         base, exponent = value if isinstance(value, Power) else (value, 1)
         is_whole = all(factor % 1 == 0 for _, factor in base.terms)
-        result = self._formula(base, dtypes.int64 if is_whole else dtypes.float64)
-        if exponent != 1:
-            result = result.cast(dtypes.float64).apply("Pow", exponent)
-        return result.apply("Reshape", self.sizes([])).cast(dtype)
+        with self._outside_loops():
+            result = self._formula(base, dtypes.int64 if is_whole else dtypes.float64)
+            if exponent != 1:
+                result = result.cast(dtypes.float64).apply("Pow", exponent)
+            return result.apply("Reshape", self.sizes([])).cast(dtype)
 
     def sizes(self, values: Sequence[Size]) -> Value:
         """An int64 vector."""
         if is_static(*values):
             return self.constant(np.array(values, np.int64), dtypes.int64)
-        parts = [
-            self._formula(n, dtypes.int64) if isinstance(n, Polynomial) else self.sizes([n])
-            for n in values
-        ]
-        return self.node("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+        with self._outside_loops():
+            parts = [
+                self._formula(n) if isinstance(n, Polynomial) else self.sizes([n]) for n in values
+            ]
+            return self.node("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
-    def _formula(self, polynomial: Polynomial, dtype: DType) -> Value:
+    def _formula(self, polynomial: Polynomial, dtype: DType = dtypes.int64) -> Value:
         """Its value, in a vector of one element."""
         total = None
-        for axes, factor in reversed(polynomial.terms):
+        for atoms, factor in reversed(polynomial.terms):
             part = None
-            for name in axes:
-                source, axis = self._axes[variable(name)]
-                size = self.raw("Shape", [source], dtypes.int64, start=axis, end=axis + 1)
+            for size in map(self._atom, atoms):
                 part = size.cast(dtype) if part is None else part * size.cast(dtype)
             if part is None or factor != 1:
                 part = self.number(factor, dtype) if part is None else part * factor
             total = part if total is None else total + part
         assert total is not None
         return total
+
+    def _atom(self, atom: str) -> Value:
+        if isinstance(atom, Extreme):
+            a, b = (self.sizes([size]) for size in atom.sizes)
+            return a.apply("Min" if atom.pick is min else "Max", b)
+        if isinstance(atom, Quotient):
+            a, b = self.sizes([atom.dividend]), self.sizes([atom.divisor])
+            return (a if is_at_most(0, atom.dividend) else a - a.apply("Mod", b)) / b  # truncates
+        source, axis = self._axes[variable(atom)]
+        return self.raw("Shape", [source], dtypes.int64, start=axis, end=axis + 1)
+
+    @contextlib.contextmanager
+    def _outside_loops(self) -> Iterator[None]:
+        blocks, self._blocks = self._blocks, self._blocks[:1]
+        yield
+        self._blocks = blocks
 
     def node(self, op: str, *inputs: Value, **attributes: Any) -> Value:
         """Apply an op, in a wider type if the operands' own has no kernel."""
@@ -217,31 +266,71 @@ class OnnxBuilder:
 
     def raw(self, op: str, inputs: Sequence[Value], dtype: DType, **attributes: Any) -> Value:
         """Apply an op as it is. Of TopK's two results, this gives the indices."""
-        names = [x.name for x in inputs]
-        key = (op, *names, repr(attributes))
-        if key not in self._made:
-            stem = f"{self.scope}/{op}" if self.scope else op
-            outputs = [self.unique(stem) for _ in range(2 if op == "TopK" else 1)]
-            self.nodes.append(OnnxNode(op, names, outputs, attributes))
-            self._made[key] = Value(self, outputs[-1], dtype)
-        return self._made[key]
+        key = (op, *(x.name for x in inputs), repr(attributes))
+        for block in self._blocks:
+            if key in block.made:
+                return block.made[key]
+        made = self.results(op, inputs, [dtype] * (2 if op == "TopK" else 1), **attributes)[-1]
+        self._blocks[-1].made[key] = made
+        return made
+
+    def results(
+        self, op: str, inputs: Sequence[Value | None], types: Sequence[DType], **attributes: Any
+    ) -> list[Value]:
+        """Add a node with a result of each type. None leaves an optional input out."""
+        stem = f"{self.scope}/{op}" if self.scope else op
+        outputs = [Value(self, self.unique(stem), dtype) for dtype in types]
+        names = [x.name if x else "" for x in inputs]
+        self._blocks[-1].nodes.append(OnnxNode(op, names, [y.name for y in outputs], attributes))
+        return outputs
+
+    def subgraph(
+        self,
+        inputs: Sequence[Port],
+        body: Callable[[list[Value]], list[Value]],
+        outputs: Sequence[Port],
+    ) -> Subgraph:
+        block, scope = _Block([], {}), self.scope
+        self._blocks.append(block)
+        given = {self.unique("argument"): port for port in inputs}
+        values = body([Value(self, name, port.dtype) for name, port in given.items()])
+        self._blocks.pop()
+        self.scope = scope
+        names = [self.unique("result") for _ in values]
+        nodes = _finished(block.nodes, dict(zip(names, values, strict=True)))
+        return Subgraph(nodes, given, dict(zip(names, outputs, strict=True)))
 
     def finish(self, outputs: Mapping[str, Value]) -> None:
-        """Give the outputs their names, and drop whatever they don't need."""
-        computed = {name for node in self.nodes for name in node.outputs}
-        renamed: dict[str, str] = {}
-        for name, value in outputs.items():
-            if value.name not in computed or renamed.setdefault(value.name, name) != name:
-                self.nodes.append(OnnxNode("Identity", [value.name], [name], {}))
-        needed, kept = set(outputs), []
-        for node in reversed(self.nodes):
-            for names in (node.inputs, node.outputs):
-                names[:] = [renamed.get(name, name) for name in names]
-            if not needed.isdisjoint(node.outputs):
-                needed.update(node.inputs)
-                kept.append(node)
-        self.nodes = kept[::-1]
-        self.initializers = {name: x for name, x in self.initializers.items() if name in needed}
+        self.nodes = _finished(self.nodes, outputs)
+        read = {name for node in _all_nodes(self.nodes) for name in node.inputs}
+        self.initializers = {name: x for name, x in self.initializers.items() if name in read}
+
+
+def _finished(nodes: list[OnnxNode], outputs: Mapping[str, Value]) -> list[OnnxNode]:
+    """Give the outputs their names, and drop whatever they don't need."""
+    computed = {name for node in nodes for name in node.outputs}
+    renamed: dict[str, str] = {}
+    for name, value in outputs.items():
+        if value.name not in computed or renamed.setdefault(value.name, name) != name:
+            nodes.append(OnnxNode("Identity", [value.name], [name], {}))
+    for node in _all_nodes(nodes):
+        for names in (node.inputs, node.outputs):
+            names[:] = [renamed.get(name, name) for name in names]
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(name for inner in _all_nodes([node]) for name in inner.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _all_nodes(nodes: Iterable[OnnxNode]) -> Iterator[OnnxNode]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attributes.values():
+            if isinstance(attribute, Subgraph):
+                yield from _all_nodes(attribute.nodes)
 
 
 def _kernel_type(op: str, dtype: DType) -> DType:

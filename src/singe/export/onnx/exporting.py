@@ -30,8 +30,9 @@ def onnx(
     `{"ids": ("batch", "length"), "mask": ()}`. What has no faithful graph raises `ExportError`.
     """
     # Few programs export, so `import singe` doesn't load these.
+    from singe.export.onnx.builder import Port
     from singe.export.onnx.dynamic_axes import general_graph
-    from singe.export.onnx.lowering import Port, lowered
+    from singe.export.onnx.lowering import lowered
     from singe.export.onnx.signature import ExampleCall
     from singe.export.onnx.writing import write
 

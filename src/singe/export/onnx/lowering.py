@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import ELEMENTWISE, Op
-from singe.export.onnx import elementwise, movement, reductions
-from singe.export.onnx.builder import OnnxBuilder, Value
+from singe.export.onnx import control_flow, elementwise, movement, reductions
+from singe.export.onnx.builder import OnnxBuilder, Port, Value
 from singe.export.onnx.folding import folded
 from singe.export.onnx.fusing import FUSIONS, LAST_FUSIONS
-from singe.export.onnx.ops import ShapedBuilder
+from singe.export.onnx.ops import Fused, ShapedBuilder
 from singe.export.onnx.recording import Recording
 from singe.export.onnx.simplifying import SIMPLIFICATIONS
-from singe.graph.node import Node, Source, ancestors
+from singe.graph.node import Graph, Nested, Node, Source
 from singe.graph.sizes import Sizes, product
 
 _LOWERINGS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys([*ELEMENTWISE, *elementwise.FUSED], elementwise.lower),
     **movement.LOWERINGS,
     **reductions.LOWERINGS,
+    Fused.CHECKED: lambda node, x, failed: control_flow.checked(x, failed, node.attrs),
 }
-
-
-class Port(NamedTuple):
-    """An input or output of the graph."""
-
-    shape: Sizes
-    dtype: DType
 
 
 class OnnxGraph(NamedTuple):
@@ -40,24 +35,36 @@ class OnnxGraph(NamedTuple):
 
 def lowered(inputs: Mapping[str, Port], general: Recording) -> OnnxGraph:
     fused = ShapedBuilder(SIMPLIFICATIONS + FUSIONS).rewrite(general.graph)
-    results = folded(ShapedBuilder(SIMPLIFICATIONS + LAST_FUSIONS).rewrite(fused)).outputs
+    final = folded(ShapedBuilder(SIMPLIFICATIONS + LAST_FUSIONS).rewrite(fused))
 
     graph = OnnxBuilder(inputs)
     names = [graph.unique(name) for name in general.names]
     ports = {name: _port(*port) for name, port in inputs.items()}
     given = {name: graph.input(name, *port) for name, port in ports.items()}
-    values: dict[Node, Value] = {}
-    for node in ancestors(results):
+    sources = tuple(node for node in final.nodes() if node.op is Source.INPUT)
+    operands = [given[x.attrs].cast(x.dtype) for x in sources]
+    values = _lowered(graph, Graph(sources, final.outputs), operands)
+    outputs = {name: _port(y.shape, y.dtype) for name, y in zip(names, final.outputs, strict=True)}
+    graph.finish({name: y.cast(outputs[name].dtype) for name, y in zip(names, values, strict=True)})
+    return OnnxGraph(graph, ports, outputs)
+
+
+def _lowered(graph: OnnxBuilder, source: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Write the nodes of the whole graph or of a body, and return its outputs."""
+    values = dict(zip(source.inputs, inputs, strict=True))
+    results: dict[Node, list[Value]] = {}
+    for node in source.nodes():
         graph.scope = node.origin.layer
-        if node.op is Source.INPUT:
-            values[node] = given[node.attrs].cast(node.dtype)
+        if node.op is Nested.RESULT:
+            values[node] = results[node.inputs[0]][node.attrs]
+        elif node.op in control_flow.LOWERINGS:
+            operands, body = [values[x] for x in node.inputs], functools.partial(_lowered, graph)
+            results[node] = control_flow.LOWERINGS[node.op](graph, node.attrs, operands, body)
         elif node.inputs:
             values[node] = _LOWERINGS[node.op](node, *(values[x] for x in node.inputs))
-        else:
+        elif node.op is not Source.INPUT:
             values[node] = _source(graph, node)
-    outputs = {name: _port(y.shape, y.dtype) for name, y in zip(names, results, strict=True)}
-    graph.finish({n: values[y].cast(outputs[n].dtype) for n, y in zip(names, results, strict=True)})
-    return OnnxGraph(graph, ports, outputs)
+    return [values[y] for y in source.outputs]
 
 
 def _port(shape: Sizes, dtype: DType) -> Port:

@@ -62,6 +62,11 @@ def sliced(x: Value, whole: Sizes, starts: Sizes, steps: Sizes, counts: Sizes) -
     return x.apply("Slice", *map(x.graph.sizes, zip(*rows, strict=True))) if rows else x
 
 
+def flipped(x: Value) -> Value:
+    """Along the first axis, whatever its size."""
+    return x.apply("Slice", *(x.graph.sizes([n]) for n in (-1, -_FAR, 0, -1)))
+
+
 def _is_backward(step: Size) -> bool:
     return bool((step if isinstance(step, int) else step.terms[-1][1]) < 0)
 

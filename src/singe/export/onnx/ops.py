@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from singe.core.dtypes import DType, float64
 from singe.core.ops import Op
-from singe.graph.node import Constant, Node, Source
+from singe.graph.control_flow import is_control, map_bodies
+from singe.graph.node import Constant, Graph, Nested, Node, Source
 from singe.graph.rewrite import Rewriter, Rule
 from singe.graph.sizes import Size, Sizes
 
@@ -32,6 +33,7 @@ class Fused(enum.StrEnum):
     AVERAGE_POOL = enum.auto()  # likewise; the padding counts
     TAKE = enum.auto()  # (x, index of any shape); attrs: the axis
     GEMM = enum.auto()  # (a, b) or (a, b, bias); attrs: whether b is transposed
+    CHECKED = enum.auto()  # (x, failed) -> x, or the run fails; attrs: a name for the cause
     RAMP = enum.auto()  # attrs: Ramp; it is expanded into primitives before it is written
 
 
@@ -43,9 +45,25 @@ class Ramp(NamedTuple):
 
 
 class ShapedBuilder(Rewriter):
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], constant: Iterable[Node] = ()) -> None:
+        """`constant` are the inputs of a body that get constant operands."""
         super().__init__(rules)
-        self._constant: set[Node] = set()
+        self._constant = set(constant)
+
+    def rebuild(self, node: Node, operands: list[Node]) -> Node:
+        if not is_control(node):
+            return super().rebuild(node, operands)
+        is_loop = node.op is Nested.LOOP
+        given = operands if is_loop else operands[1:]
+        first = node.attrs.carries + node.attrs.scanned if is_loop else 0
+
+        def rewritten(body: Graph) -> Graph:
+            captured = zip(body.inputs[first:], given[first:], strict=False)
+            constant = (inside for inside, outside in captured if self.is_constant(outside))
+            return ShapedBuilder(self._rules, constant).rewrite(body)
+
+        attrs = map_bodies(node, rewritten)
+        return Node(node.op, tuple(operands), node.shape, node.dtype, attrs, node.origin)
 
     def build(
         self, op: str, inputs: Sequence[Node], shape: Sizes, dtype: DType, attrs: Any = None
@@ -57,7 +75,9 @@ class ShapedBuilder(Rewriter):
 
     def is_constant(self, node: Node) -> bool:
         """Whether the values of the graph's inputs play no part in a node."""
-        return node.op is not Source.INPUT and self._constant.issuperset(node.inputs)
+        if node.op is Source.INPUT:
+            return node in self._constant
+        return self._constant.issuperset(node.inputs)
 
     def full(self, number: Any, shape: Sizes, dtype: DType) -> Node:
         return self.build(Op.FULL, (), shape, dtype, number)

@@ -13,8 +13,8 @@ import numpy as np
 from singe._version import __version__
 from singe.core import dtypes, files
 from singe.core.backend import Array
-from singe.export.onnx.builder import TYPE_CODES
-from singe.export.onnx.lowering import OnnxGraph, Port
+from singe.export.onnx.builder import TYPE_CODES, Port, Subgraph
+from singe.export.onnx.lowering import OnnxGraph
 
 OPSET = 18  # the first with bitwise ops
 IR_VERSION = 8  # the one that came with that opset
@@ -27,21 +27,9 @@ _ALIGNMENT = 2**16  # so that a runtime can map the weights, on Windows too
 def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
     """Replace the file at `path`. Until that moment an older model there stays whole."""
     helper, arrays = onnx.helper, lowered.graph.initializers
-
-    def described(ports: Mapping[str, Port]) -> list[Any]:
-        return [
-            helper.make_tensor_value_info(
-                key, TYPE_CODES[dtype], [n if isinstance(n, int) else repr(n) for n in shape]
-            )
-            for key, (shape, dtype) in ports.items()
-        ]
-
-    nodes = [
-        helper.make_node(op, inputs, outputs, outputs[0], **attributes)
-        for op, inputs, outputs, attributes in lowered.graph.nodes
-    ]
+    main = Subgraph(lowered.graph.nodes, lowered.inputs, lowered.outputs)
     model = helper.make_model(
-        helper.make_graph(nodes, name, described(lowered.inputs), described(lowered.outputs)),
+        _graph(helper, main, name),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="singe",
@@ -63,6 +51,25 @@ def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
             tensor.raw_data = array.tobytes()
     files.write_atomically(path, model.SerializeToString())
     _remove_older_weights(path, location)
+
+
+def _graph(helper: Any, graph: Subgraph, name: str) -> Any:
+    def described(ports: Mapping[str, Port]) -> list[Any]:
+        return [
+            helper.make_tensor_value_info(
+                key, TYPE_CODES[dtype], [n if isinstance(n, int) else repr(n) for n in shape]
+            )
+            for key, (shape, dtype) in ports.items()
+        ]
+
+    nodes = []
+    for op, inputs, outputs, attributes in graph.nodes:
+        settings = {
+            key: _graph(helper, x, f"{outputs[0]}/{key}") if isinstance(x, Subgraph) else x
+            for key, x in attributes.items()
+        }
+        nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **settings))
+    return helper.make_graph(nodes, name, described(graph.inputs), described(graph.outputs))
 
 
 def _write_weights(arrays: Mapping[str, Array], path: Path) -> tuple[str, dict[str, int]]:
