@@ -7,8 +7,10 @@ value. So a trace is right wherever its guards hold, whatever the code did.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +21,10 @@ from singe.graph import sizes
 from singe.graph.sizes import Point, Polynomial, Size, is_at_most, value_at
 
 Relation = Callable[[Any, Any], bool]
+
+SQRT = math.sqrt
+"""The real one, since `math.sqrt` is replaced while free axes are traced."""
+_LOWS_SEARCHED = 256
 
 
 class SizeGuard(NamedTuple):
@@ -34,14 +40,27 @@ class SizeGuard(NamedTuple):
         return self.relation(value_at(point, self.size), 0)
 
 
+class _Running(threading.local):
+    point: Point | None = None
+
+
 class Assumptions:
     """What one trace has relied on about its free axes, each of which is at least 1."""
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Point, *, allows_empty: bool = False) -> None:
+        """Unless it `allows_empty`, an axis such as length - 1 is guarded to be 0 or not to be."""
         self.point = point
         """The sizes in the call that is traced."""
+        self.allows_empty = allows_empty
         self.guards: list[SizeGuard] = []
+        self.pins = 0
+        """How often a plain int has been asked for."""
+        self.is_open = True
+        """Once the trace is over, a size that has outlived it acts as a plain int."""
+        self.running = _Running()
+        """The sizes in the call that is running, which the message of a failed check reports."""
         self._solved: list[dict[str, Size]] = []
+        self._lows: dict[str, int] = {}
 
     def hold_at(self, point: Point) -> bool:
         return all(guard.holds_at(point) for guard in self.guards)
@@ -53,46 +72,71 @@ class Assumptions:
 
     def resolved(self, size: Size) -> Size:
         """In a form in which sizes that were found equal are the same polynomial."""
+        if not self.is_open:
+            return self._value(size)
         for solution in self._solved:
             size = sizes.substituted(size, solution.get)
         return size
 
     def is_nonnegative(self, size: Size, *, is_limit: bool = False) -> bool:
-        answer: bool = value_at(self.point, size) >= 0
+        answer = self._value(size) >= 0
         size = size if answer else -1 - size
         if isinstance(size, Polynomial) and not self._implies(size):
             self._record(size, operator.ge, is_limit)
         return answer
 
     def is_zero(self, size: Size) -> bool:
-        answer: bool = value_at(self.point, size) == 0
+        value = self._value(size)
         if isinstance(size, Polynomial):
-            if answer:
+            size = -size if value < 0 else size
+            if not value:
                 self._record(size, operator.eq)
                 self._solved.append(self._solution(size))
-            elif not self._implies(size - 1) and not self._implies(-1 - size):
+            elif self._implies(size):
+                self.is_nonnegative(size - 1)
+            else:
                 self._record(size, operator.ne)
-        return answer
+        return not value
 
     def pin(self, size: Size) -> int:
-        value: int = value_at(self.point, size)
-        self.is_zero(self.resolved(size - value))
+        value = self._value(size)
+        self.pins += 1
+        self.is_zero(self.resolved(size) - value)
         return value
 
     def snapshot(self) -> tuple[Any, ...]:
-        return self.point, list(self.guards), list(self._solved)
+        return tuple(self.guards), tuple(self._solved), dict(self._lows)
 
-    def restore(self, snapshot: tuple[Any, ...]) -> None:
-        self.point, self.guards, self._solved = snapshot
+    def reopen(self, snapshot: tuple[Any, ...], point: Point) -> None:
+        """Go on from a snapshot, at any point where its guards hold."""
+        self.guards, self._solved, self._lows = list(snapshot[0]), [*snapshot[1]], {**snapshot[2]}
+        self.point, self.is_open = point, True
+
+    def _value(self, size: Size) -> int:
+        value: int = value_at(self.running.point or self.point, size)
+        return value
 
     def _implies(self, size: Size) -> bool:
         """Whether the size is known not to be negative."""
-        bounds = (guard.size for guard in self.guards if guard.relation is operator.ge)
-        return is_at_most(0, size) or any(is_at_most(bound, size) for bound in bounds)
+        if is_at_most(0, size):
+            return True
+        if any(g.relation is operator.ge and is_at_most(g.size, size) for g in self.guards):
+            return True
+        shifts = {name: sizes.variable(name) + low - 1 for name, low in self._lows.items()}
+        return bool(shifts) and is_at_most(0, sizes.substituted(size, shifts.get))
 
     def _record(self, size: Polynomial, relation: Relation, is_limit: bool = False) -> None:
-        if all(guard[:2] != (size, relation) for guard in self.guards):
-            self.guards.append(SizeGuard(size, relation, user_line(), is_limit))
+        if any(guard[:2] == (size, relation) for guard in self.guards):
+            return
+        guard = SizeGuard(size, relation, user_line(), is_limit)
+        self.guards.append(guard)
+        if len(names := variables_of(size)) == 1:
+            (name,) = names
+            low = self._lows.get(name, 1)
+            while low < _LOWS_SEARCHED and relation is operator.ge:
+                if guard.holds_at({name: low}):
+                    break
+                low = self._lows[name] = low + 1
 
     def _solution(self, zero: Any) -> dict[str, Size]:
         """One atom in terms of the others if the equation gives that, or else each one's value."""
@@ -103,12 +147,16 @@ class Assumptions:
         ):
             quotient, rest = sizes.long_division(zero, factor)
             zero = quotient if rest == 0 else zero
-        atoms = sorted(sizes.atoms_of(zero), key=len)
+        # Of two variables, the one that was named first is kept.
+        names = {name: -place for place, name in enumerate(self.point)}
+        atoms = sorted(sizes.atoms_of(zero), key=lambda atom: names.get(atom, len(atom)))
         for atom in atoms:
             slope, rest = sizes.long_division(zero, sizes.variable(atom))
-            if slope in (1, -1):
-                return {atom: -slope * rest}
-        values = {atom: value_at(self.point, sizes.variable(atom)) for atom in atoms}
+            solution = {atom: -slope * rest}
+            # The rest may hold the atom in a quotient, as in h = 2 * (h // 2).
+            if slope in (1, -1) and sizes.substituted(rest, solution.get) == rest:
+                return solution
+        values: dict[str, Size] = {atom: self._value(sizes.variable(atom)) for atom in atoms}
         for atom, value in values.items():
             self._record(sizes.variable(atom) - value, operator.eq)
         return values
@@ -119,7 +167,8 @@ class FreeNumber:
 
     __slots__ = ()
 
-    def value_at(self, point: Point) -> Any:
+    def formula(self) -> Callable[[Point], Any]:
+        """Gives the plain number wherever the guards so far hold."""
         raise NotImplementedError
 
     def pinned(self) -> Any:
@@ -135,8 +184,8 @@ class FreeNumber:
     def __float__(self) -> float:
         return float(self.pinned())
 
-    def __str__(self) -> str:
-        return format(self)
+    def __repr__(self) -> str:
+        return repr(self.pinned())
 
     def __format__(self, spec: str) -> str:
         return format(self.pinned(), spec)
@@ -145,6 +194,9 @@ class FreeNumber:
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         return getattr(self.pinned(), name)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.__class__, (self.pinned(),)
 
     def __copy__(self) -> Any:
         return self
@@ -157,19 +209,21 @@ class FreeNumber:
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
         if function is np.sqrt and method == "__call__" and not options:
-            return FreeFloat(math.sqrt, self)
+            return square_root(self)
         return getattr(function, method)(*map(pinned, operands), **options)
 
     def _operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Apply one of Python's operators."""
         if not all(isinstance(x, int | float | np.integer | np.floating) for x in operands):
             return NotImplemented
-        if function in _FLOAT_OPERATORS and (
-            function is operator.truediv or not all(isinstance(x, int) for x in operands)
-        ):
-            result = FreeFloat(function, *operands)
-            if type(result.value_at(_assumptions_of(self).point)) is float:
-                return result
+        is_float = function is operator.truediv or any(isinstance(x, float) for x in operands)
+        is_narrow = any(isinstance(x, np.float32 | np.float16) for x in operands)
+        if function in _FLOAT_OPERATORS and is_float and not is_narrow:
+            # Where Python would raise or give a complex number, the graph would give inf or NaN.
+            risky = {operator.truediv: operands[1], operator.pow: operands[0]}.get(function, 1)
+            is_square = function is operator.pow and type(operands[1]) is int and operands[1] >= 0
+            if is_square or _is_positive(risky):
+                return FreeFloat(function, *operands)
         return function(*map(pinned, operands))
 
 
@@ -185,16 +239,13 @@ class FreeSize(FreeNumber):
     def polynomial(self) -> Size:
         return self.assumptions.resolved(self._polynomial)
 
-    def value_at(self, point: Point) -> Any:
-        return value_at(point, self._polynomial)
+    def formula(self) -> Callable[[Point], Any]:
+        return functools.partial(value_at, number=self.polynomial)
 
     def pinned(self) -> int:
         return self.assumptions.pin(self._polynomial)
 
     __index__ = pinned
-
-    def __repr__(self) -> str:
-        return repr(self.polynomial)
 
     def __bool__(self) -> bool:
         return not self.assumptions.is_zero(self.polynomial)
@@ -205,8 +256,8 @@ class FreeSize(FreeNumber):
     def __abs__(self) -> Any:
         return self if self >= 0 else -self  # type: ignore[operator]
 
-    def __pos__(self) -> FreeSize:
-        return self
+    def __pos__(self) -> Any:
+        return self.assumptions.size(self._polynomial)
 
     __floor__ = __ceil__ = __trunc__ = __pos__
 
@@ -216,7 +267,11 @@ class FreeSize(FreeNumber):
     def _operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         if not all(isinstance(x, int | np.integer) for x in operands):
             return super()._operate(function, *operands)
-        known = self.assumptions
+        # A size that outlived another trace is a plain int here.
+        known = next(
+            (x.assumptions for x in operands if type(x) is FreeSize and x.assumptions.is_open),
+            self.assumptions,
+        )
         a, b = (x.polynomial if type(x) is FreeSize else int(x) for x in operands)
         if function in (operator.add, operator.sub, operator.mul):
             return known.size(function(a, b))
@@ -225,7 +280,7 @@ class FreeSize(FreeNumber):
         if function is divmod:
             return operands[0] // operands[1], operands[0] % operands[1]
         if function is operator.pow and isinstance(b, int):
-            return known.size(math.prod([a] * b)) if b >= 0 else FreeFloat(function, *operands)
+            return known.size(math.prod([a] * b)) if b >= 0 else operands[0] ** float(b)
         if function in (operator.eq, operator.ne):
             return known.is_zero(a - b) == (function is operator.eq)
         if function in (operator.ge, operator.lt):
@@ -245,14 +300,13 @@ class FreeFloat(FreeNumber):
         self.function = function
         self.operands = [x.item() if isinstance(x, np.generic) else x for x in operands]
 
-    def value_at(self, point: Point) -> Any:
-        return self.function(*(number_at(point, x) for x in self.operands))
+    def formula(self) -> Callable[[Point], Any]:
+        function = self.function
+        parts = [x.formula() if is_free(x) else lambda _, x=x: x for x in self.operands]
+        return lambda point: function(*(part(point) for part in parts))
 
     def pinned(self) -> Any:
         return self.function(*map(pinned, self.operands))
-
-    def __repr__(self) -> str:
-        return f"{self.function.__name__}({', '.join(map(repr, self.operands))})"
 
     def __bool__(self) -> bool:
         return bool(self.pinned())
@@ -320,15 +374,27 @@ def pinned(value: Any) -> Any:
     return value.pinned() if is_free(value) else value
 
 
-def number_at(point: Point, value: Any) -> Any:
-    return value.value_at(point) if is_free(value) else value
+def square_root(number: Any) -> Any:
+    if within_limit(0, number) if type(number) is FreeSize else _is_positive(number):
+        return FreeFloat(SQRT, number)
+    return SQRT(pinned(number))
 
 
-def _assumptions_of(number: Any) -> Assumptions:
-    while type(number) is FreeFloat:
-        number = next(filter(is_free, number.operands))
-    known: Assumptions = number.assumptions
-    return known
+def _is_positive(number: Any) -> bool:
+    """Whether it is known to be. A formula in floats counts only if no step can cancel."""
+    if type(number) is FreeSize:
+        return within_limit(1, number)
+    if type(number) is not FreeFloat:
+        return bool(number > 0)
+    operands = number.operands[:1] if number.function is operator.pow else number.operands
+    return number.function is not operator.sub and all(map(_is_positive, operands))
+
+
+def variables_of(size: Size) -> set[str]:
+    """The names of the free axes on which a size depends."""
+    names = set()
+    sizes.substituted(size, lambda atom: names.add(atom) if type(atom) is str else None)
+    return names
 
 
 def symbolic(value: Any) -> Any:
@@ -341,12 +407,25 @@ def same(a: Any, b: Any) -> bool:
 
     It is for shortcuts, where the other path is right for equal sizes too.
     """
-    if type(a) is tuple:
-        if FreeSize in map(type, a + b):
-            return bool(symbolic(a) == symbolic(b))
+    if isinstance(a, tuple):
+        for size in a + b:
+            if type(size) is FreeSize:
+                return bool(symbolic(a) == symbolic(b))
     elif type(a) is FreeSize or type(b) is FreeSize:
         return bool(symbolic(a) == symbolic(b))
     return bool(a == b)
+
+
+def is_empty(size: Any) -> bool:
+    """Whether the size of a new axis is 0."""
+    if type(size) is FreeSize and size.assumptions.allows_empty:
+        return same(size, 0)
+    return not size
+
+
+def typical(size: Any) -> int:
+    """A value for a heuristic, which leaves no guard."""
+    return sizes.typical(symbolic(size))
 
 
 def within_limit(a: Any, b: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -15,9 +16,18 @@ from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
-from singe.core.ops import Op, Shape
+from singe.core.ops import Op, Shape, StridedSlice, Window
 from singe.graph.control_flow import input_like
-from singe.graph.free_sizes import Assumptions, FreeFloat, symbolic
+from singe.graph.free_sizes import (
+    SQRT,
+    Assumptions,
+    FreeFloat,
+    FreeSize,
+    is_empty,
+    is_free,
+    pinned,
+    symbolic,
+)
 from singe.graph.node import (
     NOWHERE,
     Check,
@@ -34,6 +44,16 @@ from singe.graph.sizes import map_sizes
 R = TypeVar("R")
 
 MAX_NODES = 200_000
+
+_FLOAT_OPS: dict[Any, Op] = {
+    operator.add: Op.ADD,
+    operator.sub: Op.SUBTRACT,
+    operator.mul: Op.MULTIPLY,
+    operator.truediv: Op.DIVIDE,
+    operator.pow: Op.POW,
+    abs: Op.ABS,
+    SQRT: Op.SQRT,
+}
 
 
 class _Thread(threading.local):
@@ -136,7 +156,7 @@ class Trace:
         return dataclasses.replace(graph, constants=tuple(constants))
 
     def input(self, shape: Shape, dtype: DType) -> Node:
-        return Node(Source.INPUT, (), symbolic(shape) if self.assumptions else shape, dtype)
+        return Node(Source.INPUT, (), symbolic(shape), dtype)
 
     def shape_of(self, node: Node) -> Shape:
         """As a tensor has it."""
@@ -209,7 +229,7 @@ class Trace:
         if id(storage) not in self._lifted:
             node = self.input(shape, dtype)
             if self._parent is None:
-                node = Node(Source.CONSTANT, (), shape, dtype, Constant(storage), self.origin)
+                node = Node(Source.CONSTANT, (), node.shape, dtype, Constant(storage), self.origin)
             self._lifted[id(storage)] = node, storage
         return self._lifted[id(storage)][0]
 
@@ -236,7 +256,7 @@ class Trace:
         Calls with one `key` and equal settings share a sub-graph, if it needs only its operands.
         """
         if self.assumptions:
-            settings = map_sizes(settings, FreeFloat.pinned, FreeFloat)
+            settings = symbolic(map_sizes(settings, FreeFloat.pinned, FreeFloat))
         key = key, repr(settings), *[(x.shape, x.dtype) for x in operands]
         if (traced := self._bodies.get(key)) is None:
             traced = self._trace_body(name, settings, operands, body)
@@ -276,7 +296,7 @@ class Trace:
         # A check's operands become results too, so that it runs even if nothing else is needed.
         checked = [node for check in inner._checks for node in (check.failed, check.witness)]
         outputs = dict.fromkeys(y for y in (*results, *checked) if y.op is not Source.INPUT)
-        attrs = SubgraphCall(name, symbolic(settings), Graph(tuple(inputs), tuple(outputs)))
+        attrs = SubgraphCall(name, settings, Graph(tuple(inputs), tuple(outputs)))
         nodes = inner._nodes - self._nodes
         return _TracedBody(attrs, list(captured.values()), results, inner._checks, nodes)
 
@@ -293,8 +313,37 @@ class Trace:
             self.require_recording()
         self._count(1)
         if self.assumptions:
+            self._guard(op, inputs, shape, attrs)
+        if is_free(attrs) and op is Op.FULL:
+            return self._free_number(attrs, shape, dtype)
+        if self.assumptions or FreeSize in map(type, shape):
             shape, attrs = symbolic((shape, attrs))
         return Node(op, tuple(inputs), shape, dtype, attrs, self.origin)
+
+    def _guard(self, op: Op, inputs: Sequence[Node], shape: Shape, attrs: Any) -> None:
+        """Pin the settings that a graph needs as plain ints, and tell empty axes from others."""
+        for size in shape:
+            is_empty(size)
+        fixed: Any = attrs.steps if type(attrs) is StridedSlice else ()
+        if type(attrs) is Window:
+            with_kernel = {Op.CONV_WEIGHT_GRAD: shape, Op.UNFOLD: shape}.get(op)
+            kernel = (with_kernel or self.shape_of(inputs[-1]))[-len(attrs.stride) :]
+            fixed = attrs, kernel
+        map_sizes(fixed, pinned, FreeSize)
+
+    def _free_number(self, number: Any, shape: Shape, dtype: DType) -> Node:
+        """A graph holds a free size only as an int64 scalar, so the rest is computed from that."""
+        if type(number) is FreeFloat:
+            operands = [
+                self.run(Op.FULL, (), (), dtypes.float64, x if is_free(x) else float(x))
+                for x in number.operands
+            ]
+            node = self.run(_FLOAT_OPS[number.function], operands, (), dtypes.float64, None)
+        else:
+            node = self.run(Op.FULL, (), (), dtypes.int64, number.polynomial)
+        if node.dtype is not dtype:
+            node = self.run(Op.CAST, [node], (), dtype, None)
+        return self.run(Op.BROADCAST, [node], shape, dtype, None) if shape else node
 
     def from_numpy(self, array: Array) -> Node:
         dtype = dtypes.from_numpy(array.dtype)

@@ -11,6 +11,7 @@ from singe.core.errors import (
     OutOfRangeError,
     ShapeError,
 )
+from singe.graph.free_sizes import within_limit
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.tensor.ops.along_axis import require_none
@@ -27,7 +28,7 @@ def checked_ids(name: str, ids: Tokens, table: Tensor, longest: int | None) -> T
         raise ShapeError(
             f"{name}: ids must be [batch, length] with a token or more, got shape {x.shape}.{hint}"
         )
-    if longest is not None and x.shape[1] > longest:
+    if longest is not None and not within_limit(x.shape[1], longest):
         raise ShapeError(
             f"{name}: {x.shape[1]} tokens are more than its {longest} positions. Truncate or split "
             "the text."

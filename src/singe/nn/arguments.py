@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.core.ops import Shape
+from singe.graph.free_sizes import pinned, within_limit
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 
@@ -61,10 +62,20 @@ def flag(name: str, role: str, value: bool) -> bool:
 
 def per_axis(name: str, role: str, value: Sizes, rank: int, least: int) -> Shape:
     """A setting given once for all spatial axes, or once for each."""
+    return tuple(map(pinned, sizes_per_axis(name, role, value, rank, least)))
+
+
+def sizes_per_axis(name: str, role: str, value: Sizes, rank: int, least: int) -> Shape:
+    """As `per_axis`, for the sizes of a result, which may be free."""
     items = tuple(value) if isinstance(value, Sequence) else (value,) * rank
     if len(items) != rank:
         raise ArgumentError(f"{name}: {role} must be an int or {rank} ints, got {value!r}.")
-    return tuple(checks.integer(name, role, item, least) for item in items)
+    return tuple(checks.size(name, role, item, least) for item in items)
+
+
+def are_positive(*sizes: int) -> bool:
+    """For a caller that raises otherwise."""
+    return all(within_limit(1, size) for size in sizes)
 
 
 def batched(name: str, input: Tensor, rank: int) -> Tensor:

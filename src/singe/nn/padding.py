@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
+from singe.graph.free_sizes import within_limit
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import padding
@@ -36,7 +37,7 @@ def pad(
         raise ShapeError(
             f"pad: {pad} doesn't fit shape {input.shape}. Give two widths an axis, last axis first."
         )
-    widths = [checks.integer("pad", "each width", width) for width in pad]
+    widths = [checks.size("pad", "each width", width) for width in pad]
     pairs = [(0, 0)] * (input.ndim - len(pad) // 2)
     pairs += reversed(list(zip(widths[::2], widths[1::2], strict=True)))
     border = [(max(before, 0), max(after, 0)) for before, after in pairs]
@@ -51,7 +52,7 @@ def _cut(x: Tensor, pairs: padding.Widths, pad: Sequence[int], shape: Shape) -> 
     kept = []
     for size, (before, after) in zip(x.shape, pairs, strict=True):
         start, stop = max(-before, 0), size + min(after, 0)
-        if start > stop:
+        if not within_limit(start, stop):
             raise ShapeError(f"pad: {pad} cuts more than there is of shape {shape}.")
         kept.append(slice(start, stop))
     return x[tuple(kept)]

@@ -1,7 +1,8 @@
 """Resizing sequences and images, one axis at a time.
 
 The source position of each output element depends only on shapes. NumPy computes these positions,
-rounding as PyTorch does, and the device gets them as a small table.
+rounding as PyTorch does, and the device gets them as a small table. With free sizes, the device
+does the same arithmetic.
 """
 
 import math
@@ -12,15 +13,17 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.backend import Array
+from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
+from singe.graph.free_sizes import is_free, same
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes
 from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.ops import along_axis, conversion, creation, movement
+from singe.tensor.ops import along_axis, conversion, creation, logic, manipulation
 from singe.tensor.ops.movement import resized
 
 Factors = float | Sequence[float]
@@ -56,15 +59,20 @@ def interpolate(
             f"{' or '.join(map(str, _RANKS[mode]))} spatial axes, got shape {input.shape}."
         )
     new, factors = _new_sizes(name, old, size, scale_factor)
-    if min(*old, *new) < 1:
+    if not arguments.are_positive(*old, *new):
         raise ShapeError(f"{name}: cannot resize from {old} to {new}: a size is 0.")
 
     x = conversion.widen(input)
     real: Any = np.float64 if x.dtype is dtypes.float64 else np.float32
-    is_small_image = len(new) == 2 and sum(new) <= _SMALL_IMAGE
+    is_fixed = not any(map(is_free, (*old, *new)))
+    is_small_image = is_fixed and len(new) == 2 and sum(new) <= _SMALL_IMAGE
     for number, (before, after) in enumerate(zip(old, new, strict=True)):
         factor = None if factors is None or recompute_scale_factor else factors[number]
-        if nearest and is_small_image:
+        if not is_fixed and nearest:
+            x = _FreeAxis(x, 2 + number, after, factor).nearest(mode, new)
+        elif not is_fixed:
+            x = _FreeAxis(x, 2 + number, after, factor).linear(bool(align_corners))
+        elif nearest and is_small_image:
             x = _nearest(x, 2 + number, _small_image_sources(mode, before, after, factor))
         elif mode == "nearest":
             step = _step(before, after, factor, real)
@@ -99,7 +107,7 @@ def _small_image_sources(mode: str, before: int, after: int, factor: float | Non
     return sources
 
 
-def select(x: Tensor, axis: int, index: Array) -> Tensor:
+def _select(x: Tensor, axis: int, index: Array) -> Tensor:
     """The slices of `x` along an axis at these positions, which must be in range."""
     return along_axis.gather(x, _table(x, axis, index.astype(np.int64)), axis)
 
@@ -109,11 +117,9 @@ def _nearest(x: Tensor, axis: int, sources: Array) -> Tensor:
     index = np.minimum(sources.astype(np.float32).astype(np.int64), size - 1)
     times = len(index) // size
     if not np.array_equal(index, np.arange(size).repeat(times)):
-        return select(x, axis, index)
+        return _select(x, axis, index)
     # Even repeats are a broadcast, whose gradient is a sum and needs no scatter.
-    spaced = x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
-    repeated = movement.broadcast_to(spaced, resized(spaced.shape, axis + 1, times))
-    return repeated.reshape(resized(x.shape, axis, len(index)))
+    return manipulation.repeat(x, times, axis=axis)
 
 
 def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
@@ -123,7 +129,7 @@ def _linear(x: Tensor, axis: int, sources: Array) -> Tensor:
     below = np.minimum(np.floor(sources), last)
     fraction = _table(x, axis, np.minimum(sources - below, 1))
     above = np.minimum(below + 1, last)
-    return select(x, axis, below) * (1 - fraction) + select(x, axis, above) * fraction
+    return _select(x, axis, below) * (1 - fraction) + _select(x, axis, above) * fraction
 
 
 def _table(x: Tensor, axis: int, values: Array) -> Tensor:
@@ -132,12 +138,73 @@ def _table(x: Tensor, axis: int, values: Array) -> Tensor:
     return creation.tensor(values.reshape(shape), dtypes.from_numpy(values.dtype), x.device)
 
 
+class _FreeAxis:
+    """Resizes an axis as the functions above do, with a `where` for each test of a size."""
+
+    def __init__(self, x: Tensor, axis: int, after: int, factor: float | None) -> None:
+        self._x, self._axis, self._after, self._factor = x, axis, after, factor
+        self._before = x.shape[axis]
+        self._real = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
+
+    def nearest(self, mode: str, new: Shape) -> Tensor:
+        before, after = self._before, self._after
+        for times in (1, 2, 4, 8):  # for which no step is rounded
+            if same(after, times * before) and self._factor in (None, times):
+                return manipulation.repeat(self._x, times, axis=self._axis)
+        is_exact, single = mode == "nearest-exact", dtypes.float32
+        large = self._places(self._real) * self._step(self._real)
+        sources = (self._centres() + 0.5 if is_exact else large).astype(single)
+        if len(new) == 2:
+            step = self._step(single)
+            if not is_exact:
+                is_even = (self._number(after) == before) | (self._number(after) == 2 * before)
+                step = logic.where(is_even, self._number(before, single) / after, step)
+            small = (self._places(single) + 0.5 * is_exact) * step
+            sources = logic.where(self._number(sum(new)) <= _SMALL_IMAGE, small, sources)
+        return self._at(sources)
+
+    def linear(self, aligns_corners: bool) -> Tensor:
+        before, after, real = self._before, self._after, self._real
+        if same(before, after):
+            return self._x
+        sources = self._centres()
+        if aligns_corners:
+            step = self._number(before - 1, real) / self._number(after - 1, real).clip(1)
+            sources = self._places(real) * step
+        is_copy = self._number(after) == before
+        sources = logic.where(is_copy, self._places(real), sources)
+        below = sources.floor().clip(max=before - 1)
+        fraction, lower = (sources - below).clip(max=1), self._at(below)
+        mixed = lower * (1 - fraction) + self._at(below + 1) * fraction
+        return logic.where(is_copy | (self._number(before) == 1), lower, mixed)
+
+    def _at(self, sources: Tensor) -> Tensor:
+        index = sources.astype(dtypes.int64).clip(max=self._before - 1)
+        return along_axis.gather(self._x, index, self._axis)
+
+    def _number(self, number: float, dtype: DType = dtypes.int64) -> Tensor:
+        return creation.full((), number, dtype=dtype, device=self._x.device)
+
+    def _places(self, dtype: DType) -> Tensor:
+        shape = resized((1,) * self._x.ndim, self._axis, self._after)
+        return creation.positions(shape, self._x.device).astype(dtype)
+
+    def _step(self, dtype: DType) -> Tensor:
+        if self._factor is None:
+            return self._number(self._before, dtype) / self._after
+        return self._number(1 / self._factor, dtype)
+
+    def _centres(self) -> Tensor:
+        step = self._step(self._real).astype(dtypes.float64)
+        return ((self._places(dtypes.float64) + 0.5) * step - 0.5).clip(0).astype(self._real)
+
+
 def _new_sizes(
     name: str, old: Shape, size: Sizes | None, scale_factor: Factors | None
 ) -> tuple[Shape, tuple[float, ...] | None]:
     """The output's spatial sizes, and the factor for each if `scale_factor` was given."""
     if size is not None:
-        return arguments.per_axis(name, "size", size, len(old), least=1), None
+        return arguments.sizes_per_axis(name, "size", size, len(old), least=1), None
     factors = _factors(name, scale_factor)
     if not isinstance(scale_factor, Sequence):
         factors *= len(old)
@@ -176,7 +243,8 @@ def _check_settings(
     elif recompute_scale_factor:
         raise ArgumentError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
     else:
-        arguments.per_axis(name, "size", size, len(size) if isinstance(size, Sequence) else 1, 1)
+        rank = len(size) if isinstance(size, Sequence) else 1
+        arguments.sizes_per_axis(name, "size", size, rank, 1)
     if align_corners is not None and mode.startswith("nearest"):
         raise ArgumentError(f"{name}: align_corners is for 'linear' and 'bilinear', not {mode!r}.")
 

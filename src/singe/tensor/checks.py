@@ -21,6 +21,7 @@ from singe.core.errors import (
 )
 from singe.core.ops import Shape
 from singe.graph import tracing
+from singe.graph.free_sizes import FreeSize, is_free, same, within_limit
 from singe.tensor.base import Axes, RuntimeFloat, Tensor
 
 
@@ -86,6 +87,13 @@ def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
     return number
 
 
+def size(name: str, role: str, value: Any, least: int | None = None) -> int:
+    """As `integer`, but the size of a free axis stays free."""
+    if type(value) is FreeSize and (least is None or within_limit(least, value)):
+        return +value
+    return integer(name, role, value, least)
+
+
 def require_static(name: str, role: str, value: object) -> None:
     """Raise for a traced float where a value is needed at compile time."""
     if isinstance(value, RuntimeFloat):
@@ -115,10 +123,14 @@ def between(name: str, role: str, value: Any, low: float, high: float) -> float:
 def fitting(name: str, number: Number, dtype: DType) -> Number:
     """Convert a number for this dtype, and raise if it is out of range."""
     if dtype.is_float:
-        return float(number)
+        return number if is_free(number) else float(number)
     if not dtype.is_int:
         return bool(number)
     low, high = dtype.limits
+    if type(number) is FreeSize and (
+        dtype is dtypes.int64 or (within_limit(low, number) and within_limit(number, high))
+    ):
+        return number
     if not low <= number <= high:
         raise ArgumentError(f"{name}: {number} does not fit {dtype}.")
     return int(number)
@@ -133,9 +145,10 @@ def each(value: Any) -> Iterable[Any]:
 
 def sizes(name: str, shape: int | Iterable[int], least: int = 0) -> Shape:
     """A shape given as an int or a sequence of ints."""
-    result = tuple([n if type(n) is int else integer(name, "each size", n) for n in each(shape)])
-    if result and min(result) < least:
-        raise ShapeError(f"{name}: shape {result} has a negative size.")
+    result = tuple([n if type(n) is int else size(name, "each size", n) for n in each(shape)])
+    for n in result:
+        if n < least if type(n) is int else not within_limit(least, n):
+            raise ShapeError(f"{name}: shape {result} has a negative size.")
     return result
 
 
@@ -159,22 +172,36 @@ def axes(name: str, value: Axes, ndim: int) -> tuple[int, ...]:
 
 def broadcast(name: str, first: Shape, second: Shape) -> Shape:
     """The shape to which two shapes broadcast."""
-    if first == second or not second:
+    if not second:
         return first
     if not first:
         return second
-    if first[-len(second) :] == second:
+    if same(first[-len(second) :], second):
         return first
     rank = max(len(first), len(second))
     result = []
     for left, right in zip(padded(first, rank), padded(second, rank), strict=True):
-        if left != right and 1 not in (left, right):
+        if (joint := broadcast_size(left, right)) is None:
             raise ShapeError(
                 f"{name}: shapes {first} and {second} don't broadcast: "
                 f"sizes {left} and {right} differ, and neither is 1."
             )
-        result.append(right if left == 1 else left)
+        result.append(joint)
     return tuple(result)
+
+
+def broadcast_size(left: int, right: int) -> int | None:
+    """None if they don't broadcast. A free size is taken for 1 only if nothing else fits."""
+    if same(left, 1):
+        return right
+    if same(right, 1) or left == right or right == 1:
+        return left
+    return right if left == 1 else None
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(padded(shape, len(target)), target, strict=True)
+    return len(shape) <= len(target) and all(same(n, 1) or n in (m, 1) for n, m in pairs)
 
 
 def padded(shape: Shape, rank: int) -> Shape:

@@ -22,6 +22,7 @@ from singe.core import dtypes, tree
 from singe.core.backend import Array, Storage
 from singe.core.ops import Op
 from singe.graph import tracing
+from singe.graph.free_sizes import is_free
 from singe.tensor.base import Tensor, adopt
 
 _ENTRIES_BEFORE_SWEEP = 32
@@ -178,16 +179,19 @@ def rounded_from(wide: Tensor, x: Tensor) -> Tensor:
     return x
 
 
-def made_from(values: float | Array, x: Tensor) -> Tensor:
-    """Note the number or the float64 array that `x` was made from, and return `x`."""
+def made_from(values: float | Array | Tensor, x: Tensor) -> Tensor:
+    """Note the number or the float64 values that `x` was made from, and return `x`."""
     if (recipes := thread.recipes) is not None and x._dtype is dtypes.float32:
         shape, device = x._shape, x.device
 
         def compute() -> Tensor:
+            if isinstance(values, Tensor):
+                return values
             if isinstance(values, np.ndarray):
                 return adopt(np.array(values, np.float64), device)
             backend = devices.backend_for_new(device)
-            filled = backend.run(Op.FULL, (), shape, dtypes.float64, float(values))
+            number = values if is_free(values) else float(values)
+            filled = backend.run(Op.FULL, (), shape, dtypes.float64, number)
             return Tensor._of(backend, filled, shape, dtypes.float64)
 
         is_argument = recipes.numbers_are_arguments and type(values) is not int

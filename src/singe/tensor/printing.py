@@ -4,6 +4,7 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.errors import DonatedError
+from singe.graph.free_sizes import symbolic
 from singe.graph.tracing import Trace
 from singe.tensor.base import Tensor
 
@@ -16,7 +17,7 @@ def describe(x: Tensor) -> str:
     else:
         body, complete = _values(x, prefix)
     if not complete:
-        notes.append(f"shape={x.shape}")
+        notes.append(f"shape={symbolic(x.shape)}")
     if not complete or x.dtype not in dtypes.DEFAULTS.values():
         notes.append(f"dtype={x.dtype}")
     if x.device != "cpu":

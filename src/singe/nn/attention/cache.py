@@ -45,7 +45,7 @@ class KeyValueCache(NamedTuple):
             "capacity": capacity,
             "head_dim": head_dim,
         }
-        shape = [checks.integer("KeyValueCache", *named, least=0) for named in sizes.items()]
+        shape = [checks.size("KeyValueCache", *named, least=0) for named in sizes.items()]
         return cls(
             creation.zeros(shape, dtype=dtype, device=device),
             creation.zeros(shape, dtype=dtype, device=device),
@@ -91,5 +91,5 @@ class KeyValueCache(NamedTuple):
 
     def causal_mask(self, queries: int) -> Tensor:
         """[queries, capacity], True where one of the latest `queries` tokens may see a key."""
-        count = checks.integer("KeyValueCache", "queries", queries, least=0)
+        count = checks.size("KeyValueCache", "queries", queries, least=0)
         return causal_mask(count, self.capacity, self.position - count, self.keys.device)

@@ -52,8 +52,7 @@ def scaled_dot_product_attention(
     masks = []
     if attn_mask is not None:
         check_mask(name, "attn_mask", attn_mask)
-        sizes = zip(checks.padded(attn_mask.shape, len(scores)), scores, strict=False)
-        if attn_mask.ndim > len(scores) or any(size not in (1, full) for size, full in sizes):
+        if not checks.broadcasts_to(attn_mask.shape, scores):
             raise ShapeError(
                 f"{name}: attn_mask of shape {attn_mask.shape} doesn't broadcast to the scores' "
                 f"shape {scores}, which is [..., queries, keys]."

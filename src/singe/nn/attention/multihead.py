@@ -210,14 +210,12 @@ class MultiheadAttention(Module):
         masks = []
         if padding is not None:
             masks.append(
-                _laid_out("key_padding_mask", padding, {(*batch, keys): (rows, 1, 1, keys)})
+                _laid_out("key_padding_mask", padding, ((*batch, keys), (rows, 1, 1, keys)))
             )
         if pairs is not None:
-            layouts: dict[Shape, Shape] = {
-                (queries, keys): (1, 1, queries, keys),
-                (rows * heads, queries, keys): (rows, heads, queries, keys),
-            }
-            masks.append(_laid_out("attn_mask", pairs, layouts))
+            shared = (queries, keys), (1, 1, queries, keys)
+            separate = (rows * heads, queries, keys), (rows, heads, queries, keys)
+            masks.append(_laid_out("attn_mask", pairs, shared, separate))
         return masks
 
     def _with_extra_keys(
@@ -259,12 +257,14 @@ class MultiheadAttention(Module):
             )
 
 
-def _laid_out(role: str, mask: Tensor, layouts: dict[Shape, Shape]) -> Tensor:
+def _laid_out(role: str, mask: Tensor, *layouts: tuple[Shape, Shape]) -> Tensor:
+    """Each layout is a shape that the caller may give, and the same with four axes."""
     check_mask(_NAME, role, mask)
-    if mask.shape not in layouts:
-        shapes = " or ".join(map(str, layouts))
-        raise ShapeError(f"{_NAME}: {role} must have shape {shapes}, got {mask.shape}.")
-    return (~mask if mask.dtype is dtypes.bool_ else mask).reshape(layouts[mask.shape])
+    for given, shape in layouts:
+        if mask.ndim == len(given) and mask.shape == given:
+            return (~mask if mask.dtype is dtypes.bool_ else mask).reshape(shape)
+    shapes = " or ".join(str(given) for given, _ in layouts)
+    raise ShapeError(f"{_NAME}: {role} must have shape {shapes}, got {mask.shape}.")
 
 
 def _unmasked(mask: Tensor) -> Tensor:

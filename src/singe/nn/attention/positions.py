@@ -15,6 +15,7 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from singe.core.ids import ParamId
+from singe.graph.free_sizes import within_limit
 from singe.module import Constant, Module
 from singe.tensor import checks
 from singe.tensor.base import Tensor, adopt
@@ -163,8 +164,8 @@ def _rows(name: str, table: Tensor, input: Tensor, offset: int | Tensor) -> Tens
         require_none((first < 0) | (first > max_len - length), first, outside)
         rows = gather(table, creation.positions((length, 1), table.device) + first, 0)
     else:
-        start = checks.integer(name, "offset", offset)
-        if not 0 <= start <= max_len - length:
+        start = checks.size(name, "offset", offset)
+        if not (within_limit(0, start) and within_limit(start + length, max_len)):
             raise outside(start)
         rows = narrow(table, 0, start, length)
     return rows.astype(dtypes.widened(input.dtype))

@@ -164,7 +164,7 @@ class TransformerDecoderLayer(_Layer):
         """A cache of this memory, with room for `capacity` tokens."""
         self._check("memory", memory)
         projected = self.multihead_attn.cache_of(memory, memory)
-        return DecoderCache(self.self_attn.new_cache(len(projected.keys), capacity), projected)
+        return DecoderCache(self.self_attn.new_cache(projected.keys.shape[0], capacity), projected)
 
     def forward(
         self,
@@ -391,7 +391,7 @@ class Transformer(Module):
         sz: int, device: str | None = None, dtype: DType | None = None
     ) -> Tensor:
         """A float mask, [sz, sz], that hides later tokens. `is_causal=True` does the same."""
-        size = checks.integer("generate_square_subsequent_mask", "sz", sz, least=0)
+        size = checks.size("generate_square_subsequent_mask", "sz", sz, least=0)
         zero = creation.zeros((), dtype=dtype, device=device)
         checks.floats("generate_square_subsequent_mask", zero)
         return where(causal_mask(size, size, 0, device), zero, -math.inf)

@@ -7,6 +7,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, Window
+from singe.graph.free_sizes import pinned, within_limit
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
@@ -70,7 +71,7 @@ def _convolve(
     check_operands(name, input, weight, bias, len(weight))
     window = checked_window(name, kernel, stride, padding, dilation, groups)
     check_channels(name, input, weight, groups, weight.shape[1] * groups)
-    if min(convolution.output_sizes(x.shape[2:], kernel, window)) < 1:
+    if not arguments.are_positive(*convolution.output_sizes(x.shape[2:], kernel, window)):
         raise ShapeError(
             f"{name}: an input of size {x.shape[2:]} is smaller than the kernel {kernel}, "
             "with its padding and dilation."
@@ -87,7 +88,7 @@ def _convolve(
 def _padded(name: str, x: Tensor, window: Window, mode: str) -> Tensor:
     for size, pads in zip(x.shape[2:], window.padding, strict=True):
         least = {"reflect": max(pads) + 1, "circular": max(pads)}.get(mode, 1)
-        if size < least:
+        if not within_limit(least, size):
             raise ShapeError(
                 f"{name}: {mode} padding of {max(pads)} needs a size of {least} or more, "
                 f"got {x.shape[2:]}."
@@ -102,7 +103,7 @@ def kernel_of(name: str, weight: Tensor, rank: int) -> Shape:
             f"{name}: expected a weight with two axes of channels and a kernel "
             f"[{arguments.SPATIAL_AXES[rank]}], got shape {weight.shape}."
         )
-    return weight.shape[2:]
+    return tuple(map(pinned, weight.shape[2:]))
 
 
 def check_channels(name: str, input: Tensor, weight: Tensor, groups: int, expected: int) -> None:

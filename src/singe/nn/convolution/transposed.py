@@ -67,9 +67,9 @@ def _spread(
     extras = _checked_extras(name, output_padding, window)
     least = _least_sizes(x.shape[2:], kernel, window)
     sizes = tuple(size + extra for size, extra in zip(least, extras, strict=True))
-    if min(*sizes, *x.shape[2:]) < 1:
+    if not arguments.are_positive(*x.shape[2:], *sizes):
         raise ShapeError(f"{name}: an input of size {x.shape[2:]} would give one of size {sizes}.")
-    shape = (len(x), channels, *sizes)
+    shape = (x.shape[0], channels, *sizes)
     if convolution.output_sizes(sizes, kernel, window) == x.shape[2:]:
         y = convolution.input_gradient(x, weight, shape, window)
     else:
@@ -162,7 +162,7 @@ class _ConvTranspose(Filters):
         x = arguments.batched(name, input, rank)
         if isinstance(output_size, Sequence) and len(output_size) == input.ndim:
             output_size = output_size[-rank:]
-        wanted = per_axis(name, "output_size", output_size, rank, least=1)
+        wanted = arguments.sizes_per_axis(name, "output_size", output_size, rank, least=1)
         least = _least_sizes(x.shape[2:], self.kernel_size, self._own_window())
         extras = tuple(size - base for size, base in zip(wanted, least, strict=True))
         if not all(0 <= extra < stride for extra, stride in zip(extras, self.stride, strict=True)):

@@ -8,6 +8,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Composite
+from singe.graph.free_sizes import within_limit
 from singe.module import Module, State
 from singe.nn import arguments
 from singe.nn.norms.per_item import affine_parameters, check_parameters, scale_channels, standardize
@@ -125,7 +126,7 @@ def _measured(
         )
     axes = (0, *range(2, x.ndim)) if pooled else tuple(range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
-    if count == 1:
+    if not within_limit(2, count) and count == 1:
         fix = "a larger batch (drop_last=True), or model.valid()" if pooled else "a larger input"
         raise ShapeError(
             f"{name}: shape {x.shape} has one value per channel, which has no variance. Use {fix}."

@@ -4,6 +4,8 @@ Of m windows over n elements, window i runs from floor(i * n / m) up to ceil((i 
 A size of None keeps the input's.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -11,13 +13,13 @@ import numpy as np
 
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
+from singe.graph.free_sizes import is_free, same
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.pooling.sliding import first_maximum
-from singe.nn.resampling import select
 from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.ops import conversion, creation, logic, movement
+from singe.tensor.ops import conversion, creation, logic, movement, selection
 
 OutputSize = int | Sequence[int | None]
 
@@ -52,6 +54,7 @@ def _average(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Te
     if inside is None:
         y = windows.mean(axes)
     else:
+        inside = movement.broadcast_to(inside, windows.shape[2:])
         y = logic.where(inside, windows, 0).sum(axes) / inside.sum(axes)
     return arguments.batched_as(input, y.astype(input.dtype))
 
@@ -73,23 +76,33 @@ def _windows(
     sizes = x.shape[2:]
     if 0 in sizes:
         raise ShapeError(f"{name}: an input of shape {input.shape} has nothing to pool.")
-    inside = np.ones((), bool)
+    masks = []
     for number, wanted in enumerate(_checked_size(name, rank, output_size)):
         size, axis = sizes[number], 2 + 2 * number
         count = wanted or size
-        starts = np.arange(count)[:, None] * size // count
-        lasts = (np.arange(1, count + 1)[:, None] * size - 1) // count
-        index = starts + np.arange((lasts - starts).max() + 1)
-        if size % count:
-            x = select(x, axis, np.minimum(index, lasts).ravel())
-        x = x.reshape((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
-        inside = np.logical_and.outer(inside, index <= lasts)
-
+        if same(size % count, 0):
+            x = x.reshape((*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+            continue
+        index, lasts = _places(size, count, x.device)
+        x = selection.take_valid(x, index.clip(max=lasts), axis)
+        shape = [1] * 2 * rank
+        shape[number], shape[rank + number] = index.shape
+        masks.append((index <= lasts).reshape(shape))
     order = (*range(0, 2 * rank, 2), *range(1, 2 * rank, 2))
     windows = movement.permute_dims(x, (0, 1, *(2 + axis for axis in order)))
-    if inside.all():
-        return windows, None
-    return windows, creation.tensor(inside.transpose(order), device=x.device)
+    return windows, functools.reduce(operator.and_, masks) if masks else None
+
+
+def _places(size: int, count: int, device: str) -> tuple[Tensor, Tensor]:
+    """[count, longest window]: positions from each window's start, and [count, 1]: its last."""
+    if is_free(size) or is_free(count):
+        numbers = creation.positions((count, 1), device)
+        taps = creation.positions(((size + count - 1) // count + 1,), device)
+        return numbers * size // count + taps, ((numbers + 1) * size - 1) // count
+    starts = np.arange(count)[:, None] * size // count
+    lasts = (np.arange(1, count + 1)[:, None] * size - 1) // count
+    index = starts + np.arange((lasts - starts).max() + 1)
+    return creation.tensor(index, device=device), creation.tensor(lasts, device=device)
 
 
 def _checked_size(name: str, rank: int, output_size: OutputSize) -> tuple[int | None, ...]:
@@ -99,8 +112,7 @@ def _checked_size(name: str, rank: int, output_size: OutputSize) -> tuple[int | 
             f"{name}: output_size must be an int or {rank} sizes, got {output_size!r}."
         )
     return tuple(
-        None if size is None else checks.integer(name, "output_size", size, least=1)
-        for size in sizes
+        None if size is None else checks.size(name, "output_size", size, least=1) for size in sizes
     )
 
 

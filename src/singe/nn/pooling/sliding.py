@@ -7,6 +7,7 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, Window
+from singe.graph.free_sizes import is_free
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
@@ -149,13 +150,14 @@ def _window(name: str, sizes: Shape, sliding: _Sliding) -> Window:
     kernel, strides, padding, gaps, ceil_mode = sliding
     pads = []
     for size, taps, stride, pad, gap in zip(sizes, kernel, strides, padding, gaps, strict=True):
-        room = size + 2 * pad - gap * (taps - 1) - 1
-        overhang = -room % stride
         # ceil_mode adds a last, partial window, unless that would start beyond the input.
-        partial = ceil_mode and room + overhang < size + pad
-        pads.append((pad, pad + overhang if partial else pad))
+        reach = gap * (taps - 1)
+        most = min(stride - 1, reach - pad) if ceil_mode else 0
+        # A free size gets all the padding that any size needs, which adds no further window.
+        overhang = most if is_free(size) else (reach + 1 - size - 2 * pad) % stride
+        pads.append((pad, pad + overhang if 0 < overhang <= most else pad))
     window = Window(strides, tuple(pads), gaps)
-    if min(*sizes, *convolution.output_sizes(sizes, kernel, window)) < 1:
+    if not arguments.are_positive(*sizes, *convolution.output_sizes(sizes, kernel, window)):
         raise ShapeError(
             f"{name}: an input of size {sizes} is too small for a window of size {kernel}, "
             f"with padding {padding} and dilation {gaps}."

@@ -13,6 +13,7 @@ from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
 from singe.core.ids import ParamId
 from singe.core.keywords import explain_keywords
 from singe.graph import tracing
+from singe.graph.free_sizes import same
 from singe.tensor import checks, dispatch, tape
 from singe.tensor.autodiff import free_graph
 from singe.tensor.autodiff.gradients import Gradients
@@ -224,11 +225,11 @@ def _accumulate(pending: dict[TapeNode, Any], node: TapeNode, gradient: Any) -> 
     if isinstance(gradient, PartialGradients):
         pending.setdefault(node, PartialGradients()).update(gradient)
         return
-    if gradient._shape != node.shape:
+    if not same(gradient._shape, node.shape):
         # The one place where broadcasts are undone.
         whole = gradient._shape
         sizes = checks.padded(node.shape, len(whole))
-        axes = [axis for axis, size in enumerate(sizes) if size != whole[axis]]
+        axes = [axis for axis, size in enumerate(sizes) if not same(size, whole[axis])]
         gradient = movement.reshaped(reduction.sum(gradient, axis=axes), node.shape)
     if gradient._dtype is not node.dtype:
         gradient = conversion.astype(gradient, node.dtype)

@@ -9,6 +9,7 @@ import math
 import weakref
 from collections.abc import Iterable
 
+from singe.graph.free_sizes import same
 from singe.tensor.tape import TapeNode
 
 UPDATES_KEPT = 3
@@ -19,7 +20,7 @@ Losses = tuple[weakref.ref[TapeNode], ...]
 def losses_among(nodes: Iterable[TapeNode]) -> Losses:
     """Every computed scalar node, since the user may keep one term of the loss, not the total."""
     computed = (node for node in nodes if node.edges and node.key is None)
-    return tuple(weakref.ref(node) for node in computed if math.prod(node.shape) == 1)
+    return tuple(weakref.ref(node) for node in computed if same(math.prod(node.shape), 1))
 
 
 def after_update(recent: tuple[Losses, ...], newest: Losses) -> tuple[Losses, ...]:

@@ -9,6 +9,7 @@ from singe.core.dtypes import Kind
 from singe.core.errors import ArgumentError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, conversion, creation, functions, logic
@@ -101,7 +102,7 @@ def abs(x: Tensor, /) -> Tensor:
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """x1 ** x2. Between ints, a negative exponent raises."""
     a, b = numeric("pow", x1, x2)
-    if isinstance(x2, int | float) and x2 in (1, 2):
+    if isinstance(x2, int | float) and not is_free(x2) and x2 in (1, 2):
         return a._alias() if x2 == 1 else a * a
     if not a.dtype.is_float:
         return _power_by_bits(a, b) if isinstance(x2, Tensor) else _integer_power(a, int(x2))
@@ -164,10 +165,10 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     checks.tensors("clip", x)
     x = conversion.plain(x)
     least, greatest = x.dtype.limits  # an int bound beyond these does nothing, and wouldn't fit
-    if min is not None and not (isinstance(min, int) and min < least):
+    if min is not None and not (type(min) is int and min < least):
         x, low = unify("clip", x, min)
         x = logic.where((x < low) | logic.isnan(low), low, x)
-    if max is not None and not (isinstance(max, int) and max > greatest):
+    if max is not None and not (type(max) is int and max > greatest):
         x, high = unify("clip", x, max)
         x = logic.where((x > high) | logic.isnan(high), high, x)
     return x

@@ -16,8 +16,10 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, Shap
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.graph import tracing
+from singe.graph.free_sizes import FreeFloat, FreeSize, is_empty, is_free, pinned, same
 from singe.tensor import checks, dispatch, precision
 from singe.tensor.base import Operand, Tensor, adopt
+from singe.tensor.free_arrays import FreeArray
 from singe.tensor.ops import conversion, movement
 
 ShapeLike = int | Sequence[int]
@@ -34,8 +36,12 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
     if isinstance(values, Tensor):
         x = conversion.plain(values) if dtype is None else values.astype(dtype)
         return x.detach().to(device or values.device)
+    if is_free(values):
+        return full((), values, dtype=dtype, device=device)
+    if type(values) is FreeArray and (wide := values.traced(device)) is not None:
+        return from_wide(wide, dtype)
     is_traced = tracing.thread.trace is not None and isinstance(values, list | tuple)
-    if is_traced and any(isinstance(leaf, Tensor) for _, leaf in tree.walk(values)):
+    if is_traced and any(isinstance(x, Tensor) or is_free(x) for _, x in tree.walk(values)):
         from singe.tensor.ops.stacking import stack
 
         # under jit, floats are tensors
@@ -50,6 +56,13 @@ def tensor(values: Any, dtype: DType | None = None, device: str | None = None) -
     with np.errstate(over="ignore"):
         x = adopt(np.array(array, target.numpy, order="C"), device)
     return precision.made_from(array, x) if dtype is None and source is dtypes.float64 else x
+
+
+def from_wide(wide: Tensor, dtype: DType | None) -> Tensor:
+    """What `tensor` makes of a NumPy array with these values."""
+    if dtype is not None or wide.dtype is not dtypes.float64:
+        return conversion.astype(wide, dtype or wide.dtype)
+    return precision.made_from(wide, conversion.astype(wide, dtypes.default_float()))
 
 
 @explain_keywords
@@ -118,7 +131,7 @@ def full(
     target = dtypes.DEFAULTS[dtypes.kind_of(number)] if dtype is None else dtypes.as_dtype(dtype)
     backend = devices.backend_for_new(device)
     x = dispatch.constant(backend, checks.fitting("full", number, target), target, sizes)
-    return precision.made_from(number, x) if dtype is None or type(number) is int else x
+    return precision.made_from(number, x) if dtype is None or type(number) in (int, FreeSize) else x
 
 
 @explain_keywords
@@ -184,19 +197,39 @@ def arange(
     for bound in bounds:
         checks.require_static("arange", "a bound or step", bound)
     start, stop, step = (as_number("arange", bound) for bound in bounds)
-    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+    step = pinned(step)
+    if step == 0 or not all(is_free(x) or math.isfinite(x) for x in (start, stop, step)):
         raise ArgumentError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        count, default = len(range(start, stop, step)), dtypes.int64
+        count, default = count_between(start, stop, step), dtypes.int64
     else:
-        count, default = max(math.ceil((stop - start) / step), 0), dtypes.default_float()
+        count, default = _float_count(start, stop, step), dtypes.default_float()
     target = dtypes.as_dtype(dtype or default)
-    for extreme in (start, start + (count - 1) * step) if count else ():
+    for extreme in () if is_empty(count) else (start, start + (count - 1) * step):
         checks.fitting("arange", extreme, target)
+    if default.is_float and (is_free(count) or is_free(start)):
+        return from_wide(positions((count,), device).astype(dtypes.float64) * step + start, dtype)
     if default.is_float:  # on the host, since the device may lack float64
         return tensor(np.arange(count, dtype=np.float64) * step + start, dtype, device)
     values = positions((count,), device)
-    return conversion.astype(values if (start, step) == (0, 1) else values * step + start, target)
+    is_plain = same((start, step), (0, 1))
+    return conversion.astype(values if is_plain else values * step + start, target)
+
+
+def count_between(start: int, stop: int, step: int) -> int:
+    """len(range(start, stop, step)), for sizes that may be free."""
+    span = stop - start if step > 0 else start - stop
+    return (span + abs(step) - 1) // abs(step) if span >= 0 else 0
+
+
+def _float_count(start: float, stop: float, step: float) -> int:
+    numbers = start, stop, step
+    if FreeSize in map(type, numbers) and FreeFloat not in map(type, numbers):
+        # With short binary fractions, such as 0.5, the arithmetic of floats is exact.
+        ratios = [(x, 1) if isinstance(x, int) else x.as_integer_ratio() for x in numbers]
+        if (scale := max(below for _, below in ratios)) <= 2**10:
+            return count_between(*(above * (scale // below) for above, below in ratios))
+    return max(math.ceil((stop - start) / step), 0)
 
 
 def positions(shape: Shape, device: str | None) -> Tensor:

@@ -10,9 +10,18 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singe.graph.free_sizes import is_free, same, typical
 from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.ops import conversion, linalg, manipulation, movement, reduction
+from singe.tensor.ops import (
+    conversion,
+    creation,
+    linalg,
+    manipulation,
+    movement,
+    reduction,
+    selection,
+)
 from singe.tensor.ops.promotion import numeric
 
 Label = str | int
@@ -49,7 +58,7 @@ def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
 
     def product_size(pair: tuple[int, int]) -> int:
         labels = {*terms[pair[0]].labels, *terms[pair[1]].labels}
-        return math.prod(sizes[label] for label in labels & needed(*pair))
+        return math.prod(typical(sizes[label]) for label in labels & needed(*pair))
 
     if len(terms) > 2 or any(set(term.labels) - needed(n) for n, term in enumerate(terms)):
         # Half precision would be rounded after each of several steps.
@@ -112,7 +121,12 @@ def _diagonal(term: _Term) -> _Term:
                 )
             squares = manipulation.flatten(manipulation.moveaxis(x, (first, second), (-2, -1)), -2)
             others = [label for axis, label in enumerate(labels) if axis not in (first, second)]
-            return _diagonal(_Term(squares[..., :: size + 1], [*others, labels[first]]))
+            if is_free(size):  # a slice's step cannot be free
+                places = creation.positions((size,), x.device) * (size + 1)
+                diagonal = selection.take_valid(squares, places, squares.ndim - 1)
+            else:
+                diagonal = squares[..., :: size + 1]
+            return _diagonal(_Term(diagonal, [*others, labels[first]]))
     return term
 
 
@@ -120,19 +134,18 @@ def _sizes(subscripts: str, terms: Sequence[_Term]) -> dict[Label, int]:
     sizes: dict[Label, int] = {}
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-            elif size not in (1, sizes[label]):
+            if (joint := checks.broadcast_size(sizes.get(label, 1), size)) is None:
                 shown = label if isinstance(label, str) else "..."
                 raise ShapeError(
                     f"einsum: {shown!r} in {subscripts!r} has sizes {sizes[label]} and {size}."
                 )
+            sizes[label] = joint
     return sizes
 
 
 def _without_broadcast_axes(term: _Term, sizes: dict[Label, int]) -> _Term:
     x, labels = term
-    kept = [label for label, size in zip(labels, x.shape, strict=True) if size == sizes[label]]
+    kept = [label for label, size in zip(labels, x.shape, strict=True) if same(size, sizes[label])]
     return _Term(movement.reshape(x, [sizes[label] for label in kept]), kept)
 
 

@@ -11,9 +11,10 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import creation, movement, promotion, typeinfo
+from singe.tensor.ops import creation, logic, movement, promotion, typeinfo
 
 
 @explain_keywords
@@ -28,25 +29,36 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced floats from `start` to `stop`, which is left out unless `endpoint`."""
-    count = checks.integer("linspace", "num", num, least=0)
+    count = checks.size("linspace", "num", num, least=0)
     ends = [end for end in (start, stop) if isinstance(end, Tensor)]
     if dtype is None and not promotion.are_numbers(start, stop):
         dtype = typeinfo.result_type(*ends, 1.0)
     target = checks.float_type("linspace", dtype)
     if not ends:
         first, last = (creation.as_number("linspace", end) for end in (start, stop))
-        if not math.isfinite(last - first):
+        if not all(is_free(x) or math.isfinite(x) for x in (first, last, last - first)):
             raise ArgumentError(f"linspace: cannot space values from {first} to {last}.")
+        if any(map(is_free, (first, last, count))):
+            return creation.from_wide(_spaced(first, last, count, endpoint, device), dtype)
         return creation.tensor(np.linspace(first, last, count, endpoint), dtype, device)
     for end in ends:
         if end.ndim:
             raise ShapeError(f"linspace: each end must be one number, got shape {end.shape}.")
-    fractions = np.linspace(0, 1, count, endpoint)
-    falling, rising = (
-        creation.tensor(weights, dtype and dtypes.widened(target), device or ends[0].device)
-        for weights in (1 - fractions, fractions)
-    )
+    device, wide = device or ends[0].device, dtype and dtypes.widened(target)
+    if is_free(count):
+        steps = _spaced(0, 1, count, endpoint, device)
+        falling, rising = (creation.from_wide(x, wide) for x in (1 - steps, steps))
+    else:
+        fractions = np.linspace(0, 1, count, endpoint)
+        falling, rising = (creation.tensor(x, wide, device) for x in (1 - fractions, fractions))
     return (falling * start + rising * stop).astype(target)
+
+
+def _spaced(first: float, last: float, count: int, endpoint: bool, device: str | None) -> Tensor:
+    """`np.linspace` in float64 on the device, for numbers that follow from free sizes."""
+    places = creation.positions((count,), device).astype(dtypes.float64)
+    gaps = creation.full((), count - bool(endpoint), dtype=dtypes.float64, device=device).clip(1)
+    return logic.where(places == gaps, last, places * ((last - first) / gaps) + first)
 
 
 @explain_keywords
@@ -62,7 +74,7 @@ def eye(
     """A matrix with ones on diagonal `k` and zeros elsewhere, of floats by default."""
     rows, columns = checks.sizes("eye", (n_rows, n_rows if n_cols is None else n_cols))
     diagonals = creation.positions((columns,), device) - creation.positions((rows, 1), device)
-    return (diagonals == checks.integer("eye", "k", k)).astype(dtype or dtypes.default_float())
+    return (diagonals == checks.size("eye", "k", k)).astype(dtype or dtypes.default_float())
 
 
 @explain_keywords

@@ -13,9 +13,11 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
 from singe.core.ops import Shape, StridedSlice
+from singe.graph.free_sizes import FreeSize, is_empty, is_free, same, within_limit
 from singe.tensor import checks
 from singe.tensor.base import Tensor, adopt
-from singe.tensor.ops import movement, selection
+from singe.tensor.free_arrays import FreeArray
+from singe.tensor.ops import creation, movement, selection
 
 _NAME = "x[...]"
 
@@ -28,10 +30,25 @@ class ArrayIndex(NamedTuple):
     view_axis: int
 
 
+class Span(NamedTuple):
+    """Evenly spaced positions. Unlike a `range`, it can hold free sizes."""
+
+    start: int
+    step: int
+    length: int
+
+    @classmethod
+    def whole(cls, size: int) -> Span:
+        return cls(0, 1, size)
+
+    def is_whole(self, size: int) -> bool:
+        return same(self, (0, 1, size))
+
+
 class Subscript(NamedTuple):
     """A parsed index, checked against a shape."""
 
-    ranges: list[range]
+    spans: list[Span]
     """The positions that ints and slices select on each axis."""
     view_shape: Shape
     """The shape after basic indexing: ints remove an axis, and None adds one."""
@@ -60,14 +77,14 @@ def get(x: Tensor, index: Any) -> Tensor:
 
 def view(x: Tensor, subscript: Subscript) -> Tensor:
     """Apply the basic part of an index: its ints, slices and Nones."""
-    ranges = subscript.ranges
-    if any(positions != range(size) for positions, size in zip(ranges, x.shape, strict=True)):
-        x = movement.take_slice(x, strided_slice(ranges), tuple(map(len, ranges)))
+    spans = subscript.spans
+    if not all(map(Span.is_whole, spans, x.shape)):
+        x = movement.take_slice(x, strided_slice(spans), tuple([span.length for span in spans]))
     return movement.reshape(x, subscript.view_shape)
 
 
-def strided_slice(ranges: list[range]) -> StridedSlice:
-    return StridedSlice(tuple(r.start for r in ranges), tuple(r.step for r in ranges))
+def strided_slice(spans: list[Span]) -> StridedSlice:
+    return StridedSlice(tuple(span.start for span in spans), tuple(span.step for span in spans))
 
 
 def parse(x: Tensor, index: Any) -> Subscript:
@@ -79,24 +96,24 @@ def parse(x: Tensor, index: Any) -> Subscript:
     if named > x.ndim:
         raise OutOfRangeError(f"{_NAME}: {named} indices are too many for shape {x.shape}.")
 
-    ranges: list[range] = []
+    spans: list[Span] = []
     shape: list[int] = []
     arrays = []
     advanced = {}  # maps the position of each int or array in the index to its axis in the view
     for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
-        axis = len(ranges)
+        axis = len(spans)
         if item is None:
             shape.append(1)
         elif isinstance(item, slice):
-            ranges.append(_sliced(item, x.shape[axis]))
-            shape.append(len(ranges[-1]))
+            spans.append(_sliced(item, x.shape[axis]))
+            shape.append(spans[-1].length)
         elif isinstance(item, int):
             advanced[place] = len(shape)
-            ranges.append(_single(item, axis, x.shape[axis]))
+            spans.append(_single(item, axis, x.shape[axis]))
         else:
             count = x.ndim - named if item is Ellipsis else _axes_taken(item)
             sizes = x.shape[axis : axis + count]
-            ranges += map(range, sizes)
+            spans += map(Span.whole, sizes)
             if item is not Ellipsis:
                 _check_mask(item, sizes, axis)
                 advanced[place] = len(shape)
@@ -105,7 +122,7 @@ def parse(x: Tensor, index: Any) -> Subscript:
             shape += sizes
     # As in NumPy, the new axes stay in place if the ints and arrays are adjacent, or else go first.
     adjacent = bool(arrays) and max(advanced) - min(advanced) < len(advanced)
-    return Subscript(ranges, tuple(shape), arrays, advanced[min(advanced)] if adjacent else 0)
+    return Subscript(spans, tuple(shape), arrays, advanced[min(advanced)] if adjacent else 0)
 
 
 def merged_index(x: Tensor, subscript: Subscript) -> MergedIndex:
@@ -152,6 +169,8 @@ def _positions(index: ArrayIndex, size: int, device: str) -> Tensor:
         return selection.validated(_NAME, item, index.axis, size)
     for extreme in (item.max(), item.min()) if item.size else ():
         _single(int(extreme), index.axis, size)
+    if is_free(size):
+        return adopt(np.array(item, np.int64), device) % size
     return adopt(np.asarray(item.astype(np.int64) % max(size, 1)), device)
 
 
@@ -159,6 +178,10 @@ def _item(item: Any) -> Any:
     """One entry of an index, as None, '...', a slice, an int, or a tensor or array."""
     if item is None or item is Ellipsis or type(item) is int or isinstance(item, slice):
         return item
+    if type(item) is FreeSize:
+        return item
+    if type(item) is FreeArray and (traced := item.traced(None)) is not None:
+        item = traced if traced.dtype.is_int else item
     if isinstance(item, Tensor):
         if item.dtype.is_float:
             raise _not_an_index(f"a {item.dtype} tensor")
@@ -198,23 +221,42 @@ def _check_mask(item: Tensor | Array, sizes: Shape, axis: int) -> None:
         )
 
 
-def _sliced(item: slice, size: int) -> range:
+def _sliced(item: slice, size: int) -> Span:
     for bound in (item.start, item.stop, item.step):
         if isinstance(bound, Tensor) and bound.dtype.is_int:
             advice = "Index with start + singe.arange(length) instead."
             checks.concrete_values("a tensor as a slice's bound", bound, advice)
     try:
-        positions = range(size)[item]
+        if FreeSize in (type(size), type(item.start), type(item.stop)):
+            start, stop, step = _free_indices(item, size)
+        else:
+            start, stop, step = item.indices(size)
     except TypeError as error:
         raise ArgumentTypeError(f"{_NAME}: a slice's bounds must be ints, got {item}.") from error
     except ValueError as error:
         raise ArgumentError(f"{_NAME}: a slice's step cannot be zero.") from error
-    if len(positions) > 1:
-        return positions
-    return range(positions.start, positions.start + 1) if positions else range(0)
+    length = creation.count_between(start, stop, step)
+    if is_empty(length):
+        return Span.whole(0)
+    return Span(start, 1 if same(length, 1) else step, length)
 
 
-def _single(position: int, axis: int, size: int) -> range:
-    if not -size <= position < size:
+def _free_indices(item: slice, size: int) -> tuple[int, int, int]:
+    """`item.indices(size)`. A bound that may lie beyond the axis leaves a guard."""
+    step = slice(None, None, item.step).indices(0)[2]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: Any, default: int) -> int:
+        if bound is None:
+            return default
+        position: int = bound if type(bound) is FreeSize else operator.index(bound)
+        return max(position + size, low) if position < 0 else min(position, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    return clamped(item.start, first), clamped(item.stop, last), step
+
+
+def _single(position: int, axis: int, size: int) -> Span:
+    if not (within_limit(-size, position) and within_limit(position, size - 1)):
         raise selection.out_of_range(_NAME, position, axis, size)
-    return range(position % size, position % size + 1)
+    return Span(position + size if position < 0 else position, 1, 1)

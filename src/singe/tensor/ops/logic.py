@@ -7,6 +7,7 @@ import math
 from singe.core import dtypes
 from singe.core.errors import DTypeError
 from singe.core.ops import Op
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks, dispatch
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation, promotion
@@ -23,7 +24,7 @@ def _wide_enough(x: Operand, other: Operand) -> Operand:
     """Widen an int tensor to int64 if the number it is compared with is out of its range."""
     if isinstance(x, Tensor) and x._dtype.is_int and isinstance(other, int):
         low, high = x.dtype.limits
-        return x if low <= other <= high else x.astype(dtypes.int64)
+        return x if not is_free(other) and low <= other <= high else x.astype(dtypes.int64)
     return x
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, StridedSlice
+from singe.graph.free_sizes import is_free, typical
 from singe.tensor import checks
 from singe.tensor.base import Axes, Tensor, adopt
 from singe.tensor.ops import creation, logic, movement, selection
@@ -92,7 +93,8 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     """`x` reversed along these axes."""
     checks.tensors("flip", x)
-    axes = [place for place in checks.axes("flip", axis, x.ndim) if x.shape[place] > 1]
+    axes = checks.axes("flip", axis, x.ndim)
+    axes = tuple(place for place in axes if typical(x.shape[place]) > 1)
     if not axes:
         return x._alias()
     starts = tuple(size - 1 if place in axes else 0 for place, size in enumerate(x.shape))
@@ -111,8 +113,11 @@ def roll(x: Tensor, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tens
     if len(shifts) != len(axes):
         raise ArgumentError(f"roll: shift {shift} needs one entry for each of the axes {axes}.")
     for place, distance in zip(axes, shifts, strict=True):
-        size = x.shape[place]
-        if wrapped := checks.integer("roll", "shift", distance) % max(size, 1):
+        size, distance = x.shape[place], checks.size("roll", "shift", distance)
+        if is_free(size) or is_free(distance):  # either slice could be empty
+            sources = (creation.positions((size,), x.device) - distance) % size
+            x = selection.take_valid(x, sources, place)
+        elif wrapped := distance % max(size, 1):
             tail = movement.narrow(x, place, size - wrapped, wrapped)
             x = movement.concat([tail, movement.narrow(x, place, 0, size - wrapped)], axis=place)
     return x._alias()
@@ -145,9 +150,7 @@ def repeat(
         if not repeats.dtype.is_int:
             raise DTypeError(f"repeat: the counts must be ints, got {repeats.dtype}.")
         repeats = checks.concrete_values("repeat", repeats, "Give the counts as ints.").tolist()
-    counts = [
-        checks.integer("repeat", "each count", count, least=0) for count in checks.each(repeats)
-    ]
+    counts = [checks.size("repeat", "each count", count, least=0) for count in checks.each(repeats)]
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) == 1:
         copies = movement.broadcast_to(expand_dims(x, axis + 1), (*before, size, *counts, *after))
@@ -161,13 +164,13 @@ def repeat(
 @explain_keywords
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
     """The matrices in the last two axes, with zeros above diagonal `k`."""
-    return logic.where(_diagonals("tril", x) <= checks.integer("tril", "k", k), x, False)
+    return logic.where(_diagonals("tril", x) <= checks.size("tril", "k", k), x, False)
 
 
 @explain_keywords
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     """The matrices in the last two axes, with zeros below diagonal `k`."""
-    return logic.where(_diagonals("triu", x) >= checks.integer("triu", "k", k), x, False)
+    return logic.where(_diagonals("triu", x) >= checks.size("triu", "k", k), x, False)
 
 
 def _diagonals(name: str, x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from singe.core.errors import ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape, StridedSlice
+from singe.graph.free_sizes import same
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
@@ -26,9 +27,10 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     original = x._shape
     wanted = sizes = checks.sizes("reshape", shape, least=-1)
     count = math.prod(original)
-    if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
-        sizes = tuple(count // known if size == -1 else size for size in sizes)
-    if -1 in sizes or math.prod(sizes) != count:
+    unknown = [axis for axis, size in enumerate(sizes) if size == -1]
+    if len(unknown) == 1 and (known := -math.prod(sizes)):
+        sizes = resized(sizes, unknown.pop(), count // known)
+    if unknown or math.prod(sizes) != count:
         raise ShapeError(f"reshape: the {count} elements of shape {original} don't fit {wanted}.")
     return reshaped(x, sizes)
 
@@ -36,7 +38,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`reshape` to a shape that is known to fit."""
     original = x._shape
-    if shape == original:
+    if same(shape, original):
         return x._alias()
     y = apply(Op.RESHAPE, (x,), shape, x._dtype)
     return taped(y, wrt(x, lambda grad: reshaped(grad, original)))
@@ -46,7 +48,7 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     """`x` repeated along new leading axes and along axes of size 1."""
     checks.tensors("broadcast_to", x)
     sizes = checks.sizes("broadcast_to", shape)
-    if sizes == x.shape:
+    if same(sizes, x.shape):
         return x._alias()
     if checks.broadcast("broadcast_to", x.shape, sizes) != sizes:
         raise ShapeError(f"broadcast_to: shape {x.shape} doesn't broadcast to {sizes}.")

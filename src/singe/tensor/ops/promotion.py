@@ -13,6 +13,7 @@ from singe.core import dtypes
 from singe.core.dtypes import DType, Kind
 from singe.core.errors import ArgumentError, DTypeError
 from singe.core.ops import Op
+from singe.graph.free_sizes import same
 from singe.tensor import checks, dispatch
 from singe.tensor.base import Operand, RuntimeFloat, Tensor
 from singe.tensor.ops import conversion, creation
@@ -109,7 +110,7 @@ def stored_in(name: str, x: Tensor, value: Operand) -> Tensor:
 def binary(op: Op, a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     """Run a primitive on two operands of one type."""
     shape, other = a._shape, b._shape
-    if other and shape != other:
+    if other and shape is not other and not same(shape, other):
         shape = checks.broadcast(op, shape, other)
     return dispatch.apply(op, (a, b), shape, dtype or a._dtype)
 

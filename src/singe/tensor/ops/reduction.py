@@ -9,6 +9,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
+from singe.graph.free_sizes import same, within_limit
 from singe.tensor import checks
 from singe.tensor.base import Axes, Tensor
 from singe.tensor.dispatch import apply
@@ -111,7 +112,8 @@ def _place_of_extreme(name: str, op: Op, x: Tensor, axis: int | None, keepdims: 
     else:
         positions = creation.positions_along(x, axes[0])
     hits = _hits(x, _reduce(op, x, axes))
-    if positions.size < 2**31:  # half the memory, and Apple's GPUs only emulate int64
+    # Half the memory, and Apple's GPUs only emulate int64.
+    if within_limit(positions.size, 2**31 - 1):
         positions = positions.astype(dtypes.int32)
     first = min(logic.where(hits, positions, positions.size), axis=axes, keepdims=keepdims)
     return first.astype(dtypes.int64)
@@ -145,7 +147,7 @@ def _require_elements(name: str, x: Tensor, axes: Shape) -> None:
 
 def _reduce(op: Op, x: Tensor, axes: Shape) -> Tensor:
     shape = tuple([1 if axis in axes else size for axis, size in enumerate(x._shape)])
-    return x.detach() if shape == x._shape else apply(op, (x,), shape, x._dtype, axes)
+    return x.detach() if same(shape, x._shape) else apply(op, (x,), shape, x._dtype, axes)
 
 
 def finish(y: Tensor, axes: Shape, keepdims: bool) -> Tensor:

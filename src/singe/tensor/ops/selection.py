@@ -6,6 +6,7 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from singe.core.keywords import explain_keywords
+from singe.graph.free_sizes import same, within_limit
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, creation, logic, movement, promotion
@@ -58,14 +59,14 @@ def scatter_add(x: Tensor, /, axis: int, index: Tensor, src: Operand) -> Tensor:
     region = (*corner[:axis], slice(None), *corner[axis + 1 :])
     values = movement.broadcast_to(values, index.shape)
     part = along_axis.scatter_add(x[region], index, values, axis)
-    return part if part.shape == x.shape else x.at[region].set(part)
+    return part if same(part.shape, x.shape) else x.at[region].set(part)
 
 
 @explain_keywords
 def one_hot(labels: Tensor, /, num_classes: int, *, dtype: DType | None = None) -> Tensor:
     """[...] -> [..., num_classes], with 1 at each label. The type is int64 unless one is given."""
     checks.tensors("one_hot", labels)
-    count = checks.integer("one_hot", "num_classes", num_classes, least=1)
+    count = checks.size("one_hot", "num_classes", num_classes, least=1)
     _require_ints("one_hot", "labels", labels)
     along_axis.require_none(
         (labels < 0) | (labels >= count),
@@ -120,7 +121,7 @@ def _shared_axis(name: str, x: Tensor, index: Tensor, axis: int) -> int:
 
 def _require_inside(name: str, index: Tensor, x: Tensor, but_axis: int | None) -> None:
     for axis, (size, limit) in enumerate(zip(index.shape, x.shape, strict=True)):
-        if axis != but_axis and size > limit:
+        if axis != but_axis and not within_limit(size, limit):
             raise ShapeError(
                 f"{name}: an index of shape {index.shape} exceeds shape {x.shape} on axis {axis}."
             )

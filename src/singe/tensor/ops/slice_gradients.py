@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from singe.core.ops import Shape, StridedSlice
+from singe.graph.free_sizes import is_free, same
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
 
@@ -26,8 +27,10 @@ def total(slices: Sequence[SliceGradient], whole: Shape) -> Tensor:
     """Sum the gradients. Disjoint slices along one axis are joined by a single concat."""
     terms, slabs = [], dict[int, list[SliceGradient]]()
     for part in slices:
-        cut = [axis for axis, size in enumerate(whole) if part.values.shape[axis] != size]
-        if len(cut) == 1 and set(part.region.steps) == {1}:
+        cut = [axis for axis, size in enumerate(whole) if not same(part.values.shape[axis], size)]
+        # The order of free positions, and the gaps between them, may change from call to call.
+        bounds = (n[axis] for axis in cut for n in (whole, part.values.shape, part.region.starts))
+        if len(cut) == 1 and set(part.region.steps) == {1} and not any(map(is_free, bounds)):
             slabs.setdefault(cut[0], []).append(part)
         else:
             terms.append(movement.place(*part, whole))

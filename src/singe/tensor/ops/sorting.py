@@ -8,6 +8,7 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op
+from singe.graph.free_sizes import within_limit
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.dispatch import apply
@@ -50,8 +51,8 @@ def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest, or smallest, values in order, with their indices. Ties go to the first."""
     checks.tensors("topk", x)
     axis = checks.axis("topk", axis, x.ndim)
-    count = checks.integer("topk", "k", k, least=0)
-    if count > x.shape[axis]:
+    count = checks.size("topk", "k", k, least=0)
+    if not within_limit(count, x.shape[axis]):
         raise ShapeError(f"topk: k is {count}, but axis {axis} of shape {x.shape} is shorter.")
     indices = movement.narrow(_order(x, axis, largest), axis, 0, count)
     return TopK(along_axis.gather(x, indices, axis), indices)
@@ -91,7 +92,8 @@ def searchsorted(
     table, values = (x.detach() for x in promotion.unify("searchsorted", x1, x2))
     # A vectorized binary search, which finds one bit of every answer per step.
     passed = creation.zeros_like(values, dtype=dtypes.int64)
-    for bit in reversed(range(table.size.bit_length())):
+    bits = next(n for n in range(64) if table.size < 2**n)  # `bit_length` would pin a free size
+    for bit in reversed(range(bits)):
         trial = arithmetic.minimum(passed + 2**bit, table.size)
         entry = selection.take_valid(table, trial - 1, 0)
         beyond = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)

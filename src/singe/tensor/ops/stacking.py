@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from singe.core.errors import ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
+from singe.graph.free_sizes import within_limit
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
@@ -41,10 +42,10 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> tupl
     axis = checks.axis("split", axis, x.ndim)
     size = x.shape[axis]
     if isinstance(sections, Iterable):
-        cuts = (checks.integer("split", "each position", cut) for cut in sections)
+        cuts = (checks.size("split", "each position", cut) for cut in sections)
         bounds = [0, *(cut + size if cut < 0 else cut for cut in cuts), size]
         lengths = [stop - start for start, stop in itertools.pairwise(bounds)]
-        if min(lengths) < 0:
+        if not all(within_limit(0, length) for length in lengths):
             raise ShapeError(
                 f"split: positions {list(sections)} must ascend within the size {size} of axis "
                 f"{axis}. They say where to cut, as in NumPy, not how long the pieces are."

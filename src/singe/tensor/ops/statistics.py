@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+from singe.core import dtypes
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.base import Axes, Operand, Tensor
 from singe.tensor.ops import arithmetic, conversion, creation, functions, logic, norms, reduction
@@ -43,6 +45,11 @@ def _variance(name: str, x: Tensor, axes: Shape, correction: Operand) -> Tensor:
     if isinstance(correction, Tensor):
         return total / logic.where(correction < count, count - correction, math.nan).astype(x.dtype)
     correction = checks.between(name, "correction", correction, 0, math.inf)
+    if is_free(count):
+        if not correction:
+            return total / count
+        left = creation.full((), count - correction, dtype=dtypes.float64, device=x.device)
+        return total / logic.where(left > 0, left, math.nan).astype(x.dtype)
     return total / (count - correction if correction < count else math.nan)
 
 

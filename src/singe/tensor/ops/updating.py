@@ -8,10 +8,11 @@ from singe.core import dtypes
 from singe.core.callsite import returns_new_value
 from singe.core.errors import ImmutableError, ShapeError
 from singe.core.ops import Shape
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, creation, indexing, logic, movement, promotion
-from singe.tensor.ops.indexing import Subscript
+from singe.tensor.ops.indexing import Span, Subscript
 
 
 class Indexer:
@@ -64,7 +65,8 @@ def _updated(name: str, x: Tensor, subscript: Subscript, operand: Operand, add: 
         part = logic.where(mask, old + values if add else values, old)
     else:
         part = _scattered(name, x, subscript, values, add)
-    return _written(x, subscript.ranges, movement.reshape(part, tuple(map(len, subscript.ranges))))
+    spans = subscript.spans
+    return _written(x, spans, movement.reshape(part, [span.length for span in spans]))
 
 
 def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
@@ -104,23 +106,26 @@ def _scattered(name: str, x: Tensor, subscript: Subscript, values: Tensor, add: 
 def _spread(name: str, values: Tensor, shape: Shape) -> Tensor:
     rank = max(values.ndim, len(shape))
     target = checks.padded(shape, rank)
-    if any(n not in (1, m) for n, m in zip(checks.padded(values.shape, rank), target, strict=True)):
+    if not checks.broadcasts_to(values.shape, target):
         raise ShapeError(f"{name}: values of shape {values.shape} don't fit places of {shape}.")
     return movement.reshape(movement.broadcast_to(values, target), shape)
 
 
-def _written(x: Tensor, ranges: list[range], part: Tensor) -> Tensor:
+def _written(x: Tensor, spans: list[Span], part: Tensor) -> Tensor:
     """`x` with `part` at these positions on each axis."""
-    axes = [axis for axis, size in enumerate(x.shape) if ranges[axis] != range(size)]
-    if len(axes) == 1 and ranges[axes[0]].step == 1:
+    axes = [axis for axis, size in enumerate(x.shape) if not spans[axis].is_whole(size)]
+    # With free sizes, a part of the concat could be empty in some calls and not in others.
+    is_fixed = not any(is_free(n) for axis in axes for n in (x.shape[axis], *spans[axis]))
+    if len(axes) == 1 and spans[axes[0]].step == 1 and is_fixed:
         # The common case, such as writing a cache's next row, is a single concat.
-        axis, span = axes[0], ranges[axes[0]]
-        after = movement.narrow(x, axis, span.stop, x.shape[axis] - span.stop)
+        axis, span = axes[0], spans[axes[0]]
+        stop = span.start + span.length
+        after = movement.narrow(x, axis, stop, x.shape[axis] - stop)
         return movement.concat([movement.narrow(x, axis, 0, span.start), part, after], axis=axis)
     inside = creation.ones_like(part, dtype=dtypes.bool_)
     if axes:
         inside, part = (
-            movement.place(y, indexing.strided_slice(ranges), x.shape) for y in (inside, part)
+            movement.place(y, indexing.strided_slice(spans), x.shape) for y in (inside, part)
         )
     # Even when all is replaced, x stays on the tape, with a gradient of zeros.
     return logic.where(inside, part, x)

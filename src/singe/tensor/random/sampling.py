@@ -9,6 +9,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
+from singe.graph.free_sizes import within_limit
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, conversion, creation, functions, logic, sorting
@@ -88,17 +89,17 @@ def randint(
         _require_fitting("randint", extreme, dtype)
     if isinstance(span, Tensor):
         along_axis.require_none(span <= 0, span, _bad_range)
-    elif not 0 < span <= 2**63:
+    elif not (within_limit(1, span) and within_limit(span, 2**63)):
         raise _bad_range(span)
     bits = _wide_bits(sizes, device)
-    offsets = bits if isinstance(span, int) and span == 2**63 else bits % span
+    offsets = bits if type(span) is int and span == 2**63 else bits % span
     return (offsets + low).astype(dtype)
 
 
 @explain_keywords
 def permutation(n: int, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """The ints below `n` in a random order. The type is int64 unless one is given."""
-    count = checks.integer("permutation", "n", n, least=0)
+    count = checks.size("permutation", "n", n, least=0)
     dtype = _int_type("permutation", dtype)
     _require_fitting("permutation", max(count - 1, 0), dtype)
     return sorting.argsort(_wide_bits((count,), device)).astype(dtype)
@@ -139,7 +140,7 @@ def _wide_bits(shape: Shape, device: str | None) -> Tensor:
 def _bound(role: str, value: int | Tensor) -> int | Tensor:
     if isinstance(value, Tensor) and value.dtype.is_int:
         return value.astype(dtypes.int64)
-    return checks.integer("randint", role, value)
+    return checks.size("randint", role, value)
 
 
 def _bad_range(span: int) -> ArgumentError:
