@@ -15,7 +15,7 @@ import random_graphs
 import random_products
 
 from singe.compiler import program, program_image
-from singe.compiler.cpu import memory
+from singe.compiler.cpu import arena
 from singe.compiler.cpu.runtime import block_pool, buffers, thread_pool, workspace
 
 libc = ctypes.CDLL(None)
@@ -50,26 +50,25 @@ def fenced_copy(array):
     return copy, address
 
 
-def spread_out(schedule, outside):
+def spread_out(sizes, lifetimes=()):
     """An arena in which each buffer ends at a page of its own."""
-    offsets, top = {}, 0
-    for buffer in dict.fromkeys(b for step in schedule for b in memory.buffers_of(step)):
-        if buffer not in outside:
-            offsets[buffer] = top + pages(buffer.bytes) - buffer.bytes
-            top += pages(buffer.bytes) + mmap.PAGESIZE
-    return memory.ArenaPlan(offsets, top)
+    offsets, top = [], 0
+    for size in sizes:
+        offsets.append(top + pages(size) - size)
+        top += pages(size) + mmap.PAGESIZE
+    return offsets, top
 
 
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
-    if not hasattr(self, "arena"):
-        self.arena = self.plan().arena
+    if not hasattr(self, "sizes"):
+        self.sizes = [buffer.bytes for buffer in self.plan().arena.offsets]
     shared = thread_pool.current
     # Both are allocated anew, so the last thread's scratch ends at a fence.
     shared.arena = workspace.SharedWorkspace()
     shared._scratch = workspace.SharedWorkspace(shared.threads)
     address = shared.arena.borrow(self._arena).address
-    for buffer, offset in self.arena.offsets.items():
-        fence(address + offset + buffer.bytes)
+    for size, offset in zip(self.sizes, spread_out(self.sizes)[0], strict=True):
+        fence(address + offset + size)
     return call(self, inputs, donated)
 
 
@@ -77,7 +76,7 @@ if __name__ == "__main__":
     buffers.allocate = allocate
     block_pool.results.take = fenced_result
     program._dense = fenced_copy
-    memory.plan_arena = spread_out
+    arena.place = spread_out
     program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call
     check = random_products.check if sys.argv[3:] else random_graphs.check

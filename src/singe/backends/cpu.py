@@ -20,11 +20,11 @@ from singe.core.dtypes import DType
 from singe.core.ops import REDUCTIONS, Op, Shape
 from singe.graph.executable import Executable
 from singe.graph.node import Graph
-from singe.graph.rewrite import resized
-from singe.graph.sizes import Point, value_at
+from singe.graph.sizes import Point
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.target import Target
+    from singe.compiler.program import NativeCode
 
 EXACT = frozenset(
     {Op.CAST, Op.NEGATIVE, Op.ABS, Op.SQRT, Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE}
@@ -116,16 +116,21 @@ class CpuBackend(NumpyBackend):
             return False
         return True
 
-    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
-        return lambda point: self.compile(resized(graph, functools.partial(value_at, point)))
-
     def compile(self, graph: Graph) -> Executable:
+        return self._code(graph, has_free_axes=False).at({})
+
+    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+        return self._code(graph, has_free_axes=True).at
+
+    def _code(self, graph: Graph, *, has_free_axes: bool) -> NativeCode:
         from singe.compiler.cpu import target
-        from singe.compiler.program import NativeProgram
+        from singe.compiler.program import NativeCode
 
         if _kernels.cache_info().currsize and (kernels := _kernels()):
             kernels.release_memory()  # a program has memory of its own
-        return NativeProgram(graph, self.target or target.host(), _REFERENCE)
+        return NativeCode(
+            graph, self.target or target.host(), _REFERENCE, has_free_axes=has_free_axes
+        )
 
 
 @functools.cache

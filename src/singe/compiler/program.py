@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import array
+import functools
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,21 +16,45 @@ from singe.compiler.cpu.runtime import buffers, cores, thread_pool
 from singe.compiler.cpu.runtime.results import Results
 from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
 from singe.compiler.cpu.target import Target
+from singe.compiler.variables import Variables, normalized
 from singe.core.backend import Array, Backend
+from singe.core.ops import Shape
 from singe.graph.node import Graph, gc_paused
+from singe.graph.sizes import Point, at_point
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.plan import Plan
 
 _PROFILE_SECONDS = 1.0
 _PROFILE_ROUNDS = 7
+_SHAPES_KEPT = 256
+_RESULT_SHAPES_KEPT = 4  # each holds a pool of arrays
 
 
-class NativeProgram:
-    def __init__(self, graph: Graph, target: Target, evaluator: Backend) -> None:
-        self._graph, self._evaluator = graph, evaluator
-        self._target = target = target._replace(threads=cores.thread_count())
-        key = program_image.key_of(graph, target)
+class _Sized(NamedTuple):
+    """What a program has for one value of its free sizes."""
+
+    point: Point
+    table: program_image.Table
+    arena: Workspace
+    scratch: Workspace
+    shapes: tuple[Shape, ...]
+    """Of the outputs."""
+
+
+class NativeCode:
+    """The compiled form of a graph. With free axes, it gives a program for any of their sizes."""
+
+    def __init__(
+        self, graph: Graph, target: Target, evaluator: Backend, *, has_free_axes: bool = False
+    ) -> None:
+        with gc_paused():
+            self.graph, self._variables = (
+                normalized(graph) if has_free_axes else (graph, Variables({}))
+            )
+        self.target = target = target._replace(threads=cores.thread_count())
+        self._evaluator = evaluator
+        key = program_image.key_of(self.graph, target)
         with thread_pool.current.lock:
             linked = program_image.load(key)
         if linked is None:
@@ -37,18 +62,58 @@ class NativeProgram:
             with thread_pool.current.lock:
                 linked = program_image.build(plan, target)
                 program_image.save(key, linked[0])
-        image, self._table = linked[0], program_image.Table(*linked)
-        self._arena, self._scratch = Workspace(image.arena), Workspace(image.scratch)
-        self._guards = [n for n, row in enumerate(image.rows) if row[0] == abi.Action.GUARD]
-        self._used_slots = set(image.used_slots)
-        self._slots = array.array("Q", [0] * image.slots)
-        self._slots_address = self._slots.buffer_info()[0]
-        output_aliases = {
-            n: output
-            for n, output in image.output_aliases
-            if graph.arguments[n].shape == graph.outputs[output].shape
-        }
-        self._results = Results(graph, output_aliases)
+        image, graph = linked[0], self.graph
+        self.guards = [n for n, row in enumerate(image.rows) if row[0] == abi.Action.GUARD]
+        self.used_slots = set(image.used_slots)
+        # These hold no reference to this object, which must be freed without the cycle collector.
+        sized = functools.partial(_sized, linked, graph, self._variables.names)
+        self._sized = functools.lru_cache(_SHAPES_KEPT)(sized)
+        self._results = functools.lru_cache(_RESULT_SHAPES_KEPT)(
+            functools.partial(_results, image, graph)
+        )
+
+    def at(self, point: Point) -> NativeProgram:
+        sized = self._sized(self._variables.values(point))
+        return NativeProgram(self, sized, *self._results(sized.shapes))
+
+    def plan(self) -> Plan:
+        """Made anew each time, since it is large and running needs none of it."""
+        from singe.compiler import pipeline
+
+        with gc_paused():
+            return pipeline.plan(self.graph, self.target, self._evaluator)
+
+
+def _sized(linked: program_image.Linked, graph: Graph, names: list[str], values: Shape) -> _Sized:
+    (image, libraries), point = linked, dict(zip(names, values, strict=True))
+    image = image.at(point) if point else image
+    shapes = tuple(
+        [y.shape if type(y.size) is int else at_point(point, y.shape) for y in graph.outputs]
+    )
+    table = program_image.Table(image, libraries)
+    return _Sized(point, table, Workspace(image.arena), Workspace(image.scratch), shapes)
+
+
+def _results(
+    image: program_image.ProgramImage, graph: Graph, shapes: tuple[Shape, ...]
+) -> tuple[Results, array.array[int]]:
+    """The results' memory, and the slots, which keep its addresses from call to call."""
+    aliases = {
+        n: output
+        for n, output in image.output_aliases
+        if graph.arguments[n].shape == graph.outputs[output].shape
+    }
+    outputs = [(shape, y.dtype) for shape, y in zip(shapes, graph.outputs, strict=True)]
+    return Results(len(graph.arguments), outputs, aliases), array.array("Q", [0] * image.slots)
+
+
+class NativeProgram:
+    def __init__(
+        self, code: NativeCode, sized: _Sized, results: Results, slots: array.array[int]
+    ) -> None:
+        self._code, self._results, self._slots = code, results, slots
+        self._slots_address = slots.buffer_info()[0]
+        self._point, self._table, self._arena, self._scratch, _ = sized
 
     def __call__(self, inputs: list[Array], donated: Sequence[int]) -> list[Array]:
         shared, table = thread_pool.current, self._table
@@ -59,7 +124,7 @@ class NativeProgram:
                 arrays, slots = inputs + outputs, self._slots
                 for number in changed:
                     address = buffers.addresses.get(id(arrays[number]))
-                    if address is None and number in self._used_slots:
+                    if address is None and number in self._code.used_slots:
                         arrays[number], address = _dense(arrays[number])
                     slots[number] = address or 0
             except BaseException:
@@ -104,16 +169,14 @@ class NativeProgram:
         return row
 
     def plan(self) -> Plan:
-        """Made anew each time, since it is large and running needs none of it."""
-        from singe.compiler import pipeline
-
-        with gc_paused():
-            return pipeline.plan(self._graph, self._target, self._evaluator)
+        """With the present value of each free size."""
+        plan = self._code.plan()
+        return plan.at(self._point, self._arena.size) if self._point else plan
 
     def explain(self) -> str:
         from singe.compiler.explain import explain
 
-        return explain(self.plan(), self._target)
+        return explain(self.plan(), self._code.target)
 
     def profile(self, inputs: list[Array], donated: Sequence[int]) -> str:
         """Run the table a row at a time, in its real order, so that the caches are as usual."""
@@ -141,18 +204,20 @@ class NativeProgram:
             while not _is_enough(len(rounds), perf_counter() - began):
                 for donor, values in originals.items():
                     np.copyto(arrays[donor], values)
-                empty = min(timed(table.rows) for _ in range(3))  # what a call itself takes
+                empty = sorted(timed(table.rows) for _ in range(9))[4]  # the call itself
                 seconds, counts, row = np.zeros(table.rows), [0] * table.rows, 0
                 while row < table.rows:
                     seconds[row] += timed(row) - empty
                     counts[row], row = counts[row] + 1, shared.outcome
                 rounds.append(seconds)
-        rows = zip(Rows(self.plan(), self._target).rows, np.median(rounds, 0), counts, strict=True)
+        rows = zip(
+            Rows(self.plan(), self._code.target).rows, np.median(rounds, 0), counts, strict=True
+        )
         timings = [Timing(row.call, max(time, 1e-9), n) for row, time, n in rows if row.call and n]
         return report(timings, shared.threads)
 
     def _error(self, row: int, slots: list[Array]) -> Exception:
-        _, witness, error = self._graph.checks[self._guards.index(row)]
+        _, witness, error = self._code.graph.checks[self._code.guards.index(row)]
         slot, offset = self._table.place(row, 1)
         memory = np.ascontiguousarray(slots[slot]).reshape(-1).view(np.uint8)
         return error(int(np.frombuffer(memory.data, witness.dtype.numpy, 1, offset)[0]))

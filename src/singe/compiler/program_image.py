@@ -5,18 +5,22 @@ Those of compiled functions are cached, so a warm start makes no plan and import
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from singe.compiler.cpu import abi
+from singe.compiler.cpu import abi, arena
 from singe.compiler.cpu.runtime import buffers, cache, linking
 from singe.compiler.cpu.target import Target
+from singe.compiler.formulas import Script
 from singe.graph.control_flow import bodies_of
 from singe.graph.node import Graph, Nested
+from singe.graph.sizes import Point, is_static
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.kernels import Kernel
@@ -38,6 +42,23 @@ class ProgramImage(NamedTuple):
     scratch: int
     output_aliases: list[list[int]]
     """Each input that may be overwritten if it is donated, and the output that takes its place."""
+    script: str
+    """With free axes, a count, a word or a size above may be a name that this defines."""
+
+    def at(self, point: Point) -> ProgramImage:
+        values: dict[Any, Any] = {**point, "place": arena.place}
+        exec(_compiled(self.script), values)
+        return self._replace(
+            rows=[[number, values.get(count, count), start] for number, count, start in self.rows],
+            words=list(map(values.get, self.words, self.words)),
+            arena=values.get(self.arena, self.arena),
+            scratch=values["scratch"],
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(script: str) -> types.CodeType:
+    return compile(script, "<sizes>", "exec")
 
 
 Linked = tuple[ProgramImage, list[linking.Library]]
@@ -87,23 +108,28 @@ def build(plan: Plan, target: Target) -> Linked:
     from singe.compiler.cpu.table import Rows
 
     table, kernels = Rows(plan, target), dict["Kernel", int]()
-    rows, words = [], list[int]()
+    rows, words, script = [], list[int](), Script()
+    if not is_static(plan.arena.bytes):
+        script.place([buffer.bytes for buffer in plan.arena.offsets], plan.arena.lifetimes)
     for action, count, own, parameters, _ in table.rows:
-        words += reversed(parameters)
+        words += map(script.name, reversed(parameters))
         number = (
             kernels.setdefault(action, len(abi.Action) + len(kernels))
             if not isinstance(action, abi.Action)
             else int(action)
         )
-        rows.append([number, count, len(words)])
-        words += own
+        rows.append([number, script.name(count), len(words)])
+        words += map(script.name, own)
 
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
     libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
-    scratch = max((call.kernel.scratch for call in plan.calls), default=0)
+    needs = dict.fromkeys(script.name(call.kernel.scratch) for call in plan.calls)
+    scratch = max((need for need in needs if isinstance(need, int)), default=0)
+    size = script.name(plan.arena.bytes)
+    text = "\n".join([*script.lines, f"scratch = max([{', '.join(map(str, [0, *needs]))}])"])
     aliases = [[donor, output] for output, donor in plan.overwritable.items()]
     slots = table.slots, sorted(table.used_slots)
-    image = ProgramImage(keys, rows, words, *slots, plan.arena.bytes, scratch, aliases)
+    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, text)
     return image, libraries
 
 

@@ -15,6 +15,7 @@ from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Staged
 from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Node
+from singe.graph.sizes import is_at_most, is_negative, is_static
 from singe.graph.verify import check_primitive, require, verify
 
 Dims = Iterable[tuple[int, int]]
@@ -27,7 +28,8 @@ def verify_pass(name: str, result: Any) -> None:
         _verify_stages(result)
     elif isinstance(result, Plan):
         _verify_order(result.schedule, result.inputs)
-        _verify_arena(result)
+        if is_static(result.arena.bytes):
+            _verify_arena(result)
     elif name == "fuse":
         _verify_groups(result)
     else:
@@ -51,7 +53,11 @@ def _check_lowered(node: Node) -> None:
             _require_inside(node, sizes[0], *attrs.left)
             _require_inside(node, sizes[1], *attrs.right)
         case Low.ASSEMBLE:
-            require(sum(sizes) == node.size, node, "is not covered by its pieces")
+            require(
+                sum(sizes) == node.size or not is_static(node.size),
+                node,
+                "is not covered by its pieces",
+            )
             for place in attrs.places:
                 _require_inside(node, node.size, *place)
         case Op.FULL | Op.IOTA:
@@ -63,10 +69,12 @@ def _check_lowered(node: Node) -> None:
 
 
 def _require_inside(where: object, size: int, dims: Dims, offset: int) -> None:
-    reaches = [stride * (count - 1) for count, stride in dims]
-    first = offset + sum(reach for reach in reaches if reach < 0)
-    last = offset + sum(reach for reach in reaches if reach > 0)
-    require(first >= 0 and last < size, where, f"reaches {first} to {last} of {size} elements")
+    """With free axes, only what is wrong at every size is reported."""
+    pairs = list(dims)
+    first = offset + sum(stride * (count - 1) for count, stride in pairs if is_negative(stride))
+    last = offset + sum(stride * (count - 1) for count, stride in pairs if not is_negative(stride))
+    is_outside = is_at_most(first, -1) or is_at_most(size, last)
+    require(not is_outside, where, f"reaches {first} to {last} of {size} elements")
 
 
 def _verify_instructions(where: object, instructions: Sequence[Instruction]) -> None:

@@ -143,6 +143,18 @@ def atoms_of(size: Size) -> list[str]:
     return list(dict.fromkeys(atom for atoms, _ in terms_of(size) for atom in atoms))
 
 
+def variables_of(size: Size) -> list[str]:
+    found: list[str] = []
+    for atom in atoms_of(size):
+        if isinstance(atom, Quotient):
+            found += variables_of(atom.dividend) + variables_of(atom.divisor)
+        elif isinstance(atom, Extreme):
+            found += variables_of(atom.sizes[0]) + variables_of(atom.sizes[1])
+        else:
+            found.append(atom)
+    return list(dict.fromkeys(found))
+
+
 def spelled(size: Size, name_of: Callable[[str], str]) -> str:
     """As a Python expression, with `name_of` each variable."""
 
@@ -187,25 +199,32 @@ def value_at(point: Point, number: Any) -> Any:
     return substituted(number, point.get)
 
 
+def at_point(point: Point, value: Any) -> Any:
+    """A copy of nested tuples, with the value of each size."""
+    return map_sizes(value, functools.partial(value_at, point))
+
+
 def typical(size: Size) -> int:
-    """A value for heuristics. A size that is a polynomial never counts as less than 2."""
-    return size if type(size) is int else _typical(size)
+    """The absolute value, for heuristics. A polynomial never counts as less than 2."""
+    return abs(size) if isinstance(size, int) else _typical(size)
 
 
 @functools.lru_cache(maxsize=4096)
-def _typical(size: Size) -> int:
-    value: int = substituted(size, lambda atom: TYPICAL_SIZE if type(atom) is str else None)
-    return value if is_static(size) else min(value, -2) if is_negative(size) else max(value, 2)
+def _typical(size: Polynomial) -> int:
+    try:
+        return max(2, abs(value_at(dict.fromkeys(variables_of(size), TYPICAL_SIZE), size)))
+    except ZeroDivisionError:
+        return TYPICAL_SIZE
 
 
 def is_negative(size: Size) -> bool:
     """Whether a stride points backward: it is a product of sizes and a factor, with its sign."""
-    return bool(_leading(size)[1] < 0)
+    return (size if isinstance(size, int) else _leading(size)[1]) < 0
 
 
 def magnitude(size: Size) -> tuple[int, int]:
     """A key that sorts each size after its divisors."""
-    atoms, factor = _leading(size)
+    atoms, factor = ((), size) if isinstance(size, int) else _leading(size)
     return len(atoms), abs(factor)
 
 

@@ -37,6 +37,7 @@ from singe.compiler.schedule.materialize import work_of
 from singe.compiler.schedule.split_reductions import is_split
 from singe.core import dtypes
 from singe.core.ops import Op, Shape
+from singe.graph.sizes import typical
 
 _ROW_IN_SCRATCH = 2**14  # elements
 _NARROWEST = 8  # lanes
@@ -152,7 +153,7 @@ class _KernelBuilder:
             return self.address(access)
         itemsize = access.buffer.dtype.itemsize
         address = Address(SCRATCH, self.row_strides, self.scratch // itemsize)
-        length = max(size * step for size, step in zip(self.sizes, self.row_strides, strict=True))
+        length = math.prod(n for n, step in zip(self.sizes, self.row_strides, strict=True) if step)
         self.scratch += round_up(length * itemsize, ALIGNMENT)
         return address
 
@@ -190,7 +191,8 @@ def _opaque_calls(opaque: OpaqueStage) -> list[Call]:
         operands = tuple(Access(buffer.memory, layout) for buffer, layout in control.operands)
         return [ControlCall(control._replace(operands=operands))]
     assert isinstance(scan, Scan)
-    work = scan.steps * (8 * scan.steps.bit_length() if scan.op is Op.ARGSORT else 4)
+    steps = typical(scan.steps)
+    work = steps * (8 * steps.bit_length() if scan.op is Op.ARGSORT else 4)
     blocks = loop_blocks((scan.outer, scan.inner), (False, False), None, work)
     buffers = *opaque.results, *opaque.operands
     return [KernelCall(ScanKernel(scan, blocks), tuple(Operand(x.memory, 0) for x in buffers))]
@@ -218,7 +220,7 @@ def _loop_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -
     sizes, reduced, blocks = _loops(group, target)
     builder = _KernelBuilder(sizes, needed)
     row = [size if flag else 1 for size, flag in zip(sizes, reduced, strict=True)]
-    if reduced[-1] and math.prod(row) <= _ROW_IN_SCRATCH:
+    if reduced[-1] and typical(math.prod(row)) <= _ROW_IN_SCRATCH:
         builder.row_strides = _masked(row_major(row), reduced)
     for stage, per_row, phase in group.members:
         spread = spread_over(stage, group.kept) if per_row and group.kept else stage

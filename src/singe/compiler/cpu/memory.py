@@ -11,6 +11,7 @@ from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKerne
 from singe.compiler.cpu.plan import ArenaPlan, ControlCall, Step, buffers_of, may_not_end
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
+from singe.graph.sizes import is_static, variable
 
 Schedule = Sequence[Step]
 
@@ -39,8 +40,12 @@ def _uses(schedule: Schedule, outside: set[Buffer]) -> Iterator[list[Buffer]]:
 
 def plan_arena(schedule: Schedule, outside: set[Buffer]) -> ArenaPlan:
     found = lifetimes(schedule, outside)
-    offsets, size = arena.place([buffer.bytes for buffer in found], list(found.values()))
-    return ArenaPlan(dict(zip(found, offsets, strict=True)), size)
+    sizes = [buffer.bytes for buffer in found]
+    if is_static(*sizes):
+        offsets, size = arena.place(sizes, list(found.values()))
+    else:
+        offsets, size = [variable(f"offsets[{n}]") for n in range(len(sizes))], variable("arena")
+    return ArenaPlan(dict(zip(found, offsets, strict=True)), size, list(found.values()))
 
 
 def overwritable_inputs(
@@ -101,4 +106,4 @@ def _is_partial(kernel: Kernel) -> bool:
     if not isinstance(kernel, LoopKernel):
         return False
     dims = zip(kernel.sizes, kernel.blocks, kernel.reduced, strict=True)
-    return any(is_reduced and block < size for size, block, is_reduced in dims)
+    return any(is_reduced and block != size for size, block, is_reduced in dims)

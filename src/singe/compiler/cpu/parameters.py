@@ -6,6 +6,7 @@ What remains is a template that serves every shape, so it is compiled only once.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from singe.compiler.cpu.kernels import (
 )
 from singe.compiler.ir.stage import Instruction, Opcode
 from singe.compiler.ir.strided import Dim
-from singe.graph.sizes import variable
+from singe.graph.sizes import Size, map_sizes, substituted, variable
 
 Axes = Sequence[int | None]
 """For each dimension of a template, the kernel's dimension, or None for an added one."""
@@ -26,6 +27,13 @@ Axes = Sequence[int | None]
 _OUTER_KEPT = 3
 _OUTER_REDUCED = 2
 _SUMMED = 3
+
+
+def of_free_sizes(kernel: Kernel) -> tuple[Kernel, list[Size]]:
+    """The kernel with a parameter for each free size, quotient, least and greatest in it."""
+    parameters = _Parameters()
+    new = functools.cache(lambda atom: parameters._new(variable(atom)))
+    return map_sizes(kernel, lambda size: substituted(size, new)), list(parameters.values)
 
 
 def parameterize(kernel: Kernel) -> tuple[Kernel, list[int]]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from singe.compiler.cpu.kernels import KernelCall
 from singe.compiler.ir.stage import Buffer, Control, Opcode
 from singe.compiler.schedule.loop_order import Guard
 from singe.graph.node import Loop
+from singe.graph.sizes import Point, at_point, map_sizes
 
 
 class BodyPlan(NamedTuple):
@@ -31,8 +33,11 @@ Step = KernelCall | ControlCall | Guard
 
 
 class ArenaPlan(NamedTuple):
+    """With free axes the offsets and bytes are variables, and each shape is placed on its own."""
+
     offsets: dict[Buffer, int]
     bytes: int
+    lifetimes: list[list[int]]
 
 
 class Plan(NamedTuple):
@@ -45,6 +50,21 @@ class Plan(NamedTuple):
     @property
     def calls(self) -> list[KernelCall]:
         return [step for step in all_steps(self.schedule) if isinstance(step, KernelCall)]
+
+    def at(self, point: Point, arena: int) -> Plan:
+        """With a value for each free size, to describe it. Its buffers have no true offsets."""
+
+        @functools.cache
+        def sized(buffer: Buffer) -> Buffer:
+            return Buffer(at_point(point, buffer.size), buffer.dtype)
+
+        def copy(value: Any) -> Any:
+            changed = map_sizes(at_point(point, value), sized, Buffer)
+            return map_sizes(changed, lambda items: list(map(copy, items)), list)
+
+        offsets = dict.fromkeys(map(sized, self.arena.offsets), 0)
+        plan: Plan = copy(self._replace(arena=ArenaPlan(offsets, arena, [])))
+        return plan
 
 
 def all_steps(schedule: Iterable[Step]) -> Iterator[Step]:

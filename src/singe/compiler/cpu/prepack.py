@@ -9,6 +9,7 @@ from singe.compiler.cpu.kernels import KernelCall, Operand, Packing, PackKernel,
 from singe.compiler.cpu.plan import Call
 from singe.compiler.cpu.tasks import ceil_div, round_up
 from singe.compiler.ir.stage import Buffer
+from singe.graph.sizes import is_static
 
 _USES_WORTH_A_COPY = 3
 _TASKS = 8
@@ -43,6 +44,8 @@ def _packed_copy(call: KernelCall) -> tuple[PackKernel, Operand] | None:
         return None
     tiling, columns, (depth, _, along) = kernel.tiling, kernel.sizes[-1], kernel.summed[0]
     if tiling.packing is Packing.NONE or kernel.has_margins:  # margins read it unpacked too
+        return None
+    if not is_static(columns, depth):
         return None
     block = round_up(ceil_div(columns, _TASKS), tiling.columns)
     shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes

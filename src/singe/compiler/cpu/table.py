@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from singe.compiler.cpu import abi
 from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
-from singe.compiler.cpu.parameters import parameterize
+from singe.compiler.cpu.parameters import of_free_sizes, parameterize
 from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Buffer
@@ -43,7 +44,7 @@ class Rows:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.rows: list[Row] = []
         self.used_slots: set[int] = set()
-        self._target = target
+        self._parameterize = parameterize if target.any_size else functools.cache(of_free_sizes)
         self._places = {x: Place(n, 0) for n, x in enumerate(plan.inputs + plan.outputs)}
         arena = len(self._places)
         self._places |= {x: Place(arena, offset) for x, offset in plan.arena.offsets.items()}
@@ -62,8 +63,7 @@ class Rows:
     def _add(self, schedule: Iterable[Step]) -> None:
         for step in schedule:
             if isinstance(step, KernelCall):
-                is_template = self._target.any_size
-                kernel, parameters = parameterize(step.kernel) if is_template else (step.kernel, [])
+                kernel, parameters = self._parameterize(step.kernel)
                 words = [number for operand in step.operands for number in self._place(*operand)]
                 self.rows.append(Row(kernel, step.tasks, words, parameters, step))
             elif not isinstance(step, ControlCall):

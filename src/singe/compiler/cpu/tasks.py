@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from singe.compiler.ir.strided import Strided
 from singe.compiler.schedule.split_reductions import chunk_size, is_split
 from singe.core.ops import Shape
+from singe.graph.sizes import greatest, is_static, typical
 
 _WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
 _MOST_TASKS = 256
@@ -18,7 +19,7 @@ _VECTOR_MULTIPLE = 64  # blocks of the vector dimension hold whole vectors of an
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return 1 if a == b else (a + b - 1) // b
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -49,12 +50,11 @@ def loop_blocks(
     blocks = list(sizes)
     summed = [axis for axis, flag in enumerate(reduced) if flag]
     if kept is not None and is_split(kept):
-        chunk = max(chunk_size(kept), is_template * _TEMPLATE_CHUNK // sizes[-1])
+        chunk = max(chunk_size(kept), is_template * _TEMPLATE_CHUNK // typical(sizes[-1]))
         fill(blocks, summed, chunk, {len(sizes) - 1: _VECTOR_MULTIPLE})
     others = [axis for axis, flag in enumerate(reduced) if not flag]
-    per_task = max(
-        _WORK_PER_TASK * (3 if is_template else 1) // work, math.prod(sizes) // _MOST_TASKS
-    )
+    per_task = _WORK_PER_TASK * (3 if is_template or not is_static(*sizes) else 1) // work
+    per_task = max(per_task, math.prod(sizes) // _MOST_TASKS if is_static(*sizes) else 0)
     rows = per_task // math.prod(blocks[axis] for axis in summed)
     fill(blocks, others, rows, {len(sizes) - 1: _VECTOR_MULTIPLE})
     return tuple(blocks)
@@ -64,6 +64,9 @@ def fill(blocks: list[int], axes: Sequence[int], budget: int, multiples: dict[in
     """Shrink the blocks along these axes, outer ones first, to about `budget` elements in all."""
     for axis in reversed(axes):
         size, multiple = blocks[axis], multiples.get(axis, 1)
-        count = max(1, round(size / max(budget, multiple)))
-        blocks[axis] = min(size, round_up(ceil_div(size, count), multiple))
+        most = greatest(budget, multiple)
+        count = round(size / most) if is_static(size, most) else (2 * size + most) // (2 * most)
+        block = round_up(ceil_div(size, greatest(count, 1)), multiple)
+        # A free axis may be empty in one piece of a padded tensor.
+        blocks[axis] = min(size, block) if is_static(size, block) else greatest(block, multiple)
         budget //= blocks[axis]

@@ -1,4 +1,7 @@
-"""Choosing a contraction's register tile, cache blocks and tasks, from its shape and the CPU."""
+"""Choosing a contraction's register tile, cache blocks and tasks, from its shape and the CPU.
+
+With free axes, the tile follows from their typical sizes, and the blocks are formulas.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from singe.compiler.cpu.tasks import ceil_div, fill, round_up, task_count
 from singe.compiler.ir.strided import Dim
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
+from singe.graph.sizes import greatest, is_static, least, typical
 
 _MOST_ROWS = 12
 _SLAB = 48  # rows of the left operand packed at a time: three cache lines of each term
@@ -21,11 +25,12 @@ _SUMS_BYTES = 256 * 1024
 _FAR_BYTES = 512 * 1024  # a larger operand isn't in L2, and is worth prefetching
 _LEAST_TASK = 2**18  # multiply-adds: several microseconds
 # More tasks for each thread even out unequal cores, but pack the operands more often.
-_TASKS_FOR_WORK = {8: 2**25, 4: 2**22, 2: 2**21, 1: 0}
+_MORE_TASKS_FOR_WORK = {2**21: 1, 2**22: 2, 2**25: 4}
 _CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
 _ROWS_FOR_A_THREAD = 32
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
+_FREE_COLUMNS = 256  # so that a product with few rows still has several tasks
 
 
 @functools.lru_cache(maxsize=256)  # an unrolled loop asks the same again and again
@@ -39,32 +44,34 @@ def plan(
 ) -> tuple[tuple[Dim, ...], Shape, Tiling]:
     """The summed dimensions with neighbours merged, the blocks of a task, and the tiling."""
     summed = _merged(summed)
-    lanes = target.lanes * 4 // dtype.itemsize
+    lanes, usual = target.lanes * 4 // dtype.itemsize, tuple(map(typical, sizes))
     row_axes = [axis for axis in range(len(sizes) - 1) if right[axis] == 0]
-    row_axis, rows, vectors = _register_tile(sizes, left, row_axes, dtype, target)
+    row_axis, rows, vectors = _register_tile(usual, left, row_axes, dtype, target)
     summed_blocks = _summed_blocks(summed)
 
-    all_rows = math.prod(sizes[axis] for axis in row_axes)
+    all_rows = math.prod(usual[axis] for axis in row_axes)
     run = _dense_run(summed, summed_blocks)
-    is_near = abs(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows
-    if right[-1] == 1 and is_near and not target.any_size:
+    is_near = typical(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows
+    if right[-1] == 1 and is_near and is_static(sizes[-1]) and not target.any_size:
         packing = Packing.NONE
-    elif right[-1] != 1 and math.prod(summed_blocks[axis] for axis in run) >= _SHORTEST_RUN:
+    elif (
+        right[-1] != 1 and math.prod(typical(summed_blocks[axis]) for axis in run) >= _SHORTEST_RUN
+    ):
         packing = Packing.TRANSPOSE
     else:
         packing = Packing.COPY
     packs_left = (
         row_axis is not None
         and left[row_axis] == 1
-        and abs(summed[-1].left) > _NEARBY
-        and sizes[-1] > 2 * vectors * lanes
+        and typical(summed[-1].left) > _NEARBY
+        and usual[-1] > 2 * vectors * lanes
     )
-    height = _SLAB if target.any_size else min(_SLAB, sizes[row_axis or 0])
+    height = _SLAB if target.any_size else min(_SLAB, usual[row_axis or 0])
     slab = round_up(height, rows) if packs_left else 0
     depth = math.prod(dim.size for dim in summed)
 
     def is_far(count: int) -> bool:
-        return count * dtype.itemsize >= _FAR_BYTES and not target.any_size
+        return typical(count) * dtype.itemsize >= _FAR_BYTES and not target.any_size
 
     def moving(strides: Sequence[int]) -> int:
         return math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride)
@@ -74,23 +81,24 @@ def plan(
         len(summed) == 1 and is_far(moving(right) * depth),
         is_far(math.prod(sizes)),
     )
-    in_blocks = int(math.prod(summed_blocks) < depth)
+    in_blocks = least(1, task_count(tuple(dim.size for dim in summed), summed_blocks) - 1)
     dense = tuple(int(packing is Packing.TRANSPOSE and axis in run) for axis in range(len(summed)))
     tiling = Tiling(
         row_axis, rows, vectors, lanes, summed_blocks, in_blocks, packing, dense, slab, prefetches
     )
-    return summed, _task_blocks(sizes, row_axes, summed, tiling, dtype, target.threads), tiling
+    choose = _task_blocks if is_static(*sizes) else _free_task_blocks
+    return summed, choose(sizes, row_axes, depth, tiling, dtype, max(target.threads, 2)), tiling
 
 
 def _dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
     """The summed axes that make one contiguous run in a block of the right operand."""
     run, length = [], 1
-    for axis in sorted(range(len(summed)), key=lambda axis: abs(summed[axis].right)):
-        if abs(summed[axis].right) != length:
+    for axis in sorted(range(len(summed)), key=lambda axis: typical(summed[axis].right)):
+        if summed[axis].right not in (length, -length):
             break
         run.append(axis)
         length *= summed[axis].size
-        if blocks[axis] < summed[axis].size:
+        if blocks[axis] != summed[axis].size:
             break
     return run
 
@@ -156,30 +164,29 @@ def _register_tile(
 def _summed_blocks(summed: Sequence[Dim]) -> Shape:
     """Cut the dimensions that are outermost in the right operand, to keep its blocks compact."""
     blocks, budget = [dim.size for dim in summed], _DEPTH
-    for axis in sorted(range(len(summed)), key=lambda axis: abs(summed[axis].right)):
+    for axis in sorted(range(len(summed)), key=lambda axis: typical(summed[axis].right)):
         size = blocks[axis]
-        if size > budget * 4 // 3:
+        if not is_static(size, budget):
+            blocks[axis] = ceil_div(size, ceil_div(size, budget))
+        elif size > budget * 4 // 3:
             # A block that divides the size saves compiling the kernel again for the remainder.
             divisors = [n for n in range(budget // 3 + 1, budget + 1) if size % n == 0]
             blocks[axis] = max(divisors, default=ceil_div(size, ceil_div(size, budget)))
-        budget = max(1, budget // blocks[axis])
+        budget = greatest(1, budget // blocks[axis])
     return tuple(blocks)
 
 
 def _task_blocks(
     sizes: Shape,
     row_axes: list[int],
-    summed: Sequence[Dim],
+    total_depth: int,
     tiling: Tiling,
     dtype: DType,
     threads: int,
 ) -> Shape:
     """The blocks that waste least on packing, among those that fit and give enough tasks."""
-    depth, total_depth = math.prod(tiling.summed_blocks), math.prod(dim.size for dim in summed)
-    work = math.prod(sizes) * total_depth
-    threads = max(threads, 2)
-    each = next(count for count, least in _TASKS_FOR_WORK.items() if work // threads >= least)
-    wanted = min(each * threads, work // _LEAST_TASK)
+    depth = _deepest_block(tiling)
+    wanted = _tasks_wanted(math.prod(sizes) * typical(total_depth), threads)
     packing_cost = {Packing.NONE: 0.5, Packing.COPY: 1.5, Packing.TRANSPOSE: 3}[tiling.packing]
     multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
     by_nesting = sorted(row_axes, key=lambda axis: axis == tiling.row_axis)
@@ -198,7 +205,7 @@ def _task_blocks(
     def cost(blocks: Shape) -> tuple[float, ...]:
         rows, columns = math.prod(blocks[:-1]), blocks[-1]
         overflow = max(1, depth * columns * dtype.itemsize / _PACKED_BYTES)
-        if depth < total_depth:
+        if tiling.sums_in_blocks:
             overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
         tasks = task_count(sizes, blocks)
         waste = packing_cost / rows + (2 if tiling.slab else 1) / columns
@@ -209,6 +216,40 @@ def _task_blocks(
         _part_counts(count) for count in (all_rows, ceil_div(sizes[-1], tiling.columns))
     )
     return min((blocks_for(down, across) for down in downs for across in acrosses), key=cost)
+
+
+def _free_task_blocks(
+    sizes: Shape, row_axes: list[int], total_depth: int, tiling: Tiling, dtype: DType, threads: int
+) -> Shape:
+    """As many columns as fit the cache, and then as many rows as give enough tasks."""
+    widest = _PACKED_BYTES // (_deepest_block(tiling) * dtype.itemsize)
+    widest = max(1, min(widest, _FREE_COLUMNS) // tiling.columns) * tiling.columns
+    blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
+    across = greatest(1, ceil_div(sizes[-1], widest))
+    blocks[-1] = tiling.columns * greatest(1, ceil_div(sizes[-1], across * tiling.columns))
+    if is_static(sizes[-1]):
+        blocks[-1] = min(blocks[-1], sizes[-1])
+    others = math.prod(n for axis, n in enumerate(sizes[:-1]) if axis not in row_axes)
+    wanted = _tasks_wanted(math.prod(sizes) * total_depth, threads)
+    down = greatest(1, ceil_div(wanted, greatest(1, others * across)))
+    rows = ceil_div(math.prod(sizes[axis] for axis in row_axes), down)
+    if tiling.sums_in_blocks:
+        rows = least(rows, _SUMS_BYTES // (typical(blocks[-1]) * dtype.itemsize))
+    multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
+    fill(blocks, sorted(row_axes, key=lambda axis: axis == tiling.row_axis), rows, multiples)
+    return tuple(blocks)
+
+
+def _deepest_block(tiling: Tiling) -> int:
+    depth = math.prod(tiling.summed_blocks)
+    return depth if is_static(depth) else _DEPTH
+
+
+def _tasks_wanted(work: int, threads: int) -> int:
+    steps = _MORE_TASKS_FOR_WORK.items()
+    each = 1 + sum(more * least(1, work // (threads * enough)) for enough, more in steps)
+    wanted: int = least(each * threads, work // _LEAST_TASK)
+    return wanted
 
 
 def _part_counts(most: int) -> list[int]:

@@ -25,6 +25,7 @@ class Low(enum.StrEnum):
     ASSEMBLE = enum.auto()  # attrs: Assembly
     GATHER = enum.auto()  # (source, index); attrs: Gathering
     SCAN = enum.auto()  # attrs: Scan
+    SIZE = enum.auto()  # one int64; attrs: its value, a polynomial in the free sizes
     MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
 
 

@@ -1,4 +1,8 @@
-"""Index algebra. Views, memory layouts and loop accesses are all one thing, a `Strided` map."""
+"""Index algebra. Views, memory layouts and loop accesses are all one thing, a `Strided` map.
+
+With free axes, any size, stride or offset may be a polynomial. Maps are composed only where that is
+proved right at every size.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,10 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from singe.core.ops import Shape
+from singe.graph.sizes import is_at_most, is_negative, long_division, magnitude
 
 R = TypeVar("R")
 
@@ -43,7 +48,7 @@ class Strided(NamedTuple):
 
     def __str__(self) -> str:
         digits = " ".join(f"{size}:{stride}" for size, stride in self.dims)
-        return f"[{digits}]{self.offset:+}" if self.offset else f"[{digits}]"
+        return f"[{digits}]+{self.offset}".replace("+-", "-") if self.offset else f"[{digits}]"
 
     @property
     def sizes(self) -> Shape:
@@ -62,15 +67,16 @@ class Strided(NamedTuple):
         """The strides for digits of these sizes, which must subdivide this map's own digits."""
         own = list(zip(row_major(self.sizes), self.dims, strict=True))
         return tuple(
-            next((stride * (place // unit) for unit, (_, stride) in own if unit <= place), 0)
-            if size > 1
+            next((stride * (place // unit) for unit, (_, stride) in own if not place % unit), 0)
+            if size != 1
             else 0
             for size, place in zip(sizes, row_major(sizes), strict=True)
         )
 
     def inverse(self) -> Strided | None:
         """The map that undoes this one, if this one only permutes its digits."""
-        digits = sorted(zip(self.dims, row_major(self.sizes), strict=True), key=lambda d: -d[0][1])
+        digits = list(zip(self.dims, row_major(self.sizes), strict=True))
+        digits.sort(key=lambda digit: magnitude(digit[0][1]), reverse=True)
         sizes = [size for (size, _), _ in digits]
         if self.offset or tuple(stride for (_, stride), _ in digits) != row_major(sizes):
             return None
@@ -91,23 +97,25 @@ class Strided(NamedTuple):
     def __call__(self, position: Position) -> Position:
         """Map a symbolic position. Raises `Misaligned` if a counter carries between digits."""
         if len(self.dims) == 1:  # most are, and need no digits
-            size, stride = self.dims[0]
-            _require_within(size, dict(position.terms), position.offset)
+            stride = self.dims[0][1]
             scaled = [(counter, step * stride) for counter, step in position.terms if stride]
             return Position(tuple(scaled), self.offset + position.offset * stride)
         places = row_major(self.sizes)
         digits: list[dict[Counter, int]] = [{} for _ in self.dims]
         for counter, step in position.terms:
-            for digit, part in zip(digits, _digits(abs(step), places), strict=True):
+            sign = -1 if is_negative(step) else 1
+            for digit, part in zip(digits, _digits(sign * step, places), strict=True):
                 if part:
-                    digit[counter] = part if step > 0 else -part
+                    digit[counter] = sign * part
         starts = _digits(position.offset, places)
         terms: dict[Counter, int] = {}
         offset = self.offset
+        positive = [*self.sizes, *(counter.size for counter, _ in position.terms)]
         for (size, stride), digit, start in reversed(
             list(zip(self.dims, digits, starts, strict=True))
         ):
-            _require_within(size, digit, start)
+            if digit is not digits[0]:  # the position is in range, so the first digit is too
+                _require_within(size, digit, start, positive)
             offset += start * stride
             for counter, step in digit.items():
                 terms[counter] = terms.get(counter, 0) + step * stride
@@ -145,7 +153,7 @@ class Position(NamedTuple):
 
     @staticmethod
     def of(terms: Iterable[tuple[Counter, int]], offset: int = 0) -> Position:
-        moving = [(counter, step) for counter, step in terms if step and counter.size > 1]
+        moving = [(counter, step) for counter, step in terms if step and counter.size != 1]
         return Position(tuple(sorted(moving, key=lambda term: term[0].serial)), offset)
 
     def steps(self, counters: Sequence[Counter]) -> list[int]:
@@ -181,7 +189,7 @@ def position_of(counters: Sequence[Counter]) -> Position:
 
 def sizes_between(cuts: Iterable[int]) -> Shape | None:
     """The digits that have these place values, if each place divides the next."""
-    places = sorted({1, *cuts}, reverse=True)
+    places = sorted({1, *cuts}, key=magnitude, reverse=True)
     if any(outer % inner for outer, inner in itertools.pairwise(places)):
         return None
     return tuple(outer // inner for outer, inner in itertools.pairwise(places))
@@ -189,7 +197,7 @@ def sizes_between(cuts: Iterable[int]) -> Shape | None:
 
 def with_refinement(sizes: Iterable[int], attempt: Callable[[list[Counter]], R]) -> R:
     """Call `attempt` with a counter for each size, splitting counters until it succeeds."""
-    counters = [Counter(size) for size in sizes if size > 1]
+    counters = [Counter(size) for size in sizes if size != 1]
     while True:
         try:
             return attempt(counters)
@@ -203,24 +211,41 @@ def with_refinement(sizes: Iterable[int], attempt: Callable[[list[Counter]], R])
 def _digits(number: int, places: Sequence[int]) -> list[int]:
     digits = []
     for place in places:
-        digit, number = divmod(number, place)
+        digit, number = _divided(number, place)
         digits.append(digit)
     return digits
 
 
-def _require_within(size: int, digit: dict[Counter, int], start: int) -> None:
-    reaches = [step * (counter.size - 1) for counter, step in digit.items()]
-    least = start + sum(reach for reach in reaches if reach < 0)
-    greatest = start + sum(reach for reach in reaches if reach > 0)
-    if least >= 0 and greatest < size:
+def _divided(number: Any, place: Any) -> tuple[Any, Any]:
+    if type(number) is type(place) is int:
+        return divmod(number, place)
+    digit, rest = long_division(number, place)
+    return (digit - 1, rest + place) if is_negative(rest) else (digit, rest)
+
+
+def _sign(step: int, positive: Sequence[int]) -> int | None:
+    """None if it can't be told from the sizes that are known to be positive."""
+    for sign in (1, -1):
+        if is_at_most(0, sign * step):
+            return sign
+    factors = (size for size in positive if not isinstance(size, int) and not step % size)
+    return next((_sign(step // size, positive) for size in factors), None)
+
+
+def _require_within(
+    size: int, digit: dict[Counter, int], start: int, positive: Sequence[int]
+) -> None:
+    ends = {-1: start, 1: start}
+    signs = {counter: _sign(step, positive) for counter, step in digit.items()}
+    for counter, sign in signs.items():
+        if sign is None:
+            raise Misaligned
+        ends[sign] += digit[counter] * (counter.size - 1)
+    if is_at_most(0, ends[-1]) and is_at_most(ends[1], size - 1):
         return
     for counter, step in digit.items():
-        inner, rest = divmod(size, abs(step))
-        if (
-            counter.instruction is None
-            and not rest
-            and 1 < inner < counter.size
-            and not counter.size % inner
-        ):
+        inner, rest = _divided(size, step if signs[counter] == 1 else -step)
+        is_proper = not rest and inner not in (1, counter.size) and not counter.size % inner
+        if counter.instruction is None and is_proper:
             raise Misaligned(counter, inner)
     raise Misaligned

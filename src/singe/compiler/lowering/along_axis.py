@@ -33,7 +33,7 @@ def scatter(graph: FlatBuilder, node: Node, base: Node, index: Node, values: Nod
         base, values = (cast(graph, x, dtypes.widened(node.dtype)) for x in (base, values))
     _, own, shape = (operand.shape for operand in node.inputs)
     end = node.attrs + 1
-    per_column = math.prod(own[end:]) > 1
+    per_column = math.prod(own[end:]) != 1
     index = broadcast(graph, index, own, shape if per_column else shape[:end] + own[end:])
     attrs = _scan_of(node, values)._replace(steps=shape[node.attrs], index_per_column=per_column)
     result = graph.node(Low.SCAN, (base, index, values), node.size, base.dtype, attrs)

@@ -79,10 +79,13 @@ def slice_map(selection: StridedSlice, counts: Shape, whole: Shape) -> Strided:
 
 
 def assemble(
-    graph: FlatBuilder, pieces: Sequence[tuple[Node, Strided]], layout: Strided | None = None
+    graph: FlatBuilder,
+    pieces: Sequence[tuple[Node, Strided]],
+    size: int,
+    layout: Strided | None = None,
 ) -> Node:
+    """With free axes, a piece may turn out to be empty when the program runs."""
     nodes, places = zip(*((node, place) for node, place in pieces if node.size), strict=True)
-    size = sum(node.size for node in nodes)
     if places == (Strided.identity(size),):
         return pieces[0][0] if pieces[0][0].size else nodes[0]
     attrs = Assembly(places, layout or Strided.identity(size))
@@ -112,7 +115,7 @@ def place(
     offset = 0
     for start, step, count, size, unit in zip(*selection, counts, whole, units, strict=True):
         # Inside the slice along earlier axes, outside it along this one, anywhere along the later.
-        first, gap = min(start, start + step * (count - 1)), abs(step)
+        first, gap = start + min(step, 0) * (count - 1), abs(step)
         end = first + gap * (count - 1) + 1
         for begin, runs, length in (
             (0, 1, first),
@@ -127,4 +130,4 @@ def place(
         sizes.append(count)
         strides.append(gap * unit)
         offset += first * unit
-    return assemble(graph, pieces, layout)
+    return assemble(graph, pieces, math.prod(whole), layout)

@@ -6,6 +6,7 @@ along them.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -27,6 +28,9 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape, StridedSlice, Window
 from singe.graph.node import Node
+from singe.graph.sizes import greatest, is_at_most
+
+_WIDEST_MARGIN = 32
 
 
 class Geometry(NamedTuple):
@@ -165,7 +169,7 @@ def _by_phase(
         piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
         selection = StridedSlice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
         pieces.append((piece, slice_map(selection, shape, whole)))
-    return assemble(graph, pieces, channels_last(whole))
+    return assemble(graph, pieces, math.prod(whole), channels_last(whole))
 
 
 def _taps_backwards(
@@ -190,11 +194,11 @@ def _phases(
 ) -> list[_Phase]:
     common = math.gcd(stride, gap)
     phases = []
-    for start in range(min(stride, size)):
+    for start in range(min(stride, size) if isinstance(size, int) else stride):
         reach = start + padding[0]
         taps = [tap for tap in range(kernel) if (reach - tap * gap) % stride == 0]
         first = taps[0] if taps else 0
-        count, shift = len(range(start, size, stride)), (reach - first * gap) // stride
+        count, shift = (size - start + stride - 1) // stride, (reach - first * gap) // stride
         phases.append(
             _Phase(start, count, len(taps), first, stride // common, shift, gap // common)
         )
@@ -206,7 +210,14 @@ def _margins(phases: list[_Phase], size: int) -> tuple[int, int]:
     live = [phase for phase in phases if phase.taps]
     before = [(phase.taps - 1) * phase.back - phase.shift for phase in live]
     after = [phase.length + phase.shift - size for phase in live]
-    return max([0, *before]), max([0, *after])
+    return max([0, *before]), functools.reduce(greatest, map(_upper_bound, after), 0)
+
+
+def _upper_bound(size: int) -> int:
+    """With a free axis, a margin depends on how the stride divides it. The widest serves all."""
+    if isinstance(size, int):
+        return size
+    return next((n for n in range(_WIDEST_MARGIN) if is_at_most(size, n)), greatest(size, 0))
 
 
 def _padded(

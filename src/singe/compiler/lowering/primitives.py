@@ -17,6 +17,7 @@ from singe.core.backend import Backend
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
 from singe.graph.control_flow import is_control, map_bodies
 from singe.graph.node import Graph, Nested, Node, Source
+from singe.graph.sizes import is_static
 
 
 def lower(graph: Graph, evaluator: Backend) -> Graph:
@@ -53,6 +54,8 @@ def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
 def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: bool) -> Node:
     op, shape, attrs = node.op, node.shape, node.attrs
     shapes = [operand.shape for operand in node.inputs]
+    if op is Op.FULL and not is_static(attrs):
+        return broadcast(graph, graph.node(Low.SIZE, (), 1, node.dtype, attrs), (), shape)
     if op is Op.FULL:
         return graph.full(attrs, node.size, node.dtype)
     if op is Nested.RESULT and node.size:
@@ -144,7 +147,7 @@ def _concat(
             (part, slice_map(StridedSlice(tuple(starts), (1,) * len(whole)), shape, whole))
         )
         starts[axis] += shape[axis]
-    return building_blocks.assemble(graph, pieces)
+    return building_blocks.assemble(graph, pieces, math.prod(whole))
 
 
 def _matmul(

@@ -17,6 +17,7 @@ from singe.core.dtypes import DType, Number
 from singe.core.ops import ELEMENTWISE, Op, Shape
 from singe.graph.node import Node
 from singe.graph.rewrite import Rewriter, Rule
+from singe.graph.sizes import typical
 
 
 class FlatBuilder(Rewriter):
@@ -85,7 +86,9 @@ def compute_before_broadcast(graph: FlatBuilder, node: Node) -> Node | None:
     if node.op not in ELEMENTWISE or any(operand.op is not Low.VIEW for operand in varying):
         return None
     strided, size = varying[0].attrs, varying[0].inputs[0].size
-    if size >= node.size or any((x.attrs, x.inputs[0].size) != (strided, size) for x in varying):
+    if typical(size) >= typical(node.size) or any(
+        (x.attrs, x.inputs[0].size) != (strided, size) for x in varying
+    ):
         return None
     operands = [
         graph.node(Op.FULL, (), size, x.dtype, x.attrs) if x.op is Op.FULL else x.inputs[0]

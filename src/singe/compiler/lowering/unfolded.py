@@ -16,12 +16,13 @@ from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.ops import Shape
 from singe.graph.node import Node
+from singe.graph.sizes import is_at_most
 
 
 def suits(geometry: Geometry) -> bool:
     filters, _, *kernel = geometry.weight
     positions = math.prod(geometry.output) // filters
-    return geometry.window.groups == 1 and math.prod(kernel) > 1 and positions <= filters
+    return geometry.window.groups == 1 and math.prod(kernel) > 1 and is_at_most(positions, filters)
 
 
 def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:

@@ -17,6 +17,7 @@ from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Product, Stage
 from singe.compiler.ir.strided import Strided, sizes_between
 from singe.compiler.schedule.split_reductions import is_split
+from singe.graph.sizes import typical
 
 _MOST_INSTRUCTIONS = 400
 _MOST_BUFFERS = 48
@@ -88,7 +89,7 @@ class FusionGroup:
         if self.only_draws or _only_draws(stage):
             return False
         if self.product:
-            run, new_run = (min(places - {1}) for places in (self.cuts, cuts))
+            run, new_run = (min(map(typical, places - {1})) for places in (self.cuts, cuts))
             if stage.join or new_run < min(run, _PRODUCT_RUN):
                 return False
         return len(buffers) <= _MOST_BUFFERS
@@ -114,14 +115,16 @@ class FusionGroup:
 
 def _is_small(stage: Stage) -> bool:
     """A loop or a barrier keeps its turn, however small its first result is."""
-    return stage.size <= _SMALL and (not stage.opaque or isinstance(stage.opaque.action, Scan))
+    return typical(stage.size) <= _SMALL and (
+        not stage.opaque or isinstance(stage.opaque.action, Scan)
+    )
 
 
 def _only_draws(stage: Stage) -> bool:
     """Whether a stage only draws random numbers, as a dropout mask does. It gets a flat loop of
     its own, which uses every word of a random block and can precede the product that reads it.
     """
-    if stage.size <= _SMALL or stage.join or not stage.draws:
+    if typical(stage.size) <= _SMALL or stage.join or not stage.draws:
         return False
     return all(access.buffer.size == 1 for access in stage.loads())
 
@@ -176,7 +179,8 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         earliest = latest.order if latest else (-1, -1)
 
         # Sharing a loop pays if it shares a large operand, or saves a tiny kernel.
-        related = [users[buffer] for buffer in sources if buffer.size >= stage.size > _SMALL]
+        size = typical(stage.size)
+        related = [users[buffer] for buffer in sources if typical(buffer.size) >= size > _SMALL]
         siblings = [g for found in (*related, small[stage.size]) for g in found[-_SIBLINGS_TRIED:]]
         candidates = [latest] if latest else []
         candidates += [g for g in siblings if g.order > earliest and not g.product]

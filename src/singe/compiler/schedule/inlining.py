@@ -76,6 +76,8 @@ class Inliner:
                 return self._gather(node, position)
             case Op.IOTA:
                 return self._index(position)
+            case Low.SIZE:
+                return self._number(node.attrs)
         args = tuple(self.value(operand, position) for operand in node.inputs)
         return self._code.add(node.op, args, node.dtype, node.attrs)
 
@@ -122,5 +124,9 @@ class Inliner:
         return self._code.add(Op.ADD, (index, *computed), int64) if computed else index
 
     def _with(self, op: Op, instruction: int, number: int) -> int:
-        constant = self._code.add(Op.FULL, (), int64, Literal.of(number, int64))
-        return self._code.add(op, (instruction, constant), int64)
+        return self._code.add(op, (instruction, self._number(number)), int64)
+
+    def _number(self, number: int) -> int:
+        if isinstance(number, int):
+            return self._code.add(Op.FULL, (), int64, Literal.of(number, int64))
+        return self._index(Position((), number))

@@ -35,6 +35,7 @@ from singe.compiler.schedule.materialize import nodes_to_materialize
 from singe.core.ops import Op
 from singe.graph.control_flow import results_of
 from singe.graph.node import NOWHERE, Graph, Nested, Node, Source
+from singe.graph.sizes import is_negative, is_static, typical
 
 _STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
 _SMALL_PRODUCT = 2**14  # elements; too few to share among threads
@@ -106,7 +107,8 @@ class _Stager:
     def receive(self, node: Node, layout: Strided | None) -> Buffer:
         storage = _row_major_storage(node)
         if layout is not None:
-            last = layout.offset + sum(max(0, step * (size - 1)) for size, step in layout.dims)
+            reaches = (step * (size - 1) for size, step in layout.dims if not is_negative(step))
+            last = layout.offset + sum(reaches)
             storage = Storage(Buffer(last + 1, node.dtype), layout)
         self.stored_at[node] = storage
         return storage.buffer
@@ -255,15 +257,15 @@ class _Stager:
             dims, summed, bases = self._product_loops(node, contraction, copies)
         # Packing would take one element from each cache line of a flattened image that lies
         # channels last. One copy that takes them all is cheaper.
-        is_scattered = all(abs(dim.right) != 1 for dim in (dims[-1], *summed))
+        is_scattered = all(dim.right not in (1, -1) for dim in (dims[-1], *summed))
         if is_scattered and (dense := _with_dense_right(node, contraction)) is not None:
             self.stored_at[dense.inputs[1]] = self._in_row_major(dense.inputs[1])
             return self._contract(dense, dense.attrs)
 
         # Sum in the order in which the left operand lies, since that one isn't packed.
-        summed.sort(key=lambda dim: -abs(dim.left))
+        summed.sort(key=lambda dim: -typical(dim.left))
         parts = _parts(node.size, summed)
-        if parts > 1:
+        if parts != 1:
             size, left, right = summed[0]
             summed[0] = Dim(size // parts, left, right)
             dims.insert(0, Dim(parts, size // parts * left, size // parts * right))
@@ -272,10 +274,10 @@ class _Stager:
             Access(base.buffer, Strided.of(sizes, steps, base.position.offset))
             for base, steps in zip(bases, strides, strict=True)
         )
-        terms = tuple(dim for dim in summed if dim.size > 1)
+        terms = tuple(dim for dim in summed if dim.size != 1)
         product = Product(a, b, terms, contraction.has_margins)
         layout = self._layouts.get(node)
-        if parts > 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
+        if parts != 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
             layout = Strided.identity(parts * node.size)
         partial = Access(Buffer(parts * node.size, node.dtype), layout)
         self._add(Stage((Instruction(Opcode.PRODUCT, (), node.dtype),), partial, product=product))
@@ -314,7 +316,7 @@ def _with_dense_right(node: Node, contraction: Contraction) -> Node | None:
     axes = [axis for axis in range(len(sizes)) if strides[axis] and axis != rank - 1] + [rank - 1]
     shape, (left, right) = [sizes[axis] for axis in axes], node.inputs
     order = Strided.of(shape, (strides[axis] for axis in axes), contraction.right.offset)
-    if not _SMALL_PRODUCT < order.size <= right.size or not strides[rank - 1]:
+    if not _SMALL_PRODUCT < typical(order.size) <= typical(right.size) or not strides[rank - 1]:
         return None
     view = Node(Low.VIEW, (right,), (order.size,), right.dtype, order)
     places = dict(zip(axes, row_major(shape), strict=True))
@@ -328,9 +330,12 @@ def _row_major_storage(node: Node) -> Storage:
 
 def _parts(size: int, summed: list[Dim]) -> int:
     """The number of partial sums for a product with few results, so that threads can share it."""
+    size, terms = typical(size), [typical(dim.size) for dim in summed]
     if size > 2 * _SMALL_PRODUCT:
         return 1
-    most = min(_MOST_PARTS, math.prod(dim.size for dim in summed) // _SUM_PER_PART)
+    if not is_static(summed[0].size) and math.prod(terms[1:]) >= _SUM_PER_PART:
+        return summed[0].size  # nothing else is known to divide a free axis
+    most = min(_MOST_PARTS, math.prod(terms) // _SUM_PER_PART)
     most = min(most, _SMALL_PRODUCT * _MOST_PARTS // 4 // size)
     return max((parts for parts in range(1, most + 1) if summed[0].size % parts == 0), default=1)
 
@@ -348,7 +353,7 @@ def _loop_order(
     for position, weight in voters:
         if counters and len(position.terms) == len(counters):
             steps = dict(position.terms)
-            orders.append(sorted(counters, key=lambda counter: -abs(steps[counter])))
+            orders.append(sorted(counters, key=lambda counter: -typical(steps[counter])))
             votes[orders[-1][-1]] += weight
     # In a tie, a layout that was chosen (channels last) beats one that is merely row-major.
     return max(

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from singe.compiler.ir.lowered_ops import Low
 from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Nested, Node, Source
+from singe.graph.sizes import typical
 
 _ALWAYS_STORED = frozenset(
     {*Source, *Nested, Op.BARRIER, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN}
 )
-_FREE = frozenset({Op.FULL, Op.IOTA, Low.VIEW})
+_FREE = frozenset({Op.FULL, Op.IOTA, Low.SIZE, Low.VIEW})
 _WORK: dict[str, int] = {
     **dict.fromkeys(_FREE, 0),
     **{op: row.cost for op, row in ELEMENTWISE.items()},
@@ -78,7 +79,11 @@ def _uses(nodes: list[Node], stored: set[Node]) -> dict[Node, float]:
     for node in reversed(nodes):
         for operand in set(node.inputs):
             if node.op is Low.VIEW or (node.op is Low.GATHER and operand is node.inputs[0]):
-                uses[operand] += (1 if node in stored else uses[node]) * node.size / operand.size
+                uses[operand] += (
+                    (1 if node in stored else uses[node])
+                    * typical(node.size)
+                    / typical(operand.size)
+                )
             else:
                 uses[operand] += 1
     return uses
@@ -89,10 +94,11 @@ def _worth_storing(node: Node, cost: _Cost, uses: float) -> bool:
         return True
     if node.op in _FREE:
         return False
+    size = typical(node.size)
     if uses < 1.01:
-        operands = sum(x.size >= node.size > 1 for x in cost.reads)
+        operands = sum(typical(x.size) >= size > 1 for x in cost.reads)
         return cost.work > _WORK_IN_ONE_STAGE or operands > _OPERANDS_IN_ONE_STAGE
     if cost.work > _WORK_TO_REPEAT or (cost.reads and uses > _USES_TO_REPEAT):
         return True
-    traffic = sum(min(x.size, node.size) * x.dtype.itemsize for x in cost.reads)
-    return traffic > 1.5 * node.size * node.dtype.itemsize
+    traffic = sum(min(typical(x.size), size) * x.dtype.itemsize for x in cost.reads)
+    return traffic > 1.5 * size * node.dtype.itemsize

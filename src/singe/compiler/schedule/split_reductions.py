@@ -3,6 +3,7 @@
 import math
 
 from singe.compiler.ir.strided import Strided
+from singe.graph.sizes import typical
 
 _COLUMN_ROWS = (32, 128)
 _COLUMN_ELEMENTS = 2**14
@@ -12,16 +13,17 @@ _FEW_ROWS = 32
 
 def is_split(kept: Strided) -> bool:
     """Whether a reduction is done as partial results over chunks, which a second kernel joins."""
-    return chunk_size(kept) < math.prod(size for size, stride in kept.dims if not stride)
+    return chunk_size(kept) < math.prod(typical(size) for size, stride in kept.dims if not stride)
 
 
 def chunk_size(kept: Strided) -> int:
-    """The most terms of one result that a task takes."""
-    rows = math.prod(size for size, stride in kept.dims if stride)
+    """The most terms of one result that a task takes, if the reduction is split."""
+    rows = math.prod(typical(size) for size, stride in kept.dims if stride)
+    terms = math.prod(typical(size) for size, stride in kept.dims if not stride)
     inner, inner_stride = kept.dims[-1]
     if inner_stride:
         # Down columns, each vector makes a pass of its own, so a chunk has to stay in the cache.
         least, most = _COLUMN_ROWS
-        chunk = min(max(least, _COLUMN_ELEMENTS // inner), most)
-        return chunk if kept.size // rows > 2 * chunk else kept.size
-    return _LONG_ROW // 4 if rows < _FEW_ROWS and kept.size // rows >= _LONG_ROW else kept.size
+        chunk = min(max(least, _COLUMN_ELEMENTS // typical(inner)), most)
+        return chunk if terms > 2 * chunk else terms
+    return _LONG_ROW // 4 if rows < _FEW_ROWS and terms >= _LONG_ROW else terms

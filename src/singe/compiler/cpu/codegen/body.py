@@ -131,7 +131,12 @@ class Body:
         )
         pointer = self._pointer(instruction.attr, element)
         if offsets is not None and width_of(offsets) > 1:
-            lanes = (b.add(b.lane(offsets, lane), lane * stride) for lane in range(self.count))
+            # Lanes past a run-time count have a clamped index, and stay at the last position.
+            last = b.add(self.count, -1)
+            lanes = (
+                b.add(b.lane(offsets, lane), b.times(b.least(lane, last), stride) if stride else 0)
+                for lane in range(self.count if are_ints(self.count) else self.width)
+            )
             return b.gather([b.at(pointer, element, lane) for lane in lanes], element, self.width)
         if offsets is not None:
             pointer = b.at(pointer, element, b.lane(offsets, 0))

@@ -84,8 +84,8 @@ class _Product:
                 ):
                     lookahead.before_tile(position, start)
                     column = b.minus(start, self.columns[0])
-                    for height in self._row_counts(rows):
-                        self._add_tile(left, offsets[:height], block, column, count, sums)
+                    for own in self._either(rows, *offsets):
+                        self._add_tile(left, own, block, column, count, sums)
                 with b.ir.if_then(is_last):
                     if kernel.has_margins:
                         margins.recompute_nans(kernel, self.frame, position, rows, sums)
@@ -155,26 +155,28 @@ class _Product:
                     rows = b.least(tiling.rows, b.minus(bottom, row))
                     yield position, rows, Panel(strip, left.strides, 1)
 
-    def _row_offsets(self, left: Panel, rows: Index) -> list[Index]:
-        """Where sizes are parameters, a tile is always whole, and repeats a strip's last row."""
-        b, tiling = self.b, self.tiling
-        numbers: Sequence[Index] = range(tiling.rows)
-        if not are_ints(left.across):
-            numbers = [b.least(row, b.add(rows, -1)) if row else 0 for row in numbers]
-        return [b.times(row, left.across) for row in numbers]
-
-    def _row_counts(self, rows: Index) -> Iterator[int]:
-        """Branch on the number of rows, which a tile must know when it is compiled."""
-        axis, full = self.tiling.row_axis, self.tiling.rows
+    def _row_offsets(self, left: Panel, rows: Index) -> tuple[list[Index], list[Index]]:
+        """Those of a whole tile and of the last, which repeats a row if its height is unknown."""
+        b, axis, full = self.b, self.tiling.row_axis, self.tiling.rows
         rest = 0 if axis is None else self.kernel.sizes[axis] % full
-        if not rest or not are_ints(rest):
-            yield full
+        whole = [b.times(row, left.across) for row in range(full)]
+        if are_ints(rest):
+            return whole, whole[:rest] if rest else whole
+        if self.tiling.slab:  # packing has filled the tile
+            return whole, whole
+        last = b.add(rows, -1)
+        clamped = [b.times(b.least(row, last), left.across) if row else 0 for row in range(full)]
+        return whole if are_ints(left.across) else clamped, clamped
+
+    def _either(self, rows: Index, whole: list[Index], last: list[Index]) -> Iterator[list[Index]]:
+        if last is whole:
+            yield whole
             return
-        with self.b.ir.if_else(self.b.compare("==", rows, full)) as (whole, partial):
-            with whole:
-                yield full
+        with self.b.ir.if_else(self.b.compare("==", rows, len(whole))) as (full, partial):
+            with full:
+                yield whole
             with partial:
-                yield rest
+                yield last
 
     def _sums_of(self, position: Sequence[Index]) -> Value:
         """Scratch memory for a strip's sums. Strips share it if the sum has only one block."""
@@ -255,7 +257,7 @@ class _Product:
     ) -> Iterator[list[Value]]:
         """The innermost loop. Yields where each operand's present term is."""
         b = self.b
-        if are_ints(depth):
+        if are_ints(depth, *(panel.strides[-1] for panel in panels)):
             for inner in b.loop(0, depth, step):
                 yield [self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in panels]
             return

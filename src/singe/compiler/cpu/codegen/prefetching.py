@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from singe.compiler.cpu.codegen.builder import Builder
-from singe.compiler.cpu.codegen.scalars import I8, I32, VOID, Index, Value, index
+from singe.compiler.cpu.codegen.scalars import I8, I32, VOID, Index, Value
 from singe.compiler.cpu.tasks import ceil_div
+from singe.graph.sizes import typical
 
 CACHE_LINE = 64
 
@@ -22,7 +23,7 @@ class Region(NamedTuple):
     @staticmethod
     def of(pointer: Value, itemsize: int, *dims: tuple[int, int]) -> Region | None:
         """From two dimensions, as (size, stride), if one is contiguous."""
-        (length, unit), (runs, step) = sorted(dims, key=lambda dim: abs(dim[1]))
+        (length, unit), (runs, step) = sorted(dims, key=lambda dim: typical(dim[1]))
         return Region(pointer, runs, step * itemsize, length * itemsize) if unit == 1 else None
 
 
@@ -30,7 +31,7 @@ def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> Non
     """Prefetch one of several equal parts of a region. All at once would stall the core."""
     pointer, runs, step, length = region
     per_run = ceil_div(length, CACHE_LINE)
-    if parts == 1 and per_run <= 2:
+    if parts == 1 and per_run in (1, 2):
         for run in b.loop(0, runs):
             for line in range(per_run):
                 _request(b, pointer, b.add(b.times(run, step), line * CACHE_LINE))
@@ -38,7 +39,7 @@ def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> Non
     count = ceil_div(runs * per_run, parts)
     first = b.times(part, count)
     for number in b.loop(first, b.least(b.add(first, count), runs * per_run)):
-        quotient = b.ir.udiv(index(number), index(per_run))
+        quotient = b.ir.udiv(b.value(number), b.value(per_run))
         _request(b, pointer, b.dot((number, quotient), (CACHE_LINE, step - per_run * CACHE_LINE)))
 
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from singe.compiler.cpu.codegen import elements, elementwise
 from singe.compiler.cpu.codegen.builder import splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
-from singe.compiler.cpu.codegen.scalars import I64, Index, Value, Variable, index
+from singe.compiler.cpu.codegen.scalars import I1, I64, Index, Value, Variable, index
 from singe.compiler.cpu.kernels import SCRATCH, ScanKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import fitted_width
@@ -65,7 +65,7 @@ class _Scans:
                 slot = source if scan.index_per_column else b.add(b.times(outer, scan.steps), step)
                 wanted = b.ir.load(b.at(self.frame.pointer(1), I64, slot), typ=I64)
                 # A guard has reported a bad index by now; this keeps memory safe regardless.
-                row = b.call("llvm.umin.i64", I64, wanted, index(scan.length - 1))
+                row = b.call("llvm.umin.i64", I64, wanted, b.value(scan.length - 1))
                 place, value = (
                     self._place(outer, row, scan.length, column),
                     self._load(2, source, count),
@@ -79,17 +79,20 @@ class _Scans:
     def sort(self, outer: Index) -> None:
         """A bottom-up merge sort of positions, between the two halves of the scratch memory."""
         b, length = self.b, self.scan.length
-        halves = [b.at(self.frame.pointer(SCRATCH), I64, n * length) for n in range(2)]
+
+        def half(level: Index) -> Value:
+            number = b.ir.and_(index(level), index(1))
+            return b.at(self.frame.pointer(SCRATCH), I64, b.times(number, length))
+
         for column, _ in self._columns(1):
             for step in b.loop(0, length):
-                b.ir.store(index(step), b.at(halves[0], I64, step))
-            passes = (length - 1).bit_length()
+                b.ir.store(index(step), b.at(half(0), I64, step))
+            passes = b.minus(64, b.call("llvm.ctlz.i64", I64, b.value(length - 1), I1(0)))
             for level in b.loop(0, passes):
-                is_odd = b.compare("==", b.ir.and_(index(level), index(1)), 1)
-                source, target = (b.ir.select(is_odd, halves[1 - n], halves[n]) for n in range(2))
+                source, target = half(level), half(b.add(level, 1))
                 self._merge_runs(outer, column, source, target, b.ir.shl(index(1), index(level)))
             for step in b.loop(0, length):
-                position = b.ir.load(b.at(halves[passes % 2], I64, step), typ=I64)
+                position = b.ir.load(b.at(half(passes), I64, step), typ=I64)
                 place = self._place(outer, step, length, column)
                 b.ir.store(position, b.at(self.frame.pointer(0), I64, place))
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from singe.compiler.cpu.runtime import buffers
 from singe.core.backend import Array
-from singe.graph.node import Graph
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
 
 _UNSHARED = buffers.ONE_LIST + 2  # a list of ours, the list of inputs, and its free list
 
@@ -26,13 +27,15 @@ class _Assignment(NamedTuple):
 class Results:
     """Picks each result's memory. The choice is cached, since a training loop repeats its call."""
 
-    def __init__(self, graph: Graph, output_aliases: Mapping[int, int]) -> None:
+    def __init__(
+        self, inputs: int, outputs: Sequence[tuple[Shape, DType]], output_aliases: Mapping[int, int]
+    ) -> None:
         """`output_aliases` has, by input, the output that may overwrite it."""
         self.output_aliases = output_aliases
-        self._free_lists = [buffers.free_list(node.shape, node.dtype) for node in graph.outputs]
+        self._free_lists = [buffers.free_list(*output) for output in outputs]
         for free_list, count in collections.Counter(self._free_lists).items():
             free_list.reserve(count)
-        self._slots = range(len(graph.arguments) + len(graph.outputs))
+        self._slots = range(inputs + len(outputs))
         self._donated: Sequence[int] = ()
         self._reusable: list[int] = []
         self._assignment = self._assignment_for([])
