@@ -76,6 +76,10 @@ def test_long_sums_stay_accurate(shape, axis):
         ("log", 1e-37, 3e38, 2),
         ("erf", -6, 6, 7),
         ("tanh", -15, 15, 7),
+        ("sin", -7, 7, 2),
+        ("cos", -7, 7, 2),
+        ("sin", -2e6, 2e6, 2),
+        ("cos", -1e6, 3e38, 2),
     ],
 )
 def test_polynomials_keep_their_stated_error(name, low, high, ulps):
@@ -97,6 +101,7 @@ SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.1, 200.0, -200
 def test_special_floats_mean_the_same_compiled(dtype):
     def everything(x, y):
         unary = [singe.exp, singe.expm1, singe.log, singe.sqrt, singe.tanh, singe.erf, abs, nn.relu]
+        unary += [singe.sin, singe.cos]
         binary = [singe.maximum, singe.minimum, operator.mul, operator.sub, operator.truediv]
         binary += [operator.mod, operator.lt, operator.le, operator.eq, operator.ne]
         casts = [x.astype(t) for t in (singe.int8, singe.uint8, singe.int64, singe.bool)]

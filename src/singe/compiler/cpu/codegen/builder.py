@@ -87,6 +87,9 @@ class Builder(ScalarBuilder):
         bound = self.splat(self.lift(self.ir.trunc(self.value(count), I32)), width)
         return self.ir.icmp_signed("<", lane_numbers(I32, tuple(range(width))), bound)
 
+    def any_lane(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{suffix(mask.type)}", I1, mask)
+
     def steps(self, stride: Index, width: int) -> Value:
         """Each lane's number times a stride."""
         if isinstance(stride, int):

@@ -88,7 +88,19 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op in _POLYNOMIALS and args[0].type.element == F32:
         return _POLYNOMIALS[op](b, args[0])
+    if op in (Op.SIN, Op.COS) and args[0].type.element == F32:
+        return _sine(b, op, args[0])
     return _from_c_library(b, ELEMENTWISE[op].c, args)
+
+
+def _sine(b: Builder, op: Op, x: Value) -> Value:
+    """Only the lanes with a huge angle take the C library's value."""
+    result = Variable(b, transcendental.sine(b, x, int(op is Op.COS)))
+    limit = like(x, transcendental.LARGEST_ANGLE)
+    is_huge = b.ir.fcmp_ordered(">", b.intrinsic("fabs", x), limit)
+    with b.ir.if_then(b.any_lane(is_huge), likely=False):
+        result.set(b.ir.select(is_huge, _from_c_library(b, ELEMENTWISE[op].c, [x]), result.get()))
+    return result.get()
 
 
 def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:

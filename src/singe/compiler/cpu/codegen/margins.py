@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen import elements
-from singe.compiler.cpu.codegen.builder import Builder, itemsize, like, splat_constant, suffix
+from singe.compiler.cpu.codegen.builder import Builder, itemsize, like, splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.scalars import I1, I32, I64, Index, Value, Variable
 from singe.compiler.cpu.kernels import ProductKernel
@@ -46,8 +46,7 @@ def recompute_nans(
         for column, count in b.chunks(first, last, lanes, kernel.sizes[-1]):
             totals = b.load(place_of(row, column), element, count, lanes)
             found.set(b.ir.or_(found.get(), _is_nan(b, totals)))
-    mask = found.get()
-    with b.ir.if_then(b.call(f"llvm.vector.reduce.or.{suffix(mask.type)}", I1, mask), likely=False):
+    with b.ir.if_then(b.any_lane(found.get()), likely=False):
         for row, column in b.nest([(0, rows), (first, last)]):
             place = place_of(row, column)
             with b.ir.if_then(b.lane(_is_nan(b, b.load(place, element, 1, 1)), 0)):

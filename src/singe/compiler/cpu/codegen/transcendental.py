@@ -1,7 +1,8 @@
 """Transcendental functions of float32 vectors. `tools/fit_polynomials.py` gives the coefficients.
 
-The tests hold exp, log and log1p to 2 units in the last place, expm1 to 5, and erf and tanh to 7.
-NaN, infinities and saturation are exact. exp gives 0 below about 2e-38, where denormals begin.
+The tests hold exp, log, log1p, sin and cos to 2 units in the last place, expm1 to 5, and erf and
+tanh to 7. NaN, infinities and saturation are exact. exp gives 0 below about 2e-38, where denormals
+begin.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from singe.compiler.cpu.codegen.builder import Builder, like
-from singe.compiler.cpu.codegen.scalars import F32, I32, Value
+from singe.compiler.cpu.codegen.builder import Builder, like, vector, width_of
+from singe.compiler.cpu.codegen.scalars import F32, F64, I32, Value
 
 _EXP = (0.499999996, 0.166665773, 0.0416668533, 0.00836314038, 0.00139012849)
 _LOG = (
@@ -30,6 +31,11 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = 0x3F3504F3
+_SIN, _COS = ([(-1) ** n / math.factorial(2 * n + odd) for n in range(6 - odd)] for odd in (1, 0))
+# pi / 2 in two parts. The first has 33 bits, so its product with a count of turns is exact.
+_HALF_PI_HIGH = math.floor(math.pi * 2**31) / 2**32
+_HALF_PI_LOW = (math.pi - 2 * _HALF_PI_HIGH + math.sin(math.pi)) / 2
+LARGEST_ANGLE = 2.0**20
 
 
 def exp(b: Builder, x: Value) -> Value:
@@ -81,6 +87,23 @@ def log1p(b: Builder, x: Value) -> Value:
     lost = ir.fdiv(ir.fsub(x, ir.fsub(total, one)), total)
     y = log(b, total)
     return ir.select(ir.fcmp_unordered("uno", lost, lost), y, ir.fadd(y, lost))
+
+
+def sine(b: Builder, x: Value, quarters: int) -> Value:
+    """sin(x + quarters * pi / 2), up to `LARGEST_ANGLE`. Whole quarters come off in float64."""
+    ir = b.ir
+    shifted = b.fma(x, like(x, 2 / math.pi), like(x, _ROUNDER))
+    wide, n = (
+        ir.fpext(y, vector(F64, width_of(x))) for y in (x, ir.fsub(shifted, like(x, _ROUNDER)))
+    )
+    rest = b.fma(n, like(n, -_HALF_PI_LOW), b.fma(n, like(n, -_HALF_PI_HIGH), wide))
+    r, count = ir.fptrunc(rest, x.type), b.reinterpret(shifted, I32)
+    count, square = ir.add(count, like(count, quarters)), ir.fmul(r, r)
+    is_odd, is_negative = (
+        ir.icmp_unsigned("!=", ir.and_(count, like(count, bit)), like(count, 0)) for bit in (1, 2)
+    )
+    y = ir.select(is_odd, _polynomial(b, square, _COS), ir.fmul(r, _polynomial(b, square, _SIN)))
+    return ir.select(is_negative, ir.fneg(y), y)
 
 
 def erf(b: Builder, x: Value) -> Value:
