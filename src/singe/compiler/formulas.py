@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from singe.graph.sizes import Extreme, Polynomial, Quotient, Size, spelled, substituted, variable
+from singe.graph.sizes import Extreme, Polynomial, Quotient, Size, substituted, variable
 
 
 class Script:
@@ -20,7 +20,7 @@ class Script:
         if not isinstance(size, Polynomial):
             return size
         if size not in self._names:
-            self._define(size, spelled(substituted(size, self._atom), str))
+            self._define(size, repr(substituted(size, self._atom)))
         return self._names[size]
 
     def place(self, sizes: Sequence[Size], lifetimes: Sequence[Sequence[int]]) -> None:

@@ -7,6 +7,7 @@ compares `typical` values.
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ Point = Mapping[str, int]
 Monomial = tuple[str, ...]
 """A product of atoms: variables, `Quotient`s and `Extreme`s."""
 
+_LONGEST_NAME = 200
 TYPICAL_SIZE = 128
 """What heuristics take a free axis to be. It is fixed, so no plan depends on the first call."""
 
@@ -72,7 +74,11 @@ class Polynomial:
         return self._hash
 
     def __repr__(self) -> str:
-        return spelled(self, str)
+        products = (
+            "*".join(atoms if factor == 1 and atoms else [str(factor), *atoms])
+            for atoms, factor in reversed(self.terms)
+        )
+        return "+".join(products).replace("+-", "-")
 
 
 class Quotient(str):
@@ -82,7 +88,7 @@ class Quotient(str):
     divisor: Size
 
     def __new__(cls, dividend: Size, divisor: Size) -> Quotient:
-        self = super().__new__(cls, f"(({dividend})//({divisor}))")
+        self = super().__new__(cls, _name(f"(({dividend})//({divisor}))"))
         self.dividend, self.divisor = dividend, divisor
         return self
 
@@ -94,7 +100,7 @@ class Extreme(str):
     sizes: tuple[Size, Size]
 
     def __new__(cls, pick: Callable[..., int], a: Size, b: Size) -> Extreme:
-        self = super().__new__(cls, f"{pick.__name__}({a}, {b})")
+        self = super().__new__(cls, _name(f"{pick.__name__}({a}, {b})"))
         self.pick, self.sizes = pick, (a, b)
         return self
 
@@ -143,7 +149,8 @@ def atoms_of(size: Size) -> list[str]:
     return list(dict.fromkeys(atom for atoms, _ in terms_of(size) for atom in atoms))
 
 
-def variables_of(size: Size) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def variables_of(size: Size) -> tuple[str, ...]:
     found: list[str] = []
     for atom in atoms_of(size):
         if isinstance(atom, Quotient):
@@ -152,24 +159,14 @@ def variables_of(size: Size) -> list[str]:
             found += variables_of(atom.sizes[0]) + variables_of(atom.sizes[1])
         else:
             found.append(atom)
-    return list(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found))
 
 
-def spelled(size: Size, name_of: Callable[[str], str]) -> str:
-    """As a Python expression, with `name_of` each variable."""
-
-    def atom_text(atom: str) -> str:
-        if isinstance(atom, Quotient):
-            return f"(({spelled(atom.dividend, name_of)})//({spelled(atom.divisor, name_of)}))"
-        if isinstance(atom, Extreme):
-            return f"{atom.pick.__name__}({', '.join(spelled(x, name_of) for x in atom.sizes)})"
-        return name_of(atom)
-
-    products = (
-        "*".join([*([] if factor == 1 and atoms else [str(factor)]), *map(atom_text, atoms)])
-        for atoms, factor in reversed(terms_of(size))
-    )
-    return "+".join(products).replace("+-", "-")
+def _name(formula: str) -> str:
+    """A formula that nests deeply would have a text of exponential length."""
+    if len(formula) <= _LONGEST_NAME:
+        return formula
+    return f"#{hashlib.blake2b(formula.encode(), digest_size=16).hexdigest()}"
 
 
 # Values.
@@ -177,19 +174,25 @@ def spelled(size: Size, name_of: Callable[[str], str]) -> str:
 
 def substituted(size: Any, values: Callable[[str], Size | None]) -> Any:
     """With `values(atom)` for each atom for which that is not None."""
+    return _substituted(size, values, {}) if type(size) is Polynomial else size
 
-    def replaced(atom: str) -> Any:
+
+def _substituted(size: Any, values: Callable[[str], Size | None], done: dict[str, Any]) -> Any:
+    for atom in atoms_of(size):
+        if atom in done:
+            continue
         if (value := values(atom)) is not None:
-            return value
-        if isinstance(atom, Quotient):
-            return substituted(atom.dividend, values) // substituted(atom.divisor, values)
-        if isinstance(atom, Extreme):
-            return _extreme(atom.pick, *(substituted(x, values) for x in atom.sizes))
-        return variable(atom)
-
-    if type(size) is not Polynomial:
-        return size
-    return sum(factor * math.prod(map(replaced, atoms)) for atoms, factor in size.terms)
+            done[atom] = value
+        elif isinstance(atom, Quotient):
+            dividend, divisor = (
+                _substituted(x, values, done) for x in (atom.dividend, atom.divisor)
+            )
+            done[atom] = dividend // divisor
+        elif isinstance(atom, Extreme):
+            done[atom] = _extreme(atom.pick, *(_substituted(x, values, done) for x in atom.sizes))
+        else:
+            done[atom] = variable(atom)
+    return sum(factor * math.prod(map(done.__getitem__, atoms)) for atoms, factor in terms_of(size))
 
 
 def value_at(point: Point, number: Any) -> Any:
@@ -338,6 +341,7 @@ def _is_never_negative(size: Polynomial) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=4096)
 def _lower_bound(atom: str) -> int | None:
     if isinstance(atom, Quotient):
         return 0 if is_at_most(0, atom.dividend) else None

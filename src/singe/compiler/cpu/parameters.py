@@ -37,7 +37,7 @@ def of_free_sizes(kernel: Kernel) -> tuple[Kernel, list[Size]]:
 
 
 def parameterize(kernel: Kernel) -> tuple[Kernel, list[int]]:
-    """The template, and the value of each variable: they are named "0", "1" and so on."""
+    """The template, and the value of each variable: they are named "p0", "p1" and so on."""
     parameters = _Parameters()
     # A load at a computed position has sizes among its instructions.
     if not any(x.op is Opcode.LOAD and x.args for x in kernel.instructions):
@@ -125,7 +125,9 @@ class _Parameters:
 
     def _new(self, value: int) -> Any:
         self.values.append(value)
-        return variable(str(len(self.values) - 1))
+        return variable(
+            f"p{len(self.values) - 1}"
+        )  # never spelled as an int is, since text is a key
 
 
 def _padded(axes: Axes, rank: int) -> list[int | None]:

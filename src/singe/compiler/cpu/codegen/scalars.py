@@ -103,7 +103,7 @@ class ScalarBuilder:
                 self._computed[name] = entry.add(entry.sdiv(*operands), rounded_up)
             else:
                 assert self.load_parameter is not None
-                self._computed[name] = self.load_parameter(int(name))
+                self._computed[name] = self.load_parameter(int(name[1:]))
         return self._computed[name]
 
     def add(self, *terms: Index) -> Index:
