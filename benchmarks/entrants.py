@@ -22,6 +22,13 @@ ENTRANTS = {
     "torch.compile, channels last": ("with_pytorch", {"compiled": True, "channels_last": True}),
     "JAX": ("with_jax", {}),
 }
+# The same for the workloads with loops and maps.
+TRANSFORM_ENTRANTS = {
+    "singe": ("transforms_in_singe", {}),
+    "PyTorch": ("transforms_in_pytorch", {}),
+    "torch.compile": ("transforms_in_pytorch", {"compiled": True}),
+    "JAX": ("transforms_in_jax", {}),
+}
 ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
 
 
@@ -51,7 +58,7 @@ class Process(contextlib.AbstractContextManager):
         )
 
     def ask(self, method, **arguments):
-        """Call a method of the process's `worker.Trainer` or `worker.Predictor`."""
+        """Call a method of the process's object in `worker.py`."""
         self.send(method, **arguments)
         return self.receive()
 

@@ -22,11 +22,12 @@ import scaling
 import sharing
 import startup
 import steps
+import transforms
 import uncompiled
 import workloads
 from turns import Pace
 
-NAMES = (*workloads.WORKLOADS, *predictors.WORKLOADS)
+NAMES = (*workloads.WORKLOADS, *predictors.WORKLOADS, *transforms.GOALS)
 RACED = tuple(steps.GOALS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
@@ -51,6 +52,7 @@ SECTIONS = {
     "steps": Section(steps.native, RACED, RACED),
     "avx2": Section(steps.avx2, MAIN, RACED),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
+    "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
     "import": Section(startup.imports),
     "first-step": Section(startup.first_steps, RACED, RACED),
     "long-lstm": Section(startup.long_lstm, ["lstm-long"], ["lstm-long"]),

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import predictors
+import transform_workloads
 import workloads
-from entrants import ENTRANTS
+from entrants import ENTRANTS, TRANSFORM_ENTRANTS
 
 REQUIRED_FALL = 0.05
 PATIENCE = 100
@@ -48,6 +49,28 @@ class Predictor(Timed):
         expected = np.load(predictors.file(predictors.EXPECTED))
         if not np.abs(self.output - expected).max() <= AGREEMENT * np.abs(expected).max():
             sys.exit(f"{self.entrant} predicts something else: its figures mean nothing.")
+
+
+class Transformed(Timed):
+    def __init__(self, entrant, workload):
+        module, arguments = TRANSFORM_ENTRANTS[entrant]
+        self.entrant, self.spec = entrant, transform_workloads.WORKLOADS[workload]
+        self.call = importlib.import_module(module).prepare(self.spec, **arguments)
+
+    def arrays(self):
+        return [np.asarray(x) for x in self.spec.compared(self.results)]
+
+    def size(self):
+        return sum(array.size for array in self.arrays())
+
+    def timed_step(self):
+        self.results, start = None, time.perf_counter()
+        self.results = self.call()
+        return time.perf_counter() - start
+
+    def check(self):
+        """Leave the results for the section to compare."""
+        np.savez(Path(os.environ[transform_workloads.RESULTS], self.entrant), *self.arrays())
 
 
 class Trainer(Timed):
@@ -122,10 +145,16 @@ def wait_until_quiet():
     sys.exit("Threads are still spinning after 5 s. Is OMP_WAIT_POLICY set to ACTIVE?")
 
 
+def runner(workload):
+    if workload in transform_workloads.WORKLOADS:
+        return Transformed
+    return Predictor if workload in predictors.WORKLOADS else Trainer
+
+
 def serve(entrant, workload):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints must not pass for a reply
-    timed = (Predictor if workload in predictors.WORKLOADS else Trainer)(entrant, workload)
+    timed = runner(workload)(entrant, workload)
     wait_until_quiet()
     for line in sys.stdin:
         method, arguments = json.loads(line)

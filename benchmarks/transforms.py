@@ -1,0 +1,67 @@
+"""Compiled loops, branches and maps against the faster of JAX and PyTorch."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import report
+import transform_workloads
+import turns
+from entrants import TRANSFORM_ENTRANTS
+from report import Failure, Target, duration
+from steps import Goal
+
+GOALS = {
+    "ode": Goal(10, aim=30),
+    "simulation": Goal(3, aim=10),
+    "sac": Goal(2.5, aim=6),
+    "per-example": Goal(2, aim=4),
+}
+PEERS = [name for name in TRANSFORM_ENTRANTS if name != "singe"]
+AGREEMENT = 1e-3
+"""The largest difference from a peer's result, as a share of that tensor's largest element."""
+
+
+def compare(names, pace):
+    report.heading(
+        "Loops and maps",
+        "One call from the same weights and inputs, whose results must agree. JAX has the whole "
+        "call under `jit`. PyTorch loops in Python, and `torch.compile` compiles the loop's body.",
+    )
+    races = report.each(names, lambda name: race(name, pace))
+    ran = [entrant for entrant in TRANSFORM_ENTRANTS if any(entrant in x for x in races.values())]
+    report.table(
+        ("Workload", *ran, "Fastest peer", "singe's speedup", "Target", "Aim"),
+        [row(name, times) for name, times in races.items()],
+    )
+
+
+def race(name, pace):
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {transform_workloads.RESULTS: folder}
+        times, _ = turns.race(tuple(TRANSFORM_ENTRANTS), name, pace, environment)
+        results = {entrant: read_arrays(Path(folder, f"{entrant}.npz")) for entrant in times}
+    own = results.pop("singe")
+    for peer, theirs in results.items():
+        if not (error := difference(own, theirs)) <= AGREEMENT:
+            raise Failure(f"the results of singe and {peer} differ by {error:.1e}")
+    return times
+
+
+def read_arrays(path):
+    with np.load(path) as file:
+        return list(file.values())
+
+
+def difference(found, expected):
+    pairs = zip(found, expected, strict=True)
+    return np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs])
+
+
+def row(name, times):
+    goal, peer = GOALS[name], turns.fastest(times, PEERS)
+    speedup = turns.ratio(times[peer], times["singe"])
+    medians = (duration(statistics.median(rounds)) for rounds in times.values())
+    verdict = Target(goal.least, at_least=True).judge(*speedup)
+    return name, *medians, peer, speedup, verdict, f"{goal.aim:g}x"
