@@ -7,11 +7,12 @@ value. So a trace is right wherever its guards hold, whatever the code did.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,9 +62,7 @@ class Assumptions:
         """The sizes in the call that is running, which the message of a failed check reports."""
         self._solved: list[dict[str, Size]] = []
         self._lows: dict[str, int] = {}
-
-    def hold_at(self, point: Point) -> bool:
-        return all(guard.holds_at(point) for guard in self.guards)
+        self._turn = threading.RLock()
 
     def size(self, size: Size) -> Any:
         """As traced code sees it."""
@@ -72,7 +71,7 @@ class Assumptions:
 
     def resolved(self, size: Size) -> Size:
         """In a form in which sizes that were found equal are the same polynomial."""
-        if not self.is_open:
+        if not self.is_open or self.running.point:
             return self._value(size)
         for solution in self._solved:
             size = sizes.substituted(size, solution.get)
@@ -107,10 +106,16 @@ class Assumptions:
     def snapshot(self) -> tuple[Any, ...]:
         return tuple(self.guards), tuple(self._solved), dict(self._lows)
 
-    def reopen(self, snapshot: tuple[Any, ...], point: Point) -> None:
+    @contextlib.contextmanager
+    def reopened(self, snapshot: tuple[Any, ...], point: Point) -> Iterator[None]:
         """Go on from a snapshot, at any point where its guards hold."""
-        self.guards, self._solved, self._lows = list(snapshot[0]), [*snapshot[1]], {**snapshot[2]}
-        self.point, self.is_open = point, True
+        with self._turn:
+            traced, self.point, self.is_open = self.point, point, True
+            self.guards, self._solved, self._lows = [*snapshot[0]], [*snapshot[1]], {**snapshot[2]}
+            try:
+                yield
+            finally:
+                self.point, self.is_open = traced, False
 
     def _value(self, size: Size) -> int:
         value: int = value_at(self.running.point or self.point, size)
@@ -400,6 +405,13 @@ def variables_of(size: Size) -> set[str]:
 def symbolic(value: Any) -> Any:
     """Nested tuples with a polynomial for each free size, as a graph holds them."""
     return sizes.map_sizes(value, operator.attrgetter("polynomial"), FreeSize)
+
+
+def shape_at(point: Point | None, shape: tuple[Any, ...]) -> tuple[int, ...]:
+    """A traced tensor's shape in some call."""
+    if point is None:
+        return shape
+    return tuple([value_at(point, n._polynomial) if type(n) is FreeSize else n for n in shape])
 
 
 def same(a: Any, b: Any) -> bool:

@@ -300,6 +300,10 @@ class Trace:
         nodes = inner._nodes - self._nodes
         return _TracedBody(attrs, list(captured.values()), results, inner._checks, nodes)
 
+    def forget_bodies(self) -> None:
+        """Share no sub-graph with earlier calls, which may have relied on other guards."""
+        self._bodies.clear()
+
     def _count(self, nodes: int) -> None:
         self._nodes += nodes
         if self._nodes > MAX_NODES:

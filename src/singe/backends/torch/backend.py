@@ -17,7 +17,7 @@ import torch
 
 from singe.backends.torch import contractions, elementwise, indexing, movement, reductions
 from singe.backends.torch.cuda import Recorder
-from singe.backends.torch.graphs import GraphedProgram, Graphs
+from singe.backends.torch.graphs import RECORDINGS_KEPT, GraphedProgram, Graphs
 from singe.backends.torch.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
@@ -159,7 +159,11 @@ class TorchBackend:
         return True
 
     def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
-        return lambda point: self.compile(resized(graph, functools.partial(value_at, point)))
+        @functools.lru_cache(RECORDINGS_KEPT)
+        def program(*sizes: tuple[str, int]) -> Executable:
+            return self.compile(resized(graph, functools.partial(value_at, dict(sizes))))
+
+        return lambda point: program(*point.items())
 
     def compile(self, graph: Graph) -> Executable:
         graph = prepared(graph)

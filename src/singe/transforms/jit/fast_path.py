@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from singe.core import tree
 from singe.core.backend import Backend
 from singe.core.dtypes import DType
+from singe.graph.sizes import Point
 from singe.tensor.base import Tensor
 from singe.transforms.jit.flatten import Flattener, Mark, Structure, TensorToken
 from singe.transforms.jit.specialization import Specialization
@@ -29,6 +30,7 @@ class FastPath(NamedTuple):
     ids: list[Any]
     classes: list[type]
     """The classes of the mutable arguments."""
+    point: Point | None
 
     @staticmethod
     def applies_to(arguments: Flattener) -> bool:
@@ -78,6 +80,7 @@ class FastPath(NamedTuple):
                 pending += reversed(value)
             else:
                 return None
+        flattener.point = self.point
         is_same = flattener.ids == self.ids and self.specialization.accept(flattener)
         return flattener if is_same else None
 

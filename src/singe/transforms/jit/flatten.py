@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,8 +20,12 @@ from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ids import ParamId
 from singe.core.ops import Shape
+from singe.graph import tracing
+from singe.graph.free_sizes import is_free, symbolic
+from singe.graph.sizes import Point, is_static, value_at
 from singe.tensor import precision
 from singe.tensor.base import RuntimeFloat, Tensor, donated
+from singe.tensor.free_arrays import FreeArray
 from singe.tensor.ops import creation
 from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.static import Static
@@ -40,6 +44,12 @@ class Tie(NamedTuple):
     """The token of a repeated tensor: the position of its first value."""
 
     position: int
+
+
+class Formula(NamedTuple):
+    """The token of a result that is a number, and follows from the free sizes."""
+
+    value_at: Callable[[Point], Any]
 
 
 class Mark(enum.Enum):
@@ -176,6 +186,9 @@ class Flattener:
         self.objects: list[Any] = []
         """The object for each `Mark.OBJECT` token."""
         self.static_floats = False
+        self.point: Point | None = None
+        """The sizes of a call's free axes."""
+        self._is_traced = tracing.thread.trace is not None
         self._inside = inside
         self._untrack = untrack
         self._positions: dict[int, int] = {}
@@ -188,6 +201,12 @@ class Flattener:
         for value in values:
             flattener.add(value)
         return flattener
+
+    def drop_captured(self, count: int, ids: list[ParamId]) -> None:
+        """Go back to the first `count` values, and their ids."""
+        del self.values[count:]
+        self.holders = {place: x for place, x in self.holders.items() if place < count}
+        self.ids = ids
 
     def tensors(self) -> dict[int, Tensor]:
         """Every tensor that was added, alone or in a container, by the position of its value."""
@@ -218,6 +237,13 @@ class Flattener:
         elif isinstance(value, ParamId):
             self.tokens.append(Mark.ID)
             self.ids.append(value)
+        elif is_free(value):
+            if self._is_traced:
+                self.tokens.append(Formula(value.formula()))
+            else:
+                self.add(value.pinned())
+        elif type(value) is FreeArray:
+            self.add(value.real_array())
         elif isinstance(value, float | np.floating) and not self.static_floats:
             self.tokens.append(Mark.FLOAT)
             self.values.append(float(value))
@@ -255,7 +281,8 @@ class Flattener:
             self.tokens.append(Mark.FLOAT)
         else:
             device = x._backend.device
-            fields: Any = type(x), x._shape, x._dtype, device, key is not None, settings
+            shape = symbolic(x._shape) if self._is_traced else x._shape
+            fields: Any = type(x), shape, x._dtype, device, key is not None, settings
             self.tokens.append(tuple.__new__(TensorToken, fields))  # twice as fast as calling it
             self.devices.add(device)
         if key is not None:
@@ -335,6 +362,27 @@ def id_pattern(ids: Iterable[ParamId]) -> tuple[int, ...]:
     """Which ids are equal to each other. This is part of the cache key; the ids are not."""
     firsts: dict[ParamId, int] = {}
     return tuple(firsts.setdefault(key, len(firsts)) for key in ids)
+
+
+def has_free_sizes(token: Any) -> bool:
+    if type(token) is Structure:
+        return any(map(has_free_sizes, token.tokens))
+    return type(token) is Formula or (type(token) is TensorToken and not is_static(*token.shape))
+
+
+def token_at(point: Point, token: Any) -> Any:
+    """A result's token in one call."""
+    if type(token) is Formula:
+        return Static(token.value_at(point))
+    if type(token) is TensorToken:
+        return token._replace(shape=tuple([value_at(point, size) for size in token.shape]))
+    if type(token) is Structure:
+        like = Flattener()
+        like.tokens = [token_at(point, x) for x in token.tokens]
+        like.values, like.ids = [None] * token.values, [ParamId.fresh()] * token.ids
+        like.devices = set(token.devices)
+        return Structure.of(like)
+    return token
 
 
 def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:

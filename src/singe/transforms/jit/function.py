@@ -21,8 +21,9 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from singe.core.ids import ParamId
 from singe.graph import tracing
 from singe.graph.executable import CompilingBackend
+from singe.graph.free_sizes import Assumptions
 from singe.graph.node import gc_paused
-from singe.tensor import precision
+from singe.tensor import precision, shims
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
@@ -30,7 +31,9 @@ from singe.transforms.jit import recompiling
 from singe.transforms.jit.donation import Donation
 from singe.transforms.jit.fast_path import FastPath
 from singe.transforms.jit.flatten import Flattenable, Flattener, id_pattern
+from singe.transforms.jit.free_axes import FreeArguments, FreeAxes, FreeCall, Spec, checked_spec
 from singe.transforms.jit.guards.watcher import Watcher
+from singe.transforms.jit.program import PROGRAMS_KEPT
 from singe.transforms.jit.specialization import Specialization
 from singe.transforms.jit.static import Static
 
@@ -38,23 +41,32 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Names = str | Iterable[str]
 
-_PROGRAMS_KEPT = 64
 _COMPILATIONS_BEFORE_WARNING = 8
 _NOT_COMPILED = "Not compiled: the {!r} device runs one op at a time."
 
 
 @overload
-def jit(fn: Callable[P, R], *, donate: Names = (), static: Names = ()) -> Compiled[P, R]: ...
+def jit(
+    fn: Callable[P, R], *, donate: Names = (), static: Names = (), free_axes: Spec | None = None
+) -> Compiled[P, R]: ...
 @overload
 def jit(
-    *, donate: Names = (), static: Names = ()
+    *, donate: Names = (), static: Names = (), free_axes: Spec | None = None
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
-def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Names = ()) -> Any:
+def jit(
+    fn: Callable[..., Any] | None = None,
+    *,
+    donate: Names = (),
+    static: Names = (),
+    free_axes: Spec | None = None,
+) -> Any:
     """Compile a function into native code, with one cached program per call signature.
 
     Tensors, NumPy arrays and Python floats are run-time inputs. A new shape, dtype or value of any
     other argument compiles a new program, and so does a new float in an argument named in `static`.
     Arguments named in `donate` give up their memory and cannot be read afterwards.
+    `free_axes`, such as `{"ids": ("batch", "length")}`, names the axes whose sizes may change
+    without a new program.
 
     Globals, closure variables and attributes that the function reads, at any depth of calls, work
     the same way: tensors and modules are inputs, and a change to any other value recompiles.
@@ -62,14 +74,21 @@ def jit(fn: Callable[..., Any] | None = None, *, donate: Names = (), static: Nam
     The result's `compilations` attribute counts the programs built.
     """
     if fn is None:
-        return functools.partial(jit, donate=donate, static=static)
-    return Compiled(fn, donate, static)
+        return functools.partial(jit, donate=donate, static=static, free_axes=free_axes)
+    spec = checked_spec("jit", free_axes)
+    return Compiled(fn, donate, static, FreeArguments(spec, fn) if spec and callable(fn) else None)
 
 
 class Compiled(Generic[P, R]):
     """What `jit` returns. `compilations` counts the programs built."""
 
-    def __init__(self, function: Callable[P, R], donate: Names, static: Names) -> None:
+    def __init__(
+        self,
+        function: Callable[P, R],
+        donate: Names,
+        static: Names,
+        free_axes: FreeAxes | None = None,
+    ) -> None:
         if not callable(function):
             raise ArgumentTypeError(f"jit: expected a function, got {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
@@ -78,8 +97,10 @@ class Compiled(Generic[P, R]):
         self._positional, self._known = _parameter_names(function)
         self._donate = _checked_names("donate", donate, self._known)
         self._static = _checked_names("static", static, self._known)
+        self._free_axes = free_axes
         self._programs: dict[Hashable, list[Specialization]] = {}
-        """Programs with the same key differ in the external values that they read."""
+        """Programs with the same key differ in the external values that they read, or in the free
+        sizes that they serve."""
         self._last_used: dict[Specialization, int] = {}
         self._uses = itertools.count()
         self._newest: Specialization | None = None
@@ -106,9 +127,10 @@ class Compiled(Generic[P, R]):
             call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
             found, self._fast_path = self._specialize(arguments, backend, args, kwargs), None
             if not kwargs and not found.unrepeatable and FastPath.applies_to(arguments):
-                self._fast_path = FastPath(found, donated, floats, backend, *call)
+                self._fast_path = FastPath(found, donated, floats, backend, *call, arguments.point)
             result = found(arguments, donated)
         else:
+            self._free_call(arguments, args, kwargs)  # for its errors
             result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
             Donation(arguments, donated).take()
         return result
@@ -119,7 +141,8 @@ class Compiled(Generic[P, R]):
         backend = _backend_of(arguments)
         if not _compiles(backend):
             return _NOT_COMPILED.format(backend.device)
-        return self._specialize(arguments, backend, args, kwargs).program.executable.explain()
+        program = self._specialize(arguments, backend, args, kwargs).program
+        return program.executable_at(arguments.point).explain()
 
     def profile(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """Profile the program: time, GFLOP/s and bytes per kernel, and time per layer.
@@ -150,18 +173,29 @@ class Compiled(Generic[P, R]):
                 donated += range(start, len(flattener.values))
         return flattener, donated
 
-    def _key(self, arguments: Flattener, backend: Backend, keywords: Iterable[str]) -> Hashable:
+    def _free_call(
+        self, arguments: Flattener, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> FreeCall | None:
+        if self._free_axes is None:
+            return None
+        return self._free_axes.of_call(tuple(arguments.tokens), len(args), tuple(kwargs))
+
+    def _key(
+        self, arguments: Flattener, free: FreeCall | None, backend: Backend, keywords: Iterable[str]
+    ) -> Hashable:
         ids, pattern = self._last_pattern
         if ids != arguments.ids:
             pattern = Static(id_pattern(arguments.ids))
             self._last_pattern = arguments.ids, pattern
-        return *arguments.tokens, *keywords, pattern, dtypes.default_float(), backend
+        return *(free or arguments).tokens, *keywords, pattern, dtypes.default_float(), backend
 
     def _specialize(
         self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Specialization:
         """Find or trace the program for this call, and add its captured inputs to `arguments`."""
-        key = self._key(arguments, backend, kwargs)
+        if free := self._free_call(arguments, args, kwargs):
+            arguments.point = free.point
+        key = self._key(arguments, free, backend, kwargs)
         if found := self._find(key, arguments):
             return found
         # One lock per process, since a fork may copy a lock that another thread holds.
@@ -169,23 +203,51 @@ class Compiled(Generic[P, R]):
             if found := self._find(key, arguments):
                 return found
             changed = self._newest.changed_read(arguments) if self._newest else None
-            found = self._newest = self._trace(arguments, backend, args, kwargs)
+            trace = functools.partial(self._trace, arguments, backend, args, kwargs)
+            found, obstacle = None, None
+            if free:
+                found, obstacle = self._trace_free(trace, arguments, free)
+                alike = self._programs.get(key)
+                if alike and (guard := alike[0].program.broken_guard(free.point)):
+                    obstacle = recompiling.of_guard(guard)
+            found = self._newest = found or trace(self._watcher(), None)
+            found.program.executable_at(arguments.point)
             if not found.unrepeatable:
                 self._keep(key, found)
-            self._count(self._named(args, kwargs), found.unrepeatable or changed)
+            self._count(self._named(args, kwargs), found.unrepeatable or changed, obstacle)
             return found
 
+    def _trace_free(
+        self, trace: Callable[..., Specialization], arguments: Flattener, free: FreeCall
+    ) -> tuple[Specialization | None, str | None]:
+        """The program for any sizes, or why the exact ones must give the result or the error."""
+        known, watcher = Assumptions(free.point), self._watcher()
+        given = len(arguments.values), arguments.ids
+        try:
+            with shims.keeping_sizes_free():
+                return trace(watcher, (free.tokens, known)), None
+        except Exception as error:
+            arguments.drop_captured(*given)
+            return None, recompiling.of_error(error)
+        finally:
+            known.is_open = False
+
     def _trace(
-        self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        arguments: Flattener,
+        backend: Backend,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        watcher: Watcher,
+        free: tuple[Sequence[Any], Assumptions] | None,
     ) -> Specialization:
-        function, watcher = self._function, self._watcher()
         leaves = (tree.walk(value, Flattenable, name) for name, value in self._named(args, kwargs))
         paths = {id(leaf): path for path, leaf in itertools.chain(*leaves)}
         watcher.add_arguments(arguments, paths)
         with gc_paused():
-            found = Specialization(function, arguments, len(args), tuple(kwargs), backend, watcher)
-        _ = found.program.executable
-        return found
+            return Specialization(
+                self._function, arguments, len(args), tuple(kwargs), backend, watcher, free
+            )
 
     def _watcher(self) -> Watcher:
         return Watcher()
@@ -201,19 +263,25 @@ class Compiled(Generic[P, R]):
         """Add a program to the cache. The tables are replaced, since other threads read them."""
         programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
         used = {**self._last_used, new: next(self._uses)}
-        kept = set(sorted(used, key=used.__getitem__)[-_PROGRAMS_KEPT:])
+        kept = set(sorted(used, key=used.__getitem__)[-PROGRAMS_KEPT:])
         programs = {key: [p for p in alike if p in kept] for key, alike in programs.items()}
         self._programs = {key: alike for key, alike in programs.items() if alike}
         self._last_used = {program: used[program] for program in kept}
 
-    def _count(self, named: list[tuple[str, Any]], changed: str | None) -> None:
+    def _count(
+        self, named: list[tuple[str, Any]], changed: str | None, obstacle: str | None
+    ) -> None:
         self.compilations += 1
         if self.compilations == _COMPILATIONS_BEFORE_WARNING - 1:
             self._last_traced = recompiling.traits(named, self._static)
         elif self.compilations == _COMPILATIONS_BEFORE_WARNING:
             name = getattr(self, "__name__", type(self._function).__name__)
             traits = recompiling.traits(named, self._static)
-            warn(recompiling.message(name, self.compilations, self._last_traced, traits, changed))
+            warn(
+                recompiling.message(
+                    name, self.compilations, self._last_traced, traits, changed, obstacle
+                )
+            )
 
     def _call_uncompiled(
         self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool

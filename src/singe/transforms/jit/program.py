@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +16,13 @@ from singe.core.ids import ParamId
 from singe.graph import interpreter, tracing
 from singe.graph.control_flow import copied
 from singe.graph.executable import CompilingBackend, Executable
+from singe.graph.free_sizes import SizeGuard, shape_at
 from singe.graph.node import Node, Source
+from singe.graph.rewrite import resized
+from singe.graph.sizes import Point, is_static, value_at, variable
 from singe.graph.tracing import Trace
-from singe.tensor import dispatch, tape
+from singe.graph.verify import verify
+from singe.tensor import dispatch, shims, tape
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
@@ -25,6 +31,7 @@ from singe.tensor.tape import JointNode, PartialGradients, TapeNode
 from singe.transforms.jit.guards.watcher import Watcher
 
 NO_DRAWS = RandomState(0, 0)
+PROGRAMS_KEPT = 64
 
 
 class Program:
@@ -44,6 +51,9 @@ class Program:
         computed = tuple(dict.fromkeys(node for node in nodes if not isinstance(node.op, Source)))
         graph = trace.graph(inputs, nodes)
         self._graph = dataclasses.replace(graph, outputs=computed)
+        self._assumptions = known = trace.assumptions
+        self.size_guards: Sequence[SizeGuard] = tuple(known.guards) if known else ()
+        self._has_free_axes = bool(known) and self._resolve_sizes()
         self._constants = [node.attrs.values for node in graph.constants]
         self._input_count = len(graph.arguments)
 
@@ -51,6 +61,26 @@ class Program:
         untraced = iter(range(len(places), len(places) + len(self._untraced)))
         self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
         self.passed_through = frozenset(self._picks)
+
+    def _resolve_sizes(self) -> bool:
+        """Give sizes that were found equal one form, and return whether any is still free."""
+        known = self._assumptions
+        assert known is not None
+        if any(guard.relation is operator.eq for guard in self.size_guards):
+            self._graph = resized(self._graph, known.resolved)
+            verify(self._graph)  # a transform may have built nodes from two forms of one size
+        return not is_static(*(known.resolved(variable(name)) for name in known.point))
+
+    def broken_guard(self, point: Point) -> SizeGuard | None:
+        return next((guard for guard in self.size_guards if not guard.holds_at(point)), None)
+
+    def executable_at(self, point: Point | None) -> Executable:
+        return self._family(point) if point and self._has_free_axes else self.executable
+
+    @functools.cached_property
+    def _family(self) -> Callable[[Point], Executable]:
+        assert isinstance(self.backend, CompilingBackend)
+        return self.backend.compile_family(self._graph)
 
     @functools.cached_property
     def executable(self) -> Executable:
@@ -62,15 +92,41 @@ class Program:
     def reserve_draws(self) -> RandomState:
         return stream.advance(self._draws) if self._has_drawn else NO_DRAWS
 
-    def run(self, values: list[Storage], donated: Sequence[int], state: RandomState) -> list[Any]:
+    def run(
+        self,
+        values: list[Storage],
+        donated: Sequence[int],
+        state: RandomState,
+        point: Point | None = None,
+    ) -> list[Any]:
         """The outputs' storage. `values` grows, since a copy would keep donated memory in use."""
-        outputs = self.executable(self.complete(values, state), donated)
+        if (known := self._assumptions) is None:
+            outputs = self.executable(self.complete(values, state), donated)
+        else:
+            executable, known.running.point = self.executable_at(point), point
+            try:
+                outputs = executable(self.complete(values, state), donated)
+            finally:
+                known.running.point = None
         return self._pick(values[: self._input_count] + outputs)
 
-    def run_in_trace(self, given: Sequence[Tensor], state: RandomState) -> list[Any]:
+    def _error_at(self, point: Point, error: Callable[[int], Exception], witness: int) -> Exception:
+        """A check's error, whose message has the sizes of one call."""
+        assert self._assumptions is not None
+        self._assumptions.running.point = point
+        try:
+            return error(witness)
+        finally:
+            self._assumptions.running.point = None
+
+    def run_in_trace(
+        self, given: Sequence[Tensor], state: RandomState, point: Point | None
+    ) -> list[Any]:
         """As `run`, but the graph joins the trace that is recording, and gives tensors."""
         trace, graph = tracing.thread.trace, self._graph
         assert trace is not None
+        if point is not None:
+            graph = resized(graph, functools.partial(value_at, point))
         rest = zip(self.complete([], state), graph.arguments[len(given) :], strict=True)
         tensors = [*given, *(Tensor._of(self.backend, x, n.shape, n.dtype) for x, n in rest)]
         operands = dispatch.nodes_of("backward", tensors)
@@ -81,7 +137,8 @@ class Program:
             )
         )
         for failed, witness, error in graph.checks:
-            trace.check(new[failed], new[witness], error)
+            own = error if point is None else functools.partial(self._error_at, point, error)
+            trace.check(new[failed], new[witness], own)
         nodes = [*operands, *(new[y] for y in graph.outputs)]
         return self._pick([dispatch.traced(trace, node) for node in nodes])
 
@@ -139,7 +196,9 @@ class Derivative:
         self._born = born
         self._inputs = inputs
         self._outputs = outputs
-        self._pullbacks: dict[Any, _Pullback] = {}
+        self._pullbacks: dict[Any, list[_Pullback]] = {}
+        """Those under one key differ in their guards on the free sizes."""
+        self._assumed = trace.assumptions.snapshot() if trace.assumptions else ()
         positions = {x._node: position for position, x in enumerate(inputs) if x._node}
         roots = [y._node for y in outputs.values() if y._node]
 
@@ -160,37 +219,42 @@ class Derivative:
         outputs: list[Any],
         state: RandomState,
         renamed: Mapping[ParamId, ParamId],
+        point: Point | None = None,
     ) -> None:
         """Replace the storage of each tracked output by a tensor that leads back to `inputs`.
 
         The outputs end with the values of `update_terms`, which are taken off.
         """
 
+        as_tensor = functools.partial(self._as_tensor, point)
+
         def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor | None]:
             used = tuple(sorted(grads))
-            program, derivative, reached, _ = self._pullback(used, create_graph)
+            program, derivative, reached, _ = self._pullback(used, create_graph, point)
             given = [*inputs, *(grads[position] for position in used)]
             if tracing.thread.trace is None:
-                results = program.run([x._data for x in given], (), state)
+                results = program.run([x._data for x in given], (), state, point)
             else:
-                results = program.run_in_trace(given, state)
+                results = program.run_in_trace(given, state, point)
             if derivative is not None:
-                derivative.attach(given, results, state, renamed)
+                derivative.attach(given, results, state, renamed, point)
             shares: list[Tensor | None] = [None] * len(self._ends)
             for end, result in zip(reached, results, strict=True):
-                shares[end] = self._as_tensor(result, self._ends[end])
+                shares[end] = as_tensor(result, self._ends[end])
             return shares
 
         parents = [
-            self._outer_node(node, inputs, renamed) if position is None else inputs[position]._node
+            self._outer_node(node, inputs, renamed, point)
+            if position is None
+            else inputs[position]._node
             for node, position in zip(self._ends, self._positions, strict=True)
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
         joint.is_higher_order = self._is_higher_order
         for position, y in self._outputs.items():
-            outputs[position] = joint.output(position, self._as_tensor(outputs[position], y))
+            outputs[position] = joint.output(position, as_tensor(outputs[position], y))
         count = len(outputs) - len(self.update_terms)
-        terms = map(self._as_tensor, outputs[count:], self.update_terms)
+        terms = map(as_tensor, outputs[count:], self.update_terms)
         updates = (
             (update.with_tensors(terms)._replace(key=renamed.get(update.key, update.key)), found)
             for update, found in self._updates
@@ -201,7 +265,11 @@ class Derivative:
                 outputs[position] = outputs[position].require_grad()
 
     def _outer_node(
-        self, end: TapeNode, inputs: Sequence[Tensor], renamed: Mapping[ParamId, ParamId]
+        self,
+        end: TapeNode,
+        inputs: Sequence[Tensor],
+        renamed: Mapping[ParamId, ParamId],
+        point: Point | None,
     ) -> TapeNode:
         """The caller's tape node for an end of the traced tape that belongs to no input."""
         if end.serial < self._born or end.key is None or end.key not in renamed:
@@ -209,35 +277,63 @@ class Derivative:
         traced = self._trace.lifted(end.values)
         pairs = zip(self._inputs, inputs, strict=True)
         values = next((x._data for like, x in pairs if like._data is traced), object())
-        return tape.leaf(self._as_tensor(values, end), renamed[end.key])
+        return tape.leaf(self._as_tensor(point, values, end), renamed[end.key])
 
-    def _as_tensor(self, value: Storage | Tensor, like: Tensor | TapeNode) -> Tensor:
+    def _as_tensor(
+        self, point: Point | None, value: Storage | Tensor, like: Tensor | TapeNode
+    ) -> Tensor:
         if isinstance(value, Tensor):
             return value
-        return Tensor._of(self._trace.target, value, like.shape, like.dtype)
+        return Tensor._of(self._trace.target, value, shape_at(point, like.shape), like.dtype)
 
-    def _pullback(self, used: tuple[int, ...], create_graph: bool) -> _Pullback:
-        known = self._pullbacks.get((used, create_graph))
-        if known is None or not known.is_current():
-            trace, outputs = self._trace, [self._outputs[position] for position in used]
-            grads = [dispatch.traced(trace, trace.input(y.shape, y.dtype)) for y in outputs]
-            if create_graph:
-                grads = [grad._on_tape(tape.leaf(grad, ParamId.fresh())) for grad in grads]
-            seeds = [(y._node, grad) for y, grad in zip(outputs, grads, strict=True) if y._node]
-            watcher, args = Watcher(), (self._nodes, seeds, self._ends, create_graph)
-            with trace.recording():
-                found = watcher.call(engine.propagate, args, {"through_targets": False})
-            reached = [end for end, node in enumerate(self._ends) if node in found]
-            shares = [found[self._ends[end]] for end in reached]
-            inputs = [*self._inputs, *grads]
-            storages = [x._data for x in inputs], [g._data for g in shares]
-            tracked = {position: g for position, g in enumerate(shares) if g.tracked}
-            derivative = (
-                Derivative(trace, self._born, inputs, tracked, self._is_known, repeats=True)
-                if tracked
-                else None
-            )
-            program = Program(trace, *storages, repeats=True)
-            known = _Pullback(program, derivative, reached, watcher.unchanged())
-            self._pullbacks[used, create_graph] = known
-        return known
+    def _pullback(
+        self, used: tuple[int, ...], create_graph: bool, point: Point | None
+    ) -> _Pullback:
+        others = []
+        for known in self._pullbacks.get((used, create_graph), ()):
+            if point is not None and known.program.broken_guard(point):
+                others.append(known)
+            elif known.is_current():
+                return known
+        new = None
+        if point is not None:  # if that raises, the exact sizes give the result or the real error
+            with contextlib.suppress(Exception), self._resumed(point, pins=False):
+                new = self._traced_pullback(used, create_graph)
+        if new is None:
+            with self._resumed(point, pins=True) if point else contextlib.nullcontext():
+                new = self._traced_pullback(used, create_graph)
+        self._pullbacks[used, create_graph] = [new, *others][:PROGRAMS_KEPT]
+        return new
+
+    @contextlib.contextmanager
+    def _resumed(self, point: Point, *, pins: bool) -> Iterator[None]:
+        """Let the trace go on at the sizes of another call."""
+        known = self._trace.assumptions
+        assert known is not None
+        with known.reopened(self._assumed, point), shims.keeping_sizes_free():
+            self._trace.forget_bodies()
+            for name in point if pins else ():
+                known.pin(variable(name))
+            yield
+
+    def _traced_pullback(self, used: tuple[int, ...], create_graph: bool) -> _Pullback:
+        trace, outputs = self._trace, [self._outputs[position] for position in used]
+        grads = [dispatch.traced(trace, trace.input(y.shape, y.dtype)) for y in outputs]
+        if create_graph:
+            grads = [grad._on_tape(tape.leaf(grad, ParamId.fresh())) for grad in grads]
+        seeds = [(y._node, grad) for y, grad in zip(outputs, grads, strict=True) if y._node]
+        watcher, args = Watcher(), (self._nodes, seeds, self._ends, create_graph)
+        with trace.recording():
+            found = watcher.call(engine.propagate, args, {"through_targets": False})
+        reached = [end for end, node in enumerate(self._ends) if node in found]
+        shares = [found[self._ends[end]] for end in reached]
+        inputs = [*self._inputs, *grads]
+        storages = [x._data for x in inputs], [g._data for g in shares]
+        tracked = {position: g for position, g in enumerate(shares) if g.tracked}
+        derivative = (
+            Derivative(trace, self._born, inputs, tracked, self._is_known, repeats=True)
+            if tracked
+            else None
+        )
+        program = Program(trace, *storages, repeats=True)
+        return _Pullback(program, derivative, reached, watcher.unchanged())

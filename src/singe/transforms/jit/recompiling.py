@@ -1,13 +1,18 @@
 """The warning that tells a user why a function keeps recompiling."""
 
+import operator
+import traceback
 from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 
 from singe.core import dtypes, tree
+from singe.core.callsite import is_internal
+from singe.graph.free_sizes import SizeGuard, variables_of
 from singe.tensor.base import Tensor
 from singe.transforms.jit.guards.kinds import Kind, kind_of
+from singe.transforms.jit.specialization import NeedsExactSizes
 from singe.transforms.jit.static import Static
 
 
@@ -27,14 +32,44 @@ def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[st
 
 
 def message(
-    name: str, count: int, before: dict[str, Hashable], now: dict[str, Hashable], read: str | None
+    name: str,
+    count: int,
+    before: dict[str, Hashable],
+    now: dict[str, Hashable],
+    read: str | None,
+    obstacle: str | None,
 ) -> str:
-    """The warning's text. `read` names an external value that has changed."""
+    """The warning's text. `read` names an external value that has changed.
+
+    `obstacle` says why free axes were of no help.
+    """
     changed = [trait for trait in before | now if before.get(trait) != now.get(trait)]
     changed += [f"{read}, which it reads"] if read else []
     cause = ", ".join(changed[:3]) or "a setting of a module or rule among its arguments"
-    return (
-        f"jit: {name} has been compiled {count} times. What changed last: {cause}. "
+    advice = (
         "Keep changing numbers in tensors or pass them as floats, leave changing text out of the "
-        "arguments, and pad batches to a few shapes."
+        "arguments, and name the axes whose sizes change in free_axes."
+    )
+    if obstacle:
+        advice = f"In spite of free_axes, {obstacle}."
+    return f"jit: {name} has been compiled {count} times. What changed last: {cause}. {advice}"
+
+
+def of_guard(guard: SizeGuard) -> str:
+    axes = " and ".join(map(repr, sorted(variables_of(guard.size))))
+    if guard.relation is not operator.eq:
+        return f"{guard.line} branches on the size of {axes}"
+    return (
+        f"{guard.line} needs the exact size of {axes}. It uses that as a plain int, as range does, "
+        "or combines the axis with one that is not free"
+    )
+
+
+def of_error(error: Exception) -> str:
+    if isinstance(error, NeedsExactSizes):
+        return str(error)
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [f"{f.f_code.co_filename}:{line}" for f, line in frames if not is_internal(f)]
+    return (
+        f"{lines[-1] if lines else 'it'} raises {type(error).__name__} unless sizes are plain ints"
     )

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from singe.core import dtypes
+from singe.core import dtypes, tree
 from singe.core.backend import Backend, Storage
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
+from singe.graph.free_sizes import Assumptions, shape_at
 from singe.graph.node import Node
+from singe.graph.sizes import Point
 from singe.graph.tracing import Trace
-from singe.tensor import precision, tape
+from singe.tensor import dispatch, precision, tape
 from singe.tensor.autodiff import engine
 from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.random.stream import RandomState
@@ -27,10 +29,18 @@ from singe.transforms.jit.flatten import (
     Mark,
     TensorToken,
     Unflattener,
+    has_free_sizes,
+    token_at,
     value_tokens,
 )
 from singe.transforms.jit.guards.watcher import Watcher
 from singe.transforms.jit.program import NO_DRAWS, Derivative, Program
+
+_POINTS_KEPT = 1024
+
+
+class NeedsExactSizes(Exception):
+    """A trace with free axes cannot serve other calls."""
 
 
 class _Inputs:
@@ -43,7 +53,7 @@ class _Inputs:
     def add(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
         node = self.trace.input(token.shape, token.dtype)
         self.trace.originals[node] = id(value)
-        values = Tensor._of(self.trace, node, token.shape, token.dtype)
+        values = dispatch.traced(self.trace, node)
         self.tensors.append(token.type._from_metadata(values, key, token.settings))
         if token.device is None and token.dtype is dtypes.float64:  # a NumPy array
             return precision.rounded_from(values, values.astype(dtypes.default_float()))
@@ -85,6 +95,17 @@ def _untraced_ids(result: Flattener, inputs: Container[int]) -> list[ParamId]:
     return ids
 
 
+def _flattened_result(value: Any, known: Assumptions | None) -> Flattener:
+    result, pins = Flattener(untrack=True), known.pins if known else 0
+    result.add(value)
+    if known:
+        # Hashing pins a size that is part of a key or of a static value, such as a slice.
+        hash(tuple(token.keys for token in result.tokens if type(token) is tree.Form))
+        if known.pins != pins:
+            raise NeedsExactSizes("its result holds a size inside a key, a slice or an array")
+    return result
+
+
 class Specialization:
     def __init__(
         self,
@@ -94,27 +115,31 @@ class Specialization:
         keywords: Sequence[str],
         backend: Backend,
         watcher: Watcher,
+        free: tuple[Sequence[Any], Assumptions] | None = None,
     ) -> None:
         """Trace a call on stand-ins for `arguments`, of which `count` are positional.
 
-        As by `accept`, what the function captured is added to them.
+        As by `accept`, what the function captured is added to them. `free` has their tokens with
+        variables for the free sizes. Without it, the program serves only the present sizes.
         """
         trace, born = Trace(backend), tape.next_serial()
+        tokens, trace.assumptions = free or (arguments.tokens, None)
+        self._exact_point = None if free else arguments.point
         inputs = _Inputs(trace)
         backward_calls = engine.thread.backward_calls
-        result = Flattener(untrack=True)
         with trace.recording(), precision.traced_call(), ParamId._noting_fresh() as fresh:
-            flat = arguments.tokens, arguments.values, arguments.ids, arguments.objects
+            flat = tokens, arguments.values, arguments.ids, arguments.objects
             unflattener = _TracingUnflattener(inputs, *flat)
             args = tuple(unflattener.next() for _ in range(count))
-            result.add(
-                watcher.call(function, args, {name: unflattener.next() for name in keywords})
-            )
+            returned = watcher.call(function, args, {name: unflattener.next() for name in keywords})
+            result = _flattened_result(returned, trace.assumptions)
         loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
         if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
             raise TraceError("jit: the result holds a tensor that escaped from another trace.")
 
         hides_values = watcher.add_results(result)
+        if free and hides_values:
+            raise NeedsExactSizes("its result holds an object that jit cannot look into")
         self._guards, found, self.unrepeatable = watcher.guards()
         """If not None: the reason why this program cannot be reused."""
         self._captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
@@ -126,6 +151,9 @@ class Specialization:
             arguments, inputs.tensors, constants, _untraced_ids(result, nodes)
         )
         self._tokens = result.tokens
+        self._free_tokens = [n for n, x in enumerate(result.tokens) if free and has_free_sizes(x)]
+        self._points: dict[tuple[int, ...], list[Any] | None] = {}
+        """The result's tokens at recent sizes of the free axes, or None where a guard fails."""
         self._traced_ids = list(arguments.ids)
         self._result_ids = result.ids
         self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
@@ -156,6 +184,8 @@ class Specialization:
 
     def accept(self, arguments: Flattener) -> bool:
         """Whether the guards pass. If so, the captured values are added to `arguments`."""
+        if arguments.point is not None and self._tokens_at(arguments.point) is None:
+            return False
         found = self._guards.check(arguments.objects)
         if isinstance(found, int):
             return False
@@ -164,10 +194,23 @@ class Specialization:
         count, ids = len(arguments.values), arguments.ids
         if self._captured.append_to(arguments, found) and self._alias_guards.hold_for(arguments):
             return True
-        del arguments.values[count:]
-        arguments.holders = {place: x for place, x in arguments.holders.items() if place < count}
-        arguments.ids = ids
+        arguments.drop_captured(count, ids)
         return False
+
+    def _tokens_at(self, point: Point) -> list[Any] | None:
+        key = tuple(point.values())
+        try:
+            return self._points[key]
+        except KeyError:
+            tokens = None
+        if self._exact_point in (None, point) and not self.program.broken_guard(point):
+            tokens = list(self._tokens)
+            for place in self._free_tokens:
+                tokens[place] = token_at(point, tokens[place])
+        if len(self._points) >= _POINTS_KEPT:
+            self._points = {}
+        self._points[key] = tokens
+        return tokens
 
     def changed_read(self, arguments: Flattener) -> str | None:
         """The name of something that the trace read, and that is different now."""
@@ -183,16 +226,18 @@ class Specialization:
     def __call__(self, arguments: Flattener, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
-        state = program.reserve_draws()
+        state, point = program.reserve_draws(), arguments.point
 
         if not donated:
-            return self._result(arguments, program.run(values, (), state), inputs, state)
+            return self._result(arguments, program.run(values, (), state, point), inputs, state)
 
         reusable = self._reusable(donated)
         donation = Donation(arguments, donated)
         try:
             donation.take()
-            return self._result(arguments, program.run(values, reusable, state), inputs, state)
+            return self._result(
+                arguments, program.run(values, reusable, state, point), inputs, state
+            )
         except BaseException:  # a failed check, or Ctrl-C, must not cost the caller a model
             outputs = program.overwritten_by(values)
             if outputs is None:
@@ -203,7 +248,7 @@ class Specialization:
 
     def profile(self, arguments: Flattener, donated: Sequence[int]) -> str:
         values = self.program.complete(self._on_device(arguments.values), NO_DRAWS)
-        return self.program.executable.profile(values, self._reusable(donated))
+        return self.program.executable_at(arguments.point).profile(values, self._reusable(donated))
 
     def _on_device(self, values: list[Any]) -> list[Storage]:
         for place in self._host_inputs:
@@ -222,9 +267,11 @@ class Specialization:
     ) -> Any:
         for place in self._float_outputs:
             outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
+        point = None if self._exact_point else arguments.point
         if self._derivative:
-            self._derivative.attach(inputs, outputs, state, self._renaming(arguments.ids))
-        return Unflattener(self._tokens, outputs, self._ids_of_result(arguments.ids)).next()
+            self._derivative.attach(inputs, outputs, state, self._renaming(arguments.ids), point)
+        tokens = self._tokens if point is None else self._tokens_at(point) or ()
+        return Unflattener(tokens, outputs, self._ids_of_result(arguments.ids)).next()
 
     def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
         last = self._last_ids
@@ -241,7 +288,9 @@ class Specialization:
         renamed = self._renaming(arguments.ids)
         inputs = []
         for place, (like, value) in enumerate(zip(self._inputs, arguments.values, strict=True)):
-            x = self._like(like, value)
+            x = Tensor._of(
+                self.program.backend, value, shape_at(arguments.point, like.shape), like.dtype
+            )
             holder = arguments.holders.get(place)
             if isinstance(holder, Tensor):
                 x = x._on_tape(holder._node)
@@ -249,6 +298,3 @@ class Specialization:
                 x = x._on_tape(tape.leaf(x, renamed[like._node.key]))
             inputs.append(x)
         return inputs
-
-    def _like(self, traced: Tensor, value: Storage) -> Tensor:
-        return Tensor._of(self.program.backend, value, traced.shape, traced.dtype)

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from singe.core.errors import TraceError
+from singe.tensor import shims
 from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.guards.access import AccessModel, is_key
 from singe.transforms.jit.guards.kinds import (
@@ -88,6 +89,7 @@ class CallModel(AccessModel):
 
     def call(self, callee: Any, args: Sequence[Operand], others: Sequence[Operand] = ()) -> Operand:
         """Model a call. `others` are the arguments of unknown position, such as keywords."""
+        callee = shims.original(callee)
         cls = type(callee)
         if cls is Unknown:
             return self.escape(Operand(callee), *args, *others)
@@ -203,7 +205,7 @@ class CallModel(AccessModel):
                 found = self._repeatable(callee, operator.call, args)
             elif is_method:
                 found = self._method(owner, name, given)
-            elif getattr(builtins, str(name), None) is callee:
+            elif shims.original(getattr(builtins, str(name), None)) is callee:
                 found = self._builtin(callee, args)
             if found:
                 return found
@@ -232,7 +234,7 @@ class CallModel(AccessModel):
         if not args:
             return None
         first, rest = args[0], args[1:]
-        if callee is len:
+        if callee is shims.original(len):
             return self.length(first)
         if callee is id:
             return self.test_identity(args)

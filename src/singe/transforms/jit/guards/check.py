@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from singe.tensor import shims
 from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.guards.operands import MISSING, Read
 from singe.transforms.jit.guards.reads import ReadLog
@@ -65,6 +66,8 @@ class Guards:
 
 
 def _same(new: Any, old: Any) -> bool:
+    if shims.original(new) is old:  # another thread is tracing free axes
+        return True
     if type(new) is not type(old):
         return False
     if type(old) in (bytes, str, int):

@@ -21,6 +21,7 @@ from singe.core import tree
 from singe.core.callsite import PACKAGE
 from singe.core.dtypes import DType
 from singe.core.ids import ParamId
+from singe.graph.free_sizes import FreeNumber
 from singe.tensor.base import Tensor
 
 R = TypeVar("R")
@@ -44,6 +45,7 @@ _VALUES = (int, float, complex, str, bytes, range, slice, types.NoneType, types.
 _LIBRARY_VALUES = (np.generic, np.dtype, DType, pathlib.PurePath, tree.Opaque, types.CodeType)
 _KINDS: list[tuple[Any, Kind]] = [
     (ParamId, Kind.INPUT),
+    (FreeNumber, Kind.CONSTANT),  # not a value, since using it as one would pin it
     ((enum.Enum, type, types.ModuleType), Kind.CONSTANT),
     (_VALUES + _LIBRARY_VALUES, Kind.VALUE),
     ((Tensor, tree.Branch), Kind.INPUT),

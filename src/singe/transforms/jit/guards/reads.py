@@ -15,6 +15,7 @@ import numpy as np
 
 from singe.core import tree
 from singe.core.errors import SingeError
+from singe.tensor import shims
 from singe.transforms.jit.flatten import Flattenable, Flattener, Structure
 from singe.transforms.jit.guards import snapshots
 from singe.transforms.jit.guards.functions import FunctionTable, nested_code
@@ -102,7 +103,7 @@ class ReadLog:
         self, owner: Any, label: str, fetch: Callable[..., Any], *args: Any, key: Any = WHOLE
     ) -> Operand:
         """Log `fetch(owner, *args)`, which must be pure. An exception gives `MISSING`."""
-        value = attempt(owner, fetch, *args)
+        value = shims.original(attempt(owner, fetch, *args))
         source = self.sources.get(id(owner))
         if source is None or id(owner) in self._replaced:
             return Operand(value)
