@@ -11,7 +11,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 Size: TypeAlias = "int | Polynomial"
 Sizes: TypeAlias = "tuple[Size, ...]"
@@ -105,19 +105,12 @@ class Extreme(str):
         return self
 
 
-class Power(NamedTuple):
-    """A float such as 1 / batch or sqrt(length)."""
-
-    base: Polynomial
-    exponent: float
-
-
 def variable(atom: str) -> Any:
     return Polynomial({(atom,): 1})
 
 
 def is_static(*sizes: object) -> bool:
-    return not any(isinstance(size, Polynomial | Power) for size in sizes)
+    return not any(isinstance(size, Polynomial) for size in sizes)
 
 
 def may_vanish(size: Size) -> bool:
@@ -196,9 +189,6 @@ def _substituted(size: Any, values: Callable[[str], Size | None], done: dict[str
 
 
 def value_at(point: Point, number: Any) -> Any:
-    if isinstance(number, Power):
-        base = value_at(point, number.base)
-        return base**number.exponent if base else 0.0 if number.exponent > 0 else math.inf
     return substituted(number, point.get)
 
 

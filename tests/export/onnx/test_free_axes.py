@@ -36,18 +36,27 @@ FREE = {
     "padded": lambda x: singe.pad(x, [(1, 2), (0, 0), (0, 1)]),
     "sorted": lambda x: singe.cumulative_sum(singe.sort(x, axis=0), axis=0),
     "gradient": lambda x: singe.grad(((y := x.require_grad()) ** 3).mean(), y),
-    # These equal the sizes at which the model is traced, or the example's batch.
+    "half": lambda x: x[: len(x) // 2],
+    "parity": lambda x: x * (len(x) % 2),
+    "negative-quotient": lambda x: x + (3 - len(x)) // 2,
+    "every-other": lambda x: singe.concat([x[::2], x[1::2]]),
+    "branches-that-agree": lambda x: x * 2 if len(x) > 3 else x * 2.0,
+    "shortcut-at-one": lambda x: x.mean(0) if len(x) > 1 else x[0],
+    "shortcut-at-the-example": lambda x: x.reshape(16, 4) if len(x) == 4 else x.reshape(-1, 4),
     "own-sizes": lambda x: singe.ones((len(x), 11)).reshape(11, len(x)) * x[:, 0, 0] * 13 / 4,
 }
 REFUSED = {
     "loop": lambda x: singe.stack([row * 2 for row in x]),
-    "half": lambda x: x[: len(x) // 2],
     "first-five": lambda x: x[:5],
     "first-thousands": lambda x: x[:5000],
     "branch-at-one": lambda x: x + 1 if len(x) == 1 else x - 1,
     "branch-when-large": lambda x: x * (2 if len(x) > 300 else 3),
     "branch-at-the-example": lambda x: x * (2 if len(x) == 4 else 3),
-    "parity": lambda x: x * (len(x) % 2),
+    "branch-at-one-size-between": lambda x: x * (2 if len(x) == 12345 else 3),
+    "branch-on-parity": lambda x: x * (2 if len(x) % 2 else 3),
+    "branch-within-a-branch": lambda x: x * (2 if len(x) > 9 and len(x) % 50 == 0 else 3),
+    "branch-in-a-body": lambda x: singe.scan(lambda c, _: (c * (len(x) > 9), 0), x, length=2)[0],
+    "text": lambda x: x * len(str(len(x))),
     "logarithm": lambda x: x * math.log(len(x)),
     "written-out": lambda x: x.reshape(4, 16),
     "squeezed": lambda x: x.reshape([n for n in x.shape if n != 1]) + 1,
@@ -115,12 +124,58 @@ def test_a_free_length_through_convolution_and_pooling(exported):
         graph.assert_matches(normal(2, 2, length))
 
 
-@pytest.mark.parametrize("model", ["strided", "recurrent"])
-def test_a_length_that_cannot_be_free(exported, model):
-    model = nn.Conv1d(3, 2, 2, 2) if model == "strided" else nn.GRU(3, 2)
-    axes = (None, None, "length") if isinstance(model, nn.Conv1d) else (None, "length")
-    with pytest.raises(export.ExportError, match=rf"every length: .*\(in {type(model).__name__}\)"):
-        exported(model, normal(2, 3, 3), free_axes={"input": axes})
+def test_a_model_is_traced_once(exported):
+    calls = []
+
+    def model(ids, mask, table):
+        calls.append(None)
+        return nn.max_pool1d(ids * mask, 2).mean(-1) @ table.T
+
+    axes = dict.fromkeys(["ids", "mask"], ("batch", None, "length"))
+    graph = exported(model, normal(1, 3, 4), normal(1, 3, 4), normal(1, 3), free_axes=axes)
+    assert len(calls) == 1
+    graph.assert_matches(normal(2, 3, 7), normal(2, 3, 7), normal(5, 3))
+
+
+def test_any_number_of_free_axes(exported):
+    graph = exported(lambda x: x.mean((1, 3)), normal(*[2] * 6), free_axes={"x": tuple("abcdef")})
+    graph.assert_matches(normal(1, 2, 3, 4, 1, 2))
+
+
+def test_a_refusal_names_the_layer(exported):
+    class Rows(nn.Module):
+        def forward(self, x):
+            return singe.stack(list(x))
+
+    with pytest.raises(export.ExportError, match=r"\(in .*1\), .* whether batch == 2"):
+        exported(nn.Sequential(nn.ReLU(), Rows()), normal(2, 3))
+
+
+def test_the_graph_fails_beyond_a_limit_that_the_model_sets(exported):
+    table = normal(6, 3)
+
+    def model(x):
+        assert len(x) != 3, f"got {len(x)} rows"
+        return x + table[: len(x)]
+
+    graph = exported(model, normal(2, 3))
+    for batch in (1, 2, 4, 6):
+        graph.assert_matches(normal(batch, 3))
+    with pytest.raises(Exception, match="unsupported_size"):
+        graph(normal(3, 3))
+    with pytest.raises(AssertionError, match="got 3 rows"):
+        exported(model, normal(3, 3))
+
+
+def test_a_branch_beyond_a_size_that_raises_is_never_passed_over(exported):
+    def model(x):
+        if len(x) > 4:
+            assert len(x) > 8
+            return -x
+        return x
+
+    with pytest.raises(Exception, match="unsupported_size"):
+        exported(model, normal(2))(normal(9))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from singe.core.dtypes import DType, Kind
 from singe.graph.sizes import (
     Extreme,
     Polynomial,
-    Power,
     Quotient,
     Size,
     Sizes,
@@ -202,13 +202,8 @@ class OnnxBuilder:
         if is_static(value):
             with np.errstate(over="ignore"):
                 return self.constant(np.asarray(value).astype(dtype.numpy), dtype)
-        base, exponent = value if isinstance(value, Power) else (value, 1)
-        is_whole = all(factor % 1 == 0 for _, factor in base.terms)
         with self._outside_loops():
-            result = self._formula(base, dtypes.int64 if is_whole else dtypes.float64)
-            if exponent != 1:
-                result = result.cast(dtypes.float64).apply("Pow", exponent)
-            return result.apply("Reshape", self.sizes([])).cast(dtype)
+            return self._formula(value).apply("Reshape", self.sizes([])).cast(dtype)
 
     def sizes(self, values: Sequence[Size]) -> Value:
         """An int64 vector."""
@@ -220,15 +215,14 @@ class OnnxBuilder:
             ]
             return self.node("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
-    def _formula(self, polynomial: Polynomial, dtype: DType = dtypes.int64) -> Value:
+    def _formula(self, polynomial: Polynomial) -> Value:
         """Its value, in a vector of one element."""
         total = None
         for atoms, factor in reversed(polynomial.terms):
-            part = None
-            for size in map(self._atom, atoms):
-                part = size.cast(dtype) if part is None else part * size.cast(dtype)
-            if part is None or factor != 1:
-                part = self.number(factor, dtype) if part is None else part * factor
+            factors = list(map(self._atom, atoms))
+            if factor != 1 or not atoms:
+                factors.append(self.number(factor, dtypes.int64))
+            part = functools.reduce(Value.__mul__, factors)
             total = part if total is None else total + part
         assert total is not None
         return total

@@ -1,66 +1,58 @@
 """Finding the graph that serves every size of the free axes, or the reason that there is none.
 
-A trace has plain sizes. So the model is traced on a grid of sizes, whatever differs is fitted with
-a formula, and the result must then predict the traces at sizes from 1 to about a million.
+A trace is right wherever its guards hold, and most leave none but the model's own limits. The other
+side of any other guard is traced too. There the model must give the same graph, or raise, and then
+the graph fails at those sizes too.
 """
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
+import operator
 import traceback
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from singe.core.callsite import is_internal, user_line
 from singe.core.errors import TraceError
 from singe.export.errors import ExportError
+from singe.export.onnx import regions
+from singe.export.onnx.comparing import agree
 from singe.export.onnx.ops import Fused
 from singe.export.onnx.recording import Recorder, Recording
-from singe.export.onnx.shape_inference import Mismatch, generalized, verify
+from singe.export.onnx.regions import Region
 from singe.export.onnx.signature import BATCH, AxisNames, ExampleCall
-from singe.export.onnx.size_fitting import Grid, spelled
-from singe.graph.sizes import Point, value_at
-from singe.transforms.jit.guards.watcher import Watcher
+from singe.graph.free_sizes import Assumptions, SizeGuard, variables_of
+from singe.graph.node import Node
+from singe.graph.rewrite import resized
+from singe.graph.sizes import Point, collected, is_static, substituted, value_at, variable
 
-MOST_FREE_AXES = 4
-# Three sizes for each axis fix a quadratic. Primes seldom equal one of the model's own sizes.
-_PRIMES = [n for n in range(11, 110) if all(n % factor for factor in (2, 3, 5, 7))]
-_SMALL = (1, 2, 3)
-_LARGE = (64, 1024, 2**20)
+_MOST_REGIONS = 64
 
 
 class _Rejected(Exception):
     """The model itself raises at some sizes."""
 
 
+class _Varies(Exception):
+    """What the model computes depends on a size in a way that no graph follows."""
+
+
 def general_graph(call: ExampleCall, stated: AxisNames) -> tuple[AxisNames, Recording]:
-    try:
-        return _general_graph(Recorder(call, fuses=True), stated)
-    except ExportError:  # a fused op's settings, such as eps, cannot change with the sizes
-        return _general_graph(Recorder(call, fuses=False), stated)
-
-
-def _general_graph(recorder: Recorder, stated: AxisNames) -> tuple[AxisNames, Recording]:
-    call = recorder.call
-    shapes = {name: x.shape for name, x in call.inputs.items()}
-    watcher = Watcher()
-    example = watcher.call(recorder.record, (shapes,), {})
-    watcher.refuse_draws()
-    failures: list[Exception] = []
+    search, failures = _Search(Recorder(call)), list[Exception]()
     for layout in call.guesses(stated):
-        attempt = _Attempt(recorder, layout, example)
-        with contextlib.suppress(Mismatch, _Rejected):
-            if (apart := attempt.untied(stated)) != layout:
-                return apart, _Attempt(recorder, apart, example).graph()
-        try:
-            return layout, attempt.graph()
-        except _Rejected as failure:
-            failures.append(failure)
-        except Mismatch as failure:
-            failures.insert(0, failure)
+        apart = call.apart(layout, stated)
+        for trial in (apart, layout) if apart != layout else (layout,):
+            try:
+                return search.graph(trial, layout)
+            except _Rejected as failure:
+                failures.append(failure)
+                break
+            except _Varies as failure:
+                failures.insert(0, failure)
+        if isinstance(failures[0], _Varies):
             break
     axes = " and ".join(call.example_sizes(next(call.guesses(stated))))
-    if not axes:
-        raise ExportError(f"export.onnx: the model differs from call to call: {failures[0]}.")
     hint = ""
     if stated and (unstated := [name for name in call.inputs if name not in stated]):
         hint = f" If {' or '.join(unstated)} shares a free axis, list it in free_axes too."
@@ -70,94 +62,168 @@ def _general_graph(recorder: Recorder, stated: AxisNames) -> tuple[AxisNames, Re
     ) from failures[0].__cause__
 
 
-class _Attempt:
-    """One choice of free axes."""
+class _Traced(NamedTuple):
+    layout: AxisNames
+    recording: Recording
+    guards: list[SizeGuard]
+    point: Point
 
-    def __init__(self, recorder: Recorder, layout: AxisNames, example: Recording) -> None:
+
+class _Search:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._layout = layout
-        self._example = example
-        self._sizes = recorder.call.example_sizes(layout)
-        self._shapes = recorder.call.shapes(layout)
-        if len(self._sizes) > MOST_FREE_AXES:
-            raise ExportError(
-                f"export.onnx: at most {MOST_FREE_AXES} axes can be free, got "
-                f"{', '.join(self._sizes)}."
-            )
+        self._call = recorder.call
+        self._has_run_example = False
 
-    def untied(self, stated: AxisNames) -> AxisNames:
-        """The axis names, with a separate one for each input that is not tied to the batch."""
-        layout = self._layout
-        batched = [name for name, axes in layout.items() if BATCH in axes]
-        for name in batched[1:]:
-            own = "".join(c if c.isalnum() else "_" for c in f"{name}_{BATCH}")
-            trial = layout | {name: tuple(axis and own for axis in layout[name])}
-            if (
-                name not in stated
-                and len(self._recorder.call.example_sizes(trial)) < MOST_FREE_AXES
-            ):
-                attempt = _Attempt(self._recorder, trial, self._example)
-                with contextlib.suppress(_Rejected):
-                    attempt._record(attempt._sizes | {BATCH: _PRIMES[0], own: _PRIMES[1]})
-                    layout = trial
-        return layout
-
-    def graph(self) -> Recording:
+    def graph(self, layout: AxisNames, tied: AxisNames) -> tuple[AxisNames, Recording]:
+        """Axes that have one name in `tied` get one in the result, if the model pairs them."""
         failures: list[Exception] = []
-        for grid in self._grids():
+        for sizes in _starts(self._call.example_sizes(tied)):
+            point = {
+                axis: sizes[shared]
+                for name, axes in layout.items()
+                for axis, shared in zip(axes, tied[name], strict=True)
+                if axis and shared
+            }
+            known = regions.assuming((), point)
             try:
-                general = generalized(grid, [self._record(point) for point in grid.points])
-            except (Mismatch, _Rejected) as failure:  # perhaps a coincidence, or a model's limit
+                main = _Traced(layout, self._record(layout, known), known.guards, point)
+                main = _with_ties(main, tied)
+                return main.layout, self._checked(main)
+            except (_Rejected, _Varies) as failure:  # perhaps a coincidence, or a model's limit
+                self._run_example()
                 failures.append(failure)
+        raise next((x for x in failures if isinstance(x, _Varies)), failures[0])
+
+    def _checked(self, main: _Traced) -> Recording:
+        """The graph, which fails wherever it is neither known to be right nor beyond a limit."""
+        excluded = self._excluded(main)
+        example = self._call.example_sizes(main.layout)
+        if not regions.holds(tuple(main.guards), example):
+            self._run_example()
+            if (own := next((x for x in excluded if regions.holds(x, example)), None)) is not None:
+                raise _varies(own[-1])
+        if not excluded:
+            return main.recording
+        (names, graph), failed = main.recording, regions.membership(excluded)
+        outputs = (
+            Node(Fused.CHECKED, (y, failed), y.shape, y.dtype, "unsupported_size")
+            for y in graph.outputs
+        )
+        return Recording(names, dataclasses.replace(graph, outputs=tuple(outputs)))
+
+    def _excluded(self, main: _Traced) -> list[Region]:
+        """The regions in which the model raises, or in which no sizes were found to trace it at."""
+        excluded = []
+        sides = list(regions.other_sides((), main.guards))
+        pins = [side for side in sides if _is_off_one_value(side[-1])]
+        if pins and (point := regions.point_in(pins[0], main.point)):
+            self._record(main.layout, regions.assuming(pins[0], point))
+        if pins:
+            raise _varies(pins[0][-1])
+        pending = [(side, main.point, side[-1]) for side in sides]
+        for count, (region, near, cause) in enumerate(pending):
+            if count == _MOST_REGIONS:
+                raise _varies(cause)
+            if (point := regions.point_in(region, near)) is None:
+                excluded.append(region)
                 continue
-            self._probe(general, grid.points[0])
-            return general
-        raise next((f for f in failures if isinstance(f, Mismatch)), failures[0])
-
-    def _grids(self) -> Iterator[Grid]:
-        for start in (0, len(_PRIMES) // 2):
-            yield Grid({axis: _PRIMES[start + 3 * n :][:3] for n, axis in enumerate(self._sizes)})
-        for below in (2, 0):
-            firsts = {axis: max(size - below, 2) for axis, size in self._sizes.items()}
-            yield Grid({axis: range(first, first + 3) for axis, first in firsts.items()})
-
-    def _probe(self, general: Recording, base: Point) -> None:
-        def holds_at(point: Point) -> bool:
-            """False where the model raises, since it then has no result to be faithful to."""
+            known = regions.assuming(region, point)
+            given = len(known.guards)
             try:
-                verify(general, point, self._record(point))
+                other = self._record(main.layout, known)
             except _Rejected:
-                return False
-            return True
+                excluded.append(region)
+                continue
+            if (guards := _where_same(main.recording, other, known.guards, region, point)) is None:
+                raise _varies(cause)
+            further = regions.other_sides(region, guards[given:])
+            pending += [(side, point, cause) for side in further]
+        return excluded
 
-        verify(general, self._sizes, self._example)
-        if len(base) > 1:
-            holds_at(dict.fromkeys(base, 1))
-        # Traced tensors take no memory, but arrays that the model makes with NumPy do.
-        makes_arrays = any(node.op is Fused.RAMP for node in general.graph.nodes())
-        for axis, reached in base.items():
-            for size in _SMALL:
-                holds_at({**base, axis: size})
-            for wanted in _LARGE[:-1] if makes_arrays else _LARGE:
-                size = wanted
-                while size > reached and not holds_at({**base, axis: size}):
-                    size //= 2
-                if size < wanted:
-                    break
-                reached = size
-
-    def _record(self, point: Point) -> Recording:
-        shapes = {
-            name: tuple(value_at(point, size) for size in shape)
-            for name, shape in self._shapes.items()
-        }
+    def _record(self, layout: AxisNames, known: Assumptions) -> Recording:
         try:
-            return self._recorder.record(shapes)
+            return self._recorder.record(self._call.shapes(layout), known)
         except (ExportError, TraceError):
             raise
         except Exception as error:
+            if not known.point:
+                raise
+            sizes = ", ".join(f"{axis}={size}" for axis, size in known.point.items())
             cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
-            raise _Rejected(f"with {spelled(point)}, {_line_of(error)} raises {cause}") from error
+            raise _Rejected(f"with {sizes}, {_line_of(error)} raises {cause}") from error
+
+    def _run_example(self) -> None:
+        """If the example itself doesn't fit the model, the model's own error says so best."""
+        if not self._has_run_example:
+            self._has_run_example = True
+            shapes = {name: x.shape for name, x in self._call.inputs.items()}
+            self._recorder.record(shapes, Assumptions({}))
+
+
+def _starts(example: Point) -> Iterator[Point]:
+    """Sizes to trace at: like the example's but never 1, then unlike any other, then its own."""
+    near = {axis: max(size, 2) for axis, size in example.items()}
+    yield near
+    yield {axis: 61 + 6 * n for n, axis in enumerate(example)}
+    if example != near and 0 not in example.values():
+        yield example
+
+
+def _where_same(
+    general: Recording, special: Recording, guards: list[SizeGuard], region: Region, point: Point
+) -> list[SizeGuard] | None:
+    """Guards under which the general graph is the special one, which was traced at this point."""
+    known = regions.assuming(tuple(guards), point)
+    if agree(general, special, known.resolved, point):
+        return guards
+    # A region of a few small sizes can be compared one size at a time.
+    fixed = {name: point[name] for name in sorted(variables_of(region[-1].size))}
+    if not agree(general, special, lambda n: value_at(fixed, known.resolved(n)), point):
+        return None
+    given = len(known.guards)
+    for name, size in fixed.items():
+        known.is_nonnegative(variable(name) - size)
+        known.is_nonnegative(size - variable(name))
+    return guards + known.guards[given:]
+
+
+def _with_ties(main: _Traced, tied: AxisNames) -> _Traced:
+    """With one name for the axes that `tied` names alike, and that the trace found equal."""
+    known = regions.assuming(tuple(main.guards), main.point)
+    pairs = {pair for name in tied for pair in zip(main.layout[name], tied[name], strict=True)}
+    batches = [axis for axis in main.point if (axis, BATCH) in pairs]
+    sizes = {axis: known.resolved(variable(axis)) for axis in sorted(batches, key=BATCH.__ne__)}
+    names = {axis: next(x for x in sizes if sizes[x] == size) for axis, size in sizes.items()}
+    values = {axis: variable(name) for axis, name in names.items() if axis != name}
+    if not values:
+        return main
+    guards = (x._replace(size=substituted(x.size, values.get)) for x in main.guards)
+    graph = resized(main.recording.graph, lambda size: substituted(size, values.get))
+    return _Traced(
+        {name: tuple(x and names.get(x, x) for x in axes) for name, axes in main.layout.items()},
+        Recording(main.recording.names, graph),
+        [guard for guard in guards if not is_static(guard.size)],
+        {axis: size for axis, size in main.point.items() if axis not in values},
+    )
+
+
+def _is_off_one_value(guard: SizeGuard) -> bool:
+    """Whether it says that a size is not a certain number. Its other side fixes an axis."""
+    return guard.relation is operator.ne and sum(bool(atoms) for atoms, _ in guard.size.terms) == 1
+
+
+def _varies(guard: SizeGuard) -> _Varies:
+    left, right = (
+        collected((atoms, sign * factor) for atoms, factor in guard.size.terms if sign * factor > 0)
+        for sign in (1, -1)
+    )
+    left, right, flipped = (right, left, True) if is_static(left) else (left, right, False)
+    relation = "==" if guard.relation is not operator.ge else "<=" if flipped else ">="
+    return _Varies(
+        f"at {guard.line}, what the model does depends on whether {left} {relation} {right}. A "
+        "free size can't decide a Python branch or loop, or become text or a plain int or float"
+    )
 
 
 def _line_of(error: Exception) -> str:

@@ -41,9 +41,7 @@ def lowered(inputs: Mapping[str, Port], general: Recording) -> OnnxGraph:
     names = [graph.unique(name) for name in general.names]
     ports = {name: _port(*port) for name, port in inputs.items()}
     given = {name: graph.input(name, *port) for name, port in ports.items()}
-    sources = tuple(node for node in final.nodes() if node.op is Source.INPUT)
-    operands = [given[x.attrs].cast(x.dtype) for x in sources]
-    values = _lowered(graph, Graph(sources, final.outputs), operands)
+    values = _lowered(graph, final, [given[x.attrs].cast(x.dtype) for x in final.inputs])
     outputs = {name: _port(y.shape, y.dtype) for name, y in zip(names, final.outputs, strict=True)}
     graph.finish({name: y.cast(outputs[name].dtype) for name, y in zip(names, values, strict=True)})
     return OnnxGraph(graph, ports, outputs)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from singe.core.dtypes import DType, float64
 from singe.core.ops import Op
 from singe.graph.control_flow import is_control, map_bodies
-from singe.graph.node import Constant, Graph, Nested, Node, Source
+from singe.graph.node import Graph, Nested, Node, Source
 from singe.graph.rewrite import Rewriter, Rule
 from singe.graph.sizes import Size, Sizes
 
@@ -34,14 +34,6 @@ class Fused(enum.StrEnum):
     TAKE = enum.auto()  # (x, index of any shape); attrs: the axis
     GEMM = enum.auto()  # (a, b) or (a, b, bias); attrs: whether b is transposed
     CHECKED = enum.auto()  # (x, failed) -> x, or the run fails; attrs: a name for the cause
-    RAMP = enum.auto()  # attrs: Ramp; it is expanded into primitives before it is written
-
-
-class Ramp(NamedTuple):
-    """Values that start at `first` and change by a step along each free axis."""
-
-    first: Constant
-    steps: tuple[tuple[int, Constant], ...]
 
 
 class ShapedBuilder(Rewriter):

@@ -1,14 +1,14 @@
-"""Tracing a model once, at given sizes."""
+"""Tracing a model, with a variable for the size of each free axis."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from singe.backends import devices
-from singe.core import tree
+from singe.core import dtypes, tree
 from singe.core.backend import Array, Backend, Storage
 from singe.core.callsite import user_line
 from singe.core.dtypes import DType
@@ -16,27 +16,54 @@ from singe.core.ops import Op, Shape
 from singe.export.errors import ExportError
 from singe.export.onnx.composites import fused
 from singe.export.onnx.signature import ExampleCall
+from singe.graph import building
+from singe.graph.control_flow import all_nodes, map_bodies
+from singe.graph.free_sizes import Assumptions
+from singe.graph.interpreter import INDEXED
 from singe.graph.node import Constant, Graph, Node, Source
-from singe.graph.rewrite import inline_calls, transform
+from singe.graph.rewrite import inline_calls, resized, transform
+from singe.graph.simplify import simplified
+from singe.graph.sizes import Sizes
 from singe.graph.tracing import Trace
 from singe.module import Module
 from singe.tensor import dispatch
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
+from singe.tensor.shims import keeping_sizes_free
+from singe.transforms.jit.guards.watcher import Watcher
 
 
 class Recording(NamedTuple):
     names: list[str]
     """Of the outputs."""
     graph: Graph
+    """The settings of each input are its name."""
 
 
 class _Trace(Trace):
     """Also notes the user's line of every node."""
 
+    _transforms: tuple[str, ...] = ()
+    """The names of those whose bodies this trace lies in, from the outermost."""
+
+    def nested(self, name: str) -> Trace:
+        inner = cast(_Trace, super().nested(name))
+        inner._transforms = (*self._transforms, name)
+        return inner
+
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
         self.origin = self.origin._replace(line=user_line())
+        if op in INDEXED and self._is_masked():
+            x, index, *others = inputs
+            for limit, bound in ((Op.MAXIMUM, 0), (Op.MINIMUM, x.shape[attrs] - 1)):
+                index = building.elementwise(limit, index, building.full(bound, dtypes.int64))
+            inputs = (x, index, *others)
         return super().run(op, inputs, shape, dtype, attrs)
+
+    def _is_masked(self) -> bool:
+        """Whether this code also runs for items that skip it, whose bad index must do no harm."""
+        names = self._transforms
+        return "vmap" in names and bool({"cond", "while_loop"} & {*names[names.index("vmap") :]})
 
     def call(self, *args: Any) -> list[Node]:
         self.origin = self.origin._replace(line=user_line())
@@ -50,14 +77,12 @@ class _Trace(Trace):
         self.require_recording()
         raise ExportError(
             f"export.onnx: {user_line()} reads a tensor's values, but the graph must serve any "
-            "values. Choose with singe.where instead of if, and keep numbers as tensors."
+            "values. Use singe.where or singe.cond instead of if, and keep numbers as tensors."
         )
 
 
 class Recorder:
-    def __init__(self, call: ExampleCall, *, fuses: bool) -> None:
-        """Without `fuses`, every composite op is replaced by its body."""
-        self._fuses = fuses
+    def __init__(self, call: ExampleCall) -> None:
         self.call = call
         held = {} if call.module is None else call.module.tensors()
         places = [x.device for x in held.values()] + [x.device for x in call.inputs.values()]
@@ -65,33 +90,47 @@ class Recorder:
         self._paths = {id(x._data): path for path, x in reversed(held.items())}
         self._weights: dict[str, Constant] = {}
 
-    def record(self, shapes: Mapping[str, Shape]) -> Recording:
-        trace = _Trace(self._backend)
-        trace.unrolls_scans = True
+    def record(self, shapes: Mapping[str, Sizes], known: Assumptions) -> Recording:
+        """The graph is right wherever the guards hold that this adds to `known`."""
+        trace, watcher = _Trace(self._backend), Watcher()
+        trace.assumptions = known if known.point else None
         trace.makes_modules_valid = self.call.module is None
-        inputs = {
-            name: Tensor._of(trace, trace.input(shapes[name], x.dtype), shapes[name], x.dtype)
+        nodes = {
+            name: Node(Source.INPUT, (), shapes[name], x.dtype, name)
             for name, x in self.call.inputs.items()
         }
-        with trace.recording():
-            results = _results(trace, self.call(inputs))
+        inputs = {name: dispatch.traced(trace, node) for name, node in nodes.items()}
+        try:
+            with keeping_sizes_free(), trace.recording():
+                results = _results(trace, watcher.call(self.call, (inputs,), {}))
+            # ONNX cannot raise, so the checks are left out.
+            graph = resized(Graph(tuple(nodes.values()), tuple(results.values())), known.resolved)
+        finally:
+            known.is_open = False
+        watcher.refuse_draws()
 
-        names = {x._data: name for name, x in inputs.items()}
-
-        def named(node: Node, operands: list[Node]) -> Node:
-            attrs = names.get(node, node.attrs)
-            if node.op is Source.CONSTANT:
-                attrs = self._stored(node.attrs.values)
-            elif node.op is Op.RANDOM_BITS:
+        graph = simplified(self._for_inference(inline_calls(graph, fused)))
+        for node in all_nodes(graph):
+            if node.op is Op.RANDOM_BITS:
                 raise ExportError(
                     f"export.onnx: {node.origin} draws random numbers, which ONNX cannot draw as "
                     "singe does. Draw only if self.training, or make the noise an input."
                 )
+        return Recording(list(results), graph)
+
+    def _for_inference(self, graph: Graph) -> Graph:
+        """With arrays in its constants, and without barriers, which only save memory."""
+
+        def change(node: Node, operands: list[Node]) -> Node:
+            if node.op is Op.BARRIER:
+                return operands[0]
+            if node.op is Source.CONSTANT:
+                attrs = self._stored(node.attrs.values)
+            else:
+                attrs = map_bodies(node, self._for_inference)
             return Node(node.op, tuple(operands), node.shape, node.dtype, attrs, node.origin)
 
-        # ONNX cannot raise, so the checks are left out.
-        graph = inline_calls(Graph((), tuple(results.values())), fused if self._fuses else None)
-        return Recording(list(results), transform(graph, named))
+        return transform(graph, change)
 
     def _stored(self, storage: Storage) -> Constant:
         path = self._paths.get(id(storage))

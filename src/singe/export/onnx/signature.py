@@ -142,6 +142,18 @@ class ExampleCall:
         combinations = itertools.islice(itertools.product(*options), _GUESSES)
         return (dict(zip(self.inputs, axes, strict=True)) for axes in combinations)
 
+    def apart(self, layout: AxisNames, stated: AxisNames) -> AxisNames:
+        """With a name of its own for each later input's batch that was only guessed."""
+        batched = [name for name, axes in layout.items() if BATCH in axes]
+        leader = next((name for name in batched if name in stated), batched and batched[0])
+        taken, layout = set(self.example_sizes(layout)), dict(layout)
+        for name in batched:
+            own = "".join(c if c.isalnum() else "_" for c in f"{name}_{BATCH}")
+            if name != leader and name not in stated and own not in taken:
+                layout[name] = tuple(axis and own for axis in layout[name])
+                taken.add(own)
+        return layout
+
 
 def _is_axis_name(axis: object) -> bool:
     return axis is None or (isinstance(axis, str) and axis.isidentifier())

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from singe.backends.numpy import NumpyBackend
-from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.ops import ELEMENTWISE, Op, StridedSlice
-from singe.export.onnx.ops import Fused, ShapedBuilder, broadcast_shape, changes_nothing, resized
+from singe.export.onnx.ops import Fused, ShapedBuilder, broadcast_shape, changes_nothing
 from singe.graph.node import Node, Source
 from singe.graph.rewrite import Rule
 from singe.graph.sizes import is_static, product
@@ -70,31 +69,14 @@ def fold_numbers(builder: ShapedBuilder, node: Node) -> Node | None:
         values = evaluate(node, [evaluate(x, []) for x in node.inputs])
         return builder.full(np.asarray(values).item(), (), node.dtype)
     match node:
+        case Node(Op.CAST, [Node(Op.FULL, _, size) as x]) if x.dtype.itemsize == 8:
+            return builder.full(size, (), node.dtype) if node.dtype.is_float else None
         case Node(
             Op.RESHAPE | Op.PERMUTE | Op.SLICE,
             [Node(Op.FULL) as number] | [Node(Op.BROADCAST, [Node(Op.FULL) as number])],
         ):
             return builder.broadcast(number, node.shape)
     return None
-
-
-def expand_ramp(builder: ShapedBuilder, node: Node) -> Node | None:
-    """A ramp is first + position * step along each of its axes."""
-    if node.op is not Fused.RAMP:
-        return None
-    first, steps = node.attrs
-    total = builder.build(Source.CONSTANT, (), first.values.shape, node.dtype, first)
-    for axis, step in steps:
-        line = resized((1,) * len(node.shape), axis, node.shape[axis])
-        counts = builder.cast(builder.build(Op.IOTA, (), line, dtypes.int64), node.dtype)
-        factor = builder.build(Source.CONSTANT, (), step.values.shape, node.dtype, step)
-        rise = _elementwise(builder, Op.MULTIPLY, counts, factor)
-        total = _elementwise(builder, Op.ADD, total, rise)
-    return builder.broadcast(total, node.shape)
-
-
-def _elementwise(builder: ShapedBuilder, op: Op, a: Node, b: Node) -> Node:
-    return builder.build(op, (a, b), broadcast_shape(a.shape, b.shape), a.dtype)
 
 
 def merge_movements(builder: ShapedBuilder, node: Node) -> Node | None:
@@ -160,7 +142,6 @@ SIMPLIFICATIONS: list[Rule] = [
     drop_empty,
     drop_identity,
     fold_numbers,
-    expand_ramp,
     merge_movements,
     permute_as_reshape,
     compute_before_broadcast,

@@ -1,0 +1,50 @@
+"""Whether two traces are the same computation, at the sizes for which the second was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from singe.core.ops import Op
+from singe.export.onnx.ops import ShapedBuilder
+from singe.export.onnx.recording import Recording
+from singe.export.onnx.simplifying import SIMPLIFICATIONS
+from singe.graph.control_flow import all_nodes, bodies_of, is_control
+from singe.graph.node import Graph, Nested, Node, Source
+from singe.graph.rewrite import resized
+from singe.graph.sizes import Point, Size, value_at
+
+
+def agree(
+    general: Recording, special: Recording, resolved: Callable[[Size], Size], point: Point
+) -> bool:
+    """`resolved` applies what is known about the sizes there, and `point` is one such place."""
+    sizes = {size for node in all_nodes(general.graph) for size in node.shape}
+    if general.names != special.names or any(value_at(point, n) < 0 for n in sizes):
+        return False
+    # At a size of 1 the same computation may be spelled with other reshapes or empty pieces.
+    numbers: dict[Hashable, int] = {}
+    first, second = (
+        _numbered(ShapedBuilder(SIMPLIFICATIONS).rewrite(resized(graph, resolved)), numbers)
+        for graph in (general.graph, special.graph)
+    )
+    return first == second
+
+
+def _numbered(graph: Graph, numbers: dict[Hashable, int]) -> tuple[int, ...]:
+    """A number for each output. Two are equal if the same ops compute them from like inputs."""
+
+    def settings(node: Node) -> Hashable:
+        if node.op is Source.INPUT:
+            return graph.inputs.index(node)
+        if node.op is Source.CONSTANT:
+            return node.attrs.name or node.attrs.values.tobytes()
+        if is_control(node):
+            bodies = (_numbered(body, numbers) for body in bodies_of(node))
+            return (*bodies, *(node.attrs[1:] if node.op is Nested.LOOP else ()))
+        return repr(node.attrs) if node.op is Op.FULL else node.attrs  # -0.0 == 0.0
+
+    own: dict[Node, int] = {}
+    for node in graph.nodes():
+        key = node.op, node.shape, node.dtype, settings(node), *(own[x] for x in node.inputs)
+        own[node] = numbers.setdefault(key, len(numbers))
+    return tuple(own[y] for y in graph.outputs)
