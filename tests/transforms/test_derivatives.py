@@ -126,3 +126,38 @@ def test_python_floats_and_arrays_are_primals(mode):
 def test_bad_arguments_are_named(call, text):
     with pytest.raises(singe.SingeError, match=text):
         call(singe.ones(2))
+
+
+def test_another_copy_of_a_module_is_no_variable(mode):
+    forward = mode.wrap(lambda model, x: model.train()(x).sum())
+
+    def slope(model):
+        return singe.jacobian(lambda m: forward(m, x) * forward(model, x))(model).weight
+
+    model, x = nn.Linear(2, 1, bias=False), normal(2)
+    for _ in range(2):
+        assert_same(slope(model), model(x) * x[None])
+    assert_same(gradients(slope(model).sum(), model), [x.sum() * x[None]])
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda model, x: singe.jvp(model, (x,), (x,))[1],
+        lambda model, x: singe.vmap(singe.hessian(model))(x),
+        lambda model, x: singe.jacobian(lambda m: m(x))(model)[0].weight,
+    ],
+)
+def test_a_loss_on_derivatives_has_gradients_only_for_parameters(mode, derivative):
+    """Any other would count in their norm."""
+    model = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+    grads = mode.run(lambda m, x: derivative(m, x).sum().backward(), model, normal((3, 2)))
+    assert set(grads) == {p.id for p in model.parameters().values()}
+
+
+def test_a_module_steps_along_its_jacobian_without_a_warning(recwarn):
+    model, x = nn.Linear(2, 1), normal(2)
+    slopes = singe.jacobian(lambda m: (m(x) ** 2).sum())(model).tensors()
+    stepped = model.map(lambda path, p: p - slopes[path])
+    assert_same(stepped.bias, model.bias - 2 * model(x))
+    assert not recwarn

@@ -261,3 +261,62 @@ def test_the_program_of_a_recurrent_layer_does_not_grow_with_its_length():
     step, model = singe.jit(lambda m, x: m(x)[0].sum().backward()), nn.LSTM(3, 8, 2)
     short, long = (step.explain(model, singe.ones((2, n, 3))).count("\n") for n in (20, 5000))
     assert long < 1.5 * short  # a long sum is split among kernels
+
+
+def test_no_steps_draw_nothing_and_pass_on_the_gradient_of_a_carry_that_a_step_replaces(mode):
+    def run(h):
+        h = h.require_grad()
+        end, _ = singe.scan(lambda h, _: (normal(2), None), h, length=0)
+        return singe.grad((end * end).sum(), h), normal(2)
+
+    first = normal(2)
+    singe.seed(0)
+    assert_same(mode.run(run, singe.ones(2)), (singe.full(2, 2.0), first))
+
+
+@pytest.mark.parametrize("start", [0, 0.0])
+@pytest.mark.parametrize("dtype", [singe.float16, singe.float64])
+def test_numbers_take_their_type_through_other_carries_and_in_ys(mode, start, dtype):
+    def run(xs):
+        return singe.scan(lambda c, x: ((c[1], c[2], c[2] + x), c[1]), (start,) * 3, xs)
+
+    xs = singe.tensor([1, 2, 3, 4], dtype)
+    totals = singe.tensor([0, 0, 1, 3, 6, 10], dtype)
+    assert_same(mode.run(run, xs), (tuple(totals[3:]), totals[:4]))
+
+
+@pytest.mark.parametrize(
+    ("second", "text"),
+    [
+        (lambda x: (x, x[None]), r"y\.1 has shape \(\) in one step, but shape \(1,\)"),
+        (lambda x: (x, x > 0), r"y\.1 is float32 in one step, but bool"),
+        (lambda x: (x,), r"y\.1 is a tensor in one step, but is missing"),
+    ],
+)
+def test_a_y_that_changes_in_an_uncompiled_loop_is_named(second, text):
+    with pytest.raises(singe.SingeError, match=text):
+        singe.scan(lambda c, x: (c, second(x) if x > 1 else (x, x)), None, singe.arange(3.0))
+
+
+def test_gradients_add_up_in_the_carry_with_their_running_state(mode):
+    def run(xp, model, xs):
+        def backward(x):
+            return (model(x) ** 3).mean().backward()
+
+        grads, _ = xp.scan(lambda total, x: (total + backward(x), None), backward(xs[0]), xs[1:])
+        return optim.SGD(lr=0.1).init(model).step(model, grads)[0]
+
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Tanh(), nn.BatchNorm1d(3, momentum=None))
+    assert_as_in_python(mode, run, model, normal((4, 5, 3)))
+
+
+def test_adapters_are_added_to_a_stack_and_merged_into_it():
+    def run(stack):
+        return singe.scan(lambda h, layer: (layer(h), None), x, stack)[0]
+
+    stack, x = nn.stack_modules([mlp(), mlp()]), normal((3, 4))
+    adapted = nn.add_lora(stack, "0", rank=2)
+    assert_same(run(adapted), run(stack))
+    adapted, _ = optim.SGD(lr=0.1).init(adapted).step(adapted, run(adapted).sum().backward())
+    assert (adapted[0].lora_B != 0).any(axis=(1, 2)).tolist() == [True, True]
+    assert_same(run(nn.merge_lora(adapted)), run(adapted))

@@ -154,3 +154,16 @@ def test_a_gradient_inside_does_not_silently_stop_at_the_items(mode):
 
     with pytest.raises(GradientError, match="cannot reach what h was computed from"):
         mode.run(run, nn.Linear(2, 2), singe.ones((3, 2)))
+
+
+def test_no_items_leave_a_shared_result_and_its_gradient(mode):
+    def run(xs, w):
+        def one(x):
+            return singe.while_loop(lambda y: y < 9, lambda y: y * w, x, max_steps=3), w * w
+
+        w = w.require_grad()
+        ys, shared = singe.vmap(one, out_axes=(0, None))(xs)
+        return ys, shared, singe.grad(ys.sum() + shared, w)
+
+    ys, shared, grad = mode.run(run, singe.ones(0), singe.tensor(3.0))
+    assert (ys.shape, shared.item(), grad.item()) == ((0,), 9, 6)

@@ -1,6 +1,7 @@
 import signal
 import threading
 
+import numpy as np
 import pytest
 from support.loops import assert_as_in_python, assert_same, gradients
 
@@ -168,3 +169,27 @@ def test_a_predicate_is_one_bool(mode, pred, text):
         mode.run(lambda x: singe.cond(pred(x), abs, abs, x), singe.ones(2))
     with pytest.raises(singe.SingeError, match=text):
         mode.run(lambda x: singe.while_loop(pred, abs, x), singe.ones(2))
+
+
+def test_a_loop_that_takes_no_step_passes_on_the_gradient(mode):
+    def slope(x):
+        x = x.require_grad()
+        y = singe.while_loop(lambda y: y < 0, singe.zeros_like, x, max_steps=2)
+        return singe.grad(y * y + x, x)
+
+    assert mode.run(slope, singe.tensor(3.0)).item() == 7
+    assert mode.run(singe.vmap(slope), singe.tensor([3.0, -3.0])).tolist() == [7, 1]
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+def test_each_branch_has_its_own_containers_and_gets_arrays_as_tensors(mode, chosen):
+    def change(state, factors):
+        state["x"] = state["x"] * factors[0]
+        return state
+
+    def run(pred, x):
+        state = {"x": x}
+        return singe.cond(pred, change, change, state, np.array([2.0])), state
+
+    x = singe.ones(2)
+    assert_same(mode.run(run, singe.tensor(chosen), x), ({"x": 2 * x}, {"x": x}))

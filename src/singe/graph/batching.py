@@ -221,7 +221,8 @@ def _running_items(parts: LoopParts, first_carry: Node) -> Node:
     if parts.count is None:
         return first_carry
     counts, one = parts.count, full(1, dtypes.int64)
-    parts.count = reshape(Node(Op.MAX, (counts,), (1,), counts.dtype, (0,), counts.origin), ())
+    most = Node(Op.MAX, (counts,), (1,), counts.dtype, (0,), counts.origin)
+    parts.count = full(0, dtypes.int64) if counts.shape == (0,) else reshape(most, ())
     index, limits = input_like(one), input_like(counts)
     if parts.reverse:
         start, following = (elementwise(Op.SUBTRACT, x, one) for x in (parts.count, index))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
 from singe.core.ops import VIEWS, Op
 from singe.graph.control_flow import (
@@ -25,6 +26,8 @@ from singe.graph.control_flow import (
 )
 from singe.graph.node import Graph, Nested, Node, Source, ancestors
 from singe.graph.rewrite import Rewriter, transform
+
+T = TypeVar("T", bound=Hashable)
 
 
 def simplified(graph: Graph) -> Graph:
@@ -94,7 +97,7 @@ def _joined_loops(old: Node, new: Node) -> tuple[Node, list[int]] | None:
     own, added, carries = outputs[: len(kept)], outputs[len(kept) :], len(insides)
     if own and own[:carries] != added[:carries]:
         return None
-    stacked = list(dict.fromkeys([*own[carries:], *added[carries:]]))
+    stacked = _extended(own[carries:], added[carries:])
     first.set_outputs([*added[:carries], *stacked])
     first.scanned, first.captured = (
         list(map(Binding._make, x.items())) for x in (scanned, captured)
@@ -113,11 +116,18 @@ def _joined_branches(old: Node, new: Node) -> tuple[Node, list[int]]:
         )
         sides.append(merged(Graph((), tuple(y for own in outputs for y in own))).outputs)
     pairs = list(zip(*sides, strict=True))
-    distinct = list(dict.fromkeys(pairs))
-    added = pairs[len(pairs) - len(new.attrs.bodies[0].outputs) :]
+    kept = len(pairs) - len(new.attrs.bodies[0].outputs)
+    added = pairs[kept:]
+    distinct = _extended(pairs[:kept], added)
     bodies = (Graph(tuple(inputs.values()), tuple(p[side] for p in distinct)) for side in range(2))
     node = branch_node(old.inputs[0], list(inputs), bodies, old.origin)
     return node, [distinct.index(pair) for pair in added]
+
+
+def _extended(kept: Sequence[T], added: Sequence[T]) -> list[T]:
+    """Those that are kept stay in their places, even if they have turned out to be equal."""
+    known = set(kept)
+    return [*kept, *(x for x in dict.fromkeys(added) if x not in known)]
 
 
 # Pruning.

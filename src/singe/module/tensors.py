@@ -113,9 +113,14 @@ class Param(Identified):
         return super()._with_values(values)
 
     def _as_variable(self) -> Tensor | None:
-        if self.tracked and not self._holds_history:
-            return self._from_metadata(self, *self._metadata())
-        return self._computed_as(self._alias().require_grad())
+        # Under a new id, or other copies of this parameter would count as the variable too.
+        source = self._alias()
+        variable = self._computed_as(
+            source if self.tracked else source._on_tape(tape.TapeNode(self))
+        )
+        assert variable._node is not None
+        variable._node.is_higher_order = False
+        return variable
 
     def _computed_as(self, values: Tensor) -> Param:
         """A parameter under a new id, whose gradient flows on into `values`."""

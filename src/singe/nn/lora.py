@@ -47,7 +47,8 @@ class LoRA(Module):
                 f"LoRA: {type(linear).__name__} has a forward of its own, so an adapter could "
                 "not be merged into it."
             )
-        self.out_features, self.in_features = outputs, inputs = linear.weight.shape
+        *stacked, outputs, inputs = linear.weight.shape
+        self.out_features, self.in_features = outputs, inputs
         self.rank = checks.integer("LoRA", "rank", rank, least=1)
         alpha = self.rank if alpha is None else alpha
         self.alpha = checks.between("LoRA", "alpha", alpha, 0, sys.float_info.max)
@@ -55,8 +56,9 @@ class LoRA(Module):
         is_frozen = all(param.frozen for param in linear.parameters().values())
         self.base = linear if is_frozen else linear.freeze()
         device, dtype = linear.weight.device, dtypes.widened(linear.weight.dtype)
-        self.lora_A = uniform_param((self.rank, inputs), inputs, device, dtype)
-        self.lora_B = Param(creation.zeros((outputs, self.rank), dtype=dtype, device=device))
+        self.lora_A = uniform_param((*stacked, self.rank, inputs), inputs, device, dtype)
+        zeros = creation.zeros((*stacked, outputs, self.rank), dtype=dtype, device=device)
+        self.lora_B = Param(zeros)
 
     @property
     def weight(self) -> Tensor:

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from singe.core.ops import Op
-from singe.graph.building import barrier
-from singe.graph.control_flow import copied
-from singe.graph.node import Node
-from singe.tensor import dispatch, tape
-from singe.tensor.base import Tensor
-from singe.tensor.tape import PartialGradients, TapeNode
+from singe.tensor import tape
 from singe.transforms.bodies import effects
-from singe.transforms.bodies.body import Body, current_trace, on_tape, results_in_trace
-from singe.transforms.bodies.effects import Failures
+from singe.transforms.bodies.body import Body, current_trace
+from singe.transforms.bodies.inlining import Inlined
 from singe.transforms.bodies.interpreting import in_a_trace
 from singe.transforms.bodies.leaves import Leaves, rebuilt
 from singe.transforms.cond import require_callable
@@ -50,7 +44,7 @@ def _traced(function: Callable[[], Any]) -> Any:
     if body.trace.has_drawn:
         effects.share_stream(body)
         extras.append(effects.stream_position(body.trace))
-    results = _Inlined(body, outputs + extras).run()
+    results = Inlined(body, outputs + extras).run()
     if body.trace.has_moved_stream:
         trace.move_stream(results[-1]._data)
     else:
@@ -59,27 +53,3 @@ def _traced(function: Callable[[], Any]) -> Any:
     carried = [(update.with_tensors(terms), found) for update, found in updates]
     results = tape.with_shared_updates(results[: len(outputs)], carried)
     return leaves.rebuild(list(map(rebuilt, outputs, results)))
-
-
-class _Inlined(NamedTuple):
-    body: Body
-    outputs: list[Tensor]
-
-    def run(self, after: Node | None = None) -> list[Tensor]:
-        """With `after`, no value is shared with an earlier copy, or computed before that node."""
-        body, failures = self.body, Failures([])
-        roots = body.nodes(failures.outputs_of(body) + self.outputs)
-        operands = {
-            inside: x if after in (None, x) or x.op is Op.FULL else barrier(x, after or x)
-            for x, inside in body.captured(roots)
-        }
-        code, witness, *results = results_in_trace(copied(roots, operands))
-        failures.report(code, witness)
-        return on_tape(results, [self], [], self._gradients)
-
-    def _gradients(self, grads: PartialGradients, create_graph: bool) -> dict[TapeNode, Tensor]:
-        body, used = self.body, sorted(grads)
-        found = body.pullback([(self.outputs[n], body.bound(grads[n])) for n in used], create_graph)
-        nodes = dispatch.nodes_of(body.name, [grads[n] for n in used])
-        results = _Inlined(body, list(found.values())).run(max(nodes, key=lambda x: x.serial))
-        return dict(zip(found, results, strict=True))

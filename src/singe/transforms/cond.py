@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from singe.core import dtypes
+from singe.core import dtypes, tree
 from singe.core.errors import ArgumentTypeError, DTypeError, ShapeError
 from singe.graph import tracing
 from singe.graph.control_flow import branch_node, input_like, results_of
@@ -41,9 +42,16 @@ def cond(
     """
     require_callable("cond", if_true, if_false)
     test = predicate("cond", "pred", pred, device_of(operands))
-    branches = [
-        lambda f=f: Leaves(f(*operands), "result", test.device) for f in (if_true, if_false)
-    ]
+
+    def call(branch: Callable[..., R]) -> Leaves:
+        # Each gets lists and dicts of its own, since it may change them.
+        own = tree.map_leaves(operands, as_operand, tree.Branch)
+        return Leaves(branch(*own), "result", test.device)
+
+    def as_operand(_: str, x: Any) -> Any:
+        return creation.tensor(x, device=test.device) if isinstance(x, np.ndarray) else x
+
+    branches = [functools.partial(call, branch) for branch in (if_true, if_false)]
     result: R = (_in_python if tracing.thread.trace is None else _traced)(test, branches)
     return result
 

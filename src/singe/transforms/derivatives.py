@@ -48,6 +48,12 @@ class _Taped:
             engine.thread.is_differentiating = outer
         self._places = {x._metadata()[0]: n for n, x in self.variables.items()}
 
+    def close(self) -> None:
+        """Make the variables ordinary values, so that a later `backward` has no entry for them."""
+        for x in self.variables.values():
+            assert x._node is not None
+            x._node.key = x._node.values = None
+
     def history(self, outputs: Iterable[Tensor]) -> list[TapeNode]:
         roots = [y._node for y in outputs if y._node]
         return engine.reachable(roots, lambda node: node.serial < self._born)
@@ -115,6 +121,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     found = {probes[x]: y for x, y in engine.propagate(nodes, pairs, probes, keeps).items()}
     found = {n: creation.zeros_like(y) for n, y in outputs.items()} | found
     derivatives = results.rebuild(list(map(found.get, range(len(results.tensors)))))
+    taped.close()
     return taped.released(taped.returned), taped.released(derivatives)
 
 
@@ -189,6 +196,7 @@ def _jacobian(
             taped.returned[0] if has_aux else taped.returned, "result", device_of(args)
         )
         blocks = [_block(taped, strong(y)) if y.dtype.is_float else None for y in results.tensors]
+        taped.close()
         found = taped.released(results.rebuild(blocks))
         return (found, taped.released(taped.returned[1])) if has_aux else found
 

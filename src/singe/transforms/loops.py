@@ -10,7 +10,6 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.core.ids import ParamId
 from singe.graph import tracing
-from singe.graph.free_sizes import is_free
 from singe.tensor import checks, dispatch, tape
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, stacking
@@ -76,23 +75,49 @@ def scan(
 def _scan_in_python(
     step: Callable[..., Any], carry: LoopCarry, sequences: Leaves, count: int, reverse: bool
 ) -> tuple[Any, Any]:
-    mismatch = Mismatch("scan", "in one step", "in another", "Each step must give a like y.")
     columns, order = list(map(stacking.unstack, sequences.tensors)), -1 if reverse else 1
-    first, rows, device = None, list[list[Tensor]](), device_of([carry.tensors, sequences.tensors])
+    rows = _Rows(device_of([carry.tensors, sequences.tensors]))
     for time in range(count)[::order]:
         returned, y = step(carry.value, sequences.rebuild([column[time] for column in columns]))
-        carry.advance(carry.after_step(returned))
-        leaves = Leaves(y, "y", device)
-        first = first or leaves
-        rows.append([strong(leaves.tensors[n]) for n in first.places_in(leaves, mismatch)])
-        for n, pair in enumerate(zip(rows[0], rows[-1], strict=True)):
-            mismatch.require_alike(first.label(n), *pair)
-    assert first is not None
-    stacks = [stacking.stack(column) for column in zip(*rows[::order], strict=True)]
-    for n in first.held:
-        stacks[n] = rebuilt(first.tensors[n], stacks[n])
-    ys = items.with_whole_updates(first.rebuild(stacks), {}, reverse=reverse)
+        rows.append(y, may_retype=carry.was_retyped)
+        carry.take(returned)
+    ys = items.with_whole_updates(rows.stacked(order), {}, reverse=reverse)
     return carry.result(carry.tensors), ys
+
+
+class _Rows:
+    """The ys of a Python loop."""
+
+    _MISMATCH = Mismatch("scan", "in one step", "in another", "Each step must give a like y.")
+
+    def __init__(self, device: str | None) -> None:
+        self._device = device
+        self._first: Leaves | None = None
+        self._rows: list[list[Tensor]] = []
+
+    def append(self, y: Any, *, may_retype: bool) -> None:
+        """A y `may_retype` the earlier ones if a number in the carry has just met its type."""
+        first, rows = self._first, self._rows
+        if first and (row := first.quick_match(y, rows[-1])) is not None:
+            rows.append([x._alias() for x in row])
+            return
+        leaves = Leaves(y, "y", self._device)
+        self._first = first = first or leaves
+        results = leaves.results()
+        row = [results[n] for n in first.places_in(leaves, self._MISMATCH)]
+        for n, (old, new) in enumerate(zip(rows[-1], row, strict=True) if rows else ()):
+            require = self._MISMATCH.require_shape if may_retype else self._MISMATCH.require_alike
+            require(first.label(n), strong(old), strong(new))
+        rows.append(row)
+
+    def stacked(self, order: int) -> Any:
+        assert self._first is not None
+        stacks = []
+        for n, column in enumerate(zip(*self._rows, strict=True)):
+            dtype = strong(column[-1]).dtype
+            stack = stacking.stack([strong(x, dtype) for x in column[::order]])
+            stacks.append(rebuilt(column[0], stack) if n in self._first.held else stack)
+        return self._first.rebuild(stacks)
 
 
 def _scan(
@@ -146,7 +171,7 @@ def while_loop(
             break
         if steps == max_steps:
             raise too_long(steps)
-        carry.advance(carry.after_step(body(carry.value)))
+        carry.take(body(carry.value))
     result = carry.result(carry.tensors)
     return result
 
@@ -190,7 +215,7 @@ def _run(loop: TracedLoop, own_axes: Mapping[ParamId | None, int]) -> list[Tenso
     if failures.errors:
         failures.report(*results[reported])
     if position is not None:
-        if loop.stops or body.trace.has_moved_stream or is_free(loop.length):
+        if loop.may_not_run or body.trace.has_moved_stream:
             trace.move_stream(results[position]._data)
         else:
             trace.draws += loop.length * body.trace.draws

@@ -15,6 +15,7 @@ from singe.tensor.ops import creation, manipulation
 from singe.tensor.random import stream
 from singe.transforms.bodies import effects, items
 from singe.transforms.bodies.body import Body, Input
+from singe.transforms.bodies.inlining import Inlined
 from singe.transforms.bodies.interpreting import in_a_trace
 from singe.transforms.bodies.leaves import Leaves, Path, rebuilt
 from singe.transforms.bodies.mapping import TracedMap
@@ -96,7 +97,10 @@ def _traced(
             raise ArgumentError(f"vmap: {label} differs between the items, but its axis is None.")
         if axis is not None and not -rank <= axis < rank:
             raise ShapeError(f"vmap: {label} has shape {stacks[n].shape}, and so no axis {axis}.")
-        stacks[n] = stacks[n][0] if axis is None else manipulation.moveaxis(stacks[n], 0, axis)
+        if axis is not None:
+            stacks[n] = manipulation.moveaxis(stacks[n], 0, axis)
+        else:
+            stacks[n] = stacks[n][0] if size else Inlined(body, [outputs[n]]).run()[0]
     return items.with_whole_updates(results.rebuild(list(map(rebuilt, outputs, stacks))), own_axes)
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from singe.core.errors import ArgumentTypeError
 from singe.tensor.base import RuntimeFloat, Tensor
-from singe.tensor.ops import conversion
 from singe.tensor.tape import CutHistory, next_serial
 from singe.transforms.bodies.body import Body
+from singe.transforms.bodies.effects import with_merged_updates
 from singe.transforms.bodies.leaves import Leaves, Mismatch, fits, has_history, rebuilt, strong
 from singe.transforms.bodies.scanning import Carried
 
@@ -18,7 +18,9 @@ class LoopCarry:
     """A carry as it is before some step."""
 
     def __init__(self, name: str, init: Any, device: str | None) -> None:
-        self.leaves = Leaves(init, "carry", device)
+        self.leaves = Leaves(with_merged_updates(init), "carry", device)
+        self.was_retyped = False
+        """Whether the last step gave a Python number the type that it met."""
         self.tensors = list(self.leaves.tensors)
         self._name, self._device, self._weak = name, device, set(self.leaves.weak)
         self._mismatch = Mismatch(
@@ -35,19 +37,29 @@ class LoopCarry:
 
     def after_step(self, returned: Any) -> list[Tensor]:
         """The tensors of a step's result. A Python number takes the type that it has met."""
-        leaves = Leaves(returned, "carry", self._device)
+        leaves = Leaves(with_merged_updates(returned), "carry", self._device)
         following = []
         for n, place in enumerate(self.leaves.places_in(leaves, self._mismatch)):
             x, y = self.tensors[n], leaves.tensors[place]
             if n in self._weak and y.dtype is not x.dtype and fits(x, y.dtype):
-                x = conversion.astype(x, y.dtype)
-            elif place in leaves.weak and type(x) is not RuntimeFloat and fits(y, x.dtype):
-                y = strong(y, x.dtype)
-            self._mismatch.require_alike(self.leaves.label(n), x, y)
+                self._mismatch.require_shape(self.leaves.label(n), x, y)
+            else:
+                if place in leaves.weak and type(x) is not RuntimeFloat and fits(y, x.dtype):
+                    y = strong(y, x.dtype)
+                self._mismatch.require_alike(self.leaves.label(n), x, y)
             following.append(y)
         return following
 
-    def advance(self, following: list[Tensor]) -> None:
+    def take(self, returned: Any) -> None:
+        """Go on with the result of a step that has run."""
+        if (following := self.leaves.quick_match(returned, self.tensors)) is None:
+            self._advance(self.after_step(returned))
+        else:
+            self.tensors, self.was_retyped = following, False
+
+    def _advance(self, following: list[Tensor]) -> None:
+        kinds = ((_type_of(self.tensors[n]), _type_of(following[n])) for n in self._weak)
+        self.was_retyped = any(old != new for old, new in kinds)
         self._weak -= {n for n, y in enumerate(following) if y.dtype.is_float}
         self._weak |= {n for n, y in enumerate(following) if type(y) is RuntimeFloat}
         self.tensors = following
@@ -87,7 +99,7 @@ class LoopCarry:
                 return TracedStep(body, carries, moving, other)
             tracked |= {n for n, y in enumerate(following) if has_history(y) and n not in kept}
             fixed = {n for n in kept if given[n].tracked}
-            self.advance([self.tensors[n] if n in kept else y for n, y in enumerate(following)])
+            self._advance([self.tensors[n] if n in kept else y for n, y in enumerate(following)])
         raise ArgumentTypeError(
             f"{self._name}: {labels[changed[0]]} is another parameter or kind of tensor after "
             "each step. A carry must keep its parameters in their places."
@@ -125,6 +137,10 @@ class TracedStep(NamedTuple):
     moving: list[int]
     """The places of the leaves that a step changes."""
     other: Any
+
+
+def _type_of(x: Tensor) -> object:
+    return type(x), x.dtype
 
 
 def _is_same(y: Tensor, x: Tensor) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from singe.core import dtypes
+from singe.core import dtypes, tree
 from singe.core.ids import ParamId
 from singe.graph.tracing import Trace
 from singe.tensor import dispatch
 from singe.tensor.autodiff import engine
+from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
 from singe.tensor.ops import arithmetic, creation, logic
 from singe.tensor.ops.along_axis import require_none
@@ -99,6 +100,18 @@ def one_for_each_state(updates: Iterable[tuple[StateUpdate, set[int]]]) -> Carri
         (functools.reduce(composed, [u for u, _ in own]), set().union(*(found for _, found in own)))
         for own in by_key.values()
     ]
+
+
+def with_merged_updates(value: Any) -> Any:
+    """The value with one update for each state in its `Gradients`, so that sums keep their form."""
+
+    def change(_: str, leaf: Any) -> Any:
+        if not isinstance(leaf, Gradients) or not leaf._updates:
+            return leaf
+        merged = one_for_each_state((counted(update), set[int]()) for update in leaf._updates)
+        return Gradients(leaf._grads, tuple(update for update, _ in merged))
+
+    return tree.map_leaves(value, change, tree.Branch)
 
 
 def neutral(like: StateUpdate) -> StateUpdate:

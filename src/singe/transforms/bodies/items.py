@@ -103,10 +103,7 @@ def with_whole_updates(
     def change(_: str, leaf: Any) -> Any:
         if not isinstance(leaf, Gradients) or not leaf._updates:
             return leaf
-        counted = ((effects.counted(update), set[int]()) for update in leaf._updates)
-        updates = (
-            of_all_items(u, axes, reverse=reverse) for u, _ in effects.one_for_each_state(counted)
-        )
+        updates = (of_all_items(update, axes, reverse=reverse) for update in leaf._updates)
         return Gradients(leaf._grads, tuple(updates))
 
-    return tree.map_leaves(stacked, change, tree.Branch)
+    return tree.map_leaves(effects.with_merged_updates(stacked), change, tree.Branch)

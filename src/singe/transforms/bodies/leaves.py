@@ -94,6 +94,28 @@ class Leaves:
     def strong_results(self) -> list[Tensor]:
         return list(map(strong, self.results()))
 
+    def quick_match(self, value: Any, likes: Sequence[Tensor]) -> list[Tensor] | None:
+        """The tensors of a value, if it is plainly nested alike with these shapes and types.
+
+        It spares each step of an uncompiled loop the full comparison.
+        """
+        found: list[Tensor] = []
+        return found if self._matches(value, (), likes, found) else None
+
+    def _matches(self, value: Any, path: Path, likes: Sequence[Tensor], found: list[Any]) -> bool:
+        part = self._parts[path]
+        if isinstance(part, _Place):
+            found.append(value)
+            like = likes[part.number]
+            is_plain = type(value) is type(like) is Tensor
+            return is_plain and value._shape == like._shape and value._dtype is like._dtype
+        if isinstance(part, Static):
+            return value is part.value
+        if isinstance(value, tree.Branch) or not (own := tree.split(value)) or own[0] != part:
+            return False
+        pairs = zip(part.keys, own[1], strict=True)
+        return all(self._matches(child, (*path, key), likes, found) for key, child in pairs)
+
     def places_in(self, other: Leaves, mismatch: Mismatch) -> list[int]:
         """Where `other`, which must be nested alike, has each of these tensors."""
         places: dict[int, int] = {}
@@ -121,9 +143,12 @@ class Mismatch(NamedTuple):
             f"{self.name}: {label} {first} {self.first}, but {second} {self.second}. {self.advice}"
         )
 
-    def require_alike(self, label: str, first: Tensor, second: Tensor) -> None:
+    def require_shape(self, label: str, first: Tensor, second: Tensor) -> None:
         if first.shape != second.shape:
             raise ShapeError(self.text(label, f"has shape {first.shape}", f"shape {second.shape}"))
+
+    def require_alike(self, label: str, first: Tensor, second: Tensor) -> None:
+        self.require_shape(label, first, second)
         if first.dtype is not second.dtype:
             raise DTypeError(self.text(label, f"is {first.dtype}", str(second.dtype)))
 

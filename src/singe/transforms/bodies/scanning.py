@@ -11,7 +11,7 @@ from singe.core.errors import GradientError
 from singe.graph import control_flow
 from singe.graph.batching import Batcher, Value
 from singe.graph.control_flow import Binding, LoopParts, copied, input_like, results_of
-from singe.graph.free_sizes import symbolic
+from singe.graph.free_sizes import is_free, symbolic
 from singe.graph.node import Graph, Node
 from singe.graph.residuals import Residuals, accumulated
 from singe.graph.rewrite import inline_calls
@@ -49,6 +49,11 @@ class TracedLoop:
     def outputs(self) -> list[Tensor]:
         return [*(carry.following for carry in self.carries), *self.stacked]
 
+    @property
+    def may_not_run(self) -> bool:
+        """Whether the number of iterations is zero, or known only when the program runs."""
+        return self.stops or self.count is not None or is_free(self.length) or not self.length
+
     def carry(self, outer: Tensor, inner: Tensor, following: Tensor) -> int:
         """Add a carry, and return its position."""
         self.carries.append(Carried(outer, inner, following))
@@ -85,7 +90,10 @@ class TracedLoop:
             None if self.count is None else dispatch.nodes_of(body.name, [self.count])[0],
         )
         results = results_in_trace(results_of(parts.node(current_trace().origin)))
-        return on_tape(results, [(body, self.outputs)], operands, self._gradients)
+        sides = [(body, self.outputs)]
+        if self.may_not_run:  # the results are then the first carries
+            sides.append((body, [carry.inner for carry in self.carries]))
+        return on_tape(results, sides, operands, self._gradients)
 
     def sources(self, positions: Iterable[int]) -> set[int]:
         """The carries through which the history of these outputs leads into earlier iterations."""
