@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from singe.core.ops import Op
 from singe.export.onnx.ops import ShapedBuilder
@@ -33,7 +34,7 @@ def agree(
 def _numbered(graph: Graph, numbers: dict[Hashable, int]) -> tuple[int, ...]:
     """A number for each output. Two are equal if the same ops compute them from like inputs."""
 
-    def settings(node: Node) -> Hashable:
+    def settings(node: Node) -> Any:
         if node.op is Source.INPUT:
             return graph.inputs.index(node)
         if node.op is Source.CONSTANT:

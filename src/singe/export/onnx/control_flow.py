@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from singe.core import dtypes
 from singe.export.onnx import movement
 from singe.export.onnx.builder import OnnxBuilder, Port, Subgraph, Value
+from singe.export.onnx.ops import Fused
 from singe.graph.node import Branch, Graph, Loop, Nested, Node
 from singe.graph.sizes import Size, Sizes, is_at_most
 
@@ -16,7 +17,7 @@ LowerBody = Callable[[Graph, Sequence[Value]], list[Value]]
 _INDEX, _CONDITION = Port((), dtypes.int64), Port((), dtypes.bool_)
 
 
-def checked(x: Value, failed: Value, cause: str) -> Value:
+def _checked(x: Value, failed: Value, cause: str) -> Value:
     """x, unless the scalar `failed` is true.
 
     ONNX cannot raise, but an index out of range is an error, and runtimes name the node.
@@ -94,7 +95,7 @@ def _as_loop(
     for n, row in enumerate(body.outputs[first:], first):
         results[n] = _whole_stack(loop, results[n], loop.length, row.shape)
     if loop.stops:
-        return [checked(y, results[0], "max_steps_exceeded") for y in results]
+        return [_checked(y, results[0], "max_steps_exceeded") for y in results]
     return results
 
 
@@ -116,4 +117,7 @@ def _whole_stack(loop: Loop, rows: Value, length: Size, row: Sizes) -> Value:
     return rows
 
 
-LOWERINGS: dict[str, Callable[..., list[Value]]] = {Nested.BRANCH: _branch, Nested.LOOP: _loop}
+WITH_BODIES: dict[str, Callable[..., list[Value]]] = {Nested.BRANCH: _branch, Nested.LOOP: _loop}
+LOWERINGS: dict[str, Callable[..., Value]] = {
+    Fused.CHECKED: lambda node, x, failed: _checked(x, failed, node.attrs)
+}

@@ -13,7 +13,7 @@ from singe.export.onnx import control_flow, elementwise, movement, reductions
 from singe.export.onnx.builder import OnnxBuilder, Port, Value
 from singe.export.onnx.folding import folded
 from singe.export.onnx.fusing import FUSIONS, LAST_FUSIONS
-from singe.export.onnx.ops import Fused, ShapedBuilder
+from singe.export.onnx.ops import ShapedBuilder
 from singe.export.onnx.recording import Recording
 from singe.export.onnx.simplifying import SIMPLIFICATIONS
 from singe.graph.node import Graph, Nested, Node, Source
@@ -23,7 +23,7 @@ _LOWERINGS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys([*ELEMENTWISE, *elementwise.FUSED], elementwise.lower),
     **movement.LOWERINGS,
     **reductions.LOWERINGS,
-    Fused.CHECKED: lambda node, x, failed: control_flow.checked(x, failed, node.attrs),
+    **control_flow.LOWERINGS,
 }
 
 
@@ -55,9 +55,9 @@ def _lowered(graph: OnnxBuilder, source: Graph, inputs: Sequence[Value]) -> list
         graph.scope = node.origin.layer
         if node.op is Nested.RESULT:
             values[node] = results[node.inputs[0]][node.attrs]
-        elif node.op in control_flow.LOWERINGS:
+        elif node.op in control_flow.WITH_BODIES:
             operands, body = [values[x] for x in node.inputs], functools.partial(_lowered, graph)
-            results[node] = control_flow.LOWERINGS[node.op](graph, node.attrs, operands, body)
+            results[node] = control_flow.WITH_BODIES[node.op](graph, node.attrs, operands, body)
         elif node.inputs:
             values[node] = _LOWERINGS[node.op](node, *(values[x] for x in node.inputs))
         elif node.op is not Source.INPUT:

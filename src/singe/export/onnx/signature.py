@@ -18,6 +18,7 @@ from singe.graph.sizes import Sizes, variable
 from singe.module import Module
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
+from singe.transforms.jit.free_axes import checked_spec
 from singe.transforms.jit.function import Compiled
 
 BATCH = "batch"
@@ -26,7 +27,6 @@ Axes = tuple[str | None, ...]
 AxisNames = dict[str, Axes]
 
 _GUESSES = 64
-_FORM = 'free_axes gives an input a name or None for each axis, as in {"ids": ("batch", "length")}'
 
 
 class Input(NamedTuple):
@@ -102,12 +102,8 @@ class ExampleCall:
 
     def stated(self, free_axes: Mapping[str, Sequence[str | None]] | None) -> AxisNames:
         """The caller's `free_axes`, checked and with an entry for every axis."""
-        if not isinstance(free_axes, Mapping | None):
-            raise ArgumentTypeError(f"export.onnx: {_FORM}, got {free_axes!r}.")
         layout: AxisNames = {}
-        for key, axes in (free_axes or {}).items():
-            if not isinstance(axes, tuple | list) or not all(map(_is_axis_name, axes)):
-                raise ArgumentTypeError(f"export.onnx: {_FORM}, got {axes!r} for {key!r}.")
+        for key, axes in checked_spec("export.onnx", free_axes).items():
             names = [name for name in self.inputs if f"{name}.".startswith(f"{key}.")]
             if not names:
                 raise ArgumentError(
@@ -153,10 +149,6 @@ class ExampleCall:
                 layout[name] = tuple(axis and own for axis in layout[name])
                 taken.add(own)
         return layout
-
-
-def _is_axis_name(axis: object) -> bool:
-    return axis is None or (isinstance(axis, str) and axis.isidentifier())
 
 
 def _unlikeliness(place: int | None) -> float:
