@@ -16,6 +16,7 @@ from report import Failure
 ENTRANTS = {
     "singe": ("with_singe", {}),
     "singe, uncompiled": ("with_singe", {"compiled": False}),
+    "singe, checkpointed": ("with_singe", {"checkpointed": True}),
     "PyTorch": ("with_pytorch", {}),
     "PyTorch, channels last": ("with_pytorch", {"channels_last": True}),
     "torch.compile": ("with_pytorch", {"compiled": True}),

@@ -11,16 +11,26 @@ LATER_STEPS = 7
 
 class Start(NamedTuple):
     first_step: float
+    later_step: float
     peak_memory: int
+
+    @property
+    def compiling(self):
+        return self.first_step - self.later_step
 
 
 def start(entrant, workload, environment=None):
     with Process(entrant, workload, environment) as process:
         first_step = process.ask("timed_step")
-        process.ask("time_steps", steps=LATER_STEPS)
+        later_step = process.ask("time_steps", steps=LATER_STEPS)["median"]
         peak_memory = process.ask("peak_memory")
         process.ask("check")
-    return Start(first_step, peak_memory)
+    return Start(first_step, later_step, peak_memory)
+
+
+def with_empty_cache(workload, entrant="singe"):
+    with tempfile.TemporaryDirectory() as cache:
+        return start(entrant, workload, {"SINGE_CACHE": cache})
 
 
 @functools.cache

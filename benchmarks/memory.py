@@ -2,7 +2,7 @@
 
 import fresh
 import report
-from report import Ratio, Target
+from report import Ratio, Target, mebibytes
 
 SHARES = {"convnet": Target(0.6)}
 OTHER_SHARE = Target(1)
@@ -24,4 +24,4 @@ def row(name):
     own = [start.peak_memory for start in fresh.of_singe(name)]
     peer = fresh.start("PyTorch", name).peak_memory
     share, target = Ratio(max(own) / peer), SHARES.get(name, OTHER_SHARE)
-    return name, *(f"{size / 2**20:.0f} MiB" for size in (*own, peer)), share, target.judge(*share)
+    return name, *map(mebibytes, (*own, peer)), share, target.judge(*share)

@@ -41,6 +41,10 @@ def duration(seconds):
     return f"{value:.{3 if value < 1 else 2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
+def mebibytes(size):
+    return f"{size / 2**20:.0f} MiB"
+
+
 def heading(title, method):
     print(f"\n## {title}\n\n{method}", flush=True)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import aging
+import checkpoints
 import inference
 import machine
 import memory
@@ -24,11 +25,10 @@ import startup
 import steps
 import transforms
 import uncompiled
-import workloads
 from turns import Pace
 
-NAMES = (*workloads.WORKLOADS, *predictors.WORKLOADS, *transforms.GOALS)
 RACED = tuple(steps.GOALS)
+NAMES = (*RACED, *predictors.WORKLOADS, *transforms.GOALS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
 
@@ -55,8 +55,9 @@ SECTIONS = {
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
     "import": Section(startup.imports),
     "first-step": Section(startup.first_steps, RACED, RACED),
-    "long-lstm": Section(startup.long_lstm, ["lstm-long"], ["lstm-long"]),
+    "long-lstm": Section(startup.long_lstm),
     "memory": Section(memory.compare, RACED, RACED),
+    "checkpoint": Section(checkpoints.compare),
     "uncompiled": Section(uncompiled.compare, MAIN, RACED),
     "aging": Section(aging.compare, ON_DIGITS, (*ON_DIGITS, "mlp-wide")),
     "busy": Section(sharing.busy, MAIN, RACED),

@@ -3,6 +3,7 @@
 import compileall
 import functools
 import importlib.util
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 import fresh
 import report
 import turns
+import workloads
 from report import Ratio, Target, duration
 
 IMPORTS = {"singe": "import singe, singe.nn, singe.optim", "PyTorch": "import torch"}
 IMPORT_SHARE = Target(0.2)
 EMPTY_CACHE_SHARE, WARM_CACHE_SHARE = Target(1), Target(0.25)
-LONG_LSTM_SECONDS = Target(15, unit=" s")
+LSTMS, LONG_LOOP_SHARE = ("lstm-short", "lstm-long"), Target(1.25)
 
 
 def import_time(statement):
@@ -55,12 +57,29 @@ def first_step_row(name):
     return row
 
 
-def long_lstm(names, _):
-    report.heading("A 500-step LSTM", "Its first training step, in a new process.")
+def long_lstm(_, pace):
+    report.heading(
+        "Compiling a long loop",
+        "An LSTM's first training step, in a new process with an empty cache. Compiling is that "
+        "time less a later step's, so it includes tracing and the first use of the step's memory.",
+    )
+    starts = report.each(["long-lstm"], lambda _: lstm_starts(pace.rounds))
+    for results in starts.values():
+        report.table(
+            ("Length", "First step", "A later step", "Compiling"),
+            [lstm_row(name, rounds) for name, rounds in results.items()],
+        )
+        short, long = ([start.compiling for start in rounds] for rounds in results.values())
+        share = turns.ratio(long, short)
+        report.table(("Long against short", "Target"), [(share, LONG_LOOP_SHARE.judge(*share))])
 
-    def row(name):
-        empty, warm = (start.first_step for start in fresh.of_singe(name))
-        return name, duration(empty), LONG_LSTM_SECONDS.judge(empty), duration(warm)
 
-    header = ("Workload", "Empty cache", "Target", "Warm cache")
-    report.table(header, report.each(names, row).values())
+def lstm_starts(rounds):
+    measures = {name: functools.partial(fresh.with_empty_cache, name) for name in LSTMS}
+    return turns.alternate(measures, rounds)
+
+
+def lstm_row(name, starts):
+    columns = zip(*((s.first_step, s.later_step, s.compiling) for s in starts), strict=True)
+    length = workloads.WORKLOADS[name].model.length
+    return f"{length:,}", *(duration(statistics.median(column)) for column in columns)

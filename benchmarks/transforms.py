@@ -4,12 +4,13 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import agreement
 import numpy as np
 import report
 import transform_workloads
 import turns
 from entrants import TRANSFORM_ENTRANTS
-from report import Failure, Target, duration
+from report import Target, duration
 from steps import Goal
 
 GOALS = {
@@ -19,8 +20,6 @@ GOALS = {
     "per-example": Goal(2, aim=4),
 }
 PEERS = [name for name in TRANSFORM_ENTRANTS if name != "singe"]
-AGREEMENT = 1e-3
-"""The largest difference from a peer's result, as a share of that tensor's largest element."""
 
 
 def compare(names, pace):
@@ -44,19 +43,13 @@ def race(name, pace):
         results = {entrant: read_arrays(Path(folder, f"{entrant}.npz")) for entrant in times}
     own = results.pop("singe")
     for peer, theirs in results.items():
-        if not (error := difference(own, theirs)) <= AGREEMENT:
-            raise Failure(f"the results of singe and {peer} differ by {error:.1e}")
+        agreement.require(f"the results of singe and {peer}", own, theirs)
     return times
 
 
 def read_arrays(path):
     with np.load(path) as file:
         return list(file.values())
-
-
-def difference(found, expected):
-    pairs = zip(found, expected, strict=True)
-    return np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs])
 
 
 def row(name, times):

@@ -31,10 +31,14 @@ def ratio(above, below):
     return Ratio(statistics.median(above) / statistics.median(below), rounds)
 
 
+def side_by_side(above, below):
+    """The cells of a table for two lists of rounds: both times, and their ratio."""
+    return *(duration(statistics.median(times)) for times in (above, below)), ratio(above, below)
+
+
 def compared(above, below, target):
-    """The cells of a table for two lists of rounds: both times, their ratio, and the verdict."""
-    share, medians = ratio(above, below), map(statistics.median, (above, below))
-    return *map(duration, medians), share, target.judge(*share)
+    """The same cells, and the verdict."""
+    return *side_by_side(above, below), target.judge(*ratio(above, below))
 
 
 def fastest(times, names):

@@ -100,6 +100,12 @@ def build(name):
     return MODELS[type(spec)](spec)
 
 
+def with_checkpoints(transformer):
+    return transformer.replace(
+        {"layers": nn.Sequential(*map(singe.checkpoint, transformer.layers))}
+    )
+
+
 def rule(name):
     spec = workloads.WORKLOADS[name].rule
     return RULES[type(spec)](**dataclasses.asdict(spec))
@@ -114,10 +120,10 @@ def uncompiled_update(model, optimizer, x, y):
 update = singe.jit(uncompiled_update, donate=("model", "optimizer"))
 
 
-def prepare(name, compiled=True):
+def prepare(name, compiled=True, checkpointed=False):
     """A step from a batch to its loss, what turns an array into its input, and the model's size."""
     singe.seed(0)
-    model = build(name)
+    model = with_checkpoints(build(name)) if checkpointed else build(name)
     optimizer = rule(name).init(model)
     run = update if compiled else uncompiled_update
 

@@ -155,8 +155,16 @@ WORKLOADS = {
         batch=16,
     ),
     "lstm": Workload(Lstm(length=64, layers=2, width=128, classes=10), Adam(), batch=32),
-    # Only its first call is timed: an unrolled loop must not take long to compile.
-    "lstm-long": Workload(Lstm(length=500, layers=2, width=128, classes=10), Adam(), batch=32),
+    # These two differ only in length, which must not add to the time of compiling.
+    "lstm-short": Workload(Lstm(length=20, layers=2, width=128, classes=10), Adam(), batch=4),
+    "lstm-long": Workload(Lstm(length=5000, layers=2, width=128, classes=10), Adam(), batch=4),
+    "transformer-deep": Workload(
+        Transformer(
+            8000, 128, layers=24, width=128, heads=4, feed_forward=512, dropout=0.1, classes=4
+        ),
+        Adam(1e-4),
+        batch=16,
+    ),
 }
 
 
