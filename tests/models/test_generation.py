@@ -24,7 +24,7 @@ def compilations(monkeypatch):
         made.append(singe.jit(*args, **options))
         return made[-1]
 
-    generation._compiled.cache_clear()
+    generation._programs.cache_clear()
     monkeypatch.setattr(generation, "jit", jit)
     return lambda: sum(compiled.compilations for compiled in made)
 
@@ -32,7 +32,7 @@ def compilations(monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "numpy", "torch"])
 def test_the_cache_and_padding_change_nothing(device):
     model = gpt2()
-    # Longer than a chunk, and padded on the right, on the left, and in the middle.
+    # Padded on the right, on the left, and in the middle.
     ids = np.random.default_rng(0).integers(0, 40, (3, 40))
     mask = np.ones(ids.shape, bool)
     mask[0, 35:] = mask[1, :38] = mask[2, 5:9] = False
@@ -45,8 +45,8 @@ def test_the_cache_and_padding_change_nothing(device):
 def test_tokens_lengths_weights_and_settings_compile_nothing_new(compilations):
     model = gpt2()
     model.generate(IDS, 2)
-    assert compilations() == 3  # a chunk of the prompt, one token, and the choice
-    for length, count in [(1, 30), (33, 5), (70, 20)]:
+    assert compilations() == 3  # the prompt, one token, and the choice
+    for length, count in [(1, 30), (33, 5), (70, 20), (140, 3)]:
         assert model.generate(np.ones((3, length), int), count).shape == (3, length + count)
     gpt2().generate(IDS, 3, attention_mask=LEFT, eos_token_id=[1, 2])
     assert compilations() == 3
@@ -65,7 +65,7 @@ def test_other_adapters_bring_no_warning_about_compiling(compilations, monkeypat
 def test_every_position_can_be_used():
     model, prompt = gpt2().to("numpy"), np.random.default_rng(0).integers(0, 40, 145)
     assert model.generate([prompt], 5).tolist() == [without_cache(model, prompt, 5)]
-    assert model.generate([prompt[:129]], 21).shape == (1, 150)  # after the most padding
+    assert model.generate([prompt[:129]], 21).shape == (1, 150)
     with pytest.raises(ValueError, match="145 tokens and max_new_tokens=6 are more than"):
         model.generate([prompt], 6)
 

@@ -225,7 +225,8 @@ class FreeNumber:
         is_narrow = any(isinstance(x, np.float32 | np.float16) for x in operands)
         if function in _FLOAT_OPERATORS and is_float and not is_narrow:
             # Where Python would raise or give a complex number, the graph would give inf or NaN.
-            risky = {operator.truediv: operands[1], operator.pow: operands[0]}.get(function, 1)
+            divisor = operands[1] if is_free(operands[1]) else abs(operands[1])
+            risky = {operator.truediv: divisor, operator.pow: operands[0]}.get(function, 1)
             is_square = function is operator.pow and type(operands[1]) is int and operands[1] >= 0
             if is_square or _is_positive(risky):
                 return FreeFloat(function, *operands)
@@ -341,13 +342,30 @@ class FreeFloat(FreeNumber):
 
     def _ratio(self) -> tuple[Any, int] | None:
         """As an int over a positive int, if floats give that fraction's floor at any real size."""
-        match self.function, self.operands:
-            case operator.truediv, [int(a), b] if type(b) is int and b > 0:
-                return a, b
-            case operator.mul, [int(a), b] | [b, int(a)] if type(b) is float and math.isfinite(b):
-                above, below = b.as_integer_ratio()
-                return (a * above, below) if max(abs(above), below) < 2**20 else None
+        if self.function is not operator.truediv:
+            return _exact_ratio(self)
+        above, below = map(_exact_ratio, self.operands)
+        if not above or not below or is_free(below[0]):
+            return None
+        sign = 1 if below[0] > 0 else -1
+        return sign * above[0] * below[1], sign * above[1] * below[0]
+
+
+def _exact_ratio(number: Any) -> tuple[Any, int] | None:
+    """For sums and products of sizes and short binary fractions, which floats do not round."""
+    if isinstance(number, int):
+        return number, 1
+    if type(number) is float:
+        is_short = math.isfinite(number) and max(map(abs, number.as_integer_ratio())) < 2**20
+        return number.as_integer_ratio() if is_short else None
+    if number.function not in (operator.add, operator.sub, operator.mul):
         return None
+    first, second = map(_exact_ratio, number.operands)
+    if not first or not second or first[1] * second[1] >= 2**20:
+        return None
+    if number.function is operator.mul:
+        return first[0] * second[0], first[1] * second[1]
+    return number.function(first[0] * second[1], second[0] * first[1]), first[1] * second[1]
 
 
 _FLOAT_OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)

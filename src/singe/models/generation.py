@@ -1,7 +1,7 @@
 """Generating text a token at a time, with a key/value cache and few compiled programs.
 
-Prompts are read in chunks of one size and new tokens one by one, so no program depends on a
-prompt's length. Only the cache's capacity does, and that is rounded up to a power of two.
+The prompts' length and the cache's capacity are free axes. New tokens are read by a program of
+their own, which is planned for one token at a time.
 """
 
 from __future__ import annotations
@@ -20,13 +20,12 @@ from singe.nn import KeyValueCache
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
+from singe.transforms.jit.free_axes import Spec
 from singe.transforms.jit.function import jit
 
 if TYPE_CHECKING:
     from singe.models.gpt2 import Gpt2
 
-_CHUNK = 32
-_LEAST_CAPACITY = 128
 _PROGRAMS_KEPT = 64
 
 
@@ -58,11 +57,9 @@ def generate(
     if not most or not len(given):
         return prompts
 
-    start = -(-int(real.sum(1).max()) // _CHUNK) * _CHUNK
-    capacity = max(1 << (start + most - 1).bit_length(), _LEAST_CAPACITY)
-    capacity = min(capacity, model.config.n_positions + _CHUNK)
-    window = _window(given, real, start, capacity)
-    end = _fill(model, window, start, start + most, sampler, endings)
+    start = int(real.sum(1).max())
+    window = _window(given, real, start, start + most)
+    end = _fill(model, window, start, sampler, endings)
     return creation.tensor(np.hstack([given, window.ids[:, start:end]]), device=prompts.device)
 
 
@@ -85,34 +82,29 @@ def _window(prompts: Array, real: Array, start: int, capacity: int) -> _Window:
     return _Window(ids, positions.clip(min=0), positions >= 0)
 
 
-def _fill(
-    model: Gpt2, window: _Window, start: int, stop: int, sampler: Sampler, endings: list[int]
-) -> int:
+def _fill(model: Gpt2, window: _Window, start: int, sampler: Sampler, endings: list[int]) -> int:
     """Write new tokens into the window from `start` on, and return where they end."""
     batch, capacity = window.ids.shape
-    structure = model._flat_form().structure
-    read = _compiled(_read, (structure, batch, capacity), donate=("caches",))
-    choose = _compiled(_choose, (structure, batch))
+    read_prompts, read_token, choose = _programs(model._flat_form().structure, len(model.h), batch)
     caches = model._new_caches(batch, capacity)
 
-    def state_after(first: int, last: int) -> Any:
+    def state_after(read: Callable[..., Any], first: int, last: int) -> Any:
         nonlocal caches
         ids, positions = window.ids[:, first:last], window.positions[:, first:last]
         state, caches = read(model, ids, positions, window.real, caches)
         return state
 
-    for first in range(0, start, _CHUNK):
-        state = state_after(first, first + _CHUNK)
+    state = state_after(read_prompts, 0, start)
     ended = np.zeros(batch, bool)
-    for column in range(start, stop):
+    for column in range(start, capacity):
         if column > start:
-            state = state_after(column - 1, column)
+            state = state_after(read_token, column - 1, column)
         chosen = choose(model, state, sampler).numpy()
         window.ids[:, column] = np.where(ended, window.ids[:, column - 1], chosen)
         ended |= np.isin(chosen, endings)
         if ended.all():
             return column + 1
-    return stop
+    return capacity
 
 
 def _read(
@@ -127,8 +119,13 @@ def _choose(model: Gpt2, state: Tensor, sampler: Sampler) -> Tensor:
 
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
-def _compiled(
-    function: Callable[..., Any], kind: Hashable, donate: tuple[str, ...] = ()
-) -> Callable[..., Any]:
-    """A separate `jit` for each `kind`, so that unavoidable compilations cause no warning."""
-    return jit(function, donate=donate)
+def _programs(_structure: Hashable, layers: int, _batch: int) -> list[Callable[..., Any]]:
+    """Separate ones for each model and batch size, so that compiling those causes no warning."""
+    held = [f"caches.{layer}.{part}" for layer in range(layers) for part in ("keys", "values")]
+    cached: Spec = {"real": (None, "capacity"), **dict.fromkeys(held, (None, None, "capacity"))}
+    prompts = dict.fromkeys(["ids", "positions"], (None, "length"))
+    return [
+        jit(_read, donate="caches", free_axes={**cached, **prompts}),
+        jit(_read, donate="caches", free_axes=cached),
+        jit(_choose),
+    ]

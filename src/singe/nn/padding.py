@@ -51,7 +51,7 @@ def _cut(x: Tensor, pairs: padding.Widths, pad: Sequence[int], shape: Shape) -> 
     """Crop `x` by the negative widths. `pad` and `shape` are for the error message."""
     kept = []
     for size, (before, after) in zip(x.shape, pairs, strict=True):
-        start, stop = max(-before, 0), size + min(after, 0)
+        start, stop = max(-before, 0), size if after >= 0 else size + after
         if not within_limit(start, stop):
             raise ShapeError(f"pad: {pad} cuts more than there is of shape {shape}.")
         kept.append(slice(start, stop))

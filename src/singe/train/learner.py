@@ -36,6 +36,7 @@ from singe.train.run.checkpoints import Checkpoint
 from singe.train.signals import Interruption
 from singe.train.step.batches import Batches, Loader
 from singe.train.step.programs import Placement, Step
+from singe.transforms.jit.free_axes import Spec, checked_spec
 
 M = TypeVar("M", bound=Module)
 
@@ -47,7 +48,8 @@ class Learner(Generic[M]):
     and is given `model.valid()`. Each update uses the gradients of `accumulate` batches. `seed`
     seeds the steps' random draws. Each batch is split among `devices`, and among the processes of
     `mpiexec` or `torchrun`, which must all call `fit` and `evaluate`. The model is moved to the
-    first device.
+    first device. `free_axes`, such as `{"ids": ("batch", "length")}`, names the axes of a batch's
+    tensors, by key or position, whose sizes may change without a new program.
 
     `directory` holds the run; None makes a new folder under `runs/`. A checkpoint is written after
     each epoch and every `checkpoint_every` updates. The last `keep` are kept, and so is the best by
@@ -74,6 +76,7 @@ class Learner(Generic[M]):
         patience: int | None = None,
         callbacks: Iterable[object] = (),
         jit: bool = True,
+        free_axes: Spec | None = None,
         display: Literal["auto", "dashboard", "plain", "none"] = "auto",
     ) -> None:
         require("model", model, isinstance(model, Module), "an nn.Module")
@@ -104,6 +107,7 @@ class Learner(Generic[M]):
             checkpoint_every=_positive_or_none("checkpoint_every", checkpoint_every),
             patience=_positive_or_none("patience", patience),
             callbacks=Callbacks.of(plan.listed("callbacks", callbacks)),
+            free_axes=checked_spec("Learner", free_axes),
         )
         self._keep = _positive("keep", keep)
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from singe.core.errors import ArgumentTypeError, ShapeError
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
@@ -29,7 +30,11 @@ class Output:
         for role, value in (("loss", self.loss), ("count", self.count)):
             if isinstance(value, Tensor) and value.size != 1:
                 raise ShapeError(f"Output: {role} must be one number, but has shape {value.shape}.")
-        if self.count is not None and not isinstance(self.count, Tensor):
+        if (
+            self.count is not None
+            and not isinstance(self.count, Tensor)
+            and not is_free(self.count)
+        ):
             checks.between("Output", "count", self.count, 0, float("inf"))
 
 

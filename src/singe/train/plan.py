@@ -15,6 +15,7 @@ from singe.train.metrics import Loss, Metric
 from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
 from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.step.programs import Placement, Step
+from singe.transforms.jit.free_axes import Axes
 
 _GPU = "torch:cuda"
 
@@ -34,6 +35,7 @@ class Plan:
     checkpoint_every: int | None
     patience: int | None
     callbacks: Callbacks
+    free_axes: dict[str, Axes]
 
     def is_out_of_patience(self, epochs: int, best: Entry | None) -> bool:
         """Whether to stop early after `epochs` epochs, of which `best` was the best."""

@@ -47,7 +47,7 @@ def scan(
             f"scan: {sequences.label(min(sequences.weak))} is a number, but xs holds tensors with "
             "an item in each row. Make one with singe.tensor(values)."
         )
-    stated = None if length is None else checks.integer("scan", "length", length, least=0)
+    stated = None if length is None else checks.size("scan", "length", length, least=0)
     count = items.common_size("scan", sequences, axes, stated)
     if count is None:
         raise ArgumentError("scan: xs holds no tensor, so give the number of steps as length.")
@@ -152,7 +152,7 @@ def while_loop(
     """
     require_callable("while_loop", cond, body)
     if max_steps is not None:
-        max_steps = checks.integer("while_loop", "max_steps", max_steps, least=0)
+        max_steps = checks.size("while_loop", "max_steps", max_steps, least=0)
     device = device_of([init])
     carry = LoopCarry("while_loop", init, device)
 

@@ -16,7 +16,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, Shap
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.graph import tracing
-from singe.graph.free_sizes import FreeFloat, FreeSize, is_empty, is_free, pinned, same
+from singe.graph.free_sizes import FreeSize, is_empty, is_free, pinned, same
 from singe.tensor import checks, dispatch, precision
 from singe.tensor.base import Operand, Tensor, adopt
 from singe.tensor.free_arrays import FreeArray
@@ -203,7 +203,7 @@ def arange(
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         count, default = count_between(start, stop, step), dtypes.int64
     else:
-        count, default = _float_count(start, stop, step), dtypes.default_float()
+        count, default = max(math.ceil((stop - start) / step), 0), dtypes.default_float()
     target = dtypes.as_dtype(dtype or default)
     for extreme in () if is_empty(count) else (start, start + (count - 1) * step):
         checks.fitting("arange", extreme, target)
@@ -220,16 +220,6 @@ def count_between(start: int, stop: int, step: int) -> int:
     """len(range(start, stop, step)), for sizes that may be free."""
     span = stop - start if step > 0 else start - stop
     return (span + abs(step) - 1) // abs(step) if span >= 0 else 0
-
-
-def _float_count(start: float, stop: float, step: float) -> int:
-    numbers = start, stop, step
-    if FreeSize in map(type, numbers) and FreeFloat not in map(type, numbers):
-        # With short binary fractions, such as 0.5, the arithmetic of floats is exact.
-        ratios = [(x, 1) if isinstance(x, int) else x.as_integer_ratio() for x in numbers]
-        if (scale := max(below for _, below in ratios)) <= 2**10:
-            return count_between(*(above * (scale // below) for above, below in ratios))
-    return max(math.ceil((stop - start) / step), 0)
 
 
 def positions(shape: Shape, device: str | None) -> Tensor:

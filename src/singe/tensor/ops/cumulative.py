@@ -7,10 +7,11 @@ from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
+from singe.graph.free_sizes import is_free
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
-from singe.tensor.ops import conversion, creation, manipulation, movement
+from singe.tensor.ops import conversion, creation, logic, manipulation, movement
 from singe.tensor.tape import taped, wrt
 
 
@@ -111,6 +112,10 @@ def _running_product(x: Tensor, axis: int) -> Tensor:
 def _shifted(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:
     """Shift `x` along an axis, towards the end if `distance` is positive, padding with `fill`."""
     size = x.shape[axis]
+    if is_free(size):  # what is kept could be empty
+        sources = creation.positions_along(x, axis) - distance
+        rolled = manipulation.roll(x, distance, axis=axis)
+        return logic.where((sources >= 0) & (sources < size), rolled, fill)
     gap = min(abs(distance), size)
     kept = movement.narrow(x, axis, 0 if distance > 0 else gap, size - gap)
     filler = _slab(fill, x, axis, gap)

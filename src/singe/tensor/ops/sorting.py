@@ -8,7 +8,7 @@ from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op
-from singe.graph.free_sizes import within_limit
+from singe.graph.free_sizes import is_free, within_limit
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.dispatch import apply
@@ -92,7 +92,8 @@ def searchsorted(
     table, values = (x.detach() for x in promotion.unify("searchsorted", x1, x2))
     # A vectorized binary search, which finds one bit of every answer per step.
     passed = creation.zeros_like(values, dtype=dtypes.int64)
-    bits = next(n for n in range(64) if table.size < 2**n)  # `bit_length` would pin a free size
+    counts = range(8, 65, 8) if is_free(table.size) else range(64)  # few programs serve all sizes
+    bits = next(n for n in counts if table.size < 2**n)
     for bit in reversed(range(bits)):
         trial = arithmetic.minimum(passed + 2**bit, table.size)
         entry = selection.take_valid(table, trial - 1, 0)

@@ -154,7 +154,9 @@ def call_uncompiled(function: Callable[..., Any], batch: Any, device: str, *stat
 
 def length(batch: Any, items: int | None) -> int:
     """The default `count` of a batch. `items` comes from `Batches.items`."""
-    lengths = [len(leaf) for _, leaf in tree.walk(batch) if isinstance(leaf, Tensor) and leaf.ndim]
+    lengths = [
+        leaf.shape[0] for _, leaf in tree.walk(batch) if isinstance(leaf, Tensor) and leaf.ndim
+    ]
     # A batcher may keep ragged items in a list, or put their concatenated tokens first.
     if items is not None and (
         not lengths or items in lengths or (isinstance(batch, list) and len(batch) == items)
@@ -167,6 +169,12 @@ def length(batch: Any, items: int | None) -> int:
     raise ArgumentTypeError(
         "Learner: the batch holds no tensor to take its length from. Give Output a count=."
     )
+
+
+def first_length(batch: Any) -> int | None:
+    """That of the batch's first tensor or array with an axis."""
+    leaves = (leaf for _, leaf in tree.walk(batch))
+    return next((leaf.shape[0] for leaf in leaves if is_array(leaf) and leaf.ndim), None)
 
 
 def is_only_tensors(batch: Any) -> bool:

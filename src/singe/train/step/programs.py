@@ -21,8 +21,10 @@ from singe.train.metrics import Metric, metric_sums
 from singe.train.output import Output, TrainOutput
 from singe.train.step import batches, flat_gradients, static_fields
 from singe.train.step.accumulator import Accumulator
+from singe.train.step.free_batch import FreeBatch
 from singe.transforms.jit import function as jitting
 from singe.transforms.jit.flatten import Flattenable
+from singe.transforms.jit.free_axes import Axes
 from singe.transforms.jit.guards.watcher import Watcher
 
 P = TypeVar("P", bound=Flattenable)
@@ -58,19 +60,24 @@ class Programs:
         metrics: Sequence[Metric],
         placement: Placement,
         while_compiling: WhileCompiling,
+        free_axes: dict[str, Axes],
     ) -> None:
         self._step, self._valid_step = steps
         self._metrics = metrics
         self._compiles = placement.compiles
         program = functools.partial(_Program, placement, while_compiling)
-        self.update = program(self._update, self._step, donate=True)
+        training = validation = program
+        if free_axes:
+            training = functools.partial(program, free_axes=FreeBatch(free_axes, needs_all=True))
+            validation = functools.partial(program, free_axes=FreeBatch(free_axes, needs_all=False))
+        self.update = training(self._update, self._step, donate=True)
         # Two objects, so that neither counts the other's compilations towards a warning.
-        self.start_accumulating = program(self._accumulate, self._step, donate=True)
-        self.accumulate = program(self._accumulate, self._step, donate=True)
+        self.start_accumulating = training(self._accumulate, self._step, donate=True)
+        self.accumulate = training(self._accumulate, self._step, donate=True)
         self.apply_accumulated = program(_apply_accumulated, _apply_accumulated, donate=True)
-        self.validate = program(self._validate, self._valid_step, donate=False)
+        self.validate = validation(self._validate, self._valid_step, donate=False)
         # For sharded batches: compute each shard's gradients, then apply or accumulate their sum.
-        self.compute_gradients = program(self._compute_gradients, self._step, donate=False)
+        self.compute_gradients = training(self._compute_gradients, self._step, donate=False)
         self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
         self.accumulate_sum = program(_accumulate_sum, _accumulate_sum, donate=True)
 
@@ -172,7 +179,9 @@ class _Program:
         step: Callable[..., Any],
         *,
         donate: bool,
+        free_axes: FreeBatch | None = None,
     ) -> None:
+        self._has_free_axes = free_axes is not None
         self._device, self._moves_batches, _ = placement
         self._while_compiling = while_compiling
         self._function = function
@@ -181,12 +190,14 @@ class _Program:
         if placement.compiles:
             traced = functools.partial(static_fields.call_with_placeholders, function)
             vars(traced)["__name__"] = getattr(step, "__name__", "the step")
-            self._compiled = _CompiledStep(traced, "state" if donate else (), ())
+            self._compiled = _CompiledStep(traced, "state" if donate else (), (), free_axes)
 
     def __call__(self, batch: Any, *state: Any) -> Any:
         batch = batches.with_tensors(batch, self._device, self._moves_batches)
         if self._compiled is None:
             return batches.call_uncompiled(self._function, batch, self._device, *state)
+        if self._has_free_axes and state[0] is not None and state[0] == batches.first_length(batch):
+            state = None, *state[1:]  # a number of items would need a program of its own
         hidden: list[static_fields.HiddenField] = []
         try:
             result = self._compiled(self._fields.hide(batch, hidden), *state)

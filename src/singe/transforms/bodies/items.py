@@ -25,14 +25,18 @@ Axes = Mapping[int, int]
 
 def common_size(name: str, leaves: Leaves, axes: Axes, stated: Any = None) -> Any:
     """The number of items, which is None if nothing says it."""
-    size, source = stated, f"length is {stated!r}"
+    size, first = stated, None
     for place, axis in axes.items():
         x, label = leaves.tensors[place], leaves.label(place)
         if not -x.ndim <= axis < x.ndim:
             raise ShapeError(f"{name}: {label} has shape {x.shape}, and so no axis {axis}.")
         if size is None:
-            size, source = x.shape[axis], f"{label} has {x.shape[axis]!r} along axis {axis}"
+            size, first = x.shape[axis], (label, axis)
         elif x.shape[axis] != size:
+            # Only now, since writing out a free size pins it.
+            source = (
+                f"{first[0]} has {size} along axis {first[1]}" if first else f"length is {size}"
+            )
             raise ShapeError(
                 f"{name}: {label} has {x.shape[axis]} items along axis {axis}, but {source}."
             )
