@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import aging
 import checkpoints
+import free_axes
 import inference
 import machine
 import memory
@@ -53,6 +54,7 @@ SECTIONS = {
     "avx2": Section(steps.avx2, MAIN, RACED),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
+    "free-axes": Section(free_axes.compare),
     "import": Section(startup.imports),
     "first-step": Section(startup.first_steps, RACED, RACED),
     "long-lstm": Section(startup.long_lstm),

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import predictors
+import texts
 import transform_workloads
 import workloads
 from entrants import ENTRANTS, TRANSFORM_ENTRANTS
@@ -71,6 +72,29 @@ class Transformed(Timed):
     def check(self):
         """Leave the results for the section to compare."""
         np.savez(Path(os.environ[transform_workloads.RESULTS], self.entrant), *self.arrays())
+
+
+class TextTrainer(Timed):
+    def __init__(self, entrant, _):
+        self.step, self.programs = texts.ENTRANTS[entrant]()
+        self.batches = texts.batches()
+        self.untrained = iter(range(len(self.batches)))
+
+    def choose(self, index):
+        self.batch = self.batches[index]
+
+    def timed_step(self):
+        start = time.perf_counter()
+        self.loss = self.step(*self.batch)
+        return time.perf_counter() - start
+
+    def train(self, steps):
+        """The time and the loss of a step on each of the next batches."""
+        results = []
+        for index in itertools.islice(self.untrained, steps):
+            self.choose(index)
+            results.append((self.timed_step(), self.loss))
+        return results
 
 
 class Trainer(Timed):
@@ -146,6 +170,8 @@ def wait_until_quiet():
 
 
 def runner(workload):
+    if workload == texts.WORKLOAD:
+        return TextTrainer
     if workload in transform_workloads.WORKLOADS:
         return Transformed
     return Predictor if workload in predictors.WORKLOADS else Trainer
