@@ -8,13 +8,13 @@ from singe.core.ops import Op
 from singe.export.onnx.ops import Fused, ShapedBuilder, fits_float32
 from singe.export.onnx.simplifying import is_number
 from singe.graph.node import Node
-from singe.graph.sizes import is_static, product
+from singe.graph.sizes import is_static, may_vanish, product
 
 
 def mean(builder: ShapedBuilder, node: Node) -> Node | None:
-    """A sum divided by the number of its terms."""
+    """A sum divided by the number of its terms. For none, ONNX Runtime's mean is 0, not NaN."""
     match node:
-        case Node(Op.DIVIDE, [dividend, Node(Op.FULL, _, count)]):
+        case Node(Op.DIVIDE, [dividend, Node(Op.FULL, _, count)]) if not may_vanish(count):
             total = dividend.inputs[0] if dividend.op is Op.RESHAPE else dividend
             if total.op is Op.SUM and count == product(
                 total.inputs[0].shape[n] for n in total.attrs

@@ -14,7 +14,7 @@ from singe.export.onnx.builder import Value, where
 from singe.export.onnx.elementwise import is_nan
 from singe.export.onnx.ops import Fused, resized
 from singe.graph.node import Node
-from singe.graph.sizes import Sizes, is_static, product
+from singe.graph.sizes import Sizes, is_static, may_vanish, product
 
 
 def _reduce(op: str, x: Value, axes: tuple[int, ...]) -> Value:
@@ -30,6 +30,8 @@ def _total(node: Node, x: Value) -> Value:
         return _reduce("ReduceSum" if is_sum else "ReduceProd", x, node.attrs)
     shape: Sizes = source.shape
     for axis in node.attrs:
+        if may_vanish(shape[axis]):  # the scan must have a last entry
+            x = movement.padded(x, [(int(n == axis), 0) for n in range(len(shape))])
         x = _running_sum(x, axis) if is_sum else _running_product(x, shape, axis)
         x = x.apply("Gather", x.graph.sizes([-1]), axis=axis)
         shape = resized(shape, axis, 1)
