@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support import random_graphs, random_products
+from support import optional, random_graphs, random_loops, random_products
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -16,7 +16,18 @@ def test_large_products_are_exact(seed, lanes):
     random_products.check(1000 * lanes + seed)
 
 
-@pytest.mark.parametrize("arguments", ["0 90", "0 21 products"])
+@pytest.mark.parametrize("seed", range(20))
+def test_loops_branches_and_maps_equal_python_loops(seed, lanes):
+    random_loops.check(1000 * lanes + seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.skipif(not optional.HAS_TORCH, reason="needs torch")
+def test_loops_branches_and_maps_equal_python_loops_on_torch(seed):
+    random_loops.check(seed, "torch")
+
+
+@pytest.mark.parametrize("arguments", ["0 90", "0 21 products", "0 25 loops"])
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_no_kernel_touches_memory_beyond_its_buffers(arguments):
     script = random_graphs.__file__.replace("random_graphs.py", "fenced.py")

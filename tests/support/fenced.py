@@ -2,7 +2,7 @@
 
 A kernel that reads or writes past an end then kills the process:
 
-    python fenced.py FIRST LAST [products]
+    python fenced.py FIRST LAST [products | loops]
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import sys
 
 import numpy as np
 import random_graphs
+import random_loops
 import random_products
 
 from singe.compiler import program, program_image
@@ -79,5 +80,6 @@ if __name__ == "__main__":
     arena.place = spread_out
     program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call
-    check = random_products.check if sys.argv[3:] else random_graphs.check
+    kinds = {"products": random_products, "loops": random_loops}
+    check = (kinds[sys.argv[3]] if sys.argv[3:] else random_graphs).check
     random_graphs.search(*map(int, sys.argv[1:3]), check)
