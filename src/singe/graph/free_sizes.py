@@ -228,7 +228,7 @@ class FreeNumber:
             divisor = operands[1] if is_free(operands[1]) else abs(operands[1])
             risky = {operator.truediv: divisor, operator.pow: operands[0]}.get(function, 1)
             is_square = function is operator.pow and type(operands[1]) is int and operands[1] >= 0
-            if is_square or _is_positive(risky):
+            if is_square or is_positive(risky):
                 return FreeFloat(function, *operands)
         return function(*map(pinned, operands))
 
@@ -398,19 +398,19 @@ def pinned(value: Any) -> Any:
 
 
 def square_root(number: Any) -> Any:
-    if within_limit(0, number) if type(number) is FreeSize else _is_positive(number):
+    if within_limit(0, number) if type(number) is FreeSize else is_positive(number):
         return FreeFloat(SQRT, number)
     return SQRT(pinned(number))
 
 
-def _is_positive(number: Any) -> bool:
+def is_positive(number: Any) -> bool:
     """Whether it is known to be. A formula in floats counts only if no step can cancel."""
     if type(number) is FreeSize:
         return within_limit(1, number)
     if type(number) is not FreeFloat:
         return bool(number > 0)
     operands = number.operands[:1] if number.function is operator.pow else number.operands
-    return number.function is not operator.sub and all(map(_is_positive, operands))
+    return number.function is not operator.sub and all(map(is_positive, operands))
 
 
 def variables_of(size: Size) -> set[str]:

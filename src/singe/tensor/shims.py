@@ -25,7 +25,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.free_arrays import FreeArray
 from singe.tensor.ops import creation, manipulation
 
-_len = len
+_len, _prod = len, np.prod
 _SHIMS: list[tuple[Any, str, Any, Any]] = []
 """Each one's module, name, original and stand-in."""
 _lock = threading.Lock()
@@ -77,6 +77,13 @@ def _length(value: Any, /) -> Any:
 @_shim(math, "sqrt")
 def _sqrt(number: Any, /) -> Any:
     return square_root(number) if is_free(number) else SQRT(number)
+
+
+@_shim(np, "prod")
+def _product(a: Any, *args: Any, **options: Any) -> Any:
+    if type(a) in (tuple, list) and FreeSize in map(type, a) and not args and not options:
+        return math.prod(a)
+    return _prod(a, *args, **options)
 
 
 def _array_shim(name: str) -> Callable[[Callable[..., Tensor]], None]:

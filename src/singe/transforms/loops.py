@@ -63,11 +63,7 @@ def scan(
 
     carry = LoopCarry("scan", init, device)
     # An item of a parameter, and the shape of an empty stack, exist only in a trace.
-    if (
-        (tracing.thread.trace is None or tracing.thread.trace.unrolls_scans)
-        and count
-        and all(type(x) is Tensor for x in sequences.tensors)
-    ):
+    if tracing.thread.trace is None and count and all(type(x) is Tensor for x in sequences.tensors):
         return _scan_in_python(step, carry, sequences, count, reverse)
     return in_a_trace("scan", lambda: _scan(step, carry, sequences, count, reverse), [init, xs])
 
