@@ -8,6 +8,7 @@ import random
 
 import pytest
 
+from singe.graph import free_sizes
 from singe.graph.free_sizes import Assumptions, is_free, same, within_limit
 from singe.graph.sizes import variable
 
@@ -22,6 +23,11 @@ OPERATORS = [
     lambda x, y: x if y else -x,
     lambda x, y: int(x) + y,
 ]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_open(monkeypatch):
+    monkeypatch.setattr(free_sizes, "_open", set())
 
 
 def sizes_at(point):

@@ -26,6 +26,8 @@ Relation = Callable[[Any, Any], bool]
 SQRT = math.sqrt
 """The real one, since `math.sqrt` is replaced while free axes are traced."""
 _LOWS_SEARCHED = 256
+_open: set[int] = set()
+"""The `id`s of the open `Assumptions`. While there is none, `same` is quick."""
 
 
 class SizeGuard(NamedTuple):
@@ -57,12 +59,20 @@ class Assumptions:
         self.pins = 0
         """How often a plain int has been asked for."""
         self.is_open = True
-        """Once the trace is over, a size that has outlived it acts as a plain int."""
         self.running = _Running()
         """The sizes in the call that is running, which the message of a failed check reports."""
         self._solved: list[dict[str, Size]] = []
         self._lows: dict[str, int] = {}
         self._turn = threading.RLock()
+
+    @property
+    def is_open(self) -> bool:
+        """Once the trace is over, a size that has outlived it acts as a plain int."""
+        return id(self) in _open
+
+    @is_open.setter
+    def is_open(self, value: bool) -> None:
+        (_open.add if value else _open.discard)(id(self))
 
     def size(self, size: Size) -> Any:
         """As traced code sees it."""
@@ -437,13 +447,8 @@ def same(a: Any, b: Any) -> bool:
 
     It is for shortcuts, where the other path is right for equal sizes too.
     """
-    if isinstance(a, tuple):
-        for size in a + b:
-            if type(size) is FreeSize:
-                return bool(symbolic(a) == symbolic(b))
-    elif type(a) is FreeSize or type(b) is FreeSize:
-        return bool(symbolic(a) == symbolic(b))
-    return bool(a == b)
+    equal: bool = symbolic(a) == symbolic(b) if _open else a == b
+    return equal
 
 
 def is_empty(size: Any) -> bool:

@@ -110,7 +110,6 @@ class Trace:
         """The transform that is tracing, for messages."""
         self.is_interpreted = False
         """Whether its graphs run op by op, since nobody asked to compile them."""
-        self.unrolls_scans = False
         self.assumptions: Assumptions | None = None
         """Set if any axis is free."""
         self.draws = 0
@@ -256,6 +255,8 @@ class Trace:
         Calls with one `key` and equal settings share a sub-graph, if it needs only its operands.
         """
         if self.assumptions:
+            if FreeFloat in map(type, settings):  # only nodes can hold it
+                return body(self, list(operands))
             settings = symbolic(map_sizes(settings, FreeFloat.pinned, FreeFloat))
         key = key, repr(settings), *[(x.shape, x.dtype) for x in operands]
         if (traced := self._bodies.get(key)) is None:
@@ -300,9 +301,15 @@ class Trace:
         nodes = inner._nodes - self._nodes
         return _TracedBody(attrs, list(captured.values()), results, inner._checks, nodes)
 
-    def forget_bodies(self) -> None:
-        """Share no sub-graph with earlier calls, which may have relied on other guards."""
+    @contextlib.contextmanager
+    def extended(self) -> Iterator[None]:
+        """For one of several graphs that go on from here, each with its own checks and guards."""
+        checks = list(self._checks)
         self._bodies.clear()
+        try:
+            yield
+        finally:
+            self._checks = checks
 
     def _count(self, nodes: int) -> None:
         self._nodes += nodes

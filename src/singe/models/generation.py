@@ -104,7 +104,7 @@ def _fill(model: Gpt2, window: _Window, start: int, sampler: Sampler, endings: l
         ended |= np.isin(chosen, endings)
         if ended.all():
             return column + 1
-    return capacity
+    return int(capacity)
 
 
 def _read(

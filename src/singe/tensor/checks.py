@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ from singe.core.errors import (
 )
 from singe.core.ops import Shape
 from singe.graph import tracing
-from singe.graph.free_sizes import FreeSize, is_free, same, within_limit
+from singe.graph.free_sizes import FreeSize, is_free, is_positive, same, within_limit
 from singe.tensor.base import Axes, RuntimeFloat, Tensor
 
 
@@ -90,7 +91,8 @@ def integer(name: str, role: str, value: Any, least: int | None = None) -> int:
 def size(name: str, role: str, value: Any, least: int | None = None) -> int:
     """As `integer`, but the size of a free axis stays free."""
     if type(value) is FreeSize and (least is None or within_limit(least, value)):
-        return +value
+        current: int = +value
+        return current
     return integer(name, role, value, least)
 
 
@@ -115,6 +117,8 @@ def between(name: str, role: str, value: Any, low: float, high: float) -> float:
     require_static(name, role, value)
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}: {role} must be a number, got {value!r}.")
+    if is_free(value) and high == math.inf and (low == -high or (low <= 0 and is_positive(value))):
+        return value * 1.0
     if not low <= float(value) <= high:
         raise ArgumentError(f"{name}: {role} must be from {low} to {high}, got {value}.")
     return float(value)
@@ -127,8 +131,10 @@ def fitting(name: str, number: Number, dtype: DType) -> Number:
     if not dtype.is_int:
         return bool(number)
     low, high = dtype.limits
-    if type(number) is FreeSize and (
-        dtype is dtypes.int64 or (within_limit(low, number) and within_limit(number, high))
+    if (
+        is_free(number)
+        and isinstance(number, int)
+        and (dtype is dtypes.int64 or (within_limit(low, number) and within_limit(number, high)))
     ):
         return number
     if not low <= number <= high:

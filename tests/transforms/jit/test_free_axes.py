@@ -310,10 +310,14 @@ class TestGradientsFromOutside:
         assert_same(inside, singe.grad(2 * function(x).sum(), x))
         assert compiled.compilations == 1
 
-    def test_a_pullback_may_branch_or_pin(self):
+    def test_a_pullback_may_check_branch_or_pin(self):
         @singe.custom_gradient
         def function(x):
-            return x, lambda grad: grad * (len(x) if len(x) < 4 else math.log(len(x)))
+            def pullback(grad):
+                checked = grad[singe.arange(len(x)) + (grad.sum() * 0).astype(singe.int64)]
+                return checked * (len(x) if len(x) < 4 else math.log(len(x)))
+
+            return x, pullback
 
         compiled = singe.jit(function, free_axes=ROWS)
         for count in (2, 5, 3, 6, 5):

@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
     @classmethod
     def whole(cls, size: int) -> Span:
-        return cls(0, 1, size)
+        return tuple.__new__(cls, (0, 1, size))  # quicker than the constructor
 
     def is_whole(self, size: int) -> bool:
         return same(self, (0, 1, size))
@@ -222,6 +222,8 @@ def _check_mask(item: Tensor | Array, sizes: Shape, axis: int) -> None:
 
 
 def _sliced(item: slice, size: int) -> Span:
+    if item.start is None and item.stop is None and item.step is None:
+        return Span.whole(size)
     for bound in (item.start, item.stop, item.step):
         if isinstance(bound, Tensor) and bound.dtype.is_int:
             advice = "Index with start + singe.arange(length) instead."
@@ -249,7 +251,9 @@ def _free_indices(item: slice, size: int) -> tuple[int, int, int]:
     def clamped(bound: Any, default: int) -> int:
         if bound is None:
             return default
-        position: int = bound if type(bound) is FreeSize else operator.index(bound)
+        position: int = (
+            bound if is_free(bound) and isinstance(bound, int) else operator.index(bound)
+        )
         return max(position + size, low) if position < 0 else min(position, high)
 
     first, last = (low, high) if step > 0 else (high, low)

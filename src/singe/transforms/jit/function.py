@@ -221,7 +221,7 @@ class Compiled(Generic[P, R]):
         self, trace: Callable[..., Specialization], arguments: Flattener, free: FreeCall
     ) -> tuple[Specialization | None, str | None]:
         """The program for any sizes, or why the exact ones must give the result or the error."""
-        known, watcher = Assumptions(free.point), self._watcher()
+        watcher, known = self._watcher(), Assumptions(free.point)
         given = len(arguments.values), arguments.ids
         try:
             with shims.keeping_sizes_free():

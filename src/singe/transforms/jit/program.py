@@ -300,7 +300,7 @@ class Derivative:
             with contextlib.suppress(Exception), self._resumed(point, pins=False):
                 new = self._traced_pullback(used, create_graph)
         if new is None:
-            with self._resumed(point, pins=True) if point else contextlib.nullcontext():
+            with self._resumed(point, pins=True) if point else self._trace.extended():
                 new = self._traced_pullback(used, create_graph)
         self._pullbacks[used, create_graph] = [new, *others][:PROGRAMS_KEPT]
         return new
@@ -310,8 +310,11 @@ class Derivative:
         """Let the trace go on at the sizes of another call."""
         known = self._trace.assumptions
         assert known is not None
-        with known.reopened(self._assumed, point), shims.keeping_sizes_free():
-            self._trace.forget_bodies()
+        with (
+            known.reopened(self._assumed, point),
+            shims.keeping_sizes_free(),
+            self._trace.extended(),
+        ):
             for name in point if pins else ():
                 known.pin(variable(name))
             yield
