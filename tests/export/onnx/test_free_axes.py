@@ -24,6 +24,16 @@ FREE = {
     "reciprocal": lambda x: x * (1 / len(x)),
     "root": lambda x: x / math.sqrt(2 * len(x) + 1),
     "fraction": lambda x: x + 0.1 * len(x),
+    "epsilon": lambda x: nn.layer_norm(x, 4, eps=1 / len(x)),
+    "scale": lambda x: nn.scaled_dot_product_attention(x, x, x, scale=len(x) ** -0.5),
+    "slope": lambda x: nn.leaky_relu(x, len(x) - 3),
+    "numpy-prod": lambda x: x.reshape(np.prod(x.shape[:2]), 4),
+    "padded-to-a-multiple": lambda x: nn.pad(x, (0, 0, 0, 0, 0, -len(x) % 4)),
+    "int": lambda x: x.reshape(int(x.shape[0]), int("16")) * isinstance(len(x), int),
+    "int-of-a-fraction": lambda x: x[: int(len(x) * 0.75)],
+    "float": lambda x: x / float(len(x)) + singe.tensor(np.ones(4, float)).astype(x.dtype),
+    "range": lambda x: x[range(len(x)), 1] * sum(range(3)),
+    "printed": lambda x: print("shape:", x.shape) or x,
     "count": lambda x: singe.full((len(x),), len(x) - 1),
     "pairs": lambda x: (x[:, None] - x[None]).reshape(-1, 16),
     "eye": lambda x: singe.eye(len(x)) @ x[:, 0],
@@ -58,6 +68,8 @@ REFUSED = {
     "branch-on-parity": lambda x: x * (2 if len(x) % 2 else 3),
     "branch-within-a-branch": lambda x: x * (2 if len(x) > 9 and len(x) % 50 == 0 else 3),
     "branch-in-a-body": lambda x: singe.scan(lambda c, _: (c * (len(x) > 9), 0), x, length=2)[0],
+    "type-of-an-int": lambda x: x * int(x.shape[0]) * (type(x.ndim) is int),
+    "range-in-a-loop": lambda x: singe.stack([x[n] for n in range(len(x))]),
     "text": lambda x: x * len(str(len(x))),
     "extreme-of-none": lambda x: singe.linalg.vector_norm(x[1:], ord=math.inf),
     "logarithm": lambda x: x * math.log(len(x)),
@@ -74,6 +86,7 @@ def test_right_at_every_batch_size(exported, name, example):
     graph = exported(FREE[name], normal(example, 4, 4))
     for batch in (1, 2, 7):
         graph.assert_matches(normal(batch, 4, 4))
+    assert not {"int", "float", "range", "print"} & globals().keys()
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from singe.core.ops import Op
+from singe.export.onnx.folding import folded
 from singe.export.onnx.ops import ShapedBuilder
 from singe.export.onnx.recording import Recording
 from singe.export.onnx.simplifying import SIMPLIFICATIONS
@@ -19,16 +21,22 @@ def agree(
     general: Recording, special: Recording, resolved: Callable[[Size], Size], point: Point
 ) -> bool:
     """`resolved` applies what is known about the sizes there, and `point` is one such place."""
-    sizes = {size for node in all_nodes(general.graph) for size in node.shape}
-    if general.names != special.names or any(value_at(point, n) < 0 for n in sizes):
-        return False
-    # At a size of 1 the same computation may be spelled with other reshapes or empty pieces.
     numbers: dict[Hashable, int] = {}
-    first, second = (
-        _numbered(ShapedBuilder(SIMPLIFICATIONS).rewrite(resized(graph, resolved)), numbers)
-        for graph in (general.graph, special.graph)
-    )
-    return first == second
+
+    def outputs(graph: Graph) -> tuple[int, ...]:
+        # At one size the same computation may be spelled with other reshapes, or with constants.
+        return _numbered(_plain(folded(_plain(resized(graph, resolved)))), numbers)
+
+    sizes = {size for node in all_nodes(general.graph) for size in node.shape}
+    try:
+        is_defined = general.names == special.names and all(value_at(point, n) >= 0 for n in sizes)
+        return is_defined and outputs(general.graph) == outputs(special.graph)
+    except (ZeroDivisionError, IndexError, ValueError):  # the general graph has no value here
+        return False
+
+
+def _plain(graph: Graph) -> Graph:
+    return ShapedBuilder(SIMPLIFICATIONS).rewrite(graph)
 
 
 def _numbered(graph: Graph, numbers: dict[Hashable, int]) -> tuple[int, ...]:
@@ -38,7 +46,7 @@ def _numbered(graph: Graph, numbers: dict[Hashable, int]) -> tuple[int, ...]:
         if node.op is Source.INPUT:
             return graph.inputs.index(node)
         if node.op is Source.CONSTANT:
-            return node.attrs.name or node.attrs.values.tobytes()
+            return hashlib.sha256(node.attrs.values.tobytes()).digest()
         if is_control(node):
             bodies = (_numbered(body, numbers) for body in bodies_of(node))
             return (*bodies, *(node.attrs[1:] if node.op is Nested.LOOP else ()))

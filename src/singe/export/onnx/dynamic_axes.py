@@ -7,6 +7,7 @@ the graph fails at those sizes too.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 import traceback
@@ -18,11 +19,12 @@ from singe.core.errors import TraceError
 from singe.export.errors import ExportError
 from singe.export.onnx import regions
 from singe.export.onnx.comparing import agree
+from singe.export.onnx.conversions import Namespace, standing_in
 from singe.export.onnx.ops import Fused
 from singe.export.onnx.recording import Recorder, Recording
 from singe.export.onnx.regions import Region
 from singe.export.onnx.signature import BATCH, AxisNames, ExampleCall
-from singe.graph.free_sizes import Assumptions, SizeGuard, variables_of
+from singe.graph.free_sizes import SizeGuard, variables_of
 from singe.graph.node import Node
 from singe.graph.rewrite import resized
 from singe.graph.sizes import Point, collected, is_static, substituted, value_at, variable
@@ -66,7 +68,9 @@ class _Traced(NamedTuple):
     layout: AxisNames
     recording: Recording
     guards: list[SizeGuard]
+    """Those that the trace added to what it was given."""
     point: Point
+    converting: list[Namespace]
 
 
 class _Search:
@@ -74,6 +78,8 @@ class _Search:
         self._recorder = recorder
         self._call = recorder.call
         self._has_run_example = False
+        self._namespaces: dict[int, Namespace] = {}
+        """By `id`, the globals that get stand-ins."""
 
     def graph(self, layout: AxisNames, tied: AxisNames) -> tuple[AxisNames, Recording]:
         """Axes that have one name in `tied` get one in the result, if the model pairs them."""
@@ -85,21 +91,34 @@ class _Search:
                 for axis, shared in zip(axes, tied[name], strict=True)
                 if axis and shared
             }
-            known = regions.assuming((), point)
             try:
-                main = _Traced(layout, self._record(layout, known), known.guards, point)
-                main = _with_ties(main, tied)
+                main = _with_ties(self._freest(layout, point), tied)
                 return main.layout, self._checked(main)
             except (_Rejected, _Varies) as failure:  # perhaps a coincidence, or a model's limit
                 self._run_example()
                 failures.append(failure)
         raise next((x for x in failures if isinstance(x, _Varies)), failures[0])
 
+    def _freest(self, layout: AxisNames, point: Point) -> _Traced:
+        """A trace at this point, with stand-ins for the builtins that would pin its sizes."""
+        traced = self._trace(layout, (), point)
+        while new := [x for x in traced.converting if id(x) not in self._namespaces]:
+            earlier, self._namespaces = self._namespaces, self._namespaces | {id(x): x for x in new}
+            with contextlib.suppress(_Rejected):
+                freer = self._trace(layout, (), point)
+                with regions.assuming(traced.guards, point) as known:
+                    if agree(freer.recording, traced.recording, known.resolved, point):
+                        traced = freer
+                        continue
+            self._namespaces = earlier
+            break
+        return traced
+
     def _checked(self, main: _Traced) -> Recording:
         """The graph, which fails wherever it is neither known to be right nor beyond a limit."""
         excluded = self._excluded(main)
         example = self._call.example_sizes(main.layout)
-        if not regions.holds(tuple(main.guards), example):
+        if not regions.holds(main.guards, example):
             self._run_example()
             if (own := next((x for x in excluded if regions.holds(x, example)), None)) is not None:
                 raise _varies(own[-1])
@@ -118,7 +137,7 @@ class _Search:
         sides = list(regions.other_sides((), main.guards))
         pins = [side for side in sides if _is_off_one_value(side[-1])]
         if pins and (point := regions.point_in(pins[0], main.point)):
-            self._record(main.layout, regions.assuming(pins[0], point))
+            self._trace(main.layout, pins[0], point)
         if pins:
             raise _varies(pins[0][-1])
         pending = [(side, main.point, side[-1]) for side in sides]
@@ -128,28 +147,28 @@ class _Search:
             if (point := regions.point_in(region, near)) is None:
                 excluded.append(region)
                 continue
-            known = regions.assuming(region, point)
-            given = len(known.guards)
             try:
-                other = self._record(main.layout, known)
+                other = self._trace(main.layout, region, point)
             except _Rejected:
                 excluded.append(region)
                 continue
-            if (guards := _where_same(main.recording, other, known.guards, region, point)) is None:
+            if (guards := _where_same(main.recording, other, region)) is None:
                 raise _varies(cause)
-            further = regions.other_sides(region, guards[given:])
-            pending += [(side, point, cause) for side in further]
+            pending += [(side, point, cause) for side in regions.other_sides(region, guards)]
         return excluded
 
-    def _record(self, layout: AxisNames, known: Assumptions) -> Recording:
+    def _trace(self, layout: AxisNames, region: Region, point: Point) -> _Traced:
         try:
-            return self._recorder.record(self._call.shapes(layout), known)
+            with regions.assuming(region, point) as known, standing_in(self._namespaces.values()):
+                given = len(known.guards)
+                recording = self._recorder.record(self._call.shapes(layout), known)
+            return _Traced(layout, recording, known.guards[given:], point, known.converting)
         except (ExportError, TraceError):
             raise
         except Exception as error:
-            if not known.point:
+            if not point:
                 raise
-            sizes = ", ".join(f"{axis}={size}" for axis, size in known.point.items())
+            sizes = ", ".join(f"{axis}={size}" for axis, size in point.items())
             cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
             raise _Rejected(f"with {sizes}, {_line_of(error)} raises {cause}") from error
 
@@ -158,7 +177,8 @@ class _Search:
         if not self._has_run_example:
             self._has_run_example = True
             shapes = {name: x.shape for name, x in self._call.inputs.items()}
-            self._recorder.record(shapes, Assumptions({}))
+            with regions.assuming((), {}) as known:
+                self._recorder.record(shapes, known)
 
 
 def _starts(example: Point) -> Iterator[Point]:
@@ -170,30 +190,29 @@ def _starts(example: Point) -> Iterator[Point]:
         yield example
 
 
-def _where_same(
-    general: Recording, special: Recording, guards: list[SizeGuard], region: Region, point: Point
-) -> list[SizeGuard] | None:
-    """Guards under which the general graph is the special one, which was traced at this point."""
-    known = regions.assuming(tuple(guards), point)
-    if agree(general, special, known.resolved, point):
-        return guards
-    # A region of a few small sizes can be compared one size at a time.
-    fixed = {name: point[name] for name in sorted(variables_of(region[-1].size))}
-    if not agree(general, special, lambda n: value_at(fixed, known.resolved(n)), point):
-        return None
-    given = len(known.guards)
-    for name, size in fixed.items():
-        known.is_nonnegative(variable(name) - size)
-        known.is_nonnegative(size - variable(name))
+def _where_same(general: Recording, special: _Traced, region: Region) -> list[SizeGuard] | None:
+    """Guards under which, within the region, the general graph is the special one."""
+    _, recording, guards, point, _ = special
+    with regions.assuming((*region, *guards), point) as known:
+        if agree(general, recording, known.resolved, point):
+            return guards
+        # A region of a few small sizes can be compared one size at a time.
+        fixed = {name: point[name] for name in sorted(variables_of(region[-1].size))}
+        if not agree(general, recording, lambda n: value_at(fixed, known.resolved(n)), point):
+            return None
+        given = len(known.guards)
+        for name, size in fixed.items():
+            known.is_nonnegative(variable(name) - size)
+            known.is_nonnegative(size - variable(name))
     return guards + known.guards[given:]
 
 
 def _with_ties(main: _Traced, tied: AxisNames) -> _Traced:
     """With one name for the axes that `tied` names alike, and that the trace found equal."""
-    known = regions.assuming(tuple(main.guards), main.point)
     pairs = {pair for name in tied for pair in zip(main.layout[name], tied[name], strict=True)}
-    batches = [axis for axis in main.point if (axis, BATCH) in pairs]
-    sizes = {axis: known.resolved(variable(axis)) for axis in sorted(batches, key=BATCH.__ne__)}
+    batches = sorted((axis for axis in main.point if (axis, BATCH) in pairs), key=BATCH.__ne__)
+    with regions.assuming(main.guards, main.point) as known:
+        sizes = {axis: known.resolved(variable(axis)) for axis in batches}
     names = {axis: next(x for x in sizes if sizes[x] == size) for axis, size in sizes.items()}
     values = {axis: variable(name) for axis, name in names.items() if axis != name}
     if not values:
@@ -205,6 +224,7 @@ def _with_ties(main: _Traced, tied: AxisNames) -> _Traced:
         Recording(main.recording.names, graph),
         [guard for guard in guards if not is_static(guard.size)],
         {axis: size for axis, size in main.point.items() if axis not in values},
+        main.converting,
     )
 
 
@@ -222,7 +242,7 @@ def _varies(guard: SizeGuard) -> _Varies:
     relation = "==" if guard.relation is not operator.ge else "<=" if flipped else ">="
     return _Varies(
         f"at {guard.line}, what the model does depends on whether {left} {relation} {right}. A "
-        "free size can't decide a Python branch or loop, or become text or a plain int or float"
+        "free size can't decide a Python branch or loop, or become text or a plain number"
     )
 
 

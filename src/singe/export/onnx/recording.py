@@ -100,15 +100,12 @@ class Recorder:
             for name, x in self.call.inputs.items()
         }
         inputs = {name: dispatch.traced(trace, node) for name, node in nodes.items()}
-        try:
-            with keeping_sizes_free(), trace.recording():
-                results = _results(trace, watcher.call(self.call, (inputs,), {}))
-            # ONNX cannot raise, so the checks are left out.
-            graph = resized(Graph(tuple(nodes.values()), tuple(results.values())), known.resolved)
-        finally:
-            known.is_open = False
+        with keeping_sizes_free(), trace.recording():
+            results = _results(trace, watcher.call(self.call, (inputs,), {}))
         watcher.refuse_draws()
 
+        # ONNX cannot raise, so the checks are left out.
+        graph = resized(Graph(tuple(nodes.values()), tuple(results.values())), known.resolved)
         graph = simplified(self._for_inference(inline_calls(graph, fused)))
         for node in all_nodes(graph):
             if node.op is Op.RANDOM_BITS:

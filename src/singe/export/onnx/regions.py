@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from singe.core import dtypes
 from singe.core.ops import Op
+from singe.export.onnx.assumptions import ExportAssumptions
 from singe.graph import building
-from singe.graph.free_sizes import Assumptions, Relation, SizeGuard, variables_of
+from singe.graph.free_sizes import SizeGuard, variables_of
 from singe.graph.node import Node
-from singe.graph.sizes import Point, Polynomial, Size, value_at
-from singe.graph.tracing import origin
+from singe.graph.sizes import Point, value_at
 
 Region = tuple[SizeGuard, ...]
 
@@ -36,7 +36,7 @@ def _opposite(guard: SizeGuard) -> SizeGuard:
     return guard._replace(relation=operator.ne if guard.relation is operator.eq else operator.eq)
 
 
-def holds(region: Region, point: Point) -> bool:
+def holds(region: Sequence[SizeGuard], point: Point) -> bool:
     return all(guard.holds_at(point) for guard in region)
 
 
@@ -56,7 +56,10 @@ def _candidates(guard: SizeGuard, start: Point, name: str) -> Iterator[int]:
     """Larger sizes come first, since 1 broadcasts and so is unlike the others."""
 
     def has_sign_of_largest(n: int) -> bool:
-        own, last = (value_at({**start, name: x}, guard.size) for x in (n, _SIZES[-1]))
+        try:
+            own, last = (value_at({**start, name: x}, guard.size) for x in (n, _SIZES[-1]))
+        except ZeroDivisionError:
+            return False
         return bool(own * last > 0)
 
     crossing = bisect.bisect(_SIZES, False, key=has_sign_of_largest)
@@ -65,30 +68,17 @@ def _candidates(guard: SizeGuard, start: Point, name: str) -> Iterator[int]:
         yield from range(middle, middle - _NEAR, -1)
 
 
-class _Assumptions(Assumptions):
-    def _record(self, size: Polynomial, relation: Relation, is_limit: bool = False) -> None:
-        """A guard's line also names the layer."""
-        count = len(self.guards)
-        super()._record(size, relation, is_limit)
-        for guard in self.guards[count:]:
-            self.guards[count] = guard._replace(line=str(origin()._replace(line=guard.line)))
-
-    def _solution(self, zero: Any) -> dict[str, Size]:
-        """An equation that can't be solved pins nothing: ONNX needs no one form for equal sizes."""
-        count = len(self.guards)
-        solution = super()._solution(zero)
-        has_pinned = len(self.guards) > count
-        del self.guards[count:]
-        return {} if has_pinned else solution
-
-
-def assuming(region: Region, point: Point) -> Assumptions:
+@contextlib.contextmanager
+def assuming(region: Sequence[SizeGuard], point: Point) -> Iterator[ExportAssumptions]:
     """For a trace at a point of the region, so that it asks nothing again that the region tells."""
-    known = _Assumptions(point, allows_empty=True)
-    for guard in region:
-        ask = known.is_nonnegative if guard.relation is operator.ge else known.is_zero
-        ask(known.resolved(guard.size))
-    return known
+    known = ExportAssumptions(point)
+    try:
+        for guard in region:
+            ask = known.is_nonnegative if guard.relation is operator.ge else known.is_zero
+            ask(known.resolved(guard.size))
+        yield known
+    finally:
+        known.is_open = False
 
 
 def membership(regions: Sequence[Region]) -> Node:

@@ -141,11 +141,10 @@ class ExampleCall:
     def apart(self, layout: AxisNames, stated: AxisNames) -> AxisNames:
         """With a name of its own for each later input's batch that was only guessed."""
         batched = [name for name, axes in layout.items() if BATCH in axes]
-        leader = next((name for name in batched if name in stated), batched and batched[0])
         taken, layout = set(self.example_sizes(layout)), dict(layout)
-        for name in batched:
+        for name in batched[1:]:
             own = "".join(c if c.isalnum() else "_" for c in f"{name}_{BATCH}")
-            if name != leader and name not in stated and own not in taken:
+            if name not in stated and own not in taken:
                 layout[name] = tuple(axis and own for axis in layout[name])
                 taken.add(own)
         return layout
