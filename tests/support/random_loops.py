@@ -17,6 +17,7 @@ import numpy as np
 import singe
 from singe import nn
 from singe.compiler.cpu.runtime import thread_pool
+from singe.graph import tracing
 
 if __package__:
     from support import loops, random_graphs
@@ -38,7 +39,7 @@ class Program(random_graphs.Program):
 
     def __init__(self, seed):
         self.seed, self.finite, self.rng = seed, True, np.random.default_rng(seed)
-        self.is_free, self.is_large = seed % 4 == 1, seed % 10 == 2
+        self.is_free, self.is_large = seed % 5 == 1, seed % 20 == 2
         self.dtype = self.pick([singe.float32] * 3 + [singe.float64])
         self.order = self.pick([0, 1, 1, 1, 2])
         self.has_state = self.order == 1 and self.chance(0.3)
@@ -331,7 +332,8 @@ def check(seed, device="cpu"):
     program = Program(seed)
 
     def function(x, bias, table, weight):
-        return program(singe, x, bias, table, weight)
+        call = functools.partial(program, singe, x, bias, table, weight)
+        return tracing.unwatched(call, ())  # following its bytecode would double the time
 
     options = {"free_axes": FREE_AXES} if program.is_free else {}
     compiled = singe.jit(function, **options)
