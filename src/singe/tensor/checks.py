@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from singe.core import dtypes
 from singe.core.backend import Array
@@ -118,7 +118,7 @@ def between(name: str, role: str, value: Any, low: float, high: float) -> float:
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}: {role} must be a number, got {value!r}.")
     if is_free(value) and high == math.inf and (low == -high or (low <= 0 and is_positive(value))):
-        return value * 1.0
+        return cast(float, value * 1.0)
     if not low <= float(value) <= high:
         raise ArgumentError(f"{name}: {role} must be from {low} to {high}, got {value}.")
     return float(value)
