@@ -1,10 +1,13 @@
 import pickle
 import re
+import weakref
 
+import pytest
 from support.loops import assert_as_in_python, assert_same, gradients
 
 import singe
 from singe import nn, optim
+from singe.graph.node import gc_paused
 from singe.random import normal
 
 
@@ -64,3 +67,13 @@ def test_checkpoints_on_many_blocks_shrink_the_arena():
 
     blocks = [block(16) for _ in range(12)]
     assert arena(map(singe.checkpoint, blocks)) < arena(blocks) / 3
+
+
+@pytest.mark.parametrize("transform", [singe.checkpoint, singe.vmap])
+def test_an_uncompiled_call_frees_its_values_without_the_collector(transform):
+    f, x = transform(nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.Softmax(-1))), normal((4, 3))
+    values = weakref.ref(x._data)
+    with gc_paused():
+        f(x).sum().backward()
+        del x
+        assert values() is None

@@ -167,3 +167,32 @@ def test_no_items_leave_a_shared_result_and_its_gradient(mode):
 
     ys, shared, grad = mode.run(run, singe.ones(0), singe.tensor(3.0))
     assert (ys.shape, shared.item(), grad.item()) == ((0,), 9, 6)
+
+
+def test_a_new_copy_of_the_whole_stack_is_not_taken_for_an_item(mode):
+    def run(stack):
+        ys = singe.vmap(lambda member: member(x) * stack.train().bias[0])(stack)
+        return gradients(ys.sum(), stack)
+
+    stack, x = nn.stack_modules([nn.Linear(2, 2), nn.Linear(2, 2)]), normal(2)
+    expected = ((stack.weight @ x + stack.bias) * stack.bias[0]).sum()
+    assert_same(mode.run(run, stack), gradients(expected, stack))
+
+
+def test_the_axes_of_one_nested_argument_need_a_tuple():
+    with pytest.raises(TypeError, match=r"in_axes=\(axes,\)"):
+        singe.vmap(len, {"a": 0})
+
+
+@pytest.mark.parametrize("call", [lambda x: x.to("numpy"), lambda _: singe.seed(1), singe.nonzero])
+def test_what_a_trace_cannot_do_names_the_transform(call):
+    with pytest.raises(TypeError, match=r"^vmap: .*test_vmap\.py"):
+        singe.vmap(call)(singe.ones((2, 2)))
+
+
+def test_a_free_size_that_is_passed_through_stays_free():
+    f = singe.jit(
+        lambda xs: singe.vmap(lambda x, n: x * n)(xs, xs.shape[0]), free_axes={"xs": ("items",)}
+    )
+    assert [f(singe.ones(n)).tolist() for n in (2, 3)] == [[2, 2], [3, 3, 3]]
+    assert f.compilations == 1

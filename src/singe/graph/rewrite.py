@@ -111,4 +111,6 @@ def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = N
         call = Node(node.op, tuple(operands), node.shape, node.dtype, node.attrs, origin)
         return (replace(call) if replace else None) or inlined.outputs[0]
 
-    return transform(graph, change)
+    flat = transform(graph, change)
+    results.clear()  # `change` is in a reference cycle, which would keep the constants' values
+    return flat

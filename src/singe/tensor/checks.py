@@ -50,8 +50,8 @@ def concrete_values(name: str, x: Tensor, instead: str) -> Array:
     if isinstance(x._backend, tracing.Trace):
         x._backend.require_recording()
         raise TraceError(
-            f"jit: {user_line()} uses {name}, whose result has a shape that depends on values, "
-            f"but a compiled function's shapes are fixed. {instead}"
+            f"{x._backend.name}: {user_line()} uses {name}, whose result has a shape that depends "
+            f"on values, but a traced function's shapes are fixed. {instead}"
         )
     return x._read()
 

@@ -99,7 +99,8 @@ class _Rows:
             return
         leaves = Leaves(y, "y", self._device)
         self._first = first = first or leaves
-        results = leaves.results()
+        # New objects, since a later step may donate its own.
+        results = [x if n in leaves.weak else x._alias() for n, x in enumerate(leaves.tensors)]
         row = [results[n] for n in first.places_in(leaves, self._MISMATCH)]
         for n, (old, new) in enumerate(zip(rows[-1], row, strict=True) if rows else ()):
             require = self._MISMATCH.require_shape if may_retype else self._MISMATCH.require_alike
@@ -107,13 +108,13 @@ class _Rows:
         rows.append(row)
 
     def stacked(self, order: int) -> Any:
-        assert self._first is not None
-        stacks = []
+        first, stacks = self._first, []
+        assert first is not None
         for n, column in enumerate(zip(*self._rows, strict=True)):
             dtype = strong(column[-1]).dtype
             stack = stacking.stack([strong(x, dtype) for x in column[::order]])
-            stacks.append(rebuilt(column[0], stack) if n in self._first.held else stack)
-        return self._first.rebuild(stacks)
+            stacks.append(rebuilt(first.tensors[n], stack) if n in first.held else stack)
+        return first.rebuild(stacks)
 
 
 def _scan(

@@ -31,6 +31,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     Each item has its own random draws.
     """
     require_callable("vmap", f)
+    if tree.split(in_axes) and not isinstance(in_axes, tuple | list):
+        raise ArgumentTypeError(
+            f"vmap: in_axes is an int, None or a tuple with an entry for each argument, not a "
+            f"{type(in_axes).__name__}. For one nested argument, use in_axes=(axes,)."
+        )
     for role, given in (("in_axes", in_axes), ("out_axes", out_axes)):
         for _, axis in tree.walk(given):
             if axis is not None and (not isinstance(axis, int) or isinstance(axis, bool)):

@@ -61,7 +61,7 @@ def _attached(name: str, args: Sequence[Any], output: Any, pullback: Callable[[A
     def refuse(grad: Tensor) -> NoReturn:
         raise GradientError(
             f"{name} has a custom gradient, which cannot be differentiated again. "
-            "Write it in plain ops for a second derivative."
+            "Write it in plain ops for a second derivative, or for jvp."
         )
 
     def rule(grads: PartialGradients, create_graph: bool) -> list[Tensor | None]:

@@ -41,8 +41,8 @@ def to_device(x: Tensor, device: str) -> Tensor:
         return x._alias()
     if isinstance(x._backend, Trace):
         raise TraceError(
-            f"jit: {user_line()} moves a tensor from {source!r} to {device!r}, but a compiled "
-            "function runs on one device. Move it outside."
+            f"{x._backend.name}: {user_line()} moves a tensor from {source!r} to {device!r}, but "
+            "a traced function runs on one device. Move it outside."
         )
     y = Tensor._of(target, target.from_numpy(x._read()), x.shape, x.dtype)
     return taped(y, wrt(x, lambda grad: grad.to(source)))

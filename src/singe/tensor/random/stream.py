@@ -87,8 +87,8 @@ def draw_bits(shape: Shape, device: str | None) -> Tensor:
 
 
 def _require_uncompiled(verb: str) -> None:
-    if tracing.thread.trace is not None:
+    if (trace := tracing.thread.trace) is not None:
         raise TraceError(
-            f"jit: {user_line()} {verb} the random state, which a compiled function can only draw "
-            f"from, and only on {tracing.thread.trace.device!r}. Do that outside the function."
+            f"{trace.name}: {user_line()} {verb} the random state, which a traced function can "
+            f"only draw from, and only on {trace.device!r}. Do that outside the function."
         )

@@ -129,9 +129,11 @@ class Body:
         if node.key is None or node.key in self.fresh or node.parents:
             return False
         # A new leaf for a known parameter, as `train()` and `astype` make.
-        if (stand_in := self._by_key.get(node.key)) is not None:
-            node.edges.append(tape.Edge(stand_in, lambda grad: grad, []))
-        return stand_in is None
+        stand_in = self._by_key.get(node.key)
+        if stand_in is None or stand_in.shape != node.shape:  # an item has the id of its stack
+            return True
+        node.edges.append(tape.Edge(stand_in, lambda grad: grad, []))
+        return False
 
     def history(self, outputs: Iterable[Tensor]) -> list[TapeNode]:
         return engine.reachable([y._node for y in outputs if y._node], self.is_end)

@@ -25,6 +25,15 @@ class _Place(NamedTuple):
     number: int
 
 
+class _Other(NamedTuple):
+    """A leaf that is no tensor."""
+
+    value: Any
+
+
+_Part = tree.Form | _Place | _Other
+
+
 class Leaves:
     """A tensor that one module holds at several paths is listed once."""
 
@@ -39,7 +48,7 @@ class Leaves:
         self.held: set[int] = set()
         """The places of the tensors inside modules, optimizers and gradients."""
         self._label, self._device, self._numbers = label, device, numbers
-        self._parts: dict[Path, tree.Form | _Place | Static] = {}
+        self._parts: dict[Path, _Part] = {}
         self._add(value, (), None)
 
     def _add(self, value: Any, path: Path, ties: dict[int, _Place] | None) -> None:
@@ -56,7 +65,7 @@ class Leaves:
             value = _weak_tensor(value, self._device)
             self.weak.add(place.number)
         if not isinstance(value, Tensor):
-            self._parts[path] = Static(value)
+            self._parts[path] = _Other(value)
         elif ties is not None and type(value) is not Tensor and id(value) in ties:
             self._parts[path] = ties[id(value)]
         else:
@@ -71,7 +80,7 @@ class Leaves:
 
     def label(self, place: int | Path) -> str:
         path = self.paths[place] if isinstance(place, int) else place
-        return ".".join(filter(None, [self._label, *map(str, path)]))
+        return ".".join(filter(None, [self._label, *map(str, path)])) or "the value"
 
     def places(self) -> dict[Path, int]:
         """The place of the tensor at each path."""
@@ -109,7 +118,7 @@ class Leaves:
             like = likes[part.number]
             is_plain = type(value) is type(like) is Tensor
             return is_plain and value._shape == like._shape and value._dtype is like._dtype
-        if isinstance(part, Static):
+        if isinstance(part, _Other):
             return value is part.value
         if isinstance(value, tree.Branch) or not (own := tree.split(value)) or own[0] != part:
             return False
@@ -157,9 +166,9 @@ def _is_alike(own: object, theirs: object) -> bool:
     if isinstance(own, tree.Form) and isinstance(theirs, tree.Form):
         is_same_type = own.type is theirs.type or {own.type, theirs.type} == {tuple, list}
         return is_same_type and own.fixed == theirs.fixed
-    if not isinstance(own, Static) or not isinstance(theirs, Static):
+    if not isinstance(own, _Other) or not isinstance(theirs, _Other):
         return False
-    return own == theirs or _definition(own.value) == _definition(theirs.value)
+    return own.value is theirs.value or _definition(own.value) == _definition(theirs.value)
 
 
 def _definition(value: object) -> Static:
@@ -171,11 +180,11 @@ def _definition(value: object) -> Static:
     return Static((id(value.__code__), value.__defaults__, keywords, cells))
 
 
-def _described(*parts: tree.Form | _Place | Static | None) -> list[str]:
-    def describe(part: tree.Form | _Place | Static | None) -> str:
+def _described(*parts: _Part | None) -> list[str]:
+    def describe(part: _Part | None) -> str:
         if isinstance(part, tree.Form):
             return f"is a {part.type.__name__}" + (f" with {part.fixed}" if is_setting else "")
-        if isinstance(part, Static):
+        if isinstance(part, _Other):
             return f"is {part.value!r:.60}"
         return "is missing" if part is None else "is a tensor"
 
