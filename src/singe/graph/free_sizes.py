@@ -13,6 +13,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -337,7 +338,7 @@ class FreeFloat(FreeNumber):
         return FreeFloat(abs, self)
 
     def __floor__(self) -> Any:
-        ratio = self._ratio()
+        ratio = self._ratio() or self._ratio_for_floor()
         return ratio[0] // ratio[1] if ratio else math.floor(self.pinned())
 
     def __ceil__(self) -> Any:
@@ -359,6 +360,20 @@ class FreeFloat(FreeNumber):
             return None
         sign = 1 if below[0] > 0 else -1
         return sign * above[0] * below[1], sign * above[1] * below[0]
+
+    def _ratio_for_floor(self) -> tuple[Any, int] | None:
+        """For a size times a factor such as 0.3, if no whole product rounds down.
+
+        That rules out 0.7, since 0.7 * 90 is 62.99999999999999.
+        """
+        if self.function is not operator.mul:
+            return None
+        factor, size = sorted(self.operands, key=is_free)
+        if is_free(factor) or type(size) is not FreeSize or not 0 < factor < 2**10:
+            return None
+        short = Fraction(factor).limit_denominator(1000)
+        is_safe = float(short) == factor and factor >= short * (1 - Fraction(1, 2**54))
+        return (size * short.numerator, short.denominator) if is_safe and size >= 0 else None
 
 
 def _exact_ratio(number: Any) -> tuple[Any, int] | None:

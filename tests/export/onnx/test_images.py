@@ -7,7 +7,7 @@ import singe
 from singe import export, models, nn
 
 AXES = ("batch", None, "height", "width")
-SIZES = [(1, 1), (1, 4), (2, 3), (3, 3), (4, 5), (7, 6), (8, 8), (13, 22)]
+SIZES = [(1, 1), (1, 4), (2, 3), (3, 3), (4, 5), (7, 6), (8, 8), (13, 22), (90, 35)]
 
 
 def halved(x):
@@ -35,6 +35,7 @@ MODELS = {
     "adaptive-average": (1, lambda x: nn.adaptive_avg_pool2d(x, (3, 2))),
     "adaptive-max": (1, lambda x: nn.adaptive_max_pool2d(x, 3)),
     "nearest": (1, lambda x: nn.interpolate(x, scale_factor=(2, 1.5))),
+    "decimal-factors": (2, lambda x: nn.interpolate(x, scale_factor=(1.3, 0.6))),
     "bilinear": (2, lambda x: nn.interpolate(x, scale_factor=(2, 0.5), mode="bilinear")),
     "to-a-size": (1, lambda x: nn.interpolate(x, (5, 6), mode="bilinear", align_corners=True)),
     "resized-back": (1, lambda x: x + nn.interpolate(halved(x), x.shape[2:], mode="bilinear")),

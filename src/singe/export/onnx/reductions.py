@@ -39,11 +39,13 @@ def _total(node: Node, x: Value) -> Value:
 
 
 def _extreme(node: Node, x: Value) -> Value:
-    """Runtimes may skip a NaN, so it is looked for apart."""
+    """Runtimes may skip a NaN, so it is looked for apart. No terms give 0, as in `drop_empty`."""
     result = _reduce("ReduceMax" if node.op is Op.MAX else "ReduceMin", x, node.attrs)
-    if not x.dtype.is_float:
-        return result
-    return where(_reduce("ReduceMax", is_nan(x), node.attrs), math.nan, result)
+    if x.dtype.is_float:
+        result = where(_reduce("ReduceMax", is_nan(x), node.attrs), math.nan, result)
+    if may_vanish(count := product(node.inputs[0].shape[axis] for axis in node.attrs)):
+        return where(x.graph.number(count, dtypes.int64).equals(0), 0, result)
+    return result
 
 
 def _mean(node: Node, x: Value) -> Value:

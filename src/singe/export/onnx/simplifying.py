@@ -32,7 +32,7 @@ def drop_empty(builder: ShapedBuilder, node: Node) -> Node | None:
         is_made = node.op is Op.BROADCAST and is_number(node.inputs[0])
         return None if is_made or node.op is Source.INPUT else _filled(builder, node, 0)
     kept = [x for x in node.inputs if 0 not in x.shape]
-    if len(kept) == len(node.inputs) or node.op in (Op.MAX, Op.MIN):  # undefined for no terms
+    if len(kept) == len(node.inputs):
         return None
     if node.op is Op.CONCAT:
         return builder.like(node, node.op, kept, node.attrs)
