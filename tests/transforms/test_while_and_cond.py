@@ -193,3 +193,16 @@ def test_each_branch_has_its_own_containers_and_gets_arrays_as_tensors(mode, cho
 
     x = singe.ones(2)
     assert_same(mode.run(run, singe.tensor(chosen), x), ({"x": 2 * x}, {"x": x}))
+
+
+def test_a_bad_index_in_an_earlier_step_ends_a_loop_that_would_otherwise_never_end(mode):
+    def run(table, ids):
+        def step(target, i):
+            return table[i], singe.while_loop(lambda n: n != target, lambda n: n + 2, 0)
+
+        return singe.scan(step, singe.tensor(2), ids)[1]
+
+    run, table = mode.wrap(run), singe.tensor([3, 4, 3])
+    assert run(table, singe.tensor([1, 1, 1])).tolist() == [2, 4, 4]
+    with pytest.raises(OutOfRangeError, match="9"):
+        run(table, singe.tensor([1, 9, 1]))

@@ -124,13 +124,15 @@ def _scan(
 
     def traced_step(body: Body, value: Any) -> tuple[Any, Any]:
         x, scanned = items.stand_ins(body, sequences, axes)
+        has_failed = effects.earlier_failure(body)
         returned, y = body.call(step, value, x)
-        return returned, (scanned, body.call(Leaves, y, "y"))
+        return returned, (scanned, has_failed, body.call(Leaves, y, "y"))
 
     traced = carry.trace(traced_step)
-    body, (scanned, ys) = traced.body, traced.other
+    body, (scanned, has_failed, ys) = traced.body, traced.other
     rows = body.call(ys.strong_results)
     loop = TracedLoop(body, list(traced.carries.values()), scanned, list(rows), count, reverse)
+    loop.has_failed = has_failed
     own_axes = items.axes_by_key(sequences, axes)
     results = _run(loop, own_axes)
     first = len(traced.carries)

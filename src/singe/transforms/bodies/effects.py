@@ -33,7 +33,8 @@ class Failures(NamedTuple):
 
     def outputs_of(self, body: Body) -> list[Tensor]:
         """Take over a body's checks. The code is 0, or one more than the number of the error."""
-        checks, trace = body.trace.take_checks(), body.trace
+        trace = body.trace
+        checks = [check for check in trace.take_checks() if check.error is not _reported_earlier]
         numbered = list(enumerate(checks, len(self.errors) + 1))
         self.errors.extend(check.error for check in checks)
         with trace.recording():
@@ -48,6 +49,17 @@ class Failures(NamedTuple):
         """Make the checks again outside, from a body's outputs."""
         for number, error in enumerate(self.errors, 1):
             require_none(code == number, witness, error)
+
+
+def earlier_failure(body: Body) -> Tensor:
+    """An input for whether an earlier iteration has failed, which `unless_failed` then heeds."""
+    failed = body.input((), dtypes.bool_)
+    body.trace.check(failed._data, failed._data, _reported_earlier)
+    return failed
+
+
+def _reported_earlier(_: int) -> Exception:
+    return AssertionError("the loop raises the error of the iteration that failed")
 
 
 def unless_failed(go: Tensor) -> Tensor:

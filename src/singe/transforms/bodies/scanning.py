@@ -44,6 +44,8 @@ class TracedLoop:
     reverse: bool = False
     stops: bool = False
     count: Tensor | None = None
+    has_failed: Tensor | None = None
+    """The body's input from `effects.earlier_failure`."""
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -72,7 +74,14 @@ class TracedLoop:
                 if self.stops:
                     go = self.carries[0]
                     self.carries[0] = go._replace(following=go.following & (new[0] == 0))
-        return failures, slice(start, len(self.carries))
+        reported = slice(start, len(self.carries))
+        if self.has_failed is not None:
+            no = creation.zeros((), dtype=dtypes.bool_)
+            if failures.errors:
+                self.carry(no, self.has_failed, body.call(self.carries[start].following.__ne__, 0))
+            else:
+                body.bound(no, self.has_failed._data)
+        return failures, reported
 
     def run(self) -> list[Tensor]:
         body, first = self.body, len(self.carries)
