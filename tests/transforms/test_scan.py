@@ -320,3 +320,27 @@ def test_adapters_are_added_to_a_stack_and_merged_into_it():
     adapted, _ = optim.SGD(lr=0.1).init(adapted).step(adapted, run(adapted).sum().backward())
     assert (adapted[0].lora_B != 0).any(axis=(1, 2)).tolist() == [True, True]
     assert_same(run(nn.merge_lora(adapted)), run(adapted))
+
+
+@pytest.mark.parametrize("length", [2, 3])
+def test_a_tracked_input_may_move_among_the_carries(mode, length):
+    def run(xp, x):
+        x = x.require_grad()
+        ends, ys = xp.scan(
+            lambda c, _: (c[1:] + c[:1], c[0] * c[1]), [x, x * x, x.detach()], length=length
+        )
+        return ends, gradients((ys * ends[0]).sum(), x)
+
+    assert_as_in_python(mode, run, normal(2))
+
+
+def test_models_that_change_places_are_refused_after_a_few_traces():
+    steps = []
+
+    def swap(models, _):
+        steps.append(None)
+        return models[::-1], None
+
+    with pytest.raises(TypeError, match=r"carry\.0\.0\.weight is another parameter"):
+        singe.jit(lambda models: singe.scan(swap, models, length=2))([mlp(), mlp()])
+    assert len(steps) < 5

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from singe.core.errors import ArgumentTypeError
 from singe.tensor.base import RuntimeFloat, Tensor
-from singe.tensor.tape import CutHistory, next_serial
+from singe.tensor.tape import CutHistory, TapeNode, identity_edges, next_serial
 from singe.transforms.bodies.body import Body
 from singe.transforms.bodies.effects import with_merged_updates
 from singe.transforms.bodies.leaves import Leaves, Mismatch, fits, has_history, rebuilt, strong
@@ -70,40 +70,42 @@ class LoopCarry:
         A step may make a leaf tracked, or give a number a type. It is then traced again, until
         the stand-ins are what every step gives.
         """
-        starts, labels = self.leaves.tensors, list(map(self.leaves.label, range(len(self.tensors))))
+        starts, seen = self.leaves.tensors, list[object]()
         tracked = {n for n, x in enumerate(starts) if has_history(x)}
-        fixed: set[int] = set()
-        for _ in range(2 * len(starts) + 2):
+        fixed: set[int] = set()  # tracked leaves that a step passes on, and so just closes over
+        keyless: set[int] = set()  # places that hold a result of `require_grad` only at times
+        while True:
             body, given, inners = Body(self._name), list(starts), {}
             for n, like in enumerate(self.tensors):
                 if n not in fixed:
-                    cut = self._cut(labels[n]) if n in tracked else None
+                    cut = self._cut(n) if n in tracked else None
                     given[n], inners[n] = body.stand_in(like, like.shape, cut)
             returned, other = step(body, self.leaves.rebuild(given))
-            following = body.call(self.after_step, returned)
             following = [
                 y if n in self.leaves.held or type(y) is RuntimeFloat else y._alias()
-                for n, y in enumerate(following)
+                for n, y in enumerate(body.call(self.after_step, returned))
             ]
-            kept = {n for n, y in enumerate(following) if _is_same(y, given[n])}
-            changed = [
-                n
-                for n, y in enumerate(following)
-                if (n in kept and given[n].tracked) != (n in fixed)
-                or (n not in kept and has_history(y) and n not in tracked)
-                or (n not in kept and _kind(y, body) != _kind(given[n], body))
-            ]
+            moving = [n for n, y in enumerate(following) if not _is_same(y, given[n])]
+            keyless |= {n for n in moving if _has_key(given[n]) and not _has_key(following[n])}
+            for n in keyless.intersection(moving):
+                following[n] = _without_key(following[n])
+            gaining = {n for n in moving if has_history(following[n])} - tracked
+            passed_on = {n for n, x in enumerate(given) if x.tracked}.difference(moving)
+            kinds = {n: _kind(following[n], body) for n in moving}
+            changed = gaining | (passed_on ^ fixed)
+            changed |= {n for n in moving if kinds[n] != _kind(given[n], body)}
             if not changed:
-                moving = [n for n in inners if n not in kept]
                 carries = {n: Carried(self._start(n), inners[n], following[n]) for n in inners}
                 return TracedStep(body, carries, moving, other)
-            tracked |= {n for n, y in enumerate(following) if has_history(y) and n not in kept}
-            fixed = {n for n in kept if given[n].tracked}
-            self._advance([self.tensors[n] if n in kept else y for n, y in enumerate(following)])
-        raise ArgumentTypeError(
-            f"{self._name}: {labels[changed[0]]} is another parameter or kind of tensor after "
-            "each step. A carry must keep its parameters in their places."
-        )
+
+            tracked, fixed = tracked | gaining, passed_on
+            if (state := (tracked, fixed, set(keyless), kinds)) in seen:
+                raise ArgumentTypeError(
+                    f"{self._name}: {self.leaves.label(min(changed))} is another parameter or kind "
+                    "of tensor after each step. A carry must keep its parameters in their places."
+                )
+            seen.append(state)
+            self._advance([following[n] if n in kinds else x for n, x in enumerate(self.tensors)])
 
     def _start(self, n: int) -> Tensor:
         x, like = self.leaves.tensors[n], self.tensors[n]
@@ -115,10 +117,10 @@ class LoopCarry:
             return x._on_tape(CutHistory(x, reason, next_serial()))
         return x._alias() if x.dtype is like.dtype else strong(x, like.dtype)
 
-    def _cut(self, label: str) -> str:
+    def _cut(self, n: int) -> str:
         return (
-            f"inside {self._name}, gradients cannot go back through {label} to earlier steps. "
-            "detach() it, or call backward after the loop."
+            f"inside {self._name}, gradients cannot go back through {self.leaves.label(n)} to "
+            "earlier steps. detach() it, or call backward after the loop."
         )
 
     def after_loop(self, step: TracedStep, results: list[Tensor]) -> Any:
@@ -145,6 +147,14 @@ def _type_of(x: Tensor) -> object:
 
 def _is_same(y: Tensor, x: Tensor) -> bool:
     return y._data is x._data and y._node is x._node
+
+
+def _has_key(x: Tensor) -> bool:
+    return type(x) is Tensor and x._metadata()[0] is not None
+
+
+def _without_key(x: Tensor) -> Tensor:
+    return x._on_tape(TapeNode(x, identity_edges(x))) if _has_key(x) else x
 
 
 def _kind(x: Tensor, body: Body) -> object:
