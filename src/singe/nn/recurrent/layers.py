@@ -1,6 +1,5 @@
 """Recurrent layers over whole sequences: stacked, bidirectional, and on padded batches."""
 
-import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -131,7 +130,10 @@ class _Recurrent(Module):
         """One layer in one direction: its outputs in order of time, and its last state."""
         params = {kind: widen(getattr(self, kind + suffix)) for kind in self._param_shapes(layer)}
         inputs = linear(x, params["weight_ih"], params.get("bias_ih"))
-        recur = functools.partial(linear, weight=params["weight_hh"], bias=params.get("bias_hh"))
+        weight, bias = params["weight_hh"].mT, params.get("bias_hh")
+
+        def recur(h: Tensor) -> Tensor:
+            return h @ weight if bias is None else h @ weight + bias
 
         def advance(state: Hidden, row: tuple[Tensor, Tensor | None]) -> tuple[Hidden, Tensor]:
             new = step(row[0], state, recur)
