@@ -68,7 +68,7 @@ def step_rows(free, exact, pace):
         for process in (free, exact):
             process.ask("choose", index=index)
             process.ask("timed_step")
-        measures = {p: functools.partial(turns.median_step, p, 0) for p in (free, exact)}
+        measures = {p: functools.partial(turns.median_step, p, pace.seconds) for p in (free, exact)}
         rounds = turns.alternate(measures, pace.rounds)
         times["{} x {}".format(*shapes[index])] = list(rounds.values())
     times["Together"] = np.sum(list(times.values()), axis=0).tolist()
