@@ -72,7 +72,8 @@ class Program(random_graphs.Program):
             grads = sum(y.sum() for y in [*found, self.bias]).backward()
             results.append(self.state._after(list(grads._updates)))
         for order in range(self.order, 0, -1):
-            loss = sum((y * pattern(y)).sum() for y in found) + self.bias.sum()
+            factors = [pattern(y) + y if order > 1 else pattern(y) for y in found]
+            loss = sum(map(singe.sum, map(operator.mul, found, factors))) + self.bias.sum()
             found = loops.gradients(loss, leaves, create_graph=order > 1)
             results += found
         return [y.detach() for y in results]
@@ -303,7 +304,23 @@ def jvp(p, x):
     return small(y + tangent)
 
 
-TRANSFORMS = [scan, scan, scan, vmap, vmap, while_loop, cond, checkpoint, jvp]
+def jacobian(p, x):
+    def two_sums(p, y):
+        (y,) = p.results([y], [y])
+        return singe.stack([y.sum(), (y * pattern(y)).sum()]), y
+
+    rows, y = singe.jacobian(p.function(two_sums), has_aux=True)(x)
+    return small(y + rows[0] - rows[1])
+
+
+def gradient(p, x):
+    x = (x + 1).require_grad()
+    y = p.function(lambda p, y: p.results([y], [y])[0])(x)
+    return small(y + singe.grad((x * y).sum(), x, create_graph=True))
+
+
+TRANSFORMS = [*[scan, scan, scan, vmap, vmap, while_loop, cond, checkpoint] * 2, jvp, jvp]
+TRANSFORMS += [jacobian, gradient]
 
 
 def outcome(function, seed, inputs):

@@ -161,3 +161,12 @@ def test_a_module_steps_along_its_jacobian_without_a_warning(recwarn):
     stepped = model.map(lambda path, p: p - slopes[path])
     assert_same(stepped.bias, model.bias - 2 * model(x))
     assert not recwarn
+
+
+def test_a_jacobian_where_a_branch_or_a_step_leaves_a_value_unused(mode):
+    def f(x):
+        square = x * x
+        y = singe.cond(x[0] > 0, lambda: 3 * x, lambda: square)
+        return singe.scan(lambda c, _: ((c[1], 2 * c[1]), None), (square, y), length=2)[0][0]
+
+    assert_same(mode.run(singe.jacobian(f), singe.ones(2)), 6 * singe.eye(2))

@@ -208,9 +208,9 @@ class _TracedBranch(NamedTuple):
             body.pullback([(outputs[n], body.bound(grads[n])) for n in sorted(grads)], create_graph)
             for body, outputs in self.sides
         ]
-        zeros = {end: creation.zeros(end.shape, dtype=end.dtype) for own in found for end in own}
+        ends = list(found[0] | found[1])
         sides = [
-            _Side(side.body, list((zeros | own).values()))
-            for side, own in zip(self.sides, found, strict=True)
+            _Side(body, [own[end] if end in own else body.zeros_like(end) for end in ends])
+            for (body, _), own in zip(self.sides, found, strict=True)
         ]
-        return dict(zip(zeros, _TracedBranch(self.test, sides).run(), strict=True))
+        return dict(zip(ends, _TracedBranch(self.test, sides).run(), strict=True))

@@ -19,6 +19,7 @@ from singe.graph.node import Node, Source, ancestors
 from singe.tensor import dispatch, tape
 from singe.tensor.autodiff import engine
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation
 from singe.tensor.tape import CustomNode, CutHistory, JointNode, PartialGradients, TapeNode
 from singe.transforms.bodies.leaves import has_history, rebuilt
 
@@ -110,6 +111,10 @@ class Body:
     def nodes(self, tensors: Sequence[Tensor]) -> list[Node]:
         with self.trace.recording():
             return dispatch.nodes_of(self.name, tensors)
+
+    def zeros_like(self, x: Tensor | TapeNode) -> Tensor:
+        """Made in the body, since a gradient may be taken in a trace that the body can't see."""
+        return self.call(creation.zeros, x.shape, dtype=x.dtype)
 
     def captured(self, roots: Sequence[Node], given: Iterable[Node] = ()) -> list[Binding]:
         """The other inputs that the roots read, with their nodes in the trace that is recording."""

@@ -141,7 +141,7 @@ class _Backward:
                 continue
             zeros = creation.zeros(seed.shape, dtype=seed.dtype)
             end = forward.carries[n].inner._node
-            following = found.pop(end, zeros) if end else zeros
+            following = found.pop(end) if end and end in found else body.zeros_like(seed)
             self._carried[end] = loop.carry(grads.get(n, zeros), seed, following)
         self._stacked = [end for x in forward.scanned if (end := x.inner._node) and end in found]
         loop.stacked = [found.pop(end) for end in self._stacked]
