@@ -158,6 +158,11 @@ def _summed_matmul(node: Node, a: Node, b: Node) -> Node | None:
     return node.with_inputs((a, b))
 
 
+def _summed_sum(node: Node, x: Node) -> Node:
+    axes = (0, *(axis + 1 for axis in node.attrs))
+    return reshape(Node(Op.SUM, (x,), (1, *node.shape), node.dtype, axes, node.origin), node.shape)
+
+
 def _summed_weight_gradient(node: Node, grad: Node, x: Node) -> Node:
     return node.with_inputs(map(merge_first_axes, (grad, x)))
 
@@ -181,6 +186,7 @@ def _summed_scatter(node: Node, _: Node, index: Node, values: Node) -> Node | No
 
 SUMMED: dict[str, Callable[..., Node | None]] = {
     Op.MATMUL: _summed_matmul,
+    Op.SUM: _summed_sum,
     Op.CONV_WEIGHT_GRAD: _summed_weight_gradient,
     Op.SCATTER_ADD: _summed_scatter,
 }

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from singe.compiler.ir.lowered_ops import Low
-from singe.compiler.ir.strided import Dim, row_major
+from singe.compiler.ir.strided import Dim, Strided, row_major
 from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, slice_map
 from singe.compiler.lowering.convolution import Geometry
@@ -17,7 +17,10 @@ from singe.core.backend import Backend
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
 from singe.graph.control_flow import is_control, map_bodies
 from singe.graph.node import Graph, Nested, Node, Source
-from singe.graph.sizes import is_static
+from singe.graph.sizes import is_at_most, is_static, typical
+
+_FEW_COLUMNS = 4  # a product with no more leaves most of each vector empty
+_MANY_COLUMNS = 16
 
 
 def lower(graph: Graph, evaluator: Backend) -> Graph:
@@ -158,9 +161,20 @@ def _matmul(
     *b_batch, b_inner, b_column = broadcast_strides(shapes[1], len(shape))
     *batch, rows, columns = shape
     inner = shapes[0][-1]
+    last, other = (rows, (b, columns, b_column)) if transposed else (columns, (a, rows, a_row))
+    if is_at_most(last, _FEW_COLUMNS) and _fills_vectors(*other):
+        transposed = not transposed
     if not transposed:
         dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, b_column)]
         return building_blocks.sum_of_products(graph, (a, b), dims, [Dim(inner, a_inner, b_inner)])
     dims = [*map(Dim, batch, b_batch, a_batch), Dim(columns, b_column, 0), Dim(rows, 0, a_row)]
     result = building_blocks.sum_of_products(graph, (b, a), dims, [Dim(inner, b_inner, a_inner)])
     return graph.view(result, shape, [*row_major(shape)[:-2], 1, rows])
+
+
+def _fills_vectors(x: Node, size: int, stride: int) -> bool:
+    """Whether an operand is long and contiguous along one of its axes."""
+    along: Strided | None = Strided.of([size], [stride])
+    if along and x.op is Low.VIEW:
+        along = x.attrs.after(along)
+    return typical(size) >= _MANY_COLUMNS and along is not None and along.dims == ((size, 1),)
