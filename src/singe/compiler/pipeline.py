@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeVar
 
 from singe.compiler.cpu import memory
 from singe.compiler.cpu.build_kernels import build_kernels
-from singe.compiler.cpu.kernels import KernelCall, PackKernel
+from singe.compiler.cpu.kernels import KernelCall
 from singe.compiler.cpu.plan import (
     BodyPlan,
     Call,
@@ -73,16 +74,23 @@ def _with_bodies(call: ControlCall, target: Target) -> ControlCall:
 def _body(
     graph: Graph, captured: Sequence[Access], target: Target, *, repeats: bool = False
 ) -> BodyPlan:
-    """The last inputs are `captured`. A body that `repeats` packs those only once."""
+    """The last inputs are `captured`. What a body that `repeats` makes of those alone, such
+    as a packed copy, it makes only once.
+    """
     start = len(graph.inputs) - len(captured)
     layouts = {x: own.strided for x, own in zip(graph.inputs[start:], captured, strict=True)}
     staged = _after("stage", stage(graph, layouts))
     invariant = set(staged.inputs[start:] if repeats else ())
     body = BodyPlan(staged.inputs, staged.outputs, [], [])
-    for call in _calls(staged, target, invariant):
-        is_pack = isinstance(call, KernelCall) and isinstance(call.kernel, PackKernel)
-        if is_pack and isinstance(call, KernelCall) and call.operands[1].buffer in invariant:
+    calls = _calls(staged, target, invariant)
+    writers = collections.Counter(buffer for call in calls for buffer in written_by(call))
+    shared = {*staged.outputs, *(buffer for buffer, count in writers.items() if count > 1)}
+    for call in calls:
+        written = set(written_by(call))
+        is_invariant = repeats and invariant.issuperset(set(buffers_of(call)) - written)
+        if isinstance(call, KernelCall) and is_invariant and written.isdisjoint(shared):
             body.prologue.append(call)
+            invariant |= written
         else:
             body.schedule.append(call)
     return body

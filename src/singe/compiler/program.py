@@ -179,11 +179,13 @@ class NativeProgram:
         return explain(self.plan(), self._code.target)
 
     def profile(self, inputs: list[Array], donated: Sequence[int]) -> str:
-        """Run the table a row at a time, in its real order, so that the caches are as usual."""
+        """The driver times each row of whole runs, so the caches are as usual."""
         from singe.compiler.cpu.table import Rows
         from singe.compiler.profile import Timing, report
 
         self(list(inputs), ())  # raises if a check fails
+        calls = [row.call for row in Rows(self.plan(), self._code.target).rows]
+        is_kernel = np.array([call is not None for call in calls], bool)
         shared, table, aliases = thread_pool.current, self._table, self._results.output_aliases
         with shared.lock:
             arrays = [_dense(x)[0] for x in inputs] + self._results.take(inputs, ())[0]
@@ -195,25 +197,27 @@ class NativeProgram:
                 slots[number] = address
             arguments = table.address, table.rows, slots.buffer_info()[0], self._scratch
 
-            def timed(row: int) -> float:
-                start = perf_counter()
-                shared.run(*arguments, table.in_parallel, row, -1)
-                return perf_counter() - start
-
-            rounds, began = list[Array](), perf_counter()
-            while not _is_enough(len(rounds), perf_counter() - began):
+            def seconds_of_a_run(tallies: int = 0) -> float:
                 for donor, values in originals.items():
                     np.copyto(arrays[donor], values)
-                empty = sorted(timed(table.rows) for _ in range(9))[4]  # the call itself
-                seconds, counts, row = np.zeros(table.rows), [0] * table.rows, 0
+                row, start = 0, perf_counter()
                 while row < table.rows:
-                    seconds[row] += timed(row) - empty
-                    counts[row], row = counts[row] + 1, shared.outcome
-                rounds.append(seconds)
-        rows = zip(
-            Rows(self.plan(), self._code.target).rows, np.median(rounds, 0), counts, strict=True
-        )
-        timings = [Timing(row.call, max(time, 1e-9), n) for row, time, n in rows if row.call and n]
+                    shared.run(*arguments, table.in_parallel, row, tallies)
+                    row = shared.outcome
+                return perf_counter() - start
+
+            rounds, deadline = list[Array](), perf_counter() + _PROFILE_SECONDS
+            while len(rounds) < _PROFILE_ROUNDS or perf_counter() < deadline:
+                tallies = np.zeros((table.rows, 2), np.int64)
+                plain, timed = seconds_of_a_run(), seconds_of_a_run(tallies.ctypes.data)
+                ticks, counts = tallies.T
+                # Reading the clock takes as long as a tiny kernel does.
+                overhead = max(timed - plain, 0) / max(counts.sum(), 1)
+                seconds = ticks * (timed / max(ticks.sum(), 1)) - counts * overhead
+                seconds = np.maximum(seconds, 1e-9) * is_kernel  # a jump overlaps the kernels
+                rounds.append(seconds * (plain / max(seconds.sum(), 1e-9)))
+        rows = zip(calls, np.median(rounds, 0).tolist(), counts.tolist(), strict=True)
+        timings = [Timing(call, time, count) for call, time, count in rows if call and count]
         return report(timings, shared.threads)
 
     def _error(self, row: int, slots: list[Array]) -> Exception:
@@ -221,12 +225,6 @@ class NativeProgram:
         slot, offset = self._table.place(row, 1)
         memory = np.ascontiguousarray(slots[slot]).reshape(-1).view(np.uint8)
         return error(int(np.frombuffer(memory.data, witness.dtype.numpy, 1, offset)[0]))
-
-
-def _is_enough(rounds: int, seconds: float) -> bool:
-    """A program with a long loop gets fewer rounds, since each of its rows is timed alone."""
-    most = _PROFILE_SECONDS * (1 if rounds >= _PROFILE_ROUNDS else _PROFILE_ROUNDS)
-    return rounds > 0 and seconds >= most
 
 
 def _dense(values: Array) -> tuple[Array, int]:

@@ -10,7 +10,6 @@ from singe.graph.node import Node, ancestors
 from singe.graph.sizes import typical
 
 _RECOMPUTED_DEPTH = 6
-_SHORT_SUM = 256  # terms; a product with more is efficient in every iteration
 _REARRANGING = (Op.RESHAPE, Op.PERMUTE)
 
 
@@ -66,7 +65,9 @@ class Residuals:
         # Without a forward operand the iteration is recomputed, which is done to save memory.
         if node.op is not Op.MATMUL or sum(x in self.forward for x in operands) != 1:
             return False
-        if typical(node.inputs[0].shape[-1]) > _SHORT_SUM or node not in self.backward:
+        # Adding to a small total in each iteration moves less memory than stacking the operands.
+        (rows, terms), columns = map(typical, node.inputs[0].shape[-2:]), typical(node.shape[-1])
+        if rows * columns < terms * (rows + columns) or node not in self.backward:
             return False
         for x in operands:
             stacks = self.deferred if x in self.backward else self.saved

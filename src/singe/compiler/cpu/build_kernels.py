@@ -277,7 +277,15 @@ def _loops(group: FusionGroup, target: Target) -> tuple[Shape, tuple[bool, ...],
         2 if isinstance(instruction.op, Opcode) else work_of(instruction.op)
         for instruction in instructions
     )
-    return sizes, reduced, loop_blocks(sizes, reduced, kept, work + 2, is_template=target.any_size)
+    maps = (
+        x.strides_over(sizes)
+        for member in group.members
+        if not member.per_row
+        for x in member.stage.maps()
+    )
+    across = next((own.index(1) for own in maps if 1 in own[:-1] and own[-1] not in (0, 1)), None)
+    blocks = loop_blocks(sizes, reduced, kept, work + 2, is_template=target.any_size, across=across)
+    return sizes, reduced, blocks
 
 
 def _masked(numbers: Sequence[int], flags: Sequence[bool]) -> tuple[int, ...]:

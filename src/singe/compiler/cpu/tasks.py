@@ -14,6 +14,7 @@ from singe.graph.sizes import greatest, is_static, typical
 
 _WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
 _MOST_TASKS = 256
+_CACHE_LINE = 16  # elements
 _TEMPLATE_CHUNK = 2**14  # elements
 _VECTOR_MULTIPLE = 64  # blocks of the vector dimension hold whole vectors of any width
 
@@ -42,21 +43,28 @@ def loop_blocks(
     work: int,
     *,
     is_template: bool = False,
+    across: int | None = None,
 ) -> Shape:
     """How much of each dimension one task covers. `work` is that of one iteration.
 
-    A template works out its loops at the start of each task, so it gets longer ones.
+    A template works out its loops at the start of each task, so it gets longer ones. If an operand
+    is transposed, a task takes whole cache lines of it, which lie along the axis `across`.
     """
-    blocks = list(sizes)
+    blocks, multiples = list(sizes), {len(sizes) - 1: _VECTOR_MULTIPLE}
     summed = [axis for axis, flag in enumerate(reduced) if flag]
     if kept is not None and is_split(kept):
         chunk = max(chunk_size(kept), is_template * _TEMPLATE_CHUNK // typical(sizes[-1]))
-        fill(blocks, summed, chunk, {len(sizes) - 1: _VECTOR_MULTIPLE})
+        fill(blocks, summed, chunk, multiples)
     others = [axis for axis, flag in enumerate(reduced) if not flag]
     per_task = _WORK_PER_TASK * (3 if is_template or not is_static(*sizes) else 1) // work
     per_task = max(per_task, math.prod(sizes) // _MOST_TASKS if is_static(*sizes) else 0)
     rows = per_task // math.prod(blocks[axis] for axis in summed)
-    fill(blocks, others, rows, {len(sizes) - 1: _VECTOR_MULTIPLE})
+    if across is not None and across in others and is_static(*sizes):
+        others.remove(across)
+        multiples[across] = _CACHE_LINE
+        fill(blocks, others, rows // min(sizes[across], _CACHE_LINE), multiples)
+        rows, others = rows // math.prod(blocks[axis] for axis in others), [across]
+    fill(blocks, others, rows, multiples)
     return tuple(blocks)
 
 

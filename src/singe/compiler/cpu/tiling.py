@@ -18,6 +18,7 @@ from singe.core.ops import Shape
 from singe.graph.sizes import greatest, is_static, least, typical
 
 _MOST_ROWS = 12
+_WIDEST_ROW = 8  # vectors, in a tile of one row
 _SLAB = 48  # rows of the left operand packed at a time: three cache lines of each term
 _DEPTH = 256  # terms of a sum in one block: a strip of the left operand stays in L1
 _PACKED_BYTES = 128 * 1024  # a block of the right operand stays in L2, beside the next one
@@ -154,9 +155,9 @@ def _register_tile(
     tiles = [
         (axis, rows, vectors)
         for axis in axes or [None]
-        for vectors in range(1, min(columns, 4) + 1)
+        for vectors in range(1, min(columns, 4 if row_axes else _WIDEST_ROW) + 1)
         for rows in range(1, most_rows(axis) + 1)
-        if (rows + 1) * vectors + spare <= target.registers
+        if (rows + 1) * vectors + spare <= target.registers or axis is None
     ]
     return min(tiles, key=cost)
 

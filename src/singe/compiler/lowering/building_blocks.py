@@ -21,10 +21,12 @@ def sum_of_products(
     summed: Sequence[Dim],
     offsets: tuple[int, int] = (0, 0),
     has_margins: bool = False,
+    in_tiles: bool = True,
 ) -> Node:
     """The result over `dims`, in that order, of multiplying and summing over `summed`.
 
     With `has_margins`, the terms in which the first operand is `MARGIN` are left out.
+    Without `in_tiles`, it is a plain reduction.
     """
     dtype = operands[0].dtype
     wide = dtypes.widened(dtype)
@@ -33,9 +35,11 @@ def sum_of_products(
     sizes, lefts, rights = ([dim[field] for dim in (*dims, *summed)] for field in range(3))
     left, right = Strided.of(sizes, lefts, offsets[0]), Strided.of(sizes, rights, offsets[1])
 
-    # A register tile reuses each operand along a dimension of the other, so it needs both.
-    has_rows = any(dim.right == 0 for dim in dims[:-1])
-    if dtype.is_float and summed and has_rows and dims[-1].left == 0:
+    # Packing the right operand pays if it is used again: for other rows, or in other iterations.
+    is_reused = any(dim.right == 0 for dim in dims[:-1]) or (
+        len(dims) == 1 and graph.is_invariant(b)
+    )
+    if in_tiles and dtype.is_float and summed and is_reused and dims[-1].left == 0:
         kept, added = tuple(sizes[: len(dims)]), tuple(sizes[len(dims) :])
         attrs = Contraction(kept, added, left, right, has_margins)
         result = graph.node(Low.CONTRACT, (a, b), math.prod(attrs.sizes), wide, attrs)

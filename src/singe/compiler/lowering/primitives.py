@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.strided import Dim, Strided, row_major
@@ -23,21 +23,25 @@ _FEW_COLUMNS = 4  # a product with no more leaves most of each vector empty
 _MANY_COLUMNS = 16
 
 
-def lower(graph: Graph, evaluator: Backend) -> Graph:
+def lower(graph: Graph, evaluator: Backend, invariant: Container[Node] = ()) -> Graph:
     """`evaluator` computes ops on constants, so that folding them changes no result."""
-    return _Lowering(evaluator, _wanted_transposed(graph.nodes())).rewrite(graph)
+    return _Lowering(evaluator, invariant, _wanted_transposed(graph.nodes())).rewrite(graph)
 
 
 class _Lowering(FlatBuilder):
-    def __init__(self, evaluator: Backend, transposed: set[Node]) -> None:
-        super().__init__(evaluator)
+    def __init__(
+        self, evaluator: Backend, invariant: Container[Node], transposed: set[Node]
+    ) -> None:
+        super().__init__(evaluator, invariant)
         self._transposed = transposed
 
     def rebuild(self, node: Node, operands: list[Node]) -> Node:
         if node.op is Source.CONSTANT:
             return node
         if is_control(node):
-            attrs = map_bodies(node, lambda body: lower(body, self.evaluator))
+            loop = node.attrs if node.op is Nested.LOOP else None
+            invariant = set(loop.body.inputs[loop.carries + loop.scanned :] if loop else ())
+            attrs = map_bodies(node, lambda body: lower(body, self.evaluator, invariant))
             return self.like(node, node.op, operands, attrs)
         return _lower(self, node, operands, node in self._transposed)
 
@@ -162,14 +166,32 @@ def _matmul(
     *batch, rows, columns = shape
     inner = shapes[0][-1]
     last, other = (rows, (b, columns, b_column)) if transposed else (columns, (a, rows, a_row))
-    if is_at_most(last, _FEW_COLUMNS) and _fills_vectors(*other):
+    if columns == 1 and graph.is_invariant(a):
+        transposed = True  # only the right operand is packed
+    elif rows == 1 and graph.is_invariant(b):
+        transposed = False
+    elif is_at_most(last, _FEW_COLUMNS) and _fills_vectors(*other):
         transposed = not transposed
+    if not transposed and len(shapes[1]) == 2 and _suits_dot_products(a, rows, columns, inner):
+        by_column = graph.view(b, (columns, inner), (b_column, b_inner))
+        if not _fills_vectors(b, inner, b_inner):
+            by_column = building_blocks.stored(graph, by_column)
+        dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, inner)]
+        summed = [Dim(inner, a_inner, 1)]
+        return building_blocks.sum_of_products(graph, (a, by_column), dims, summed, in_tiles=False)
     if not transposed:
         dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, b_column)]
         return building_blocks.sum_of_products(graph, (a, b), dims, [Dim(inner, a_inner, b_inner)])
     dims = [*map(Dim, batch, b_batch, a_batch), Dim(columns, b_column, 0), Dim(rows, 0, a_row)]
     result = building_blocks.sum_of_products(graph, (b, a), dims, [Dim(inner, b_inner, a_inner)])
     return graph.view(result, shape, [*row_major(shape)[:-2], 1, rows])
+
+
+def _suits_dot_products(a: Node, rows: int, columns: int, inner: int) -> bool:
+    """Whether vectors along the sum pay, though each result must then add up their lanes."""
+    if rows == 1 or columns not in range(2, _FEW_COLUMNS + 1):
+        return False
+    return typical(inner) >= _MANY_COLUMNS * (columns - 1) and _fills_vectors(a, inner, 1)
 
 
 def _fills_vectors(x: Node, size: int, stride: int) -> bool:

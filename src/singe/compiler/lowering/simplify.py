@@ -5,7 +5,7 @@ Every rule is exact, for NaN and infinity too.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,16 @@ from singe.graph.sizes import typical
 class FlatBuilder(Rewriter):
     """Builds lowered nodes, which have a size and no shape."""
 
-    def __init__(self, evaluator: Backend) -> None:
+    def __init__(self, evaluator: Backend, invariant: Container[Node] = ()) -> None:
+        """In the body of a loop, the `invariant` inputs are the same in every iteration."""
         super().__init__(_RULES)
         self.evaluator = evaluator
+        self._invariant = invariant
+
+    def is_invariant(self, node: Node) -> bool:
+        while node.op is Low.VIEW:
+            node = node.inputs[0]
+        return node in self._invariant
 
     def node(
         self, op: str, inputs: Sequence[Node], size: int, dtype: DType, attrs: Any = None

@@ -47,19 +47,24 @@ from singe.compiler.cpu.codegen.scalars import (
 )
 from singe.compiler.cpu.target import Target
 
+_WORK_BEFORE_PAUSE = 2**25  # elements and multiply-adds: milliseconds, or tenths of a second
 _SPINS_BEFORE_YIELD = 2**11
 _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python takes between steps
 
 
 def generate(target: Target) -> ir.Module:
-    """`run(shared, table, rows, slots, first, budget)` goes from row `first` until the jumps' work
-    has used up the budget. OUTCOME is then the next row, plus `rows` if a guard has failed.
+    """`run(shared, table, rows, slots, first, tallies)` goes from row `first` to the end, or until
+    a `while_loop` pauses. OUTCOME is then the next row, plus `rows` if a guard has failed. Unless
+    `tallies` is null, each row adds its clock ticks and 1 to its two words there.
 
     `work(shared, thread)` helps until there has been nothing to do for a while.
     """
     module = ir.Module()
     drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
-    _run(_Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, I64, I64], target), drain)
+    _run(
+        _Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, I64, POINTER], target),
+        drain,
+    )
     _work(_Function(module, "work", VOID, [POINTER, I64], target), drain)
     return module
 
@@ -107,6 +112,9 @@ class _Function(Builder):
         self.ir.cbranch(condition, after, staying)
         self.ir.position_at_end(staying)
 
+    def ticks(self) -> Value:
+        return self.call("llvm.readcyclecounter", I64)
+
     def wait(self, spins: Variable) -> None:
         """Spin once. After a while, also offer the core: the awaited thread may need it."""
         spins.set(self.add(spins.get(), 1))
@@ -152,11 +160,15 @@ def _drain(f: _Function) -> ir.Function:
 
 
 def _run(f: _Function, drain: ir.Function) -> None:
-    _, table, rows, slots, first, budget = f.function.args
-    number, left = Variable(f, first), Variable(f, budget)
+    _, table, rows, slots, first, tallies = f.function.args
+    number, left = Variable(f, first), Variable(f, index(_WORK_BEFORE_PAUSE))
     f.write(SLOTS, f.ir.ptrtoint(slots, I64))
     f.write(ACTIVE, 1)
     threads, scratch = f.read(THREADS), f.ir.inttoptr(f.read(SCRATCH), POINTER)
+    clock = Variable(f, index(0))
+    is_timed = f.compare("!=", f.ir.ptrtoint(tallies, I64), 0)
+    with f.ir.if_then(is_timed, likely=False):
+        clock.set(f.ticks())
     with f.flushing_denormals():
         for after in f.repeat():
             current = number.get()
@@ -172,6 +184,12 @@ def _run(f: _Function, drain: ir.Function) -> None:
                         _run_tasks(f, drain, row, count, threads)
                 with own:
                     _Actions(f, slots, words, count).emit(action, number, left, rows)
+            with f.ir.if_then(is_timed, likely=False):
+                now = f.ticks()
+                for word, amount in enumerate((f.minus(now, clock.get()), 1)):
+                    place = f.at(tallies, I64, f.add(f.times(current, 2), word))
+                    f.ir.store(f.add(f.ir.load(place, typ=I64), amount), place)
+                clock.set(now)
             f.leave_if(f.compare("<", left.get(), 0), after)
     f.write(ACTIVE, 0)
     f.write(OUTCOME, number.get())

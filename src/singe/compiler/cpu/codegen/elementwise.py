@@ -88,7 +88,7 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
     if op in _POLYNOMIALS and args[0].type.element == F32:
         return _POLYNOMIALS[op](b, args[0])
-    if op in (Op.SIN, Op.COS) and args[0].type.element == F32:
+    if op in (Op.SIN, Op.COS) and args[0].type.element == F32 and b.target.has_fma:
         return _sine(b, op, args[0])
     return _from_c_library(b, ELEMENTWISE[op].c, args)
 

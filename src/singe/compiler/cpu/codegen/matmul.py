@@ -32,10 +32,21 @@ def generate(kernel: ProductKernel, target: Target) -> ir.Module:
     return _Product(kernel, target).emit()
 
 
-def _unrolling(depth: Index) -> int:
+_SUMS_IN_FLIGHT = 8  # two multiply-adds start in a cycle, and each takes four
+
+
+def _unrolling(depth: Index, sums: int) -> tuple[int, int]:
+    """The terms in one turn of the innermost loop, and how many partial sums each result has."""
     if not are_ints(depth):
-        return 1
-    return 2 if depth % 2 == 0 else 3 if depth % 3 == 0 and depth < 30 else 1
+        return 1, 1
+    ways = max(
+        n
+        for n in range(1, _SUMS_IN_FLIGHT + 1)
+        if n == 1 or (n * sums <= _SUMS_IN_FLIGHT and depth % (2 * n) == 0)
+    )
+    if ways > 1:
+        return ways, ways
+    return 2 if depth % 2 == 0 else 3 if depth % 3 == 0 and depth < 30 else 1, 1
 
 
 class _SummedBlock(NamedTuple):
@@ -227,9 +238,9 @@ class _Product:
         width = columns if are_ints(columns) else self.tiling.columns
         counts = [min(lanes, width - n) if in_place else lanes for n in range(0, width, lanes)]
         zero = splat_constant(element, lanes, 0.0)
-        keys = itertools.product(range(len(rows)), range(len(counts)))
+        unroll, ways = _unrolling(depths[-1], self.tiling.rows * self.tiling.vectors)
+        keys = itertools.product(range(len(rows)), range(len(counts)), range(ways))
         totals = {key: Variable(b, zero) for key in keys}
-        unroll = _unrolling(depths[-1])
         for outer in b.nest([(0, depth) for depth in depths[:-1]]):
             for a, v in self._along_sum((left, right), outer, depths[-1], unroll):
                 running = {key: total.get() for key, total in totals.items()}
@@ -247,10 +258,15 @@ class _Product:
                         place = self._at(a, b.times(turn, left.strides[-1]), offset)
                         scalar = b.splat(b.load(place, element, 1, 1), lanes)
                         for n, value in enumerate(vectors):
-                            running[row, n] = b.fma(scalar, value, running[row, n])
+                            key = row, n, turn % ways
+                            running[key] = b.fma(scalar, value, running[key])
                 for key, total in totals.items():
                     total.set(running[key])
-        return totals
+        for way in reversed(range(1, ways)):  # in pairs, which keeps the chain short
+            for row, n in itertools.product(range(len(rows)), range(len(counts))):
+                total = totals[row, n, (way - 1) // 2]
+                total.set(b.ir.fadd(total.get(), totals[row, n, way].get()))
+        return {(row, n): total for (row, n, way), total in totals.items() if not way}
 
     def _along_sum(
         self, panels: Sequence[Panel], outer: Sequence[Index], depth: Index, step: int

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from singe.compiler.cpu.codegen.builder import Builder, like, vector, width_of
-from singe.compiler.cpu.codegen.scalars import F32, F64, I32, Value
+from singe.compiler.cpu.codegen.builder import Builder, like
+from singe.compiler.cpu.codegen.scalars import F32, I32, Value
 
 _EXP = (0.499999996, 0.166665773, 0.0416668533, 0.00836314038, 0.00139012849)
 _LOG = (
@@ -32,10 +32,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = 0x3F3504F3
 _SIN, _COS = ([(-1) ** n / math.factorial(2 * n + odd) for n in range(6 - odd)] for odd in (1, 0))
-# pi / 2 in two parts. The first has 33 bits, so its product with a count of turns is exact.
-_HALF_PI_HIGH = math.floor(math.pi * 2**31) / 2**32
-_HALF_PI_LOW = (math.pi - 2 * _HALF_PI_HIGH + math.sin(math.pi)) / 2
-LARGEST_ANGLE = 2.0**20
+_HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)  # float32 parts
+LARGEST_ANGLE = 2.0**17
 
 
 def exp(b: Builder, x: Value) -> Value:
@@ -90,20 +88,25 @@ def log1p(b: Builder, x: Value) -> Value:
 
 
 def sine(b: Builder, x: Value, quarters: int) -> Value:
-    """sin(x + quarters * pi / 2), up to `LARGEST_ANGLE`. Whole quarters come off in float64."""
-    ir = b.ir
-    shifted = b.fma(x, like(x, 2 / math.pi), like(x, _ROUNDER))
-    wide, n = (
-        ir.fpext(y, vector(F64, width_of(x))) for y in (x, ir.fsub(shifted, like(x, _ROUNDER)))
+    """sin(x + quarters * pi / 2), up to `LARGEST_ANGLE`. It needs a fused multiply-add."""
+    ir, r = b.ir, b.intrinsic("fabs", x)
+    shifted = b.fma(r, like(x, 2 / math.pi), like(x, _ROUNDER + quarters))
+    turns, count = ir.fsub(shifted, like(x, _ROUNDER + quarters)), b.reinterpret(shifted, I32)
+    for part in _HALF_PI:
+        r = b.fma(turns, like(x, -part), r)
+    # Two short chains for each, since a simulation waits for the result.
+    square = ir.fmul(r, r)
+    fourth = ir.fmul(square, square)
+    odd, even = (
+        b.fma(fourth, _polynomial(b, square, series[3:]), _polynomial(b, square, series[1:3]))
+        for series in (_SIN, _COS)
     )
-    rest = b.fma(n, like(n, -_HALF_PI_LOW), b.fma(n, like(n, -_HALF_PI_HIGH), wide))
-    r, count = ir.fptrunc(rest, x.type), b.reinterpret(shifted, I32)
-    count, square = ir.add(count, like(count, quarters)), ir.fmul(r, r)
-    is_odd, is_negative = (
-        ir.icmp_unsigned("!=", ir.and_(count, like(count, bit)), like(count, 0)) for bit in (1, 2)
-    )
-    y = ir.select(is_odd, _polynomial(b, square, _COS), ir.fmul(r, _polynomial(b, square, _SIN)))
-    return ir.select(is_negative, ir.fneg(y), y)
+    is_odd = ir.icmp_unsigned("!=", ir.and_(count, like(count, 1)), like(count, 0))
+    first = ir.select(is_odd, like(x, 1.0), r)
+    y = b.fma(ir.fmul(first, square), ir.select(is_odd, even, odd), first)
+    sign = ir.shl(count, like(count, 30))
+    sign = sign if quarters else ir.xor(sign, b.reinterpret(x, I32))
+    return b.reinterpret(ir.xor(b.reinterpret(y, I32), ir.and_(sign, like(count, -(2**31)))), F32)
 
 
 def erf(b: Builder, x: Value) -> Value:

@@ -16,7 +16,6 @@ from singe.compiler.cpu.runtime import buffers, cores, linking
 from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
-_WORK_BEFORE_PAUSE = 2**25  # elements and multiply-adds: milliseconds, or tenths of a second
 
 
 class ThreadPool:
@@ -38,11 +37,11 @@ class ThreadPool:
         scratch: Workspace,
         in_parallel: bool,
         first: int = 0,
-        budget: int = _WORK_BEFORE_PAUSE,
+        tallies: int = 0,
     ) -> None:
         """Run a table with the GIL released. `scratch` is what each thread needs.
 
-        A `while_loop` pauses when it has done `budget` work. If that is negative, one row runs.
+        `driver.generate` says what `first` and `tallies` are.
         """
         if not self.threads:
             self._set_up()
@@ -53,7 +52,7 @@ class ThreadPool:
             if in_parallel:
                 self._is_running = True
                 self._wake()
-            self._run(self._shared_address, table, rows, slots, first, budget)
+            self._run(self._shared_address, table, rows, slots, first, tallies)
         finally:
             self._is_running = False
 
@@ -115,7 +114,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     run, work = library.addresses["run"], library.addresses["work"]
     return (
-        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _INT, _INT)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _INT, _POINTER)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
     )
 
