@@ -1,13 +1,16 @@
 """Random products that are large enough for every kind of blocking, packing and prefetching.
 
 Their operands are small whole numbers, so sums are exact in any order, and a half type rounds the
-same number on every device. Some seeds add a few infinities and NaNs.
+same number on every device. Some seeds add a few infinities and NaNs, and some make axes free.
 """
+
+import contextlib
 
 import numpy as np
 
 import singe
 from singe import nn
+from singe.core.errors import ShapeError
 
 
 def matmul(size):
@@ -29,11 +32,31 @@ def one_weight_many_times(size):
     return function, [(4, rows, k), (n, k) if flip else (k, n)]
 
 
+def few_columns(size):
+    m, k, n, flip = size(2, 70), size(10, 200), size(2, 5), size(0, 1)
+    return with_gradients(lambda x, w: x @ (w.T if flip else w)), [
+        (m, k),
+        (n, k) if flip else (k, n),
+    ]
+
+
+def vectors_in_a_loop(size):
+    k, n, side = size(1, 600), size(1, 140), size(0, 2)
+
+    def function(xs, weight):
+        def step(_, x):
+            return None, weight @ x if side == 2 else x @ (weight.T if side else weight)
+
+        return [singe.scan(step, None, xs)[1]]
+
+    return function, [(5, k), (n, k) if side else (k, n)]
+
+
 def heads_side_by_side(size):
     batch, heads, length, width = size(1, 5), size(2, 5), size(2, 40), size(2, 40)
 
     def function(weights, values, out):
-        merged = (weights @ values).swapaxes(1, 2).reshape(batch, length, heads * width)
+        merged = (weights @ values).swapaxes(1, 2).reshape(len(values), values.shape[2], -1)
         return merged @ out
 
     shapes = (batch, heads, length, length), (batch, heads, length, width)
@@ -83,7 +106,7 @@ def flattened_image(size):
     batch, channels, side = size(20, 40), size(5, 20), size(14, 18)
 
     def function(x, filters, weight):
-        return nn.conv2d(x, filters).reshape(batch, -1) @ weight.T
+        return nn.conv2d(x, filters).reshape(len(x), -1) @ weight.T
 
     shapes = (batch, 1, side, side), (channels, 1, 1, 1), (size(2, 30), channels * side * side)
     return with_gradients(function), shapes
@@ -104,7 +127,7 @@ def with_gradients(function):
 KINDS = [
     *[matmul, one_weight_many_times, heads_side_by_side],
     *[convolution, few_positions, flattened_image, matmul],
-    *[transposed_convolution, transposed_from_few_positions],
+    *[transposed_convolution, transposed_from_few_positions, few_columns, vectors_in_a_loop],
 ]
 DTYPES = [singe.float64, singe.float32, singe.float16, singe.float32, singe.bfloat16]
 
@@ -112,16 +135,40 @@ DTYPES = [singe.float64, singe.float32, singe.float16, singe.float32, singe.bflo
 def check(seed):
     rng = np.random.default_rng(seed)
     function, shapes = KINDS[seed % len(KINDS)](lambda low, high: int(rng.integers(low, high + 1)))
-    dtype = DTYPES[seed % len(DTYPES)]
+    dtype, is_special = DTYPES[seed % len(DTYPES)], seed % 4 >= 2
+    if seed % 3:
+        compare([function, singe.jit(function)], shapes, dtype, is_special, rng)
+        return
+    # Axes of one size share a name, since most of them are paired.
+    sizes = sorted({n for shape in shapes for n in shape if n > 4})
+    free = [n for n in sizes if rng.random() < 0.6]
+    axes = {f"args.{k}": [f"n{n}" if n in free else None for n in x] for k, x in enumerate(shapes)}
+    compiled = singe.jit(lambda *args: function(*args), free_axes=axes)
+    compare([function, compiled], shapes, dtype, is_special, rng)
+    for most in (2, 9, 70):
+        other = {n: int(rng.integers(1, most)) for n in free}
+        resized = [[other.get(n, n) for n in shape] for shape in shapes]
+        with contextlib.suppress(Unfitting):
+            compare([function, compiled], resized, dtype, is_special, rng)
+
+
+class Unfitting(Exception):
+    """The function itself refuses these shapes."""
+
+
+def compare(functions, shapes, dtype, is_special, rng):
     # One operand of a half type is large enough for the sums to be rounded.
     mosts = [2, 60 if dtype.is_half else 2, 2]
     arrays = [rng.integers(-n, n + 1, shape) for n, shape in zip(mosts, shapes, strict=False)]
-    if seed % 4 >= 2:
+    if is_special:
         arrays = [array.astype(np.float64) for array in arrays]
         for array in arrays:
             array.flat[rng.integers(array.size, size=2)] = rng.choice([np.inf, -np.inf, np.nan], 2)
-    expected = function(*(singe.tensor(array, dtype, "numpy") for array in arrays))
-    for run in (function, singe.jit(function)):
+    try:
+        expected = functions[0](*(singe.tensor(array, dtype, "numpy") for array in arrays))
+    except ShapeError as error:
+        raise Unfitting from error
+    for run in functions:
         results = run(*(singe.tensor(array, dtype, "cpu") for array in arrays))
         for result, reference in zip(results, expected, strict=True):
             assert result.dtype is reference.dtype

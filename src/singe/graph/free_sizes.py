@@ -373,7 +373,8 @@ class FreeFloat(FreeNumber):
             return None
         short = Fraction(factor).limit_denominator(1000)
         is_safe = float(short) == factor and factor >= short * (1 - Fraction(1, 2**54))
-        return (size * short.numerator, short.denominator) if is_safe and size >= 0 else None
+        count: Any = size
+        return (count * short.numerator, short.denominator) if is_safe and count >= 0 else None
 
 
 def _exact_ratio(number: Any) -> tuple[Any, int] | None:

@@ -24,7 +24,7 @@ _DEPTH = 256  # terms of a sum in one block: a strip of the left operand stays i
 _PACKED_BYTES = 128 * 1024  # a block of the right operand stays in L2, beside the next one
 _SUMS_BYTES = 256 * 1024
 _FAR_BYTES = 512 * 1024  # a larger operand isn't in L2, and is worth prefetching
-_LEAST_TASK = 2**18  # multiply-adds: several microseconds
+_LEAST_TASK = 2**17  # multiply-adds: several microseconds
 # More tasks for each thread even out unequal cores, but pack the operands more often.
 _MORE_TASKS_FOR_WORK = {2**21: 1, 2**22: 2, 2**25: 4}
 _CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
