@@ -65,6 +65,7 @@ class NativeCode:
         image, graph = linked[0], self.graph
         self.guards = [n for n, row in enumerate(image.rows) if row[0] == abi.Action.GUARD]
         self.used_slots = set(image.used_slots)
+        self.may_pause = image.may_pause
         # These hold no reference to this object, which must be freed without the cycle collector.
         sized = functools.partial(_sized, linked, graph, self._variables.names)
         self._sized = functools.lru_cache(_SHAPES_KEPT)(sized)
@@ -97,14 +98,19 @@ def _sized(linked: program_image.Linked, graph: Graph, names: list[str], values:
 def _results(
     image: program_image.ProgramImage, graph: Graph, shapes: tuple[Shape, ...]
 ) -> tuple[Results, array.array[int]]:
-    """The results' memory, and the slots, which keep its addresses from call to call."""
+    """The results' memory, and the slots, which keep its addresses from call to call.
+
+    The last slot is the driver's cursor.
+    """
     aliases = {
         n: output
         for n, output in image.output_aliases
         if graph.arguments[n].shape == graph.outputs[output].shape
     }
     outputs = [(shape, y.dtype) for shape, y in zip(shapes, graph.outputs, strict=True)]
-    return Results(len(graph.arguments), outputs, aliases), array.array("Q", [0] * image.slots)
+    return Results(len(graph.arguments), outputs, aliases), array.array(
+        "Q", [0] * (image.slots + 1)
+    )
 
 
 class NativeProgram:
@@ -130,43 +136,25 @@ class NativeProgram:
             except BaseException:
                 self._results.forget()
                 raise
-            arena = shared.arena.borrow(self._arena)
-            slots[len(arrays)] = arena.address
-            shared.forget_outcome()
+            workspace = shared.arena
+            arena, address = workspace.borrow(self._arena), self._slots_address
+            slots[len(arrays)], slots[-1] = arena.address, 0
             try:
-                shared.run(
-                    table.address, rows, self._slots_address, self._scratch, table.in_parallel
-                )
-            finally:  # Ctrl-C is raised right after the native call, which it cannot stop
-                if (outcome := shared.outcome) == rows:
-                    inputs += outputs
-            if outcome < rows:
-                outcome = self._resume(outcome, inputs, outputs)
-            if outcome > rows:
-                raise self._error(outcome - rows - 1, [*arrays, arena.memory])
-        return outputs
-
-    def _resume(self, row: int, inputs: list[Array], outputs: list[Array]) -> int:
-        """Finish a run that has paused so that Python can handle signals. No input has changed.
-
-        A handler may call this program too, so it must find other slots and another arena.
-        """
-        shared, table, slots = thread_pool.current, self._table, self._slots[:]
-        arena, shared.arena = shared.arena, SharedWorkspace()
-        try:
-            while row < table.rows:
-                shared.forget_outcome()
-                try:
+                if self._code.may_pause:  # then a signal's handler may run any program, or this
+                    slots, shared.arena = slots[:], SharedWorkspace()
                     address = slots.buffer_info()[0]
+                cursor = address + 8 * (len(slots) - 1)
+                while slots[-1] < rows:
                     shared.run(
-                        table.address, table.rows, address, self._scratch, table.in_parallel, row
+                        table.address, rows, address, self._scratch, table.in_parallel, cursor
                     )
-                finally:
-                    if (row := shared.outcome) == table.rows:
-                        inputs += outputs
-        finally:
-            shared.arena = arena
-        return row
+            finally:  # Ctrl-C is raised right after a native call, which it cannot stop
+                shared.arena = workspace
+                if slots[-1] == rows:
+                    inputs += outputs
+            if slots[-1] > rows:
+                raise self._error(slots[-1] - rows - 1, [*arrays, arena.memory])
+        return outputs
 
     def plan(self) -> Plan:
         """With the present value of each free size."""
@@ -196,14 +184,14 @@ class NativeProgram:
             for number, address in enumerate([*(x.ctypes.data for x in arrays), arena.address]):
                 slots[number] = address
             arguments = table.address, table.rows, slots.buffer_info()[0], self._scratch
+            cursor = arguments[2] + 8 * (len(slots) - 1)
 
             def seconds_of_a_run(tallies: int = 0) -> float:
                 for donor, values in originals.items():
                     np.copyto(arrays[donor], values)
-                row, start = 0, perf_counter()
-                while row < table.rows:
-                    shared.run(*arguments, table.in_parallel, row, tallies)
-                    row = shared.outcome
+                slots[-1], start = 0, perf_counter()
+                while slots[-1] < table.rows:
+                    shared.run(*arguments, table.in_parallel, cursor, tallies)
                 return perf_counter() - start
 
             rounds, deadline = list[Array](), perf_counter() + _PROFILE_SECONDS

@@ -42,6 +42,7 @@ class ProgramImage(NamedTuple):
     scratch: int
     output_aliases: list[list[int]]
     """Each input that may be overwritten if it is donated, and the output that takes its place."""
+    may_pause: bool
     script: str
     """With free axes, a count, a word or a size above may be a name that this defines."""
 
@@ -105,6 +106,7 @@ def save(key: str, image: ProgramImage) -> None:
 
 def build(plan: Plan, target: Target) -> Linked:
     """Compile those of the plan's kernels that are in no cache."""
+    from singe.compiler.cpu.plan import may_not_end
     from singe.compiler.cpu.table import Rows
 
     table, kernels = Rows(plan, target), dict["Kernel", int]()
@@ -128,8 +130,9 @@ def build(plan: Plan, target: Target) -> Linked:
     size = script.name(plan.arena.bytes)
     text = "\n".join([*script.lines, f"scratch = max([{', '.join(map(str, [0, *needs]))}])"])
     aliases = [[donor, output] for output, donor in plan.overwritable.items()]
+    may_pause = any(map(may_not_end, plan.schedule))
     slots = table.slots, sorted(table.used_slots)
-    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, text)
+    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, may_pause, text)
     return image, libraries
 
 

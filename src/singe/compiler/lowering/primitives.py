@@ -21,6 +21,7 @@ from singe.graph.sizes import is_at_most, is_static, typical
 
 _FEW_COLUMNS = 4  # a product with no more leaves most of each vector empty
 _MANY_COLUMNS = 16
+_ROWS_WORTH_A_COPY = 4
 
 
 def lower(graph: Graph, evaluator: Backend, invariant: Container[Node] = ()) -> Graph:
@@ -189,7 +190,7 @@ def _matmul(
 
 def _suits_dot_products(a: Node, rows: int, columns: int, inner: int) -> bool:
     """Whether vectors along the sum pay, though each result must then add up their lanes."""
-    if rows == 1 or columns not in range(2, _FEW_COLUMNS + 1):
+    if typical(rows) < _ROWS_WORTH_A_COPY or columns not in range(2, _FEW_COLUMNS + 1):
         return False
     return typical(inner) >= _MANY_COLUMNS * (columns - 1) and _fills_vectors(a, inner, 1)
 

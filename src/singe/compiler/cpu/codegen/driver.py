@@ -20,7 +20,6 @@ from singe.compiler.cpu.abi import (
     LINE,
     NO_SLOT,
     OTHERWISE,
-    OUTCOME,
     RANGES,
     ROW,
     SCRATCH,
@@ -53,16 +52,16 @@ _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python
 
 
 def generate(target: Target) -> ir.Module:
-    """`run(shared, table, rows, slots, first, tallies)` goes from row `first` to the end, or until
-    a `while_loop` pauses. OUTCOME is then the next row, plus `rows` if a guard has failed. Unless
-    `tallies` is null, each row adds its clock ticks and 1 to its two words there.
+    """`run(shared, table, rows, slots, cursor, tallies)` goes from the row that `cursor` points at
+    to the end, or until a `while_loop` pauses. It leaves the next row there, plus `rows` if a guard
+    has failed. Unless `tallies` is null, each row adds its clock ticks and 1 to two words there.
 
     `work(shared, thread)` helps until there has been nothing to do for a while.
     """
     module = ir.Module()
     drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
     _run(
-        _Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, I64, POINTER], target),
+        _Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER], target),
         drain,
     )
     _work(_Function(module, "work", VOID, [POINTER, I64], target), drain)
@@ -160,8 +159,8 @@ def _drain(f: _Function) -> ir.Function:
 
 
 def _run(f: _Function, drain: ir.Function) -> None:
-    _, table, rows, slots, first, tallies = f.function.args
-    number, left = Variable(f, first), Variable(f, index(_WORK_BEFORE_PAUSE))
+    _, table, rows, slots, cursor, tallies = f.function.args
+    number, left = Variable(f, f.field(cursor, 0)), Variable(f, index(_WORK_BEFORE_PAUSE))
     f.write(SLOTS, f.ir.ptrtoint(slots, I64))
     f.write(ACTIVE, 1)
     threads, scratch = f.read(THREADS), f.ir.inttoptr(f.read(SCRATCH), POINTER)
@@ -192,7 +191,7 @@ def _run(f: _Function, drain: ir.Function) -> None:
                 clock.set(now)
             f.leave_if(f.compare("<", left.get(), 0), after)
     f.write(ACTIVE, 0)
-    f.write(OUTCOME, number.get())
+    f.ir.store(number.get(), cursor)
     f.ir.ret_void()
 
 

@@ -36,35 +36,27 @@ class ThreadPool:
         slots: int | bytes,
         scratch: Workspace,
         in_parallel: bool,
-        first: int = 0,
+        cursor: int = 0,
         tallies: int = 0,
     ) -> None:
         """Run a table with the GIL released. `scratch` is what each thread needs.
 
-        `driver.generate` says what `first` and `tallies` are.
+        `driver.generate` says what `cursor` and `tallies` are. By default a run starts at row 0.
         """
         if not self.threads:
             self._set_up()
         block = self._scratch.borrow(scratch)
         self._shared[abi.SCRATCH] = block.address
         self._shared[abi.SCRATCH_STEP] = block.size
+        if not cursor:
+            self._shared[abi.ROW_NUMBER], cursor = 0, self._shared_address + 8 * abi.ROW_NUMBER
         try:
             if in_parallel:
                 self._is_running = True
                 self._wake()
-            self._run(self._shared_address, table, rows, slots, first, tallies)
+            self._run(self._shared_address, table, rows, slots, cursor, tallies)
         finally:
             self._is_running = False
-
-    def forget_outcome(self) -> None:
-        if not self.threads:
-            self._set_up()
-        self._shared[abi.OUTCOME] = -1
-
-    @property
-    def outcome(self) -> int:
-        """The next row, plus the number of rows if a guard has failed; -1 before a run."""
-        return self._shared[abi.OUTCOME]
 
     def _set_up(self) -> None:
         threads = cores.thread_count()
@@ -114,7 +106,7 @@ def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     run, work = library.addresses["run"], library.addresses["work"]
     return (
-        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _INT, _POINTER)(run),
+        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _POINTER, _POINTER)(run),
         ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
     )
 
