@@ -59,7 +59,7 @@ def generate(target: Target) -> ir.Module:
     `work(shared, thread)` helps until there has been nothing to do for a while.
     """
     module = ir.Module()
-    drain = _drain(_Function(module, "drain", VOID, [POINTER, I64], target))
+    drain = _drain(_Function(module, "drain", I64, [POINTER, I64], target))
     _run(
         _Function(module, "run", VOID, [POINTER, POINTER, I64, POINTER, POINTER, POINTER], target),
         drain,
@@ -79,6 +79,11 @@ class _Function(Builder):
 
     def write(self, number: Index, value: Index) -> None:
         self.ir.atomic_rmw("xchg", self.word(number), index(value), "acq_rel")
+
+    def publish(self, number: Index, value: Index) -> None:
+        """Unlike `write`, it doesn't wait for the cache line, so several misses overlap."""
+        pointer = self.ir.inttoptr(self.ir.ptrtoint(self.word(number), I64), ir.PointerType(I64))
+        self.ir.store_atomic(index(value), pointer, "release", 8)
 
     def field(self, base: Value, number: Index, kind: object = I64) -> Value:
         return self.ir.load(self.at(base, I64, number), typ=kind)
@@ -135,7 +140,10 @@ class _Function(Builder):
 
 
 def _drain(f: _Function) -> ir.Function:
-    """Run tasks until every range is empty. A range is `next << 32 | end`."""
+    """Run tasks until every range is empty. A range is `next << 32 | end`.
+
+    Workers count their tasks in DONE. The caller, which is thread 0, gets its count as the result.
+    """
     thread, threads = f.function.args[1], f.read(THREADS)
     finished = Variable(f, index(0))
     for distance in f.loop(0, threads):
@@ -152,9 +160,11 @@ def _drain(f: _Function) -> ir.Function:
                 row = f.ir.inttoptr(f.read(CALL), POINTER)
                 f.run_task(row, f.ir.select(is_own, first, f.add(end, -1)), thread)
                 finished.set(f.add(finished.get(), 1))
-    with f.ir.if_then(f.compare(">", finished.get(), 0)):
-        f.ir.atomic_rmw("add", f.word(DONE), finished.get(), "acq_rel")
-    f.ir.ret_void()
+        # A worker reports before it looks for more, since the caller may be waiting.
+        with f.ir.if_then(f.compare(">", f.least(finished.get(), thread), 0)):
+            f.ir.atomic_rmw("add", f.word(DONE), finished.get(), "acq_rel")
+            finished.set(index(0))
+    f.ir.ret(finished.get())
     return f.function
 
 
@@ -202,10 +212,10 @@ def _run_tasks(f: _Function, drain: ir.Function, row: Value, tasks: Value, threa
                 f.run_task(row, task, index(0))
         with together:
             _share(f, row, tasks, threads)
-            f.ir.call(drain, [f.function.args[0], index(0)])
+            others = f.minus(tasks, f.ir.call(drain, [f.function.args[0], index(0)]))
             spins = Variable(f, index(0))
             for done in f.repeat():
-                f.leave_if(f.compare("==", f.read(DONE), tasks), done)
+                f.leave_if(f.compare("==", f.read(DONE), others), done)
                 f.wait(spins)
 
 
@@ -270,12 +280,12 @@ class _Actions:
 
 
 def _share(f: _Function, row: Value, tasks: Value, threads: Value) -> None:
-    f.write(CALL, f.ir.ptrtoint(row, I64))
-    f.write(DONE, 0)
+    f.publish(CALL, f.ir.ptrtoint(row, I64))
+    f.publish(DONE, 0)
     for thread in f.loop(0, threads):
         first, end = (f.ir.udiv(f.ir.mul(tasks, f.add(thread, n)), threads) for n in range(2))
-        f.write(f.range_word(thread), f.ir.or_(f.ir.shl(first, index(32)), end))
-    f.ir.atomic_rmw("add", f.word(EPOCH), index(1), "acq_rel")
+        f.publish(f.range_word(thread), f.ir.or_(f.ir.shl(first, index(32)), end))
+    f.publish(EPOCH, f.add(f.read(EPOCH), 1))
 
 
 def _work(f: _Function, drain: ir.Function) -> None:
