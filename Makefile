@@ -11,6 +11,7 @@ run: $(VENV)/.has-singe
 QUICK := tests/graph tests/compiler/lowering tests/compiler/schedule tests/compiler/test_verify.py \
 	tests/compiler/cpu/test_build_kernels.py tests/compiler/cpu/test_memory.py tests/tensor tests/nn \
 	tests/module tests/optim tests/config tests/release tests/transforms/jit/test_function.py \
+	tests/transforms/test_scan.py tests/transforms/test_vmap.py \
 	tests/train/test_learner.py tests/export/onnx/test_calls.py tests/test_architecture.py \
 	tests/test_public_api.py tests/test_reference.py
 
