@@ -57,3 +57,8 @@ def test_maps_are_composed_only_where_that_is_right_at_every_size():
     assert transposed.after(shorter) == Strided.of([columns, rows], [1, columns], columns)
     assert transposed.after(Strided.of([columns, 2], [rows + 1, 1])) is not None
     assert transposed.after(Strided.of([3], [1])) is None  # it may run into the next row
+
+
+def test_an_empty_result_may_have_a_free_axis():
+    compiled = programs_needed(lambda x: (x[:0] * 2, x + 1), [("b", "l")], TEXTS)
+    assert compiled.compilations == 1

@@ -20,7 +20,7 @@ from singe.compiler.variables import Variables, normalized
 from singe.core.backend import Array, Backend
 from singe.core.ops import Shape
 from singe.graph.node import Graph, gc_paused
-from singe.graph.sizes import Point, at_point
+from singe.graph.sizes import Point, at_point, is_static
 
 if TYPE_CHECKING:
     from singe.compiler.cpu.plan import Plan
@@ -89,7 +89,7 @@ def _sized(linked: program_image.Linked, graph: Graph, names: list[str], values:
     (image, libraries), point = linked, dict(zip(names, values, strict=True))
     image = image.at(point) if point else image
     shapes = tuple(
-        [y.shape if type(y.size) is int else at_point(point, y.shape) for y in graph.outputs]
+        [y.shape if is_static(*y.shape) else at_point(point, y.shape) for y in graph.outputs]
     )
     table = program_image.Table(image, libraries)
     return _Sized(point, table, Workspace(image.arena), Workspace(image.scratch), shapes)
