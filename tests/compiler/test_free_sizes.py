@@ -62,3 +62,16 @@ def test_maps_are_composed_only_where_that_is_right_at_every_size():
 def test_an_empty_result_may_have_a_free_axis():
     compiled = programs_needed(lambda x: (x[:0] * 2, x + 1), [("b", "l")], TEXTS)
     assert compiled.compilations == 1
+
+
+@pytest.mark.parametrize("count", [lambda a, b: a - b, lambda a, b: 40 - b], ids=["a-b", "40-b"])
+def test_an_axis_may_shrink_as_a_free_size_grows(count):
+    def attend(x, y):
+        z = singe.sin(singe.arange(count(len(x), len(y)))[:, None] + y.sum(0))
+        return nn.softmax(z @ z.T, -1) @ z
+
+    singe.set_default_dtype(singe.float64)
+    points = [{"a": 9, "b": 2}, {"a": 40, "b": 39}, {"a": 70, "b": 1}]
+    compiled = programs_needed(with_gradients(attend), [("a", 3), ("b", 3)], points)
+    assert compiled.compilations == 1
+    assert "floor_divide" not in compiled.explain(singe.ones((9, 3)), singe.ones((2, 3)))

@@ -73,6 +73,11 @@ class Strided(NamedTuple):
             for size, place in zip(sizes, row_major(sizes), strict=True)
         )
 
+    def at(self, counters: Sequence[Counter]) -> Position:
+        """The position in loops that subdivide this map's digits. Unlike a call, it can't fail."""
+        strides = self.strides_over(tuple([counter.size for counter in counters]))
+        return Position.of(zip(counters, strides, strict=True), self.offset)
+
     def inverse(self) -> Strided | None:
         """The map that undoes this one, if this one only permutes its digits."""
         digits = list(zip(self.dims, row_major(self.sizes), strict=True))
@@ -87,7 +92,7 @@ class Strided(NamedTuple):
         """The map that applies `first` and then this one, if one map can."""
 
         def compose(counters: list[Counter]) -> Strided:
-            return self(first(position_of(counters))).over(counters)
+            return self(first.at(counters)).over(counters)
 
         try:
             return with_refinement(first.sizes, compose)
@@ -102,15 +107,15 @@ class Strided(NamedTuple):
             return Position(tuple(scaled), self.offset + position.offset * stride)
         places = row_major(self.sizes)
         digits: list[dict[Counter, int]] = [{} for _ in self.dims]
+        positive = [*self.sizes, *(counter.size for counter, _ in position.terms)]
         for counter, step in position.terms:
-            sign = -1 if is_negative(step) else 1
-            for digit, part in zip(digits, _digits(sign * step, places), strict=True):
+            sign = _likely_sign(step, positive)
+            for digit, part in zip(digits, _digits(sign * step, places, positive), strict=True):
                 if part:
                     digit[counter] = sign * part
-        starts = _digits(position.offset, places)
+        starts = _digits(position.offset, places, positive)
         terms: dict[Counter, int] = {}
         offset = self.offset
-        positive = [*self.sizes, *(counter.size for counter, _ in position.terms)]
         for (size, stride), digit, start in reversed(
             list(zip(self.dims, digits, starts, strict=True))
         ):
@@ -208,19 +213,25 @@ def with_refinement(sizes: Iterable[int], attempt: Callable[[list[Counter]], R])
             counters[place : place + 1] = Counter(problem.counter.size // inner), Counter(inner)
 
 
-def _digits(number: int, places: Sequence[int]) -> list[int]:
+def _digits(number: int, places: Sequence[int], positive: Sequence[int]) -> list[int]:
     digits = []
     for place in places:
-        digit, number = _divided(number, place)
+        digit, number = _divided(number, place, positive)
         digits.append(digit)
     return digits
 
 
-def _divided(number: Any, place: Any) -> tuple[Any, Any]:
+def _divided(number: Any, place: Any, positive: Sequence[int]) -> tuple[Any, Any]:
     if type(number) is type(place) is int:
         return divmod(number, place)
     digit, rest = long_division(number, place)
-    return (digit - 1, rest + place) if is_negative(rest) else (digit, rest)
+    return (digit - 1, rest + place) if _likely_sign(rest, positive) < 0 else (digit, rest)
+
+
+def _likely_sign(step: int, positive: Sequence[int]) -> int:
+    """A wrong guess gives digits that can't be proved to be in range, and so no wrong position."""
+    proved = None if isinstance(step, int) else _sign(step, positive)
+    return proved or (-1 if is_negative(step) else 1)
 
 
 def _sign(step: int, positive: Sequence[int]) -> int | None:
@@ -244,7 +255,7 @@ def _require_within(
     if is_at_most(0, ends[-1]) and is_at_most(ends[1], size - 1):
         return
     for counter, step in digit.items():
-        inner, rest = _divided(size, step if signs[counter] == 1 else -step)
+        inner, rest = _divided(size, step if signs[counter] == 1 else -step, positive)
         is_proper = not rest and inner not in (1, counter.size) and not counter.size % inner
         if counter.instruction is None and is_proper:
             raise Misaligned(counter, inner)

@@ -156,9 +156,9 @@ class _Stager:
         kept = reduction.kept if reduction else Strided.identity(node.size)
 
         def attempt(counters: list[Counter]) -> Storage:
-            inliner, position = Inliner(self.stored_at), position_of(counters)
-            inliner.value(source, position)
-            moving = [counter for counter, _ in kept(position).terms]
+            inliner = Inliner(self.stored_at)
+            inliner.value(source, position_of(counters))
+            moving = [counter for counter, _ in kept.at(counters).terms]
             order = _loop_order(counters, inliner.reads())
             target = position_of([counter for counter in order if counter in moving])
             buffer = Buffer(node.size, node.dtype)
@@ -175,9 +175,9 @@ class _Stager:
 
     def _copy(self, source: Node, storage: Storage) -> Storage:
         def attempt(counters: list[Counter]) -> None:
-            inliner, position = Inliner(self.stored_at), position_of(counters)
-            inliner.value(source, position)
-            target = storage.layout(position)
+            inliner = Inliner(self.stored_at)
+            inliner.value(source, position_of(counters))
+            target = storage.layout.at(counters)
             order = _loop_order(counters, inliner.reads(), Read(storage.buffer, target))
             self._add(
                 Stage(inliner.instructions(order), Access(storage.buffer, target.over(order))),
@@ -297,7 +297,7 @@ class _Stager:
         def attempt(counters: list[Counter]) -> tuple[list[Dim], list[Dim], list[Read]]:
             reads = []
             for x, strided in zip(node.inputs, (contraction.left, contraction.right), strict=True):
-                position = strided(position_of(counters))
+                position = strided.at(counters)
                 while x not in stored_at:
                     x, position = x.inputs[0], x.attrs(position)
                 reads.append(Read(stored_at[x].buffer, stored_at[x].layout(position)))
