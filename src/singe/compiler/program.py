@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import functools
+import sys
 from collections.abc import Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
@@ -88,6 +89,8 @@ class NativeCode:
 def _sized(linked: program_image.Linked, graph: Graph, names: list[str], values: Shape) -> _Sized:
     (image, libraries), point = linked, dict(zip(names, values, strict=True))
     image = image.at(point) if point else image
+    if image.arena > sys.maxsize:  # its offsets wouldn't fit the table
+        raise MemoryError(f"The compiled function needs {image.arena} bytes of temporary memory.")
     shapes = tuple(
         [y.shape if is_static(*y.shape) else at_point(point, y.shape) for y in graph.outputs]
     )

@@ -2,7 +2,10 @@
 
 import re
 import signal
+import sys
 import threading
+
+import pytest
 
 import singe
 from singe import nn
@@ -70,3 +73,22 @@ def test_a_signal_handler_may_call_the_program_that_it_interrupts():
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert (total, totals) == (steps * (steps - 1) // 2, [10])
+
+
+@pytest.mark.parametrize("most", [sys.maxsize, 10**30])
+def test_max_steps_may_be_huge_unless_its_stacks_need_the_room(most):
+    def grown(step, x):
+        return singe.while_loop(lambda x: x < 10, step, x, max_steps=most)
+
+    def slope(step, x):
+        x = x.require_grad()
+        return singe.grad(grown(step, x), x)
+
+    def slope_in_a_loop(x):  # doubling saves no values
+        return singe.while_loop(lambda x: x < 4, lambda x: slope(lambda x: 2 * x, x), x)
+
+    x = singe.tensor(2.0)
+    assert singe.jit(grown)(singe.square, x).item() == 16
+    assert singe.jit(slope_in_a_loop)(x).item() == 8
+    with pytest.raises(MemoryError, match="bytes of temporary memory"):
+        singe.jit(slope)(singe.square, x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Buffer
 from singe.graph.node import Loop
+from singe.graph.sizes import is_static
 
 _WORK_OF_A_ROW = 64
 
@@ -111,7 +113,9 @@ class Rows:
         self._add(body.prologue)
 
         zero, counter = self._new_slot(), self._new_slot()
-        length: Any = -1 if loop.length is None else loop.length
+        length: Any = loop.length
+        if length is None or (is_static(length) and length > sys.maxsize):
+            length = -1  # it would take centuries to reach zero
         starting, advancing = [(counter, zero, length)], [(counter, counter, -1)]
         rows, rewinding = [], list[int]()
         sequences = zip(
@@ -150,7 +154,7 @@ class Rows:
 
 
 def _work(schedule: Iterable[Step]) -> Any:
-    """Roughly how many elements and multiply-adds it takes, with one step of each `while_loop`."""
+    """Roughly its elements and multiply-adds, with one step of a loop of unknown length."""
     total = _WORK_OF_A_ROW
     for step in schedule:
         if isinstance(step, KernelCall):
@@ -158,6 +162,8 @@ def _work(schedule: Iterable[Step]) -> Any:
             total += _WORK_OF_A_ROW + math.prod([*step.kernel.sizes, *(x.size for x in summed)])
         elif isinstance(step, ControlCall):
             loop = step.control.attrs
-            times: Any = loop.length if isinstance(loop, Loop) and not loop.stops else 1
+            times: Any = 1
+            if isinstance(loop, Loop) and not loop.stops and not loop.is_counted:
+                times = loop.length
             total += times * sum(_work(body.schedule) for body in step.bodies)
     return total
