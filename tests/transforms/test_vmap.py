@@ -196,3 +196,19 @@ def test_a_free_size_that_is_passed_through_stays_free():
     )
     assert [f(singe.ones(n)).tolist() for n in (2, 3)] == [[2, 2], [3, 3, 3]]
     assert f.compilations == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "mode_text"),
+    [
+        (lambda m: m.valid(), "valid()"),
+        (lambda m: m.freeze(), "train(), freeze()"),
+        (lambda m: m.with_mode(training=False), "train(), with_mode(training=False)"),
+        (singe.checkpoint, "train(), checkpoint"),
+    ],
+)
+def test_modules_in_different_modes_are_told_apart_by_the_calls_that_set_them(change, mode_text):
+    with pytest.raises(singe.SingeError) as raised:
+        nn.stack_modules([nn.Linear(2, 2), change(nn.Linear(2, 2))])
+    expected = f"mode [train()] in module 0, but is a Linear with mode [{mode_text}] in module 1"
+    assert expected in str(raised.value)

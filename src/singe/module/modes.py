@@ -32,6 +32,19 @@ class Mode(NamedTuple):
     def training(self) -> bool:
         return self.wanted and not self.frozen if self.forced is None else self.forced
 
+    def __str__(self) -> str:
+        """As the calls that lead to it, for messages."""
+        calls = ["train()" if self.wanted else "valid()"]
+        if self.frozen:
+            calls.append("freeze()")
+        if self.by_name:
+            calls.append("frozen by a pattern")
+        if self.forced is not None:
+            calls.append(f"with_mode(training={self.forced})")
+        if self.checkpointed:
+            calls.append("checkpoint")
+        return f"mode [{', '.join(calls)}]"
+
 
 def set_training(module: M, training: bool) -> M:
     def track(_path: str, x: Tensor, _mode: Mode) -> Tensor:
