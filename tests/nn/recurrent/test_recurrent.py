@@ -14,6 +14,8 @@ from support.sequences import (
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import singe
+from singe.backends.numpy.backend import FUNCTIONS
+from singe.core.ops import Op
 from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
 from singe.nn.recurrent.layers import GRU, LSTM, RNN
 from singe.tensor.tape import TapeNode
@@ -142,6 +144,21 @@ def test_time_steps_share_kernels_and_one_product_for_the_weight_gradient(kind):
     assert long.count("loop of 40 steps") == 2
     # The state's product, and that of its gradient. The weight's gradient follows the loop.
     assert sum(call.startswith("product") for call in in_loops(long)) == 2
+
+
+@pytest.mark.parametrize("kind", [RNN, GRU, LSTM])
+def test_uncompiled_steps_share_one_product_for_the_weight_gradient(kind, monkeypatch):
+    layer, matmul, sizes = kind(5, 7, device="numpy"), np.matmul, []
+    loss = layer(singe.ones((3, 20, 5), device="numpy"))[0].sum()
+
+    def counted(*operands, **options):
+        product = matmul(*operands, **options)
+        sizes.append(product.size)
+        return product
+
+    monkeypatch.setitem(FUNCTIONS, Op.MATMUL, counted)
+    loss.backward()
+    assert sizes.count(layer.weight_hh_l0.size) == 1
 
 
 def test_the_tape_is_freed_without_the_cycle_collector():

@@ -12,6 +12,7 @@ from singe.module import Module
 from singe.nn.dropout import dropout
 from singe.nn.linear import linear
 from singe.nn.recurrent.cells import initial_state
+from singe.nn.recurrent.repeated_linear import repeated_linear
 from singe.nn.recurrent.steps import Hidden, Step, elman_step, gru_step, lstm_step
 from singe.nn.sequence_checks import check_input, require_batch_first
 from singe.nn.weights import uniform_param
@@ -130,15 +131,13 @@ class _Recurrent(Module):
         """One layer in one direction: its outputs in order of time, and its last state."""
         params = {kind: widen(getattr(self, kind + suffix)) for kind in self._param_shapes(layer)}
         inputs = linear(x, params["weight_ih"], params.get("bias_ih"))
-        weight, bias = params["weight_hh"].mT, params.get("bias_hh")
-
-        def recur(h: Tensor) -> Tensor:
-            return h @ weight if bias is None else h @ weight + bias
+        recur = repeated_linear(params["weight_hh"], params.get("bias_hh"))
+        project = repeated_linear(params["weight_hr"], None) if self.proj_size else None
 
         def advance(state: Hidden, row: tuple[Tensor, Tensor | None]) -> tuple[Hidden, Tensor]:
             new = step(row[0], state, recur)
-            if self.proj_size:
-                new = (linear(new[0], params["weight_hr"]), *new[1:])
+            if project is not None:
+                new = (project(new[0]), *new[1:])
             if row[1] is not None:
                 # Padding leaves the state unchanged, so the reverse direction starts at each
                 # sequence's own end.
