@@ -326,7 +326,11 @@ def _is_never_negative(size: Polynomial) -> bool:
             slope, rest = long_division(size, variable(atom))
             if atom not in atoms_of(slope):
                 # The size is linear in the division's remainder, so that is worst at one end.
-                ends = (slope * (atom.dividend - r) + rest * divisor for r in (0, divisor - 1))
+                # Trying both where one will do would take exponential time in nested quotients.
+                worst = [0, divisor - 1]
+                if isinstance(slope, int):
+                    worst = [divisor - 1 if slope > 0 else 0]
+                ends = (slope * (atom.dividend - r) + rest * divisor for r in worst)
                 return all(is_at_most(1 - divisor, scaled) for scaled in ends)
     return False
 
