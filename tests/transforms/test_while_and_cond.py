@@ -206,3 +206,12 @@ def test_a_bad_index_in_an_earlier_step_ends_a_loop_that_would_otherwise_never_e
     assert run(table, singe.tensor([1, 1, 1])).tolist() == [2, 4, 4]
     with pytest.raises(OutOfRangeError, match="9"):
         run(table, singe.tensor([1, 9, 1]))
+
+
+def test_what_only_the_other_branch_uses_gets_zeros_in_every_mode(mode):
+    def run(pred, first, second, x):
+        grads = singe.cond(pred, first, second, x).sum().backward()
+        return grads[first.weight], grads[second.weight]
+
+    found = mode.run(run, singe.tensor(False), nn.Linear(2, 1), nn.Linear(2, 1), singe.ones(2))
+    assert_same(found, (singe.zeros((1, 2)), singe.ones((1, 2))))

@@ -83,6 +83,7 @@ def predicate(name: str, role: str, value: object, device: str | None) -> Tensor
 
 def _in_python(test: Tensor, branches: Sequence[Callable[[], Leaves]]) -> Any:
     side = 0 if test else 1
+    born = tape.next_serial()
     chosen = other = branches[side]()
     calls = engine.thread.backward_calls
     # The other is traced only to be compared. It need not be traceable, or valid for this data.
@@ -96,7 +97,21 @@ def _in_python(test: Tensor, branches: Sequence[Callable[[], Leaves]]) -> Any:
         own = place if side else n
         if own in chosen.weak:
             results[own] = strong(results[own], dtype)
+        if other is not chosen and own not in chosen.held:
+            results[own] = _with_zero_gradients(
+                results[own], other.tensors[n if side else place], born
+            )
     return chosen.rebuild(results)
+
+
+def _with_zero_gradients(y: Tensor, unchosen: Tensor, born: int) -> Tensor:
+    """As in a program, what only the other branch uses gets zeros, and not no gradient."""
+    if unchosen is y or unchosen._node is None:
+        return y
+    history = engine.reachable([unchosen._node], lambda node: node.serial < born)
+    zero = tape.Zero(y.device)
+    edges = [tape.Edge(x, lambda _: zero, []) for x in history if x.serial < born]
+    return tape.taped(y.detach(), *tape.identity_edges(y), *edges) if edges else y
 
 
 def _dtypes(first: Leaves, second: Leaves, places: Sequence[int]) -> list[dtypes.DType]:
