@@ -3,6 +3,7 @@
 import builtins
 import collections
 import math
+import pickle
 import threading
 import types
 from typing import NamedTuple
@@ -355,3 +356,9 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_keep_the_axes_free(name):
     assert compilations(with_gradients(TRANSFORMS[name])) == 1
+
+
+def test_a_function_that_has_not_run_can_be_pickled():
+    copy = pickle.loads(pickle.dumps(singe.jit(nn.relu, free_axes={"input": ("batch",)})))
+    assert [copy(singe.ones(n)).shape for n in (2, 3)] == [(2,), (3,)]
+    assert copy.compilations == 1

@@ -49,7 +49,6 @@ class FreeAxes:
 
     def __init__(self, spec: dict[str, Axes]) -> None:
         self._spec = spec
-        self.of_call = functools.lru_cache(_CALLS_KEPT)(self._of_call)
 
     def leaves(
         self, tokens: Sequence[Any], count: int, keywords: Sequence[str]
@@ -60,6 +59,10 @@ class FreeAxes:
     def is_required(self, key: str, paths: Sequence[str]) -> bool:
         """Whether it is an error that a key of the spec names nothing in this call."""
         return True
+
+    @functools.cached_property
+    def of_call(self) -> Callable[..., FreeCall | None]:
+        return functools.lru_cache(_CALLS_KEPT)(self._of_call)
 
     def _of_call(
         self, tokens: tuple[Any, ...], count: int, keywords: tuple[str, ...]
