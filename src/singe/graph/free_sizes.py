@@ -20,7 +20,7 @@ import numpy as np
 
 from singe.core.callsite import user_line
 from singe.graph import sizes
-from singe.graph.sizes import Point, Polynomial, Size, is_at_most, value_at
+from singe.graph.sizes import Point, Polynomial, Size, is_at_most, value_at, variables_of
 
 Relation = Callable[[Any, Any], bool]
 
@@ -437,13 +437,6 @@ def is_positive(number: Any) -> bool:
         return bool(number > 0)
     operands = number.operands[:1] if number.function is operator.pow else number.operands
     return number.function is not operator.sub and all(map(is_positive, operands))
-
-
-def variables_of(size: Size) -> set[str]:
-    """The names of the free axes on which a size depends."""
-    names = set()
-    sizes.substituted(size, lambda atom: names.add(atom) if type(atom) is str else None)
-    return names
 
 
 def symbolic(value: Any) -> Any:

@@ -24,10 +24,18 @@ from singe.export.onnx.ops import Fused
 from singe.export.onnx.recording import Recorder, Recording
 from singe.export.onnx.regions import Region
 from singe.export.onnx.signature import BATCH, AxisNames, ExampleCall
-from singe.graph.free_sizes import SizeGuard, variables_of
+from singe.graph.free_sizes import SizeGuard
 from singe.graph.node import Node
 from singe.graph.rewrite import resized
-from singe.graph.sizes import Point, collected, is_static, substituted, value_at, variable
+from singe.graph.sizes import (
+    Point,
+    collected,
+    is_static,
+    substituted,
+    value_at,
+    variable,
+    variables_of,
+)
 
 _MOST_REGIONS = 64
 

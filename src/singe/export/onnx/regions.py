@@ -12,9 +12,9 @@ from singe.core import dtypes
 from singe.core.ops import Op
 from singe.export.onnx.assumptions import ExportAssumptions
 from singe.graph import building
-from singe.graph.free_sizes import SizeGuard, variables_of
+from singe.graph.free_sizes import SizeGuard
 from singe.graph.node import Node
-from singe.graph.sizes import Point, value_at
+from singe.graph.sizes import Point, value_at, variables_of
 
 Region = tuple[SizeGuard, ...]
 

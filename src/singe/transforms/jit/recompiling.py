@@ -9,7 +9,8 @@ import numpy as np
 
 from singe.core import dtypes, tree
 from singe.core.callsite import is_internal
-from singe.graph.free_sizes import SizeGuard, variables_of
+from singe.graph.free_sizes import SizeGuard
+from singe.graph.sizes import variables_of
 from singe.tensor.base import Tensor
 from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.specialization import NeedsExactSizes
