@@ -111,9 +111,8 @@ def _results(
         if graph.arguments[n].shape == graph.outputs[output].shape
     }
     outputs = [(shape, y.dtype) for shape, y in zip(shapes, graph.outputs, strict=True)]
-    return Results(len(graph.arguments), outputs, aliases), array.array(
-        "Q", [0] * (image.slots + 1)
-    )
+    slots = array.array("Q", [0] * (image.slots + 1))
+    return Results(len(graph.arguments), outputs, aliases), slots
 
 
 class NativeProgram:

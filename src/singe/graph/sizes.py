@@ -211,7 +211,7 @@ def _typical(size: Polynomial) -> int:
 
 
 def is_negative(size: Size) -> bool:
-    """Whether a stride points backward: it is a product of sizes and a factor, with its sign."""
+    """Whether a stride seems to point backward. For a size such as a - b this is only a guess."""
     return (size if isinstance(size, int) else _leading(size)[1]) < 0
 
 

@@ -185,17 +185,18 @@ def _sizes(group: FusionGroup) -> Shape:
 
 
 def _opaque_calls(opaque: OpaqueStage) -> list[Call]:
-    if (scan := opaque.action) is None:
-        return []
-    if isinstance(control := scan, Control):
-        operands = tuple(Access(buffer.memory, layout) for buffer, layout in control.operands)
-        return [ControlCall(control._replace(operands=operands))]
-    assert isinstance(scan, Scan)
+    action = opaque.action
+    if isinstance(action, Control):
+        operands = tuple(Access(buffer.memory, layout) for buffer, layout in action.operands)
+        return [ControlCall(action._replace(operands=operands))]
+    return [] if action is None else [_scan_call(action, [*opaque.results, *opaque.operands])]
+
+
+def _scan_call(scan: Scan, buffers: Sequence[Buffer]) -> KernelCall:
     steps = typical(scan.steps)
     work = steps * (8 * steps.bit_length() if scan.op is Op.ARGSORT else 4)
     blocks = loop_blocks((scan.outer, scan.inner), (False, False), None, work)
-    buffers = *opaque.results, *opaque.operands
-    return [KernelCall(ScanKernel(scan, blocks), tuple(Operand(x.memory, 0) for x in buffers))]
+    return KernelCall(ScanKernel(scan, blocks), tuple(Operand(x.memory, 0) for x in buffers))
 
 
 def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -> KernelCall:

@@ -85,12 +85,8 @@ def overwritable_inputs(
             if number is None or time < last_guard or not whole:
                 continue
             for buffer, read in reads.items():
-                alike = (buffer.size, buffer.dtype) == (
-                    output.size,
-                    output.dtype,
-                ) and read == places
                 if (
-                    alike
+                    (buffer.size, buffer.dtype, read) == (output.size, output.dtype, places)
                     and buffer in input_numbers
                     and last_uses[buffer] == time
                     and buffer not in unsafe

@@ -124,10 +124,9 @@ class _Parameters:
         return tuple([self._new(added if axis is None else numbers[axis]) for axis in axes])
 
     def _new(self, value: int) -> Any:
+        """Its name differs from an int's text, since a kernel's text is its key in the cache."""
         self.values.append(value)
-        return variable(
-            f"p{len(self.values) - 1}"
-        )  # never spelled as an int is, since text is a key
+        return variable(f"p{len(self.values) - 1}")
 
 
 def _padded(axes: Axes, rank: int) -> list[int | None]:

@@ -40,6 +40,16 @@ _Move = tuple[int, int, int]
 _NO_FLAG = Place(abi.NO_SLOT, 0)
 
 
+class _Cursors(NamedTuple):
+    """The slots that change from step to step of a loop, and the moves that set them."""
+
+    counter: int
+    rows: list[Place]
+    """The present row of each sequence and each stack."""
+    starting: list[_Move]
+    advancing: list[_Move]
+
+
 class Rows:
     """The slots are the inputs, the outputs, the arena, and then those of the loops."""
 
@@ -112,29 +122,12 @@ class Rows:
         self._places |= zip(body.inputs[end:], captured, strict=True)
         self._add(body.prologue)
 
-        zero, counter = self._new_slot(), self._new_slot()
-        length: Any = loop.length
-        if length is None or (is_static(length) and length > sys.maxsize):
-            length = -1  # it would take centuries to reach zero
-        starting, advancing = [(counter, zero, length)], [(counter, counter, -1)]
-        rows, rewinding = [], list[int]()
-        sequences = zip(
+        counter, rows, starting, advancing = self._cursors(
+            loop,
             [*operands[first:end], *results[first:]],
-            [*body.inputs[first:end], *body.outputs[first:]],
-            strict=True,
+            [row.bytes for row in (*body.inputs[first:end], *body.outputs[first:])],
+            operands[-1] if loop.is_counted else None,
         )
-        for (base, offset), row in sequences:
-            slot, last = self._new_slot(), -1 if loop.is_counted else length - 1
-            starting.append((slot, base, offset + loop.reverse * last * row.bytes))
-            advancing.append((slot, slot, -row.bytes if loop.reverse else row.bytes))
-            rewinding += (slot, row.bytes) if loop.reverse else ()
-            rows.append(Place(slot, 0))
-        if loop.is_counted:
-            self._add_jump(starting)
-            words = [counter, *operands[-1], *rewinding]
-            self.rows.append(Row(abi.Action.COUNT, len(rewinding) // 2, words))
-            starting = []
-
         homes = results[:first]
         spares = [self._place(x) if x else home for x, home in zip(call.spares, homes, strict=True)]
         work = _work(body.schedule) if loop.stops else 0
@@ -151,6 +144,30 @@ class Rows:
             if spare:
                 self.rows.append(Row(abi.Action.COPY, 0, [*home, *self._place(spare), spare.bytes]))
         jumps[0][abi.OTHERWISE] = jumps[-1][abi.OTHERWISE] = len(self.rows)
+
+    def _cursors(
+        self, loop: Loop, sequences: Sequence[Place], row_bytes: Sequence[int], count: Place | None
+    ) -> _Cursors:
+        """If the `count` of steps is in memory, this adds the rows that read it."""
+        zero, counter = self._new_slot(), self._new_slot()
+        length: Any = loop.length
+        if length is None or (is_static(length) and length > sys.maxsize):
+            length = -1  # it would take centuries to reach zero
+        starting, advancing = [(counter, zero, length)], [(counter, counter, -1)]
+        rows, rewinding = [], list[int]()
+        last = -1 if count else length - 1  # COUNT adds the rest
+        for (base, offset), size in zip(sequences, row_bytes, strict=True):
+            slot = self._new_slot()
+            starting.append((slot, base, offset + last * size if loop.reverse else offset))
+            advancing.append((slot, slot, -size if loop.reverse else size))
+            rewinding += (slot, size) if loop.reverse else ()
+            rows.append(Place(slot, 0))
+        if count:
+            self._add_jump(starting)
+            words = [counter, *count, *rewinding]
+            self.rows.append(Row(abi.Action.COUNT, len(rewinding) // 2, words))
+            starting = []
+        return _Cursors(counter, rows, starting, advancing)
 
 
 def _work(schedule: Iterable[Step]) -> Any:
