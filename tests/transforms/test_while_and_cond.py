@@ -215,3 +215,15 @@ def test_what_only_the_other_branch_uses_gets_zeros_in_every_mode(mode):
 
     found = mode.run(run, singe.tensor(False), nn.Linear(2, 1), nn.Linear(2, 1), singe.ones(2))
     assert_same(found, (singe.zeros((1, 2)), singe.ones((1, 2))))
+
+
+def test_ctrl_c_ends_a_long_scan_of_a_donated_carry():
+    run = singe.jit(
+        lambda x: singe.scan(lambda x, _: (x.cos(), None), x, length=10**12)[0], donate="x"
+    )
+    x = singe.jit(lambda x: x + 1)(singe.zeros(100))
+    run.explain(x)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(x)
+    assert x.tolist() == [1] * 100

@@ -106,7 +106,7 @@ def save(key: str, image: ProgramImage) -> None:
 
 def build(plan: Plan, target: Target) -> Linked:
     """Compile those of the plan's kernels that are in no cache."""
-    from singe.compiler.cpu.plan import may_not_end
+    from singe.compiler.cpu.plan import may_pause
     from singe.compiler.cpu.table import Rows
 
     table, kernels = Rows(plan, target), dict["Kernel", int]()
@@ -130,9 +130,9 @@ def build(plan: Plan, target: Target) -> Linked:
     size = script.name(plan.arena.bytes)
     text = "\n".join([*script.lines, f"scratch = max([{', '.join(map(str, [0, *needs]))}])"])
     aliases = [[donor, output] for output, donor in plan.overwritable.items()]
-    may_pause = any(map(may_not_end, plan.schedule))
+    pauses = any(map(may_pause, plan.schedule))
     slots = table.slots, sorted(table.used_slots)
-    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, may_pause, text)
+    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, pauses, text)
     return image, libraries
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from singe.compiler.cpu import arena
 from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
-from singe.compiler.cpu.plan import ArenaPlan, ControlCall, Step, buffers_of, may_not_end
+from singe.compiler.cpu.plan import ArenaPlan, ControlCall, Step, buffers_of, may_pause
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
 from singe.graph.sizes import is_static, variable
@@ -58,13 +58,11 @@ def overwritable_inputs(
     """Maps an output's position to that of an input that it may overwrite, if that is donated.
 
     The kernel that writes all of the output must be the input's last reader, and read each element
-    in the iteration that writes it. Nothing is overwritten before the last guard or `while_loop`.
+    in the iteration that writes it. Nothing is overwritten before the last guard or long loop.
     With `carries`, an output may only overwrite the input at its own position.
     """
     last_uses = {buffer: time for time, step in enumerate(schedule) for buffer in buffers_of(step)}
-    stopping = (
-        t for t, step in enumerate(schedule) if isinstance(step, Guard) or may_not_end(step)
-    )
+    stopping = (t for t, step in enumerate(schedule) if isinstance(step, Guard) or may_pause(step))
     last_guard = -1 if carries else max(stopping, default=-1)
     input_numbers = {buffer: number for number, buffer in enumerate(inputs)}
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}

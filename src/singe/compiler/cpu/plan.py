@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from singe.compiler.cpu.kernels import KernelCall
+from singe.compiler.cpu.kernels import KernelCall, ProductKernel
 from singe.compiler.ir.stage import Buffer, Control, Opcode
 from singe.compiler.schedule.loop_order import Guard
 from singe.graph.node import Loop
-from singe.graph.sizes import Point, at_point, map_sizes
+from singe.graph.sizes import Point, at_point, is_static, map_sizes, typical
+
+_WORK_OF_A_ROW = 64
+_LONG_WORK = 2**30  # tenths of a second, or less
 
 
 class BodyPlan(NamedTuple):
@@ -91,7 +95,28 @@ def written_by(step: Step) -> Sequence[Buffer]:
     return list(step.buffers(Opcode.STORE)) if isinstance(step, KernelCall) else []
 
 
-def may_not_end(step: Step) -> bool:
-    """Whether it is or holds a loop that only its data, or Ctrl-C, can end."""
+def may_pause(step: Step) -> bool:
+    """Whether it holds a loop that may run for long, and so must let Ctrl-C end it."""
+    if not isinstance(step, ControlCall):
+        return False
     controls = (x.control.attrs for x in all_steps([step]) if isinstance(x, ControlCall))
-    return any(isinstance(attrs, Loop) and attrs.stops for attrs in controls)
+    loops = [attrs for attrs in controls if isinstance(attrs, Loop)]
+    if any(loop.stops or not is_static(loop.length) for loop in loops):
+        return True
+    return bool(loops) and work_of([step]) > _LONG_WORK
+
+
+def work_of(schedule: Iterable[Step]) -> int:
+    """Roughly its elements and multiply-adds, with one step of a loop of unknown length."""
+    total = _WORK_OF_A_ROW
+    for step in schedule:
+        if isinstance(step, KernelCall):
+            summed = step.kernel.summed if isinstance(step.kernel, ProductKernel) else ()
+            sizes = *step.kernel.sizes, *(dim.size for dim in summed)
+            total += _WORK_OF_A_ROW + math.prod(map(typical, sizes))
+        elif isinstance(step, ControlCall):
+            loop, times = step.control.attrs, 1
+            if isinstance(loop, Loop) and not loop.stops and not loop.is_counted:
+                times = typical(loop.length or 0)
+            total += times * sum(work_of(body.schedule) for body in step.bodies)
+    return total

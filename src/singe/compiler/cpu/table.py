@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from singe.compiler.cpu import abi
-from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
+from singe.compiler.cpu.kernels import Kernel, KernelCall
 from singe.compiler.cpu.parameters import of_free_sizes, parameterize
-from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step
+from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step, may_pause, work_of
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Buffer
 from singe.graph.node import Loop
 from singe.graph.sizes import is_static
-
-_WORK_OF_A_ROW = 64
 
 
 class Place(NamedTuple):
@@ -61,7 +58,9 @@ class Rows:
         arena = len(self._places)
         self._places |= {x: Place(arena, offset) for x, offset in plan.arena.offsets.items()}
         self.slots = arena + 1
-        self._add(plan.schedule)
+        for step in plan.schedule:
+            self._pauses = may_pause(step)
+            self._add([step])
 
     def _place(self, buffer: Buffer, elements: int = 0) -> Place:
         slot, offset = self._places[buffer]
@@ -130,7 +129,7 @@ class Rows:
         )
         homes = results[:first]
         spares = [self._place(x) if x else home for x, home in zip(call.spares, homes, strict=True)]
-        work = _work(body.schedule) if loop.stops else 0
+        work = min(work_of(body.schedule), sys.maxsize) if self._pauses else 0
         jumps = [self._add_jump(starting, counter, homes[0] if loop.stops else _NO_FLAG)]
         top = len(self.rows)
         for old, new in [(homes, spares), (spares, homes)][: 1 + any(call.spares)]:
@@ -168,19 +167,3 @@ class Rows:
             self.rows.append(Row(abi.Action.COUNT, len(rewinding) // 2, words))
             starting = []
         return _Cursors(counter, rows, starting, advancing)
-
-
-def _work(schedule: Iterable[Step]) -> Any:
-    """Roughly its elements and multiply-adds, with one step of a loop of unknown length."""
-    total = _WORK_OF_A_ROW
-    for step in schedule:
-        if isinstance(step, KernelCall):
-            summed = step.kernel.summed if isinstance(step.kernel, ProductKernel) else ()
-            total += _WORK_OF_A_ROW + math.prod([*step.kernel.sizes, *(x.size for x in summed)])
-        elif isinstance(step, ControlCall):
-            loop = step.control.attrs
-            times: Any = 1
-            if isinstance(loop, Loop) and not loop.stops and not loop.is_counted:
-                times = loop.length
-            total += times * sum(_work(body.schedule) for body in step.bodies)
-    return total

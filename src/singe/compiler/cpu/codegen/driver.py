@@ -53,7 +53,7 @@ _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python
 
 def generate(target: Target) -> ir.Module:
     """`run(shared, table, rows, slots, cursor, tallies)` goes from the row that `cursor` points at
-    to the end, or until a `while_loop` pauses. It leaves the next row there, plus `rows` if a guard
+    to the end, or until a loop pauses. It leaves the next row there, plus `rows` if a guard
     has failed. Unless `tallies` is null, each row adds its clock ticks and 1 to two words there.
 
     `work(shared, thread)` helps until there has been nothing to do for a while.
