@@ -58,15 +58,29 @@ def test_a_module_keeps_its_class_paths_and_record():
         assert (copy[0]._mode.checkpointed, copy[1]._mode.checkpointed) == (True, False)
 
 
-def test_checkpoints_on_many_blocks_shrink_the_arena():
-    def arena(blocks):
-        model = nn.Sequential(*blocks)
-        step = singe.jit(lambda m, o, x: o.step(m, m(x).mean().backward()))
-        text = step.explain(model, optim.SGD(lr=0.1).init(model), singe.ones((2048, 16)))
-        return float(re.search(r"arena ([\d.]+) MiB", text)[1])
+def arena(layers, shape):
+    model = nn.Sequential(*layers)
+    step = singe.jit(lambda m, o, x: o.step(m, m(x).mean().backward()))
+    text = step.explain(model, optim.SGD(lr=0.1).init(model), singe.ones(shape))
+    return float(re.search(r"arena ([\d.]+) MiB", text)[1])
 
-    blocks = [block(16) for _ in range(12)]
-    assert arena(map(singe.checkpoint, blocks)) < arena(blocks) / 3
+
+def test_checkpoints_on_many_blocks_shrink_the_arena():
+    blocks, shape = [block(16) for _ in range(12)], (2048, 16)
+    assert arena(map(singe.checkpoint, blocks), shape) < arena(blocks, shape) / 3
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        self.lstm = nn.LSTM(64, 64, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
+def test_checkpoints_on_long_recurrent_layers_shrink_the_arena():
+    layers, shape = [Recurrent() for _ in range(8)], (4, 5000, 64)
+    assert arena(map(singe.checkpoint, layers), shape) < arena(layers, shape) / 2
 
 
 @pytest.mark.parametrize("transform", [singe.checkpoint, singe.vmap])

@@ -16,7 +16,6 @@ from singe.compiler.cpu.plan import (
     Plan,
     Step,
     buffers_of,
-    may_pause,
     written_by,
 )
 from singe.compiler.cpu.prepack import prepack
@@ -103,10 +102,10 @@ def _after(name: str, result: T) -> T:
 
 
 def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
-    """Nothing is overwritten while a program may still stop, so only what that needs runs first."""
+    """Nothing is overwritten before the last guard, so only what the guards need precedes them."""
     needed, early, late = set(checked), list[Call](), list[Call]()
     for call in reversed(calls):
-        is_needed = may_pause(call) or (bool(needed) and not needed.isdisjoint(written_by(call)))
+        is_needed = bool(needed) and not needed.isdisjoint(written_by(call))
         if is_needed:
             needed.update(buffers_of(call))
         (early if is_needed else late).append(call)
