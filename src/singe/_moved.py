@@ -33,6 +33,7 @@ MOVED = {
     "nn.positions": "nn.attention.positions",
     "nn.recurrent": "nn.recurrent.layers",
     "nn.recurrent_cells": "nn.recurrent.cells",
+    "nn.resampling": "nn.resampling.interpolation",
     "nn.running_norms": "nn.norms.running",
     "nn.transformer": "nn.attention.transformer",
     "nn.transposed_convolution": "nn.convolution.transposed",

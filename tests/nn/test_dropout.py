@@ -22,6 +22,7 @@ def test_dropout_scales_what_it_keeps_and_is_off_in_inference(mode):
         (nn.Dropout1d(0.2), (41, 37, 3), (2,)),
         (nn.Dropout1d(0.2), (1500, 3), (1,)),
         (nn.Dropout2d(0.2), (41, 37, 3, 2), (2, 3)),
+        (nn.Dropout3d(0.2), (1500, 2, 3, 2), (1, 2, 3)),
     ],
 )
 def test_whole_channels_are_dropped(layer, shape, axes, mode):

@@ -9,6 +9,7 @@ import singe
 from singe import models, nn, optim, train
 
 TEXT, IMAGE = ("b", "l", 4), ("b", 2, "h", "w")
+VOLUME = ("b", 2, "l", "h", "w")
 # The first point is traced. Sizes that are 1, or equal by chance, must leave no guard.
 POINTS = [
     {"b": 1, "l": 1, "m": 1, "h": 4, "w": 4},
@@ -44,6 +45,21 @@ def decoded(model, x):
 
 def resizing(mode, **options):
     return function(lambda x: nn.interpolate(x, mode=mode, **options)), IMAGE
+
+
+def unpooled(x):
+    return nn.max_unpool2d(*nn.max_pool2d(x, 3, 2, 1, return_indices=True), 3, 2, 1, x.shape)
+
+
+def warped(x, theta, *settings):
+    return nn.grid_sample(x, nn.affine_grid(theta, x.shape), *settings)
+
+
+def aligned(x, scores):
+    """The CTC loss of [batch, time, classes], for targets and lengths that follow from scores."""
+    frames, lengths = (~padding(x)).sum(1), (~padding(scores)).sum(1)
+    log_probs = singe.swapaxes(nn.log_softmax(x), 0, 1)
+    return nn.ctc_loss(log_probs, labels(scores[..., 1:]) + 1, frames, lengths, zero_infinity=True)
 
 
 def measured(metric):
@@ -92,6 +108,22 @@ CASES = {
     "global_pool": (layer(lambda: nn.AdaptiveAvgPool2d(1)), IMAGE),
     "adaptive_avg_pool": (layer(lambda: nn.AdaptiveAvgPool2d((5, None))), IMAGE),
     "adaptive_max_pool": (layer(lambda: nn.AdaptiveMaxPool2d((3, 2))), IMAGE),
+    "conv3d": (layer(lambda: nn.Conv3d(2, 3, 3, 2, 1)), VOLUME),
+    "max_pool3d": (layer(lambda: nn.MaxPool3d(3, 2, 1, return_indices=True)), VOLUME),
+    "adaptive-indices": (layer(lambda: nn.AdaptiveMaxPool2d((3, 2), True)), IMAGE),
+    "unpool": (function(unpooled), IMAGE),
+    "bicubic": resizing("bicubic", scale_factor=(1.125, 0.5)),
+    "antialiased": resizing("bicubic", size=(7, 3), antialias=True),
+    "antialiased-scaled": resizing("bilinear", scale_factor=(0.25, 1.125), antialias=True),
+    "antialiased-corners": resizing("bilinear", size=(2, 9), align_corners=True, antialias=True),
+    "trilinear": (layer(lambda: nn.Upsample(scale_factor=1.5, mode="trilinear")), VOLUME),
+    "grid_sample": (function(warped), IMAGE, ("b", 2, 3)),
+    "grid_sample-reflected": (
+        function(lambda x, theta: warped(x, theta, "bicubic", "reflection", True)),
+        IMAGE,
+        ("b", 2, 3),
+    ),
+    "ctc_loss": (function(aligned), TEXT, ("b", "m", 4)),
     "nearest-doubled": resizing("nearest", scale_factor=2),
     "nearest-scaled": resizing("nearest", scale_factor=(3, 1.25)),
     "nearest-exact": resizing("nearest-exact", size=(7, 41)),

@@ -12,6 +12,7 @@ from singe import nn
 
 IMAGES = (2, 3, 9, 7)
 SEQUENCES = (2, 3, 11)
+VOLUMES = (2, 3, 4, 6, 5)
 
 LAYERS = {
     "linear": (lambda nn: nn.Linear(19, 7), (3, 5, 19)),
@@ -28,11 +29,20 @@ LAYERS = {
         lambda nn: nn.Conv2d(3, 2, 2, 1, (0, 3), padding_mode="replicate"),
         IMAGES,
     ),
+    "conv3d": (lambda nn: nn.Conv3d(3, 5, (2, 3, 2), (1, 2, 3), (1, 0, 2), (2, 1, 1)), VOLUMES),
+    "conv3d-reflect": (
+        lambda nn: nn.Conv3d(4, 6, 3, 1, "same", groups=2, padding_mode="reflect"),
+        (4, 3, 2, 4),
+    ),
     "transposed1d": (lambda nn: nn.ConvTranspose1d(3, 5, 4, 3, 2, 2), SEQUENCES),
     "transposed1d-dilated": (lambda nn: nn.ConvTranspose1d(3, 2, 2, 1, 1, 2, dilation=3), (3, 5)),
     "transposed2d": (
         lambda nn: nn.ConvTranspose2d(6, 9, (3, 2), (2, 3), (1, 0), (1, 2), 3, True, (1, 2)),
         (2, 6, 3, 5),
+    ),
+    "transposed3d": (
+        lambda nn: nn.ConvTranspose3d(3, 2, (3, 1, 2), (2, 1, 2), (1, 0, 0), (1, 0, 1)),
+        VOLUMES,
     ),
     "max1d": (lambda nn: nn.MaxPool1d(3, 2, 1, 2), SEQUENCES),
     "max2d": (lambda nn: nn.MaxPool2d(2), IMAGES),
@@ -40,28 +50,37 @@ LAYERS = {
         lambda nn: nn.MaxPool2d((3, 2), (3, 2), (1, 0), (1, 3), ceil_mode=True),
         (3, 9, 7),
     ),
+    "max3d": (lambda nn: nn.MaxPool3d((3, 2, 2), 2, (1, 0, 1), (1, 2, 1), False, True), VOLUMES),
     "avg1d": (lambda nn: nn.AvgPool1d(4, 3, 1, ceil_mode=True), SEQUENCES),
     "avg2d": (lambda nn: nn.AvgPool2d((3, 2), (2, 3), 1, True, False), IMAGES),
     "avg2d-divisor": (lambda nn: nn.AvgPool2d((2, 3), divisor_override=5), (3, 9, 7)),
+    "avg3d": (lambda nn: nn.AvgPool3d((2, 3, 2), (1, 2, 3), 1, True, False), VOLUMES),
     "adaptive-avg1d": (lambda nn: nn.AdaptiveAvgPool1d(4), SEQUENCES),
     "adaptive-avg2d": (lambda nn: nn.AdaptiveAvgPool2d((5, 10)), IMAGES),
     "adaptive-avg2d-global": (lambda nn: nn.AdaptiveAvgPool2d(1), (3, 9, 7)),
+    "adaptive-avg3d": (lambda nn: nn.AdaptiveAvgPool3d((3, 2, None)), VOLUMES),
     "adaptive-max1d": (lambda nn: nn.AdaptiveMaxPool1d(4), (3, 11)),
     "adaptive-max2d": (lambda nn: nn.AdaptiveMaxPool2d((4, None)), IMAGES),
+    "adaptive-max3d": (lambda nn: nn.AdaptiveMaxPool3d((2, 4, 3)), (3, 4, 6, 5)),
     "nearest": (lambda nn: nn.Upsample(scale_factor=(2, 3)), IMAGES),
     "nearest-uneven": (lambda nn: nn.Upsample((4, 12)), IMAGES),
     "nearest-exact": (lambda nn: nn.Upsample(scale_factor=1.7, mode="nearest-exact"), SEQUENCES),
     "linear-resize": (lambda nn: nn.Upsample(scale_factor=2.3, mode="linear"), SEQUENCES),
     "bilinear": (lambda nn: nn.Upsample((5, 13), mode="bilinear"), IMAGES),
     "bilinear-corners": (lambda nn: nn.Upsample(None, (1.5, 0.6), "bilinear", True), IMAGES),
+    "bicubic": (lambda nn: nn.Upsample(None, (1.5, 0.6), "bicubic"), IMAGES),
+    "trilinear": (lambda nn: nn.Upsample((7, 3, 6), mode="trilinear"), VOLUMES),
+    "area": (lambda nn: nn.Upsample(scale_factor=0.6, mode="area"), IMAGES),
     "batch1d-features": (lambda nn: nn.BatchNorm1d(19), (5, 19)),
     "batch1d-plain": (lambda nn: nn.BatchNorm1d(3, affine=False), SEQUENCES),
     "batch2d": (lambda nn: nn.BatchNorm2d(5, eps=1e-3, momentum=0.3), (3, 5, 4, 7)),
     "batch2d-averaging": (lambda nn: nn.BatchNorm2d(3, momentum=None, bias=False), (2, 3, 1, 5)),
     "batch2d-untracked": (lambda nn: nn.BatchNorm2d(3, track_running_stats=False), (2, 3, 2, 5)),
     "batch2d-empty": (lambda nn: nn.BatchNorm2d(3), (0, 3, 2, 2)),
+    "batch3d": (lambda nn: nn.BatchNorm3d(3), VOLUMES),
     "instance1d": (lambda nn: nn.InstanceNorm1d(3), (3, 11)),
     "instance2d": (lambda nn: nn.InstanceNorm2d(3, 1e-2, 0.3, True, True), IMAGES),
+    "instance3d": (lambda nn: nn.InstanceNorm3d(3, affine=True), (3, 4, 2, 5)),
     "layer-norm": (lambda nn: nn.LayerNorm(19), (3, 5, 19)),
     "layer-norm-two-axes": (lambda nn: nn.LayerNorm((3, 11), 1e-2, bias=False), SEQUENCES),
     "rms-norm": (lambda nn: nn.RMSNorm(19), (3, 5, 19)),
@@ -81,7 +100,7 @@ LAYERS = {
         (5, 1, 3, 4),
     ),
 }
-BATCHED = [name for name, (_, shape) in LAYERS.items() if shape in (IMAGES, SEQUENCES)]
+BATCHED = [name for name, (_, shape) in LAYERS.items() if shape in (IMAGES, SEQUENCES, VOLUMES)]
 
 
 def sample(shape, dtype=singe.float32):

@@ -32,6 +32,13 @@ def test_pad_is_pytorchs(arguments, mode):
     )
 
 
+@pytest.mark.parametrize("kind", ["constant", "reflect", "replicate", "circular"])
+def test_volumes_are_padded_along_three_axes(kind, mode):
+    ours, theirs = (lambda x, f=f: f.pad(x, (2, 1, 0, 2, 1, 3), kind) for f in (nn, functional))
+    x = np.random.default_rng(0).standard_normal((2, 2, 4, 3, 5), np.float32)
+    assert_same_function(ours, theirs, [x], mode)
+
+
 def assert_pads_alike(shape, widths, kind):
     """Returns whether PyTorch has an answer to compare with."""
     x = np.random.default_rng(0).standard_normal(shape, np.float32)

@@ -1,7 +1,10 @@
 """Pooling, resizing and transposed convolution, whose sizes and borders have many cases."""
 
+import copy
+import functools
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -72,6 +75,7 @@ def test_the_first_of_equal_maxima_gets_the_gradient(mode):
     [
         ([-4, -2, -2, -7], [-2, -2, -2, -2], [0, 3, 1, 0]),
         ([-math.inf] * 4, [-math.inf] * 4, [2, 1, 1, 0]),
+        ([math.nan, math.nan, 5, 2], [math.nan, math.nan, math.nan, 5], [0, 3, 1, 0]),
         ([1, math.nan, 5, 2], [math.nan, math.nan, math.nan, 5], [0, 3, 1, 0]),
     ],
 )
@@ -84,6 +88,75 @@ def test_padding_never_wins_a_max_pool(values, maxima, gradient, mode):
     y, grad = mode.run(run, singe.tensor([values], singe.float32))
     np.testing.assert_array_equal(y.numpy(), [maxima])
     assert grad.tolist() == [gradient]
+
+
+def pooled(library, name, x, *settings):
+    return getattr(library, name)(x, *settings, return_indices=True)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_indices_are_pytorchs_with_ties_nans_and_infinities(rank):
+    rng, compared = np.random.default_rng(rank), 0
+    for _ in range(60):
+        x = with_ties(2, *rng.integers(1, 7, rank).tolist())
+        x[rng.random(x.shape) < rng.choice([0, 0.9])] = -math.inf
+        x[rng.random(x.shape) < 0.1] = math.nan
+        kernel, stride, gap = rng.integers(1, 4, (3, rank))
+        sliding = [v.tolist() for v in (kernel, stride, rng.integers(kernel // 2 + 1), gap)]
+        for name, *settings in [
+            (f"max_pool{rank}d", *sliding, bool(rng.integers(2))),
+            (f"adaptive_max_pool{rank}d", rng.integers(1, 8, rank).tolist()),
+        ]:
+            try:
+                expected = pooled(functional, name, torch.tensor(x), *settings)
+            except RuntimeError:
+                continue
+            compared += 1
+            for a, b in zip(pooled(nn, name, singe.tensor(x), *settings), expected, strict=True):
+                np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)
+    assert compared > 80
+
+
+UNPOOLED = {
+    "1d": ("MaxPool1d", (2,), (2, 7), None),
+    "2d-overlapping": ("MaxPool2d", (3, 2, 1), (2, 3, 6, 7), (2, 3, 6, 7)),
+    "3d": ("MaxPool3d", ((2, 1, 3), (2, 2, 3)), (2, 2, 5, 3, 7), (5, 3, 7)),
+    "adaptive": ("AdaptiveMaxPool2d", (2,), (3, 4, 5), (4, 5)),
+}
+
+
+def unpooling(library, case):
+    name, settings, shape, size = UNPOOLED[case]
+    pool = getattr(library, name)(*settings, return_indices=True)
+    unpool = getattr(library, f"MaxUnpool{name[-2:]}")(*settings)
+    # PyTorch's default is the size without what the pool left over.
+    return lambda x: unpool(*pool(x if size else x[..., : shape[-1] - 1]), size)
+
+
+@pytest.mark.parametrize("case", UNPOOLED)
+def test_unpooling_puts_the_maxima_back(case, mode):
+    x = with_ties(*UNPOOLED[case][2])
+    assert_same_function(unpooling(nn, case), unpooling(torch.nn, case), [x], mode)
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_unpooling_checks_its_indices(index, mode):
+    with pytest.raises(singe.SingeError, match=f"max_unpool1d: index {index} is out of range"):
+        mode.run(nn.max_unpool1d, singe.ones((1, 2)), singe.tensor([[0, index]]), 2)
+
+
+@pytest.mark.parametrize(
+    ("layer", "setting"),
+    [
+        (nn.MaxPool2d(2), "return_indices"),
+        (nn.AdaptiveMaxPool2d(2), "return_indices"),
+        (nn.Upsample(2), "antialias"),
+    ],
+)
+def test_a_layer_pickled_without_a_newer_setting_runs(layer, setting):
+    old = copy.copy(layer)
+    del vars(old)[setting]
+    assert pickle.loads(pickle.dumps(old))(singe.ones((1, 1, 4, 4))).shape == (1, 1, 2, 2)
 
 
 def test_an_infinity_stays_in_its_own_adaptive_windows():
@@ -149,6 +222,54 @@ def test_bilinear_at_fractional_factors(corners):
         assert_same_function(ours, theirs, [normal(1, 2, *shape)], UNCOMPILED)
 
 
+FILTERS = [("bicubic", False), ("bicubic", True), ("bilinear", True), ("trilinear", False)]
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize(("kind", "antialias"), FILTERS)
+def test_filters_at_many_sizes_and_factors(kind, antialias, corners):
+    rng, rank = np.random.default_rng(0), 3 if kind == "trilinear" else 2
+    for _ in range(25):
+        x = normal(1, 2, *rng.choice([1, 2, 3, 8, 23], rank).tolist())
+        sizes, factors = rng.choice([1, 2, 5, 8, 31], rank), rng.choice([0.3, 1, 1.1, 2.3], rank)
+        scaled = (x.shape[2:] * factors).astype(int)
+        for new, options in [(sizes, (sizes.tolist(), None)), (scaled, (None, factors.tolist()))]:
+            # With antialias, PyTorch repeats the first row of a result that is one element wide.
+            if not new.all() or (antialias and new[-1] == 1):
+                continue
+            settings = *options, kind, corners, None, antialias
+            ours, theirs = (
+                lambda x, f=f, s=settings: f.interpolate(x, *s) for f in (nn, functional)
+            )
+            # Where a factor keeps a size, PyTorch's backward pass disagrees with its forward pass.
+            if new is scaled and any((new == x.shape[2:]) & (factors != 1)):
+                assert_close(ours(singe.tensor(x)), theirs(torch.tensor(x)), 1e-5)
+            else:
+                assert_same_function(ours, theirs, [x], UNCOMPILED)
+
+
+@pytest.mark.parametrize("kind", ["bilinear", "bicubic"])
+def test_antialiasing(kind, mode):
+    ours = nn.Upsample((4, 9), mode=kind, antialias=True)
+    theirs = functools.partial(functional.interpolate, size=(4, 9), mode=kind, antialias=True)
+    assert_same_function(ours, theirs, [normal(2, 3, 15, 6)], mode)
+
+
+def test_antialiasing_to_one_column_is_the_transpose_of_one_row():
+    x, settings = normal(1, 1, 3, 2), {"mode": "bilinear", "antialias": True}
+    row = functional.interpolate(torch.tensor(x).mT, (1, 5), **settings)
+    assert_close(nn.interpolate(singe.tensor(x), (5, 1), **settings), row.mT, 1e-6)
+
+
+def test_antialiasing_keeps_an_infinity_within_its_filter():
+    x = normal(1, 1, 2, 20)
+    x[..., 9] = math.inf
+    y = nn.interpolate(singe.tensor(x), (2, 7), mode="bilinear", antialias=True)
+    assert_close(
+        y, functional.interpolate(torch.tensor(x), (2, 7), mode="bilinear", antialias=True)
+    )
+
+
 @pytest.mark.parametrize("values", [[1, 2, math.inf], [math.inf]], ids=str)
 def test_linear_keeps_an_infinity_at_the_end(values):
     y = nn.interpolate(singe.tensor([[values]]), scale_factor=2, mode="linear")
@@ -172,6 +293,9 @@ def test_transposed_convolutions_of_every_small_size():
 
 def test_convolution_functions_take_pytorchs_argument_order():
     assert_agrees("conv1d", [normal(2, 4, 9), normal(6, 2, 3), normal(6)], 2, 1, 3, 2)
+    volumes = [normal(2, 4, 3, 5, 4), normal(4, 2, 2, 3, 1), normal(4)]
+    assert_agrees("conv3d", volumes, (1, 2, 1), (1, 0, 2), (2, 1, 1), 2)
+    assert_agrees("conv_transpose3d", volumes, (1, 2, 3), (1, 0, 2), (0, 1, 2), 2, (2, 1, 1))
     arrays = [normal(2, 4, 5, 3), normal(4, 3, 2, 3), normal(6)]
     assert_agrees("conv_transpose2d", arrays, (2, 3), (1, 0), (0, 2), 2, (3, 1))
 

@@ -18,6 +18,7 @@ from singe.random import normal, randint, uniform
 
 ITEMS = 2
 ROWS, SEQUENCES, IMAGES = (3, 4), (3, 4, 4), (2, 4, 5, 6)
+VOLUMES = (2, 4, 3, 3, 4)
 
 
 class Row(NamedTuple):
@@ -69,6 +70,11 @@ def encoder_layer():
     return nn.TransformerEncoderLayer(4, 2, 6, 0.0)
 
 
+def unpooled(unpool, x):
+    pool = getattr(nn, f"max_pool{x.ndim - 2}d")
+    return unpool(*pool(x, 2, return_indices=True), x.shape)
+
+
 def decode(attention, x):
     """Two tokens, one at a time."""
     cache = attention.new_cache(len(x), 3)
@@ -91,16 +97,17 @@ TABLE = [
     *(layer(name, ROWS, 1) for name in ("Softmax", "LogSoftmax")),
     *(layer(name, ROWS, 4) for name in ("LayerNorm", "RMSNorm")),
     *(layer(name, ROWS, 4, 3) for name in ("Linear", "RNNCell", "GRUCell", "LSTMCell")),
-    *(layer(name, IMAGES, draws=True) for name in ("Dropout", "Dropout2d")),
+    *(layer(name, IMAGES, draws=True) for name in ("Dropout", "Dropout2d", "Dropout3d")),
     layer("Dropout1d", SEQUENCES, draws=True),
     *(
         row
-        for rank, shape in (("1d", (2, 4, 7)), ("2d", IMAGES))
+        for rank, shape in (("1d", (2, 4, 7)), ("2d", IMAGES), ("3d", VOLUMES))
         for row in (
             layer(f"Conv{rank}", shape, 4, 6, 3, 2, 1, groups=2),
             layer(f"Conv{rank}", shape, 4, 3, 2, padding="same", dilation=2),
             layer(f"ConvTranspose{rank}", shape, 4, 6, 3, 2, 1, 1, groups=2),
             layer(f"MaxPool{rank}", shape, 3, 2, 1, ceil_mode=True),
+            layer(f"MaxUnpool{rank}", shape, 2, call=unpooled),
             layer(f"AvgPool{rank}", shape, 3, 2, 1, count_include_pad=False),
             layer(f"AdaptiveAvgPool{rank}", shape, 3),
             layer(f"AdaptiveMaxPool{rank}", shape, 3),
@@ -111,6 +118,7 @@ TABLE = [
     layer("GroupNorm", IMAGES, 2, 4),
     layer("Upsample", IMAGES, scale_factor=1.7, mode="bilinear"),
     layer("Upsample", SEQUENCES, size=7),
+    layer("Upsample", IMAGES, (3, 8), mode="bicubic", antialias=True),
     layer("Flatten", IMAGES),
     layer("Unflatten", ROWS, 1, (2, 2)),
     layer("Embedding", ints(ROWS, 0, 5), 5, 3),
@@ -143,6 +151,9 @@ TABLE = [
     layer("KLDivLoss", [ROWS, shares], reduction="batchmean"),
     layer("CrossEntropyLoss", [ROWS, ints(3, 0, 4)], label_smoothing=0.1),
     layer("NLLLoss", [ROWS, ints(3, 0, 4)], ignore_index=2, reduction="sum"),
+    layer("CTCLoss", [(4, 3, 5), ints((3, 2), 1, 5), ints(3, 3, 5), ints(3, 0, 3)]),
+    function("grid_sample", [IMAGES, (2, 3, 2, 2)]),
+    function("affine_grid", [(2, 2, 3)], size=IMAGES),
     function("normalize", [ROWS]),
     function("cosine_similarity", [ROWS, ROWS]),
     function("one_hot", [ints(ROWS, 0, 5)], num_classes=5),

@@ -59,18 +59,30 @@ from singe.nn.attention.transformer import (
     TransformerEncoderLayer,
 )
 from singe.nn.containers import Flatten, Identity, ModuleDict, ModuleList, Sequential, Unflatten
-from singe.nn.convolution.standard import Conv1d, Conv2d, conv1d, conv2d
+from singe.nn.convolution.standard import Conv1d, Conv2d, Conv3d, conv1d, conv2d, conv3d
 from singe.nn.convolution.transposed import (
     ConvTranspose1d,
     ConvTranspose2d,
+    ConvTranspose3d,
     conv_transpose1d,
     conv_transpose2d,
+    conv_transpose3d,
 )
-from singe.nn.dropout import Dropout, Dropout1d, Dropout2d, dropout, dropout1d, dropout2d
+from singe.nn.dropout import (
+    Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    dropout,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+)
 from singe.nn.embedding import Embedding, embedding
 from singe.nn.linear import Linear, linear
 from singe.nn.lora import LoRA, add_lora, lora_state, merge_lora
 from singe.nn.losses.classification import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
+from singe.nn.losses.ctc import CTCLoss, ctc_loss
 from singe.nn.losses.elementwise import (
     BCEWithLogitsLoss,
     HuberLoss,
@@ -98,8 +110,10 @@ from singe.nn.norms.per_item import (
 from singe.nn.norms.running import (
     BatchNorm1d,
     BatchNorm2d,
+    BatchNorm3d,
     InstanceNorm1d,
     InstanceNorm2d,
+    InstanceNorm3d,
     batch_norm,
     instance_norm,
 )
@@ -107,26 +121,43 @@ from singe.nn.padding import pad
 from singe.nn.pooling.adaptive import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
     AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
 )
 from singe.nn.pooling.sliding import (
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
+)
+from singe.nn.pooling.unpooling import (
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
 )
 from singe.nn.recurrent.cells import GRUCell, LSTMCell, RNNCell
 from singe.nn.recurrent.layers import GRU, LSTM, RNN
-from singe.nn.resampling import Upsample, interpolate
+from singe.nn.resampling.grids import affine_grid, grid_sample
+from singe.nn.resampling.interpolation import Upsample, interpolate
 from singe.nn.softmax import log_softmax, softmax
 from singe.nn.stacks import stack_modules, unstack_modules
 from singe.tensor import pytorch_hints as _hints
@@ -143,23 +174,31 @@ __all__ = [
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
+    "CTCLoss",
     "Constant",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "CrossEntropyLoss",
     "DecoderCache",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
     "GRUCell",
@@ -171,6 +210,7 @@ __all__ = [
     "Identity",
     "InstanceNorm1d",
     "InstanceNorm2d",
+    "InstanceNorm3d",
     "KLDivLoss",
     "KeyValueCache",
     "L1Loss",
@@ -184,6 +224,10 @@ __all__ = [
     "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
     "Mish",
     "Module",
     "ModuleDict",
@@ -215,27 +259,36 @@ __all__ = [
     "Upsample",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "add_lora",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy_with_logits",
     "celu",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout1d",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
@@ -254,6 +307,10 @@ __all__ = [
     "lora_state",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "merge_lora",
     "mish",
     "mse_loss",

@@ -11,7 +11,7 @@ from singe.tensor.base import Operand, Tensor
 
 Sizes = int | Sequence[int]
 
-SPATIAL_AXES = {1: "length", 2: "height, width"}
+SPATIAL_AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 def number(

@@ -40,6 +40,13 @@ def dropout2d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> 
     return _drop("dropout2d", input, (*input.shape[:2], 1, 1), p, training)
 
 
+@explain_keywords
+def dropout3d(input: Tensor, p: Operand = 0.5, training: bool | None = None) -> Tensor:
+    """As `dropout1d`, for [batch, channels, depth, height, width]."""
+    arguments.batched("dropout3d", input, 3)
+    return _drop("dropout3d", input, (*input.shape[:-3], 1, 1, 1), p, training)
+
+
 def _drop(name: str, input: Tensor, draws: Shape, p: Operand, training: bool | None) -> Tensor:
     if training is None:
         raise ArgumentTypeError(
@@ -82,3 +89,10 @@ class Dropout2d(_Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         return dropout2d(input, self.p, self.training)
+
+
+class Dropout3d(_Dropout):
+    """`dropout3d` as a layer: [batch, channels, depth, height, width] -> the same."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout3d(input, self.p, self.training)

@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import pytest
 from export.onnx.exported import normal
+from nn import test_free_axes as free
 from nn.test_layers import BATCHED, LAYERS
 from tensor.ops.op_table import CASES
 from tensor.ops.test_ops import TYPES, tensors, with_special_values
@@ -52,6 +53,33 @@ def test_layer(exported, name):
     is_batched = name in BATCHED
     graph = exported(make(nn), normal(*shape), free_axes=None if is_batched else {"input": ()})
     graph.assert_matches(normal(shape[0] + is_batched, *shape[1:]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conv3d",
+        "max_pool3d",
+        "adaptive-indices",
+        "unpool",
+        "bicubic",
+        "antialiased",
+        "grid_sample",
+        "grid_sample-reflected",
+        "ctc_loss",
+    ],
+)
+def test_layer_with_free_sizes(exported, name):
+    make, *shapes = free.CASES[name]
+    function = make()
+    axes = {
+        x: [n if type(n) is str else None for n in s] for x, s in zip("xy", shapes, strict=False)
+    }
+    inputs = [[normal(*(point.get(n, n) for n in s)) for s in shapes] for point in free.POINTS]
+    model = (lambda x: function(x)) if len(shapes) == 1 else (lambda x, y: function(x, y))
+    graph = exported(model, *inputs[1], free_axes=axes)
+    for xs in inputs:
+        graph.assert_matches(*xs)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,23 @@ def conv2d(
     return _convolve("conv2d", 2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@explain_keywords
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """[batch, in, depth, height, width] and [out, in / groups, *kernel] -> [batch, out, *sizes].
+
+    `padding` may be "valid" or "same".
+    """
+    return _convolve("conv3d", 3, input, weight, bias, stride, padding, dilation, groups)
+
+
 def _convolve(
     name: str,
     rank: int,
@@ -216,3 +233,9 @@ class Conv2d(_Conv):
     """A convolution: [batch, in_channels, height, width] -> [batch, out_channels, *new sizes]."""
 
     _rank = 2
+
+
+class Conv3d(_Conv):
+    """A convolution: [batch, in_channels, depth, height, width] -> [batch, out_channels, ...]."""
+
+    _rank = 3

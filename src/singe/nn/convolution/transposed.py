@@ -52,6 +52,23 @@ def conv_transpose2d(
     return _spread(name, input, weight, bias, window, output_padding)
 
 
+@explain_keywords
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """[batch, in, depth, height, width] and [in, out / groups, *kernel] -> [batch, out, ...]."""
+    name = "conv_transpose3d"
+    window = _window(name, kernel_of(name, weight, 3), stride, padding, dilation, groups)
+    return _spread(name, input, weight, bias, window, output_padding)
+
+
 def _spread(
     name: str,
     input: Tensor,
@@ -184,3 +201,9 @@ class ConvTranspose2d(_ConvTranspose):
     """[batch, in_channels, height, width] -> [batch, out_channels, about each size * stride]."""
 
     _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """As `ConvTranspose2d`, for [batch, in_channels, depth, height, width]."""
+
+    _rank = 3

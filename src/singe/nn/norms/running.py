@@ -238,6 +238,12 @@ class BatchNorm2d(_BatchNorm):
     _layouts: ClassVar = {4: ", height, width"}
 
 
+class BatchNorm3d(_BatchNorm):
+    """As `BatchNorm2d`, for [batch, num_features, depth, height, width] -> the same."""
+
+    _layouts: ClassVar = {5: ", depth, height, width"}
+
+
 class _InstanceNorm(_RunningNorm):
     _rank: ClassVar[int]
 
@@ -278,3 +284,9 @@ class InstanceNorm2d(_InstanceNorm):
     """Normalize each channel of each item: [batch, num_features, height, width] -> the same."""
 
     _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """As `InstanceNorm2d`, for [batch, num_features, depth, height, width] -> the same."""
+
+    _rank = 3

@@ -16,7 +16,7 @@ from singe.core.keywords import explain_keywords
 from singe.graph.free_sizes import is_free, same
 from singe.module import Module
 from singe.nn import arguments
-from singe.nn.pooling.sliding import first_maximum
+from singe.nn.pooling.maxima import Maxima, maxima
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion, creation, logic, movement, selection
@@ -37,19 +37,38 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 
 @explain_keywords
-def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
-    return _max("adaptive_max_pool1d", 1, input, output_size)
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Means: [batch, channels, depth, height, width] -> [batch, channels, *output_size]."""
+    return _average("adaptive_avg_pool3d", 3, input, output_size)
 
 
 @explain_keywords
-def adaptive_max_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_max_pool1d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Maxima:
+    """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
+    return _max("adaptive_max_pool1d", 1, input, output_size, return_indices)
+
+
+@explain_keywords
+def adaptive_max_pool2d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Maxima:
     """Maxima: [batch, channels, height, width] -> [batch, channels, *output_size]."""
-    return _max("adaptive_max_pool2d", 2, input, output_size)
+    return _max("adaptive_max_pool2d", 2, input, output_size, return_indices)
+
+
+@explain_keywords
+def adaptive_max_pool3d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Maxima:
+    """Maxima: [batch, channels, depth, height, width] -> [batch, channels, *output_size]."""
+    return _max("adaptive_max_pool3d", 3, input, output_size, return_indices)
 
 
 def _average(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
-    windows, inside = _windows(name, rank, input, output_size)
+    x = conversion.widen(arguments.batched(name, input, rank))
+    windows, inside = _windows(name, x, output_size)
     axes = range(-rank, 0)
     if inside is None:
         y = windows.mean(axes)
@@ -59,23 +78,26 @@ def _average(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Te
     return arguments.batched_as(input, y.astype(input.dtype))
 
 
-def _max(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+def _max(
+    name: str, rank: int, input: Tensor, output_size: OutputSize, return_indices: bool
+) -> Maxima:
+    x = conversion.widen(arguments.batched(name, input, rank))
     # No mask is needed: repeating a window's last element doesn't move its first maximum.
-    windows, _ = _windows(name, rank, input, output_size)
-    return arguments.batched_as(input, first_maximum(windows, rank).astype(input.dtype))
+    windows, _ = _windows(name, x, output_size)
+    indices = None
+    if arguments.flag(name, "return_indices", return_indices):
+        indices, _ = _windows(name, creation.positions((1, 1, *x.shape[2:]), x.device), output_size)
+    return maxima(input, windows, None, indices)
 
 
-def _windows(
-    name: str, rank: int, input: Tensor, output_size: OutputSize
-) -> tuple[Tensor, Tensor | None]:
+def _windows(name: str, x: Tensor, output_size: OutputSize) -> tuple[Tensor, Tensor | None]:
     """[batch, channels, *output_size, *longest window], and a mask if the windows differ in size.
 
     A shorter window is filled up with its last element, where the mask is false.
     """
-    x = conversion.widen(arguments.batched(name, input, rank))
-    sizes = x.shape[2:]
+    rank, sizes = x.ndim - 2, x.shape[2:]
     if 0 in sizes:
-        raise ShapeError(f"{name}: an input of shape {input.shape} has nothing to pool.")
+        raise ShapeError(f"{name}: an input of size {sizes} has nothing to pool.")
     masks = []
     for number, wanted in enumerate(_checked_size(name, rank, output_size)):
         size, axis = sizes[number], 2 + 2 * number
@@ -141,19 +163,38 @@ class AdaptiveAvgPool2d(_AdaptivePool):
         return adaptive_avg_pool2d(input, self.output_size)
 
 
-class AdaptiveMaxPool1d(_AdaptivePool):
+class AdaptiveAvgPool3d(_AdaptivePool):
+    """Means: [batch, channels, depth, height, width] -> [batch, channels, *output_size]."""
+
+    _rank = 3
+
+    def forward(self, input: Tensor) -> Tensor:
+        return adaptive_avg_pool3d(input, self.output_size)
+
+
+class _AdaptiveMaxPool(_AdaptivePool):
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__(output_size)
+        self.return_indices = arguments.flag(type(self).__name__, "return_indices", return_indices)
+
+    def forward(self, input: Tensor) -> Maxima:
+        return_indices = getattr(self, "return_indices", False)  # older pickles lack it
+        return _max(type(self).__name__, self._rank, input, self.output_size, return_indices)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """Maxima: [batch, channels, length] -> [batch, channels, output_size]."""
 
     _rank = 1
 
-    def forward(self, input: Tensor) -> Tensor:
-        return adaptive_max_pool1d(input, self.output_size)
 
-
-class AdaptiveMaxPool2d(_AdaptivePool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """Maxima: [batch, channels, height, width] -> [batch, channels, *output_size]."""
 
     _rank = 2
 
-    def forward(self, input: Tensor) -> Tensor:
-        return adaptive_max_pool2d(input, self.output_size)
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """Maxima: [batch, channels, depth, height, width] -> [batch, channels, *output_size]."""
+
+    _rank = 3

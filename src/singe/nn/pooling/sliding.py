@@ -1,9 +1,10 @@
 """Pooling over sliding windows. Each takes an input with or without its batch axis."""
 
+import functools
 import math
+import operator
 from typing import ClassVar, NamedTuple
 
-from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape, Window
@@ -11,11 +12,11 @@ from singe.graph.free_sizes import is_free
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.arguments import Sizes, per_axis
+from singe.nn.pooling.maxima import NOWHERE, Maxima, maxima
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, convolution, creation, logic
 from singe.tensor.ops.windows import unfold
-from singe.tensor.tape import taped, wrt
 
 
 class _Sliding(NamedTuple):
@@ -36,10 +37,15 @@ def max_pool1d(
     padding: Sizes = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
-) -> Tensor:
-    """The maximum of each window of [batch, channels, length]. The first gets the gradient."""
-    name = "max_pool1d"
-    return _max(name, input, _sliding(name, 1, kernel_size, stride, padding, dilation, ceil_mode))
+    return_indices: bool = False,
+) -> Maxima:
+    """The maximum of each window of [batch, channels, length]. The first gets the gradient.
+
+    With `return_indices` the result is a pair: the maxima, and the row-major position of each
+    within its channel.
+    """
+    sliding = _sliding("max_pool1d", 1, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max("max_pool1d", input, sliding, return_indices)
 
 
 @explain_keywords
@@ -50,10 +56,26 @@ def max_pool2d(
     padding: Sizes = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
-) -> Tensor:
+    return_indices: bool = False,
+) -> Maxima:
     """As `max_pool1d`, for [batch, channels, height, width]."""
-    name = "max_pool2d"
-    return _max(name, input, _sliding(name, 2, kernel_size, stride, padding, dilation, ceil_mode))
+    sliding = _sliding("max_pool2d", 2, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max("max_pool2d", input, sliding, return_indices)
+
+
+@explain_keywords
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Maxima:
+    """As `max_pool1d`, for [batch, channels, depth, height, width]."""
+    sliding = _sliding("max_pool3d", 3, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max("max_pool3d", input, sliding, return_indices)
 
 
 @explain_keywords
@@ -86,37 +108,43 @@ def avg_pool2d(
     return _average(name, input, sliding, count_include_pad, _divisor(name, divisor_override))
 
 
-def first_maximum(windows: Tensor, rank: int, inside: Tensor | None = None) -> Tensor:
-    """The maximum over the last `rank` axes, among the elements that are `inside`.
-
-    Unlike `max`, which shares the gradient among equal elements, it gives all to the first.
-    """
-    axes, kernel = range(-rank, 0), windows.shape[-rank:]
-    values = (
-        windows.detach() if inside is None else logic.where(inside, windows.detach(), -math.inf)
-    )
-    y = values.max(axes, keepdims=True)
-    if windows.tracked:
-        hits = (values == y) | logic.isnan(values)
-        taps = creation.positions(kernel, windows.device).astype(dtypes.int32)
-        hits = hits if inside is None else hits & inside
-        first = logic.where(hits, taps, taps.size).min(axes, keepdims=True)
-
-        def rule(grad: Tensor, taps: Tensor, first: Tensor) -> Tensor:
-            return logic.where(taps == first, grad, 0)
-
-        y = taped(y, wrt(windows, rule, taps, first))
-    return y.reshape(windows.shape[:-rank])
+@explain_keywords
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of [batch, channels, depth, height, width]."""
+    name = "avg_pool3d"
+    sliding = _sliding(name, 3, kernel_size, stride, padding, 1, ceil_mode)
+    return _average(name, input, sliding, count_include_pad, _divisor(name, divisor_override))
 
 
-def _max(name: str, input: Tensor, sliding: _Sliding) -> Tensor:
+def _max(name: str, input: Tensor, sliding: _Sliding, return_indices: bool) -> Maxima:
     kernel = sliding.kernel
     # Widened, since the gradients of overlapping windows add up.
     x = conversion.widen(arguments.batched(name, input, len(kernel)))
     window = _window(name, x.shape[2:], sliding)
     inside = _coverage(x, x.shape[2:], kernel, window) > 0 if _is_padded(window) else None
-    y = first_maximum(unfold(x, kernel, window), len(kernel), inside)
-    return arguments.batched_as(input, y.astype(input.dtype))
+    windows = unfold(x, kernel, window)
+    wants_indices = arguments.flag(name, "return_indices", return_indices)
+    return maxima(input, windows, inside, _indices(x, windows, window) if wants_indices else None)
+
+
+def _indices(x: Tensor, windows: Tensor, window: Window) -> Tensor:
+    """[*positions, *kernel]: the row-major position in its channel of each element of a window."""
+    rank = x.ndim - 2
+    terms = []
+    for n, (stride, (pad, _), gap) in enumerate(zip(*window[:3], strict=True)):
+        starts, taps = (creation.positions_along(windows, 2 + n + k) for k in (0, rank))
+        along = starts * stride + taps * gap - pad
+        # Padding after the end never comes first in its window, so it needs no mask.
+        terms.append(logic.where(along < 0, NOWHERE, along * math.prod(x.shape[3 + n :])))
+    return functools.reduce(operator.add, terms)
 
 
 def _average(
@@ -196,17 +224,19 @@ class _MaxPool(Module):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         dilation: Sizes = 1,
-        *,
+        return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
         self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode = _sliding(
             type(self).__name__, self._rank, kernel_size, stride, padding, dilation, ceil_mode
         )
+        self.return_indices = arguments.flag(type(self).__name__, "return_indices", return_indices)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Maxima:
         name = type(self).__name__
         settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        return _max(name, input, _sliding(name, self._rank, *settings))
+        return_indices = getattr(self, "return_indices", False)  # older pickles lack it
+        return _max(name, input, _sliding(name, self._rank, *settings), return_indices)
 
 
 class MaxPool1d(_MaxPool):
@@ -219,6 +249,12 @@ class MaxPool2d(_MaxPool):
     """`max_pool2d` as a layer: [batch, channels, height, width] -> [batch, channels, *sizes]."""
 
     _rank = 2
+
+
+class MaxPool3d(_MaxPool):
+    """`max_pool3d` as a layer: [batch, channels, depth, height, width] -> new sizes."""
+
+    _rank = 3
 
 
 class AvgPool1d(Module):
@@ -241,8 +277,8 @@ class AvgPool1d(Module):
         return avg_pool1d(input, *settings, self.count_include_pad)
 
 
-class AvgPool2d(Module):
-    """`avg_pool2d` as a layer: [batch, channels, height, width] -> [batch, channels, *sizes]."""
+class _AvgPool(Module):
+    _rank: ClassVar[int]
 
     def __init__(
         self,
@@ -253,11 +289,25 @@ class AvgPool2d(Module):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        sliding = _sliding("AvgPool2d", 2, kernel_size, stride, padding, 1, ceil_mode)
+        name = type(self).__name__
+        sliding = _sliding(name, self._rank, kernel_size, stride, padding, 1, ceil_mode)
         self.kernel_size, self.stride, self.padding, _, self.ceil_mode = sliding
         self.count_include_pad = count_include_pad
-        self.divisor_override = _divisor("AvgPool2d", divisor_override)
+        self.divisor_override = _divisor(name, divisor_override)
 
     def forward(self, input: Tensor) -> Tensor:
+        pool = avg_pool2d if self._rank == 2 else avg_pool3d
         settings = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return avg_pool2d(input, *settings, self.count_include_pad, self.divisor_override)
+        return pool(input, *settings, self.count_include_pad, self.divisor_override)
+
+
+class AvgPool2d(_AvgPool):
+    """`avg_pool2d` as a layer: [batch, channels, height, width] -> [batch, channels, *sizes]."""
+
+    _rank = 2
+
+
+class AvgPool3d(_AvgPool):
+    """`avg_pool3d` as a layer: [batch, channels, depth, height, width] -> new sizes."""
+
+    _rank = 3

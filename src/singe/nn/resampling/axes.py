@@ -1,12 +1,10 @@
-"""Resizing sequences and images, one axis at a time.
+"""Resizing one axis, by the nearest element or the two neighbouring ones.
 
 The source position of each output element depends only on shapes. NumPy computes these positions,
 rounding as PyTorch does, and the device gets them as a small table. With free sizes, the device
 does the same arithmetic.
 """
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,77 +12,42 @@ import numpy as np
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
-from singe.core.errors import ArgumentError, ShapeError
-from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
 from singe.graph.free_sizes import is_free, same
-from singe.module import Module
-from singe.nn import arguments
-from singe.nn.arguments import Sizes
-from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.ops import along_axis, conversion, creation, logic, manipulation
+from singe.tensor.ops import along_axis, creation, logic, manipulation
 from singe.tensor.ops.movement import resized
 
-Factors = float | Sequence[float]
-
-_RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "linear": (1,), "bilinear": (2,)}
-"""The numbers of spatial axes that each mode takes."""
 _SMALL_IMAGE = 128
 """Up to this output height plus width, PyTorch's CPU kernel rounds to nearest differently."""
 
 
-@explain_keywords
-def interpolate(
-    input: Tensor,
-    size: Sizes | None = None,
-    scale_factor: Factors | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-) -> Tensor:
-    """Resize [batch, channels, *sizes] to `size`, or by `scale_factor`, rounding down.
+def nearest(x: Tensor, axis: int, new: Shape, factor: float | None, mode: str) -> Tensor:
+    """`new` has the result's sizes along all spatial axes."""
+    before, after, real = x.shape[axis], new[axis - 2], _real(x)
+    if any(map(is_free, (before, *new))):
+        return _FreeAxis(x, axis, after, factor).nearest(mode, new)
+    if len(new) == 2 and sum(new) <= _SMALL_IMAGE:
+        return _nearest(x, axis, _small_image_sources(mode, before, after, factor))
+    if mode == "nearest":
+        return _nearest(x, axis, np.arange(after, dtype=real) * _step(before, after, factor, real))
+    return _nearest(x, axis, _centres(before, after, factor, real) + 0.5)
 
-    `mode` is "nearest", "nearest-exact", "linear" (one spatial axis) or "bilinear" (two).
-    The nearest modes take any element type.
-    """
-    name = "interpolate"
-    _check_settings(name, size, scale_factor, mode, align_corners, recompute_scale_factor)
-    nearest = mode.startswith("nearest")
-    (checks.tensors if nearest else checks.floats)(name, input)
-    old = input.shape[2:]
-    if len(old) not in _RANKS[mode]:
-        raise ShapeError(
-            f"{name}: mode {mode!r} takes [batch, channels] and "
-            f"{' or '.join(map(str, _RANKS[mode]))} spatial axes, got shape {input.shape}."
-        )
-    new, factors = _new_sizes(name, old, size, scale_factor)
-    if not arguments.are_positive(*old, *new):
-        raise ShapeError(f"{name}: cannot resize from {old} to {new}: a size is 0.")
 
-    x = conversion.widen(input)
-    real: Any = np.float64 if x.dtype is dtypes.float64 else np.float32
-    is_fixed = not any(map(is_free, (*old, *new)))
-    is_small_image = is_fixed and len(new) == 2 and sum(new) <= _SMALL_IMAGE
-    for number, (before, after) in enumerate(zip(old, new, strict=True)):
-        factor = None if factors is None or recompute_scale_factor else factors[number]
-        if not is_fixed and nearest:
-            x = _FreeAxis(x, 2 + number, after, factor).nearest(mode, new)
-        elif not is_fixed:
-            x = _FreeAxis(x, 2 + number, after, factor).linear(bool(align_corners))
-        elif nearest and is_small_image:
-            x = _nearest(x, 2 + number, _small_image_sources(mode, before, after, factor))
-        elif mode == "nearest":
-            step = _step(before, after, factor, real)
-            x = _nearest(x, 2 + number, np.arange(after, dtype=real) * step)
-        elif mode == "nearest-exact":
-            x = _nearest(x, 2 + number, _centres(before, after, factor, real) + 0.5)
-        elif after != before and align_corners:
-            step = real(before - 1) / real(max(after - 1, 1))
-            x = _linear(x, 2 + number, np.arange(after, dtype=real) * step)
-        elif after != before:
-            x = _linear(x, 2 + number, _centres(before, after, factor, real))
-    return x.astype(input.dtype)
+def linear(x: Tensor, axis: int, after: int, factor: float | None, aligns_corners: bool) -> Tensor:
+    before, real = x.shape[axis], _real(x)
+    if is_free(before) or is_free(after):
+        return _FreeAxis(x, axis, after, factor).linear(aligns_corners)
+    if after == before:
+        return x
+    if aligns_corners:
+        step = real(before - 1) / real(max(after - 1, 1))
+        return _linear(x, axis, np.arange(after, dtype=real) * step)
+    return _linear(x, axis, _centres(before, after, factor, real))
+
+
+def _real(x: Tensor) -> Any:
+    return np.float64 if x.dtype is dtypes.float64 else np.float32
 
 
 def _step(before: int, after: int, factor: float | None, real: Any) -> Any:
@@ -197,76 +160,3 @@ class _FreeAxis:
     def _centres(self) -> Tensor:
         step = self._step(self._real).astype(dtypes.float64)
         return ((self._places(dtypes.float64) + 0.5) * step - 0.5).clip(0).astype(self._real)
-
-
-def _new_sizes(
-    name: str, old: Shape, size: Sizes | None, scale_factor: Factors | None
-) -> tuple[Shape, tuple[float, ...] | None]:
-    """The output's spatial sizes, and the factor for each if `scale_factor` was given."""
-    if size is not None:
-        return arguments.sizes_per_axis(name, "size", size, len(old), least=1), None
-    factors = _factors(name, scale_factor)
-    if not isinstance(scale_factor, Sequence):
-        factors *= len(old)
-    if len(factors) != len(old):
-        raise ArgumentError(
-            f"{name}: scale_factor must be a number or {len(old)} numbers, got {scale_factor!r}."
-        )
-    return tuple(math.floor(n * factor) for n, factor in zip(old, factors, strict=True)), factors
-
-
-def _factors(name: str, scale_factor: Any) -> tuple[float, ...]:
-    role = "scale_factor"
-    items = scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,)
-    factors = [
-        checks.between(name, role, arguments.static(name, role, item), 0, math.inf)
-        for item in items
-    ]
-    if not all(0 < factor < math.inf for factor in factors):
-        raise ArgumentError(f"{name}: {role} must be positive and finite, got {scale_factor!r}.")
-    return tuple(factors)
-
-
-def _check_settings(
-    name: str,
-    size: Sizes | None,
-    scale_factor: Factors | None,
-    mode: str,
-    align_corners: bool | None,
-    recompute_scale_factor: bool | None,
-) -> None:
-    arguments.choice(name, "mode", mode, _RANKS)
-    if (size is None) == (scale_factor is None):
-        raise ArgumentError(f"{name}: give either size or scale_factor.")
-    if size is None:
-        _factors(name, scale_factor)
-    elif recompute_scale_factor:
-        raise ArgumentError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
-    else:
-        rank = len(size) if isinstance(size, Sequence) else 1
-        arguments.sizes_per_axis(name, "size", size, rank, 1)
-    if align_corners is not None and mode.startswith("nearest"):
-        raise ArgumentError(f"{name}: align_corners is for 'linear' and 'bilinear', not {mode!r}.")
-
-
-class Upsample(Module):
-    """`interpolate` as a layer: [batch, channels, *sizes] -> [batch, channels, *new sizes]."""
-
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: Factors | None = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-        recompute_scale_factor: bool | None = None,
-    ) -> None:
-        _check_settings("Upsample", size, scale_factor, mode, align_corners, recompute_scale_factor)
-        self.size = size
-        self.scale_factor = scale_factor
-        self.mode = mode
-        self.align_corners = align_corners
-        self.recompute_scale_factor = recompute_scale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        settings = self.mode, self.align_corners, self.recompute_scale_factor
-        return interpolate(input, self.size, self.scale_factor, *settings)
