@@ -23,6 +23,7 @@ from singe.core.dtypes import (
 from singe.core.dtypes import bool_ as bool
 from singe.core.errors import SingeError, SingeWarning
 from singe.core.ids import ParamId
+from singe.interop.pytorch import from_torch, to_torch
 from singe.record import Record, dumps, from_record, load, loads, save, to_record
 from singe.tensor import pytorch_hints as _hints
 from singe.tensor.autodiff.custom import custom_gradient
@@ -242,6 +243,7 @@ __all__ = [
     "floor_divide",
     "from_dlpack",
     "from_record",
+    "from_torch",
     "full",
     "full_like",
     "gather",
@@ -347,6 +349,7 @@ __all__ = [
     "tensordot",
     "tile",
     "to_record",
+    "to_torch",
     "topk",
     "train",
     "tril",

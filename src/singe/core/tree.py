@@ -52,8 +52,15 @@ class Form(NamedTuple):
             return cls._join(self.fixed, named)
         if issubclass(cls, collections.defaultdict):
             return cls(self.fixed, named)
-        if issubclass(cls, dict):
+        if issubclass(cls, dict) and not dataclasses.is_dataclass(cls):
             return cls(named)
+        if issubclass(
+            cls, dict
+        ):  # such as the outputs of transformers, whose __init__ takes fields
+            mapping = cls.__new__(cls)
+            for name, child in named.items():
+                mapping[name] = child
+            return mapping
         # A dataclass. Its __init__ has run once already, and may not take every field.
         instance = object.__new__(cls)
         for name, child in named.items():

@@ -328,7 +328,7 @@ class Module(Flattenable, metaclass=_Sealing):
     def __setattr__(self, name: str, value: Any) -> None:
         if "_building" not in attributes_of(self):
             self._refuse_change(name)
-        if name in _METHODS:
+        if name in METHODS:
             raise ArgumentError(
                 f"{type(self).__name__}.{name} would hide what every module has under that name. "
                 "Choose another."
@@ -373,7 +373,7 @@ class Module(Flattenable, metaclass=_Sealing):
         return self
 
 
-_METHODS = frozenset(name for name in vars(Module) if name[0] != "_") - {"forward"}
+METHODS = frozenset(name for name in vars(Module) if name[0] != "_") - {"forward"}
 
 
 def _replaced(

@@ -54,6 +54,8 @@ def _setting(leaf: object) -> Any:
     """A module's attribute as JSON, or None if it cannot be compared across processes."""
     if isinstance(leaf, Config):
         return plain.from_config(leaf, tagged=True)
+    if isinstance(leaf, tree.Opaque):  # the settings of an imported module
+        return repr(leaf)
     if inspect.isroutine(leaf):
         return leaf.__name__
     if isinstance(leaf, int | float | str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -33,12 +34,16 @@ def fetches(value: Any) -> list[Fetch]:
     if kind is Kind.ARRAY:
         return [(_elements, ())]
     if base.__name__ == "Generator" and base.__module__.startswith("torch"):
-        # no two of its pickles are equal
-        return [(lambda generator: _elements(generator.get_state()), ())]
+        return [(_generator_state, ())]  # no two of its pickles are equal
     if kind is Kind.OPAQUE and (state := attempt(value, pickle.dumps)) is not MISSING:
         is_checked = len(state) <= LARGEST_PICKLE or hasattr(type(value), "__array__")
         return [(pickle.dumps, ())] if is_checked else []
     return []
+
+
+def _generator_state(generator: Any) -> tuple[Any, ...]:
+    with sys.modules["torch"]._C._DisableTorchDispatch():  # an imported model may be running
+        return _elements(generator.get_state())
 
 
 def _listed(container: Any, iterate: Callable[[Any], Iterable[Any]]) -> tuple[Any, ...]:

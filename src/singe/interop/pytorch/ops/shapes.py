@@ -1,0 +1,106 @@
+"""Operators that copy elements to other places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from singe import nn
+from singe.core.dtypes import DType
+from singe.core.ops import Shape
+from singe.graph.free_sizes import same
+from singe.interop.pytorch.ops import views
+from singe.interop.pytorch.ops.table import Role, op, rewrite
+from singe.tensor.base import Tensor
+from singe.tensor.ops import manipulation, movement
+
+
+@op("clone", "lift_fresh_copy")
+def clone(x: Tensor) -> Tensor:
+    return x
+
+
+@op("_to_copy")
+def to_copy(x: Tensor, *, dtype: DType) -> Tensor:
+    return x.astype(dtype)
+
+
+@op("copy.default")
+def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    source = source.reshape(source.shape[max(source.ndim - x.ndim, 0) :])
+    return movement.broadcast_to(source, x.shape)
+
+
+@rewrite("to.device", "to.dtype_layout")
+def to(x: Any, *args: Any, **options: Any) -> Any:
+    """Every tensor is on the model's device."""
+    dtype = args[1] if args else options.get("dtype") or x.dtype
+    copies = args[3] if len(args) > 3 else options.get("copy", False)
+    return x.to(dtype, copy=copies)
+
+
+@op("cat.default", role=Role.POINTWISE)
+def cat(dtype: DType, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    kept = [x for x in tensors if not same(x.shape, (0,))] or tensors[:1]  # these fit any shape
+    return movement.concat([x.astype(dtype) for x in kept], axis=dim if kept[0].ndim > 1 else 0)
+
+
+@op("stack", role=Role.POINTWISE)
+def stack(dtype: DType, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    parts = [manipulation.expand_dims(x.astype(dtype), dim) for x in tensors]
+    return movement.concat(parts, axis=dim)
+
+
+@op("flip")
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    return manipulation.flip(x, axis=dims) if x.ndim else x
+
+
+@op("roll")
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    return manipulation.roll(x, shifts if dims else shifts[0], axis=dims or None)
+
+
+@op("repeat")
+def repeat(x: Tensor, repeats: Shape) -> Tensor:
+    return manipulation.tile(x, repeats)
+
+
+@op("tril")
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    return manipulation.tril(x, k=diagonal)
+
+
+@op("triu")
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    return manipulation.triu(x, k=diagonal)
+
+
+@op("slice_scatter")
+def slice_scatter(x: Tensor, source: Tensor, *args: Any) -> Tensor:
+    return views.slice_(x, *args).written(x, source.astype(x.dtype))
+
+
+@op("select_scatter")
+def select_scatter(x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
+    return views.select(x, dim, index).written(x, source.astype(x.dtype))
+
+
+@op("constant_pad_nd")
+def constant_pad(x: Tensor, pad: Sequence[int], value: Any = 0) -> Tensor:
+    return nn.pad(x, pad, value=value)
+
+
+@op("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")
+def reflection_pad(x: Tensor, pad: Sequence[int]) -> Tensor:
+    return nn.pad(x, pad, "reflect")
+
+
+@op("replication_pad1d", "replication_pad2d", "replication_pad3d")
+def replication_pad(x: Tensor, pad: Sequence[int]) -> Tensor:
+    return nn.pad(x, pad, "replicate")
+
+
+@op("_pad_circular")
+def circular_pad(x: Tensor, pad: Sequence[int]) -> Tensor:
+    return nn.pad(x, pad, "circular")
