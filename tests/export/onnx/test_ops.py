@@ -108,6 +108,12 @@ def test_a_layer_becomes_onnx_own_op(exported, make, ops):
     graph.assert_matches(normal(3, 4, 6, 6) * 4)
 
 
+def test_a_max_pools_indices_hold_for_nan_and_a_window_of_minus_infinity(exported):
+    x = singe.tensor([[[-np.inf, -np.inf, -np.inf, 1, 2, 3, np.nan, 4]]])
+    graph = exported(lambda x: nn.max_pool1d(x, 3, 2, 1, return_indices=True)[1], x)
+    assert graph(x)[0].tolist() == [[[0, 3, 5, 6]]]
+
+
 def test_near_misses_are_not_fused(exported):
     def model(x, y):
         centred = x - x.mean(-1, keepdims=True)

@@ -45,4 +45,7 @@ def maxima(input: Tensor, windows: Tensor, inside: Tensor | None, indices: Tenso
     y = arguments.batched_as(input, y.reshape(shape).astype(input.dtype))
     if indices is None:
         return y
-    return y, arguments.batched_as(input, picked(indices, NOWHERE).reshape(shape))
+    index = picked(indices, NOWHERE)
+    # Once exported, a window of -inf may get a finite maximum, which no element equals.
+    index = logic.where(index < NOWHERE, index, indices.min(axes, keepdims=True))
+    return y, arguments.batched_as(input, index.reshape(shape))

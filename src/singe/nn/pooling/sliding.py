@@ -136,7 +136,7 @@ def _max(name: str, input: Tensor, sliding: _Sliding, return_indices: bool) -> M
 
 
 def _indices(x: Tensor, windows: Tensor, window: Window) -> Tensor:
-    """[*positions, *kernel]: the row-major position in its channel of each element of a window."""
+    """The row-major position in its channel of each element of the windows, to broadcast."""
     rank = x.ndim - 2
     terms = []
     for n, (stride, (pad, _), gap) in enumerate(zip(*window[:3], strict=True)):
