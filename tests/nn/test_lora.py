@@ -239,8 +239,8 @@ MISTAKES = {
     "'norm' matches no Linear layer: norm is of type BatchNorm1d": lambda: nn.add_lora(
         network(), "first", "norm"
     ),
-    "only out_proj can be adapted": lambda: nn.add_lora(
-        nn.TransformerEncoderLayer(8, 2, 16), "*.in_proj_weight"
+    "name out_proj, q_proj, k_proj, v_proj or in_proj": lambda: nn.add_lora(
+        nn.TransformerEncoderLayer(8, 2, 16), "*weight"
     ),
     "holds no Linear layer": lambda: nn.add_lora(nn.ReLU()),
     "a pattern is a string": lambda: nn.add_lora(network(), ["first"]),

@@ -8,6 +8,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.core.ops import Shape
 from singe.module import Module, Param
 from singe.nn import init
+from singe.nn.adapter import Adapter
 from singe.nn.attention.cache import KeyValueCache
 from singe.nn.attention.dot_product import Causal, attend, causal_mask, wants_causal
 from singe.nn.attention.positions import RotaryPositions
@@ -20,6 +21,8 @@ from singe.tensor.ops.movement import broadcast_to, concat, permute_dims, resize
 from singe.tensor.ops.stacking import split
 
 _NAME = "MultiheadAttention"
+PROJECTIONS = ("q_proj", "k_proj", "v_proj")
+"""The attributes in which `add_lora` puts adapters. A layer without an adapter lacks them."""
 
 
 class MultiheadAttention(Module):
@@ -106,8 +109,7 @@ class MultiheadAttention(Module):
         if self.rotary is not None:
             raise ArgumentError(f"{_NAME}: rotary is for self-attention. Use new_cache.")
         self._check_key_and_value(key, value)
-        _, to_keys, to_values = self._projections()
-        keys, values = self._heads(linear(key, *to_keys)), self._heads(linear(value, *to_values))
+        keys, values = self._projected("k_proj", key), self._projected("v_proj", value)
         return KeyValueCache(keys, values, creation.full((), keys.shape[2], device=keys.device))
 
     def forward(
@@ -140,7 +142,7 @@ class MultiheadAttention(Module):
                 "is only read doesn't give."
             )
         else:
-            queries, causal = self._heads(linear(query, *self._projections()[0])), False
+            queries, causal = self._projected("q_proj", query), False
 
         if cache is not None:
             keys, values = cache.keys, cache.values
@@ -172,11 +174,10 @@ class MultiheadAttention(Module):
                 "Sequences are [batch, length, features]."
             )
         if query is key is value and self.in_proj_weight is not None:
-            parts = list(split(linear(query, self.in_proj_weight, self.in_proj_bias), 3, axis=-1))
+            thirds = split(linear(query, self.in_proj_weight, self.in_proj_bias), 3, axis=-1)
+            queries, keys, values = map(self._adapted_heads, PROJECTIONS, [query] * 3, thirds)
         else:
-            pairs = zip((query, key, value), self._projections(), strict=True)
-            parts = [linear(x, *projection) for x, projection in pairs]
-        queries, keys, values = map(self._heads, parts)
+            queries, keys, values = map(self._projected, PROJECTIONS, (query, key, value))
         if self.rotary is None:
             return queries, keys, values
         if queries.shape != keys.shape:
@@ -187,15 +188,26 @@ class MultiheadAttention(Module):
         offset = 0 if cache is None else cache.position
         return self.rotary(queries, offset), self.rotary(keys, offset), values
 
-    def _projections(self) -> list[tuple[Tensor, Tensor | None]]:
-        """The weight and bias for each of query, key and value."""
+    def _weight_of(self, projection: str) -> Tensor:
+        """The weight of one of `PROJECTIONS`, without its adapter."""
         if self.in_proj_weight is None:
-            weights = [getattr(self, f"{part}_proj_weight") for part in "qkv"]
-        else:
-            weights = list(split(self.in_proj_weight, 3, axis=0))
-        if self.in_proj_bias is None:
-            return [(weight, None) for weight in weights]
-        return list(zip(weights, split(self.in_proj_bias, 3, axis=0), strict=True))
+            weight: Tensor = getattr(self, f"{projection}_weight")
+            return weight
+        return split(self.in_proj_weight, 3, axis=-2)[PROJECTIONS.index(projection)]
+
+    def _adapters(self) -> dict[str, Adapter]:
+        held = self._contents()
+        return {name: held[name] for name in PROJECTIONS if type(held.get(name)) is Adapter}
+
+    def _projected(self, projection: str, x: Tensor) -> Tensor:
+        """[batch, length, features] -> [batch, heads, length, head_dim]."""
+        biases = self.in_proj_bias
+        bias = None if biases is None else split(biases, 3, axis=0)[PROJECTIONS.index(projection)]
+        return self._adapted_heads(projection, x, linear(x, self._weight_of(projection), bias))
+
+    def _adapted_heads(self, projection: str, x: Tensor, y: Tensor) -> Tensor:
+        adapter = self._adapters().get(projection)
+        return self._heads(y if adapter is None else adapter._corrected(x, y))
 
     def _heads(self, x: Tensor) -> Tensor:
         """[batch, length, embed_dim], or that unbatched -> [batch, heads, length, head_dim]."""
