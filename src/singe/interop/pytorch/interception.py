@@ -45,9 +45,9 @@ current = _Current()
 
 
 class Interception(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, caller: str = "from_torch") -> None:
         super().__init__()
-        self.backend = backend
+        self.backend, self._caller = backend, caller
         self.path = ""
         """Of the module that is running."""
         self.forms = AffineForms()
@@ -86,7 +86,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             f"\n  {what}, in {', '.join(path or 'the model itself' for path in paths)}"
             for what, paths in self._unsupported.items()
         ]
-        return UnsupportedError(f"from_torch: singe does not support:{''.join(lines)}")
+        return UnsupportedError(f"{self._caller}: singe does not support:{''.join(lines)}")
 
     def adopted(self, value: Any) -> Any:
         """A proxy for a real tensor, such as a global or a plain attribute."""
