@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from singe.core import tree
-from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError
+from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from singe.core.ids import ParamId
 from singe.tensor import checks, tape
 from singe.tensor.autodiff import engine
@@ -87,6 +87,17 @@ class _Taped:
             grad = grad.astype(self.variables[n].dtype)
             totals[n] = totals[n] + grad if n in totals else grad
         return totals
+
+
+def vjp(f: Callable[..., Tensor], primals: Sequence[Tensor], grad: Tensor) -> list[Tensor]:
+    """The gradient of each of these float tensors, given that of `f(*primals)`."""
+    taped = _Taped("vjp", lambda args: f(*args), primals, "primals")
+    if taped.returned.shape != grad.shape:
+        raise ShapeError(f"a gradient of shape {grad.shape} is not for {taped.returned.shape}.")
+    keeps = grad.tracked or taped.is_tracked_outside([taped.returned])
+    found = taped.pullback([(taped.returned, grad)], keeps)
+    taped.close()
+    return [taped.released(found[n]) for n in range(len(primals))]
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

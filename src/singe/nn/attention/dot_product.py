@@ -99,7 +99,7 @@ def _attention(
     visible = [mask for mask in masks if mask.dtype is dtypes.bool_]
     for mask in visible + [mask != -math.inf for mask in added]:
         scores = where(mask, scores, -math.inf)
-    weights = dropout(_softmax_or_zeros(scores), dropout_p, training=True)
+    weights = dropout(softmax_or_zeros(scores), dropout_p, training=True)
     return product(weights, widen(value)).astype(query.dtype), weights
 
 
@@ -124,7 +124,7 @@ def causal_mask(queries: int, keys: int, offset: int | Tensor, device: str | Non
     )
 
 
-def _softmax_or_zeros(scores: Tensor) -> Tensor:
+def softmax_or_zeros(scores: Tensor) -> Tensor:
     """Softmax along the last axis, in which a row of -inf gives zeros and not NaN."""
     if not scores.size:
         return scores

@@ -1,4 +1,4 @@
-"""Operators that read or write at indices."""
+"""Indexing by tensors."""
 
 from __future__ import annotations
 
@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from singe import nn
 from singe.core import dtypes
+from singe.core.errors import ArgumentError, ShapeError
 from singe.interop.pytorch import values
-from singe.interop.pytorch.errors import UnsupportedError
-from singe.interop.pytorch.ops.pointwise import operand
+from singe.interop.pytorch.ops.arguments import in_range, require, with_an_axis
 from singe.interop.pytorch.ops.table import op
-from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import along_axis, creation, manipulation, movement, selection
+from singe.tensor.base import Tensor
+from singe.tensor.ops import (
+    along_axis,
+    creation,
+    cumulative,
+    manipulation,
+    selection,
+    sorting,
+)
 
 Indices = Sequence[Tensor | None]
 
@@ -46,62 +52,33 @@ def index_put(x: Tensor, indices: Indices, new: Tensor, accumulate: bool = False
         new = new.reshape(new.shape[1:])
     named = sum(index.ndim if index is not None and _is_mask(index) else 1 for index in indices)
     is_select = len(arrays) == 1 and new.ndim <= x.ndim - named
+    new = new.astype(x.dtype)
+    if accumulate and x.dtype is dtypes.bool_:
+        return index_put(x.astype(dtypes.int64), indices, new, True) > 0
     places = x.at[_subscript(indices, needs_values=not is_select)]
-    return places.add(new.astype(x.dtype)) if accumulate else places.set(new.astype(x.dtype))
+    return places.add(new) if accumulate else places.set(new)
 
 
 @op("index_select")
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    if not x.ndim:
-        return selection.take(x.reshape(1), index.reshape(()))
-    return selection.take(x, index.reshape(index.size), axis=dim)
-
-
-@op("embedding")
-def embedding(
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    if scale_grad_by_freq:
-        raise UnsupportedError("scale_grad_by_freq")
-    if not weight.dtype.is_float:
-        return selection.take(weight, indices, axis=0)
-    return nn.embedding(indices, weight, None if padding_idx == -1 else padding_idx)
-
-
-def _with_an_axis(x: Tensor) -> Tensor:
-    return x if x.ndim else x.reshape(1)
+    if index.ndim > 1:
+        raise ShapeError(f"index_select: the indices must be a vector, got shape {index.shape}.")
+    source = with_an_axis(x)
+    dim %= source.ndim
+    places = in_range("index_select", index.reshape(index.size), dim, source.shape[dim])
+    found = selection.take_valid(source, places, dim)
+    return found if x.ndim else found.reshape(())
 
 
 @op("gather")
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if not index.size:
-        return x.reshape(-1)[:0].reshape(index.shape)
-    return selection.gather(_with_an_axis(x), dim, _with_an_axis(index)).reshape(index.shape)
-
-
-@op("scatter_add")
-def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    if not index.size:
-        return x
-    operands = _with_an_axis(index), _with_an_axis(source)
-    return selection.scatter_add(_with_an_axis(x), dim, *operands).reshape(x.shape)
-
-
-@op("scatter.src", "scatter.value")
-def scatter(x: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    if not index.size:
-        return x
-    base, index, new = _with_an_axis(x), _with_an_axis(index), operand(source, x.dtype)
-    dim %= base.ndim
-    corner = tuple(slice(size) for size in index.shape)
-    region = (*corner[:dim], slice(None), *corner[dim + 1 :])
-    new = movement.broadcast_to(new[corner] if new.ndim else new, index.shape)
-    index = selection.validated("scatter", index, dim, base.shape[dim])
-    return base.at[region].set(along_axis.scatter(base[region], index, new, dim)).reshape(x.shape)
+        return x.reshape(x.size)[:0].reshape(index.shape)
+    x, places = with_an_axis(x), with_an_axis(index)
+    dim %= x.ndim
+    x = x[tuple(slice(None if n == dim else size) for n, size in enumerate(places.shape))]
+    found = along_axis.gather(x, in_range("gather", places, dim, x.shape[dim]), dim)
+    return found.reshape(index.shape)
 
 
 @op("one_hot", infers=None)
@@ -123,5 +100,18 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @op("repeat_interleave.Tensor", infers=None)
 def repeat_interleave(counts: Tensor, *, output_size: int | None = None) -> Tensor:
-    repeats = values.known(counts).numpy()
-    return creation.tensor(np.repeat(np.arange(len(repeats), dtype=repeats.dtype), repeats))
+    if counts.ndim != 1 or counts.dtype not in (dtypes.int32, dtypes.int64):
+        raise ArgumentError("repeat_interleave: the counts must be a vector of int32 or int64.")
+    total = counts.sum()
+    size = int(values.known(total).item()) if output_size is None else output_size
+    error = ArgumentError("repeat_interleave: counts must be at least 0 and add up to output_size.")
+    require((counts >= 0).all() & (total == size), error)
+    ends, places = cumulative.cumulative_sum(counts), creation.positions((size,), counts.device)
+    return sorting.searchsorted(ends, places, side="right").astype(counts.dtype)
+
+
+@op("repeat_interleave.self_int")
+def repeat_each(
+    x: Tensor, count: int, dim: int | None = None, *, output_size: Any = None
+) -> Tensor:
+    return manipulation.repeat(x, count, axis=dim)

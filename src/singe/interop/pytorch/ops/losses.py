@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from singe import nn
 from singe.interop.pytorch.ops.table import op
+from singe.nn.losses.terms import reduced
 from singe.tensor.base import Tensor
+from singe.tensor.ops import creation, logic
+from singe.tensor.tape import taped, wrt
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -53,3 +59,32 @@ def binary_cross_entropy_with_logits(
     return nn.binary_cross_entropy_with_logits(
         x, target, weight, reduction=how, pos_weight=pos_weight
     )
+
+
+@op("ctc_loss", infers=None)
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: int = 1,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """PyTorch's gradient has a further term, exp(log_probs), which a log-softmax then cancels."""
+    losses = nn.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, "none")
+    frames, lengths = (
+        creation.asarray(n).reshape(losses.shape) for n in (input_lengths, target_lengths)
+    )
+    is_read = creation.positions_along(log_probs, 0) < frames[..., None]
+
+    def rule(grad: Tensor, log_probs: Tensor, is_read: Tensor) -> Tensor:
+        return logic.where(is_read, grad[..., None] * log_probs.exp(), 0)
+
+    term = wrt(log_probs, rule, log_probs, is_read & (losses != math.inf)[..., None])
+    losses = taped(losses.detach(), wrt(losses, lambda grad: grad), term)
+    if zero_infinity:
+        losses = logic.where(losses == math.inf, 0, losses)
+    if REDUCTIONS[reduction] == "mean":
+        losses = losses / lengths.clip(1).astype(losses.dtype)
+    return reduced("ctc_loss", losses, REDUCTIONS[reduction])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,28 +13,24 @@ import torch
 from singe import nn
 from singe.core import dtypes
 from singe.core.dtypes import DType
+from singe.core.errors import ArgumentError
 from singe.interop.pytorch import sizes, values
+from singe.interop.pytorch.ops.arguments import numeric, operand, require
 from singe.interop.pytorch.ops.table import Role, op, rewrite
 from singe.interop.pytorch.proxy import row_major
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import arithmetic, creation, functions, logic, movement, rounding
 
 
-def operand(value: Any, dtype: DType) -> Tensor:
-    """A number wraps around or rounds, as a tensor would."""
-    if isinstance(value, Tensor):
-        return value.astype(dtype)
-    if dtype.is_float or isinstance(value, bool):
-        return creation.full((), value, dtype=dtype)
-    wide = dtypes.float64 if isinstance(value, float) else dtypes.int64
-    return creation.full((), value, dtype=wide).astype(dtype)
-
-
-def pointwise(*names: str, operands: int = 1) -> Callable[[Callable[..., Any]], Any]:
+def pointwise(
+    *names: str, operands: int = 1, divides: bool = False
+) -> Callable[[Callable[..., Any]], Any]:
     """The first `operands` arguments become tensors of the result's type, or float32 for halves."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def promoted(dtype: DType, *args: Any, **options: Any) -> Any:
+            if divides and not dtype.is_float:
+                _require_divisor(*args[:2])
             wide = dtypes.widened(dtype)
             given = (None if x is None else operand(x, wide) for x in args[:operands])
             return function(*given, *args[operands:], **options)
@@ -42,6 +39,16 @@ def pointwise(*names: str, operands: int = 1) -> Callable[[Callable[..., Any]], 
         return function
 
     return register
+
+
+def _require_divisor(x: Operand, divisor: Operand) -> None:
+    if isinstance(x, Tensor) and not x.size:
+        return
+    error = ArgumentError("an integer is divided by zero.")
+    if isinstance(divisor, Tensor):
+        require(numeric(divisor) != 0, error)
+    elif divisor == 0:
+        raise error
 
 
 _UNARY = "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal"
@@ -64,8 +71,8 @@ pointwise("bitwise_not")(logic.bitwise_invert)
 pointwise("log_sigmoid")(nn.logsigmoid)
 pointwise("gelu")(nn.gelu)
 pointwise("celu")(nn.celu)
-pointwise("remainder", operands=2)(arithmetic.remainder)
-pointwise("floor_divide", operands=2)(arithmetic.floor_divide)
+pointwise("remainder", operands=2, divides=True)(arithmetic.remainder)
+pointwise("floor_divide", operands=2, divides=True)(arithmetic.floor_divide)
 pointwise("copysign", operands=2)(rounding.copysign)
 pointwise("bitwise_left_shift", "__lshift__", operands=2)(logic.bitwise_left_shift)
 pointwise("bitwise_right_shift", "__rshift__", operands=2)(logic.bitwise_right_shift)
@@ -101,14 +108,14 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
     return a & b if _is_bool(a) else a * b
 
 
-@pointwise("div", operands=2)
+@pointwise("div", operands=2, divides=True)
 def divide(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "trunc":
         return rounding.trunc(a / b) if a.dtype.is_float else (a - fmod(a, b)) // b
     return a // b if rounding_mode else a / b
 
 
-@pointwise("fmod", operands=2)
+@pointwise("fmod", operands=2, divides=True)
 def fmod(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `a`."""
     size = abs(a) % abs(b)
@@ -118,8 +125,36 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
 @op("pow", role=Role.POINTWISE)
 def power(dtype: DType, base: Operand, exponent: Operand) -> Tensor:
     wide = dtypes.widened(dtype)
+    if not dtype.is_float and isinstance(exponent, Tensor):
+        return _integer_power(numeric(operand(base, dtype)), numeric(operand(exponent, dtype)))
     is_plain = type(exponent) in (int, float)  # singe has better formulas for some of those
     return arithmetic.pow(operand(base, wide), exponent if is_plain else operand(exponent, wide))
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """A negative power is truncated, so it is 0 unless the base is 1 or -1."""
+    y = arithmetic.pow(base, logic.where(exponent < 0, exponent & 1, exponent))
+    return logic.where((exponent < 0) & (abs(base) != 1), 0, y)
+
+
+@pointwise("exp2")
+def exp2(x: Tensor) -> Tensor:
+    return 2.0**x
+
+
+@pointwise("angle")
+def angle(x: Tensor) -> Tensor:
+    return logic.where(logic.isnan(x), x.detach(), (x < 0).astype(x.dtype) * math.pi)
+
+
+@pointwise("fmax", operands=2)
+def greater_number(a: Tensor, b: Tensor) -> Tensor:
+    return logic.where((numeric(a) >= numeric(b)) | logic.isnan(b), a, b)
+
+
+@pointwise("fmin", operands=2)
+def lesser_number(a: Tensor, b: Tensor) -> Tensor:
+    return logic.where((numeric(a) <= numeric(b)) | logic.isnan(b), a, b)
 
 
 @pointwise("sign", "sgn")
@@ -190,7 +225,8 @@ def zero(x: Tensor) -> Tensor:
     return fill(x, 0)
 
 
-def _compare(relation: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Operand) -> Tensor:
+def compared(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    """In the type in which PyTorch compares them."""
     likes = (
         row_major((1,) * x.ndim, values.torch_dtype(x.dtype))
         if isinstance(x, Tensor)
@@ -198,8 +234,11 @@ def _compare(relation: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Operand
         for x in (a, b)
     )
     dtype = values.singe_dtype(torch.result_type(*likes))
-    dtype = dtypes.uint8 if dtype is dtypes.bool_ else dtype
-    return relation(operand(a, dtype), operand(b, dtype))
+    return numeric(operand(a, dtype)), numeric(operand(b, dtype))
+
+
+def _compare(relation: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Operand) -> Tensor:
+    return relation(*compared(a, b))
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from singe.core import dtypes
 from singe.core.errors import ArgumentError
 from singe.interop.pytorch import values
@@ -22,6 +24,11 @@ def item(x: Tensor) -> Any:
 @op("equal", infers=None)
 def equal(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and bool(item((a == b).all()))
+
+
+@rewrite("allclose")
+def allclose(*args: Any) -> Any:
+    return torch.isclose(*args).all().item()
 
 
 @op("_assert_async", infers=None)

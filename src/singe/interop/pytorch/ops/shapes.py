@@ -7,6 +7,7 @@ from typing import Any
 
 from singe import nn
 from singe.core.dtypes import DType
+from singe.core.errors import ShapeError
 from singe.core.ops import Shape
 from singe.graph.free_sizes import same
 from singe.interop.pytorch.ops import views
@@ -84,6 +85,14 @@ def slice_scatter(x: Tensor, source: Tensor, *args: Any) -> Tensor:
 @op("select_scatter")
 def select_scatter(x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
     return views.select(x, dim, index).written(x, source.astype(x.dtype))
+
+
+@op("diagonal_scatter", infers=None)
+def diagonal_scatter(x: Tensor, source: Tensor, *args: int) -> Tensor:
+    view = views.diagonal(x, *args)
+    if (shape := view.read(x).shape) != source.shape:
+        raise ShapeError(f"diagonal_scatter: the diagonal has shape {shape}, not {source.shape}.")
+    return view.written(x, source.astype(x.dtype))
 
 
 @op("constant_pad_nd")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from singe.core.ops import Shape
 from singe.graph.free_sizes import is_free, pinned, same
@@ -161,6 +162,10 @@ def unfold(x: Tensor, dimension: int, size: int, step: int) -> View:
 @rewrite("as_strided")
 def as_strided(x: Proxy, size: Any, stride: Any, storage_offset: Any = None) -> Proxy:
     """It addresses the memory, so it is a view of the tensor that owns that."""
+    return outside(lambda: _strided(x, size, stride, storage_offset))
+
+
+def _strided(x: Proxy, size: Any, stride: Any, storage_offset: Any) -> Proxy:
     x.pin()
     root = x.cell.root
     numbers = [list(map(int, size)), list(map(int, stride))]
@@ -182,10 +187,29 @@ def as_strided(x: Proxy, size: Any, stride: Any, storage_offset: Any = None) -> 
         flat = base.reshape(math.prod(base.shape))
         return along_axis.gather(flat, index, 0).reshape(wanted.shape)
 
-    return outside(lambda: Proxy(ViewCell(root, View(read), meta)))
+    return Proxy(ViewCell(root, View(read), meta))
 
 
 def _addresses(meta: Any) -> Any:
     grids = np.indices(meta.shape, sparse=True)
     steps = (grid * stride for grid, stride in zip(grids, meta.stride(), strict=True))
     return np.broadcast_to(sum(steps, np.int64(meta.storage_offset())), meta.shape)
+
+
+@rewrite("resize_")
+def resize(x: Any, size: Any, *, memory_format: Any = None) -> Any:
+    """It keeps its memory from its offset on. If that is too little, it gets a longer copy."""
+    if list(x.shape) == list(size) and memory_format is None:
+        return x
+    like, root = torch.empty(size, memory_format=memory_format), x.cell.root.meta
+    available = root.untyped_storage().nbytes() // root.itemsize - x.storage_offset()
+    memory = x.as_strided([available], [1])
+    if like.numel() > available:
+        memory = torch.cat([memory, memory.new_zeros(like.numel() - available)])
+    x.become(memory.as_strided(size, like.stride()))
+    return x
+
+
+@rewrite("resize_as_")
+def resize_as(x: Any, other: Any, **options: Any) -> Any:
+    return resize(x, other.shape, **options)

@@ -1,0 +1,72 @@
+"""Where PyTorch's operator samples are not expected to match, and why."""
+
+import fnmatch
+
+import torch
+
+# The ops that may raise UnsupportedError for any sample. Patterns are over the samples' names.
+UNSUPPORTED = {
+    "complex numbers": "fft.* stft complex polar cfloat cdouble chalf view_as_complex",
+    "factorisations, and what needs one": """
+        cholesky* geqrf lu lu_solve lu_unpack matrix_exp ormqr qr triangular_solve svd *_lowrank
+        pinverse logdet norm.nuc linalg.cholesky* linalg.cond linalg.det linalg.eig* linalg.inv*
+        linalg.householder_product linalg.ldl_* linalg.lstsq* linalg.lu* linalg.matrix_rank*
+        linalg.pinv* linalg.qr linalg.slogdet linalg.solve* linalg.svd* linalg.tensorinv
+        linalg.tensorsolve
+    """,
+    "special functions": """
+        i0 special.i0e special.i1* special.*bessel* special.airy_ai special.*polynomial*
+        special.zeta igamma igammac signal.windows.kaiser
+    """,
+    "bits and memory": "frexp hash_tensor as_strided_scatter",
+    "sparse tensors": "to_sparse sparse.*",
+    "others": """
+        gcd lcm histogram histogramdd nonzero_static _segment_reduce.*
+        nn.functional.linear_cross_entropy.chunked*
+    """,
+}
+# Elsewhere, the error must give one of these reasons.
+REASONS = (
+    "complex",
+    "needs _linalg_svd",  # the nuclear and spectral norms
+    "needs linalg_inv_ex",  # a negative power of a matrix
+    "needs a version for",  # convolution, pooling and resizing of integers
+    "needs a negative",  # eps, divisor or correction
+    "embedding_bag (it needs scale_grad_by_freq)",
+    "layout torch.sparse",
+)
+# The ops whose result's shape, or a Python value, may depend on the values. They may raise
+# TraceError when compiled.
+NEED_VALUES = """
+    nonzero argwhere masked_select unique* bincount repeat_interleave item equal allclose
+    __getitem__ index_put nn.functional.one_hot
+"""
+# PyTorch does not check these ops' indices, so samples that are cut short could crash it.
+UNSAFE_TO_CUT = """
+    nn.functional.embedding_bag nn.functional.max_unpool* max_pool2d_with_indices_backward
+    _segment_reduce.* *lu_solve lu_unpack linalg.ldl_solve nn.functional.ctc_loss
+"""
+
+
+def is_among(name, patterns):
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def is_unsupported(name):
+    return is_among(name, " ".join(UNSUPPORTED.values()))
+
+
+def is_harmless(message):
+    """PyTorch rejects these, and singe gives the right number."""
+    return "out tensor to have dtype" in message or "expects Long tensor out" in message
+
+
+def difference(name, tensors, part, place):
+    """Why these values may differ from PyTorch's, if they may. Types and shapes never do."""
+    if name in ("topk", "kthvalue") and (part, place) != ("results", 0) and _has_ties(tensors[0]):
+        return "PyTorch picks any of several equal elements, and singe picks them in order"
+    return None
+
+
+def _has_ties(x):
+    return len(torch.unique(x.double())) < x.numel()
