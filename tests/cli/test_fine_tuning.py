@@ -53,6 +53,7 @@ def narrow(monkeypatch, pictures):
 
     monkeypatch.setattr(resnet, "_STAGE_WIDTHS", WIDTHS)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url, timeout: None)
     publish("weights")
     pictures(count=5, size=(12, 20))
 

@@ -26,6 +26,21 @@ GPT2 = {
     "n_positions": 150,
     "eos_token_id": None,
 }
+ROBERTA = BERT | {"max_position_embeddings": 14}
+DISTILBERT = {
+    "vocab_size": 40,
+    "dim": 16,
+    "n_layers": 2,
+    "n_heads": 2,
+    "hidden_dim": 24,
+    "max_position_embeddings": 12,
+}
+LLAMA = BERT | {"num_attention_heads": 4, "num_key_value_heads": 2, "eos_token_id": None}
+LLAMA |= {"max_position_embeddings": 150}
+VIT = {key: BERT[key] for key in BERT.keys() - {"vocab_size", "max_position_embeddings"}}
+VIT |= {"image_size": (8, 12), "patch_size": 4}
+RESNET = {"embedding_size": 6, "hidden_sizes": (8, 14), "depths": (2, 1)}
+IMAGES = np.random.default_rng(0).standard_normal((3, 3, 8, 12), np.float32)
 IDS = np.random.default_rng(0).integers(1, 40, (3, 7))
 RIGHT = (np.arange(7) < np.array([[7], [4], [1]])).astype(np.int64)
 LEFT = RIGHT[:, ::-1].copy()
@@ -43,6 +58,33 @@ def bert(**changes):
 
 def gpt2(**changes):
     return scrambled(models.Gpt2Config(**GPT2 | changes).init())
+
+
+def llama(**changes):
+    return scrambled(models.LlamaConfig(**LLAMA | changes).init())
+
+
+def saved(cls, settings, folder, **options):
+    """A model of this class of transformers, with large weights, which is also saved."""
+    torch.manual_seed(0)
+    model = cls(cls.config_class(**settings)).eval()
+    with torch.no_grad():
+        for name, x in [*model.named_parameters(), *model.named_buffers()]:
+            if isinstance(x, torch.nn.Parameter) or "running" in name:
+                x += 0.4 * (torch.rand_like(x) if "running" in name else torch.randn_like(x))
+    model.save_pretrained(folder, **options)
+    return model
+
+
+def loaded_whole(folder):
+    """The folder in transformers, as the class that its config names."""
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder)
+    cls = getattr(transformers, config.architectures[0])
+    model, report = cls.from_pretrained(folder, output_loading_info=True)
+    assert isinstance(config, cls.config_class) and not any(report.values()), report
+    return model.eval()
 
 
 def state_of(model):

@@ -1,11 +1,11 @@
-"""Models that transformers writes or publishes give its results. Only this file imports it."""
+"""Models that transformers writes or publishes give its results."""
 
 import json
 
 import numpy as np
 import pytest
 import torch
-from models.helpers import BERT, GPT2, IDS, LEFT, RIGHT, assert_close
+from models.helpers import BERT, GPT2, IDS, LEFT, RIGHT, assert_close, saved
 from support.hub import folder_or_skip
 from tokenizers import Tokenizer
 
@@ -35,15 +35,6 @@ def transformers():
 def _without_gradients():
     with torch.no_grad():
         yield
-
-
-def saved(cls, settings, folder, **options):
-    torch.manual_seed(0)
-    model = cls(cls.config_class(**settings)).eval()
-    for param in model.parameters():
-        param += 0.4 * torch.randn_like(param)
-    model.save_pretrained(folder, **options)
-    return model
 
 
 def run(theirs, ids, **inputs):
@@ -123,9 +114,15 @@ def test_every_activation(transformers):
 
 
 def test_the_defaults_of_the_configs(transformers):
-    pairs = {models.BertConfig: transformers.BertConfig, models.Gpt2Config: transformers.GPT2Config}
-    for ours, theirs in pairs.items():
-        assert vars(ours()) == {key: getattr(theirs(), key) for key in vars(ours())}
+    names = {"Gpt2": "GPT2", "Vit": "ViT"}
+    for name in ("Bert", "DistilBert", "Gpt2", "Llama", "ResNet", "Roberta", "Vit"):
+        ours = getattr(models, f"{name}Config")().to_dict()
+        theirs = json.loads(
+            getattr(transformers, f"{names.get(name, name)}Config")().to_json_string(False)
+        )
+        theirs |= theirs.get("rope_parameters", {})
+        given = {key: value for key, value in ours.items() if value is not None}
+        assert given == {key: theirs[key] for key in given}
 
 
 def test_other_names_for_gpt2s_sizes(transformers, tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from models.helpers import IDS, LEFT, RIGHT, gpt2, scrambled
+from models.helpers import IDS, LEFT, RIGHT, gpt2, llama, scrambled
 
 import singe
 from singe import nn
@@ -30,8 +30,9 @@ def compilations(monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["cpu", "numpy", "torch"])
-def test_the_cache_and_padding_change_nothing(device):
-    model = gpt2()
+@pytest.mark.parametrize("make", [gpt2, llama])
+def test_the_cache_and_padding_change_nothing(make, device):
+    model = make()
     # Padded on the right, on the left, and in the middle.
     ids = np.random.default_rng(0).integers(0, 40, (3, 40))
     mask = np.ones(ids.shape, bool)
@@ -42,13 +43,15 @@ def test_the_cache_and_padding_change_nothing(device):
         assert row[40:] == without_cache(model.to("numpy"), prompt[real], 6)[-6:]
 
 
-def test_tokens_lengths_weights_and_settings_compile_nothing_new(compilations):
-    model = gpt2()
+@pytest.mark.parametrize("make", [gpt2, llama])
+def test_tokens_lengths_weights_and_settings_compile_nothing_new(make, compilations):
+    model = make()
     model.generate(IDS, 2)
     assert compilations() == 3  # the prompt, one token, and the choice
     for length, count in [(1, 30), (33, 5), (70, 20), (140, 3)]:
         assert model.generate(np.ones((3, length), int), count).shape == (3, length + count)
-    gpt2().generate(IDS, 3, attention_mask=LEFT, eos_token_id=[1, 2])
+    make().generate(IDS, 3, attention_mask=LEFT, eos_token_id=[1, 2])
+    assert len(list(model.stream(IDS, 4))) == 4
     assert compilations() == 3
     for options in [{"top_k": 3}, {"top_k": 9, "temperature": 2}, {"top_p": 0.5}]:
         model.generate(IDS, 2, **options)
@@ -114,6 +117,33 @@ def test_a_seed_repeats_the_samples_compiled_or_not():
 
     model = gpt2()
     assert sample(model, 1) == sample(model.to("numpy"), 1) != sample(model, 2)
+
+
+@pytest.mark.parametrize("make", [gpt2, llama])
+def test_a_stream_yields_the_columns_that_generate_adds(make):
+    singe.set_default_device("numpy")
+    model = make()
+    endings = model.generate(IDS, 4, attention_mask=LEFT).numpy()[[0, 1, 2], [7, 9, 8]].tolist()
+    for options in [{}, {"eos_token_id": endings}, {"temperature": 2, "top_k": 9}]:
+        singe.seed(1)
+        new = model.generate(IDS, 6, attention_mask=LEFT, **options)[:, 7:]
+        singe.seed(1)
+        steps = list(model.stream(IDS, 6, attention_mask=LEFT, **options))
+        assert [step.tolist() for step in steps] == new.mT.tolist()
+        assert (len(steps) < 6) == ("eos_token_id" in options)
+    assert list(model.stream(IDS, 0)) == []
+
+
+def test_streams_are_lazy_and_independent_but_check_at_once(compilations):
+    singe.set_default_device("numpy")
+    model = llama()
+    first, second = model.stream(IDS, 3), model.stream(IDS[::-1].copy(), 3)
+    assert compilations() == 0
+    assert [a.tolist() == b.tolist()[::-1] for a, b in zip(first, second, strict=True)] == [
+        True
+    ] * 3
+    with pytest.raises(ValueError, match=r"Llama\.stream: a prompt of 7 tokens"):
+        model.stream(IDS, 150)
 
 
 def test_adapters_take_part():

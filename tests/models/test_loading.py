@@ -127,8 +127,8 @@ def test_a_folder_needs_no_optional_package(tmp_path):
     ("settings", "message"),
     [
         (
-            {"model_type": "roberta", "architectures": ["RobertaModel"]},
-            "'roberta' is unknown.*RobertaModel.*bert, gpt2, resnet18, resnet50",
+            {"model_type": "mpnet", "architectures": ["MPNetModel"]},
+            "'mpnet' is unknown.*MPNetModel.*bert, distilbert, .*resnet18, resnet50",
         ),
         ({"architecture": "resnet50d"}, "'resnet50d' is unknown"),
         ({"model_type": ["bert"]}, "is unknown"),
@@ -146,6 +146,20 @@ def test_a_folder_needs_no_optional_package(tmp_path):
         (GPT2_JSON | {"is_causal": False}, "is_causal"),
         (GPT2_JSON | {"pruned_heads": {"0": [1]}}, "pruned_heads"),
         (GPT2_JSON | {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"model_type": "roberta", "is_decoder": True}, "is_decoder"),
+        ({"model_type": "xlm-roberta", "pad_token_id": None}, "pad_token_id"),
+        ({"model_type": "distilbert", "pruned_heads": {"0": [1]}}, "pruned_heads"),
+        ({"model_type": "vit", "pooler_act": "relu"}, "pooler_act"),
+        ({"model_type": "vit", "head_dim": 3}, "head_dim"),
+        ({"model_type": "resnet", "depths": [2]}, "depths"),
+        ({"model_type": "resnet", "layer_type": "preactivation"}, "layer_type"),
+        ({"model_type": "llama", "rope_scaling": {"type": "dynamic", "factor": 2}}, "'dynamic'"),
+        ({"model_type": "llama", "rope_parameters": {"rope_type": "yarn"}}, "'yarn'"),
+        ({"model_type": "llama", "rope_scaling": {"factor": 2}}, "factor"),
+        ({"model_type": "llama", "rope_scaling": {"type": "linear"}}, "factor"),
+        ({"model_type": "llama", "rope_scaling": 2}, "rope_scaling"),
+        ({"model_type": "llama", "partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"model_type": "llama", "num_key_value_heads": 5}, "num_key_value_heads"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -153,6 +167,32 @@ def test_a_config_that_cannot_be_followed(tmp_path, settings, message):
     with pytest.raises(singe.SingeError, match=f"config.json: .*{message}") as caught:
         models.pretrained(write(tmp_path, settings))
     assert str(tmp_path) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "task", "auto"),
+    [
+        ({}, None, "AutoModel"),
+        ({}, "tag", "AutoModelForTokenClassification"),
+        ({"architectures": ["MPNetForMaskedLM"]}, "classify", "AutoModelForSequenceClassification"),
+        (
+            {"architectures": ["SwinModel"], "num_channels": 3},
+            "classify",
+            "AutoModelForImageClassification",
+        ),
+        ({"architectures": ["Qwen2ForCausalLM"]}, None, "AutoModelForCausalLM"),
+        (
+            {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True},
+            None,
+            "AutoModelForSeq2SeqLM",
+        ),
+    ],
+)
+def test_another_architecture_gets_the_line_that_imports_it(tmp_path, settings, task, auto):
+    with pytest.raises(singe.SingeError) as caught:
+        models.pretrained(write(tmp_path, settings | {"model_type": "other"}), task=task)
+    line = f"model = singe.from_torch({auto}.from_pretrained({json.dumps(str(tmp_path))}))"
+    assert str(caught.value).endswith(line)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import socket
+import time
 
 import huggingface_hub.constants
 import pytest
@@ -19,7 +21,7 @@ class Hub:
     """It holds the one model `me/bert`."""
 
     def __init__(self):
-        self.revisions, self.served = {}, set()
+        self.revisions, self.served, self.is_mirror = {}, set(), False
 
     def answer(self, path):
         repo, _, rest = path.partition("/resolve/")
@@ -29,6 +31,8 @@ class Hub:
         for revision, files in self.revisions.items():
             commit = hashlib.sha1(revision.encode()).hexdigest()
             if wanted in (revision, commit):
+                if name not in files and self.is_mirror:
+                    return 404, {}, b""
                 if name not in files:
                     return 404, {"X-Repo-Commit": commit, "X-Error-Code": "EntryNotFound"}, b""
                 self.served.add(name)
@@ -78,6 +82,42 @@ def test_only_what_is_needed_is_downloaded_and_it_then_loads_offline(hub, monkey
     assert_same_weights(models.pretrained("me/bert", revision="v1"), old)
     with pytest.raises(OSError, match=r"(?s)me/other is no folder.*cannot be downloaded.*offline"):
         models.pretrained("me/other")
+
+
+def test_without_a_network_nothing_is_retried_and_the_cache_serves(hub, monkeypatch, tmp_path):
+    model = bert()
+    hub.revisions["main"] = {"config.json": CONFIG, "model.safetensors": singe.dumps(model)}
+    hub.revisions["v1"] = {"config.json": CONFIG}
+    models.pretrained("me/bert")
+    huggingface_hub.hf_hub_download("me/bert", "config.json", revision="v1")
+
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    with socket.socket() as closed:  # bound, but not listening
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        cached = models.pretrained("me/bert")
+        assert_same_weights(cached, model)
+        for name, revision in [("me/other", None), ("me/bert", "v1")]:
+            with pytest.raises(OSError, match=r"(?s)cannot be downloaded.*refused.*connection"):
+                models.pretrained(name, revision=revision)
+        with pytest.warns(singe.SingeWarning, match="tokenizer .* of me/bert could not be copied"):
+            cached.save_pretrained(tmp_path / "saved")
+    assert_same_weights(models.pretrained(tmp_path / "saved"), model)
+    assert not waits
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_saving_fetches_the_tokenizer(hub, tmp_path, is_mirror):
+    hub.is_mirror = is_mirror
+    hub.revisions["main"] = {"config.json": CONFIG, "vocab.txt": b"a", **sharded(bert())}
+    model = models.pretrained("me/bert")
+    assert "vocab.txt" not in hub.served
+    model.save_pretrained(tmp_path / "saved")
+    assert (tmp_path / "saved" / "vocab.txt").read_bytes() == b"a"
 
 
 def test_an_unknown_architecture_downloads_no_weights(hub):

@@ -84,6 +84,6 @@ def _published() -> models.ResNet:
 
 
 def _is_resnet18(model: nn.Module) -> bool:
-    if not isinstance(model, models.ResNet):
+    if type(model) is not models.ResNet:  # transformers' ResNet may have any widths
         return False
     return [len(s) for s in (model.layer1, model.layer2, model.layer3, model.layer4)] == [2] * 4

@@ -32,6 +32,8 @@ class Opaque:
     """Marks a dataclass that is a leaf."""
 
     __slots__ = ()
+    _is_setting = True
+    """Whether it affects what its module computes, so that a run must keep it."""
 
 
 class Form(NamedTuple):

@@ -7,7 +7,7 @@ their own, which is planned for one token at a time.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,10 @@ from singe.transforms.jit.free_axes import Spec
 from singe.transforms.jit.function import jit
 
 if TYPE_CHECKING:
-    from singe.models.gpt2 import Gpt2
+    from singe.models.language_model import LanguageModel
+
+Steps = Iterator[Array]
+"""The new tokens of each step, [batch]. A step is computed when it is asked for."""
 
 _PROGRAMS_KEPT = 64
 
@@ -37,15 +40,16 @@ class _Window(NamedTuple):
     real: Array
 
 
-def generate(
+def steps(
     name: str,
-    model: Gpt2,
+    model: LanguageModel,
     prompts: Tensor,
     mask: Tensor | None,
     max_new_tokens: int,
     sampler: Sampler,
     eos_token_id: object,
-) -> Tensor:
+) -> Steps:
+    """This is no generator itself, so that it checks the arguments at once."""
     if tracing.thread.trace is not None:
         raise TraceError(f"{name} compiles its own steps. Call it outside jit.")
     most = checks.integer(name, "max_new_tokens", max_new_tokens, least=0)
@@ -53,14 +57,16 @@ def generate(
     endings = [checks.integer(name, "eos_token_id", token, least=0) for token in listed]
     given = prompts.numpy()
     real = np.ones(given.shape, bool) if mask is None else mask.numpy()
-    _check_lengths(name, real.sum(1), most, model.config.n_positions)
+    _check_lengths(name, real.sum(1), most, model._longest())
     if not most or not len(given):
-        return prompts
+        return iter(())
 
     start = int(real.sum(1).max())
-    window = _window(given, real, start, start + most)
-    end = _fill(model, window, start, sampler, endings)
-    return creation.tensor(np.hstack([given, window.ids[:, start:end]]), device=prompts.device)
+    return _fill(model, _window(given, real, start, start + most), start, sampler, endings)
+
+
+def joined(prompts: Tensor, new: Steps) -> Tensor:
+    return creation.tensor(np.column_stack([prompts.numpy(), *new]), device=prompts.device)
 
 
 def _check_lengths(name: str, lengths: Array, new: int, positions: int) -> None:
@@ -82,11 +88,13 @@ def _window(prompts: Array, real: Array, start: int, capacity: int) -> _Window:
     return _Window(ids, positions.clip(min=0), positions >= 0)
 
 
-def _fill(model: Gpt2, window: _Window, start: int, sampler: Sampler, endings: list[int]) -> int:
-    """Write new tokens into the window from `start` on, and return where they end."""
+def _fill(
+    model: LanguageModel, window: _Window, start: int, sampler: Sampler, endings: list[int]
+) -> Steps:
+    """Write new tokens into the window from `start` on, and yield each column."""
     batch, capacity = window.ids.shape
-    read_prompts, read_token, choose = _programs(model._flat_form().structure, len(model.h), batch)
     caches = model._new_caches(batch, capacity)
+    read_prompts, read_token, choose = _programs(model._flat_form().structure, len(caches), batch)
 
     def state_after(read: Callable[..., Any], first: int, last: int) -> Any:
         nonlocal caches
@@ -102,19 +110,19 @@ def _fill(model: Gpt2, window: _Window, start: int, sampler: Sampler, endings: l
         chosen = choose(model, state, sampler).numpy()
         window.ids[:, column] = np.where(ended, window.ids[:, column - 1], chosen)
         ended |= np.isin(chosen, endings)
+        yield window.ids[:, column].copy()
         if ended.all():
-            return column + 1
-    return int(capacity)
+            return
 
 
 def _read(
-    model: Gpt2, ids: Tensor, positions: Tensor, real: Tensor, caches: list[KeyValueCache]
+    model: LanguageModel, ids: Tensor, positions: Tensor, real: Tensor, caches: list[KeyValueCache]
 ) -> tuple[Tensor, list[KeyValueCache | None]]:
     states, updated = model._states(ids, positions, real, caches)
     return states[:, -1], updated
 
 
-def _choose(model: Gpt2, state: Tensor, sampler: Sampler) -> Tensor:
+def _choose(model: LanguageModel, state: Tensor, sampler: Sampler) -> Tensor:
     return sampler.of(model._logits(state))
 
 

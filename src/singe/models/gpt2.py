@@ -8,10 +8,8 @@ from typing import Literal
 
 from singe import nn
 from singe.config import Config
-from singe.core.errors import ArgumentTypeError
-from singe.models import generation, sampling, tokens
 from singe.models import transformer_parts as parts
-from singe.models.tokens import Tokens
+from singe.models.language_model import LanguageModel, attend_causally
 from singe.nn import KeyValueCache
 from singe.tensor.base import Tensor
 from singe.tensor.ops.stacking import split
@@ -74,16 +72,9 @@ class CausalAttention(nn.Module):
         self, x: Tensor, visible: Tensor | None, cache: KeyValueCache | None
     ) -> tuple[Tensor, KeyValueCache | None]:
         thirds = split(self.c_attn(x), 3, axis=-1)
-        query, key, value = (parts.split_heads(third, self.num_heads) for third in thirds)
-        if cache is not None:
-            cache = cache.append(key, value)
-            key, value, earlier = cache.keys, cache.values, cache.causal_mask(x.shape[1])
-            visible = earlier if visible is None else visible & earlier
-        rate = self.attn_dropout.p if self.attn_dropout.training else 0.0
-        y = nn.scaled_dot_product_attention(
-            query, key, value, visible, rate, is_causal=cache is None, scale=self.scale
-        )
-        return self.resid_dropout(self.c_proj(parts.join_heads(y))), cache
+        heads = [parts.split_heads(third, self.num_heads) for third in thirds]
+        y, cache = attend_causally(heads, visible, cache, self.attn_dropout, self.scale)
+        return self.resid_dropout(self.c_proj(y)), cache
 
 
 class Block(nn.Module):
@@ -111,7 +102,7 @@ class Block(nn.Module):
         return x + self.mlp(self.ln_2(x)), cache
 
 
-class Gpt2(nn.Module):
+class Gpt2(LanguageModel):
     """A language model: ids [batch, length] -> next-token logits [batch, length, vocab_size].
 
     `attention_mask` is 1 or True at real tokens and 0 at padding. As in transformers, positions
@@ -120,12 +111,10 @@ class Gpt2(nn.Module):
     transposed.
     """
 
+    config: Gpt2Config
+
     def __init__(self, config: Gpt2Config) -> None:
-        if not isinstance(config, Gpt2Config):
-            raise ArgumentTypeError(
-                f"Gpt2: expected a models.Gpt2Config, got {type(config).__name__}. For published "
-                "weights, use models.pretrained(name_or_folder)."
-            )
+        self._check_config(config, Gpt2Config)
         width, std = config.n_embd, config.initializer_range
         self.config = config
         self.wte = parts.embedding(config.vocab_size, width, std)
@@ -133,65 +122,17 @@ class Gpt2(nn.Module):
         self.drop = nn.Dropout(config.embd_pdrop)
         self.h = [Block(config, depth) for depth in range(1, config.n_layer + 1)]
         self.ln_f = nn.LayerNorm(width, config.layer_norm_epsilon)
-        # A tied head has no layer of its own, or merging its adapter would change the table too.
         tied = config.tie_word_embeddings
         self.lm_head = None if tied else parts.linear(width, config.vocab_size, std, bias=False)
 
-    def features(
-        self,
-        ids: Tokens,
-        attention_mask: Tokens | None = None,
-        *,
-        position_ids: Tokens | None = None,
-    ) -> Tensor:
-        """The last hidden states, from which the logits are made: [batch, length, n_embd]."""
-        count = self.config.n_positions
-        words = tokens.checked_ids("Gpt2", ids, self.wte.weight, count)
-        mask = positions = None
-        if attention_mask is not None:
-            mask = tokens.checked_mask("Gpt2", attention_mask, words)
-        if position_ids is not None:
-            positions = tokens.checked_indices("Gpt2", "position_ids", position_ids, words, count)
-        return self._states(words, positions, mask, [None] * len(self.h))[0]
+    def _table(self) -> Tensor:
+        return self.wte.weight
 
-    def forward(
-        self,
-        ids: Tokens,
-        attention_mask: Tokens | None = None,
-        *,
-        position_ids: Tokens | None = None,
-    ) -> Tensor:
-        return self._logits(self.features(ids, attention_mask, position_ids=position_ids))
+    def _longest(self) -> int:
+        return self.config.n_positions
 
-    def generate(
-        self,
-        ids: Tokens,
-        max_new_tokens: int,
-        *,
-        attention_mask: Tokens | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        eos_token_id: int | Sequence[int] | Literal["config"] | None = "config",
-    ) -> Tensor:
-        """Continue the prompts: [batch, length] -> [batch, length + new tokens].
-
-        Decoding is greedy unless `temperature`, `top_k` or `top_p` is given. Prompts may be padded
-        on either side. A row that produces `eos_token_id` is padded with it until all rows have
-        ended; pass None to never stop early. Dropout is off. This method compiles its own steps, so
-        call it outside `jit`.
-        """
-        name = "Gpt2.generate"
-        prompts = tokens.checked_ids(name, ids, self.wte.weight, longest=None)
-        mask = (
-            None if attention_mask is None else tokens.checked_mask(name, attention_mask, prompts)
-        )
-        if isinstance(eos_token_id, str) and eos_token_id == "config":
-            eos_token_id = self.config.eos_token_id
-        sampler = sampling.Sampler.checked(name, temperature, top_k, top_p)
-        return generation.generate(
-            name, self.valid(), prompts, mask, max_new_tokens, sampler, eos_token_id
-        )
+    def _cache_sizes(self) -> tuple[int, int, int]:
+        return len(self.h), self.config.n_head, self.config.n_embd // self.config.n_head
 
     def _states(
         self,
@@ -200,7 +141,6 @@ class Gpt2(nn.Module):
         mask: Tensor | None,
         caches: Sequence[KeyValueCache | None],
     ) -> tuple[Tensor, list[KeyValueCache | None]]:
-        """With caches, `mask` spans their capacity."""
         places = self.wpe.weight[: ids.shape[1]] if positions is None else self.wpe(positions)
         x = self.drop(self.wte(ids) + places)
         visible = None if mask is None else mask[:, None, None, :]
@@ -209,14 +149,6 @@ class Gpt2(nn.Module):
             x, cache = block(x, visible, cache)
             updated.append(cache)
         return self.ln_f(x), updated
-
-    def _logits(self, states: Tensor) -> Tensor:
-        return nn.linear(states, self.wte.weight) if self.lm_head is None else self.lm_head(states)
-
-    def _new_caches(self, batch_size: int, capacity: int) -> list[KeyValueCache]:
-        heads, table = self.config.n_head, self.wte.weight
-        sizes = batch_size, heads, capacity, self.config.n_embd // heads
-        return [KeyValueCache.empty(*sizes, dtype=table.dtype, device=table.device) for _ in self.h]
 
 
 Attention = CausalAttention  # its name in the pickles of release 0.1

@@ -1,11 +1,13 @@
 """Finding the files of a published model, in a folder or on the Hugging Face Hub."""
 
+import dataclasses
 import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from singe.config import formats
-from singe.core import extras
+from singe.core import extras, tree
 from singe.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -25,20 +27,28 @@ _WEIGHTS = (
 )
 """In order of preference. An index lists the files of a sharded model."""
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
+class HubOutageError(DownloadError):
+    """The Hub gave no answer at all."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Folder:
     """A model's files on disk."""
 
-    def __init__(self, path: Path, name: str) -> None:
-        self.name = name
-        self.config_file = path / _CONFIG
-        self._path = path
+    path: Path
+    name: str
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / _CONFIG
 
     def weight_files(self) -> list[Path]:
         # Prefer files already on disk, so that a cached model loads without a connection.
-        present = [name for name in _WEIGHTS if (self._path / name).is_file()]
-        found = next(filter(None, map(self._file, present or _WEIGHTS)), None)
+        present = [name for name in _WEIGHTS if (self.path / name).is_file()]
+        found = next(filter(None, map(self.file, present or _WEIGHTS)), None)
         if found is None:
             raise MissingFileError(f"{self.name} has no weights: none of {', '.join(_WEIGHTS)}.")
         if found.suffix != ".json":
@@ -46,20 +56,31 @@ class Folder:
         return [self._shard(name, found) for name in _shard_names(found)]
 
     def _shard(self, name: str, index: Path) -> Path:
-        if (path := self._file(name)) is None:
+        if (path := self.file(name)) is None:
             raise MissingFileError(f"{self.name} has no {name}, which {index.name} lists.")
         return path
 
-    def _file(self, name: str) -> Path | None:
-        return self._path / name if (self._path / name).is_file() else None
+    def file(self, name: str) -> Path | None:
+        return self.path / name if (self.path / name).is_file() else None
 
 
 class _Snapshot(Folder):
     """The folder of one commit in the Hub's cache. Files are downloaded on demand."""
 
-    def _file(self, name: str) -> Path | None:
+    def file(self, name: str) -> Path | None:
         # Download by commit, so that a push in between cannot mix the files of two versions.
-        return super()._file(name) or _download(self.name, name, revision=self._path.name)
+        return super().file(name) or _download(self.name, name, revision=self.path.name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance(tree.Opaque):
+    """Where a model came from. Being opaque, it is no part of the model's records."""
+
+    _is_setting = False
+
+    folder: Folder
+    settings: str
+    """Its `config.json`, as JSON."""
 
 
 def locate(name_or_folder: PathLike, revision: str | None) -> Folder:
@@ -75,7 +96,7 @@ def locate(name_or_folder: PathLike, revision: str | None) -> Folder:
             raise ArgumentError(f"pretrained: {name} is a folder, which has no revision.")
         if not (path / _CONFIG).is_file():
             raise MissingFileError(f"pretrained: the folder {name} has no {_CONFIG}.")
-        return Folder(path, name)
+        return Folder(path.absolute(), name)
     if path.is_file():
         raise FileError(
             f"pretrained: {name} is a file. Pass the folder with {_CONFIG} and the weights, or "
@@ -104,7 +125,22 @@ def _download(repo: str, file: str, revision: str | None) -> Path | None:
     from huggingface_hub import errors
 
     try:
+        cached = hub.try_to_load_from_cache(repo, file, revision=revision)
+        is_commit = _COMMIT.fullmatch(revision or "")
+        if is_commit and cached is not None:  # a commit never changes
+            return Path(cached) if isinstance(cached, str) else None
+        failure = _probe(hub, hub.hf_hub_url(repo, file, revision=revision))
+        response = getattr(failure, "response", None)
+        if failure is not None and response is None:
+            if isinstance(cached, str):
+                return Path(cached)
+            raise HubOutageError(_failure_message(repo, file, failure)) from failure
+        is_absent = response is not None and response.status_code == 404
+        if is_commit and is_absent and "X-Error-Code" not in getattr(response, "headers", ()):
+            return None  # a mirror doesn't say what is missing, but the commit is known to exist
         return Path(hub.hf_hub_download(repo, file, revision=revision))
+    except HubOutageError:
+        raise
     except errors.GatedRepoError as error:
         raise DownloadError(
             f"pretrained: {repo} is gated. Ask for access on the Hub, and run `hf auth login`."
@@ -121,11 +157,24 @@ def _download(repo: str, file: str, revision: str | None) -> Path | None:
         if isinstance(error, errors.EntryNotFoundError) and not unanswered:
             return None
         cause = (unanswered and error.__cause__) or error
-        raise DownloadError(
-            f"pretrained: {repo} is no folder, and its {file} cannot be downloaded: "
-            f"{str(cause).strip() or type(cause).__name__}\nCheck the name and the connection, "
-            "or pass a folder that holds the model."
-        ) from error
+        raise DownloadError(_failure_message(repo, file, cause)) from error
+
+
+def _failure_message(repo: str, file: str, cause: BaseException) -> str:
+    return (
+        f"pretrained: {repo} is no folder, and its {file} cannot be downloaded: "
+        f"{str(cause).strip() or type(cause).__name__}\nCheck the name and the connection, or pass "
+        "a folder that holds the model."
+    )
+
+
+def _probe(hub: Any, url: str) -> Exception | None:
+    """Ask for a file once. Without a network, a download would retry for half a minute."""
+    try:
+        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:
+        return error
+    return None
 
 
 def _shard_names(index: Path) -> list[str]:

@@ -1,9 +1,9 @@
-"""What BERT and GPT-2 share: initial values, activations, heads, and checks of a config."""
+"""What the transformers share: initial values, activations, heads, and checks of a config."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from singe import nn
 from singe.config import Config
@@ -11,6 +11,8 @@ from singe.core.errors import ArgumentError
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops.movement import permute_dims
+
+M = TypeVar("M", bound=nn.Module)
 
 Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "relu", "silu", "swish"]
 ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
@@ -24,11 +26,15 @@ ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
 }
 
 
-def linear(inputs: int, outputs: int, std: float, bias: bool = True) -> nn.Linear:
+def initialized(layer: M, std: float) -> M:
     """With normally distributed weights, and biases of zero."""
-    return nn.Linear(inputs, outputs, bias).map(
+    return layer.map(
         lambda path, x: nn.init.zeros(x) if path == "bias" else nn.init.normal(x, std=std)
     )
+
+
+def linear(inputs: int, outputs: int, std: float, bias: bool = True) -> nn.Linear:
+    return initialized(nn.Linear(inputs, outputs, bias), std)
 
 
 def embedding(rows: int, width: int, std: float, padding_idx: int | None = None) -> nn.Embedding:
@@ -55,6 +61,14 @@ def check_sizes(config: Config, *fields: str) -> None:
 def check_floats(config: Config, *fields: str, most: float = math.inf) -> None:
     for field in fields:
         checks.between(type(config).__name__, field, getattr(config, field), 0, most)
+
+
+def check_padding(config: Any) -> None:
+    if not -config.vocab_size <= (config.pad_token_id or 0) < config.vocab_size:
+        raise ArgumentError(
+            f"{type(config).__name__}: pad_token_id={config.pad_token_id} is beyond "
+            f"{config.vocab_size} tokens."
+        )
 
 
 def check_heads(config: Config, heads: str, width: str) -> None:

@@ -92,11 +92,16 @@ class RotaryPositions(Module):
 
     def forward(self, input: Tensor, offset: int | Tensor = 0) -> Tensor:
         cos, sin = split(_rows("RotaryPositions", self.table, input, offset), 2, axis=-1)
-        half = self.head_dim // 2
-        pairs, axis = ((half, 2), -1) if self.interleaved else ((2, half), -2)
-        x, y = unstack(widen(input).reshape(*input.shape[:-1], *pairs), axis=axis)
-        rotated = stack([x * cos - y * sin, x * sin + y * cos], axis=axis)
-        return rotated.reshape(input.shape).astype(input.dtype)
+        return rotate(input, cos, sin, self.interleaved)
+
+
+def rotate(input: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
+    """Turn each pair of features by an angle, given by its cosine and sine: [..., width / 2]."""
+    half = input.shape[-1] // 2
+    pairs, axis = ((half, 2), -1) if interleaved else ((2, half), -2)
+    x, y = unstack(widen(input).reshape(*input.shape[:-1], *pairs), axis=axis)
+    rotated = stack([x * cos - y * sin, x * sin + y * cos], axis=axis)
+    return rotated.reshape(input.shape).astype(input.dtype)
 
 
 class PositionTable(Constant):

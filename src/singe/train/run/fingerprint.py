@@ -55,7 +55,7 @@ def _setting(leaf: object) -> Any:
     if isinstance(leaf, Config):
         return plain.from_config(leaf, tagged=True)
     if isinstance(leaf, tree.Opaque):  # the settings of an imported module
-        return repr(leaf)
+        return repr(leaf) if leaf._is_setting else None
     if inspect.isroutine(leaf):
         return leaf.__name__
     if isinstance(leaf, int | float | str):
