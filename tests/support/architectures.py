@@ -50,7 +50,10 @@ def classes(batch, length):
 
 def tokens(batch, length):
     inputs = padded(batch, length)
-    return {**inputs, "labels": inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)}
+    return {
+        **inputs,
+        "labels": inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100),
+    }
 
 
 def pairs(batch, length):
@@ -74,7 +77,11 @@ def videos(batch, _):
 
 
 def captions(batch, length):
-    return {**padded(batch, length), "pixel_values": torch.randn(batch, 3, 32, 32), "return_loss": True}
+    return {
+        **padded(batch, length),
+        "pixel_values": torch.randn(batch, 3, 32, 32),
+        "return_loss": True,
+    }
 
 
 def speech(batch, length):
@@ -205,7 +212,9 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or ARCHITECTURES:
         start = time.perf_counter()
         try:
-            result = "loss {:.0e}, tensors {:.0e}".format(*train_side_by_side(name, singe.jit(step)))
+            result = "loss {:.0e}, tensors {:.0e}".format(
+                *train_side_by_side(name, singe.jit(step))
+            )
         except Exception as error:
             if sys.argv[1:] == [name]:
                 raise

@@ -11,7 +11,7 @@ from singe.core.errors import DTypeError, ShapeError
 from singe.core.ids import ParamId
 from singe.tensor import checks, tape
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import arithmetic, creation, movement
+from singe.tensor.ops import arithmetic, creation, logic, movement
 
 
 class _Held(Tensor):
@@ -210,7 +210,11 @@ class State(Identified):
         earlier: Operand = 0
         for number, (_, scale, add, averages, terms) in enumerate(updates):
             scale, add = scale.to(self.device), add.to(self.device)
-            new = scale * values + add
+            if self.dtype is dtypes.bool_:
+                values = (scale & values) | add
+                continue
+            # A scale of 0 replaces the old value, even an infinite one.
+            new = scale * logic.where(scale == 0, 0, values) + add
             count = 1 if terms is None else terms.to(self.device)
             if averages and (number or terms is not None):
                 # Its weight 1 / n must allow for all the other pending terms.

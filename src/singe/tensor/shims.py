@@ -71,7 +71,7 @@ def _length(value: Any, /) -> Any:
         shape = value.shape
         if shape and type(shape[0]) is FreeSize:
             return shape[0]
-    elif getattr(kind, "_has_free_length", False) and value.shape:  # stands in for a tensor
+    elif getattr(kind, "_stands_in_for_a_tensor", False) and value.shape:
         return value.shape[0]
     return _len(value)
 

@@ -27,7 +27,9 @@ def test_compiled_steps_at_two_shapes_match_pytorchs(name):
     free = {"batch.input_ids": ("items", "length"), "batch.attention_mask": ("items", "length")}
     if name in (VIT, RESNET, MOBILENET):
         free = {"batch.pixel_values": ("items",)}
-    free["batch.labels"] = {LLAMA: ("items", "length"), T5: ("items", "answer")}.get(name, ("items",))
+    free["batch.labels"] = {LLAMA: ("items", "length"), T5: ("items", "answer")}.get(
+        name, ("items",)
+    )
     traces = []
 
     def counted(model, optimizer, batch):
@@ -58,6 +60,7 @@ def test_outputs_are_transformers_objects_compiled_too():
     assert model.config.hidden_size == 16
 
 
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 def test_a_cache_is_a_value_and_generate_runs():
     module, ids = built(LLAMA).eval(), torch.randint(3, 60, (2, 6))
     model = singe.from_torch(module).valid()
@@ -100,7 +103,9 @@ def test_ties_survive_pickling_records_and_the_way_back(tmp_path):
 @pytest.mark.parametrize("name", [ROBERTA, LLAMA, VIT, RESNET])
 def test_export_serves_other_sizes(name, tmp_path):
     module, make = built(name).eval(), architectures.ARCHITECTURES[name][0]
-    example, other = ({k: x for k, x in make(*n).items() if k != "labels"} for n in [(2, 5), (3, 8)])
+    example, other = (
+        {k: x for k, x in make(*n).items() if k != "labels"} for n in [(2, 5), (3, 8)]
+    )
     free = {key: ("batch", "length") if x.ndim == 2 else ("batch",) for key, x in example.items()}
     export.onnx(singe.from_torch(module), tmp_path / "m.onnx", **as_arrays(example), free_axes=free)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["logits"], as_arrays(other))

@@ -64,8 +64,7 @@ def writes_to_views(self, x):
     y[:, 1:, ::2] *= 2
     turned[:, 1].add_(1)[:, 0].zero_()
     copied += 1
-    first, second = y.chunk(2, dim=-1)
-    first.sub_(second * 1)
+    y[..., :2].sub_(y.chunk(2, dim=-1)[1] * 1)
     y.view(-1)[3] = 7
     y.diagonal(dim1=1, dim2=2).mul_(0.5)
     out = torch.zeros(x.shape[0], 4)
@@ -174,7 +173,7 @@ def test_they_compile_once_for_free_axes(name):
 
     shapes = [(3, 5, 4), (3, 5, 4), (2, 6, 4), (5, 7, 4)]
     assert_trains_alike(MODULES[name](), singe.jit(counted, free_axes={"x": ("b", "n")}), shapes)
-    assert len(traces) == (3 if name == "views" else 1)  # `diagonal` of a free axis
+    assert len(traces) == 1
 
 
 def test_every_device(mode):
@@ -241,7 +240,9 @@ def test_parts_methods_and_indexing():
         score(model, x.numpy() * np.nan)
     assert model.total.item() == pytest.approx(module.total.item())
     assert (model.width, list(model.parts.keys()), len(model.parts["out"])) == (4, ["in", "out"], 2)
-    np.testing.assert_allclose(model.parts["out"][:1](x), module.parts["out"][:1](x).detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        model.parts["out"][:1](x), module.parts["out"][:1](x).detach(), atol=1e-6
+    )
     with pytest.raises(AttributeError, match=r"model\.valid"):
         model.eval()
 
@@ -284,7 +285,7 @@ def test_a_learner_resumes_exactly_and_notices_other_settings(tmp_path):
             step=train.classify,
             epochs=epochs,
             directory=tmp_path / folder,
-            display=None,
+            display="none",
         )
         return singe.to_torch(learner.fit(data.DataLoader(items, 4, shuffle=True))).state_dict()
 
@@ -319,7 +320,9 @@ def test_one_error_lists_every_unsupported_op_with_its_paths():
     inverse = Net(lambda _, x: torch.linalg.matrix_exp(x @ x.T))
     model = singe.from_torch(tnn.Sequential(spectrum, tnn.Sequential(inverse, copy.copy(inverse))))
     for call in (model, singe.jit(model)):
-        with pytest.raises(NotImplementedError, match=r"(?s)fft.*in 0\n.*matrix_exp.*in 1\.0, 1\.1"):
+        with pytest.raises(
+            NotImplementedError, match=r"(?s)fft.*in 0\n.*matrix_exp.*in 1\.0, 1\.1"
+        ):
             call(singe.ones((3, 4)))
 
 
@@ -335,14 +338,14 @@ def test_what_a_call_cannot_keep_is_never_dropped_quietly():
         self.calls += 1
         return x
 
-    x, original = singe.ones(4), linear()
+    x, original, table = singe.ones(4), linear(), torch.ones(4)
     with pytest.warns(singe.SingeWarning, match="sets calls"):
         singe.from_torch(Net(counts, calls=0))(x)
     for function, message in [
         (lambda self, x: self.a.weight.data.mul_(2), r"changes a\.weight"),
         (lambda self, x: original(x), "not one of the model's parameters"),
         (lambda self, x: self.a(x).register_hook(print), "hook on a gradient"),
-        (lambda self, x: original.bias.data.add_(x), "neither its own result nor a buffer"),
+        (lambda self, x: table.add_(x), "neither its own result nor a buffer"),
     ]:
         with pytest.raises(NotImplementedError, match=message):
             singe.from_torch(Net(function, a=linear()))(x)
@@ -375,7 +378,9 @@ def test_other_types_are_kept(dtype):
     model = singe.from_torch(module)
     assert_close(singe.to_torch(model).state_dict(), module.state_dict(), rtol=0, atol=0)
     tolerance = 8 * torch.finfo(dtype).eps
-    np.testing.assert_allclose(model(x).astype(singe.float64), module(x).detach().double(), atol=tolerance)
+    np.testing.assert_allclose(
+        model(x).astype(singe.float64), module(x).detach().double(), atol=tolerance
+    )
     assert singe.to_torch(model.astype(singe.float32))[0].weight.dtype is torch.float32
 
 

@@ -68,7 +68,9 @@ def test_other_sizes_share_one_program(traces):
     fast = compiled(layer, dynamic=True)
     for shape in [(3, 5, 8), (4, 7, 8), (2, 9, 8)]:
         x = leaf(*shape)
-        found = [torch.autograd.grad(f(x).sin().sum(), [x, layer.linear1.weight]) for f in (fast, layer)]
+        found = [
+            torch.autograd.grad(f(x).sin().sum(), [x, layer.linear1.weight]) for f in (fast, layer)
+        ]
         assert_close(*found)
     assert len(traces) == 1
 
@@ -88,6 +90,7 @@ def test_dropout_follows_pytorchs_seed_and_its_gradient_has_the_same_mask():
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # which Dynamo reads
 def test_writes_and_views_survive_a_graph_break():
     def function(x, count):
         y = x * 2

@@ -26,6 +26,7 @@ from singe.module import Module
 from singe.tensor import tape
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
+from singe.transforms.jit.guards.functions import skipping_installed_code
 
 _PLAIN = (type(None), bool, int, float, str, type)
 
@@ -57,6 +58,7 @@ def intercepting(running: Interception) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if tracing.thread.trace is not None:
             stack.enter_context(_as_if_compiling())
+            stack.enter_context(skipping_installed_code())
         stack.enter_context(intercepting_functions())
         stack.enter_context(running.running())
         yield

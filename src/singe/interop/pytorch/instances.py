@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from singe.core import tree
 from singe.core.callsite import warn
@@ -17,13 +18,16 @@ from singe.interop.pytorch.aliases import Cell
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.interception import Interception
 from singe.interop.pytorch.modules import ImportedLinear, ImportedModule
-from singe.interop.pytorch.proxy import Proxy, proxy_of, row_major
+from singe.interop.pytorch.ops import table
+from singe.interop.pytorch.proxy import OVERRIDES, Proxy, proxy_of, row_major
 from singe.interop.pytorch.template import Template
 from singe.module import Module, Param, State
 from singe.nn.lora import LoRA
 from singe.tensor.base import Tensor
 from singe.tensor.tape import StateUpdate
 
+_TRAINED = (torch.nn.Module, torch.nn.Parameter)
+_BATCH_NORM_OPTIONS = ("weight", "bias", "training", "momentum", "eps")
 CallSinge = Callable[[Module, tuple[Any, ...], dict[str, Any]], Any]
 
 
@@ -103,6 +107,10 @@ class Instances:
                 )
             children[name] = None if child is None else self._instance(child, child_path, memo)
         vars(instance)["training"] = module.training
+        if isinstance(original, _BatchNorm) and original.momentum is None and module.training:
+            # PyTorch would read the count into Python, which a compiled program cannot do.
+            count = module._contents().get("num_batches_tracked")
+            vars(instance)["momentum"] = count if count is None else proxy_of(1 / (count + 1))
         self._built.append(_Built(path, template, instance, registered | children))
         return instance
 
@@ -173,7 +181,15 @@ class Instances:
         raise UnsupportedError(f"from_torch: the call {change}.")
 
 
-_TRAINED = (torch.nn.Module, torch.nn.Parameter)
+def _batch_norm(x: Any, mean: Any, variance: Any, **options: Any) -> Any:
+    """The operator takes only a plain momentum."""
+    if not isinstance(options["momentum"], Proxy):
+        return torch.nn.functional.batch_norm(x, mean, variance, **options)
+    weight, bias, *settings = (options[name] for name in _BATCH_NORM_OPTIONS)
+    return table.REWRITES["batch_norm"](x, weight, bias, mean, variance, *settings, False)
+
+
+OVERRIDES[torch.nn.functional.batch_norm] = _batch_norm
 
 
 def _warn_of_lost_numbers(path: str, template: Template, instance: Any) -> None:

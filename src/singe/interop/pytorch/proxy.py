@@ -32,7 +32,7 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
     cell: Cell
     is_unit_draw = False
     """Whether it was drawn from [0, 1)."""
-    _has_free_length = True
+    _stands_in_for_a_tensor = True
 
     @staticmethod
     def __new__(cls: Any, cell: Cell, shape: Shape | None = None) -> Any:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import io
 import pickle
 import sys
-import sysconfig
 import types
 from typing import Any
 
 import torch
 
 from singe.core import tree
+from singe.transforms.jit.guards.kinds import INSTALLED
 
-REGISTRIES = ("_parameters", "_buffers", "_modules")
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")})
 _ATOMS = (type(None), bool, int, float, str, types.FunctionType, types.BuiltinFunctionType, type)
 
 
@@ -93,12 +92,12 @@ class _SettingsPickler(pickle.Pickler):
 
 def _code_of(module: Any) -> list[Any]:
     hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-    functions = (x for x in (*vars(module).values(), *hooks) if callable(x))
+    callables = (x for x in (*vars(module).values(), *hooks) if callable(x))
+    functions = (x.func if isinstance(x, functools.partial) else x for x in callables)
     return [*type(module).__mro__, *functions]
 
 
 def _is_installed(code: Any) -> bool:
-    home = sys.modules.get(getattr(code, "__module__", None) or type(code).__module__)
-    name = getattr(home, "__name__", "__main__")
-    is_builtin = name in sys.builtin_module_names or name.partition(".")[0] == "torch"
-    return is_builtin or (getattr(home, "__file__", None) or "").startswith(_INSTALLED)
+    name = getattr(code, "__module__", None) or type(code).__module__
+    is_known = name.partition(".")[0] in (*sys.stdlib_module_names, "torch")
+    return is_known or (getattr(sys.modules.get(name), "__file__", "") or "").startswith(INSTALLED)

@@ -70,7 +70,9 @@ def _stored(residuals: Sequence[Node]) -> tuple[list[Node], dict[Node, Node]]:
     stored, restored = [], {}
     for node in residuals:
         last = len(node.shape) - 1
-        stored.append(building.permute(node, (0, *range(2, last + 1), 1)) if node in images else node)
+        stored.append(
+            building.permute(node, (0, *range(2, last + 1), 1)) if node in images else node
+        )
         x = input_like(stored[-1])
         restored[x] = building.permute(x, (0, last, *range(1, last))) if node in images else x
     return stored, restored

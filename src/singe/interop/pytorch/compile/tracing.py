@@ -99,8 +99,12 @@ def traced(graph: Any, args: Sequence[Any], names: Names, point: Point) -> Trace
 
 def _input(trace: Trace, x: Any, names: Sequence[str | None]) -> Tensor:
     if x.device.type != "cpu":
-        raise UnsupportedError(f'torch.compile: the backend "singe" is for the CPU, not {x.device}.')
-    shape: Any = tuple(variable(name) if name else n for name, n in zip(names, x.shape, strict=True))
+        raise UnsupportedError(
+            f'torch.compile: the backend "singe" is for the CPU, not {x.device}.'
+        )
+    shape: Any = tuple(
+        variable(name) if name else n for name, n in zip(names, x.shape, strict=True)
+    )
     y = dispatch.traced(trace, trace.input(shape, values.singe_dtype(x.dtype)))
     return y._on_tape(tape.leaf(y, ParamId.fresh())) if x.requires_grad else y
 

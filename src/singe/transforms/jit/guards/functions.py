@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import threading
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from singe.transforms.jit.guards.kinds import CodeKind, is_ours, kind_of_code
+from singe.transforms.jit.guards.kinds import INSTALLED, CodeKind, is_ours, kind_of_code
 from singe.transforms.jit.guards.operands import attempt
+
+
+class _Scope(threading.local):
+    skips_installed = False
+
+
+_scope = _Scope()
+
+
+@contextlib.contextmanager
+def skipping_installed_code() -> Iterator[None]:
+    """For an imported model, whose calls set state inside PyTorch that must not be guarded."""
+    outer, _scope.skips_installed = _scope.skips_installed, True
+    try:
+        yield
+    finally:
+        _scope.skips_installed = outer
 
 
 class FunctionTable:
@@ -25,7 +44,10 @@ class FunctionTable:
         if id(code) not in self.code_kinds:
             self.code_kinds[id(code)] = kind_of_code(code, namespace)
             self._kept.append(code)
-        return self.code_kinds[id(code)]
+        kind = self.code_kinds[id(code)]
+        if kind is CodeKind.USER and _scope.skips_installed:
+            return CodeKind.OPAQUE if code.co_filename.startswith(INSTALLED) else kind
+        return kind
 
     def add(self, function: FunctionType) -> list[tuple[Any, str]]:
         """Register a function. Returns the external objects that it holds, with their names."""

@@ -87,6 +87,8 @@ def kind_of_class(cls: type) -> Kind:
     for classes, kind in _KINDS:
         if issubclass(cls, classes):
             return kind
+    if getattr(cls, "_stands_in_for_a_tensor", False):
+        return Kind.INPUT
     base = native_base(cls)
     if base in _RECORD_BASES:
         return Kind.RECORD
@@ -137,6 +139,7 @@ class CodeKind(enum.Enum):
 
 
 _STANDARD = (sysconfig.get_path("stdlib"), str(pathlib.Path(pathlib.__file__).parent), "<frozen ")
+INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _OPAQUE = (PACKAGE, str(pathlib.Path(np.__file__).parent) + os.sep)
 _OUTPUT = {"logging", "warnings", "_py_warnings", "importlib", "traceback", "pdb", "bdb"}
 _DRAWING_NAMES = {"tempfile", "multiprocessing.synchronize"}

@@ -296,7 +296,8 @@ class ReadLog:
             return ()
         self._escaped[id(value)] = value, deeply
         cls, parts = type(value), list[Any]()
-        if not earlier and cls not in (tuple, list, dict):
+        # Looking at a PyTorch tensor's attributes, such as `T`, makes new ones without end.
+        if not earlier and cls not in (tuple, list, dict) and not _is_pytorch_tensor(cls):
             self.escaped.append(value)
         if kind is Kind.INPUT:
             return _submodules(value)
@@ -381,3 +382,7 @@ def _submodules(holder: Any) -> list[Any]:
     if not isinstance(holder, Flattenable) or (parts := attempt(holder, tree.split)) is MISSING:
         return []
     return [leaf for _, leaf in tree.walk(parts[1], Flattenable) if isinstance(leaf, Flattenable)]
+
+
+def _is_pytorch_tensor(cls: type) -> bool:
+    return hasattr(cls, "__torch_dispatch__")

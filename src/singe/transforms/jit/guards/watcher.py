@@ -140,7 +140,8 @@ class Watcher:
             code_kind = CodeKind.OUTPUT
         elif id(code) in _ENTROPY:
             refuse_draw(users_line())
-        code_kind = code_kind or self.reads.functions.code_kind(code, frame.f_globals)
+        if code_kind is None or code_kind is CodeKind.USER:
+            code_kind = self.reads.functions.code_kind(code, frame.f_globals)
         if code_kind is CodeKind.LIBRARY and not caller and not self._is_method_of_external(frame):
             return outer  # singe's own use of a library
         return self._start(frame, code_kind, caller, outer)
