@@ -19,8 +19,11 @@ ENTRANTS = {
     "singe, checkpointed": ("with_singe", {"checkpointed": True}),
     "PyTorch": ("with_pytorch", {}),
     "PyTorch, channels last": ("with_pytorch", {"channels_last": True}),
-    "torch.compile": ("with_pytorch", {"compiled": True}),
-    "torch.compile, channels last": ("with_pytorch", {"compiled": True, "channels_last": True}),
+    "torch.compile": ("with_pytorch", {"backend": "inductor"}),
+    "torch.compile, channels last": (
+        "with_pytorch",
+        {"backend": "inductor", "channels_last": True},
+    ),
     "JAX": ("with_jax", {}),
 }
 # The same for the workloads with loops and maps.
@@ -29,6 +32,14 @@ TRANSFORM_ENTRANTS = {
     "PyTorch": ("transforms_in_pytorch", {}),
     "torch.compile": ("transforms_in_pytorch", {"compiled": True}),
     "JAX": ("transforms_in_jax", {}),
+}
+# And for transformers' models.
+BACKEND = 'backend="singe"'
+HUB_ENTRANTS = {
+    "singe": ("hub_models", {"imported": False}),
+    "from_torch": ("hub_models", {"imported": True}),
+    BACKEND: ("hub_models", {"backend": "singe"}),
+    **{name: ("hub_models", x) for name, (home, x) in ENTRANTS.items() if home == "with_pytorch"},
 }
 ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
 
@@ -42,7 +53,7 @@ def takes_part(entrant, workload):
 def takes_images(workload):
     if workload in predictors.WORKLOADS:
         return workload == predictors.RESNET
-    return isinstance(workloads.WORKLOADS[workload].model, workloads.Convnet | workloads.ResNet)
+    return len(workloads.WORKLOADS[workload].model.item_shape) == 3
 
 
 class Process(contextlib.AbstractContextManager):

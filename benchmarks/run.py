@@ -14,6 +14,8 @@ from typing import NamedTuple
 import aging
 import checkpoints
 import free_axes
+import hub_models
+import importing
 import inference
 import machine
 import memory
@@ -29,7 +31,7 @@ import uncompiled
 from turns import Pace
 
 RACED = tuple(steps.GOALS)
-NAMES = (*RACED, *predictors.WORKLOADS, *transforms.GOALS)
+NAMES = (*RACED, *predictors.WORKLOADS, *transforms.GOALS, *hub_models.WORKLOADS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
 
@@ -54,6 +56,7 @@ SECTIONS = {
     "avx2": Section(steps.avx2, MAIN, RACED),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
+    "imported": Section(importing.compare, hub_models.WORKLOADS, hub_models.WORKLOADS),
     "free-axes": Section(free_axes.compare),
     "import": Section(startup.imports),
     "first-step": Section(startup.first_steps, RACED, RACED),

@@ -102,8 +102,12 @@ def build(name):
     return MODELS[type(spec)](spec)
 
 
-def prepare(name, channels_last=False, compiled=False):
+def prepare(name, **options):
     """A step from a batch to its loss, what turns an array into its input, and the model's size."""
+    return training(name, build, lambda model, x: model(x), **options)
+
+
+def training(name, build, logits, channels_last=False, backend=None):
     # singe and JAX flush denormals too. Threads inherit the mode, so it is set before they start.
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
@@ -112,11 +116,12 @@ def prepare(name, channels_last=False, compiled=False):
     optimizer = RULES[type(rule)](model.parameters(), **dataclasses.asdict(rule), fused=True)
 
     def loss_of(x, y):
-        return nn.functional.cross_entropy(model(x), y)
+        return nn.functional.cross_entropy(logits(model, x), y)
 
-    if compiled:
+    if backend:
         # Left to itself, Inductor makes every convolution channels last, which may be slower.
-        loss_of = torch.compile(loss_of, options={"layout_optimization": channels_last})
+        options = {"layout_optimization": channels_last} if backend == "inductor" else None
+        loss_of = torch.compile(loss_of, backend=backend, options=options)
 
     def step(x, y):
         optimizer.zero_grad()

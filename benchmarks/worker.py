@@ -11,12 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+import hub_models
 import numpy as np
 import predictors
 import texts
 import transform_workloads
 import workloads
-from entrants import ENTRANTS, TRANSFORM_ENTRANTS
+from entrants import ENTRANTS, HUB_ENTRANTS, TRANSFORM_ENTRANTS
 
 REQUIRED_FALL = 0.05
 PATIENCE = 100
@@ -99,7 +100,9 @@ class TextTrainer(Timed):
 
 class Trainer(Timed):
     def __init__(self, entrant, workload):
-        module, arguments = ENTRANTS[entrant]
+        module, arguments = (HUB_ENTRANTS if workload in hub_models.WORKLOADS else ENTRANTS)[
+            entrant
+        ]
         prepare = importlib.import_module(module).prepare
         self.step, self.to_tensor, self.params = prepare(workload, **arguments)
         self.entrant, self.workload, self.losses = entrant, workload, []

@@ -114,8 +114,17 @@ class Lstm:
 
 
 @dataclass(frozen=True)
+class HubModel:
+    """One of `hub_models`."""
+
+    item_shape: tuple[int, ...]
+    classes: int
+    tokens: int | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
-    model: Mlp | Convnet | Transformer | ResNet | Lstm
+    model: Mlp | Convnet | Transformer | ResNet | Lstm | HubModel
     rule: Adam | Sgd
     batch: int
 
@@ -165,6 +174,9 @@ WORKLOADS = {
         Adam(1e-4),
         batch=16,
     ),
+    "hub-bert": Workload(HubModel((64,), classes=4, tokens=8000), Adam(1e-4), batch=16),
+    "hub-vit": Workload(HubModel((3, 64, 64), classes=10), Adam(1e-4), batch=16),
+    "hub-resnet": Workload(HubModel((3, 64, 64), classes=10), Sgd(0.01, momentum=0.9), batch=16),
 }
 
 
@@ -175,7 +187,7 @@ def batches(name, count=BATCHES):
     odds = 0.5 ** np.arange(model.classes)
 
     def inputs():
-        if isinstance(model, Transformer):
+        if getattr(model, "tokens", None):
             return rng.integers(model.tokens, size=shape)
         return rng.random(shape, np.float32)
 

@@ -22,7 +22,7 @@ def assert_matches(ours, theirs, tolerance=1e-5):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_compiled_steps_at_two_shapes_match_pytorchs(name):
-    # In float32, this MobileNet's many small batch norms make PyTorch disagree with itself.
+    # This MobileNet's gradients are so large that four steps blow float32's rounding up.
     dtype = torch.float64 if name == MOBILENET else torch.float32
     free = {"batch.input_ids": ("items", "length"), "batch.attention_mask": ("items", "length")}
     if name in (VIT, RESNET, MOBILENET):

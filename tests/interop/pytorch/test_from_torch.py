@@ -135,26 +135,36 @@ MODULES = {
         calls=torch.tensor(0),
         seen=torch.zeros(2, dtype=torch.bool),
     ),
-    "norm twice": lambda: Net(lambda self, x: self.a(x.mT) + self.a(x.mT * 2), a=tnn.BatchNorm1d(4)),
-    "norm without grad": lambda: Net(
-        lambda self, x: self.a(x) * torch.no_grad()(self.b)(x.mT).mT, a=linear(), b=tnn.BatchNorm1d(4)
+    "norm twice": lambda: Net(
+        lambda self, x: self.a(x.mT) + self.a(x.mT * 2), a=tnn.BatchNorm1d(4)
     ),
-    "cumulative norm": lambda: Net(lambda self, x: self.a(x.mT), a=tnn.BatchNorm1d(4, momentum=None)),
+    "norm without grad": lambda: Net(
+        lambda self, x: self.a(x) * torch.no_grad()(self.b)(x.mT).mT,
+        a=linear(),
+        b=tnn.BatchNorm1d(4),
+    ),
+    "cumulative norm": lambda: Net(
+        lambda self, x: self.a(x.mT), a=tnn.BatchNorm1d(4, momentum=None)
+    ),
     "lstm": lambda: recurrent(tnn.LSTM(4, 3, 2, batch_first=True, bidirectional=True)),
     "gru": lambda: recurrent(tnn.GRU(4, 3, bias=False)),
     "rnn": lambda: recurrent(tnn.RNN(4, 3, nonlinearity="relu")),
     "weight_norm": lambda: parametrizations.weight_norm(linear()),
     "old weight_norm": lambda: old_weight_norm(linear()),
     "spectral_norm": lambda: parametrizations.spectral_norm(linear()),
-    "transformer": lambda: Net(lambda self, x: self.a(x, x), a=tnn.Transformer(4, 2, 1, 1, 8, 0.0, batch_first=True)),
+    "transformer": lambda: Net(
+        lambda self, x: self.a(x, x), a=tnn.Transformer(4, 2, 1, 1, 8, 0.0, batch_first=True)
+    ),
     "function": lambda: Net(lambda self, x: Rounding.apply(self.a(x), 4.0), a=linear()),
     "grad": lambda: Net(forces, a=linear()),
-    "checkpoint": lambda: Net(lambda self, x: checkpoint(self.a, x, use_reentrant=False), a=linear()),
+    "checkpoint": lambda: Net(
+        lambda self, x: checkpoint(self.a, x, use_reentrant=False), a=linear()
+    ),
     "hooks": lambda: hooked(linear()),
     "shared": shared,
     "constants": lambda: Net(lambda self, x: self.a(x) * torch.arange(4).sum().item(), a=linear()),
     "a child named like a method": lambda: Net(lambda self, x: self.map(x), map=linear()),
-}  # fmt: skip
+}
 SHAPES = [(3, 5, 4), (3, 5, 4), (2, 6, 4)]
 
 
