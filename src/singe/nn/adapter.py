@@ -1,6 +1,7 @@
 """The trainable part of low-rank adaptation, which layers add to a frozen weight's product."""
 
 import sys
+from typing import Self
 
 from singe.core import dtypes
 from singe.module import Module, Param
@@ -11,6 +12,8 @@ from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.tensor.ops.conversion import widen
+
+SUFFIX = "_adapter"
 
 
 class Adapter(Module):
@@ -43,3 +46,17 @@ class Adapter(Module):
         x = dropout(widen(input), self.dropout, self.training)
         narrow = linear(x, widen(self.lora_A)) * (self.alpha / self.rank)
         return (widen(output) + linear(narrow, widen(self.lora_B))).astype(output.dtype)
+
+
+class MergingModule(Module):
+    """Hands its weights to other code, so an adapter is merged into a weight before each use."""
+
+    def _adapters(self) -> dict[str, Adapter]:
+        """By the name of the weight."""
+        held = self._split()[1].items()
+        return {name.removesuffix(SUFFIX): x for name, x in held if type(x) is Adapter}
+
+    def _with_adapters(self, adapters: dict[str, Adapter]) -> Self:
+        mode, held = self._split()
+        kept = {name: x for name, x in held.items() if type(x) is not Adapter}
+        return self._join(mode, kept | {name + SUFFIX: x for name, x in sorted(adapters.items())})

@@ -14,7 +14,7 @@ from singe.module import Module, Param, State
 from singe.module.modes import Mode
 from singe.module.patterns import matches, matching
 from singe.module.traversal import children, members, rewrite
-from singe.nn.adapter import Adapter
+from singe.nn.adapter import SUFFIX, Adapter, MergingModule
 from singe.nn.attention.multihead import PROJECTIONS, MultiheadAttention
 from singe.nn.linear import Linear
 from singe.tensor.base import Tensor
@@ -74,14 +74,16 @@ def add_lora(
     """Wrap the matching Linear layers, or all of them, in `LoRA`, and freeze everything else.
 
     A pattern that matches no Linear layer may name `q_proj`, `k_proj`, `v_proj` or, for all three,
-    `in_proj` below a `MultiheadAttention`.
+    `in_proj` below a `MultiheadAttention`, or any matrix of a model from `from_torch`.
 
     Layers that share a weight share one adapter, if any of them matches. The mode is kept: dropout
     stays on in training, but running statistics are fixed. If the model already has adapters,
     nothing more is frozen, so that `lora_state` keeps anything that was trained along with them.
     """
     _require_module("add_lora", model)
-    chosen, projections = _chosen(model, patterns)
+    matrices = {pattern: _named_matrices(model, pattern) for pattern in map(str, patterns)}
+    others = [pattern for pattern in patterns if not matrices[str(pattern)]]
+    chosen, projections = _chosen(model, others) if others or not patterns else (set(), set())
     if not _layers(model, Adapter):
         model = _frozen(model)
     linears = _layers(model, Linear)
@@ -96,7 +98,8 @@ def add_lora(
         adapted[path] = new.replace({"base": layer})
     if again := [path for path in _layers(model, LoRA) if tree.child_path(path, "base") in adapted]:
         raise _adapted_already(again[0])
-    return _with_adapted_attention(_with_layers(model, adapted), projections, rank, alpha, dropout)
+    model = _with_adapted_attention(_with_layers(model, adapted), projections, rank, alpha, dropout)
+    return _with_adapted_matrices(model, set().union(*matrices.values()), rank, alpha, dropout)
 
 
 @returns_new_value("model = nn.merge_lora(model)")
@@ -128,6 +131,9 @@ def merge_lora(model: M, *, untie: bool = False) -> M:
         merged |= dict.fromkeys(own, weight._with_values(concat(rows, axis=-2)))
     model = tree.map_leaves(model, merged.get)
     model = _with_layers(model, {path: x.base for path, x in _layers(model, LoRA).items()})
+    for path, part in _layers(model, MergingModule).items():
+        if part._adapters():
+            model = _with_matrix_adapters(model, path, {})
     return _with_projection_adapters(model, {p: {} for p in _layers(model, MultiheadAttention)})
 
 
@@ -240,6 +246,48 @@ def _with_projection_adapters(model: M, adapters: Mapping[str, Mapping[str, Adap
     return tree.map_leaves(model, change, stop=MultiheadAttention)
 
 
+def _matrices(model: Module) -> dict[str, Param]:
+    return {
+        place: x
+        for path, part in _layers(model, MergingModule).items()
+        for place, x in children(part, path)
+        if isinstance(x, Param) and x.ndim == 2
+    }
+
+
+def _named_matrices(model: Module, pattern: str) -> set[str]:
+    if any(matches(pattern, path) for path in _layers(model, Linear)):
+        return set()
+    return {path for path in _matrices(model) if matches(pattern, path)}
+
+
+def _with_adapted_matrices(
+    model: M, chosen: set[str], rank: int, alpha: float | None, dropout: float
+) -> M:
+    if chosen and dropout:
+        raise ArgumentError(
+            f"add_lora: the adapter of {min(chosen)} is merged before each use, since that is no "
+            "Linear layer's weight. So it takes no dropout."
+        )
+    matrices = _matrices(model)
+    wanted, first_of = {id(matrices[path]) for path in chosen}, dict[int, Adapter]()
+    for place, weight in matrices.items():
+        if id(weight) in wanted:
+            path, _, name = place.rpartition(".")
+            owner = _layers(model, MergingModule)[path]
+            if name in owner._adapters() or name + SUFFIX in owner._split()[1]:
+                raise _adapted_already(place)
+            new = Adapter(weight, rank, alpha, dropout)
+            new = first_of.setdefault(id(weight), new if owner._mode.wanted else new.valid())
+            model = _with_matrix_adapters(model, path, owner._adapters() | {name: new})
+    return model
+
+
+def _with_matrix_adapters(model: M, path: str, adapters: dict[str, Adapter]) -> M:
+    owner: Any = _layers(model, MergingModule)[path]._with_adapters(adapters)
+    return model.replace({path: owner}) if path else owner
+
+
 def _adapted_already(path: str) -> ArgumentError:
     return ArgumentError(
         f"add_lora: {path or 'the layer'} has an adapter already. Choose other layers, or call "
@@ -266,6 +314,8 @@ def _adapted_weights(model: Module) -> Iterator[_AdaptedWeight]:
                 blocks = {f"{name}_weight": [each[name]] for name in held}
             else:
                 blocks = {"in_proj_weight": list(each.values())}
+        elif isinstance(part, MergingModule):
+            blocks = {name: [(getattr(part, name), x)] for name, x in part._adapters().items()}
         for name, rows in blocks.items():
             yield _AdaptedWeight(path, tree.child_path(path, name), attrgetter(name)(part), rows)
 

@@ -285,6 +285,25 @@ def test_lora_reaches_a_layer_whose_weight_is_read_directly():
     assert not torch.allclose(merged, module(x, x, x)[0])
 
 
+def test_lora_reaches_any_named_matrix(tmp_path):
+    module = Net(lambda self, x: self.a(x, x, x)[0], a=tnn.MultiheadAttention(4, 2))
+    fresh = nn.add_lora(singe.from_torch(module), "*.in_proj_weight", rank=2)
+    trained = [path for path, p in fresh.parameters().items() if not p.frozen]
+    assert trained == ["a.in_proj_weight_adapter.lora_A", "a.in_proj_weight_adapter.lora_B"]
+    x = singe.random.normal((3, 2, 4))
+    model, _, before = singe.jit(step)(fresh, optim.SGD(lr=1.0).init(fresh), x)
+    assert model(x).sin().mean().item() < before.item()
+    singe.save(nn.lora_state(model), tmp_path / "a.safetensors")
+    loaded = fresh.replace(singe.load(tmp_path / "a.safetensors", like=nn.lora_state(fresh)))
+    merged = singe.to_torch(loaded)(torch.from_dlpack(x)).detach()
+    np.testing.assert_allclose(model(x), merged, atol=1e-6)
+    assert nn.merge_lora(model).parameters().keys() == dict(module.named_parameters()).keys()
+    with pytest.raises(ValueError, match="takes no dropout"):
+        nn.add_lora(singe.from_torch(module), "*.in_proj_weight", dropout=0.1)
+    with pytest.raises(ValueError, match="has an adapter already"):
+        nn.add_lora(model, "*.in_proj_weight")
+
+
 def test_a_learner_resumes_exactly_and_notices_other_settings(tmp_path):
     items = [(np.random.default_rng(n).random((2, 5), np.float32), n % 2) for n in range(12)]
 

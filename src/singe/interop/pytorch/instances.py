@@ -115,13 +115,14 @@ class Instances:
         return instance
 
     def _tensor(self, module: Module, name: str, path: str) -> Proxy | None:
-        if isinstance(module, LoRA) and name == "weight":  # merged only if it is read
-            like = module.base.weight
-            meta = row_major(like.shape, values.torch_dtype(like.dtype))
-            return Proxy(Cell(lambda: module.weight, meta), like.shape)
         x = (module.base if isinstance(module, LoRA) else module)._contents().get(name)
         if x is None:
             return None
+        adapter = module._adapters().get(name) if isinstance(module, ImportedModule) else None
+        adapter = module if isinstance(module, LoRA) and name == "weight" else adapter
+        if adapter is not None:  # merged only if it is read
+            meta = row_major(x.shape, values.torch_dtype(x.dtype))
+            return Proxy(Cell(functools.partial(adapter._merged, x), meta), x.shape)
         if not isinstance(x, Tensor):
             place = tree.child_path(path, name)
             raise ArgumentTypeError(f"{place} must be a tensor, not a {type(x).__name__}.")

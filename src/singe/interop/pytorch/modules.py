@@ -16,6 +16,7 @@ from singe.core import tree
 from singe.interop.pytorch.template import Template
 from singe.module import Module
 from singe.module.module import METHODS
+from singe.nn.adapter import MergingModule
 from singe.nn.linear import Linear
 from singe.transforms.jit.static import Static
 
@@ -46,7 +47,7 @@ def _class_attribute(owner: Any, cls: type, name: str) -> Any:
     return _run(operator.attrgetter(name), owner)
 
 
-class ImportedModule(Module):
+class ImportedModule(MergingModule):
     """Has the submodules and tensors of a PyTorch module, under the same names."""
 
     _torch: Template

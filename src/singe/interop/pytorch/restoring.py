@@ -13,12 +13,13 @@ from singe.interop.pytorch import values
 from singe.interop.pytorch.modules import ImportedLinear, ImportedModule
 from singe.module import Module, Param
 from singe.module.tensors import Identified
-from singe.nn.lora import LoRA, merge_lora
+from singe.nn.adapter import Adapter
+from singe.nn.lora import merge_lora
 from singe.tensor.base import Tensor
 
 
 def restored(model: Module) -> Any:
-    if isinstance(model, Module) and any(isinstance(x, LoRA) for x in model.modules().values()):
+    if isinstance(model, Module) and any(isinstance(x, Adapter) for x in model.modules().values()):
         model = merge_lora(model, untie=True)
     if not isinstance(model, ImportedModule | ImportedLinear):
         raise ArgumentTypeError(
