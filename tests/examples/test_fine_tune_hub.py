@@ -47,8 +47,9 @@ def test_a_broken_run_ends_with_the_same_folder_and_beats_naive_bayes(capsys, mo
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(data.DataLoader, "epoch", breaking)
         run(*options, "--out=broken")
+    capsys.readouterr()
     run(*options, "--out=broken")
-    assert "esum" in "".join(capsys.readouterr())
+    assert re.search(r"^epoch (\d+)/", capsys.readouterr().out, re.M)[1] == "3"
     files = [Path(out, "model", "model.safetensors").read_bytes() for out in ("whole", "broken")]
     assert files[0] == files[1]
 

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,7 +11,7 @@ from support.architectures import as_arrays, built, step, train_side_by_side
 from torch.testing import assert_close
 
 import singe
-from singe import export, nn, optim
+from singe import export, nn, optim, train
 
 FAMILIES = list(architectures.ARCHITECTURES)[:6]
 ROBERTA, LLAMA, T5, VIT, RESNET, MOBILENET = FAMILIES
@@ -85,6 +86,21 @@ def test_lora_trains_and_is_merged_into_a_folder_that_transformers_loads(tmp_pat
     before, after = module.state_dict(), loaded.state_dict()
     changed = {key.split(".")[-2] for key in before if not torch.equal(before[key], after[key])}
     assert changed == {"query", "value", "dense", "out_proj"}
+
+
+def test_the_readmes_three_lines(tmp_path, monkeypatch):
+    def learn(model, batch):
+        return train.Output(model(**batch).loss)
+
+    monkeypatch.chdir(tmp_path)
+    built(ROBERTA).save_pretrained("base")
+    auto = transformers.AutoModelForSequenceClassification
+    names = {"singe": singe, "train": train, "optim": optim, auto.__name__: auto, "name": "base"}
+    loader = [transformers.BatchEncoding(architectures.classes(4, 6))]
+    readme = (Path(__file__).parents[3] / "README.md").read_text(encoding="utf-8")
+    exec(readme.split("```py\n")[1].split("```")[0], names | {"step": learn, "loader": loader})
+    base, tuned = (auto.from_pretrained(x).classifier.out_proj.bias for x in ("base", "tuned"))
+    assert_close((tuned - base).abs(), torch.full((2,), 4e-5), rtol=0.2, atol=0)  # two of Adam's
 
 
 def test_ties_survive_pickling_records_and_the_way_back(tmp_path):
