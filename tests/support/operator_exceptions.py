@@ -6,7 +6,7 @@ import torch
 
 # The ops that may raise UnsupportedError for any sample. Patterns are over the samples' names.
 UNSUPPORTED = {
-    "complex numbers": "fft.* stft complex polar cfloat cdouble chalf view_as_complex",
+    "complex numbers": "fft.*fft fft.*fft2 fft.*fftn stft complex polar cfloat cdouble chalf view_as_complex",
     "factorisations, and what needs one": """
         cholesky* geqrf lu lu_solve lu_unpack matrix_exp ormqr qr triangular_solve svd *_lowrank
         pinverse logdet norm.nuc linalg.cholesky* linalg.cond linalg.det linalg.eig* linalg.inv*
@@ -28,23 +28,24 @@ UNSUPPORTED = {
 # Elsewhere, the error must give one of these reasons.
 REASONS = (
     "complex",
-    "needs _linalg_svd",  # the nuclear and spectral norms
-    "needs linalg_inv_ex",  # a negative power of a matrix
+    "needs aten._linalg_svd",  # the nuclear and spectral norms
+    "needs aten.linalg_inv_ex",  # a negative power of a matrix
     "needs a version for",  # convolution, pooling and resizing of integers
     "needs a negative",  # eps, divisor or correction
     "embedding_bag (it needs scale_grad_by_freq)",
     "layout torch.sparse",
+    "aten._native_batch_norm_legit,",  # with out=, while it also updates the statistics
 )
 # The ops whose result's shape, or a Python value, may depend on the values. They may raise
 # TraceError when compiled.
 NEED_VALUES = """
     nonzero argwhere masked_select unique* bincount repeat_interleave item equal allclose
-    __getitem__ index_put nn.functional.one_hot
+    cov __getitem__ index_put nn.functional.one_hot
 """
-# PyTorch does not check these ops' indices, so samples that are cut short could crash it.
+# PyTorch does not check these ops' indices, so it misreads samples that are cut short.
 UNSAFE_TO_CUT = """
     nn.functional.embedding_bag nn.functional.max_unpool* max_pool2d_with_indices_backward
-    _segment_reduce.* *lu_solve lu_unpack linalg.ldl_solve nn.functional.ctc_loss
+    _segment_reduce.* *lu_solve lu_unpack linalg.ldl_solve nn.functional.ctc_loss take_along_dim
 """
 
 
@@ -61,10 +62,17 @@ def is_harmless(message):
     return "out tensor to have dtype" in message or "expects Long tensor out" in message
 
 
-def difference(name, tensors, part, place):
+def difference(name, check, tensors, part, place):
     """Why these values may differ from PyTorch's, if they may. Types and shapes never do."""
-    if name in ("topk", "kthvalue") and (part, place) != ("results", 0) and _has_ties(tensors[0]):
-        return "PyTorch picks any of several equal elements, and singe picks them in order"
+    is_value = (part, place) == ("results", 0) and name != "argsort"
+    if (
+        is_among(name, "topk kthvalue sort msort argsort")
+        and not is_value
+        and _has_ties(tensors[0])
+    ):
+        return "PyTorch takes equal elements in any order, and singe in the order of their indices"
+    if name.startswith("as_strided") and (check, part) == ("strided", "gradients"):
+        return "PyTorch gives no gradient to memory that the result reads outside its argument"
     return None
 
 

@@ -8,7 +8,9 @@ and changes the warning filters, so tests run this file in a process of its own.
 
 import argparse
 import collections
+import contextlib
 import fnmatch
+import gc
 import json
 import random
 import sys
@@ -17,6 +19,7 @@ import warnings
 import zlib
 from pathlib import Path
 
+import pytest
 import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree
@@ -28,6 +31,7 @@ from singe.interop.pytorch.errors import UnsupportedError
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import operator_exceptions as exceptions
+from support.free_axes import interpreted
 
 TYPES = ("float32", "float64", "int64", "bool", "bfloat16", "float16", "uint8")
 CHECKS = ("function", "strided", "inplace", "out", "jit", "free", "errors")
@@ -185,7 +189,9 @@ def compare(case, function, tensors):
     for part, found in (("results", results), ("gradients", gradients)):
         for place, pair in enumerate(zip(found, getattr(expected, part), strict=True)):
             what = f"{part}[{place}]"
-            compares = with_values and not exceptions.difference(name, tensors, part, place)
+            compares = with_values and not exceptions.difference(
+                name, case.check, tensors, part, place
+            )
             assert_matches(case, *pair, lambda: exact(part, place), what, compares)  # noqa: B023
 
 
@@ -221,7 +227,9 @@ def require_rejection(case):
 
 def run(case):
     if any(x.layout is not torch.strided or x.is_meta for x in case.tensors):
-        raise UnsupportedError("a sparse tensor")
+        raise NotApplicableError  # no module could hold it
+    if case.check in ("jit", "free") and singe.zeros(()).device == "numpy":
+        raise NotApplicableError  # which never traces
     if case.check == "errors":
         return require_rejection(case)
     if case.check == "free":
@@ -244,9 +252,8 @@ def outcome(name, case):
     except NotApplicableError:
         return "skipped", ""
     except UnsupportedError as error:
-        expected = exceptions.is_unsupported(name) or any(
-            x in str(error) for x in exceptions.REASONS
-        )
+        is_listed = exceptions.is_unsupported(name)
+        expected = is_listed or any(reason in str(error) for reason in exceptions.REASONS)
         return "unsupported" if expected else "failed", f"unsupported: {error}"
     except Exception as error:
         if isinstance(error, TraceError) and exceptions.is_among(name, exceptions.NEED_VALUES):
@@ -286,6 +293,20 @@ def check_all(patterns, plan, seed=0):
                 yield name, kind, check, place, *outcome(name, case), case
 
 
+def report(outcomes):
+    """Prints each failure, and then the counts for each form. Returns the counts for each op."""
+    by_op, by_form = (collections.defaultdict(collections.Counter) for _ in range(2))
+    for name, kind, check, place, result, why, case in outcomes:
+        by_op[name][result] += 1
+        by_form[f"{kind} {check}"][result] += 1
+        if result == "failed":
+            why, sample = (" ".join(text.split())[:400] for text in (why, case.sample.summary()))
+            print(f"{name} {kind} {check} {place} | {why} | {sample}", flush=True)
+    for form, counts in by_form.items():
+        print("#", form, dict(counts))
+    return by_op
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="patterns such as 'nn.functional.*'")
@@ -294,6 +315,7 @@ def main():
     parser.add_argument("--checks", nargs="+", default=CHECKS, choices=CHECKS)
     parser.add_argument("--plan", nargs="+", metavar="TYPE:CHECK:N", help="replaces those three")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--interpret", action="store_true", help="run traces without compiling")
     parser.add_argument("--seed", type=int, default=0, help="picks other samples")
     parser.add_argument("--report", type=Path, help="a JSON file for the counts of each op")
     options = parser.parse_args()
@@ -301,20 +323,14 @@ def main():
     if options.plan:
         plan = {(kind, check): int(n) for kind, check, n in (x.split(":") for x in options.plan)}
     warnings.simplefilter("ignore")
+    gc.freeze()  # or each trace would search all that the samples' import made
     torch.set_num_threads(1)
     singe.set_default_device(options.device)
-    by_op, totals = (collections.defaultdict(collections.Counter) for _ in range(2))
-    for name, kind, check, place, result, why, case in check_all(options.names, plan, options.seed):
-        by_op[name][result] += 1
-        totals[f"{kind} {check}"][result] += 1
-        if result == "failed":
-            why, sample = (" ".join(text.split())[:400] for text in (why, case.sample.summary()))
-            print(f"{name} {kind} {check} {place} | {why} | {sample}", flush=True)
-    for form, counts in totals.items():
-        print("#", form, dict(counts))
+    with interpreted(pytest.MonkeyPatch()) if options.interpret else contextlib.nullcontext():
+        by_op = report(check_all(options.names, plan, options.seed))
     if options.report:
         options.report.write_text(json.dumps(by_op))
-    return int(any(counts["failed"] for counts in totals.values()))
+    return int(any(counts["failed"] for counts in by_op.values()))
 
 
 if __name__ == "__main__":

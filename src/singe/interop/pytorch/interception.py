@@ -201,6 +201,8 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             return args[0]
         if outs and variants.takes_dtype(pure) and not variants.takes_dtype(op):
             options["dtype"] = targets[0].dtype
+            if variants.takes_device(pure):
+                options["device"] = targets[0].device
         results = self._run(pure, args, options)
         for target, new in zip(targets, results if len(outs) > 1 else [results], strict=True):
             _write(op, target, new, resizes=bool(outs))
@@ -215,7 +217,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 try:
                     return function(*args, **kwargs)
-                except (RuntimeError, TypeError, AttributeError) as error:
+                except (RuntimeError, TypeError, AttributeError, AssertionError) as error:
                     if isinstance(error, UnsupportedError) or not _has_symbols(args, kwargs):
                         raise
                 # Not all of PyTorch's code takes symbolic sizes.

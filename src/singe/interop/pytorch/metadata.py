@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from singe.interop.pytorch import sizes
+from singe.interop.pytorch import sizes, variants
 from singe.interop.pytorch.proxy import Proxy
 
 
@@ -71,7 +71,7 @@ def _argument(key: Any) -> Any:
 def _inferred(op: Any, keys: Any, named: Any, _default_dtype: Any) -> Inferred:
     args = _lists(map_arguments(_argument, keys))
     kwargs = {name: _lists(map_arguments(_argument, key)) for name, key in named}
-    if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
+    if variants.takes_device(op):
         kwargs["device"] = "meta"
     kwargs.pop("pin_memory", None)
     results = op(*args, **kwargs)

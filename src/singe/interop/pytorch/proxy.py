@@ -30,8 +30,8 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
     """
 
     cell: Cell
-    is_unit_draw = False
-    """Whether it was drawn from [0, 1)."""
+    is_never_negative = False
+    """Known without its values, as for a draw from [0, 1)."""
     _stands_in_for_a_tensor = True
 
     @staticmethod

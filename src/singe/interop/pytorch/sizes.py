@@ -13,7 +13,15 @@ from typing import Any
 
 import torch
 
-from singe.graph.free_sizes import FreeFloat, FreeSize, is_free, pinned, same, square_root
+from singe.graph.free_sizes import (
+    FreeFloat,
+    FreeSize,
+    is_free,
+    is_positive,
+    pinned,
+    same,
+    square_root,
+)
 from singe.graph.sizes import value_at
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -96,6 +104,8 @@ class SizeNode:
 
 def _compared(relation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compare(a: Any, b: Any) -> Any:
+        if type(a) is FreeFloat and same(b, 0) and is_positive(a):  # as `size ** 0.5` checks
+            return relation(1, 0)
         if FreeFloat not in (type(a), type(b)) and (same(a, b) or not any(map(is_free, (a, b)))):
             return relation(a, b)
         return _Condition(lambda: relation(a, b))

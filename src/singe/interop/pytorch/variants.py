@@ -24,6 +24,11 @@ def takes_dtype(op: Any) -> bool:
 
 
 @functools.cache
+def takes_device(op: Any) -> bool:
+    return any(x.name == "device" and x.kwarg_only for x in op._schema.arguments)
+
+
+@functools.cache
 def pure_form(op: Any) -> Any:
     """The op with the same arguments that returns what this one writes, if there is one."""
     name = op._opname

@@ -81,6 +81,14 @@ def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> 
     return found.reshape(index.shape)
 
 
+@op("take_along_dim")
+def take_along_dim(x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None or not x.ndim:
+        found = gather(x.reshape(x.size), 0, index.reshape(index.size))
+        return found if dim is None else found.reshape(())
+    return selection.take_along_axis(x, index, axis=dim)
+
+
 @op("one_hot", infers=None)
 def one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
     count = values.known(labels.max()).item() + 1 if num_classes == -1 else num_classes

@@ -5,11 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
+
 from singe import nn
-from singe.interop.pytorch.ops.table import op
+from singe.core.errors import ArgumentError
+from singe.interop.pytorch.ops.arguments import require
+from singe.interop.pytorch.ops.table import aten, op
+from singe.interop.pytorch.proxy import OVERRIDES, Proxy
 from singe.nn.losses.terms import reduced
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, logic
+from singe.tensor.ops.conversion import widen
 from singe.tensor.tape import taped, wrt
 
 REDUCTIONS = ("none", "mean", "sum")
@@ -45,6 +51,30 @@ def nll_loss(
 ) -> Tensor:
     how, axis = REDUCTIONS[reduction], min(1, x.ndim - 1)
     return nn.nll_loss(x, target, weight, ignore_index=ignore_index, reduction=how, axis=axis)
+
+
+@op("binary_cross_entropy")
+def binary_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = 1
+) -> Tensor:
+    """PyTorch bounds the logarithms and the gradient, each in its own way."""
+    x, target = widen(x), widen(target).reshape(x.shape)
+    require(
+        (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1),
+        ArgumentError("binary_cross_entropy: the input and the target must be from 0 to 1."),
+    )
+
+    def rule(grad: Tensor, x: Tensor, target: Tensor) -> Tensor:
+        return grad * (x - target) / (x * (1 - x)).clip(1e-12)
+
+    p, t = x.detach(), target.detach()
+    losses = taped(
+        (t - 1) * (-p).log1p().clip(-100) - t * p.log().clip(-100),
+        wrt(x, rule, x, target),
+        wrt(target, lambda grad, x: grad * ((-x).log1p() - x.log()), x),
+    )
+    weighted = losses if weight is None else losses * weight
+    return reduced("binary_cross_entropy", weighted, REDUCTIONS[reduction])
 
 
 @op("binary_cross_entropy_with_logits")
@@ -88,3 +118,15 @@ def ctc_loss(
     if REDUCTIONS[reduction] == "mean":
         losses = losses / lengths.clip(1).astype(losses.dtype)
     return reduced("ctc_loss", losses, REDUCTIONS[reduction])
+
+
+def _gaussian_nll_loss(input: Any, target: Any, var: Any, **options: Any) -> Any:
+    """PyTorch branches on whether a variance is negative. Here a compiled program checks that."""
+    if isinstance(var, Proxy):
+        aten._assert_async((var < 0).any().logical_not(), "var has a negative element.")
+        var = var.clone()
+        var.is_never_negative = True
+    return torch.nn.functional.gaussian_nll_loss(input, target, var, **options)
+
+
+OVERRIDES[torch.nn.functional.gaussian_nll_loss] = _gaussian_nll_loss

@@ -79,13 +79,13 @@ def _running_norm(
     bias: Any,
     mean: Any,
     variance: Any,
-    measures: bool,
+    training: bool,
     momentum: Any,
     eps: float,
-    cudnn_enabled: bool,
+    cudnn_enabled: bool = True,
 ) -> Any:
     """`pooled` takes the statistics across the batch."""
-    if not measures:
+    if not training:
         if pooled:
             return NotImplemented
         return torch.batch_norm(x, weight, bias, mean, variance, False, momentum, eps, False)

@@ -133,7 +133,7 @@ def searchsorted(
 
 
 @op("bucketize")
-def bucketize(x: Operand, boundaries: Tensor, **options: bool) -> Tensor:
+def bucketize(x: Operand, boundaries: Tensor, **options: Any) -> Tensor:
     return searchsorted(boundaries, x, **options)
 
 

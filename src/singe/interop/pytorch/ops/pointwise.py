@@ -248,7 +248,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 @rewrite("lt.Scalar")
 def below_zero(x: Any, bound: Any) -> Any:
     """Layer drop branches on `torch.rand([]) < rate`, which at a rate of 0 needs no values."""
-    if x.is_unit_draw and not x.cell.writes and bound <= 0:
+    if x.is_never_negative and not x.cell.writes and bound <= 0:
         return torch.zeros_like(x, dtype=torch.bool)
     return NotImplemented
 

@@ -10,13 +10,14 @@ from singe import nn
 from singe.core import dtypes
 from singe.core.ops import Shape
 from singe.interop.pytorch.errors import UnsupportedError
-from singe.interop.pytorch.ops.arguments import floats, per_axis
+from singe.interop.pytorch.ops.arguments import floats, in_range, per_axis
 from singe.interop.pytorch.ops.table import op
 from singe.nn.pooling.maxima import maxima
 from singe.nn.pooling.unpooling import unpool
 from singe.tensor.base import Tensor
 from singe.tensor.ops import along_axis, creation, logic
 from singe.tensor.ops.conversion import widen
+from singe.tensor.ops.rounding import trunc
 
 
 def pool(name: str, x: Tensor, *args: Any, **options: Any) -> Any:
@@ -41,9 +42,10 @@ def _fractional(x: Tensor, kernel: Shape, size: Shape, samples: Tensor) -> Any:
         # In two dimensions PyTorch has the width's draw first.
         draw = samples.detach()[: items[0], :, 1 - axis if rank == 2 else axis, None]
         step, places = (length - width) / max(count - 1, 1), creation.positions((count,), x.device)
-        starts = ((places.astype(draw.dtype) + draw) * step).floor() - (draw * step).floor()
+        starts = trunc((places.astype(draw.dtype) + draw) * step) - trunc(draw * step)
         starts = logic.where(places == count - 1, length - width, starts.astype(dtypes.int64))
         taps = starts[..., None] + creation.positions((width,), x.device)
+        taps = in_range("fractional_max_pool", taps, x.ndim - rank + axis, length)
         shape = [1] * (2 * rank)
         shape[axis], shape[rank + axis] = count, width
         index = index * length + taps.reshape(*items, *shape)

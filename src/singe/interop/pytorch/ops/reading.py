@@ -52,6 +52,12 @@ def size(x: Any, dim: int | None = None) -> Any:
     return x.shape if dim is None else x.shape[dim]
 
 
+@rewrite("size")
+def plain_size(x: Any, dim: int | None = None) -> Any:
+    """For C++ code that takes no symbolic sizes."""
+    return list(map(int, x.shape)) if dim is None else int(x.shape[dim])
+
+
 @rewrite("sym_numel")
 def numel(x: Any) -> Any:
     return x.numel()

@@ -27,7 +27,10 @@ _MODES = {
 def _to_size_or_by_factors(name: str, x: Tensor, size: Shape | None, *rest: Any) -> Tensor:
     *corners, factors = rest
     x = floats(x) if corners else x
-    return nn.interpolate(x, size, factors, _MODES[name], *corners, antialias=name.endswith("_aa"))
+    aligns_corners = corners[0] if corners else None
+    return nn.interpolate(
+        x, size, factors, _MODES[name], aligns_corners, None, name.endswith("_aa")
+    )
 
 
 def _to_size(name: str, x: Tensor, size: Shape, *rest: Any) -> Tensor:

@@ -36,7 +36,7 @@ def rand(size: Shape, *, dtype: DType) -> Tensor:
 @rewrite("rand.default")
 def marked_rand(size: Any, **options: Any) -> Any:
     x = torch.rand_like(torch.empty(size, **options))
-    x.is_unit_draw = True
+    x.is_never_negative = True
     return x
 
 

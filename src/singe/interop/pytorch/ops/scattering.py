@@ -95,7 +95,8 @@ def _products(like: Tensor, index: Tensor, new: Tensor, axis: int) -> Tensor:
     def join(earlier: tuple[Tensor, ...], later: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return later[0], logic.where(earlier[0] == later[0], earlier[1], 1) * later[1]
 
-    return along_axis.scatter(creation.ones_like(like), *doubling_scan(join, runs, axis), axis)
+    places, products = doubling_scan(join, runs, axis)
+    return along_axis.scatter(creation.ones_like(like), places, products, axis)
 
 
 @op("scatter_reduce")
@@ -171,6 +172,17 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any 
 @op("index_copy", infers=None)
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return index_reduce(x, dim, index, source, None)
+
+
+@op("index_fill")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    base = with_an_axis(x)
+    axis = dim % base.ndim
+    places = selection.validated("index_fill", index.reshape(index.size), axis, base.shape[axis])
+    zeros = creation.zeros((base.shape[axis],), dtype=dtypes.int64)
+    hits = along_axis.scatter_add(zeros, places, creation.ones_like(places), 0)
+    is_filled = hits.reshape(movement.resized((1,) * base.ndim, axis, hits.size)) > 0
+    return logic.where(is_filled, operand(value, x.dtype), base).reshape(x.shape)
 
 
 @op("put", infers=None)

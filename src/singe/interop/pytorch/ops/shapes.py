@@ -26,6 +26,12 @@ def to_copy(x: Tensor, *, dtype: DType) -> Tensor:
     return x.astype(dtype)
 
 
+# PyTorch defines these three without a gradient.
+op("prims.convert_element_type")(lambda x, dtype: x.astype(dtype))
+op("prims.copy_strided")(lambda x, _strides: x)
+op("prims.collapse")(manipulation.flatten)
+
+
 @op("copy.default")
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     source = source.reshape(source.shape[max(source.ndim - x.ndim, 0) :])
@@ -65,6 +71,24 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
 @op("repeat")
 def repeat(x: Tensor, repeats: Shape) -> Tensor:
     return manipulation.tile(x, repeats)
+
+
+@op("pixel_shuffle")
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    channels //= factor * factor
+    y = x.reshape(*batch, channels, factor, factor, height, width)
+    y = manipulation.moveaxis(y, (-4, -3), (-3, -1))
+    return y.reshape(*batch, channels, height * factor, width * factor)
+
+
+@op("pixel_unshuffle")
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    height, width = height // factor, width // factor
+    y = x.reshape(*batch, channels, height, factor, width, factor)
+    y = manipulation.moveaxis(y, (-3, -1), (-4, -3))
+    return y.reshape(*batch, channels * factor * factor, height, width)
 
 
 @op("tril")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numpy.polynomial import Polynomial
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError
-from singe.interop.pytorch.ops.table import op
+from singe.interop.pytorch.ops.table import op, rewrite
 from singe.tensor.base import Tensor
 from singe.tensor.ops import functions, logic, rounding
 from singe.tensor.tape import taped, wrt
@@ -121,7 +122,6 @@ def lgamma(x: Tensor) -> Tensor:
     return logic.where(logic.isinf(x), math.inf, logic.where((x == 1) | (x == 2), 0, y))
 
 
-@op("polygamma")
 def polygamma(n: int, x: Tensor) -> Tensor:
     if n < 0:
         raise ArgumentError(f"polygamma: n must be at least 0, got {n}.")
@@ -135,7 +135,8 @@ def _polygamma(n: int, x: Tensor) -> Tensor:
     factors = [b * factorial(2 * k + n - 1) / factorial(2 * k) for k, b in terms]
     y = (_series(z, factors) + factorial(n) / (2 * z)) / z**n
     y = y + (float(factorial(n - 1)) / z**n if n else -z.log())
-    y = y + float(factorial(n)) * sum((1 / (positive + k)) ** (n + 1) for k in range(shift))
+    skipped = [positive, *(positive + k for k in range(1, shift))]  # -0.0 keeps its sign
+    y = y + float(factorial(n)) * sum((1 / term) ** (n + 1) for term in skipped)
     # The reflection formula has the nth derivative of the cotangent, a polynomial in it.
     derivative, cotangent = Polynomial([0, 1]), 1 / functions.tan(_angle(x))
     for _ in range(n):
@@ -150,3 +151,11 @@ def _polygamma(n: int, x: Tensor) -> Tensor:
 
 
 op("digamma")(functools.partial(polygamma, 0))
+
+
+op("polygamma")(polygamma)
+
+
+@rewrite("polygamma_")
+def polygamma_in_place(x: Any, n: int) -> Any:
+    return x.copy_(x.polygamma(n))

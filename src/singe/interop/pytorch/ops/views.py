@@ -141,7 +141,11 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> View:
         y = manipulation.moveaxis(x, (dim1, dim2), (-2, -1))
         y = y[..., max(-offset, 0) :, max(offset, 0) :]
         count = min(y.shape[-2:])
-        return y[..., :count, :count].reshape(*y.shape[:-2], count * count)[..., :: count + 1]
+        flat = y[..., :count, :count].reshape(*y.shape[:-2], count * count)
+        if not is_free(count):
+            return flat[..., :: count + 1]
+        places = creation.positions((count,), x.device) * (count + 1)
+        return selection.take_valid(flat, places, flat.ndim - 1)
 
     return View(read)
 

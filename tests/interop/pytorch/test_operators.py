@@ -1,0 +1,36 @@
+"""A few of PyTorch's own samples for each of its operators. The script can run them all."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import operator_exceptions as exceptions
+
+SCRIPT = Path(exceptions.__file__).with_name("operator_samples.py")
+PLAN = [
+    "float64:function:1",
+    "float64:free:1",
+    "float32:strided:1",
+    "float32:inplace:1",
+    "float32:out:1",
+    "float32:errors:2",
+    "int64:function:1",
+    "bool:function:1",
+]
+
+
+def test_each_operator_matches_pytorch_or_is_listed_as_unsupported(tmp_path):
+    pytest.importorskip("expecttest")
+    report = tmp_path / "report.json"
+    command = [sys.executable, SCRIPT, "--interpret", "--report", report, "--plan", *PLAN]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    counts = json.loads(report.read_text())
+    supported = {
+        name: found for name, found in counts.items() if not exceptions.is_unsupported(name)
+    }
+    assert len(supported) > 500
+    unmatched = {name for name, found in supported.items() if "matched" not in found}
+    assert not {name for name in unmatched if not name.startswith("jiterator")}  # CUDA only
