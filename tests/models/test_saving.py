@@ -104,6 +104,15 @@ def test_a_resized_head_and_new_names(tmp_path):
         assert_close(model(IDS), theirs(torch.tensor(IDS)).logits)
 
 
+def test_the_problem_type_goes_with_the_head_that_it_described(tmp_path):
+    classifier(tmp_path).save_pretrained(tmp_path)
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"problem_type": "regression"}))
+    for labels, expected in [(None, "regression"), (7, None)]:
+        models.pretrained(tmp_path, task="classify", labels=labels).save_pretrained(tmp_path / "to")
+        assert loaded_whole(tmp_path / "to").config.problem_type == expected
+
+
 def test_half_precision_is_kept(tmp_path):
     llama().astype(singe.bfloat16).save_pretrained(tmp_path)
     assert loaded_whole(tmp_path).dtype is torch.bfloat16

@@ -56,6 +56,12 @@ def tokens(batch, length):
     }
 
 
+def ended(batch, length):
+    inputs = classes(batch, length)
+    ends = inputs["attention_mask"].sum(1, keepdim=True) - 1
+    return {**inputs, "input_ids": inputs["input_ids"].scatter(1, ends, 2)}
+
+
 def pairs(batch, length):
     return {**padded(batch, length), "labels": torch.randint(3, WORDS, (batch, length - 1))}
 
@@ -130,7 +136,6 @@ ARCHITECTURES = {
         {
             **TEXT,
             "pooler_hidden_size": 16,
-            "problem_type": "single_label_classification",
             "relative_attention": True,
             "position_buckets": 8,
             "pos_att_type": ["p2c", "c2p"],
@@ -170,6 +175,7 @@ ARCHITECTURES = {
         {"vocab_size": WORDS, "hidden_size": 16, "state_size": 4, "num_hidden_layers": 1},
     ),
     "BartForConditionalGeneration": (pairs, BART),
+    "BartForSequenceClassification": (ended, {**BART, "num_labels": 2}),
     "MarianMTModel": (pairs, {**BART, "pad_token_id": 0, "decoder_start_token_id": 0}),
     "DeiTForImageClassification": (images, VIT),
     "BeitForImageClassification": (images, {**VIT, "use_relative_position_bias": True}),

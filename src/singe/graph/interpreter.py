@@ -41,10 +41,10 @@ class _Step(NamedTuple):
     last_uses: tuple[Node, ...]
 
 
-def prepared(graph: Graph) -> Graph:
-    """The graph as the interpreter runs it."""
+def prepared(graph: Graph, *, is_part: bool = False) -> Graph:
+    """The graph as the interpreter runs it. A part of another lacks the checks of its indices."""
     graph = simplified(merged(inline_calls(graph)))
-    return _with_clamped_indices(graph) if graph.checks else graph
+    return _with_clamped_indices(graph) if graph.checks or is_part else graph
 
 
 def reads_values(graph: Graph) -> bool:

@@ -56,6 +56,14 @@ _FLOAT_OPS: dict[Any, Op] = {
 }
 
 
+class WrongGuess(Exception):
+    """A value that the trace took from its own call is different in this one."""
+
+    def __init__(self, line: str, _witness: int) -> None:
+        self.line = line
+        self.program: object = None
+
+
 class _Thread(threading.local):
     trace: Trace | None = None
     home: Backend | None = None
@@ -116,6 +124,8 @@ class Trace:
         """How many there have been since the position in `stream`."""
         self.originals: dict[Node, int] = {}
         """For each argument's node, the `id` of the storage that it stands in for."""
+        self.examples: dict[Node, Callable[[], Storage]] = {}
+        """Gives each argument's values in the call that is being traced, if there is one."""
         self.captured: dict[ParamId, Storage] = {}
         """The parameters and state among the constants."""
         self.inspected: set[int] = set()

@@ -73,7 +73,7 @@ def save(model: PublishedModel, folder: files.PathLike) -> None:
     weights = _weights(model, body, family, head)
     if family.name:
         settings |= {"architectures": [architecture]} | _dtype_settings(model)
-        settings |= _head_settings(model, names, settings)
+        settings |= _head_settings(model, names, source)
         if head is None and _lacks_pooler(body):
             settings[fitting.PLACEHOLDER_POOLER] = True
             weights |= _placeholder_pooler(body)
@@ -157,14 +157,14 @@ def _labels(model: PublishedModel, head: Head) -> list[str]:
     return names if len(names) == len(layer.weight) else labels.numbered(len(layer.weight))
 
 
-def _head_settings(model: PublishedModel, names: list[str], settings: Settings) -> Settings:
+def _head_settings(model: PublishedModel, names: list[str], source: Settings) -> Settings:
     if not names:
         return {}
     changes = labels.as_settings(names)
     if isinstance(model, TextClassifier) and isinstance(model.backbone, LanguageModel):
         changes["pad_token_id"] = model.pad_token_id
-    if len(names) == 1 and settings.get("problem_type") == "single_label_classification":
-        changes["problem_type"] = None
+    if source.get("problem_type") and len(names) != len(source.get("id2label") or range(2)):
+        changes["problem_type"] = None  # it described another head
     return changes
 
 

@@ -50,7 +50,7 @@ def set_training(module: M, training: bool) -> M:
     def track(_path: str, x: Tensor, _mode: Mode) -> Tensor:
         return x._set(training=training, frozen=x.frozen) if isinstance(x, Param) else x
 
-    return rewrite(module, track, lambda _, m: m._mode._replace(wanted=training, forced=None))
+    return rewrite(module, track, lambda _, m: m._mode_after(training))
 
 
 def with_owner_mode(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
@@ -67,7 +67,7 @@ def with_owner_mode(owner: Mode, part: Any, untracked: dict[int, Param]) -> Any:
 
     def adapt(path: str, leaf: Any) -> Any:
         if is_module(leaf) and leaf._mode.wanted:
-            return rewrite(leaf, untrack, lambda _, m: m._mode._replace(wanted=False, forced=None))
+            return rewrite(leaf, untrack, lambda _, m: m._mode_after(False))
         return untrack(path, leaf, owner)
 
     return part if owner.wanted else tree.map_leaves(part, adapt, Flattenable)

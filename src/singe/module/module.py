@@ -320,6 +320,10 @@ class Module(Flattenable, metaclass=_Sealing):
 
         return rewrite(self, lambda _, x, mode: x, mode_of)
 
+    def _mode_after(self, training: bool) -> Mode:
+        """After `train()` or `valid()`."""
+        return self._mode._replace(wanted=training, forced=None)
+
     def _checkpointed(self) -> Self:
         return self._join(self._mode._replace(checkpointed=True), self._split()[1])
 

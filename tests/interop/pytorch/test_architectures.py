@@ -15,6 +15,8 @@ from singe import export, nn, optim, train
 
 FAMILIES = list(architectures.ARCHITECTURES)[:6]
 ROBERTA, LLAMA, T5, VIT, RESNET, MOBILENET = FAMILIES
+_KINDS = "Deberta GPT2LM Mixtral Mamba BartForS Swin Segformer CLIP Whisper PatchTST TimeSeries"
+OTHERS = [name for name in architectures.ARCHITECTURES if name.startswith(tuple(_KINDS.split()))]
 
 
 def assert_matches(ours, theirs, tolerance=1e-5):
@@ -41,7 +43,7 @@ def test_compiled_steps_at_two_shapes_match_pytorchs(name):
     assert len(traces) == 1
 
 
-@pytest.mark.parametrize("name", list(architectures.ARCHITECTURES)[6::3])
+@pytest.mark.parametrize("name", OTHERS)
 def test_other_architectures_trace(name):
     singe.set_default_device("torch")  # which traces as `cpu` does, and generates no code
     assert max(train_side_by_side(name, singe.jit(step), sizes=[(3, 7)])) < 2e-6

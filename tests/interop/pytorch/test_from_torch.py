@@ -1,3 +1,4 @@
+import collections
 import copy
 import pickle
 import random
@@ -355,29 +356,159 @@ def test_one_error_lists_every_unsupported_op_with_its_paths():
             call(singe.ones((3, 4)))
 
 
-def test_branching_on_values_works_uncompiled_and_names_its_line_compiled():
-    model = singe.from_torch(Net(lambda _, x: x[x > 0] if x.any() else x))
-    assert model(singe.tensor([1.0, -1.0])).tolist() == [1.0]
+def selects(self, x):
+    y = self.a(x)
+    if (x[0, 0] > 0).any():
+        y = y * 2
+    return y[x[..., 0] > 0.5][: int(x[0, 0].argmax()) + 5]
+
+
+@pytest.mark.filterwarnings("ignore:jit. step has been compiled")
+@pytest.mark.parametrize("free_axes", [None, {"x": ("b", "n")}])
+def test_branches_and_shapes_that_depend_on_values(free_axes, mode):
+    compiled = mode.wrap(step, donate=("model", "optimizer"), free_axes=free_axes)
+    assert_trains_alike(Net(selects, a=linear()), compiled, [(3, 5, 4)] * 4 + [(4, 6, 4)])
+
+
+def test_each_outcome_is_compiled_once_and_a_wrong_guess_draws_nothing():
+    module = Net(lambda self, x: self.a(x) + (1 if x.sum() > 0 else -1), a=tnn.Dropout(0.5))
+    model, outcomes = singe.from_torch(module), []
+    compiled = singe.jit(lambda model, x: model(x))
+    for call in (compiled, lambda model, x: model(x)):
+        singe.seed(0)
+        outcomes.append([call(model, singe.ones(8) * x).tolist() for x in (1, -2, 3, 4, -5)])
+    assert outcomes[0] == outcomes[1] and compiled.compilations == 2
+
+
+def test_a_selection_of_one_element_for_each_item_keeps_the_batch_free():
+    model = singe.from_torch(Net(lambda _, x: x[x == x.amax(1, keepdim=True)]))
+    compiled = singe.jit(lambda model, x: model(x), free_axes={"x": ("b", "n")})
+    for shape in [(3, 4), (5, 2), (2, 7)]:
+        x = singe.random.normal(shape)
+        assert compiled(model, x).tolist() == x.max(1).tolist()
+    assert compiled.compilations == 1
+    assert compiled(model, singe.ones((2, 2))).tolist() == [1] * 4
+
+
+def test_values_that_keep_changing_are_named():
+    singe.set_default_device("torch")
+    compiled = singe.jit(singe.from_torch(Net(lambda _, x: x[: x[0]])))
+    with pytest.warns(singe.SingeWarning, match=r"values of a tensor at .*test_from_torch\.py"):
+        for n in range(12):
+            assert len(compiled(singe.full((12,), n))) == n
+
+
+@pytest.mark.parametrize(
+    "function", [lambda _, x: x * x.sum().item(), lambda _, x: x if torch.rand(()) < 0.5 else -x]
+)
+def test_floats_and_draws_are_read_only_uncompiled(function):
+    model = singe.from_torch(Net(function))
+    assert abs(model(singe.ones(1))).tolist() == [1]
     with pytest.raises(singe.SingeError, match=r"test_from_torch\.py:\d+ needs a tensor's values"):
-        singe.jit(model)(singe.ones(2))
+        singe.jit(model)(singe.ones(1))
+
+
+def test_an_export_never_guesses(tmp_path):
+    model = singe.from_torch(Net(lambda _, x: x if x.all() else -x))
+    with pytest.raises(singe.SingeError, match="needs a tensor's values"):
+        singe.export.onnx(model, tmp_path / "m.onnx", singe.ones((2, 3)))
+
+
+class KeepsItsNorm(tnn.Sequential):
+    def train(self, mode=True):
+        super().train(mode)
+        self[1].eval().requires_grad_(False)
+        self[2].train()
+        return self
+
+
+def test_an_override_of_train_is_followed():
+    model = nn.Sequential(singe.from_torch(KeepsItsNorm(*convnet())))
+    assert [part.training for part in model.train()[0]] == [True, False, True, True, True]
+    assert [part.training for part in model.valid()[0]] == [False, False, True, False, False]
+    assert [path for path, p in model.parameters().items() if p.frozen] == [
+        "0.1.weight",
+        "0.1.bias",
+    ]
+
+
+class Closes(tnn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.seen = linear(), {}
+        self.register_buffer("scale", torch.tensor(2.0))
+        self.drop = lambda x: torch.dropout(x, 1.0, not self.training) / self.scale
+        self.again = lambda x, layer=self.a: layer(x)
+        seen = self.seen
+        self.a.register_forward_hook(lambda _, args, y: seen.update(y=y))
+
+    def forward(self, x):
+        self.again(x)
+        return self.drop(self.seen.pop("y"))
+
+
+def test_lambdas_and_hooks_close_over_the_model_and_not_the_original(mode):
+    assert_trains_alike(module := Closes(), mode.wrap(step), SHAPES[:2])
+    model, x = singe.from_torch(module), torch.ones(4)
+    expected = module(x).detach()
+    module.scale.zero_()
+    np.testing.assert_allclose(model(x), expected, atol=1e-6)
+    assert_close(singe.to_torch(model)(x), expected)
+    assert not model.valid()(x).any()
+
+
+@pytest.mark.parametrize(
+    ("parts", "change"),
+    [
+        ({"a": 0}, lambda self, x: setattr(self, "a", self.a + 1)),
+        ({"a": False}, lambda self, x: setattr(self, "a", True)),
+        ({"a": None}, lambda self, x: setattr(self, "a", x)),
+        ({"a": []}, lambda self, x: self.a.append(x)),
+        ({"a": {"n": 0}}, lambda self, x: self.a.update(n=1)),
+    ],
+)
+def test_a_changed_attribute_gets_a_warning(parts, change):
+    with pytest.warns(singe.SingeWarning, match="sets a,"):
+        singe.from_torch(Net(change, **parts))(singe.ones(1))
+
+
+def test_pytorchs_transformer_runs_with_masks_in_eval_mode(mode):
+    layer = tnn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    module, x = tnn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 4)
+    masks = torch.ones(3, 3).triu(1).bool(), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool()
+    for given in (masks, (None, masks[1])):
+        arrays = [None if y is None else y.numpy() for y in (x, *given)]
+        found = mode.run(singe.from_torch(module).valid(), *arrays)
+        np.testing.assert_allclose(found, module(x, *given).detach(), atol=1e-5)
+
+
+def test_odd_corners_of_pytorch():
+    def function(self, inputs):
+        with torch.profiler.record_function("part"), torch.autocast("cpu"):
+            y = self.a(inputs["x"])
+        return y, torch.tensor([y.detach().sum(), y.detach().max()])
+
+    module, x = Net(function, a=linear()), torch.ones(2, 4)
+    model = singe.from_torch(module)
+    y, numbers = model(collections.UserDict(x=x.numpy()))
+    assert y.dtype is singe.bfloat16
+    np.testing.assert_allclose(numbers.tolist(), module({"x": x})[1].tolist(), rtol=0.02)
+    np.testing.assert_allclose(model.a(x), module.a(x).detach(), atol=1e-6)
 
 
 def test_what_a_call_cannot_keep_is_never_dropped_quietly():
-    def counts(self, x):
-        self.calls += 1
-        return x
-
     x, original, table = singe.ones(4), linear(), torch.ones(4)
-    with pytest.warns(singe.SingeWarning, match="sets calls"):
-        singe.from_torch(Net(counts, calls=0))(x)
     for function, message in [
         (lambda self, x: self.a.weight.data.mul_(2), r"changes a\.weight"),
         (lambda self, x: original(x), "not one of the model's parameters"),
         (lambda self, x: self.a(x).register_hook(print), "hook on a gradient"),
+        (lambda self, x: self.count.add_(1).long(), "returns no floats"),
+        (lambda self, x: x * self.rng.random(), "draws from rng"),
+        (lambda self, x: torch.manual_seed(0), "seeds PyTorch's generator"),
         (lambda self, x: table.add_(x), "neither its own result nor a buffer"),
     ]:
         with pytest.raises(NotImplementedError, match=message):
-            singe.from_torch(Net(function, a=linear()))(x)
+            singe.from_torch(Net(function, a=linear(), count=table * 1, rng=random.Random(0)))(x)
     for draw in (random.random, np.random.rand):
         with pytest.raises(singe.SingeError, match="draws from"):
             singe.jit(singe.from_torch(Net(lambda _, x, draw=draw: x * draw())))(x)

@@ -18,9 +18,9 @@ def _fresh_dynamo():
 
 
 @pytest.fixture
-def traces(monkeypatch):
-    calls, real = [], runtime.traced
-    monkeypatch.setattr(runtime, "traced", lambda *args: calls.append(args) or real(*args))
+def programs(monkeypatch):
+    calls, real = [], runtime.partitioned
+    monkeypatch.setattr(runtime, "partitioned", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
@@ -63,7 +63,7 @@ def test_a_script_trains_with_its_own_optimizer():
         assert_close(compiled(module.eval())(batches[0][0]), eager.eval()(batches[0][0]))
 
 
-def test_other_sizes_share_one_program(traces):
+def test_other_sizes_share_one_program(programs):
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
     fast = compiled(layer, dynamic=True)
     for shape in [(3, 5, 8), (4, 7, 8), (2, 9, 8)]:
@@ -72,13 +72,42 @@ def test_other_sizes_share_one_program(traces):
             torch.autograd.grad(f(x).sin().sum(), [x, layer.linear1.weight]) for f in (fast, layer)
         ]
         assert_close(*found)
-    assert len(traces) == 1
+    assert len(programs) == 1
 
 
 def test_numbers_that_change_are_followed():
     fast, x = compiled(lambda x, scale, n: (x[:n] * scale, len(x) * n)), torch.randn(9)
     for scale, n, size in [(0.5, 2, 9), (1.5, 3, 8), (2.5, 4, 7), (2.5, 4, 6)]:
         assert_close(fast(x[:size], scale, n), (x[:n] * scale, size * n))
+
+
+def test_annealed_numbers_need_no_new_programs(programs):
+    fast, x = compiled(lambda x, heat, step: x / heat + step), torch.randn(3)
+    for step in range(2, 9):
+        assert_close(fast(x, 0.9**step, step), x / 0.9**step + step)
+    assert len(programs) == 2
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, t: x.long() * t, lambda x, t: (x, t * 2), lambda x, t: (x + 1, t)]
+)
+def test_a_changing_float_is_still_a_number(function):
+    fast, x = compiled(function), torch.randn(3) * 9
+    for number in (0.5, 1.5, 2.5):
+        assert_close(fast(x, number), function(x, number))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_fused_inference_ops(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool()
+
+    def function(x):
+        masked = layer(x, torch.ones(3, 3).triu(1).bool()), layer(x, None, padding)
+        return layer(x), *masked, *layer.self_attn(x, x, x, padding)
+
+    with torch.no_grad():
+        assert_close(compiled(function)(x), function(x))
 
 
 def test_dropout_follows_pytorchs_seed_and_its_gradient_has_the_same_mask():

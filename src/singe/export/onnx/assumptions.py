@@ -45,9 +45,9 @@ class ExportAssumptions(Assumptions):
 
 
 def _users_frame() -> FrameType:
-    """The nearest outside singe and NumPy."""
+    """The nearest outside singe, NumPy and PyTorch."""
     frame = sys._getframe()
-    while frame.f_back and (is_internal(frame) or _package_of(frame) == "numpy"):
+    while frame.f_back and (is_internal(frame) or _package_of(frame) in ("numpy", "torch")):
         frame = frame.f_back
     return frame
 

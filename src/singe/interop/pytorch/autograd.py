@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
+from torch.autograd.function import FunctionCtx, _is_setup_context_defined
 from torch.utils.checkpoint import CheckpointFunction
 
 from singe.core.errors import GradientError
@@ -21,25 +19,6 @@ from singe.tensor.autodiff.custom import custom_gradient
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 
-_lock = threading.Lock()
-_users = 0
-
-
-@contextlib.contextmanager
-def intercepting_functions() -> Iterator[None]:
-    """`Function.apply` has no hook, so it is replaced. Other threads get the original."""
-    global _users
-    with _lock:
-        _users += 1
-        _SingleLevelFunction.apply = classmethod(_apply)
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                del _SingleLevelFunction.apply
-
 
 class _Context(FunctionCtx):  # type: ignore[misc]
     to_save: tuple[Any, ...] = ()
@@ -51,9 +30,10 @@ class _Context(FunctionCtx):  # type: ignore[misc]
         return tuple(self.to_save)
 
 
-def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if (running := current.interception) is None:
-        return super(_SingleLevelFunction, function).apply(*args, **kwargs)
+def apply(function: Any, args: Any, kwargs: Any, patched: Callable[[], Any]) -> Any:
+    """`Function.apply`. Its backward pass runs later, inside `patched()`."""
+    running = current.interception
+    assert running is not None
     if function is CheckpointFunction:  # it only saves memory
         return args[0](*args[2:])
     inputs = {place: x.cell.read() for place, x in enumerate(args) if isinstance(x, Proxy)}
@@ -73,7 +53,7 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
 
     def backward(grads: list[Tensor | None]) -> list[Tensor | None]:
         given = dict(zip(places, grads, strict=True))
-        with Interception(running.backend).running(), intercepting_functions(), torch.no_grad():
+        with Interception(running.backend).running(), patched(), torch.no_grad():
             upstream = [_gradient_or_zeros(given.get(n), y) for n, y in enumerate(constant)]
             found = function.backward(context, *upstream)
             found = found if isinstance(found, tuple) else (found,)

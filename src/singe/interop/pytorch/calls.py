@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import random
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from typing import Any
@@ -16,8 +17,8 @@ from singe.core import tree
 from singe.core.backend import Backend
 from singe.core.errors import TraceError
 from singe.graph import tracing
-from singe.interop.pytorch import sizes, values
-from singe.interop.pytorch.autograd import intercepting_functions
+from singe.interop.pytorch import patches, sizes, values
+from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.instances import Instances
 from singe.interop.pytorch.interception import Interception
 from singe.interop.pytorch.modules import ImportedObject
@@ -28,6 +29,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.transforms.jit.guards.functions import skipping_installed_code
 
+_CALLABLE_DATA = (torch.nn.Module, torch.distributions.Transform)
 _PLAIN = (type(None), bool, int, float, str, type)
 
 
@@ -57,22 +59,18 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 def intercepting(running: Interception) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if tracing.thread.trace is not None:
-            stack.enter_context(_as_if_compiling())
+            stack.enter_context(patches.TRACING.applied())
+            stack.enter_context(_refusing_other_draws())
             stack.enter_context(skipping_installed_code())
-        stack.enter_context(intercepting_functions())
+        stack.enter_context(patches.RUNNING.applied())
         stack.enter_context(running.running())
         yield
 
 
 @contextlib.contextmanager
-def _as_if_compiling() -> Iterator[None]:
-    """Libraries ask `torch.compiler.is_compiling()` before they branch on a mask's values."""
-    before, outer = _generators(), torch.compiler._is_compiling_flag
-    torch.compiler._is_compiling_flag = True
-    try:
-        yield
-    finally:
-        torch.compiler._is_compiling_flag = outer
+def _refusing_other_draws() -> Iterator[None]:
+    before = _generators()
+    yield
     if drawn := [name for name, state in _generators().items() if state != before[name]]:
         raise TraceError(
             f"from_torch: the model draws from {drawn[0]}, which a compiled program would not do "
@@ -97,6 +95,11 @@ def _with_updates(result: Any, updates: list[tape.StateUpdate]) -> Any:
         return result
     leaves = tree.walk(result, Module)
     floats = {path: y for path, y in leaves if isinstance(y, Tensor) and y.dtype.is_float}
+    if not floats:
+        raise UnsupportedError(
+            "from_torch: the call changes a buffer, and returns no floats to carry that change to "
+            "an optimizer's step or to update_statistics. Return its input too."
+        )
     everywhere = range(len(floats))
     carriers = tape.with_shared_updates([*floats.values()], [(x, everywhere) for x in updates])
     new = dict(zip(floats, carriers, strict=True))
@@ -122,6 +125,10 @@ class Boundary:
             instance: Any = object.__new__(value._class)
             vars(instance).update(value._settings | self.to_torch(value._parts))
             return instance
+        if isinstance(value, collections.UserDict):  # such as a tokenizer's result
+            mapping = copy.copy(value)
+            mapping.data = self.to_torch(value.data)
+            return mapping
         if not isinstance(value, Tensor | np.ndarray | torch.Tensor) or isinstance(value, Proxy):
             return sizes.symbol(value)
         if id(value) not in self._proxies:  # attention asks whether its query is its key
@@ -150,7 +157,7 @@ class Boundary:
         return self._object_to_singe(value)
 
     def _object_to_singe(self, value: Any) -> Any:
-        is_code = callable(value) and not isinstance(value, torch.nn.Module | _TRANSFORM)
+        is_code = callable(value) and not isinstance(value, _CALLABLE_DATA)
         if is_code or not hasattr(value, "__dict__") or id(value) in self._open:
             return value
         self._open.add(id(value))
@@ -170,9 +177,6 @@ class Boundary:
             return self.to_torch(result)
 
         return outside(call)
-
-
-_TRANSFORM = torch.distributions.Transform
 
 
 def _detached(_path: str, value: Any) -> Any:

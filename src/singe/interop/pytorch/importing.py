@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
 
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.interop.pytorch import values
+from singe.interop.pytorch import closures, values
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.modules import ImportedLinear, joined
 from singe.interop.pytorch.template import Template
@@ -17,6 +16,8 @@ from singe.module import Module, Param, State
 from singe.module.modes import Mode
 from singe.module.tensors import Constant
 from singe.tensor.base import Tensor
+
+Modes = dict[int, Any]
 
 
 def imported(module: Any) -> Module:
@@ -42,10 +43,38 @@ def imported(module: Any) -> Module:
             if isinstance(x, torch.Tensor) and not x.is_leaf:
                 memo[id(x)] = x.detach().to("meta")
     try:
-        template = copy.deepcopy(module, memo)
+        template = closures.deep_copy(module, memo)
     except Exception as error:
         raise ArgumentError(f"from_torch: the module cannot be copied: {error}") from error
-    return _converted(template, tensors)
+    modes, frozen = _after_switching(template)
+    for key in frozen:
+        if isinstance(x := tensors[key], Param):
+            tensors[key] = x._set(training=True, frozen=True)
+    return _converted(template, tensors, modes)
+
+
+def _after_switching(template: Any) -> tuple[Modes, set[int]]:
+    """Run any overrides of `train`, for each part's modes and the placeholders that it freezes."""
+    if all(type(part).train is torch.nn.Module.train for part in template.modules()):
+        return {}, set()
+    memo: dict[int, Any] = {id(x): _read_only(x) for x in template.parameters()}
+    scratch, parts = closures.deep_copy(template, memo), list(template.modules())
+    flags = []
+    for training in (False, True):
+        try:
+            scratch.train(training)
+        except Exception as error:
+            raise UnsupportedError(
+                f"from_torch: an override of train may only set modes and requires_grad: {error}"
+            ) from error
+        flags.append([bool(memo[id(part)].training) for part in parts])
+    frozen = {id(x) for x in template.parameters() if not memo[id(x)].requires_grad}
+    return dict(zip(map(id, parts), zip(*flags, strict=True), strict=True)), frozen
+
+
+def _read_only(like: Any) -> Any:
+    zeros = torch.zeros((), dtype=like.dtype).expand(like.shape)
+    return torch.nn.Parameter(zeros, like.requires_grad)
 
 
 def _check(path: str, part: Any) -> None:
@@ -71,15 +100,17 @@ def _held(path: str, x: Any, is_unsaved: object) -> Tensor:
 
 def _placeholder(x: Any) -> Any:
     empty = torch.empty(x.shape, dtype=x.dtype, device="meta")
-    return torch.nn.Parameter(empty, False) if isinstance(x, torch.nn.Parameter) else empty
+    return (
+        torch.nn.Parameter(empty, x.requires_grad) if isinstance(x, torch.nn.Parameter) else empty
+    )
 
 
-def _converted(module: Any, tensors: dict[int, Tensor]) -> Module:
-    children: dict[str, Any] = {"_torch": Template(module)}
+def _converted(module: Any, tensors: dict[int, Tensor], modes: Modes) -> Module:
+    children: dict[str, Any] = {"_torch": Template(module, modes.get(id(module), (False, True)))}
     for name, x in (module._parameters | module._buffers).items():
         children[name] = None if x is None else tensors[id(x)]
     for name, child in module._modules.items():
-        children[name] = None if child is None else _converted(child, tensors)
+        children[name] = None if child is None else _converted(child, tensors, modes)
     # As in PyTorch, eval mode does not stop gradients.
     mode = Mode(forced=None if module.training else False)
     if _is_ordinary_linear(module):

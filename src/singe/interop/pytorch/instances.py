@@ -10,14 +10,13 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from singe.core import tree
-from singe.core.callsite import warn
 from singe.core.errors import ArgumentTypeError
 from singe.graph import tracing
-from singe.interop.pytorch import values
+from singe.interop.pytorch import closures, lost_state, values
 from singe.interop.pytorch.aliases import Cell
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.interception import Interception
-from singe.interop.pytorch.modules import ImportedLinear, ImportedModule
+from singe.interop.pytorch.modules import ImportedModule
 from singe.interop.pytorch.ops import table
 from singe.interop.pytorch.proxy import OVERRIDES, Proxy, proxy_of, row_major
 from singe.interop.pytorch.template import Template
@@ -60,6 +59,7 @@ class Instances:
         self.modules: dict[int, Module] = {}
         """By the `id` of each instance."""
         self._built: list[_Built] = []
+        self._watched: list[lost_state.Attributes] = []
         self._proxies: dict[int, Proxy] = {}
         self._held: dict[int, Tensor] = {}
         """By the `id` of each proxy."""
@@ -67,13 +67,17 @@ class Instances:
     def of(self, module: Module) -> Any:
         start, memo = len(self._built), dict[int, Any]()
         instance = self._instance(module, "", memo)
-        for built in self._built[start:]:
-            built.template.fill(built.instance, memo)
+        new = self._built[start:]
+        functions = [function for built in new for function in built.template.closures]
+        with closures.rebound(functions, (built.template.module for built in new), memo):
+            for built in new:
+                built.template.fill(built.instance, memo)
+        self._watched += (lost_state.Attributes(x.path, x.template, x.instance) for x in new)
         return instance
 
     def _instance(self, module: Module, path: str, memo: dict[int, Any]) -> Any:
         owner = module.base if isinstance(module, LoRA) else module
-        if isinstance(owner, ImportedModule | ImportedLinear):
+        if isinstance(owner, ImportedModule):
             instance = self._imported(module, owner._torch, path, memo)
         else:
             instance = SingeLayer(lambda name: self._to_torch(getattr(module, name)))
@@ -155,7 +159,7 @@ class Instances:
     def updates(self) -> list[StateUpdate]:
         """What the call did to the buffers. Any other change to a module cannot be kept."""
         changed: dict[int, StateUpdate] = {}
-        for path, template, instance, registered in self._built:
+        for path, _, instance, registered in self._built:
             now = instance._parameters | instance._buffers | instance._modules
             for name in registered | now:
                 old, new = registered.get(name), now.get(name)
@@ -164,7 +168,8 @@ class Instances:
                 held = self._held.get(id(old))
                 if update := self._update(tree.child_path(path, name), held, old, new):
                     changed[id(held)] = update
-            _warn_of_lost_numbers(path, template, instance)
+        for attributes in self._watched:
+            attributes.report_changes()
         return list(changed.values())
 
     def _update(self, path: str, held: Tensor | None, old: Any, new: Any) -> StateUpdate | None:
@@ -178,7 +183,7 @@ class Instances:
         elif new is old:
             change = f"changes {path} in place. Make it a persistent buffer, so that it is saved"
         else:
-            return None  # a table or a cache, which the next call computes again
+            return None  # perhaps a cache; `lost_state` reports it
         raise UnsupportedError(f"from_torch: the call {change}.")
 
 
@@ -191,14 +196,3 @@ def _batch_norm(x: Any, mean: Any, variance: Any, **options: Any) -> Any:
 
 
 OVERRIDES[torch.nn.functional.batch_norm] = _batch_norm
-
-
-def _warn_of_lost_numbers(path: str, template: Template, instance: Any) -> None:
-    for name, old in vars(template.module).items():
-        new = vars(instance).get(name)
-        is_counter = type(old) in (int, float) and new is not old and old == old and new != old
-        if is_counter or (type(old) is torch.Tensor and new is not old and not old.is_meta):
-            warn(
-                f"from_torch: the call sets {tree.child_path(path, name)}, but every call starts "
-                "from the attributes that were imported. To keep a value, make it a buffer."
-            )

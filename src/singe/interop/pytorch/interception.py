@@ -132,6 +132,8 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         return _like(results, map_arguments(zeros, results))
 
     def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:
+        if op.namespace == "profiler":  # which has nothing to do with tensors
+            return op(*args, **kwargs)
         if op is torch.ops.aten.lift_fresh.default:  # the result of torch.tensor(...)
             return proxy_of(values.copy_from_torch(args[0]))
         args = [_listed(map_arguments(self.adopted, x)) for x in args]

@@ -15,9 +15,11 @@ import torch
 from singe.core import tree
 from singe.interop.pytorch.template import Template
 from singe.module import Module
+from singe.module.modes import Mode
 from singe.module.module import METHODS
 from singe.nn.adapter import MergingModule
 from singe.nn.linear import Linear
+from singe.tensor.base import Tensor
 from singe.transforms.jit.static import Static
 
 _CONTAINER_METHODS = ("__getitem__", "__len__", "__iter__", "__contains__")
@@ -52,6 +54,11 @@ class ImportedModule(MergingModule):
 
     _torch: Template
 
+    def _mode_after(self, training: bool) -> Mode:
+        """An override of PyTorch's `train` may keep a part in the other mode."""
+        own = self._torch.modes[training]
+        return self._mode._replace(wanted=training, forced=None if own is training else own)
+
     def _missing_attribute(self, name: str) -> Any:
         module = self._torch.module
         if name in vars(module):
@@ -76,10 +83,16 @@ class ImportedModule(MergingModule):
         return joined, self._split()
 
 
-class ImportedLinear(Linear):
-    """An ordinary `torch.nn.Linear` is singe's own, so that LoRA can adapt it."""
+class ImportedLinear(ImportedModule, Linear):
+    """An ordinary `torch.nn.Linear` is singe's own too, so that LoRA can adapt it."""
 
-    _torch: Template
+    def __call__(self, input: Any) -> Any:
+        if isinstance(input, Tensor):
+            return super().__call__(input)
+        return _method("__call__")(self, input)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._join, self._split()
 
 
 def joined(mode: Any, children: dict[str, Any]) -> Module:

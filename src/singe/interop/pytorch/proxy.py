@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from singe.core.ops import Shape
 from singe.graph import tracing
 from singe.graph.free_sizes import is_free, pinned
-from singe.interop.pytorch import sizes, values
+from singe.interop.pytorch import guessing, sizes, values
 from singe.interop.pytorch.aliases import Cell, View, ViewCell
 from singe.interop.pytorch.errors import UnsupportedError, models_line
 from singe.tensor.base import Tensor
@@ -84,10 +84,20 @@ class Proxy(torch.Tensor):  # type: ignore[misc]
     # Values.
 
     def tolist(self) -> Any:
-        return values.known(self.cell.read()).tolist()
+        return outside(lambda: guessing.known(self.cell.read()).tolist())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def _number(self) -> Any:
+        """`torch.tensor([x, y])` asks for these with the dispatcher switched off."""
+        return outside(lambda: guessing.known(self.cell.read()).item())
 
     def numpy(self, *, force: bool = False) -> Any:
-        array = values.known(self.cell.read()).numpy()
+        array = outside(lambda: guessing.known(self.cell.read()).numpy())
         array.flags.writeable = False  # a write would not reach this tensor
         return array
 

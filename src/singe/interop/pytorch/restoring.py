@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
 
 from singe.core import tree
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.interop.pytorch import values
-from singe.interop.pytorch.modules import ImportedLinear, ImportedModule
+from singe.interop.pytorch import closures, values
+from singe.interop.pytorch.modules import ImportedModule
 from singe.module import Module, Param
 from singe.module.tensors import Identified
 from singe.nn.adapter import Adapter
@@ -21,7 +20,7 @@ from singe.tensor.base import Tensor
 def restored(model: Module) -> Any:
     if isinstance(model, Module) and any(isinstance(x, Adapter) for x in model.modules().values()):
         model = merge_lora(model, untie=True)
-    if not isinstance(model, ImportedModule | ImportedLinear):
+    if not isinstance(model, ImportedModule):
         raise ArgumentTypeError(
             f"to_torch: expected a model that from_torch made, got {type(model).__name__}. For the "
             "weights of another model, use singe.save."
@@ -29,7 +28,7 @@ def restored(model: Module) -> Any:
     template = model._torch.module
     found = _Matcher()
     found.match("", model, template)
-    module = copy.deepcopy(template, found.memo)
+    module = closures.deep_copy(template, found.memo)
     for path, part in module.named_modules(remove_duplicate=False):
         part.training = found.modes[path]
         for hook in part._forward_pre_hooks.values():
@@ -50,7 +49,7 @@ class _Matcher:
         """By the `id` of a tensor."""
 
     def match(self, path: str, model: Any, template: Any) -> None:
-        is_imported = isinstance(model, ImportedModule | ImportedLinear)
+        is_imported = isinstance(model, ImportedModule)
         if not is_imported or not _is_alike(model._torch, template):
             raise _changed(path, f"is now a {type(model).__name__} that was not imported there")
         self.modes[path] = model.training
@@ -83,7 +82,7 @@ class _Matcher:
 
 
 def _is_alike(own: Any, module: Any) -> bool:
-    return own.module is module or own == type(own)(module)
+    return own.module is module or own == type(own)(module, own.modes)
 
 
 def _changed(path: str, how: str) -> ArgumentError:

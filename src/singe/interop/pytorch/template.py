@@ -14,25 +14,29 @@ from typing import Any
 import torch
 
 from singe.core import tree
+from singe.interop.pytorch import closures
 from singe.transforms.jit.guards.kinds import INSTALLED
 
-_ATOMS = (type(None), bool, int, float, str, types.FunctionType, types.BuiltinFunctionType, type)
+_ATOMS = (type(None), bool, int, float, str, types.BuiltinFunctionType, type)
 
 
 class Template(tree.Opaque):
     """Its module is never run or changed. Each call runs a new instance."""
 
-    __slots__ = ("__dict__", "_key", "module")
+    __slots__ = ("__dict__", "_key", "closures", "modes", "module")
 
-    def __init__(self, module: Any) -> None:
-        """The module's parameters and buffers are placeholders, on the meta device."""
-        self.module = module
+    def __init__(self, module: Any, modes: tuple[bool, bool] = (False, True)) -> None:
+        """The module's parameters and buffers are placeholders, on the meta device.
+
+        `modes` says whether it is training after the model's `eval()`, and after its `train()`.
+        """
+        self.module, self.modes, self.closures = module, modes, closures.functions_in(module)
         self._key: Any = None
         # `jit` looks into `__dict__`, and watches what the code reads if it finds any there.
         self.users_code = [x for x in _code_of(module) if not _is_installed(x)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Template, (self.module,)
+        return Template, (self.module, self.modes)
 
     def __repr__(self) -> str:
         numbers = (
@@ -55,7 +59,7 @@ class Template(tree.Opaque):
             with contextlib.suppress(Exception):  # any object's own code may refuse
                 settings = {k: x for k, x in vars(self.module).items() if k != "training"}
                 _SettingsPickler(file, self.module).dump(settings)
-                self._key = type(self.module), file.getvalue()
+                self._key = type(self.module), self.modes, file.getvalue()
         return self._key
 
     def fill(self, instance: Any, memo: dict[int, Any]) -> None:
@@ -66,10 +70,10 @@ class Template(tree.Opaque):
                 continue
             if isinstance(value, _ATOMS):
                 attributes[name] = value
-            elif isinstance(value, torch.Tensor):
+            elif isinstance(value, torch.Tensor | types.FunctionType):
                 attributes[name] = memo.get(id(value), value)
             elif isinstance(value, dict | set) and not value:
-                attributes[name] = value.copy()
+                attributes[name] = memo.setdefault(id(value), value.copy())
             else:
                 attributes[name] = copy.deepcopy(value, memo)
 

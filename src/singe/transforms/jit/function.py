@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -118,21 +118,34 @@ class Compiled(Generic[P, R]):
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
         last, floats = self._fast_path, dtypes.default_float()
+        wrong: dict[object, str] = {}  # the programs whose guess of a value failed, and where
         if last and last.default_float is floats and not kwargs and (flat := last.flatten(args)):
-            result = last.specialization(flat, last.donated)
-            return result
-        arguments, donated = self._flatten(args, kwargs)
-        backend = _backend_of(arguments)
-        if _compiles(backend):
+            try:
+                result = last.specialization(flat, last.donated)
+                return result
+            except tracing.WrongGuess as guess:
+                wrong[guess.program] = guess.line
+            del flat
+        while True:
+            arguments, donated = self._flatten(args, kwargs)
+            backend, compilations = _backend_of(arguments), self.compilations
+            if not _compiles(backend):
+                break
             call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
-            found, self._fast_path = self._specialize(arguments, backend, args, kwargs), None
+            found, self._fast_path = self._specialize(arguments, backend, args, kwargs, wrong), None
             if not kwargs and not found.unrepeatable and FastPath.applies_to(arguments):
                 self._fast_path = FastPath(found, donated, floats, backend, *call, arguments.point)
-            result = found(arguments, donated)
-        else:
-            self._free_call(arguments, args, kwargs)  # for its errors
-            result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
-            Donation(arguments, donated).take()
+            try:
+                result = found(arguments, donated)
+                return result
+            except tracing.WrongGuess as guess:
+                wrong[guess.program] = guess.line
+            if self.compilations != compilations:  # its own call's, since it rounds differently
+                arguments, donated = self._flatten(args, kwargs)
+                break
+        self._free_call(arguments, args, kwargs)  # for its errors
+        result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
+        Donation(arguments, donated).take()
         return result
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -190,17 +203,22 @@ class Compiled(Generic[P, R]):
         return *(free or arguments).tokens, *keywords, pattern, dtypes.default_float(), backend
 
     def _specialize(
-        self, arguments: Flattener, backend: Backend, args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        arguments: Flattener,
+        backend: Backend,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        wrong: Mapping[object, str] = types.MappingProxyType({}),
     ) -> Specialization:
         """Find or trace the program for this call, and add its captured inputs to `arguments`."""
         if free := self._free_call(arguments, args, kwargs):
             arguments.point = free.point
         key = self._key(arguments, free, backend, kwargs)
-        if found := self._find(key, arguments):
+        if found := self._find(key, arguments, wrong):
             return found
         # One lock per process, since a fork may copy a lock that another thread holds.
         with self._locks.setdefault(os.getpid(), threading.RLock()):
-            if found := self._find(key, arguments):
+            if found := self._find(key, arguments, wrong):
                 return found
             changed = self._newest.changed_read(arguments) if self._newest else None
             trace = functools.partial(self._trace, arguments, backend, args, kwargs)
@@ -214,6 +232,8 @@ class Compiled(Generic[P, R]):
             found.program.executable_at(arguments.point)
             if not found.unrepeatable:
                 self._keep(key, found)
+            if wrong:
+                changed, obstacle = recompiling.of_guess([*wrong.values()][-1]), None
             self._count(self._named(args, kwargs), found.unrepeatable or changed, obstacle)
             return found
 
@@ -252,9 +272,11 @@ class Compiled(Generic[P, R]):
     def _watcher(self) -> Watcher:
         return Watcher()
 
-    def _find(self, key: Hashable, arguments: Flattener) -> Specialization | None:
+    def _find(
+        self, key: Hashable, arguments: Flattener, wrong: Mapping[object, str]
+    ) -> Specialization | None:
         for found in self._programs.get(key, ()):
-            if found.accept(arguments):
+            if found not in wrong and found.accept(arguments):
                 self._last_used[found] = next(self._uses)
                 return found
         return None

@@ -16,6 +16,8 @@ from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.specialization import NeedsExactSizes
 from singe.transforms.jit.static import Static
 
+_GUESSED = "the values of a tensor at"
+
 
 def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[str, Hashable]:
     """The properties of the arguments that are part of the cache key, by description."""
@@ -51,9 +53,15 @@ def message(
         "Keep changing numbers in tensors or pass them as floats, leave changing text out of the "
         "arguments, and name the axes whose sizes change in free_axes."
     )
+    if read and read.startswith(_GUESSED):
+        advice = "Choose with where and masks there, or run uncompiled, as Learner(jit=False) does."
     if obstacle:
         advice = f"In spite of free_axes, {obstacle}."
     return f"jit: {name} has been compiled {count} times. What changed last: {cause}. {advice}"
+
+
+def of_guess(line: str) -> str:
+    return f"{_GUESSED} {line}"
 
 
 def of_guard(guard: SizeGuard) -> str:

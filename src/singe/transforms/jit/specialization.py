@@ -14,10 +14,11 @@ from singe.core.ids import ParamId
 from singe.graph.free_sizes import Assumptions, shape_at
 from singe.graph.node import Node
 from singe.graph.sizes import Point
-from singe.graph.tracing import Trace
+from singe.graph.tracing import Trace, WrongGuess
 from singe.tensor import dispatch, precision, tape
 from singe.tensor.autodiff import engine
 from singe.tensor.base import RuntimeFloat, Tensor
+from singe.tensor.random import stream
 from singe.tensor.random.stream import RandomState
 from singe.transforms.jit.alias_guards import AliasGuards
 from singe.transforms.jit.captured import Captured
@@ -53,14 +54,17 @@ class _Inputs:
     def add(self, token: TensorToken, value: Storage, key: ParamId | None) -> Tensor:
         node = self.trace.input(token.shape, token.dtype)
         self.trace.originals[node] = id(value)
+        adopt = self.trace.target.from_numpy
+        self.trace.examples[node] = lambda: adopt(value) if token.device is None else value
         values = dispatch.traced(self.trace, node)
         self.tensors.append(token.type._from_metadata(values, key, token.settings))
         if token.device is None and token.dtype is dtypes.float64:  # a NumPy array
             return precision.rounded_from(values, values.astype(dtypes.default_float()))
         return self.tensors[-1]
 
-    def add_float(self) -> Tensor:
+    def add_float(self, value: float) -> Tensor:
         node = self.trace.input((), dtypes.float64)
+        self.trace.examples[node] = lambda: self.trace.target.from_numpy(np.asarray(value))
         self.tensors.append(RuntimeFloat._of(self.trace, node, (), dtypes.float64))
         return self.tensors[-1]
 
@@ -81,7 +85,7 @@ class _TracingUnflattener(Unflattener):
         return self._inputs.add(token, value, key)
 
     def number(self, value: float) -> Tensor:
-        return self._inputs.add_float()
+        return self._inputs.add_float(value)
 
 
 def _untraced_ids(result: Flattener, inputs: Container[int]) -> list[ParamId]:
@@ -131,7 +135,11 @@ class Specialization:
             flat = tokens, arguments.values, arguments.ids, arguments.objects
             unflattener = _TracingUnflattener(inputs, *flat)
             args = tuple(unflattener.next() for _ in range(count))
-            returned = watcher.call(function, args, {name: unflattener.next() for name in keywords})
+            kwargs = {name: unflattener.next() for name in keywords}
+            try:
+                returned = watcher.call(function, args, kwargs)
+            finally:
+                trace.examples.clear()  # or donated memory would stay in use
             result = _flattened_result(returned, trace.assumptions)
         loose = {place: y for place, y in result.holders.items() if isinstance(y, Tensor)}
         if any(isinstance(y._backend, Trace) and y._backend is not trace for y in loose.values()):
@@ -228,10 +236,25 @@ class Specialization:
         inputs = self._real_inputs(arguments) if self._derivative else ()
         state, point = program.reserve_draws(), arguments.point
 
-        if not donated:
+        try:
+            if donated:
+                return self._donating(arguments, donated, values, inputs, state)
             return self._result(arguments, program.run(values, (), state, point), inputs, state)
+        except WrongGuess as guess:
+            guess.program = self
+            if state is not NO_DRAWS:
+                stream.set_state(state)
+            raise
 
-        reusable = self._reusable(donated)
+    def _donating(
+        self,
+        arguments: Flattener,
+        donated: Sequence[int],
+        values: list[Storage],
+        inputs: Sequence[Tensor],
+        state: RandomState,
+    ) -> Any:
+        program, point, reusable = self.program, arguments.point, self._reusable(donated)
         donation = Donation(arguments, donated)
         try:
             donation.take()

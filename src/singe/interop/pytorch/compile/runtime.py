@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from singe.graph.node import gc_paused
 from singe.graph.sizes import Point
 from singe.interop.pytorch.compile.partition import partitioned
 from singe.interop.pytorch.compile.tracing import Alias, Computed, Names, traced
-from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.values import shared_array, shared_tensor
 from singe.tensor.random.stream import RandomState
 from singe.transforms.jit.program import NO_DRAWS, PROGRAMS_KEPT
@@ -27,43 +27,35 @@ def compile_graph(graph: Any, example_inputs: Sequence[Any], **settings: Any) ->
     placeholders = graph.graph.find_nodes(op="placeholder")
     names = _free_sizes([node.meta.get("example_value") for node in placeholders])
     sources = {name: source for source, name in names.items()}
-    numbers = [
-        place
-        for place, node in enumerate(placeholders)
-        if _is_number(node) and (place, None) not in names
-    ]
-    read = [place for place in numbers if torch.is_tensor(example_inputs[place])]
-    for place in read:
+    floats = [place for place, node in enumerate(placeholders) if _is_float(node)]
+    for place in floats:
         for user in list(placeholders[place].users):
             user.replace_all_uses_with(placeholders[place])
             graph.graph.erase_node(user)
-    programs: list[tuple[Any, _Compiled]] = []
+    programs: list[_Compiled] = []
 
-    def run(*given: Any) -> list[Any]:
-        args = list(given)
-        for place in read:
-            args[place] = args[place].item()
+    def run(*args: Any) -> list[Any]:
         point = {
             name: args[place] if axis is None else args[place].shape[axis]
             for name, (place, axis) in sources.items()
         }
-        key = [args[place] for place in numbers], None if all(point.values()) else point
-        point = point if key[1] is None else {}  # a free size is at least 1
-        for known, compiled in programs:
-            if known == key and compiled.serves(point):
-                return compiled(args, point)
-        compiled = _compiled(graph, args, names, point)
-        programs[:] = [(key, compiled), *programs][:PROGRAMS_KEPT]
+        compiled = next((x for x in programs if x.serves(args, point)), None)
+        if compiled is None:
+            compiled = _compiled(graph, args, names, point, floats)
+            programs[:] = [compiled, *programs][:PROGRAMS_KEPT]
+        if compiled.changes_shared_memory(args):  # which only PyTorch's own ops can follow
+            return list(graph(*(x.item() if n in floats else x for n, x in enumerate(args))))
         return compiled(args, point)
 
     return run
 
 
-def _is_number(placeholder: Any) -> bool:
+def _is_float(placeholder: Any) -> bool:
+    """Dynamo passes a float that has changed as a tensor, and only reads its value."""
     example = placeholder.meta.get("example_value")
-    if not torch.is_tensor(example):
-        return True
-    return bool(placeholder.users) and all(user.target == "item" for user in placeholder.users)
+    is_scalar = torch.is_tensor(example) and example.dtype is torch.float64 and not example.ndim
+    is_read = bool(placeholder.users) and all(user.target == "item" for user in placeholder.users)
+    return is_scalar and is_read and not example.requires_grad
 
 
 def _free_sizes(examples: Sequence[Any]) -> Names:
@@ -74,42 +66,62 @@ def _free_sizes(examples: Sequence[Any]) -> Names:
             if isinstance(size, torch.SymInt) and not size.node.expr.is_number:
                 names[place, axis] = found.setdefault(size.node.expr, f"size{len(found)}")
     for place, x in enumerate(examples):
-        if isinstance(x, torch.SymInt) and x.node.expr in found:
-            names[place, None] = found[x.node.expr]
+        if isinstance(x, torch.SymInt):
+            names[place, None] = found.setdefault(x.node.expr, f"size{len(found)}")
     return names
 
 
-def _compiled(graph: Any, args: Sequence[Any], names: Names, point: Point) -> _Compiled:
+def _compiled(
+    graph: Any, args: Sequence[Any], names: Names, point: Point, floats: Sequence[int]
+) -> _Compiled:
+    """The most general program that can be traced. The last attempt gives the real error."""
+    are_free = [True, False] if point and min(point.values()) > 0 else [False]
+    *attempts, last = itertools.product(are_free, [[], floats] if floats else [[]])
     with gc_paused():
-        if point:  # if that raises, the exact sizes give the result or the real error
+        for is_free, fixed in attempts:
             with contextlib.suppress(Exception):
-                return _Compiled(graph, args, names, point)
-        return _Compiled(graph, args, {}, {}, only_at=point)
+                return _Compiled(graph, args, names, point, is_free, fixed)
+        return _Compiled(graph, args, names, point, *last)
 
 
 class _Compiled:
     def __init__(
-        self, graph: Any, args: Sequence[Any], names: Names, point: Point, only_at: Any = None
+        self,
+        graph: Any,
+        args: Sequence[Any],
+        names: Names,
+        point: Point,
+        is_free: bool,
+        fixed: Sequence[int],
     ) -> None:
+        """The floats at the `fixed` places are constants, and any others stay tensors."""
+        self._numbers = {place: args[place].item() for place in fixed}
+        given = [self._numbers.get(place, x) for place, x in enumerate(args)]
         trace, inputs, outputs, self._results, self._mutations, self._ends_with_grad = traced(
-            graph, args, names, point
+            graph, given, names if is_free else {}, point if is_free else {}
         )
         self.programs = partitioned(trace, list(inputs.values()), outputs)
         if trace.assumptions:
             trace.assumptions.is_open = False
-        self._only_at, self._places = only_at, list(inputs)
+        self._only_at, self._places = None if is_free else point, list(inputs)
         self.tracked = [y.tracked for y in outputs]
         self.mutated = [self._places.index(place) for place in self._mutations]
         self.has_drawn = trace.has_drawn
 
-    def serves(self, point: Point) -> bool:
+    def serves(self, args: Sequence[Any], point: Point) -> bool:
+        if any(args[place].item() != number for place, number in self._numbers.items()):
+            return False
         if self._only_at is not None:
             return bool(point == self._only_at)
-        return self.programs.forward.broken_guard(point) is None
+        return min(point.values()) > 0 and self.programs.forward.broken_guard(point) is None
+
+    def changes_shared_memory(self, args: Sequence[Any]) -> bool:
+        places = self._places if self.mutated else ()
+        storages = [args[place].untyped_storage().data_ptr() for place in places]
+        return any(storages.count(storages[position]) > 1 for position in self.mutated)
 
     def __call__(self, args: Sequence[Any], point: Point) -> list[Any]:
         tensors = [args[place] for place in self._places]
-        _refuse_shared_memory(tensors, self.mutated)
         outputs = _Node.apply(self, point if self._only_at is None else None, *tensors)
 
         def result(described: Any) -> Any:
@@ -169,12 +181,3 @@ def _unshared(arrays: Sequence[Array], others: Sequence[Array]) -> list[Any]:
         tensors.append(shared_tensor(array if is_own else array.copy()))
         seen.add(id(array))
     return tensors
-
-
-def _refuse_shared_memory(tensors: Sequence[Any], mutated: Sequence[int]) -> None:
-    storages = [x.untyped_storage().data_ptr() for x in tensors] if mutated else []
-    if any(storages[place] and storages.count(storages[place]) > 1 for place in mutated):
-        raise UnsupportedError(
-            "torch.compile: an argument is changed in place and shares its memory with another. "
-            "Pass a clone of one."
-        )

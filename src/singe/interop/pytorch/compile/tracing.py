@@ -63,7 +63,12 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def run_node(self, node: Any) -> Any:
         for path, _ in list(node.meta.get("nn_module_stack", {}).values())[-1:]:
             self._running.path = path.partition("].")[2]
-        return super().run_node(node)
+        result, example = super().run_node(node), node.meta.get("example_value")
+        # A float that stays a tensor may promote a type, or end up where a number belongs.
+        is_computed = isinstance(result, Proxy) and node.op != "placeholder" and example is not None
+        if is_computed and getattr(example, "dtype", None) is not result.dtype:
+            raise UnsupportedError(f"torch.compile: {node.name} has another type in singe.")
+        return result
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(target, torch._ops.HigherOrderOperator):

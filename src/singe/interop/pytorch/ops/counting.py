@@ -9,7 +9,7 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
-from singe.interop.pytorch import values
+from singe.interop.pytorch import guessing
 from singe.interop.pytorch.ops.arguments import floats, in_range, require
 from singe.interop.pytorch.ops.table import op
 from singe.tensor import checks
@@ -24,7 +24,7 @@ def _distinct(
     """The first of each run of equal slices, each slice's run, and the runs' lengths."""
     source = x.detach().reshape(x.size) if dim is None else x.detach()
     axis = checks.axis("unique", dim or 0, source.ndim)
-    array = values.known(widen(manipulation.moveaxis(source, axis, 0))).numpy()
+    array = guessing.known(widen(manipulation.moveaxis(source, axis, 0))).numpy()
     rows = array.reshape(len(array), math.prod(array.shape[1:]))
     order = np.lexsort(rows.T[::-1]) if sorts and rows.size else np.arange(len(rows))
     is_first = np.ones(len(rows), bool)
@@ -70,7 +70,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
     least = checks.size("bincount", "minlength", minlength, least=0)
     if not x.size:
         return creation.zeros((least,), dtype=dtypes.int64)
-    size = max(int(values.known(x.max()).item()) + 1, least)
+    size = max(int(guessing.known(x.max()).item()) + 1, least)
     index = in_range("bincount", x.astype(dtypes.int64), 0, size)
     if weights is None:
         weights = creation.ones_like(index)

@@ -9,7 +9,7 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
-from singe.interop.pytorch import values
+from singe.interop.pytorch import guessing
 from singe.interop.pytorch.ops.arguments import in_range, require, with_an_axis
 from singe.interop.pytorch.ops.table import op
 from singe.tensor.base import Tensor
@@ -20,6 +20,7 @@ from singe.tensor.ops import (
     manipulation,
     selection,
     sorting,
+    stacking,
 )
 
 Indices = Sequence[Tensor | None]
@@ -29,19 +30,31 @@ def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (dtypes.bool_, dtypes.uint8)
 
 
-def _subscript(indices: Indices, *, needs_values: bool) -> tuple[Any, ...]:
-    def item(index: Tensor | None) -> Any:
-        if index is None or not _is_mask(index):
-            return slice(None) if index is None else index
-        mask = index.astype(dtypes.bool_)
-        return values.known(mask).numpy() if needs_values else mask
+def _axes_taken(index: Tensor | None) -> int:
+    return index.ndim if index is not None and _is_mask(index) else 1
 
-    return tuple(map(item, indices))
+
+def _subscript(x: Tensor, indices: Indices, *, needs_values: bool) -> tuple[Any, ...]:
+    items: list[Any] = []
+    for place, index in enumerate(indices):
+        if index is None or not _is_mask(index):
+            items.append(slice(None) if index is None else index)
+            continue
+        mask = index.astype(dtypes.bool_)
+        if needs_values and mask.ndim and guessing.if_known(mask) is None:
+            if mask.shape != (
+                axes := x.shape[sum(map(_axes_taken, indices[:place])) :][: mask.ndim]
+            ):
+                raise ShapeError(f"a mask of shape {mask.shape} doesn't fit axes of sizes {axes}.")
+            items += guessing.true_positions(mask)
+        else:
+            items.append(guessing.known(mask).numpy() if needs_values else mask)
+    return tuple(items)
 
 
 @op("index.Tensor", "_unsafe_index", infers=None)
 def index(x: Tensor, indices: Indices) -> Tensor:
-    return x[_subscript(indices, needs_values=True)]
+    return x[_subscript(x, indices, needs_values=True)]
 
 
 @op("index_put", "_unsafe_index_put", infers=None)
@@ -50,12 +63,12 @@ def index_put(x: Tensor, indices: Indices, new: Tensor, accumulate: bool = False
     arrays = [index for index in indices if index is not None]
     while new.ndim and type(new.shape[0]) is int and new.shape[0] == 1:
         new = new.reshape(new.shape[1:])
-    named = sum(index.ndim if index is not None and _is_mask(index) else 1 for index in indices)
+    named = sum(map(_axes_taken, indices))
     is_select = len(arrays) == 1 and new.ndim <= x.ndim - named
     new = new.astype(x.dtype)
     if accumulate and x.dtype is dtypes.bool_:
         return index_put(x.astype(dtypes.int64), indices, new, True) > 0
-    places = x.at[_subscript(indices, needs_values=not is_select)]
+    places = x.at[_subscript(x, indices, needs_values=not is_select)]
     return places.add(new) if accumulate else places.set(new)
 
 
@@ -91,13 +104,16 @@ def take_along_dim(x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
 
 @op("one_hot", infers=None)
 def one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
-    count = values.known(labels.max()).item() + 1 if num_classes == -1 else num_classes
+    count = guessing.known(labels.max()).item() + 1 if num_classes == -1 else num_classes
     return selection.one_hot(labels, count)
 
 
 @op("nonzero", infers=None)
 def nonzero(x: Tensor) -> Tensor:
-    return creation.tensor(np.argwhere(values.known(x.astype(dtypes.bool_)).numpy()))
+    mask = x.astype(dtypes.bool_)
+    if mask.ndim and guessing.if_known(mask) is None:
+        return stacking.stack(guessing.true_positions(mask), axis=1)
+    return creation.tensor(np.argwhere(guessing.known(mask).numpy()))
 
 
 @op("masked_select", infers=None)
@@ -111,7 +127,7 @@ def repeat_interleave(counts: Tensor, *, output_size: int | None = None) -> Tens
     if counts.ndim != 1 or counts.dtype not in (dtypes.int32, dtypes.int64):
         raise ArgumentError("repeat_interleave: the counts must be a vector of int32 or int64.")
     total = counts.sum()
-    size = int(values.known(total).item()) if output_size is None else output_size
+    size = int(guessing.known(total).item()) if output_size is None else output_size
     error = ArgumentError("repeat_interleave: counts must be at least 0 and add up to output_size.")
     require((counts >= 0).all() & (total == size), error)
     ends, places = cumulative.cumulative_sum(counts), creation.positions((size,), counts.device)

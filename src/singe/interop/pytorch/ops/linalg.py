@@ -8,7 +8,7 @@ from typing import Any
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, ShapeError
-from singe.interop.pytorch import values
+from singe.interop.pytorch import guessing
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.ops.arguments import operand, require
 from singe.interop.pytorch.ops.table import op
@@ -83,7 +83,7 @@ def grouped_product(
     ends, count = offs.astype(dtypes.int64), b.shape[0]
     error = ArgumentError("_grouped_mm: offs must rise from 0 to at most the number of rows.")
     require((cumulative.diff(ends, prepend=ends[:1] * 0) >= 0) & (ends <= a.shape[0]), error)
-    if (known := values.if_known(ends)) is not None:
+    if (known := guessing.if_known(ends)) is not None:
         bounds = [0, *known.tolist()]
         parts = [a[start:end] @ b[n] for n, (start, end) in enumerate(itertools.pairwise(bounds))]
         rest = creation.zeros((a.shape[0] - bounds[-1], b.shape[2]), dtype=a.dtype)

@@ -8,7 +8,7 @@ import torch
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError
-from singe.interop.pytorch import values
+from singe.interop.pytorch import guessing
 from singe.interop.pytorch.errors import models_line
 from singe.interop.pytorch.ops.table import op, rewrite
 from singe.tensor import dispatch
@@ -18,7 +18,7 @@ from singe.tensor.ops import creation
 
 @op("_local_scalar_dense", infers=None)
 def item(x: Tensor) -> Any:
-    return values.known(x).item()
+    return guessing.known(x).item()
 
 
 @op("equal", infers=None)
@@ -41,7 +41,7 @@ def require(condition: Tensor, message: str = "") -> None:
 @op("_is_all_true", infers=None)
 def is_all_true(condition: Tensor) -> Tensor:
     """PyTorch uses this op only to raise if it is false, so a compiled program checks it."""
-    if values.if_known(answer := condition.all()) is not None:
+    if guessing.if_known(answer := condition.all()) is not None:
         return answer
     require(condition)
     return creation.full((), True)

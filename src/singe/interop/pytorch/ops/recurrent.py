@@ -12,7 +12,7 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ShapeError
 from singe.graph.free_sizes import pinned
-from singe.interop.pytorch import values
+from singe.interop.pytorch import guessing
 from singe.interop.pytorch.ops.arguments import operand
 from singe.interop.pytorch.ops.table import aten, op, rewrite
 from singe.module.modes import Mode
@@ -77,7 +77,7 @@ def _recur(
 
 def _is_real(batch_sizes: Tensor) -> Array:
     """[time, batch]: where a packed sequence has an element."""
-    counts = values.known(batch_sizes).numpy()
+    counts = guessing.known(batch_sizes).numpy()
     is_real: Array = np.arange(counts[0]) < counts[:, None]
     return is_real
 
@@ -98,7 +98,7 @@ def _padded(data: Tensor, is_real: Array, fill: Any) -> Tensor:
 
 @op("_pack_padded_sequence", infers=None)
 def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
-    x, counts = x.swapaxes(0, 1) if batch_first else x, values.known(lengths).numpy()
+    x, counts = x.swapaxes(0, 1) if batch_first else x, guessing.known(lengths).numpy()
     is_sorted = counts.shape == (x.shape[1],) and (np.diff(counts) <= 0).all()
     if not (is_sorted and counts.size and counts[-1] >= 1 and int(counts[0]) <= x.shape[0]):
         raise ArgumentError(
