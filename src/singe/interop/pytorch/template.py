@@ -13,6 +13,9 @@ from typing import Any
 
 import torch
 
+# The first op would import it, maybe while `len` is replaced for free axes, and it would keep that.
+import torch._dynamo
+
 from singe.core import tree
 from singe.interop.pytorch import closures
 from singe.transforms.jit.guards.kinds import INSTALLED

@@ -42,12 +42,13 @@ def multi_head_attention(
 
 @rewrite("_transformer_encoder_layer_fwd")
 def encoder_layer(x: Any, width: int, heads: int, *args: Any) -> Any:
-    attention, (is_gelu, norm_first, eps) = args[:4], args[4:7]
+    attention: Any = args[:4]
+    is_gelu, norm_first, eps = args[4:7]
     norms, first, second = (args[7:9], args[9:11]), args[11:13], args[13:15]
     mask, mask_type = (*args[15:], None, None)[:2]
+    options: Any = mask, False, False, mask_type
 
     def attend(x: Any) -> Any:
-        options = mask, False, False, mask_type
         return multi_head_attention(x, x, x, width, heads, *attention, *options)[0]
 
     def feed_forward(x: Any) -> Any:
