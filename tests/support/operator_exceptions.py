@@ -66,7 +66,7 @@ def difference(name, check, tensors, part, place):
     """Why these values may differ from PyTorch's, if they may. Types and shapes never do."""
     is_value = (part, place) == ("results", 0) and name != "argsort"
     if (
-        is_among(name, "topk kthvalue sort msort argsort")
+        is_among(name, "topk kthvalue mode sort msort argsort")
         and not is_value
         and _has_ties(tensors[0])
     ):

@@ -210,6 +210,13 @@ OTHERS = {
     "cells": cells,
     "grouped_mm": grouped,
     "weight_norm": lambda x: torch._weight_norm(x, x[:, :1, :1].exp(), 0),
+    "floats wrap around in uint8": lambda x: (x.detach() * 300).byte(),
+    "margin of one item": lambda x: F.multilabel_margin_loss(
+        x[0, 0], torch.tensor([2, 0, -1, 0]), reduction="none"
+    ),
+    "labels after the last": lambda x: F.multilabel_margin_loss(
+        x[0], torch.tensor([[2, -1, 1, 3], [-1, 0, 0, 0], [3, 3, 1, 0]])
+    ),
     "conv_tbc": lambda x: torch.conv_tbc(x, x.mT, x[0, :, 0], 1),
     "output_size": lambda x: x.repeat_interleave((x[0, 0] * 0 + 2).long(), 2, output_size=8),
     "scale factors": lambda x: torch.ops.aten.upsample_bilinear2d(

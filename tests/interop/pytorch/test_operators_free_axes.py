@@ -123,3 +123,18 @@ def test_one_program_serves_every_size(name, monkeypatch):
         for shape in [(3, 7, 6), (5, 10, 6), (2, 9, 6)]:
             assert_matches(function, [normal(*shape)], compiled)
     assert compiled.compilations == 1
+
+
+def test_a_decomposition_that_needs_exact_sizes_updates_its_arguments_once(monkeypatch):
+    def function(x):
+        mean, variance = x.new_zeros(6), x.new_ones(6)
+        torch.ops.aten._native_batch_norm_legit(
+            x.detach(), None, None, mean, variance, True, 0.5, 1
+        )
+        return mean, variance
+
+    with interpreted(monkeypatch):
+        compiled = singe.jit(
+            with_gradients(function), free_axes={"args.0": ["batch", None, "time"]}
+        )
+        assert_matches(function, [normal(3, 6, 4)], compiled)

@@ -214,6 +214,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
         function = variants.decomposition(op)
         if function is None or self._decomposing.count(op) > 2:  # the ops call each other
             raise UnsupportedError(str(op.overloadpacket))
+        writes = _writes(args, kwargs)
         self._decomposing.append(op)
         try:
             with self:
@@ -221,6 +222,8 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
                     return function(*args, **kwargs)
                 except (RuntimeError, TypeError, AttributeError, AssertionError) as error:
                     if isinstance(error, UnsupportedError) or not _has_symbols(args, kwargs):
+                        raise
+                    if _writes(args, kwargs) != writes:  # a second try would repeat them
                         raise
                 # Not all of PyTorch's code takes symbolic sizes.
                 options = {name: _listed(map_arguments(_static, x)) for name, x in kwargs.items()}
@@ -259,6 +262,12 @@ def _write(op: Any, target: Proxy, new: Proxy, *, resizes: bool) -> None:
         target.become(Proxy(Cell(value, row_major(value.shape, target.dtype))))
     else:
         raise ShapeError(f"{op}: a result of shape {value.shape} doesn't fit {old.shape} in place.")
+
+
+def _writes(args: Args, kwargs: Kwargs) -> Any:
+    """How often each argument's memory has been written."""
+    given = (args, tuple(kwargs.values()))
+    return map_arguments(lambda x: x.cell.root.writes if isinstance(x, Proxy) else 0, given)
 
 
 def _has_symbols(args: Args, kwargs: Kwargs) -> bool:

@@ -15,9 +15,11 @@ from singe.tensor.ops import along_axis, creation, selection
 
 
 def operand(value: Any, dtype: DType) -> Tensor:
-    """A number wraps around or rounds, as a tensor would."""
+    """A tensor of this type. What doesn't fit wraps around or rounds."""
     if isinstance(value, Tensor):
-        return value.astype(dtype)
+        # singe's own conversion of floats saturates.
+        wraps = value.dtype.is_float and dtype is dtypes.uint8
+        return (value.astype(dtypes.int64) if wraps else value).astype(dtype)
     if dtype.is_float or isinstance(value, bool):
         return creation.full((), value, dtype=dtype)
     wide = dtypes.float64 if isinstance(value, float) else dtypes.int64

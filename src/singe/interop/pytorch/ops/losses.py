@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from singe import nn
+from singe.core import dtypes
 from singe.core.errors import ArgumentError
-from singe.interop.pytorch.ops.arguments import require
+from singe.interop.pytorch.ops.arguments import require, with_an_axis
 from singe.interop.pytorch.ops.table import aten, op
 from singe.interop.pytorch.proxy import OVERRIDES, Proxy
 from singe.nn.losses.terms import reduced
 from singe.tensor.base import Tensor
-from singe.tensor.ops import creation, logic
+from singe.tensor.ops import along_axis, creation, cumulative, logic
 from singe.tensor.ops.conversion import widen
 from singe.tensor.tape import taped, wrt
 
@@ -51,6 +52,25 @@ def nll_loss(
 ) -> Tensor:
     how, axis = REDUCTIONS[reduction], min(1, x.ndim - 1)
     return nn.nll_loss(x, target, weight, ignore_index=ignore_index, reduction=how, axis=axis)
+
+
+@op("multilabel_margin_loss_forward", infers=None)
+def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """An item's labels end at its first -1. PyTorch's decomposition counts those after it too."""
+    name, scores, labels = "multilabel_margin_loss", widen(with_an_axis(x)), with_an_axis(target)
+    if scores.ndim > 2 or labels.shape != scores.shape or target.dtype is not dtypes.int64:
+        raise ArgumentError(f"{name}: scores of shape {x.shape} need int64 labels of that shape.")
+    classes = scores.shape[-1]
+    error = ArgumentError(f"{name}: labels must be from -1 to {classes - 1}.")
+    require((labels >= -1) & (labels < classes), error)
+    is_label = cumulative.cumulative_sum(labels < 0, axis=-1) == 0
+    hits = (labels[..., None] == creation.positions((classes,), x.device)) & is_label[..., None]
+    is_target = hits.any(-2)
+    own = along_axis.gather(scores, labels.clip(0), scores.ndim - 1)
+    margins = nn.relu(1 - own[..., None] + scores[..., None, :])
+    losses = logic.where(is_label[..., None] & ~is_target[..., None, :], margins, 0).sum((-2, -1))
+    loss = reduced(name, losses / classes, REDUCTIONS[reduction])
+    return loss.astype(x.dtype), is_target.reshape(target.shape).astype(x.dtype)
 
 
 @op("binary_cross_entropy")
@@ -123,7 +143,7 @@ def ctc_loss(
 def _gaussian_nll_loss(input: Any, target: Any, var: Any, **options: Any) -> Any:
     """PyTorch branches on whether a variance is negative. Here a compiled program checks that."""
     if isinstance(var, Proxy):
-        aten._assert_async((var < 0).any().logical_not(), "var has a negative element.")
+        aten._assert_async(torch.lt(var, 0).any().logical_not(), "var has a negative element.")
         var = var.clone()
         var.is_never_negative = True
     return torch.nn.functional.gaussian_nll_loss(input, target, var, **options)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from singe import nn
+from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ShapeError
 from singe.core.ops import Shape
 from singe.graph.free_sizes import same
 from singe.interop.pytorch.ops import views
+from singe.interop.pytorch.ops.arguments import operand
 from singe.interop.pytorch.ops.table import Role, op, rewrite
 from singe.tensor.base import Tensor
 from singe.tensor.ops import manipulation, movement
@@ -23,11 +25,11 @@ def clone(x: Tensor) -> Tensor:
 
 @op("_to_copy")
 def to_copy(x: Tensor, *, dtype: DType) -> Tensor:
-    return x.astype(dtype)
+    return operand(x, dtype)
 
 
 # PyTorch defines these three without a gradient.
-op("prims.convert_element_type")(lambda x, dtype: x.astype(dtype))
+op("prims.convert_element_type")(operand)
 op("prims.copy_strided")(lambda x, _strides: x)
 op("prims.collapse")(manipulation.flatten)
 
@@ -35,7 +37,7 @@ op("prims.collapse")(manipulation.flatten)
 @op("copy.default")
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     source = source.reshape(source.shape[max(source.ndim - x.ndim, 0) :])
-    return movement.broadcast_to(source, x.shape)
+    return movement.broadcast_to(operand(source, x.dtype), x.shape)
 
 
 @rewrite("to.device", "to.dtype_layout")
@@ -121,6 +123,8 @@ def diagonal_scatter(x: Tensor, source: Tensor, *args: int) -> Tensor:
 
 @op("constant_pad_nd")
 def constant_pad(x: Tensor, pad: Sequence[int], value: Any = 0) -> Tensor:
+    if not x.dtype.is_float:
+        value = value != 0 if x.dtype is dtypes.bool_ else int(value)
     return nn.pad(x, pad, value=value)
 
 
