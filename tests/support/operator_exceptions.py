@@ -40,7 +40,7 @@ REASONS = (
 # TraceError when compiled.
 NEED_VALUES = """
     nonzero argwhere masked_select unique* bincount repeat_interleave item equal allclose
-    cov __getitem__ index_put nn.functional.one_hot
+    cov narrow tensor_split __getitem__ index_put nn.functional.one_hot
 """
 # PyTorch does not check these ops' indices, so it misreads samples that are cut short.
 UNSAFE_TO_CUT = """

@@ -274,20 +274,24 @@ def samples_of(info, dtype, check):
 
 
 def check_all(patterns, plan, seed=0):
-    """`plan` has the greatest number of samples for each (type, check). Yields every outcome."""
+    """Yields every outcome. `plan` has the most samples of an op for each (type, check).
+
+    With a fraction, that share of the ops gets one.
+    """
     for info in database.op_db:
         name = info.full_name
         if patterns and not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns):
             continue
         made = {}
         for (kind, check), most in plan.items():
-            if exceptions.is_unsupported(name) and check != "function":
+            picker = random.Random(zlib.crc32(f"{name} {kind} {check} {seed}".encode()))
+            count = int(most + picker.random())
+            if not count or (exceptions.is_unsupported(name) and check != "function"):
                 continue
             key = kind, check == "errors"
             if key not in made:
                 made[key] = samples_of(info, getattr(torch, kind), check)
-            picker = random.Random(zlib.crc32(f"{name} {kind} {check} {seed}".encode()))
-            for place in sorted(picker.sample(range(len(made[key])), min(most, len(made[key])))):
+            for place in sorted(picker.sample(range(len(made[key])), min(count, len(made[key])))):
                 torch.manual_seed(place)
                 case = Case(info, made[key][place], check)
                 yield name, kind, check, place, *outcome(name, case), case
@@ -321,7 +325,7 @@ def main():
     options = parser.parse_args()
     plan = {(kind, check): options.samples for kind in options.types for check in options.checks}
     if options.plan:
-        plan = {(kind, check): int(n) for kind, check, n in (x.split(":") for x in options.plan)}
+        plan = {(kind, check): float(n) for kind, check, n in (x.split(":") for x in options.plan)}
     warnings.simplefilter("ignore")
     gc.freeze()  # or each trace would search all that the samples' import made
     torch.set_num_threads(1)

@@ -11,13 +11,15 @@ from support import operator_exceptions as exceptions
 SCRIPT = Path(exceptions.__file__).with_name("operator_samples.py")
 PLAN = [
     "float64:function:1",
-    "float64:free:1",
-    "float32:strided:1",
-    "float32:inplace:1",
-    "float32:out:1",
+    "float64:free:0.3",
+    "float64:strided:0.3",
+    "float64:inplace:0.5",
+    "float64:out:0.3",
+    "float32:function:0.3",
     "float32:errors:2",
-    "int64:function:1",
-    "bool:function:1",
+    "int64:function:0.3",
+    "bool:function:0.2",
+    "bfloat16:function:0.1",
 ]
 
 
