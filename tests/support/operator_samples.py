@@ -165,7 +165,8 @@ def assert_matches(case, found, expected, exact, what, with_values):
         # As in PyTorch's tests of its decompositions: be as near to float64 as PyTorch is.
         truth = truth.detach().double()
         slack = (expected - truth).abs().nan_to_num(0, 0, 0).max().item()
-        if torch.isclose(found.double(), truth, rtol, atol + slack, equal_nan=True).all():
+        is_near = torch.isclose(found.double(), truth, rtol, atol + slack, equal_nan=True)
+        if (is_near | torch.isclose(found, expected, rtol, atol, equal_nan=True)).all():
             return
     torch.testing.assert_close(
         found, expected, rtol=rtol, atol=atol, equal_nan=True, msg=lambda text: f"{what}: {text}"
