@@ -6,7 +6,9 @@ import torch
 
 # The ops that may raise UnsupportedError for any sample. Patterns are over the samples' names.
 UNSUPPORTED = {
-    "complex numbers": "fft.*fft fft.*fft2 fft.*fftn stft complex polar cfloat cdouble chalf view_as_complex",
+    "complex numbers": """
+        fft.*fft fft.*fft2 fft.*fftn stft complex polar cfloat cdouble chalf view_as_complex
+    """,
     "factorisations, and what needs one": """
         cholesky* geqrf lu lu_solve lu_unpack matrix_exp ormqr qr triangular_solve svd *_lowrank
         pinverse logdet norm.nuc linalg.cholesky* linalg.cond linalg.det linalg.eig* linalg.inv*
@@ -62,7 +64,7 @@ def is_harmless(message):
     return "out tensor to have dtype" in message or "expects Long tensor out" in message
 
 
-def difference(name, check, tensors, part, place):
+def difference(name, check, tensors, part, place, dtype):
     """Why these values may differ from PyTorch's, if they may. Types and shapes never do."""
     is_value = (part, place) == ("results", 0) and name != "argsort"
     if (
@@ -73,6 +75,8 @@ def difference(name, check, tensors, part, place):
         return "PyTorch takes equal elements in any order, and singe in the order of their indices"
     if name.startswith("as_strided") and (check, part) == ("strided", "gradients"):
         return "PyTorch gives no gradient to memory that the result reads outside its argument"
+    if name.startswith("logspace") and dtype in (torch.float16, torch.bfloat16):
+        return "PyTorch first rounds the two exponents to half precision"
     return None
 
 

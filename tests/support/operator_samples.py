@@ -166,6 +166,7 @@ def assert_matches(case, found, expected, exact, what, with_values):
         truth = truth.detach().double()
         slack = (expected - truth).abs().nan_to_num(0, 0, 0).max().item()
         is_near = torch.isclose(found.double(), truth, rtol, atol + slack, equal_nan=True)
+        is_near |= found == truth.to(found.dtype)  # which may have overflowed
         if (is_near | torch.isclose(found, expected, rtol, atol, equal_nan=True)).all():
             return
     torch.testing.assert_close(
@@ -190,9 +191,9 @@ def compare(case, function, tensors):
     for part, found in (("results", results), ("gradients", gradients)):
         for place, pair in enumerate(zip(found, getattr(expected, part), strict=True)):
             what = f"{part}[{place}]"
-            compares = with_values and not exceptions.difference(
-                name, case.check, tensors, part, place
-            )
+            dtype = getattr(pair[1], "dtype", None)
+            differs = exceptions.difference(name, case.check, tensors, part, place, dtype)
+            compares = with_values and not differs
             assert_matches(case, *pair, lambda: exact(part, place), what, compares)  # noqa: B023
 
 

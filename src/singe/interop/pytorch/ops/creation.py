@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.ops.arguments import operand
-from singe.interop.pytorch.ops.table import aten, op, rewrite
+from singe.interop.pytorch.ops.table import op, rewrite
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
 
@@ -68,15 +66,6 @@ def arange(*bounds: Any, dtype: DType) -> Tensor:
     # In a narrower type of int it takes the count from the floats, but whole steps.
     start, step = bounds[0] if bounds[1:] else 0, bounds[2] if bounds[2:] else 1
     return creation.positions(y.shape, y.device) * int(step) + int(start)
-
-
-@rewrite("logspace")
-def logspace(*args: Any, **options: Any) -> Any:
-    """The decomposition would round the exponents to half precision."""
-    dtype = options.get("dtype")
-    if dtype not in (torch.float16, torch.bfloat16):
-        return NotImplemented
-    return aten.logspace(*args, **options | {"dtype": torch.float64}).to(dtype)
 
 
 @rewrite("set_", "set_data", "record_stream")
