@@ -270,8 +270,10 @@ def step(model, optimizer, batch):
     return *optimizer.step(model, loss.backward()), loss
 
 
-def train_side_by_side(name, compiled_step, dtype=torch.float32, sizes=((4, 7), (3, 10))):
+def train_side_by_side(name, compiled_step, sizes=((4, 7), (3, 10))):
     """Two steps at each shape. Returns the worst errors of the losses and of the final tensors."""
+    # This MobileNet's gradients are so large that four steps blow float32's rounding up.
+    dtype = torch.float64 if name.startswith("MobileNetV2") else torch.float32
     module = built(name).to(dtype)
     model = singe.from_torch(module)
     optimizer = optim.SGD(lr=RATE).init(model)

@@ -111,6 +111,8 @@ class _TracedBody(NamedTuple):
 class Trace:
     """Stands in for the backend `target`. Its storage is graph nodes."""
 
+    is_export = False
+
     def __init__(self, target: Backend, name: str = "jit") -> None:
         self.target = target
         self.device = target.device

@@ -25,8 +25,6 @@ def assert_matches(ours, theirs, tolerance=1e-5):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_compiled_steps_at_two_shapes_match_pytorchs(name):
-    # This MobileNet's gradients are so large that four steps blow float32's rounding up.
-    dtype = torch.float64 if name == MOBILENET else torch.float32
     free = {"batch.input_ids": ("items", "length"), "batch.attention_mask": ("items", "length")}
     if name in (VIT, RESNET, MOBILENET):
         free = {"batch.pixel_values": ("items",)}
@@ -39,7 +37,7 @@ def test_compiled_steps_at_two_shapes_match_pytorchs(name):
         traces.append(None)
         return step(model, optimizer, batch)
 
-    assert max(train_side_by_side(name, singe.jit(counted, free_axes=free), dtype)) < 2e-6
+    assert max(train_side_by_side(name, singe.jit(counted, free_axes=free))) < 2e-6
     assert len(traces) == 1
 
 
@@ -124,6 +122,8 @@ def test_export_serves_other_sizes(name, tmp_path):
     example, other = (
         {k: x for k, x in make(*n).items() if k != "labels"} for n in [(2, 5), (3, 8)]
     )
+    if name == LLAMA:  # without a mask, it asks whether the length is 1
+        del example["attention_mask"], other["attention_mask"]
     free = {key: ("batch", "length") if x.ndim == 2 else ("batch",) for key, x in example.items()}
     export.onnx(singe.from_torch(module), tmp_path / "m.onnx", **as_arrays(example), free_axes=free)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["logits"], as_arrays(other))

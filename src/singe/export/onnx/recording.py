@@ -43,6 +43,7 @@ class Recording(NamedTuple):
 class _Trace(Trace):
     """Also notes the user's line of every node."""
 
+    is_export = True
     _transforms: tuple[str, ...] = ()
     """The names of those whose bodies this trace lies in, from the outermost."""
 

@@ -58,8 +58,10 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 @contextlib.contextmanager
 def intercepting(running: Interception) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        if tracing.thread.trace is not None:
+        if (trace := tracing.thread.trace) is not None:
             stack.enter_context(patches.TRACING.applied())
+            if trace.is_export:
+                stack.enter_context(patches.EXPORTING.applied())
             stack.enter_context(_refusing_other_draws())
             stack.enter_context(skipping_installed_code())
         stack.enter_context(patches.RUNNING.applied())

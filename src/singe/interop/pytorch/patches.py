@@ -81,8 +81,6 @@ RUNNING = Patches(
     _replacing(torch.backends.mha, "get_fastpath_enabled", lambda _: False),  # of nested tensors
     _replacing(transformer, "_detect_is_causal_mask", _is_causal),
 )
-TRACING = Patches(
-    # Libraries ask these before they branch on a mask's values.
-    (torch.compiler, "_is_compiling_flag", True),
-    (torch.compiler, "_is_exporting_flag", True),
-)
+# Libraries ask these before they branch on a mask's values, or on its length.
+TRACING = Patches((torch.compiler, "_is_compiling_flag", True))
+EXPORTING = Patches((torch.compiler, "_is_exporting_flag", True))
