@@ -356,6 +356,39 @@ def test_one_error_lists_every_unsupported_op_with_its_paths():
             call(singe.ones((3, 4)))
 
 
+def test_the_list_goes_on_after_a_custom_op_that_has_no_meta_kernel():
+    @torch.library.custom_op("tests::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x.repeat(2, 1)
+
+    layers = Net(lambda _, x: twice(x)), Net(lambda _, x: torch.linalg.det(x))
+    with pytest.raises(NotImplementedError, match=r"tests.twice, in 0\n.*det.*, in 1"):
+        singe.from_torch(tnn.Sequential(*layers))(singe.ones((1, 2)))
+
+
+def test_a_learner_takes_buffers_of_any_type_and_value(tmp_path):
+    def forward(self, x):
+        self.seen |= x[0] > 0
+        return self.a(x) + self.mask
+
+    mask, seen = torch.tensor([0, 0, 0, -torch.inf]), torch.zeros(4, dtype=torch.bool)
+    model = singe.from_torch(Net(forward, a=linear(), mask=mask, seen=seen))
+    batches = [(np.eye(4, dtype=np.float32)[[n, n]], np.zeros(2, int)) for n in (0, 2)] * 2
+    options = {"step": train.classify, "accumulate": 2, "directory": tmp_path, "display": "none"}
+    tuned = train.Learner(model, optim.SGD(lr=0.1), **options).fit(batches)
+    assert tuned.seen.tolist() == [True, False, True, False]
+    assert tuned.mask.tolist() == mask.tolist()
+
+
+def test_gradients_flow_through_with_params():
+    module, x = shared(), torch.randn(3, 4)
+    model, scale = singe.from_torch(module), singe.ones(()).require_grad()
+    loss = model.with_params({"0.0.weight": model[0][0].weight * scale})(x).sum()
+    module(x).sum().backward()
+    expected = (module[0][0].weight.grad * module[0][0].weight).sum().item()
+    assert singe.grad(loss, scale).item() == pytest.approx(expected, rel=1e-5)
+
+
 def selects(self, x):
     y = self.a(x)
     if (x[0, 0] > 0).any():

@@ -128,7 +128,7 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
 
         if op._schema.is_mutable:
             return kwargs.get("out", args[0])
-        results = metadata.infer(op, map_arguments(self.adopted, args), kwargs).results
+        results = metadata.guess(op, map_arguments(self.adopted, args), kwargs)
         return _like(results, map_arguments(zeros, results))
 
     def _run(self, op: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -50,6 +50,21 @@ def infer(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inferred:
     )
 
 
+def guess(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The results of an op that singe lacks. One that has no meta kernel is run on ones."""
+
+    def real(value: Any) -> Any:
+        key = _key(value)
+        return torch.ones(key.shape, dtype=key.dtype) if type(key) is _TensorKey else _argument(key)
+
+    try:
+        return infer(op, args, kwargs).results
+    except RuntimeError:
+        options = {name: map_arguments(real, value) for name, value in kwargs.items()}
+        results = op(*_lists(map_arguments(real, args)), **options)
+        return map_arguments(lambda y: y.to("meta") if torch.is_tensor(y) else y, results)
+
+
 def _key(value: Any) -> Any:
     if isinstance(value, Proxy):
         meta = value.cell.meta
