@@ -10,6 +10,7 @@ from pathlib import Path
 import machine
 import predictors
 import workloads
+from families import Family
 from report import Failure
 
 # The module whose `prepare` makes each entrant's step, and its arguments.
@@ -46,6 +47,9 @@ ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
 
 def takes_part(entrant, workload):
     if entrant.startswith("torch.compile") and not machine.cxx_compiler():
+        return False
+    spec = getattr(workloads.WORKLOADS.get(workload), "model", None)
+    if isinstance(spec, Family) and entrant.partition(",")[0] not in ("singe", *spec.peers):
         return False
     return "channels last" not in entrant or takes_images(workload)
 

@@ -7,14 +7,11 @@ multiply-adds of one item's forward pass through a layer, times the passes that 
 import itertools
 
 import workloads
-
-INNER = 3  # forward, and a gradient for each operand
-FIRST = 2  # the data needs no gradient
+from families import FIRST, INNER, Family, dense
 
 
 def mlp(spec):
-    for index, (inputs, outputs) in enumerate(itertools.pairwise(spec.widths)):
-        yield inputs * outputs * (INNER if index else FIRST)
+    yield dense(spec.widths)
 
 
 def convnet(spec):
@@ -59,4 +56,6 @@ MULTIPLY_ADDS = {
 
 def of_step(name):
     workload = workloads.WORKLOADS[name]
+    if isinstance(workload.model, Family):
+        return 2 * workload.batch * workload.model.multiply_adds()
     return 2 * workload.batch * sum(MULTIPLY_ADDS[type(workload.model)](workload.model))

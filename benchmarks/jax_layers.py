@@ -20,7 +20,7 @@ class Scope:
 
     def param(self, name, draw):
         if self.rng is not None:
-            self.params[name] = draw(self.rng).astype(np.float32)
+            self.params[name] = draw(self.rng).astype(jnp.result_type(float))
         return jnp.asarray(self.params[name])
 
     def uniform(self, name, shape, fan_in):

@@ -28,6 +28,10 @@ def instruction_set():
     return next((name for feature, name in names.items() if features.get(feature)), "SSE")
 
 
+def is_zen_4_or_5():
+    return llvm.get_host_cpu_name() in ("znver4", "znver5")
+
+
 def cxx_compiler():
     """The one that torch.compile would call, if it is installed."""
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))

@@ -31,7 +31,8 @@ import uncompiled
 from turns import Pace
 
 RACED = tuple(steps.GOALS)
-NAMES = (*RACED, *predictors.WORKLOADS, *transforms.GOALS, *hub_models.WORKLOADS)
+STEPS = (*RACED, *steps.FAMILY_GOALS)
+NAMES = (*STEPS, *predictors.WORKLOADS, *transforms.GOALS, *hub_models.WORKLOADS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
 
@@ -52,8 +53,8 @@ def script(name):
 
 
 SECTIONS = {
-    "steps": Section(steps.native, RACED, RACED),
-    "avx2": Section(steps.avx2, MAIN, RACED),
+    "steps": Section(steps.native, STEPS, STEPS),
+    "avx2": Section(steps.avx2, MAIN, STEPS),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
     "imported": Section(importing.compare, hub_models.WORKLOADS, hub_models.WORKLOADS),

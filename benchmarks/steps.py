@@ -9,6 +9,7 @@ import machine
 import peak
 import report
 import turns
+import workloads
 from report import Target, duration
 
 PYTORCH = ("PyTorch", "PyTorch, channels last", "torch.compile", "torch.compile, channels last")
@@ -34,6 +35,17 @@ GOALS = {
     "resnet18": Goal(1, rivals=PYTORCH),
     "lstm": Goal(1, rivals=PYTORCH),
 }
+FAMILY_GOALS = {
+    "sine": Goal(2, aim=3),
+    "gpt-long": Goal(2.5 if machine.is_zen_4_or_5() else 1.7, aim=3, rivals=PYTORCH),
+    "gpt-wide": Goal(2 if machine.is_zen_4_or_5() else 1.4, aim=3, rivals=PYTORCH),
+    "pinn": Goal(3 if machine.is_zen_4_or_5() else 2.5, aim=3),
+    "lstm-narrow": Goal(3 if machine.is_zen_4_or_5() else 2, aim=3, rivals=PYTORCH),
+    "recommender": Goal(2, aim=3, rivals=PYTORCH),
+    "unet": Goal(2, aim=3, rivals=PYTORCH),
+    "mobilenet": Goal(3 if machine.is_zen_4_or_5() else 2.5, aim=3, rivals=PYTORCH),
+    "actor-critic": Goal(6),
+}
 ONLY_AVX2 = {
     "SINGE_ISA": "avx2",
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -46,7 +58,8 @@ ONLY_AVX2 = {
 def native(names, pace):
     report.heading(
         "A training step",
-        "The median of whole float32 steps, called from Python with the loss read back. Each "
+        "The median of whole steps, in float32 but for `pinn`, called from Python with the loss "
+        "read back. Each "
         f"entrant has its own process, and they take turns for {pace.rounds} rounds of "
         f"{pace.seconds:g} s. A ratio's brackets hold its range over the rounds.",
     )
@@ -92,7 +105,7 @@ def compare(names, pace, instruction_set, environment=None):
 
 
 def speedup_row(name, times):
-    goal = GOALS[name]
+    goal = (GOALS | FAMILY_GOALS)[name]
     peer, rival = turns.fastest(times, PEERS), turns.fastest(times, goal.rivals)
     speedup, judged = (turns.ratio(times[other], times["singe"]) for other in (peer, rival))
     verdict = Target(goal.least, at_least=True).judge(*judged)
@@ -102,6 +115,7 @@ def speedup_row(name, times):
 
 
 def share_row(name, times, params, limit):
+    limit *= getattr(workloads.WORKLOADS[name].model, "peak_share", 1)
     work, entrants = flops.of_step(name), ("singe", turns.fastest(times, PEERS))
     shares = (f"{work / limit / statistics.median(times[entrant]):.0%}" for entrant in entrants)
     return name, f"{params:,}", f"{work / 1e9:.3g}", duration(work / limit), *shares

@@ -2,6 +2,7 @@
 
 import functools
 
+import families
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,6 +62,41 @@ def lstm(spec, scope, x):
     return scope.linear("head", x[-1], spec.classes)
 
 
+def dense(scope, name, x, widths, activation):
+    for index, width in enumerate(widths[1:]):
+        x = scope.linear(f"{name}{index}", activation(x) if index else x, width)
+    return x
+
+
+def sine(spec, scope, x):
+    return dense(scope, "layer", x, spec.widths, jnp.sin)
+
+
+def actor_critic(spec, scope, x):
+    critic = dense(scope, "critic", x, (*spec.widths[:-1], 1), jnp.tanh)
+    return dense(scope, "actor", x, spec.widths, jnp.tanh), critic[:, 0]
+
+
+def pinn(spec, scope, x):
+    return dense(scope, "layer", x, spec.widths, jnp.tanh)[:, 0]
+
+
+def cross_entropy(logits, y):
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], 1).mean()
+
+
+def batch_loss(spec, model, x, y):
+    if isinstance(spec, families.ActorCritic):
+        logits, values = model(x)
+        return cross_entropy(logits, y) + ((values - y) ** 2).mean()
+    if not isinstance(spec, families.Pinn):
+        return cross_entropy(model(x), y)
+    slopes_at = jax.grad(lambda x: model(x).sum())
+    u, slopes, curvature = model(x), slopes_at(x), jax.grad(lambda x: slopes_at(x)[:, 0].sum())(x)
+    residual = slopes[:, 1] + u * slopes[:, 0] - spec.viscosity * curvature[:, 0]
+    return (residual**2).mean() + ((u - y) ** 2).mean()
+
+
 def adam(rule, params, grads, slots, count):
     means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, slots[0], grads)
     squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, slots[1], grads)
@@ -84,6 +120,9 @@ MODELS = {
     workloads.Transformer: transformer,
     workloads.ResNet: resnet,
     workloads.Lstm: lstm,
+    families.SineMlp: sine,
+    families.ActorCritic: actor_critic,
+    families.Pinn: pinn,
 }
 
 
@@ -102,14 +141,15 @@ def build(name):
 
 def prepare(name):
     """A step from a batch to its loss, what turns an array into its input, and the model's size."""
+    spec = workloads.WORKLOADS[name].model
+    jax.config.update("jax_enable_x64", isinstance(spec, families.Pinn))
     forward, params, statistics = build(name)
     rule = workloads.WORKLOADS[name].rule
     apply, slot_count = (adam, 2) if isinstance(rule, workloads.Adam) else (sgd, rule.momentum > 0)
 
     def loss_of(params, statistics, key, x, y):
         scope = Scope(params, statistics, key)
-        scores = jax.nn.log_softmax(forward(scope, x))
-        return -jnp.take_along_axis(scores, y[:, None], 1).mean(), scope.statistics
+        return batch_loss(spec, functools.partial(forward, scope), x, y), scope.statistics
 
     @functools.partial(jax.jit, donate_argnums=0)
     def update(state, x, y):

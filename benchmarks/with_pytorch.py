@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import families
 import torch
 import workloads
 from torch import nn
@@ -94,12 +95,19 @@ MODELS = {
     workloads.ResNet: resnet,
     workloads.Lstm: Lstm,
 }
+LIBRARY = families.Library(
+    nn,
+    nn.functional,
+    lambda tensors: torch.cat(tensors, 1),
+    lambda y, x: torch.autograd.grad(y, x, create_graph=True)[0],
+    lambda x: x.detach().requires_grad_(),
+)
 RULES = {workloads.Adam: torch.optim.Adam, workloads.Sgd: torch.optim.SGD}
 
 
 def build(name):
     spec = workloads.WORKLOADS[name].model
-    return MODELS[type(spec)](spec)
+    return spec.build(LIBRARY) if isinstance(spec, families.Family) else MODELS[type(spec)](spec)
 
 
 def prepare(name, **options):
@@ -111,11 +119,16 @@ def training(name, build, logits, channels_last=False, backend=None):
     # singe and JAX flush denormals too. Threads inherit the mode, so it is set before they start.
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
+    spec = workloads.WORKLOADS[name].model
+    if isinstance(spec, families.Pinn):
+        torch.set_default_dtype(torch.float64)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model, rule = build(name).to(memory_format=layout), workloads.WORKLOADS[name].rule
     optimizer = RULES[type(rule)](model.parameters(), **dataclasses.asdict(rule), fused=True)
 
     def loss_of(x, y):
+        if isinstance(spec, families.Family):
+            return spec.loss(LIBRARY, model, x, y)
         return nn.functional.cross_entropy(logits(model, x), y)
 
     if backend:

@@ -1,8 +1,10 @@
 """The workloads in singe."""
 
 import dataclasses
+import functools
 import itertools
 
+import families
 import workloads
 
 import singe
@@ -90,6 +92,13 @@ MODELS = {
     workloads.ResNet: resnet,
     workloads.Lstm: Lstm,
 }
+LIBRARY = families.Library(
+    nn,
+    nn,
+    functools.partial(singe.concat, axis=1),
+    functools.partial(singe.grad, create_graph=True),
+    singe.Tensor.require_grad,
+)
 RULES = {workloads.Adam: optim.Adam, workloads.Sgd: optim.SGD}
 
 
@@ -97,7 +106,7 @@ def build(name):
     if name == "convnet":  # should it ever depart from its spec, the peers' sizes will differ
         return digits.convnet()
     spec = workloads.WORKLOADS[name].model
-    return MODELS[type(spec)](spec)
+    return spec.build(LIBRARY) if isinstance(spec, families.Family) else MODELS[type(spec)](spec)
 
 
 def with_checkpoints(transformer):
@@ -111,8 +120,12 @@ def rule(name):
     return RULES[type(spec)](**dataclasses.asdict(spec))
 
 
-def uncompiled_update(model, optimizer, x, y):
-    loss = nn.cross_entropy(model(x), y)
+def classification_loss(model, x, y):
+    return nn.cross_entropy(model(x), y)
+
+
+def uncompiled_update(model, optimizer, x, y, loss_of=classification_loss):
+    loss = loss_of(model, x, y)
     model, optimizer = optimizer.step(model, loss.backward())
     return model, optimizer, loss
 
@@ -123,9 +136,15 @@ update = singe.jit(uncompiled_update, donate=("model", "optimizer"))
 def prepare(name, compiled=True, checkpointed=False):
     """A step from a batch to its loss, what turns an array into its input, and the model's size."""
     singe.seed(0)
+    spec = workloads.WORKLOADS[name].model
+    if isinstance(spec, families.Pinn):
+        singe.set_default_dtype(singe.float64)
     model = with_checkpoints(build(name)) if checkpointed else build(name)
     optimizer = rule(name).init(model)
-    run = update if compiled else uncompiled_update
+    run = uncompiled_update
+    if isinstance(spec, families.Family):
+        run = functools.partial(run, loss_of=functools.partial(spec.loss, LIBRARY))
+    run = singe.jit(run, donate=("model", "optimizer")) if compiled else run
 
     def step(x, y):
         nonlocal model, optimizer

@@ -1,10 +1,11 @@
 """What is timed, as data. Every framework builds its models from these, and gets the same batches.
 
-The models are classifiers, trained on cross-entropy in float32.
+The models here are classifiers, trained on cross-entropy in float32. `families` has others.
 """
 
 from dataclasses import dataclass
 
+import families
 import numpy as np
 
 BATCHES = 4
@@ -124,7 +125,7 @@ class HubModel:
 
 @dataclass(frozen=True)
 class Workload:
-    model: Mlp | Convnet | Transformer | ResNet | Lstm | HubModel
+    model: Mlp | Convnet | Transformer | ResNet | Lstm | HubModel | families.Family
     rule: Adam | Sgd
     batch: int
 
@@ -174,6 +175,15 @@ WORKLOADS = {
         Adam(1e-4),
         batch=16,
     ),
+    "lstm-narrow": Workload(Lstm(length=300, layers=1, width=64, classes=10), Adam(), batch=32),
+    "sine": Workload(families.SineMlp((2, 128, 128, 128, 4)), Adam(), batch=4096),
+    "actor-critic": Workload(families.ActorCritic((8, 64, 64, 4)), Adam(), batch=64),
+    "pinn": Workload(families.Pinn((2, 32, 32, 32, 32, 1)), Adam(), batch=2048),
+    "gpt-long": Workload(families.Gpt(256, 2048, layers=2, width=128, heads=4), Adam(), batch=1),
+    "gpt-wide": Workload(families.Gpt(2000, 64, layers=4, width=512, heads=8), Adam(), batch=8),
+    "recommender": Workload(families.Recommender(200_000, 50_000, (64, 128, 64, 5)), Adam(), 1024),
+    "unet": Workload(families.UNet(side=64, channels=(16, 32, 64), classes=4), Adam(), batch=8),
+    "mobilenet": Workload(families.MobileNet(64, (16, 16, 32, 32, 64, 64), 6, 10), Adam(), 32),
     "hub-bert": Workload(HubModel((64,), classes=4, tokens=8000), Adam(1e-4), batch=16),
     "hub-vit": Workload(HubModel((3, 64, 64), classes=10), Adam(1e-4), batch=16),
     "hub-resnet": Workload(HubModel((3, 64, 64), classes=10), Sgd(0.01, momentum=0.9), batch=16),
@@ -181,17 +191,15 @@ WORKLOADS = {
 
 
 def batches(name, count=BATCHES):
-    """Random inputs, and labels so uneven that a few updates must lower the loss."""
+    """Random inputs and labels."""
     workload, rng = WORKLOADS[name], np.random.default_rng(0)
     model, shape = workload.model, (workload.batch, *workload.model.item_shape)
-    odds = 0.5 ** np.arange(model.classes)
+    if isinstance(model, families.Family):
+        return [model.batch(rng, workload.batch) for _ in range(count)]
 
     def inputs():
         if getattr(model, "tokens", None):
             return rng.integers(model.tokens, size=shape)
         return rng.random(shape, np.float32)
 
-    return [
-        (inputs(), rng.choice(model.classes, workload.batch, p=odds / odds.sum()))
-        for _ in range(count)
-    ]
+    return [(inputs(), families.uneven(rng, model.classes, workload.batch)) for _ in range(count)]
