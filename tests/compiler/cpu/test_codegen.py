@@ -67,31 +67,6 @@ def test_long_sums_stay_accurate(shape, axis):
     np.testing.assert_allclose(total.numpy(), x.sum(axis, np.float64), rtol=3e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "low", "high", "ulps"),
-    [
-        ("expm1", -20, 88, 5),
-        ("log1p", -0.99999, 5, 2),
-        ("exp", -86, 88.7, 2),
-        ("log", 1e-37, 3e38, 2),
-        ("erf", -6, 6, 7),
-        ("tanh", -15, 15, 7),
-        ("sin", -7, 7, 2),
-        ("cos", -7, 7, 2),
-        ("sin", -2e6, 2e6, 2),
-        ("cos", -1e6, 3e38, 2),
-    ],
-)
-def test_polynomials_keep_their_stated_error(name, low, high, ulps):
-    near_one = np.linspace(0.5, 2, 100_000)
-    x = np.r_[np.linspace(low, high, 300_000), np.geomspace(1e-30, high, 100_000), near_one].astype(
-        "f"
-    )
-    exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(x.astype(np.float64))
-    error = np.abs(singe.jit(getattr(singe, name))(x).numpy() - exact)
-    assert (error / np.spacing(np.abs(exact).astype("f"))).max() <= ulps
-
-
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.1, 200.0, -200.0, 3e38, -7.0]
 
 
@@ -204,6 +179,5 @@ def test_a_scatter_keeps_the_rest_of_its_base(donate):
 
 
 def test_the_remainder_of_a_clipped_nan_is_nan():
-    """LLVM assumes that the C library's `fmod` of a bounded number is never NaN."""
     is_nan = singe.jit(lambda x: singe.isnan(singe.clip(x, -5, 5) % 7))
     assert is_nan(singe.tensor(float("nan"))).item()

@@ -10,7 +10,7 @@ import types
 import numpy as np
 import pytest
 from llvmlite import binding, ir
-from support import random_graphs, single_kernels
+from support import maths, random_graphs, single_kernels
 
 import singe
 from singe import nn
@@ -29,7 +29,7 @@ from singe.compiler.cpu.runtime import (
     object_files,
 )
 from singe.compiler.cpu.runtime.object_files import Kind, LinkError
-from singe.core.ops import ELEMENTWISE, Op
+from singe.core.ops import Op
 
 X86 = {
     "ELF": "x86_64-unknown-linux-gnu",
@@ -41,7 +41,7 @@ ARM = {
     "COFF": "aarch64-pc-windows-msvc",
     "Mach-O": "arm64-apple-darwin24.0.0",
 }
-# The oldest x86 has no rounding instructions, so it calls the C library most.
+# The oldest x86 has no rounding instructions, for which LLVM would call the C library.
 TARGETS = {
     "x86-ELF": target.Target(X86["ELF"], "skylake-avx512", "", 16, 32, True),
     "x86-COFF": target.Target(X86["COFF"], "haswell", "+avx2", 8, 16, True),
@@ -51,8 +51,14 @@ TARGETS = {
     "Arm-COFF": target.Target(ARM["COFF"], "neoverse-n1", "", 4, 32, True),
     "Arm-Mach-O": target.Target(ARM["Mach-O"], "apple-m1", "", 4, 32, True),
 }
-BINARY = ["pow", "atan2", "hypot", "copysign", "nextafter", "remainder"]
-UNARY = [op for op, row in ELEMENTWISE.items() if row.c and op not in BINARY] + ["floor", "round"]
+BINARY = [*sorted(maths.BINARY), "copysign"]
+UNARY = [name for name in (*maths.BOUNDS, *maths.EXACT) if name not in BINARY]
+FILL = """
+define void @kernel(ptr %start, i64 %count) nounwind {
+  call void @llvm.memset.p0.i64(ptr %start, i8 7, i64 %count, i1 false)
+  ret void
+}
+"""
 
 
 def float_functions(x):
@@ -118,8 +124,7 @@ def test_no_relocation_depends_on_where_code_is_mapped(name, monkeypatch, tmp_pa
             elif symbol.section != text:  # constants hold no addresses
                 assert not list(file.sections[symbol.section].relocations)
     assert kinds == ({Kind.PC32} if chosen.is_x86 else {Kind.BRANCH26, Kind.PAGE21, Kind.LOW12})
-    assert {"hypotf", "erf", "powf", "fmod"} <= called <= c_library.FUNCTIONS
-    assert ("floorf" in called) == name.startswith("oldest")
+    assert called <= {"memcpy", "memmove", "memset", c_library.STACK_PROBE}
     assert len(objects) > 15
 
 
@@ -151,8 +156,12 @@ def test_a_function_outside_the_table_is_refused(name):
 def test_every_function_in_the_table_exists_here():
     names = c_library.FUNCTIONS - (set() if sys.platform == "win32" else {c_library.STACK_PROBE})
     assert all(c_library.address(name) for name in names)
-    hypot = ctypes.CFUNCTYPE(*[ctypes.c_float] * 3)(c_library.address("hypotf"))
-    assert hypot(3, 4) == 5
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_call_to_the_c_library_goes_through_a_stub(name):
+    image = linker.link(object_of(FILL, TARGETS[name], reloc="pic", codemodel="small"))
+    assert list(image.imports) == ["memset"]
 
 
 def formats_that_run_here():
@@ -183,6 +192,14 @@ def test_every_float_function_runs(runnable, dtype, tolerance):
     expected = float_functions(fractions(dtype, "numpy"))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=tolerance, strict=True)
+
+
+def test_a_call_to_the_c_library_runs(runnable):
+    code = object_of(FILL, runnable, reloc="pic", codemodel="small")
+    library, x = linking.Library(linker.link(code)), np.zeros(5, np.uint8)
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+    kind(library.addresses["kernel"])(x.ctypes.data, 3)
+    assert x.tolist() == [7, 7, 7, 0, 0]
 
 
 def test_random_programs_run(runnable):

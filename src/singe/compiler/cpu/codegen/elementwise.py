@@ -6,13 +6,14 @@ must come out the same in both.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from singe.compiler.cpu.codegen import transcendental
-from singe.compiler.cpu.codegen.builder import Builder, like, width_of
-from singe.compiler.cpu.codegen.scalars import F32, Value, Variable, index
+from singe.compiler.cpu.codegen.builder import Builder, like
+from singe.compiler.cpu.codegen.maths import exact, exponential, logarithm, powers, trigonometric
+from singe.compiler.cpu.codegen.maths.vectors import Vec, where
+from singe.compiler.cpu.codegen.scalars import Value
 from singe.core.dtypes import DType, bool_
-from singe.core.ops import ELEMENTWISE, Op
+from singe.core.ops import Op
 
 _FLOAT_INSTRUCTIONS = {
     Op.ADD: "fadd",
@@ -30,20 +31,33 @@ _INT_INSTRUCTIONS = {
     Op.XOR: "xor",
 }
 _COMPARISONS = {Op.EQUAL: "==", Op.NOT_EQUAL: "!=", Op.LESS: "<", Op.LESS_EQUAL: "<="}
-_FLOAT_INTRINSICS = {
-    Op.ABS: "fabs",
-    Op.SQRT: "sqrt",
-    Op.FLOOR: "floor",
-    Op.ROUND: "rint",
-    Op.COPYSIGN: "copysign",
-}
-_POLYNOMIALS = {
-    Op.EXP: transcendental.exp,
-    Op.EXPM1: transcendental.expm1,
-    Op.LOG: transcendental.log,
-    Op.LOG1P: transcendental.log1p,
-    Op.ERF: transcendental.erf,
-    Op.TANH: transcendental.tanh,
+_FLOAT_INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.COPYSIGN: "copysign"}
+_FUNCTIONS: dict[Op, Callable[..., Vec]] = {
+    Op.FLOOR: exact.floor,
+    Op.ROUND: exact.rint,
+    Op.NEXTAFTER: exact.nextafter,
+    Op.EXP: exponential.exp,
+    Op.EXPM1: exponential.expm1,
+    Op.SINH: exponential.sinh,
+    Op.COSH: exponential.cosh,
+    Op.TANH: exponential.tanh,
+    Op.ERF: exponential.erf,
+    Op.LOG: logarithm.log,
+    Op.LOG1P: logarithm.log1p,
+    Op.LOG2: logarithm.log2,
+    Op.LOG10: logarithm.log10,
+    Op.ASINH: logarithm.asinh,
+    Op.ACOSH: logarithm.acosh,
+    Op.ATANH: logarithm.atanh,
+    Op.POW: powers.power,
+    Op.HYPOT: powers.hypot,
+    Op.SIN: trigonometric.sin,
+    Op.COS: trigonometric.cos,
+    Op.TAN: trigonometric.tan,
+    Op.ASIN: trigonometric.asin,
+    Op.ACOS: trigonometric.acos,
+    Op.ATAN: trigonometric.atan,
+    Op.ATAN2: trigonometric.atan2,
 }
 
 
@@ -86,21 +100,7 @@ def _float_op(b: Builder, op: Op, args: Sequence[Value]) -> Value:
         return getattr(b.ir, _FLOAT_INSTRUCTIONS[op])(*args)
     if op in _FLOAT_INTRINSICS:
         return b.intrinsic(_FLOAT_INTRINSICS[op], *args)
-    if op in _POLYNOMIALS and args[0].type.element == F32:
-        return _POLYNOMIALS[op](b, args[0])
-    if op in (Op.SIN, Op.COS) and args[0].type.element == F32 and b.target.has_fma:
-        return _sine(b, op, args[0])
-    return _from_c_library(b, ELEMENTWISE[op].c, args)
-
-
-def _sine(b: Builder, op: Op, x: Value) -> Value:
-    """Only the lanes with a huge angle take the C library's value."""
-    result = Variable(b, transcendental.sine(b, x, int(op is Op.COS)))
-    limit = like(x, transcendental.LARGEST_ANGLE)
-    is_huge = b.ir.fcmp_ordered(">", b.intrinsic("fabs", x), limit)
-    with b.ir.if_then(b.any_lane(is_huge), likely=False):
-        result.set(b.ir.select(is_huge, _from_c_library(b, ELEMENTWISE[op].c, [x]), result.get()))
-    return result.get()
+    return _FUNCTIONS[op](*(Vec(b, arg) for arg in args)).value
 
 
 def _int_op(b: Builder, op: Op, args: Sequence[Value], dtype: DType) -> Value:
@@ -125,17 +125,6 @@ def _shift(b: Builder, op: Op, x: Value, count: Value, dtype: DType) -> Value:
     return b.ir.select(fits, shift(x, count), like(x, 0))
 
 
-def _from_c_library(b: Builder, name: str, args: Sequence[Value]) -> Value:
-    """Lane by lane. The function must be among those of `runtime.c_library`."""
-    element = args[0].type.element
-    result = Variable(b, args[0])
-    for lane in b.loop(0, width_of(args[0])):
-        scalars = (b.lane(arg, lane) for arg in args)
-        value = b.call(f"{name}f" if element == F32 else name, element, *scalars)
-        result.set(b.ir.insert_element(result.get(), value, index(lane)))
-    return result.get()
-
-
 def _int_divmod(b: Builder, x: Value, y: Value, dtype: DType) -> tuple[Value, Value]:
     ir, zero, one = b.ir, like(x, 0), like(x, 1)
     by_zero = ir.icmp_signed("==", y, zero)
@@ -157,16 +146,16 @@ def _int_divmod(b: Builder, x: Value, y: Value, dtype: DType) -> tuple[Value, Va
     )
 
 
-def _float_divmod(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+def _float_divmod(b: Builder, dividend: Value, divisor: Value) -> tuple[Value, Value]:
     """From the exact remainder, as Python does it: floor(x / y) is wrong for 1 // 0.1."""
-    ir, zero = b.ir, like(x, 0.0)
-    rest = _from_c_library(b, "fmod", (x, y))
-    quotient = ir.fdiv(ir.fsub(x, rest), y)
-    opposite = ir.xor(ir.fcmp_ordered("<", rest, zero), ir.fcmp_ordered("<", y, zero))
-    rounded_up = ir.and_(opposite, ir.fcmp_ordered("!=", rest, zero))
-    quotient = b.intrinsic("rint", ir.select(rounded_up, ir.fsub(quotient, like(x, 1.0)), quotient))
-    plain = ir.fdiv(x, y)
+    x, y = Vec(b, dividend), Vec(b, divisor)
+    rest = exact.fmod(x, y)
+    quotient, plain = (x - rest) / y, x / y
+    rounded_up = ((rest < 0.0) ^ (y < 0.0)) & ~rest.equals(0.0)
+    quotient = where(rounded_up, quotient - 1.0, quotient)
+    below = exact.floor(quotient)  # the division may have missed a whole number
+    quotient = where(quotient - below > 0.5, below + 1.0, below)
     return (
-        ir.select(ir.fcmp_ordered("==", y, zero), plain, b.intrinsic("copysign", quotient, plain)),
-        b.intrinsic("copysign", ir.select(rounded_up, ir.fadd(rest, y), rest), y),
+        where(y.equals(0.0), plain, quotient.with_sign_of(plain)).value,
+        where(rounded_up, rest + y, rest).with_sign_of(y).value,
     )

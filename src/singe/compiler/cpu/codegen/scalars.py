@@ -73,12 +73,10 @@ class ScalarBuilder:
         self._computed: dict[Polynomial | str, Value] = {}
 
     def call(self, name: str, result: Type, *args: Value) -> Value:
-        """Call an intrinsic or a function of the C library."""
+        """Call an intrinsic."""
         module = self.function.module
         if name not in module.globals:
-            callee = ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
-            if not name.startswith("llvm."):  # or LLVM may call another, such as exp10 for pow
-                callee.attributes.add("nobuiltin")
+            ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
         return self.ir.call(module.globals[name], args)
 
     # Index arithmetic, folded where it is constant.
