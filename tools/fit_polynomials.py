@@ -1,6 +1,7 @@
 """Fit the polynomials of `singe/compiler/cpu/codegen/maths`, and write its `coefficients.py`.
 
-It needs mpmath, which comes with PyTorch. Run `ruff format` afterwards.
+It needs mpmath, which comes with PyTorch. Run `ruff format` afterwards. A last digit can vary from
+one machine to the next, so keep the rows that you didn't mean to change.
 """
 
 import textwrap

@@ -90,18 +90,12 @@ def test_awkward_values_and_shapes_of_every_type(op, monkeypatch, kernels_run):
     assert op in kernels_run
 
 
-@pytest.mark.parametrize(
-    ("name", "exact", "ulps"),
-    [("exp", np.exp, 2), ("tanh", np.tanh, 7), ("erf", np.vectorize(math.erf), 7)],
-)
-def test_polynomials_are_as_accurate_as_stated(name, exact, ulps, kernels_run):
-    tiny = np.geomspace(1e-45, 1, 50_000)
-    x = np.concatenate([np.linspace(-86, 88, 100_000), np.linspace(-6, 6, 50_000), tiny, -tiny])
-    x = x.astype(np.float32)
-    expected = exact(x.astype(np.float64))
-    error = np.abs(getattr(singe.tensor(x), name)().numpy() - expected)
-    assert np.all(error <= ulps * np.spacing(np.abs(expected).astype(np.float32)))
-    assert kernels_run == [name]
+@pytest.mark.parametrize("dtype", [singe.float32, singe.float64], ids=str)
+def test_large_elementary_functions_get_kernels(dtype, kernels_run):
+    x = np.linspace(-3, 3, math.prod(LARGE))
+    found, expected = (singe.sin(singe.tensor(x, dtype, device)).numpy() for device in DEVICES)
+    np.testing.assert_array_max_ulp(found, expected, 3)
+    assert kernels_run == [Op.SIN]
 
 
 def test_denormals_are_kept(kernels_run):

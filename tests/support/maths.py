@@ -17,10 +17,11 @@ from singe.core import dtypes
 from singe.core.ops import Op
 
 BOUNDS = {  # in float32 and in float64
-    **dict.fromkeys(["exp", "expm1", "sinh", "cosh", "sin", "cos", "tan"], (2, 2)),
-    **dict.fromkeys(["log", "log1p", "log2", "log10", "asinh", "acosh", "atanh"], (2, 2)),
-    **dict.fromkeys(["asin", "acos", "atan", "atan2", "hypot", "pow"], (2, 2)),
-    **dict.fromkeys(["tanh", "erf"], (7, 2)),
+    **dict.fromkeys(["exp", "expm1", "sinh", "cosh", "asin", "acos", "atan", "hypot"], (1.5, 1.5)),
+    **dict.fromkeys(["log", "log1p", "log2", "log10", "asinh", "atanh"], (1.5, 1.5)),
+    **dict.fromkeys(["sin", "cos", "tan", "acosh", "atan2"], (2, 2)),
+    **dict.fromkeys(["tanh", "erf"], (7, 1.5)),
+    "pow": (1, 1.5),
 }
 EXACT = ["floor", "round", "nextafter", "remainder", "floor_divide"]
 BINARY = {"atan2", "hypot", "pow", "nextafter", "remainder", "floor_divide"}
@@ -130,7 +131,7 @@ def errors(name, operands, exact, mode):
         result[(found == 0) & (np.abs(exact) < least)] = 0
         result[np.any([is_denormal(x) for x in operands], axis=0)] = 0
     elif (name, found.dtype) == ("exp", np.float32):
-        result[exact < 1e-37] *= 2 / 5  # the manual allows 5 there
+        result[exact < 1e-37] *= BOUNDS["exp"][0] / 5  # the manual allows 5 there
     return result
 
 

@@ -33,16 +33,22 @@ EXACT = frozenset(
 )
 """The elementwise ops whose kernels round as NumPy does."""
 
-_NARROW_FLOATS = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
+ELEMENTARY = frozenset(
+    {Op.EXP, Op.EXPM1, Op.SINH, Op.COSH, Op.TANH, Op.ERF, Op.HYPOT}
+    | {Op.LOG, Op.LOG1P, Op.LOG2, Op.LOG10, Op.ASINH, Op.ACOSH, Op.ATANH}
+    | {Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.ATAN2}
+)
+"""Those whose kernels differ in the last bits. POW stays with NumPy, which has shortcuts for the
+commonest exponents."""
+
 _KERNEL_TYPES = {
-    **dict.fromkeys([Op.EXP, Op.TANH, Op.ERF], _NARROW_FLOATS),
     **dict.fromkeys([Op.SUM, Op.MAX, Op.MIN], (dtypes.float32,)),
     Op.FOLD: (dtypes.float32, dtypes.float64),
 }
 """The ops whose kernels are faster than NumPy only for some types."""
 
 LEAST_ELEMENTS = {
-    **dict.fromkeys([*EXACT, *_KERNEL_TYPES, Op.RANDOM_BITS, Op.UNFOLD], 2**16),
+    **dict.fromkeys([*EXACT, *ELEMENTARY, *_KERNEL_TYPES, Op.RANDOM_BITS, Op.UNFOLD], 2**16),
     Op.ERF: 2**15,
 }
 """The size from which an op gets a kernel: about where NumPy takes longer than calling one."""
