@@ -22,7 +22,8 @@ from singe.compiler.cpu.runtime import block_pool, linking
 from singe.core.ops import Op
 
 DEVICES = ("cpu", "numpy")
-OPS = {*cpu.LEAST_ELEMENTS, *cpu.LEAST_MULTIPLY_ADDS}
+OPS = {*cpu.LEAST_ELEMENTS, *cpu.LEAST_MULTIPLY_ADDS} - cpu.ELEMENTARY
+OPS |= {Op.EXP, Op.TANH, Op.ERF, Op.SIN}  # cpu/test_maths.py runs the kernels of the others
 LARGE = (3, 301, 307)
 STEP = """
 import hashlib, sys, singe

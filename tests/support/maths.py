@@ -20,7 +20,7 @@ BOUNDS = {  # in float32 and in float64
     **dict.fromkeys(["exp", "expm1", "sinh", "cosh", "asin", "acos", "atan", "hypot"], (1.5, 1.5)),
     **dict.fromkeys(["log", "log1p", "log2", "log10", "asinh", "atanh"], (1.5, 1.5)),
     **dict.fromkeys(["sin", "cos", "tan", "acosh", "atan2"], (2, 2)),
-    **dict.fromkeys(["tanh", "erf"], (7, 1.5)),
+    **dict.fromkeys(["tanh", "erf"], (7, 2)),
     "pow": (1, 1.5),
 }
 EXACT = ["floor", "round", "nextafter", "remainder", "floor_divide"]

@@ -19,9 +19,9 @@ _TABLE = "two_over_pi"
 
 
 class Angle(NamedTuple):
-    """count * pi / 2 + high + low, where the rest is within pi / 4 of zero."""
+    """quadrant * pi / 2 + high + low, where the rest is within pi / 4 of zero."""
 
-    count: Vec
+    quadrant: Vec
     """Integers, of which only the last two bits are meant."""
     high: Vec
     low: Vec
@@ -35,7 +35,7 @@ def reduced(x: Vec, quarters: int = 0, *, needs_low: bool = True) -> Angle:
         angle, limit = _fused(x, quarters), 2.0**17
     else:
         angle, limit = _narrowed(_in_float64(x.widened(), quarters)), 2.0**20
-    return _with_huge_lanes(angle, x, quarters, (x > limit) & (x < math.inf))
+    return _with_huge_lanes(angle, x, quarters, x > limit)
 
 
 def _nearest(x: Vec, quarters: int) -> tuple[Vec, Vec]:
@@ -68,7 +68,7 @@ def _in_pairs(x: Vec, quarters: int) -> Angle:
 def _narrowed(angle: Angle) -> Angle:
     whole = angle.high + angle.low
     high = whole.narrowed()
-    return Angle(angle.count.cast("trunc", I32), high, (whole - high.widened()).narrowed())
+    return Angle(angle.quadrant.cast("trunc", I32), high, (whole - high.widened()).narrowed())
 
 
 def _with_huge_lanes(angle: Angle, x: Vec, quarters: int, is_huge: Vec) -> Angle:
@@ -76,7 +76,7 @@ def _with_huge_lanes(angle: Angle, x: Vec, quarters: int, is_huge: Vec) -> Angle
     results = [Variable(b, part.value) for part in angle]
     with b.ir.if_then(b.any_lane(is_huge.value), likely=False):
         for lane in b.loop(0, width_of(x.value)):
-            with b.ir.if_then(b.lane(is_huge.value, lane)):
+            with b.ir.if_then(b.lane((is_huge & (x < math.inf)).value, lane)):
                 one = Vec(b, b.lift(b.lane(x.value, lane)))
                 if x.format is SINGLE:
                     found = _narrowed(_payne_hanek(one.widened(), quarters))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from singe.compiler.cpu.codegen.maths import pairs
-from singe.compiler.cpu.codegen.maths.vectors import Vec, where
+from singe.compiler.cpu.codegen.maths.vectors import SINGLE, Vec, where
 from singe.compiler.cpu.codegen.scalars import Variable
 
 
@@ -26,15 +26,19 @@ def scaled(x: Vec, n: Vec) -> Vec:
 def decomposed(x: Vec, least: float = 1.0) -> tuple[Vec, Vec]:
     """n and m, where a positive finite x is 2^n * m, and least <= m < 2 * least."""
     form = x.format
-    bias = x.like(form.rounder + form.bias)
+    shift = x.like(0.0)
     if x.b.target.keeps_denormals:
         is_denormal = x < 2.0 ** (1 - form.bias)
         x = where(is_denormal, x * 2.0**form.places, x)
-        bias = where(is_denormal, bias + form.places, bias)
+        shift = where(is_denormal, float(form.places), shift)
     start = x.like(least).bits()
+    if form is SINGLE:  # only AVX-512 shifts and converts 64-bit integers with their signs
+        n = Vec(x.b, x.b.ir.ashr((x.bits() - start).value, start.like(form.places).value))
+        return n.cast("sitofp", form.element) - shift, (x.bits() - (n << form.places)).as_float()
     bits = x.bits() + (x.like(1.0).bits() - start)
-    exponent = ((bits >> form.places) | x.like(form.rounder).bits()).as_float() - bias
-    return exponent, ((bits & (2**form.places - 1)) + start).as_float()
+    biased = ((bits >> form.places) | x.like(form.rounder).bits()).as_float()
+    significand = ((bits & (2**form.places - 1)) + start).as_float()
+    return biased - (shift + (form.rounder + form.bias)), significand
 
 
 def _has_rounding(x: Vec) -> bool:
@@ -82,7 +86,7 @@ def nextafter(x: Vec, y: Vec) -> Vec:
     """In integers, which are not flushed: denormals are its steps from zero."""
     start, goal = _rank(x), _rank(y)
     rank = where(start < goal, start + 1, start - 1)
-    result = where(rank < 0, -rank, rank).as_float()
+    result = where(rank < 0, 0 - rank, rank).as_float()
     result = result.flipped_by(where(start.equals(0), y, x).bits())
     return where(x.is_nan() | y.is_nan(), math.nan, where(start.equals(goal), y, result))
 
@@ -90,4 +94,4 @@ def nextafter(x: Vec, y: Vec) -> Vec:
 def _rank(x: Vec) -> Vec:
     """How many floats it lies above zero."""
     size = abs(x).bits()
-    return where(x.bits() < 0, -size, size)
+    return where(x.bits() < 0, 0 - size, size)

@@ -10,7 +10,7 @@ from singe.compiler.cpu.codegen.maths.exact import power_of_two, scaled
 from singe.compiler.cpu.codegen.maths.vectors import SINGLE, Vec, fma, polynomial, where
 
 _LN2 = math.log(2)
-_LN2_HIGH = 355 / 512  # it has few bits, so its product with an exponent is exact
+SHORT_LN2 = SINGLE.parts(coefficients.LN2, 9)
 LARGEST_EXPONENT = 746.0
 """Beyond it on either side, exp is zero or infinite in float64."""
 
@@ -55,7 +55,7 @@ def _normal_exp32(x: Vec) -> Vec:
     # The scale is 2^(n - 1), which exists for n = 128 and is 0 for n = -126.
     shifted = fma(x, 1 / _LN2, SINGLE.rounder + 126)
     n = shifted - (SINGLE.rounder + 126)
-    r = fma(n, _LN2_HIGH - _LN2, fma(n, -_LN2_HIGH, x))
+    r = fma(n, -SHORT_LN2[1], fma(n, -SHORT_LN2[0], x))
     doubled = polynomial(r, [2 * c for c in (1, 1, *coefficients.EXP32)])
     return doubled * (shifted.bits() << SINGLE.places).as_float()
 

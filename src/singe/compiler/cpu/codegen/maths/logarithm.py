@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from singe.compiler.cpu.codegen.maths import coefficients, pairs
 from singe.compiler.cpu.codegen.maths.exact import decomposed
-from singe.compiler.cpu.codegen.maths.exponential import ln2_parts
+from singe.compiler.cpu.codegen.maths.exponential import SHORT_LN2, ln2_parts
 from singe.compiler.cpu.codegen.maths.vectors import SINGLE, Vec, fma, polynomial, where
 
 
@@ -36,7 +36,8 @@ def with_special_values(x: Vec, y: Vec) -> Vec:
 
 def log(x: Vec, extra: Vec | None = None) -> Vec:
     """`extra` is added before the last rounding."""
-    (n, f), (high, low) = near_one(x), ln2_parts(x)
+    n, f = near_one(x)
+    high, low = SHORT_LN2 if x.format is SINGLE else ln2_parts(x)
     tail = _tail(f, n * low if extra is None else fma(n, low, extra))
     return with_special_values(x, fma(n, high, tail + f))
 

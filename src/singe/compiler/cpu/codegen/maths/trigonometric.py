@@ -27,31 +27,32 @@ def _series(square: Vec) -> tuple[Vec, Vec]:
 
 
 def _sine(x: Vec, quarters: int) -> Vec:
-    """sin(x + quarters * pi / 2), for x that is not negative."""
-    count, r, low = angles.reduced(x, quarters, needs_low=x.format is not SINGLE)
+    """sin(x + quarters * pi / 2), for 0 or 1 quarters."""
+    count, r, low = angles.reduced(abs(x), quarters, needs_low=x.format is not SINGLE)
     square, is_even = r * r, (count & 1).equals(0)
     first, series = where(is_even, r, 1.0), where(is_even, *_series(square))
     if x.format is SINGLE:
         y = fma(first * square, series, first)
     else:
         y = first + fma(first * square, series, low * where(is_even, 1.0, -r))
-    return y.flipped_by(count << (x.format.integer.width - 2))
+    sign = count << (x.format.integer.width - 2)
+    return y.flipped_by(sign if quarters else sign ^ x.bits())
 
 
 def sin(x: Vec) -> Vec:
-    return _sine(abs(x), 0).flipped_by(x.bits())
+    return _sine(x, 0)
 
 
 def cos(x: Vec) -> Vec:
-    return _sine(abs(x), 1)
+    return _sine(x, 1)
 
 
 def tan(x: Vec) -> Vec:
     count, r, low = angles.reduced(abs(x))
-    square, is_even = r * r, (count & 1).equals(0)
+    (square, lost), is_even = pairs.exact_product(r, r), (count & 1).equals(0)
     odd, even = _series(square)
-    sine = pairs.exact_sum(r, fma(r * square, odd, low))
-    cosine = pairs.exact_sum(r.like(1.0), fma(square, even, -r * low))
+    sine = pairs.exact_sum(r, fma(r * square, odd, low * fma(square, even, 1.0)))
+    cosine = pairs.exact_sum(r.like(1.0), fma(square, even, fma(lost, -0.5, -r * low)))
     top, bottom = (
         pairs.Pair(where(is_even, a.high, b.high), where(is_even, a.low, b.low))
         for a, b in ((sine, cosine), (cosine, sine))

@@ -82,7 +82,7 @@ class Vec:
         return self.like(other) / self
 
     def __neg__(self) -> Vec:
-        return Vec(self.b, self.b.ir.fneg(self.value)) if is_float(self.value) else 0 - self
+        return Vec(self.b, self.b.ir.fneg(self.value))
 
     def __abs__(self) -> Vec:
         return self.intrinsic("fabs")
@@ -143,7 +143,8 @@ class Vec:
 
     def flipped_by(self, bits: Vec) -> Vec:
         """Negated where the top bit is set."""
-        return (self.bits() ^ (bits & -(2 ** (self.format.integer.width - 1)))).as_float()
+        top: int = -1 << self.format.integer.width - 1
+        return (self.bits() ^ (bits & top)).as_float()
 
     def at_most(self, limit: Operand) -> Vec:
         """NaN fails the comparison, and so passes through."""
