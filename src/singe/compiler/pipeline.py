@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from singe.compiler.cpu import memory
 from singe.compiler.cpu.build_kernels import build_kernels
-from singe.compiler.cpu.kernels import KernelCall
+from singe.compiler.cpu.kernels import KernelCall, ScanKernel
 from singe.compiler.cpu.plan import (
     BodyPlan,
     Call,
@@ -23,6 +23,7 @@ from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Access, Buffer
 from singe.compiler.ir.strided import Strided
 from singe.compiler.lowering.primitives import lower
+from singe.compiler.lowering.sparse_rows import compacted
 from singe.compiler.schedule.fusion import fuse
 from singe.compiler.schedule.loop_order import Guard, Staged, stage
 from singe.core.backend import Backend
@@ -40,11 +41,12 @@ def plan(
     graph: Graph, target: Target, evaluator: Backend, layouts: Mapping[Node, Strided] | None = None
 ) -> Plan:
     """`layouts` has the inputs that are not row-major. `evaluator` folds constants."""
-    inlined = _after("inline", simplified(inline_calls(_after("trace", graph))))
+    inlined = _after("inline", compacted(simplified(inline_calls(_after("trace", graph)))))
     staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
     calls = _calls(staged, target)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
-    schedule = _with_guards(_checks_first(calls, checked), staged.guards)
+    calls = _scatters_last(_checks_first(calls, checked), staged, checked)
+    schedule = _with_guards(calls, staged.guards)
     arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
     overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
     return _after("plan memory", Plan(staged.inputs, staged.outputs, schedule, arena, overwritable))
@@ -81,7 +83,7 @@ def _body(
     staged = _after("stage", stage(graph, layouts))
     invariant = set(staged.inputs[start:] if repeats else ())
     body = BodyPlan(staged.inputs, staged.outputs, [], [])
-    calls = _calls(staged, target, invariant)
+    calls = _scatters_last(_calls(staged, target, invariant), staged, set())
     writers = collections.Counter(buffer for call in calls for buffer in written_by(call))
     shared = {*staged.outputs, *(buffer for buffer, count in writers.items() if count > 1)}
     for call in calls:
@@ -110,6 +112,25 @@ def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
             needed.update(buffers_of(call))
         (early if is_needed else late).append(call)
     return [*reversed(early), *reversed(late)]
+
+
+def _scatters_last(calls: list[Call], staged: Staged, checked: set[Buffer]) -> list[Call]:
+    """A scatter into a copy of an input waits for the input's other readers, if nothing waits
+    for the scatter. It can then write into the input itself, if that is donated.
+    """
+    users = collections.defaultdict(list)
+    for time, call in enumerate(calls):
+        for buffer in buffers_of(call):
+            users[buffer].append(time)
+    late: list[int] = []
+    for output in staged.outputs:
+        match [calls[time] for time in users[output]]:
+            case [KernelCall() as copy, KernelCall(ScanKernel()) as scatter]:
+                sources = set(buffers_of(copy)) - {output}
+                is_last = output not in checked and written_by(scatter) == [output]
+                if is_last and len(sources) == 1 and sources.issubset(staged.inputs):
+                    late += users[output]
+    return [x for time, x in enumerate(calls) if time not in late] + [calls[time] for time in late]
 
 
 def _with_guards(calls: list[Call], guards: list[Guard]) -> list[Step]:

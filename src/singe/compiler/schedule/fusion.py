@@ -17,6 +17,7 @@ from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import Access, Buffer, Instruction, Opcode, Product, Stage
 from singe.compiler.ir.strided import Strided, sizes_between
 from singe.compiler.schedule.split_reductions import is_split
+from singe.core.dtypes import int64
 from singe.graph.sizes import typical
 
 _MOST_INSTRUCTIONS = 400
@@ -120,6 +121,10 @@ def _is_small(stage: Stage) -> bool:
     )
 
 
+def _gathers(stage: Stage) -> bool:
+    return any(x.op is Opcode.LOAD and x.args for x in stage.instructions)
+
+
 def _only_draws(stage: Stage) -> bool:
     """Whether a stage only draws random numbers, as a dropout mask does. It gets a flat loop of
     its own, which uses every word of a random block and can precede the product that reads it.
@@ -181,6 +186,10 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         # Sharing a loop pays if it shares a large operand, or saves a tiny kernel.
         size = typical(stage.size)
         related = [users[buffer] for buffer in sources if typical(buffer.size) >= size > _SMALL]
+        # So do gathers by one index, such as the parts of an update from a compact gradient.
+        if _gathers(stage) and not stage.join:
+            indices = (users[x] for x in sources if x.dtype is int64 and typical(x.size) > _SMALL)
+            related += ([g for g in found if g.kept is None] for found in indices)
         siblings = [g for found in (*related, small[stage.size]) for g in found[-_SIBLINGS_TRIED:]]
         candidates = [latest] if latest else []
         candidates += [g for g in siblings if g.order > earliest and not g.product]
