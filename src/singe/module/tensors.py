@@ -208,7 +208,7 @@ class State(Identified):
     def _after(self, updates: list[tape.StateUpdate]) -> Tensor:
         values = self.detach()
         earlier: Operand = 0
-        for number, (_, scale, add, averages, terms) in enumerate(updates):
+        for number, (_, scale, add, averages, terms, _) in enumerate(updates):
             scale, add = scale.to(self.device), add.to(self.device)
             if self.dtype is dtypes.bool_:
                 values = (scale & values) | add

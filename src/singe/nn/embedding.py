@@ -8,16 +8,20 @@ from singe.core.errors import DTypeError, OutOfRangeError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.module import Module, Param
 from singe.tensor import checks, dispatch
+from singe.tensor.autodiff import used_rows
 from singe.tensor.base import Tensor
 from singe.tensor.ops import along_axis, creation, logic
 from singe.tensor.random import sampling
 
 
 @explain_keywords
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, *, sparse: bool = False
+) -> Tensor:
     """The rows of a table: ints [...] and [rows, width] -> [..., width].
 
-    A negative index is an error. The row at `padding_idx` gets no gradient.
+    A negative index is an error. The row at `padding_idx` gets no gradient. With `sparse`, an
+    optimizer updates only the rows that were looked up, unless the table has a dense use too.
     """
     name = "embedding"
     checks.tensors(name, input)
@@ -34,7 +38,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
     index = input.astype(dtypes.int64).reshape(input.size, 1)
     along_axis.require_none((index < 0) | (index >= rows), index, error)
-    y = along_axis.gather(weight, index, 0)
+    y = used_rows.lookup(weight, index, padding) if sparse else along_axis.gather(weight, index, 0)
     if padding is not None and y.tracked:
         y = logic.where(index == padding, y.detach(), y)
     return y.reshape((*input.shape, width))
@@ -61,8 +65,13 @@ def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
 class Embedding(Module):
     """A learned vector for each index: ints [...] -> [..., embedding_dim].
 
-    The vector at `padding_idx` starts as zeros and gets no gradient.
+    The vector at `padding_idx` starts as zeros and gets no gradient. With `sparse`, an update
+    touches only the rows that the batch used, in the weight and in the optimizer's state.
     """
+
+    # A layer has its own only if it is true, so older pickles need none.
+    sparse: bool = False
+    """Whether an update touches only the rows that were looked up."""
 
     def __init__(
         self,
@@ -70,6 +79,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         device: str | None = None,
         dtype: DType | None = None,
     ) -> None:
@@ -77,6 +87,8 @@ class Embedding(Module):
         self.num_embeddings = checks.integer(name, "num_embeddings", num_embeddings, least=1)
         self.embedding_dim = checks.integer(name, "embedding_dim", embedding_dim, least=0)
         self.padding_idx = _padding_row(name, padding_idx, num_embeddings)
+        if sparse:
+            self.sparse = True
         table = sampling.normal((num_embeddings, embedding_dim), dtype=dtype, device=device)
         if self.padding_idx is not None:
             table = logic.where(creation.positions_along(table, 0) == self.padding_idx, 0, table)
@@ -85,13 +97,18 @@ class Embedding(Module):
     @classmethod
     @explain_keywords
     def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
     ) -> Self:
         """A layer with this table [rows, width], whose row at `padding_idx` is kept as it is."""
         name = "Embedding.from_pretrained"
         rows, width = _table_shape(name, embeddings)
         # Build it empty, to avoid drawing a random table that is thrown away.
-        layer = cls(rows, 0, device=embeddings.device).replace(
+        layer = cls(rows, 0, sparse=sparse, device=embeddings.device).replace(
             {
                 "embedding_dim": width,
                 "padding_idx": _padding_row(name, padding_idx, rows),
@@ -101,4 +118,4 @@ class Embedding(Module):
         return layer.freeze() if freeze else layer
 
     def forward(self, input: Tensor) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx)
+        return embedding(input, self.weight, self.padding_idx, sparse=self.sparse)

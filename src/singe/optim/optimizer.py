@@ -25,11 +25,11 @@ from singe.graph import tracing
 from singe.module import Module, Param
 from singe.module.modes import Mode
 from singe.module.traversal import members, rewrite, state_changer
-from singe.optim import groups
+from singe.optim import groups, sparse
 from singe.optim.groups import Group
 from singe.optim.rule import Rate, Rule
 from singe.tensor import checks, dispatch
-from singe.tensor.autodiff import free_graph
+from singe.tensor.autodiff import free_graph, used_rows
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation, norms
@@ -122,8 +122,10 @@ class Optimizer(Flattenable):
         elif lr is not None:
             checks.between("step", "lr", lr, 0, math.inf)
         own = self._gradients_of(model, grads)
+        counts = grads._row_counts()
         if self.rule.clip_norm is not None:
-            clipped = norms.clipped(list(own.values()), self.rule.clip_norm)
+            measured = used_rows.measured(own, counts)
+            clipped = norms.clipped(list(own.values()), self.rule.clip_norm, measured)
             own = dict(zip(own, clipped, strict=True))
         finished = self.updates.to(next(iter(own.values())).device)
         rates = _Rates(finished)
@@ -140,7 +142,9 @@ class Optimizer(Flattenable):
             group, grad = self._group_at(place), own[x.id]
             rate = rates.beside(grad, group.rule.lr if lr is None or group.has_own_lr else lr)
             rate = rate if group.lr_scale == 1 else rate * group.lr_scale
-            values, state[place] = _update(group.rule, path, x, grad, state[place], rate)
+            values, state[place] = _update(
+                group.rule, path, x, grad, counts.get(x.id), state[place], rate
+            )
             tracing.attribute(*outer)
             return x._with_values(values)
 
@@ -236,29 +240,46 @@ class _Rates:
 
 
 def _update(
-    rule: Rule, path: str, param: Param, grad: Tensor, entry: Entry, lr: Tensor
+    rule: Rule,
+    path: str,
+    param: Param,
+    grad: Tensor,
+    counts: Tensor | None,
+    entry: Entry,
+    lr: Tensor,
 ) -> tuple[Tensor, Entry]:
+    """`counts` has the uses of each row, if the gradient is sparse."""
     if grad.shape != param.shape:
         raise ShapeError(f"step: {path} has shape {param.shape}, its gradient {grad.shape}.")
 
-    device, outline = param.device, list[tuple[str, object]]()
+    def beside_param(_: str, leaf: Any) -> Any:
+        return _untracked_on(param.device, leaf) if isinstance(leaf, Tensor) else leaf
 
-    def beside_param(place: str, leaf: Any) -> Any:
-        outline.append((place, getattr(leaf, "shape", None)))
-        return _untracked_on(device, leaf) if isinstance(leaf, Tensor) else leaf
-
-    step = _untracked_on(device, entry.step)
     state = tree.map_leaves(entry.state, beside_param, _LEAVES)
-    step = step + 1
+    step = _untracked_on(param.device, entry.step) + 1
+    update = functools.partial(_checked_update, rule, path, lr, step)
+    if counts is None:
+        values, state = update(param.detach(), grad, state)
+    else:
+        sparse.require_elementwise(rule, path, param)
+        counts = _untracked_on(param.device, counts)
+        values, state = sparse.update_rows(update, param.detach(), grad, state, counts)
+    return values, Entry(entry.id, step, state)
+
+
+def _checked_update(
+    rule: Rule, path: str, lr: Tensor, step: Tensor, param: Tensor, grad: Tensor, state: Any
+) -> tuple[Tensor, Any]:
+    outline = _outline(state)
     # Half-precision parameters are updated in float32, with float32 state.
-    result = rule.update(conversion.widen(param.detach()), grad, state, lr=lr, step=step)
+    result = rule.update(conversion.widen(param), grad, state, lr=lr, step=step)
     if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Tensor):
         raise ArgumentTypeError(f"step: {type(rule).__name__}.update must return (param, state).")
     values, state = result
     if values.shape != param.shape:
         raise ShapeError(f"step: the rule gave {path} shape {values.shape}, not {param.shape}.")
     _check_state(type(rule).__name__, outline, state)
-    return conversion.astype(values, param.dtype), Entry(entry.id, step, state)
+    return conversion.astype(values, param.dtype), state
 
 
 def _untracked_on(device: str, x: Tensor) -> Tensor:
@@ -294,7 +315,7 @@ def _paths_of_parameters(model: Module) -> dict[str, tuple[str, ...]]:
 
 
 def _outline(state: Any) -> list[tuple[str, object]]:
-    return [(path, getattr(leaf, "shape", None)) for path, leaf in tree.walk(state)]
+    return [(path, getattr(leaf, "shape", None)) for path, leaf in tree.walk(state, _LEAVES)]
 
 
 def _require_module(name: str, model: object) -> None:

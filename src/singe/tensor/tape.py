@@ -33,6 +33,8 @@ class StateUpdate(NamedTuple):
     """Whether this adds a term to a cumulative average, so its weight depends on earlier ones."""
     terms: Tensor | None = None
     """How many terms it adds to the average, if not one. It then holds their mean."""
+    counts_rows: bool = False
+    """Whether `key` is a table's, and `add` counts the uses of its rows by sparse lookups."""
 
     def tensors(self) -> list[Tensor]:
         return [self.scale, self.add, *([] if self.terms is None else [self.terms])]
@@ -40,7 +42,9 @@ class StateUpdate(NamedTuple):
     def with_tensors(self, tensors: Iterator[Tensor]) -> StateUpdate:
         """A copy that takes as many new tensors as it has."""
         scale, add, *terms = (next(tensors) for _ in self.tensors())
-        return StateUpdate(self.key, scale, add, self.averages, *terms)
+        return StateUpdate(
+            self.key, scale, add, self.averages, next(iter(terms), None), self.counts_rows
+        )
 
 
 class Edge(NamedTuple):
@@ -56,6 +60,7 @@ class TapeNode:
 
     __slots__ = (
         "__weakref__",
+        "dense_keys",
         "dtype",
         "edges",
         "is_freed",
@@ -81,6 +86,8 @@ class TapeNode:
         self.result: Tensor | None = None
         """The node's own untracked values, if a rule saved them."""
         self.updates: Sequence[StateUpdate] = ()
+        self.dense_keys: Callable[[], Iterable[ParamId | None]] | None = None
+        """Gives the keys that it uses other than by sparse lookups, if not its parents' keys."""
         self.is_freed = False
         self.is_higher_order = False
         """Whether this was made to be differentiated through: a gradient from `create_graph`, or
@@ -89,6 +96,7 @@ class TapeNode:
     def free(self) -> None:
         """Drop this node's edges and saved tensors. Backpropagating through it then raises."""
         self.edges, self.updates, self.result, self.is_freed = [], (), None, True
+        self.dense_keys = None
 
     @property
     def parents(self) -> Sequence[TapeNode]:
@@ -257,6 +265,8 @@ def differentiable_gradient(grad: Tensor, leaves: Iterable[TapeNode]) -> Tensor:
     zero = Zero(grad.device)
     node = TapeNode(grad, identity_edges(grad) + [Edge(x, lambda _: zero, []) for x in leaves])
     node.is_higher_order = True
+    if grad._node is None or grad._node.key is None:
+        node.dense_keys = tuple
     return grad._on_tape(node)
 
 

@@ -15,7 +15,7 @@ from singe.graph import tracing
 from singe.graph.control_flow import branch_node, input_like, results_of
 from singe.graph.node import Graph
 from singe.tensor import dispatch, tape
-from singe.tensor.autodiff import engine
+from singe.tensor.autodiff import engine, used_rows
 from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.ops import creation
 from singe.tensor.tape import PartialGradients, TapeNode
@@ -111,7 +111,18 @@ def _with_zero_gradients(y: Tensor, unchosen: Tensor, born: int) -> Tensor:
     history = engine.reachable([unchosen._node], lambda node: node.serial < born)
     zero = tape.Zero(y.device)
     edges = [tape.Edge(x, lambda _: zero, []) for x in history if x.serial < born]
-    return tape.taped(y.detach(), *tape.identity_edges(y), *edges) if edges else y
+    if not edges:
+        return y
+    result = tape.taped(y.detach(), *tape.identity_edges(y), *edges)
+    assert result._node is not None
+    # Likewise, a table that only the other branch looks up is sparse, with no row used.
+    inside = [node for node in history if node.serial >= born]
+    dense = used_rows.dense_keys(inside, filter(None, (y._node, unchosen._node)))
+    result._node.dense_keys = lambda: dense
+    result._node.updates = [
+        effects.neutral(u) for u in engine.state_updates(inside) if u.counts_rows
+    ]
+    return result
 
 
 def _dtypes(first: Leaves, second: Leaves, places: Sequence[int]) -> list[dtypes.DType]:

@@ -243,6 +243,9 @@ def _add_updates(
         if update.key in own_axes:
             loop.stacked += update.tensors()
             stacked.append((update, found | earlier))
+        elif update.counts_rows and found == earlier:
+            items.carry_counts(loop, update)
+            carried.append((update, found))
         else:
             last = items.input_like(body, update)
             items.carry_update(loop, last)

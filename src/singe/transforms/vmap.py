@@ -10,6 +10,7 @@ from typing import Any
 from singe.core import dtypes, tree
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.tensor import dispatch, tape
+from singe.tensor.autodiff import used_rows
 from singe.tensor.base import RuntimeFloat
 from singe.tensor.ops import creation, manipulation
 from singe.tensor.random import stream
@@ -89,12 +90,17 @@ def _traced(
     updates = body.call(effects.one_for_each_state, effects.updates_of(body, outputs))
     if body.trace.has_drawn:
         mapped.append(_own_streams(body, size))
+    own_axes = items.axes_by_key(leaves, axes)
+    # A shared table's counts of rows are summed, so that they are never held for each item.
+    counts = [pair for pair in updates if pair[0].counts_rows and pair[0].key not in own_axes]
+    updates = [pair for pair in updates if not pair[0].counts_rows or pair[0].key in own_axes]
     terms = [x for update, _ in updates for x in update.tensors()]
-    traced = TracedMap(body, size, mapped, outputs + terms, [])
+    traced = TracedMap(body, size, mapped, outputs + terms, [update.add for update, _ in counts])
     stacks = traced.run()
 
-    own_axes, stacked = items.axes_by_key(leaves, axes), iter(stacks[len(outputs) :])
+    stacked = iter(stacks[len(outputs) :])
     whole = [(items.of_all_items(u.with_tensors(stacked), own_axes), found) for u, found in updates]
+    whole += [(used_rows.as_update(u.key, next(stacked)), found) for u, found in counts]
     stacks = tape.with_shared_updates(stacks[: len(outputs)], whole)
     for n, axis in enumerate(_axes("out_axes", out_axes, returned, results)):
         label, rank = results.label(n), stacks[n].ndim

@@ -15,7 +15,7 @@ from singe.core.keywords import explain_keywords
 from singe.graph import tracing
 from singe.graph.free_sizes import same
 from singe.tensor import checks, dispatch, tape
-from singe.tensor.autodiff import free_graph
+from singe.tensor.autodiff import free_graph, used_rows
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion, creation, movement, reduction, slice_gradients
@@ -35,6 +35,8 @@ class _BackwardState(threading.local):
     """Counts calls without `create_graph`. After one, a compiled function untracks results."""
     is_differentiating = False
     """Set inside `jvp` and `jacobian`, where every gradient must be differentiable."""
+    is_propagating = False
+    """Set while gradient rules run."""
 
 
 thread = _BackwardState()
@@ -59,9 +61,9 @@ def backward(y: Tensor, grad: Tensor | None, create_graph: bool) -> Gradients:
     if create_graph:
         own = {node.key: node for node in leaves}
         grads = {key: _differentiable(g, own[key], nodes) for key, g in _by_key(found).items()}
-        return Gradients(grads, state_updates(nodes))
+        return Gradients(grads, _updates_for(nodes, root))
     thread.backward_calls += 1
-    return Gradients(_by_key(found), state_updates(nodes), free_graph.losses_among(nodes))
+    return Gradients(_by_key(found), _updates_for(nodes, root), free_graph.losses_among(nodes))
 
 
 @explain_keywords
@@ -147,6 +149,15 @@ def state_updates(nodes: Iterable[TapeNode]) -> tuple[StateUpdate, ...]:
     return tuple(update for node in nodes for update in node.updates)
 
 
+def _updates_for(nodes: list[TapeNode], root: TapeNode) -> tuple[StateUpdate, ...]:
+    """Without the used rows of a table that has any other use, which makes its gradient dense."""
+    updates = state_updates(nodes)
+    if not any(update.counts_rows for update in updates):
+        return updates
+    dense = used_rows.dense_keys(nodes, [root])
+    return tuple(x for x in updates if not (x.counts_rows and x.key in dense))
+
+
 def carried_updates(
     outputs: Mapping[int, Tensor], is_end: Callable[[TapeNode], bool]
 ) -> list[tuple[StateUpdate, set[int]]]:
@@ -170,10 +181,14 @@ def propagate(
 ) -> dict[TapeNode, Tensor]:
     """Backpropagate from the seeds to the targets. `nodes` must be ordered oldest first."""
     walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
-    if tracing.thread.trace is None:
-        return walk()
-    tracing.thread.trace.note_propagation()
-    return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
+    outer, thread.is_propagating = thread.is_propagating, True
+    try:
+        if tracing.thread.trace is None:
+            return walk()
+        tracing.thread.trace.note_propagation()
+        return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
+    finally:
+        thread.is_propagating = outer
 
 
 def _propagate(

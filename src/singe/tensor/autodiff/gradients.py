@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from typing import Any, Self
 
 from singe.core import tree
@@ -11,6 +11,7 @@ from singe.core.callsite import returns_new_value
 from singe.core.errors import ArgumentTypeError, GradientError, MissingGradientError
 from singe.core.ids import ParamId
 from singe.tensor import checks
+from singe.tensor.autodiff import used_rows
 from singe.tensor.autodiff.free_graph import Losses
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import arithmetic, norms
@@ -23,6 +24,7 @@ class Gradients(tree.Branch):
     `grads[x]` takes a tensor, a parameter or an id. `grads + other` accumulates, and `grads * k`
     and `grads / k` scale. Parameters are keyed by id, so the gradients apply to any copy of a
     model. It also holds the updates of running state, in order. These are never scaled or clipped.
+    For a table with a sparse gradient it holds which rows were used, and only those count.
     """
 
     __slots__ = ("_grads", "_losses", "_updates")
@@ -35,6 +37,7 @@ class Gradients(tree.Branch):
     ) -> None:
         # New tensor objects, so that donating these gradients doesn't invalidate others.
         self._grads = {key: grad._alias() for key, grad in grads.items()}
+        updates = _with_summed_counts(updates, grads)
         self._updates = tuple(u.with_tensors(x._alias() for x in u.tensors()) for u in updates)
         self._losses = losses
 
@@ -67,7 +70,10 @@ class Gradients(tree.Branch):
         grads = dict(self._grads)
         for key, grad in other._grads.items():
             grads[key] = grads[key] + grad if key in grads else grad
-        return Gradients(grads, self._updates + other._updates, self._losses + other._losses)
+        sparse = used_rows.sparse_in_sum((x._grads, x._row_counts()) for x in (self, other))
+        updates = self._updates + other._updates
+        updates = tuple(u for u in updates if not u.counts_rows or u.key in sparse)
+        return Gradients(grads, updates, self._losses + other._losses)
 
     def __mul__(self, factor: Operand) -> Gradients:
         return self._map(lambda grad: grad * factor)
@@ -96,7 +102,7 @@ class Gradients(tree.Branch):
         """The Euclidean norm of all the gradients together."""
         if not self._grads:
             raise GradientError("norm: there are no gradients.")
-        return norms.joint_norm(list(self._grads.values()))
+        return norms.joint_norm(used_rows.measured(self._grads, self._row_counts()))
 
     @returns_new_value("grads = grads.clip_norm(max_norm)")
     def clip_norm(self, max_norm: Operand) -> Gradients:
@@ -104,7 +110,8 @@ class Gradients(tree.Branch):
         _check_limit("clip_norm", max_norm)
         if not self._grads:
             return self
-        grads = norms.clipped(list(self._grads.values()), max_norm)
+        measured = used_rows.measured(self._grads, self._row_counts())
+        grads = norms.clipped(list(self._grads.values()), max_norm, measured)
         return Gradients(dict(zip(self._grads, grads, strict=True)), self._updates, self._losses)
 
     @returns_new_value("grads = grads.clip_value(limit)")
@@ -119,6 +126,10 @@ class Gradients(tree.Branch):
         grads = {key: fn(grad._alias()) for key, grad in self._grads.items()}
         checks.tensors("Gradients.map", *grads.values())
         return Gradients(grads, self._updates, self._losses)
+
+    def _row_counts(self) -> dict[ParamId, Tensor]:
+        """For each sparse gradient, how often each row was used: [..., rows, 1]."""
+        return {update.key: update.add for update in self._updates if update.counts_rows}
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Gradients:
         return self.map(lambda grad: change(grad).astype(grad.dtype))
@@ -137,6 +148,18 @@ class Gradients(tree.Branch):
 
     def __repr__(self) -> str:
         return f"Gradients({len(self._grads)} tensors, {len(self._updates)} state updates)"
+
+
+def _with_summed_counts(
+    updates: tuple[StateUpdate, ...], keys: Container[ParamId]
+) -> tuple[StateUpdate, ...]:
+    """With one count of used rows for each of these tables, so that sums keep their form."""
+    counts: dict[ParamId, StateUpdate] = {}
+    for update in updates:
+        if update.counts_rows and update.key in keys:
+            known = counts.get(update.key)
+            counts[update.key] = known._replace(add=known.add + update.add) if known else update
+    return *(update for update in updates if not update.counts_rows), *counts.values()
 
 
 def _key(x: Tensor | ParamId) -> ParamId | None:

@@ -29,10 +29,15 @@ def joint_norm(tensors: Sequence[Tensor]) -> Tensor:
     return norm if factor is None else norm / factor
 
 
-def clipped(tensors: Sequence[Tensor], limit: Operand) -> list[Tensor]:
-    """The tensors scaled down to a joint norm of at most `limit`, by PyTorch's formula."""
+def clipped(
+    tensors: Sequence[Tensor], limit: Operand, measured: Sequence[Tensor] | None = None
+) -> list[Tensor]:
+    """The tensors scaled down to a joint norm of at most `limit`, by PyTorch's formula.
+
+    The norm is that of `measured`, if given.
+    """
     wide = [conversion.widen(x) for x in tensors]
-    norm, factor = _scaled_norm(wide)
+    norm, factor = _scaled_norm(wide if measured is None else [*map(conversion.widen, measured)])
     if factor is None:
         steps = [arithmetic.minimum(limit / (norm + 1e-6), 1.0)]
     else:

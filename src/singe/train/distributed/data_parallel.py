@@ -148,14 +148,18 @@ class DataParallelPrograms:
         self, shards: Shards, items: Items, model: Module
     ) -> tuple[Tensor, flat_gradients.Reached, tuple[Any, ...]]:
         if self._members is None:
-            self._members = len(flat_gradients.members(model))
+            self._members = flat_gradients.FLAGS * len(flat_gradients.members(model))
         results = self._on_each_device(_compute_gradients, shards, items, model)
         report = self._reports.combine([r.report for r in results], self._members, shards is _LOST)
-        terms = [r.flat.to(self._home) for r in results if r.flat is not None]
+        terms = [
+            flat_gradients.aligned(model, r.flat, r.report.reached, report.reached).to(self._home)
+            for r in results
+            if r.flat is not None
+        ]
         total = (
             functools.reduce(operator.add, terms)
             if terms
-            else flat_gradients.zeros(model, self._home)
+            else flat_gradients.zeros(model, report.reached, self._home)
         )
         return self._group.all_reduce(total), report.reached, self._measured(report, results)
 

@@ -270,7 +270,9 @@ def restored(
     if (paths := metadata["window"]) is not None:
         params, device = like.model.parameters(), like.optimizer.updates.device
         sums = {p: adopt(arrays[f"window.sums.{p}"], params[p].device) for p in paths}
-        accumulator = Accumulator(sums, adopt(arrays["window.count"], device))
+        sparse = [p for p in paths if f"window.uses.{p}" in arrays]
+        uses = {p: adopt(arrays[f"window.uses.{p}"], params[p].device) for p in sparse}
+        accumulator = Accumulator(sums, adopt(arrays["window.count"], device), uses)
     totals: dict[str, Any] = {
         name: {layout: arrays[f"{name}.{number}"] for number, layout in enumerate(metadata[name])}
         for name in ("sums", "logged")

@@ -6,6 +6,7 @@ and applying the rules on its tape. That gives another body, which can be differ
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from singe.graph import tracing
 from singe.graph.control_flow import Binding
 from singe.graph.node import Node, Source, ancestors
 from singe.tensor import dispatch, tape
-from singe.tensor.autodiff import engine
+from singe.tensor.autodiff import engine, used_rows
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.tensor.tape import CustomNode, CutHistory, JointNode, PartialGradients, TapeNode
@@ -174,8 +175,10 @@ def on_tape(
     """Track each result for which any of the bodies has an output with a history."""
     outer = {x.inner._node: x.outer._node for x in operands}
     positions, parents, inside = set[int](), dict[TapeNode, TapeNode | None](), list[TapeNode]()
+    roots: list[TapeNode] = []
     for body, outputs in sides:
         tracked = {position: y for position, y in enumerate(outputs) if has_history(y)}
+        roots += (y._node for y in tracked.values() if y._node)
         positions.update(tracked)
         for node in body.history(tracked.values()):
             if body.is_end(node):
@@ -190,5 +193,8 @@ def on_tape(
 
     kind = CustomNode if CustomNode in map(type, inside) else JointNode
     joint = kind(results[0], list(parents.values()), joint_rule)
+    # Only a forward pass hands on the rows that it has used.
+    dense = [*parents] if engine.thread.is_propagating else roots
+    joint.dense_keys = functools.partial(used_rows.dense_keys_of_call, inside, dense, parents)
     joint.is_higher_order = any(node.is_higher_order for node in inside)
     return [joint.output(n, y) if n in positions else y for n, y in enumerate(results)]

@@ -136,6 +136,8 @@ def neutral(like: StateUpdate) -> StateUpdate:
 
 def composed(first: StateUpdate, second: StateUpdate) -> StateUpdate:
     """One update that does what these do in turn."""
+    if first.counts_rows:
+        return first._replace(add=first.add + second.add)
     if first.terms is None or second.terms is None:
         add = second.scale * first.add + second.add
         return first._replace(scale=second.scale * first.scale, add=add)

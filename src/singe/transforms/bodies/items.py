@@ -8,7 +8,9 @@ from typing import Any
 from singe.core import tree
 from singe.core.errors import ShapeError
 from singe.core.ids import ParamId
-from singe.tensor.autodiff import engine
+from singe.graph.residuals import accumulated
+from singe.tensor import dispatch
+from singe.tensor.autodiff import engine, used_rows
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
 from singe.tensor.ops import manipulation
@@ -56,8 +58,14 @@ def stand_ins(body: Body, leaves: Leaves, axes: Axes) -> tuple[Any, list[Input]]
             behind = {key for node in engine.reachable(x._node.parents) if (key := node.key)}
         outer = manipulation.moveaxis(x, axis, 0)
         given[place], inner = body.stand_in(x, outer.shape[1:], cut, behind)
+        if outer._node and outer._node is not x._node and _key_of(inner) == _key_of(x):
+            outer._node.dense_keys = tuple  # the body says how it uses its item
         inputs.append(Input(outer, inner))
     return leaves.rebuild(given), inputs
+
+
+def _key_of(x: Tensor) -> ParamId | None:
+    return x._node.key if x._node else None
 
 
 def axes_by_key(leaves: Leaves, axes: Axes) -> dict[ParamId | None, int]:
@@ -71,6 +79,8 @@ def of_all_items(
     if stacked.key in axes:
         moved = (manipulation.moveaxis(x, 0, axes[stacked.key]) for x in stacked.tensors())
         return stacked.with_tensors(moved)
+    if stacked.counts_rows:
+        return used_rows.as_update(stacked.key, stacked.add.sum(axis=0))
     stacks = stacked.tensors()
 
     def total() -> list[Tensor]:
@@ -91,6 +101,13 @@ def carry_update(loop: TracedLoop, update: StateUpdate) -> None:
     """Let a loop compose the updates of its iterations."""
     so_far = input_like(loop.body, update)
     carry_tensors(loop, so_far, loop.body.call(effects.composed, so_far, update))
+
+
+def carry_counts(loop: TracedLoop, update: StateUpdate) -> None:
+    """As `carry_update` for counts of rows, of which an iteration then touches only its own."""
+    so_far = input_like(loop.body, update)
+    total = accumulated(so_far.add._data, loop.body.nodes([update.add])[0])
+    carry_tensors(loop, so_far, so_far._replace(add=dispatch.traced(loop.body.trace, total)))
 
 
 def carry_tensors(loop: TracedLoop, inner: StateUpdate, following: StateUpdate) -> None:

@@ -23,7 +23,7 @@ from singe.graph.sizes import Point, is_static, value_at, variable
 from singe.graph.tracing import Trace
 from singe.graph.verify import verify
 from singe.tensor import dispatch, shims, tape
-from singe.tensor.autodiff import engine
+from singe.tensor.autodiff import engine, used_rows
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
 from singe.tensor.random.stream import RandomState
@@ -194,6 +194,7 @@ class Derivative:
         self._is_known = is_known
         self._trace = trace
         self._born = born
+        self._repeats = repeats
         self._inputs = inputs
         self._outputs = outputs
         self._pullbacks: dict[Any, list[_Pullback]] = {}
@@ -251,8 +252,12 @@ class Derivative:
         ]
         joint = JointNode(next(iter(self._outputs.values())), parents, rule)
         joint.is_higher_order = self._is_higher_order
+        joint.dense_keys = tuple  # each output answers for its own history
         for position, y in self._outputs.items():
             outputs[position] = joint.output(position, as_tensor(outputs[position], y))
+            outputs[position]._node.dense_keys = functools.partial(
+                self._dense_keys, y, parents, renamed
+            )
         count = len(outputs) - len(self.update_terms)
         terms = map(as_tensor, outputs[count:], self.update_terms)
         updates = (
@@ -263,6 +268,17 @@ class Derivative:
         for position, y in self._outputs.items():
             if type(y) is Tensor and y._metadata()[0] is not None:
                 outputs[position] = outputs[position].require_grad()
+
+    def _dense_keys(
+        self, y: Tensor, parents: Sequence[TapeNode | None], renamed: Mapping[ParamId, ParamId]
+    ) -> set[ParamId | None]:
+        outer, roots = dict(zip(self._ends, parents, strict=True)), [y._node] if y._node else []
+        nodes = engine.reachable(roots, outer.__contains__)
+        reached = {node: outer[node] for node in nodes if node in outer}
+        inside = (node for node in nodes if node not in outer)
+        # Only a forward pass hands on the rows that it has used.
+        dense = reached if self._repeats else roots
+        return used_rows.dense_keys_of_call(inside, dense, reached, renamed)
 
     def _outer_node(
         self,
