@@ -181,6 +181,7 @@ def windows(folding):
     return for_all(build)
 
 
+BACKEND_OPS = [op for op in Op if op is not Op.BARRIER]  # which only graphs hold
 CALLS = {
     Op.FULL: full,
     Op.IOTA: lambda: (Call([], shape, dtypes.int64) for shape in [(), (0, 2), (3, 4)]),
@@ -261,7 +262,7 @@ def assert_conforms(backend, op, call):
         np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), where)
 
 
-@pytest.mark.parametrize("op", Op)
+@pytest.mark.parametrize("op", BACKEND_OPS)
 def test_primitive_means_what_it_does_in_numpy(op, backend):
     for call in CALLS[op]():
         assert_conforms(backend, op, call)

@@ -90,6 +90,7 @@ ACTIVATIONS = (
 )
 LOSSES = "BCEWithLogitsLoss CrossEntropyLoss HuberLoss L1Loss MSELoss SmoothL1Loss"
 SMALL_BERT = {"hidden_size": 4, "num_attention_heads": 2, "intermediate_size": 6}
+ONE_LAYER = {**SMALL_BERT, "num_hidden_layers": 1}
 SMALL_GPT2 = {"n_embd": 4, "n_layer": 1, "n_head": 2, "n_positions": 9, "eos_token_id": None}
 
 TABLE = [
@@ -166,6 +167,15 @@ TABLE = [
         draws=True,
     ),
     Row("Gpt2", models.Gpt2Config(vocab_size=9, **SMALL_GPT2).init, [ints(ROWS, 0, 9)], True),
+    Row("Roberta", models.RobertaConfig(vocab_size=9, **ONE_LAYER).init, [ints(ROWS, 2, 9)], True),
+    Row("Llama", models.LlamaConfig(vocab_size=9, **ONE_LAYER).init, [ints(ROWS, 0, 9)]),
+    Row("Vit", models.VitConfig(image_size=4, patch_size=2, **ONE_LAYER).init, [(3, 3, 4, 4)]),
+    Row(
+        "DistilBert",
+        models.DistilBertConfig(vocab_size=9, n_layers=1, n_heads=2, dim=4, hidden_dim=6).init,
+        [ints(ROWS, 1, 9)],  # the row for padding gets no gradient
+        draws=True,
+    ),
     Row("ResNet", lambda: models.ResNet((1, 1, 1, 1), num_classes=3), [(3, 3, 12, 12)]),
 ]
 

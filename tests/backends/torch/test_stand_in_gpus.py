@@ -3,13 +3,12 @@
 import pytest
 import torch
 from backends.pretend_cuda import needs_the_host, tensors_in
-from backends.test_primitives import CALLS, run
+from backends.test_primitives import BACKEND_OPS, CALLS, run
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from singe.backends.torch.backend import TorchBackend
 from singe.core import dtypes
-from singe.core.ops import Op
 
 
 class NoFloat64OffTheHost(TorchDispatchMode):
@@ -20,7 +19,7 @@ class NoFloat64OffTheHost(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("op", Op)
+@pytest.mark.parametrize("op", BACKEND_OPS)
 def test_a_device_without_float64_leaves_only_that_on_the_host(op):
     """The stand-in for a GPU holds no values, so this also shows that no primitive reads any."""
     backend = TorchBackend("torch:mps", torch.device("meta"), has_float64=False)
@@ -40,7 +39,7 @@ class NothingFromTheHost(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("op", Op)
+@pytest.mark.parametrize("op", BACKEND_OPS)
 def test_a_primitive_can_be_captured(op):
     """A capture allows no wait for the device, and no copy to it, not even of a scalar."""
     backend = TorchBackend("torch:cuda:0", torch.device("meta"))
