@@ -56,9 +56,8 @@ class Form(NamedTuple):
             return cls(self.fixed, named)
         if issubclass(cls, dict) and not dataclasses.is_dataclass(cls):
             return cls(named)
-        if issubclass(
-            cls, dict
-        ):  # such as the outputs of transformers, whose __init__ takes fields
+        if issubclass(cls, dict):
+            # Such as the outputs of transformers, whose __init__ takes fields.
             mapping = cls.__new__(cls)
             for name, child in named.items():
                 mapping[name] = child

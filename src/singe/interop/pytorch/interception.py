@@ -25,7 +25,7 @@ from singe.interop.pytorch import metadata, sizes, values, variants
 from singe.interop.pytorch.aliases import DETACHED, Cell, View, ViewCell, with_history
 from singe.interop.pytorch.buffer_updates import AffineForms
 from singe.interop.pytorch.errors import UnsupportedError
-from singe.interop.pytorch.metadata import map_arguments
+from singe.interop.pytorch.metadata import as_lists, map_arguments
 from singe.interop.pytorch.ops import table
 from singe.interop.pytorch.ops.table import Entry, Role
 from singe.interop.pytorch.proxy import Proxy, proxy_of, row_major, unwrapped
@@ -136,8 +136,8 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         if op is torch.ops.aten.lift_fresh.default:  # the result of torch.tensor(...)
             return proxy_of(values.copy_from_torch(args[0]))
-        args = [_listed(map_arguments(self.adopted, x)) for x in args]
-        kwargs = {name: _listed(map_arguments(self.adopted, x)) for name, x in kwargs.items()}
+        args = [as_lists(map_arguments(self.adopted, x)) for x in args]
+        kwargs = {name: as_lists(map_arguments(self.adopted, x)) for name, x in kwargs.items()}
         if kwargs.get("generator") is not None:
             raise UnsupportedError("a torch.Generator")
         if kwargs.get("layout") not in (None, torch.strided):
@@ -226,14 +226,10 @@ class Interception(TorchDispatchMode):  # type: ignore[misc]
                     if _writes(args, kwargs) != writes:  # a second try would repeat them
                         raise
                 # Not all of PyTorch's code takes symbolic sizes.
-                options = {name: _listed(map_arguments(_static, x)) for name, x in kwargs.items()}
-                return function(*_listed(map_arguments(_static, args)), **options)
+                options = {name: as_lists(map_arguments(_static, x)) for name, x in kwargs.items()}
+                return function(*as_lists(map_arguments(_static, args)), **options)
         finally:
             self._decomposing.pop()
-
-
-def _listed(value: Any) -> Any:
-    return list(map(_listed, value)) if type(value) is tuple else value
 
 
 def _like(model: Any, value: Any) -> Any:

@@ -61,7 +61,7 @@ def guess(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return infer(op, args, kwargs).results
     except RuntimeError:
         options = {name: map_arguments(real, value) for name, value in kwargs.items()}
-        results = op(*_lists(map_arguments(real, args)), **options)
+        results = op(*as_lists(map_arguments(real, args)), **options)
         return map_arguments(lambda y: y.to("meta") if torch.is_tensor(y) else y, results)
 
 
@@ -84,8 +84,8 @@ def _argument(key: Any) -> Any:
 
 @functools.lru_cache(maxsize=8192)
 def _inferred(op: Any, keys: Any, named: Any, _default_dtype: Any) -> Inferred:
-    args = _lists(map_arguments(_argument, keys))
-    kwargs = {name: _lists(map_arguments(_argument, key)) for name, key in named}
+    args = as_lists(map_arguments(_argument, keys))
+    kwargs = {name: as_lists(map_arguments(_argument, key)) for name, key in named}
     if variants.takes_device(op):
         kwargs["device"] = "meta"
     kwargs.pop("pin_memory", None)
@@ -95,5 +95,5 @@ def _inferred(op: Any, keys: Any, named: Any, _default_dtype: Any) -> Inferred:
     return Inferred(results, is_view and torch._C._is_alias_of(first, args[0]))
 
 
-def _lists(value: Any) -> Any:
-    return list(map(_lists, value)) if type(value) is tuple else value
+def as_lists(value: Any) -> Any:
+    return list(map(as_lists, value)) if type(value) is tuple else value

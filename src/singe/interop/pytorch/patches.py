@@ -47,11 +47,10 @@ class Patches:
 
 
 def _replacing(owner: Any, name: str, stand_in: Callable[..., Any]) -> tuple[Any, str, Any]:
-    """The stand-in is given the original as a further first argument."""
     real = getattr(owner, name)
 
     def either(*args: Any, **kwargs: Any) -> Any:
-        return stand_in(real, *args, **kwargs) if current.interception else real(*args, **kwargs)
+        return (stand_in if current.interception else real)(*args, **kwargs)
 
     return owner, name, either
 
@@ -62,14 +61,14 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     return autograd.apply(function, args, kwargs, RUNNING.applied)
 
 
-def _seed(_real: Any, _seed: int) -> None:
+def _seed(_seed: int) -> None:
     raise UnsupportedError(
         f"from_torch: {models_line()} seeds PyTorch's generator, but the model draws from singe's. "
         "Keep fixed noise in a buffer."
     )
 
 
-def _is_causal(_real: Any, mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
+def _is_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
     """PyTorch compares the mask with a causal one, only to pick a faster kernel."""
     return is_causal is True
 
@@ -78,7 +77,7 @@ RUNNING = Patches(
     (_SingleLevelFunction, "apply", classmethod(_apply)),
     _replacing(torch, "manual_seed", _seed),
     _replacing(torch.random, "manual_seed", _seed),
-    _replacing(torch.backends.mha, "get_fastpath_enabled", lambda _: False),  # of nested tensors
+    _replacing(torch.backends.mha, "get_fastpath_enabled", lambda: False),  # of nested tensors
     _replacing(transformer, "_detect_is_causal_mask", _is_causal),
 )
 # Libraries ask these before they branch on a mask's values, or on its length.

@@ -18,6 +18,7 @@ from singe.core import dtypes, tree
 from singe.core.backend import Backend
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from singe.core.frozen import FrozenDict
 from singe.core.ids import ParamId
 from singe.graph import tracing
 from singe.graph.executable import CompilingBackend
@@ -208,7 +209,7 @@ class Compiled(Generic[P, R]):
         backend: Backend,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        wrong: Mapping[object, str] = types.MappingProxyType({}),
+        wrong: Mapping[object, str] = FrozenDict(),
     ) -> Specialization:
         """Find or trace the program for this call, and add its captured inputs to `arguments`."""
         if free := self._free_call(arguments, args, kwargs):
