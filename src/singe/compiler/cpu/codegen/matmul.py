@@ -16,37 +16,20 @@ from llvmlite import ir
 
 from singe.compiler.cpu.codegen import elements, margins
 from singe.compiler.cpu.codegen.body import Body
-from singe.compiler.cpu.codegen.builder import splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
+from singe.compiler.cpu.codegen.microkernel import Microkernel
 from singe.compiler.cpu.codegen.packing import Packer, Panel
 from singe.compiler.cpu.codegen.scalars import I1, I8, Index, Value, Variable, are_ints
 from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.cpu.target import Target
-from singe.compiler.cpu.tasks import fitted_width
+from singe.compiler.cpu.tasks import fitted_width, round_up
 from singe.compiler.ir.stage import Opcode
 from singe.compiler.ir.strided import row_major
 
 
 def generate(kernel: ProductKernel, target: Target) -> ir.Module:
     return _Product(kernel, target).emit()
-
-
-_SUMS_IN_FLIGHT = 8  # two multiply-adds start in a cycle, and each takes four
-
-
-def _unrolling(depth: Index, sums: int) -> tuple[int, int]:
-    """The terms in one turn of the innermost loop, and how many partial sums each result has."""
-    if not are_ints(depth):
-        return 1, 1
-    ways = max(
-        n
-        for n in range(1, _SUMS_IN_FLIGHT + 1)
-        if n == 1 or (n * sums <= _SUMS_IN_FLIGHT and depth % (2 * n) == 0)
-    )
-    if ways > 1:
-        return ways, ways
-    return 2 if depth % 2 == 0 else 3 if depth % 3 == 0 and depth < 30 else 1, 1
 
 
 class _SummedBlock(NamedTuple):
@@ -66,6 +49,9 @@ class _Product:
         self.b = b = self.frame.b
         self.body = Body(self.frame, kernel.instructions)
         self.element = elements.in_memory(kernel.dtype)
+        self.microkernel = Microkernel(
+            b, self.element, self.tiling.lanes, self.tiling.rows * self.tiling.vectors
+        )
         self.columns = self.frame.ranges[-1]
         offsets = itertools.accumulate(kernel.scratch_parts()[:-1], initial=0)
         self.packed_right, self.packed_left, self.sums = (
@@ -210,7 +196,11 @@ class _Product:
     ) -> None:
         kernel, lanes, b, right = self.kernel, self.tiling.lanes, self.b, block.right
         tile = right._replace(pointer=self._at(right.pointer, b.times(column, right.across)))
-        totals = self._tile(left, tile, block.depths, rows, count)
+        width = count if are_ints(count) else self.tiling.columns
+        if self.tiling.packing is not Packing.NONE:  # in place, nothing past the end may be read
+            width = round_up(width, lanes)
+        products = self.microkernel.multiply(left, tile, block.depths, rows, width)
+        totals = {key: Variable(b, value) for key, value in products.items()}
         corner = self._at(sums, column)
         places = {
             (row, n): self._at(corner, row * kernel.block_columns + n * lanes) for row, n in totals
@@ -223,66 +213,6 @@ class _Product:
                     )
         for key, total in totals.items():
             b.store(places[key], total.get(), lanes)
-
-    def _tile(
-        self,
-        left: Panel,
-        right: Panel,
-        depths: Sequence[Index],
-        rows: Sequence[Index],
-        columns: Index,
-    ) -> dict[tuple[int, int], Variable]:
-        """The microkernel: sums for the rows at these offsets, in registers, by row and vector."""
-        b, lanes, element = self.b, self.tiling.lanes, self.element
-        in_place = self.tiling.packing is Packing.NONE  # then nothing past the end may be read
-        width = columns if are_ints(columns) else self.tiling.columns
-        counts = [min(lanes, width - n) if in_place else lanes for n in range(0, width, lanes)]
-        zero = splat_constant(element, lanes, 0.0)
-        unroll, ways = _unrolling(depths[-1], self.tiling.rows * self.tiling.vectors)
-        keys = itertools.product(range(len(rows)), range(len(counts)), range(ways))
-        totals = {key: Variable(b, zero) for key in keys}
-        for outer in b.nest([(0, depth) for depth in depths[:-1]]):
-            for a, v in self._along_sum((left, right), outer, depths[-1], unroll):
-                running = {key: total.get() for key, total in totals.items()}
-                for turn in range(unroll):
-                    vectors = [
-                        b.load(
-                            self._at(v, b.times(turn, right.strides[-1]), n * lanes),
-                            element,
-                            count,
-                            lanes,
-                        )
-                        for n, count in enumerate(counts)
-                    ]
-                    for row, offset in enumerate(rows):
-                        place = self._at(a, b.times(turn, left.strides[-1]), offset)
-                        scalar = b.splat(b.load(place, element, 1, 1), lanes)
-                        for n, value in enumerate(vectors):
-                            key = row, n, turn % ways
-                            running[key] = b.fma(scalar, value, running[key])
-                for key, total in totals.items():
-                    total.set(running[key])
-        for way in reversed(range(1, ways)):  # in pairs, which keeps the chain short
-            for row, n in itertools.product(range(len(rows)), range(len(counts))):
-                total = totals[row, n, (way - 1) // 2]
-                total.set(b.ir.fadd(total.get(), totals[row, n, way].get()))
-        return {(row, n): total for (row, n, way), total in totals.items() if not way}
-
-    def _along_sum(
-        self, panels: Sequence[Panel], outer: Sequence[Index], depth: Index, step: int
-    ) -> Iterator[list[Value]]:
-        """The innermost loop. Yields where each operand's present term is."""
-        b = self.b
-        if are_ints(depth, *(panel.strides[-1] for panel in panels)):
-            for inner in b.loop(0, depth, step):
-                yield [self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in panels]
-            return
-        # LLVM would multiply by run-time strides in every iteration.
-        pointers = [Variable(b, self._at(p.pointer, b.dot(outer, p.strides[:-1]))) for p in panels]
-        for _ in b.loop(0, depth, step):
-            yield [pointer.get() for pointer in pointers]
-            for pointer, panel in zip(pointers, panels, strict=True):
-                pointer.set(self._at(pointer.get(), b.times(step, panel.strides[-1])))
 
     def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
         kernel, body, b = self.kernel, self.body, self.b
