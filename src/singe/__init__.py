@@ -26,6 +26,7 @@ from singe.core.ids import ParamId
 from singe.interop.pytorch import from_torch, to_torch
 from singe.record import Record, dumps, from_record, load, loads, save, to_record
 from singe.tensor import pytorch_hints as _hints
+from singe.tensor.autocast import autocast
 from singe.tensor.autodiff.custom import custom_gradient
 from singe.tensor.autodiff.engine import grad
 from singe.tensor.autodiff.gradients import Gradients
@@ -193,6 +194,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autocast",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",

@@ -17,7 +17,7 @@ from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.dtypes import DType
-from singe.core.ops import REDUCTIONS, Op, Shape
+from singe.core.ops import REDUCTIONS, Op, Rounding, Shape
 from singe.graph.executable import Executable
 from singe.graph.node import Graph
 from singe.graph.sizes import Point
@@ -95,7 +95,8 @@ class CpuBackend(NumpyBackend):
     ) -> Array:
         work = _multiply_adds(op, inputs, shape)
         if work < LEAST_MULTIPLY_ADDS[op]:
-            if work > _UNTHREADED_PRODUCT and op is Op.MATMUL and dtype in _BLAS_TYPES:
+            is_plain = op is Op.MATMUL and dtype in _BLAS_TYPES and attrs is not Rounding.ALWAYS
+            if work > _UNTHREADED_PRODUCT and is_plain:
                 return quiet_context().run(_multiply_in_pieces, inputs[0], inputs[1], shape)
             return _run_numpy(self, op, inputs, shape, dtype, attrs)
         # A product with a vector, or of tiny matrices, is limited by memory, and NumPy is as fast.
@@ -121,6 +122,13 @@ class CpuBackend(NumpyBackend):
             warn(f"the cpu device runs uncompiled, and slowly, without llvmlite: {error}")
             return False
         return True
+
+    def is_fast_at_bfloat16(self) -> bool:
+        if _kernels() is None:
+            return False
+        from singe.compiler.cpu import target
+
+        return (self.target or target.host()).is_fast_at_bfloat16
 
     def compile(self, graph: Graph) -> Executable:
         return self._code(graph, has_free_axes=False).at({})

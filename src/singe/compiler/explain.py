@@ -60,6 +60,7 @@ def describe(kernel: Kernel) -> str:
         head = (
             f"product {'x'.join(map(str, kernel.sizes))}x[{depth}] "
             f"in tiles of {kernel.tiling.rows}x{kernel.tiling.columns}"
+            + (" of bfloat16" if kernel.tiling.bfloat16 else "")
         )
     hidden = (Op.FULL, Opcode.INDEX, Opcode.PRODUCT)
     counts = collections.Counter(

@@ -81,7 +81,7 @@ class Printer:
         if op is Opcode.LOAD:
             return "@".join([self._access(attr), *args])
         if stage.product:
-            left, right, summed, _ = stage.product
+            left, right, summed, *_ = stage.product
             args = [self._access(left), self._access(right), *(f"sum {dim}" for dim in summed)]
         return f"{op}({', '.join(args if attr is None else [*args, str(attr)])})"
 

@@ -101,7 +101,7 @@ class Op(enum.StrEnum):
     MAX = enum.auto()
     MIN = enum.auto()
 
-    # Contractions. A convolution's attrs are a Window.
+    # Contractions. A convolution's attrs are a Window, and a matmul's a Rounding or None.
     MATMUL = enum.auto()  # [..., m, k] and [..., k, n]; the leading axes broadcast
     CONV = enum.auto()  # (input, weight) -> output
     CONV_INPUT_GRAD = enum.auto()  # (output gradient, weight) -> input gradient
@@ -219,6 +219,13 @@ class StridedSlice(NamedTuple):
         return tuple(slices)
 
 
+class Rounding(enum.StrEnum):
+    """When a contraction of float32 rounds its operands to bfloat16. It adds up in float32."""
+
+    IF_FASTER = enum.auto()
+    ALWAYS = enum.auto()
+
+
 class Window(NamedTuple):
     """How a kernel slides. Each tuple has an entry per spatial axis."""
 
@@ -226,3 +233,10 @@ class Window(NamedTuple):
     padding: tuple[tuple[int, int], ...]
     dilation: tuple[int, ...]
     groups: int = 1
+    rounding: Rounding | None = None
+
+
+def rounding_in(attrs: Any) -> Rounding | None:
+    """That of any primitive, from its attrs."""
+    found = attrs.rounding if type(attrs) is Window else attrs
+    return found if type(found) is Rounding else None

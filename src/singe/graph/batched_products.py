@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from singe.core import dtypes
-from singe.core.ops import Op, Window
+from singe.core.ops import Op, Window, rounding_in
 from singe.graph.building import (
     broadcast,
     cast,
@@ -32,13 +32,14 @@ def _matmul(node: Node, shape: Sizes, a: Node, b: Node, of_a: bool, of_b: bool) 
         reshape(x, (x.shape[0], *[1] * (len(shape) - len(x.shape)), *x.shape[1:])) if flag else x
         for x, flag in ((a, of_a), (b, of_b))
     )
-    return Node(Op.MATMUL, (a, b), shape, node.dtype, None, node.origin)
+    return Node(Op.MATMUL, (a, b), shape, node.dtype, node.attrs, node.origin)
 
 
 def _product(node: Node, a: Node, b: Node) -> Node:
     """The leading axes of each operand are all there, or of size 1."""
     batch = (n if m == 1 else m for m, n in zip(a.shape[:-2], b.shape[:-2], strict=True))
-    return Node(Op.MATMUL, (a, b), (*batch, a.shape[-2], b.shape[-1]), a.dtype, None, node.origin)
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    return Node(Op.MATMUL, (a, b), shape, a.dtype, rounding_in(node.attrs), node.origin)
 
 
 def _as_more_images(node: Node, shape: Sizes, x: Node, *shared: Node) -> Node:
@@ -75,7 +76,7 @@ def _input_gradient(
     windows = permute(reshape(rows, split), (0, 2, 1, 4, 3, 5))
     windows = reshape(windows, (items * images, channels, *places, *kernel))
     folded = (items * images, *shape[2:])
-    total = Node(Op.FOLD, (windows,), folded, rows.dtype, window._replace(groups=1), node.origin)
+    total = Node(Op.FOLD, (windows,), folded, rows.dtype, _sliding(window), node.origin)
     return cast(reshape(total, shape), node.dtype)
 
 
@@ -94,6 +95,10 @@ def _weight_gradient(
     return reshape(permute(y, (0, 1, 4, 3, 2)), shape)
 
 
+def _sliding(window: Window) -> Window:
+    return Window(window.stride, window.padding, window.dilation)
+
+
 def _items(x: Node, is_batched: bool) -> Node:
     return x if is_batched else reshape(x, (1, *x.shape))
 
@@ -105,7 +110,7 @@ def _transposed(x: Node) -> Node:
 def _windows(node: Node, x: Node, places: Sizes, kernel: Sizes) -> Node:
     """[items, images, channels, ...] -> [items, groups, images * places, channels * taps]."""
     (items, images, channels, *_), groups = x.shape, node.attrs.groups
-    shape, window = (items * images, channels, *places, *kernel), node.attrs._replace(groups=1)
+    shape, window = (items * images, channels, *places, *kernel), _sliding(node.attrs)
     windows = Node(Op.UNFOLD, (merge_first_axes(x),), shape, x.dtype, window, node.origin)
     count, taps, own = product(places), product(kernel), channels // groups
     windows = permute(

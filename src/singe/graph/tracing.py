@@ -16,7 +16,7 @@ from singe.core.callsite import user_line
 from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
-from singe.core.ops import Op, Shape, StridedSlice, Window
+from singe.core.ops import Op, Rounding, Shape, StridedSlice, Window
 from singe.graph.control_flow import input_like
 from singe.graph.free_sizes import (
     SQRT,
@@ -70,6 +70,8 @@ class _Thread(threading.local):
     """Where a function under `jit` that runs uncompiled makes tensors, as its trace would."""
     pause: Callable[[Callable[[], Any], Any], Any] | None = None
     """Set while `jit` watches what the traced code reads."""
+    autocast: Rounding | None = None
+    """It changes what is recorded, so whatever reuses a trace must compare it."""
 
 
 thread = _Thread()
@@ -270,7 +272,7 @@ class Trace:
             if FreeFloat in map(type, settings):  # only nodes can hold it
                 return body(self, list(operands))
             settings = symbolic(map_sizes(settings, FreeFloat.pinned, FreeFloat))
-        key = key, repr(settings), *[(x.shape, x.dtype) for x in operands]
+        key = key, repr(settings), thread.autocast, *[(x.shape, x.dtype) for x in operands]
         if (traced := self._bodies.get(key)) is None:
             traced = self._trace_body(name, settings, operands, body)
             if not traced.captured:

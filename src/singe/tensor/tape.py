@@ -60,6 +60,7 @@ class TapeNode:
 
     __slots__ = (
         "__weakref__",
+        "autocast",
         "dense_keys",
         "dtype",
         "edges",
@@ -80,6 +81,8 @@ class TapeNode:
         self.edges = list(edges)
         self.serial = next(_serials)
         self.layer = tracing.origin().layer
+        self.autocast = tracing.thread.autocast
+        """Its rules run under the same."""
         self.key: ParamId | None = None
         self.values: Storage = None
         """Set with `key`, to tell two copies of one parameter from two different values of it."""

@@ -15,7 +15,7 @@ from singe.backends.numpy.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType, Number
-from singe.core.ops import Op, Shape, StridedSlice, functions_in
+from singe.core.ops import Op, Rounding, Shape, StridedSlice, functions_in, rounding_in
 
 FUNCTIONS: dict[Op, Callable[..., Any]] = functions_in(np) | {Op.ERF: erf, Op.MATMUL: np.matmul}
 
@@ -45,7 +45,7 @@ class NumpyBackend:
 
     def run(self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any) -> Array:
         function = FUNCTIONS.get(op)
-        if function is not None and not dtype.is_half:
+        if function is not None and attrs is None and not dtype.is_half:
             return np.asarray(quiet_context().run(function, *inputs), dtype.numpy)
         if op in _MOVEMENTS:
             return _MOVEMENTS[op](inputs, shape, attrs)
@@ -56,6 +56,8 @@ class NumpyBackend:
     def _rounded(
         self, op: Op, inputs: Sequence[Array], shape: Shape, dtype: DType, attrs: Any
     ) -> Array:
+        if rounding_in(attrs) is Rounding.ALWAYS:
+            inputs = [x.astype(dtypes.bfloat16.numpy).astype(np.float32) for x in inputs]
         if dtype.is_half:
             inputs = [x.astype(np.float32) if x.dtype == dtype.numpy else x for x in inputs]
         return np.asarray(self._compute(op, inputs, shape, dtype, attrs), dtype.numpy)

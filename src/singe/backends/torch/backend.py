@@ -22,7 +22,7 @@ from singe.backends.torch.philox import random_bits
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.dtypes import DType
-from singe.core.ops import Op, Shape
+from singe.core.ops import Op, Shape, rounding_in
 from singe.graph.executable import Executable
 from singe.graph.interpreter import Interpreter, prepared
 from singe.graph.node import Graph
@@ -31,6 +31,7 @@ from singe.graph.sizes import Point, value_at
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.DTYPES.items()}
 _HOST = torch.device("cpu")
+_AMPERE = (8, 0)  # the first GPUs that multiply bfloat16 in hardware
 _TAKING_HALVES = frozenset({*movement.OPS, Op.WHERE, Op.GATHER, Op.SCATTER, Op.SUM})
 """Ops for which half types need not be widened: they round nothing, or widen as they go."""
 
@@ -101,13 +102,26 @@ class TorchBackend:
                 return indexing.scatter_add(inputs[0], inputs[1], inputs[2], attrs)
             case Op.ARGSORT:
                 return indexing.argsort(inputs[0], attrs)
-            case Op.MATMUL:
+            case Op.MATMUL | Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
                 with _without_autocast(place):
-                    return contractions.matmul(inputs[0], inputs[1], shape)
-            case Op.CONV | Op.CONV_INPUT_GRAD | Op.CONV_WEIGHT_GRAD:
-                with _without_autocast(place):
-                    return contractions.convolution(op, inputs[0], inputs[1], shape, attrs)
+                    return self._contract(op, inputs[0], inputs[1], shape, attrs)
         return self._reduce(op, inputs[0], attrs)
+
+    def _contract(
+        self, op: Op, a: torch.Tensor, b: torch.Tensor, shape: Shape, attrs: Any
+    ) -> torch.Tensor:
+        if rounding_in(attrs):
+            a, b = a.bfloat16(), b.bfloat16()
+            if not self.is_fast_at_bfloat16():
+                a, b = a.float(), b.float()
+            elif op is Op.MATMUL:
+                return contractions.matmul_into_float32(a, b, shape)
+        if op is Op.MATMUL:
+            return contractions.matmul(a, b, shape)
+        return contractions.convolution(op, a, b, shape, attrs)
+
+    def is_fast_at_bfloat16(self) -> bool:
+        return self._place.type == "cuda" and _capability(self._place) >= _AMPERE
 
     def _reduce(self, op: Op, x: torch.Tensor, axes: Any) -> torch.Tensor:
         if axes == ():  # which PyTorch would take to mean all of them
@@ -170,6 +184,11 @@ class TorchBackend:
         if self._graphs is None:
             return Interpreter(graph, self)
         return GraphedProgram(graph, self, self._graphs)
+
+
+@functools.cache
+def _capability(place: torch.device) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(place)
 
 
 def _without_autocast(place: torch.device) -> contextlib.AbstractContextManager[object]:

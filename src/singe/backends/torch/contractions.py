@@ -23,6 +23,15 @@ def matmul(a: torch.Tensor, b: torch.Tensor, shape: Shape) -> torch.Tensor:
     return total
 
 
+def matmul_into_float32(a: torch.Tensor, b: torch.Tensor, shape: Shape) -> torch.Tensor:
+    """Of bfloat16 operands on a GPU. `torch.matmul` would round the sums too."""
+    if len(shape) == 2:
+        return torch.mm(a, b, torch.float32)
+    batch, count = shape[:-2], math.prod(shape[:-2])
+    a, b = (x.expand(*batch, -1, -1).reshape(count, *x.shape[-2:]) for x in (a, b))
+    return torch.bmm(a, b, torch.float32).reshape(shape)
+
+
 def convolution(
     op: Op, first: torch.Tensor, second: torch.Tensor, shape: Shape, window: Window
 ) -> torch.Tensor:

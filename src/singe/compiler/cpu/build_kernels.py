@@ -201,7 +201,7 @@ def _scan_call(scan: Scan, buffers: Sequence[Buffer]) -> KernelCall:
 
 def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -> KernelCall:
     assert group.product is not None
-    left, right, summed, has_margins = group.product
+    left, right, summed, has_margins, rounding = group.product
     sizes = _sizes(group)
     builder = _KernelBuilder(sizes, needed)
     builder.operands += [Operand(x.buffer.memory, x.strided.offset) for x in (left, right)]
@@ -209,7 +209,7 @@ def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target
         builder.add(*member)
     strides = left.strided.strides_over(sizes), right.strided.strides_over(sizes)
     dtype = left.buffer.dtype
-    summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target)
+    summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target, rounding)
     instructions, stores = tuple(builder.code.instructions), tuple(builder.phases[0])
     kernel = ProductKernel(
         sizes, blocks, *strides, summed, dtype, tiles, instructions, stores, has_margins

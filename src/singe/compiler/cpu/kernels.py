@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from singe.compiler.cpu.abi import ALIGNMENT
-from singe.compiler.cpu.tasks import round_up, task_count
+from singe.compiler.cpu.tasks import ceil_div, round_up, task_count
 from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import Buffer, Instruction, Opcode
 from singe.compiler.ir.strided import Dim
@@ -75,6 +75,10 @@ class Tiling(NamedTuple):
     """How many rows of the left operand are packed at a time, or 0 if it is read in place."""
     prefetches: tuple[bool, bool, bool]
     """Whether to prefetch the left operand, the right one, and the epilogue's operands."""
+    bfloat16: bool
+    """Whether packing rounds both operands into pairs, along the last summed axis."""
+    by_row: bool
+    """Whether a packed slab keeps each row's terms together, and not each term's rows."""
 
     @property
     def columns(self) -> int:
@@ -108,7 +112,8 @@ class ProductKernel(NamedTuple):
 
     def scratch_parts(self) -> tuple[int, int, int]:
         """The bytes of the packed right block, the packed left slab, and the sums."""
-        tiling, depth = self.tiling, math.prod(self.tiling.summed_blocks)
+        tiling, (*outer, last) = self.tiling, self.tiling.summed_blocks
+        depth = math.prod(outer) * (ceil_div(last, 2) if tiling.bfloat16 else last)
         rows = tiling.rows + tiling.sums_in_blocks * (math.prod(self.block_rows) - tiling.rows)
         right = depth * self.block_columns * (tiling.packing in (Packing.COPY, Packing.TRANSPOSE))
         left = depth * tiling.slab
@@ -154,6 +159,11 @@ class PackKernel(NamedTuple):
     width: int
     lanes: int
     dtype: DType
+    bfloat16: bool
+
+    @property
+    def packed_depth(self) -> int:
+        return ceil_div(self.depth, 2) if self.bfloat16 else self.depth
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:

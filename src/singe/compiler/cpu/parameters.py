@@ -73,6 +73,9 @@ class _Parameters:
         axes, summed = [*outer, row_axis, last], _padded(range(len(kernel.summed)), _SUMMED)
         sizes, lefts, rights = ([dim[field] for dim in kernel.summed] for field in range(3))
         transposes = tiling.packing is Packing.TRANSPOSE
+        dense = self._along(summed, tiling.dense, 0) if transposes else (0,) * len(summed)
+        if tiling.bfloat16:  # it decides how pairs are made
+            dense = (*dense[:-1], tiling.dense[-1])
         return kernel._replace(
             sizes=self._along(axes, kernel.sizes, 1),
             blocks=self._along(axes, kernel.blocks, 1),
@@ -89,7 +92,7 @@ class _Parameters:
             tiling=tiling._replace(
                 row_axis=len(outer),
                 summed_blocks=self._along(summed, tiling.summed_blocks, 1),
-                dense=self._along(summed, tiling.dense, 0) if transposes else (0,) * len(summed),
+                dense=dense,
                 sums_in_blocks=self._new(tiling.sums_in_blocks),
             ),
             instructions=tuple(

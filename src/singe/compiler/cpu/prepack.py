@@ -30,7 +30,7 @@ def prepack(calls: Sequence[Call], invariant: Container[Buffer] = ()) -> list[Ca
         assert isinstance(call, KernelCall)
         pack, source = copy_key
         if copy_key not in copies:
-            size = round_up(pack.sizes[0], pack.width) * pack.depth
+            size = round_up(pack.sizes[0], pack.width) * pack.packed_depth
             copies[copy_key] = Operand(Buffer(size, pack.dtype), 0)
             result.append(KernelCall(pack, (copies[copy_key], source), call.origins[:1]))
         result.append(_reading(call, pack, copies[copy_key]))
@@ -48,15 +48,15 @@ def _packed_copy(call: KernelCall) -> tuple[PackKernel, Operand] | None:
     if not is_static(columns, depth):
         return None
     block = round_up(ceil_div(columns, _TASKS), tiling.columns)
-    shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes
-    return PackKernel((columns,), (min(block, columns),), *shape, kernel.dtype), call.operands[1]
+    shape = depth, along, kernel.right[-1], tiling.columns, tiling.lanes, kernel.dtype
+    return PackKernel((columns,), (min(block, columns),), *shape, tiling.bfloat16), call.operands[1]
 
 
 def _reading(call: KernelCall, pack: PackKernel, copy: Operand) -> KernelCall:
     kernel = call.kernel
     assert isinstance(kernel, ProductKernel)
     kernel = kernel._replace(
-        right=(*kernel.right[:-1], pack.depth),
+        right=(*kernel.right[:-1], pack.packed_depth),
         summed=(kernel.summed[0]._replace(right=pack.width),),
         tiling=kernel.tiling._replace(packing=Packing.SHARED),
     )

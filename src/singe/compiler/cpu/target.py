@@ -10,6 +10,10 @@ import llvmlite.binding as llvm
 
 from singe.core.errors import ArgumentError
 
+# Published peaks put these at twice their float32 rate. Intel's and Apple's CPUs have the same
+# instructions, and run them at half of it.
+_FAST_AT_BFLOAT16 = ("znver4", "znver5", "neoverse-v1", "neoverse-v2", "grace")
+
 
 class Target(NamedTuple):
     triple: str
@@ -29,6 +33,18 @@ class Target(NamedTuple):
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether it has an instruction that multiplies pairs of bfloat16."""
+        features = self.features.split(",")
+        if self.is_x86:  # a virtual machine may hide it
+            return "+avx512bf16" in features
+        return "+bf16" in features or self.cpu in _FAST_AT_BFLOAT16
+
+    @property
+    def is_fast_at_bfloat16(self) -> bool:
+        return self.cpu in _FAST_AT_BFLOAT16 and self.has_bfloat16
 
 
 @functools.cache

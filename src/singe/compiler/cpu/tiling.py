@@ -14,10 +14,11 @@ from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div, fill, round_up, task_count
 from singe.compiler.ir.strided import Dim
 from singe.core.dtypes import DType
-from singe.core.ops import Shape
+from singe.core.ops import Rounding, Shape
 from singe.graph.sizes import greatest, is_static, least, typical
 
 _MOST_ROWS = 12
+_MOST_PACKED_ROWS = 16
 _WIDEST_ROW = 8  # vectors, in a tile of one row
 _SLAB = 48  # rows of the left operand packed at a time: three cache lines of each term
 _DEPTH = 256  # terms of a sum in one block: a strip of the left operand stays in L1
@@ -31,6 +32,8 @@ _CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8
 _ROWS_FOR_A_THREAD = 32
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
+_USES_TO_ROUND = 16  # rounding a vector of pairs costs as much as three or four of its uses save
+_SHORTEST_ROUNDED_RUN = 8
 _FREE_COLUMNS = 256  # so that a product with few rows still has several tasks
 
 
@@ -42,18 +45,24 @@ def plan(
     summed: tuple[Dim, ...],
     dtype: DType,
     target: Target,
+    rounding: Rounding | None = None,
 ) -> tuple[tuple[Dim, ...], Shape, Tiling]:
     """The summed dimensions with neighbours merged, the blocks of a task, and the tiling."""
     summed = _merged(summed)
     lanes, usual = target.lanes * 4 // dtype.itemsize, tuple(map(typical, sizes))
     row_axes = [axis for axis in range(len(sizes) - 1) if right[axis] == 0]
-    row_axis, rows, vectors = _register_tile(usual, left, row_axes, dtype, target)
-    summed_blocks = _summed_blocks(summed)
-
     all_rows = math.prod(usual[axis] for axis in row_axes)
+    bfloat16 = rounding is Rounding.ALWAYS or (
+        rounding is Rounding.IF_FASTER and _repays_rounding(all_rows, usual[-1], summed, target)
+    )
+    row_axis, rows, vectors = _register_tile(usual, left, row_axes, dtype, target, bfloat16)
+    summed_blocks = _summed_blocks(summed, bfloat16)
+
     run = _dense_run(summed, summed_blocks)
+    if bfloat16 and (last := len(summed) - 1) in run:  # the two terms of a pair are read together
+        run = [last] if summed[last].right == 1 else run[: run.index(last)]
     is_near = typical(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows
-    if right[-1] == 1 and is_near and is_static(sizes[-1]) and not target.any_size:
+    if right[-1] == 1 and is_near and is_static(sizes[-1]) and not (target.any_size or bfloat16):
         packing = Packing.NONE
     elif (
         right[-1] != 1 and math.prod(typical(summed_blocks[axis]) for axis in run) >= _SHORTEST_RUN
@@ -61,14 +70,11 @@ def plan(
         packing = Packing.TRANSPOSE
     else:
         packing = Packing.COPY
-    packs_left = (
-        row_axis is not None
-        and left[row_axis] == 1
-        and typical(summed[-1].left) > _NEARBY
-        and usual[-1] > 2 * vectors * lanes
-    )
+    is_far_apart = typical(summed[-1].left) > _NEARBY and usual[-1] > 2 * vectors * lanes
+    packs_left = row_axis is not None and left[row_axis] == 1 and (is_far_apart or bfloat16)
+    by_row = bfloat16 and not packs_left
     height = _SLAB if target.any_size else min(_SLAB, usual[row_axis or 0])
-    slab = round_up(height, rows) if packs_left else 0
+    slab = round_up(height, rows) if packs_left else rows * by_row
     depth = math.prod(dim.size for dim in summed)
 
     def is_far(count: int) -> bool:
@@ -84,11 +90,19 @@ def plan(
     )
     in_blocks = least(1, task_count(tuple(dim.size for dim in summed), summed_blocks) - 1)
     dense = tuple(int(packing is Packing.TRANSPOSE and axis in run) for axis in range(len(summed)))
+    tile = row_axis, rows, vectors, lanes
     tiling = Tiling(
-        row_axis, rows, vectors, lanes, summed_blocks, in_blocks, packing, dense, slab, prefetches
+        *tile, summed_blocks, in_blocks, packing, dense, slab, prefetches, bfloat16, by_row
     )
     choose = _task_blocks if is_static(*sizes) else _free_task_blocks
     return summed, choose(sizes, row_axes, depth, tiling, dtype, max(target.threads, 2)), tiling
+
+
+def _repays_rounding(rows: int, columns: int, summed: Sequence[Dim], target: Target) -> bool:
+    """bfloat16 halves the arithmetic, but both operands must be packed, the left one in runs."""
+    run, *outer = (typical(dim.size) for dim in reversed(summed))
+    is_deep = run >= _SHORTEST_ROUNDED_RUN and run * math.prod(outer) >= 2 * _USES_TO_ROUND
+    return target.is_fast_at_bfloat16 and is_deep and min(rows, columns) >= _USES_TO_ROUND
 
 
 def _dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
@@ -114,7 +128,12 @@ def _merged(summed: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def _register_tile(
-    sizes: Shape, left: Sequence[int], row_axes: list[int], dtype: DType, target: Target
+    sizes: Shape,
+    left: Sequence[int],
+    row_axes: list[int],
+    dtype: DType,
+    target: Target,
+    bfloat16: bool,
 ) -> tuple[int | None, int, int]:
     columns = ceil_div(sizes[-1], target.lanes * 4 // dtype.itemsize)
 
@@ -127,14 +146,16 @@ def _register_tile(
     def most_rows(axis: int | None) -> int:
         if axis is None:
             return 1
+        if bfloat16:  # packed, so a row needs no register for its address
+            return min(sizes[axis], _MOST_PACKED_ROWS)
         return min(sizes[axis], _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8)
 
     def cycles(rows: int, vectors: int) -> float:
-        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four. The
-        # vectors come from L2, and so cost more than the rows.
-        loads = rows + vectors
+        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four, or
+        # six with pairs. The vectors come from L2, and so cost more than the rows.
+        loads, latency = rows + vectors, 6 if bfloat16 else 4
         return (
-            max(rows * vectors / 2, loads / 2, 4) + 0.08 * rows + 0.15 * vectors
+            max(rows * vectors / 2, loads / 2, latency) + 0.08 * rows + 0.15 * vectors
             if rows * vectors
             else 0
         )
@@ -162,17 +183,18 @@ def _register_tile(
     return min(tiles, key=cost)
 
 
-def _summed_blocks(summed: Sequence[Dim]) -> Shape:
+def _summed_blocks(summed: Sequence[Dim], bfloat16: bool) -> Shape:
     """Cut the dimensions that are outermost in the right operand, to keep its blocks compact."""
-    blocks, budget = [dim.size for dim in summed], _DEPTH
+    blocks, budget = [dim.size for dim in summed], _DEPTH * (2 if bfloat16 else 1)
     for axis in sorted(range(len(summed)), key=lambda axis: typical(summed[axis].right)):
-        size = blocks[axis]
+        size, unit = blocks[axis], 2 if bfloat16 and axis == len(summed) - 1 else 1
+        even_share = round_up(ceil_div(size, ceil_div(size, budget)), unit)
         if not is_static(size, budget):
-            blocks[axis] = ceil_div(size, ceil_div(size, budget))
+            blocks[axis] = even_share
         elif size > budget * 4 // 3:
             # A block that divides the size saves compiling the kernel again for the remainder.
             divisors = [n for n in range(budget // 3 + 1, budget + 1) if size % n == 0]
-            blocks[axis] = max(divisors, default=ceil_div(size, ceil_div(size, budget)))
+            blocks[axis] = max((n for n in divisors if n % unit == 0), default=even_share)
         budget = greatest(1, budget // blocks[axis])
     return tuple(blocks)
 
@@ -195,7 +217,7 @@ def _task_blocks(
 
     # A weight's gradient, whose rows are the columns of the forward product. If each thread has the
     # same ones in both, the weight and its optimizer state never move between cores' caches.
-    keeps_rows = tiling.slab > 0 and all_rows >= _ROWS_FOR_A_THREAD * threads
+    keeps_rows = tiling.slab > 0 and not tiling.by_row and all_rows >= _ROWS_FOR_A_THREAD * threads
 
     def blocks_for(down: int, across: int) -> Shape:
         blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
@@ -242,8 +264,9 @@ def _free_task_blocks(
 
 
 def _deepest_block(tiling: Tiling) -> int:
+    """A pair counts as one term."""
     depth = math.prod(tiling.summed_blocks)
-    return depth if is_static(depth) else _DEPTH
+    return ceil_div(depth, 2 if tiling.bfloat16 else 1) if is_static(depth) else _DEPTH
 
 
 def _tasks_wanted(work: int, threads: int) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from singe.compiler.ir.strided import Strided
 from singe.core import dtypes
 from singe.core.dtypes import DType, Number
-from singe.core.ops import Op, Shape
+from singe.core.ops import Op, Rounding, Shape
 
 
 class Low(enum.StrEnum):
@@ -54,6 +54,7 @@ class Contraction(NamedTuple):
     right: Strided
     has_margins: bool = False
     """Whether the terms in which a is `MARGIN` are left out."""
+    rounding: Rounding | None = None
 
     def __str__(self) -> str:
         loops = "x".join([*map(str, self.sizes), *(f"[{size}]" for size in self.summed)])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.strided import Dim, Strided
 from singe.core.dtypes import DType
-from singe.core.ops import Op
+from singe.core.ops import Op, Rounding
 from singe.graph.node import Branch, Loop, Origin
 
 
@@ -77,6 +77,7 @@ class Product(NamedTuple):
     right: Access
     summed: tuple[Dim, ...]
     has_margins: bool
+    rounding: Rounding | None
 
 
 class Control(NamedTuple):

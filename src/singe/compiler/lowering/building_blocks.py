@@ -10,7 +10,7 @@ from singe.compiler.ir.strided import Dim, Strided, row_major
 from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Op, Shape, StridedSlice
+from singe.core.ops import Op, Rounding, Shape, StridedSlice
 from singe.graph.node import Node
 
 
@@ -22,6 +22,7 @@ def sum_of_products(
     offsets: tuple[int, int] = (0, 0),
     has_margins: bool = False,
     in_tiles: bool = True,
+    rounding: Rounding | None = None,
 ) -> Node:
     """The result over `dims`, in that order, of multiplying and summing over `summed`.
 
@@ -41,9 +42,11 @@ def sum_of_products(
     )
     if in_tiles and dtype.is_float and summed and is_reused and dims[-1].left == 0:
         kept, added = tuple(sizes[: len(dims)]), tuple(sizes[len(dims) :])
-        attrs = Contraction(kept, added, left, right, has_margins)
+        attrs = Contraction(kept, added, left, right, has_margins, rounding)
         result = graph.node(Low.CONTRACT, (a, b), math.prod(attrs.sizes), wide, attrs)
     else:
+        if rounding is Rounding.ALWAYS:
+            a, b = (cast(graph, cast(graph, x, dtypes.bfloat16), wide) for x in (a, b))
         factors = graph.mapped(a, left), graph.mapped(b, right)
         multiply = Low.MULTIPLY_INSIDE if has_margins else Op.MULTIPLY
         products = graph.node(multiply, factors, left.size, wide)

@@ -45,7 +45,7 @@ class Geometry(NamedTuple):
 def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     filter_, depth, *taps = row_major(geometry.weight)
-    stride, _, dilation, groups = geometry.window
+    stride, _, dilation, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     dims = [
         Dim(geometry.output[0], image, 0),
@@ -63,14 +63,14 @@ def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> No
         ),
         Dim(channels, channel, depth),
     ]
-    result = sum_of_products(graph, (x, weight), dims, summed)
+    result = sum_of_products(graph, (x, weight), dims, summed, rounding=rounding)
     return graph.mapped(result, channels_last(geometry.output))
 
 
 def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     sample, filter_, *spots = row_major(geometry.output)
-    stride, _, dilation, groups = geometry.window
+    stride, _, dilation, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     dims = [
         *(Dim(n, d * pixel, 0) for n, d, pixel in zip(kernel, dilation, pixels, strict=True)),
@@ -83,7 +83,7 @@ def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry)
         Dim(geometry.output[0], image, sample),
         *(Dim(n, s * pixel, spot) for n, s, pixel, spot in positions),
     ]
-    result = sum_of_products(graph, (x, grad), dims, summed)
+    result = sum_of_products(graph, (x, grad), dims, summed, rounding=rounding)
     *taps, depth, _ = row_major([*kernel, channels, filters])
     return graph.view(result, geometry.weight, [1, depth, *taps])
 
@@ -104,7 +104,7 @@ class _Phase(NamedTuple):
 
 
 def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
-    groups = geometry.window.groups
+    *_, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
     margins = list(map(_margins, axes, geometry.output[2:]))
@@ -125,7 +125,9 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
         ]
         summed, offsets = _taps_backwards(phases, margins, spots, taps)
         summed.append(Dim(filters // groups, plane, filter_))
-        result = sum_of_products(graph, (grad, weight), dims, summed, offsets, has_margins)
+        result = sum_of_products(
+            graph, (grad, weight), dims, summed, offsets, has_margins, rounding=rounding
+        )
         return graph.mapped(cast(graph, result, dtype), channels_last(shape))
 
     return _by_phase(graph, convolve, axes, geometry.input, geometry.window, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Container, Sequence
 
@@ -14,7 +15,7 @@ from singe.compiler.lowering.convolution import Geometry
 from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.backend import Backend
-from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Shape, StridedSlice
+from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, Rounding, Shape, StridedSlice
 from singe.graph.control_flow import is_control, map_bodies
 from singe.graph.node import Graph, Nested, Node, Source
 from singe.graph.sizes import is_at_most, is_static, typical
@@ -114,7 +115,7 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
         case Op.ARGSORT | Op.CUMULATIVE_SUM | Op.CUMULATIVE_PROD:
             return along_axis.scan(graph, node, operands[0])
         case Op.MATMUL:
-            return _matmul(graph, operands, shapes, shape, transposed)
+            return _matmul(graph, operands, shapes, shape, transposed, attrs)
     return _convolve(graph, node, *operands)
 
 
@@ -159,9 +160,15 @@ def _concat(
 
 
 def _matmul(
-    graph: FlatBuilder, operands: list[Node], shapes: list[Shape], shape: Shape, transposed: bool
+    graph: FlatBuilder,
+    operands: list[Node],
+    shapes: list[Shape],
+    shape: Shape,
+    transposed: bool,
+    rounding: Rounding | None,
 ) -> Node:
     a, b = operands
+    multiply = functools.partial(building_blocks.sum_of_products, graph, rounding=rounding)
     *a_batch, a_row, a_inner = broadcast_strides(shapes[0], len(shape))
     *b_batch, b_inner, b_column = broadcast_strides(shapes[1], len(shape))
     *batch, rows, columns = shape
@@ -179,12 +186,12 @@ def _matmul(
             by_column = building_blocks.stored(graph, by_column)
         dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, inner)]
         summed = [Dim(inner, a_inner, 1)]
-        return building_blocks.sum_of_products(graph, (a, by_column), dims, summed, in_tiles=False)
+        return multiply((a, by_column), dims, summed, in_tiles=False)
     if not transposed:
         dims = [*map(Dim, batch, a_batch, b_batch), Dim(rows, a_row, 0), Dim(columns, 0, b_column)]
-        return building_blocks.sum_of_products(graph, (a, b), dims, [Dim(inner, a_inner, b_inner)])
+        return multiply((a, b), dims, [Dim(inner, a_inner, b_inner)])
     dims = [*map(Dim, batch, b_batch, a_batch), Dim(columns, b_column, 0), Dim(rows, 0, a_row)]
-    result = building_blocks.sum_of_products(graph, (b, a), dims, [Dim(inner, b_inner, a_inner)])
+    result = multiply((b, a), dims, [Dim(inner, b_inner, a_inner)])
     return graph.view(result, shape, [*row_major(shape)[:-2], 1, rows])
 
 

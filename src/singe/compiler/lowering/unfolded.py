@@ -28,8 +28,8 @@ def suits(geometry: Geometry) -> bool:
 def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
     positions, filters, depth = _sizes(geometry)
     dims = [Dim(positions, depth, 0), Dim(filters, 0, depth)]
-    result = sum_of_products(
-        graph, (_windows(graph, x, geometry), weight), dims, [Dim(depth, 1, 1)]
+    result = _product(
+        graph, (_windows(graph, x, geometry), weight), dims, Dim(depth, 1, 1), geometry
     )
     return graph.mapped(result, channels_last(geometry.output))
 
@@ -38,7 +38,7 @@ def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry)
     positions, filters, depth = _sizes(geometry)
     operands = _by_position(graph, grad, geometry.output), _windows(graph, x, geometry)
     dims = [Dim(filters, 1, 0), Dim(depth, 0, 1)]
-    return sum_of_products(graph, operands, dims, [Dim(positions, filters, depth)])
+    return _product(graph, operands, dims, Dim(positions, filters, depth), geometry)
 
 
 def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
@@ -47,7 +47,7 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
     wide = cast(graph, grad, dtypes.widened(grad.dtype))
     operands = _by_position(graph, wide, geometry.output), weight
     dims = [Dim(positions, filters, 0), Dim(depth, 0, 1)]
-    rows = sum_of_products(graph, operands, dims, [Dim(filters, 1, depth)])
+    rows = _product(graph, operands, dims, Dim(filters, 1, depth), geometry)
     batch, _, *spots = geometry.output
     image, *steps = row_major([batch, *spots, *geometry.weight[1:]])
     shape = _windows_shape(geometry)
@@ -55,6 +55,16 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
     windows = graph.view(rows, shape, strides)
     total = convolution.fold(graph, windows, shape, geometry.input, geometry.window)
     return cast(graph, total, grad.dtype)
+
+
+def _product(
+    graph: FlatBuilder,
+    operands: tuple[Node, Node],
+    dims: list[Dim],
+    summed: Dim,
+    geometry: Geometry,
+) -> Node:
+    return sum_of_products(graph, operands, dims, [summed], rounding=geometry.window.rounding)
 
 
 def _sizes(geometry: Geometry) -> tuple[int, int, int]:

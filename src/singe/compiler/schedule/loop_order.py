@@ -275,7 +275,7 @@ class _Stager:
             for base, steps in zip(bases, strides, strict=True)
         )
         terms = tuple(dim for dim in summed if dim.size != 1)
-        product = Product(a, b, terms, contraction.has_margins)
+        product = Product(a, b, terms, contraction.has_margins, contraction.rounding)
         layout = self._layouts.get(node)
         if parts != 1 or layout is None or not layout.cuts() <= {*row_major(sizes), node.size}:
             layout = Strided.identity(parts * node.size)

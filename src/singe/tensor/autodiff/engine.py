@@ -182,13 +182,14 @@ def propagate(
     """Backpropagate from the seeds to the targets. `nodes` must be ordered oldest first."""
     walk = functools.partial(_propagate, nodes, seeds, set(targets), create_graph, through_targets)
     outer, thread.is_propagating = thread.is_propagating, True
+    autocast = tracing.thread.autocast
     try:
         if tracing.thread.trace is None:
             return walk()
         tracing.thread.trace.note_propagation()
         return tracing.unwatched(walk, [node for node in nodes if type(node) is CustomNode])
     finally:
-        thread.is_propagating = outer
+        thread.is_propagating, tracing.thread.autocast = outer, autocast
 
 
 def _propagate(
@@ -225,6 +226,7 @@ def _propagate(
         if node in ends:
             found[node] = total
         if through_targets or node not in ends:
+            tracing.thread.autocast = node.autocast
             for parent, gradient in node.backward(total, useful.__contains__, create_graph):
                 if isinstance(gradient, slice_gradients.SliceGradient):
                     slices.setdefault(parent, []).append(gradient)

@@ -9,6 +9,7 @@ from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Op, Shape
 from singe.tensor import checks
+from singe.tensor.autocast import rounding_of
 from singe.tensor.base import Tensor
 from singe.tensor.dispatch import apply
 from singe.tensor.ops import conversion, manipulation, movement, promotion
@@ -80,7 +81,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     left, right = a._shape, b._shape
     batch = checks.broadcast("matmul", left[:-2], right[:-2])
     return taped(
-        apply(Op.MATMUL, (a, b), (*batch, left[-2], right[-1]), a._dtype),
+        apply(Op.MATMUL, (a, b), (*batch, left[-2], right[-1]), a._dtype, rounding_of(a)),
         wrt(a, lambda grad, b: grad @ b.mT, b),
         wrt(b, lambda grad, a: a.mT @ grad, a),
     )

@@ -6,12 +6,11 @@ directly with the last call's tokens, without building or hashing new ones.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from singe.core import tree
 from singe.core.backend import Backend
-from singe.core.dtypes import DType
 from singe.graph.sizes import Point
 from singe.tensor.base import Tensor
 from singe.transforms.jit.flatten import Flattener, Mark, Structure, TensorToken
@@ -22,7 +21,8 @@ from singe.transforms.jit.static import Static
 class FastPath(NamedTuple):
     specialization: Specialization
     donated: list[int]
-    default_float: DType
+    precisions: Hashable
+    """The default float type, and the state of `autocast`."""
     backend: Backend
     arity: int
     """The number of arguments, which are all positional."""

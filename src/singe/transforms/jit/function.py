@@ -118,9 +118,9 @@ class Compiled(Generic[P, R]):
         if tracing.thread.trace is not None or engine.thread.is_differentiating:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
-        last, floats = self._fast_path, dtypes.default_float()
+        last, precisions = self._fast_path, _precisions()
         wrong: dict[object, str] = {}  # the programs whose guess of a value failed, and where
-        if last and last.default_float is floats and not kwargs and (flat := last.flatten(args)):
+        if last and last.precisions == precisions and not kwargs and (flat := last.flatten(args)):
             try:
                 result = last.specialization(flat, last.donated)
                 return result
@@ -135,7 +135,9 @@ class Compiled(Generic[P, R]):
             call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
             found, self._fast_path = self._specialize(arguments, backend, args, kwargs, wrong), None
             if not kwargs and not found.unrepeatable and FastPath.applies_to(arguments):
-                self._fast_path = FastPath(found, donated, floats, backend, *call, arguments.point)
+                self._fast_path = FastPath(
+                    found, donated, precisions, backend, *call, arguments.point
+                )
             try:
                 result = found(arguments, donated)
                 return result
@@ -201,7 +203,7 @@ class Compiled(Generic[P, R]):
         if ids != arguments.ids:
             pattern = Static(id_pattern(arguments.ids))
             self._last_pattern = arguments.ids, pattern
-        return *(free or arguments).tokens, *keywords, pattern, dtypes.default_float(), backend
+        return *(free or arguments).tokens, *keywords, pattern, _precisions(), backend
 
     def _specialize(
         self,
@@ -343,6 +345,10 @@ class Compiled(Generic[P, R]):
             tracing.thread.home = outer
         called_backward = engine.thread.backward_calls != backward_calls
         return tree.map_leaves(result, finish, Flattenable)
+
+
+def _precisions() -> Hashable:
+    return dtypes.default_float(), tracing.thread.autocast
 
 
 def _backend_of(arguments: Flattener) -> Backend:

@@ -9,6 +9,7 @@ import numpy as np
 
 from singe.core import dtypes, tree
 from singe.core.callsite import is_internal
+from singe.graph import tracing
 from singe.graph.free_sizes import SizeGuard
 from singe.graph.sizes import variables_of
 from singe.tensor.base import Tensor
@@ -22,6 +23,7 @@ _GUESSED = "the values of a tensor at"
 def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[str, Hashable]:
     """The properties of the arguments that are part of the cache key, by description."""
     found: dict[str, Hashable] = {"the default dtype": dtypes.default_float()}
+    found["autocast"] = tracing.thread.autocast
     for name, value in arguments:
         for path, leaf in tree.walk(value, path=name):
             if isinstance(leaf, Tensor | np.ndarray):

@@ -14,6 +14,7 @@ from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.scalars import I1, I32, I64, Index, Value, Variable
 from singe.compiler.cpu.kernels import ProductKernel
 from singe.compiler.ir.lowered_ops import MARGIN
+from singe.core import dtypes
 
 
 def multiply(b: Builder, left: Value, right: Value) -> Value:
@@ -66,6 +67,8 @@ def _sum_without_padding(
             b.load(b.at(frame.pointer(n), element, b.dot([*position, *term], steps)), element, 1, 1)
             for n, steps in enumerate((lefts, rights))
         )
+        if kernel.tiling.bfloat16:
+            left, right = (elements.rounded(b, x, dtypes.bfloat16) for x in (left, right))
         total.set(b.ir.fadd(total.get(), multiply(b, left, right)))
         # Stopping at a true NaN keeps a step quick when a whole operand is NaN.
         with b.ir.if_then(b.lane(_is_nan(b, total.get()), 0)):

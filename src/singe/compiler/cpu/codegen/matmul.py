@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from singe.compiler.cpu.codegen import elements, margins
+from singe.compiler.cpu.codegen import bfloat16, elements, margins
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
@@ -44,13 +44,13 @@ class _SummedBlock(NamedTuple):
 class _Product:
     def __init__(self, kernel: ProductKernel, target: Target) -> None:
         self.kernel = kernel
-        self.tiling = kernel.tiling
+        self.tiling = tiling = kernel.tiling
         self.frame = KernelFunction(kernel, target)
         self.b = b = self.frame.b
         self.body = Body(self.frame, kernel.instructions)
         self.element = elements.in_memory(kernel.dtype)
         self.microkernel = Microkernel(
-            b, self.element, self.tiling.lanes, self.tiling.rows * self.tiling.vectors
+            b, self.element, tiling.lanes, tiling.rows * tiling.vectors, tiling.bfloat16
         )
         self.columns = self.frame.ranges[-1]
         offsets = itertools.accumulate(kernel.scratch_parts()[:-1], initial=0)
@@ -63,9 +63,11 @@ class _Product:
         self.body.compute(kernel.stores)
         corner = b.dot((start for start, _ in self.frame.ranges), kernel.right)
         for starts, depths in self._summed_blocks(0):
-            left_offset, right_offset = (
-                b.dot(starts, (dim[side] for dim in kernel.summed)) for side in (1, 2)
-            )
+            terms = list(starts)
+            if self.tiling.bfloat16 and self.tiling.packing is Packing.SHARED:
+                terms[-1] = bfloat16.pair_count(b, starts[-1])
+            left_offset = b.dot(starts, (dim.left for dim in kernel.summed))
+            right_offset = b.dot(terms, (dim.right for dim in kernel.summed))
             is_first = self._all_equal(starts, [0] * len(starts))
             is_last = self._all_equal(
                 starts, [b.minus(dim.size, n) for dim, n in zip(kernel.summed, depths, strict=True)]
@@ -94,10 +96,12 @@ class _Product:
         panel = Panel(pointer, [dim.right for dim in kernel.summed], kernel.right[-1])
         if tiling.packing in (Packing.NONE, Packing.SHARED):
             return panel
-        packer = Packer(
-            self.b, self.element, tiling.lanes, tiling.columns, kernel.sizes[-1], tiling.dense
-        )
+        packer = self._packer(tiling.columns, kernel.sizes[-1], tiling.dense)
         return packer.pack(panel, self.packed_right, depths, self.columns)
+
+    def _packer(self, width: int, size: Index, dense: Sequence[Index] = ()) -> Packer:
+        tiling = self.tiling
+        return Packer(self.b, self.element, tiling.lanes, width, size, dense, tiling.bfloat16)
 
     def _at(self, pointer: Value, *offsets: Index) -> Value:
         return self.b.at(pointer, self.element, self.b.add(*offsets))
@@ -132,7 +136,10 @@ class _Product:
 
         for others in b.nest([span for number, span in enumerate(ranges) if number != axis]):
             if axis is None:
-                yield others, 1, in_place(others)
+                left = in_place(others)
+                if tiling.by_row:
+                    left = self._packer(1, 1).pack_rows(left, self.packed_left, depths, (0, 1))
+                yield others, 1, left
                 continue
             start, stop = ranges[axis]
             slab = tiling.slab or tiling.rows
@@ -141,10 +148,12 @@ class _Product:
                 position = [*others[:axis], top, *others[axis:]]
                 left = in_place(position)
                 lookahead.begin_slab(left.pointer, b.compare("==", bottom, stop))
-                if not tiling.slab:
+                packer = self._packer(tiling.rows, kernel.sizes[axis])
+                if tiling.by_row:
+                    left = packer.pack_rows(left, self.packed_left, depths, (top, bottom))
+                if tiling.by_row or not tiling.slab:
                     yield position, b.minus(bottom, top), left
                     continue
-                packer = Packer(b, self.element, tiling.lanes, tiling.rows, kernel.sizes[axis])
                 left = packer.pack(left, self.packed_left, depths, (top, bottom))
                 for position[axis] in b.loop(top, bottom, tiling.rows):
                     row = position[axis]
@@ -159,7 +168,7 @@ class _Product:
         whole = [b.times(row, left.across) for row in range(full)]
         if are_ints(rest):
             return whole, whole[:rest] if rest else whole
-        if self.tiling.slab:  # packing has filled the tile
+        if self.tiling.slab:  # it has room for whole tiles
             return whole, whole
         last = b.add(rows, -1)
         clamped = [b.times(b.least(row, last), left.across) if row else 0 for row in range(full)]

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from singe.compiler.cpu.codegen import bfloat16
 from singe.compiler.cpu.codegen.builder import Builder, splat_constant
 from singe.compiler.cpu.codegen.packing import Panel
 from singe.compiler.cpu.codegen.scalars import Index, Type, Value, Variable, are_ints
@@ -23,6 +24,8 @@ class Microkernel(NamedTuple):
     lanes: int
     size: int
     """Vectors in a whole tile. It fixes the order of sums, so that partial tiles have the same."""
+    bfloat16: bool = False
+    """Whether both operands are pairs, from a `Packer` with this field. Depths count terms."""
 
     def multiply(
         self,
@@ -42,14 +45,16 @@ class Microkernel(NamedTuple):
         counts = [min(lanes, columns - n) for n in range(0, columns, lanes)]
         places = list(itertools.product(range(len(rows)), range(len(counts))))
         zero = splat_constant(self.element, lanes, 0.0)
-        unroll, ways = self._unrolling(depths[-1])
+        depth = bfloat16.pair_count(b, depths[-1]) if self.bfloat16 else depths[-1]
+        multiply_add = bfloat16.multiply_add if self.bfloat16 else Builder.fma
+        unroll, ways = self._unrolling(depth)
         totals = {
             (place, way): Variable(b, start[place] if start and not way else zero)
             for place in places
             for way in range(ways)
         }
-        for outer in b.nest([(0, depth) for depth in depths[:-1]]):
-            for a, v in self._along_sum((left, right), outer, depths[-1], unroll):
+        for outer in b.nest([(0, count) for count in depths[:-1]]):
+            for a, v in self._along_sum((left, right), outer, depth, unroll):
                 running = {key: total.get() for key, total in totals.items()}
                 for turn in range(unroll):
                     term = b.times(turn, right.strides[-1])
@@ -62,7 +67,7 @@ class Microkernel(NamedTuple):
                         scalar = b.splat(b.load(place, self.element, 1, 1), lanes)
                         for n, value in enumerate(vectors):
                             key = (row, n), turn % ways
-                            running[key] = b.fma(scalar, value, running[key])
+                            running[key] = multiply_add(b, scalar, value, running[key])
                 for key, total in totals.items():
                     total.set(running[key])
         return {place: self._joined([totals[place, n] for n in range(ways)]) for place in places}

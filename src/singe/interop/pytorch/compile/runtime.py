@@ -11,6 +11,7 @@ import torch
 
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError
+from singe.graph import tracing
 from singe.graph.node import gc_paused
 from singe.graph.sizes import Point
 from singe.interop.pytorch.compile.partition import partitioned
@@ -95,6 +96,7 @@ class _Compiled:
         fixed: Sequence[int],
     ) -> None:
         """The floats at the `fixed` places are constants, and any others stay tensors."""
+        self._autocast = tracing.thread.autocast
         self._numbers = {place: args[place].item() for place in fixed}
         given = [self._numbers.get(place, x) for place, x in enumerate(args)]
         trace, inputs, outputs, self._results, self._mutations, self._ends_with_grad = traced(
@@ -109,6 +111,8 @@ class _Compiled:
         self.has_drawn = trace.has_drawn
 
     def serves(self, args: Sequence[Any], point: Point) -> bool:
+        if tracing.thread.autocast is not self._autocast:
+            return False
         if any(args[place].item() != number for place, number in self._numbers.items()):
             return False
         if self._only_at is not None:
