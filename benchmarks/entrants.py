@@ -27,6 +27,12 @@ ENTRANTS = {
     ),
     "JAX": ("with_jax", {}),
 }
+IN_BFLOAT16 = {
+    f"{name}, bfloat16": (home, arguments | {"bfloat16": True})
+    for name, (home, arguments) in ENTRANTS.items()
+    if name == "singe" or home == "with_pytorch"
+}
+ENTRANTS |= IN_BFLOAT16
 # The same for the workloads with loops and maps.
 TRANSFORM_ENTRANTS = {
     "singe": ("transforms_in_singe", {}),

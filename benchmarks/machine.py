@@ -12,7 +12,14 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 PACKAGES = ("singe", "numpy", "llvmlite", "torch", "jax", "onnxruntime", "transformers")
-SETTINGS = ("SINGE_THREADS", "SINGE_ISA", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "XLA_FLAGS")
+SETTINGS = (
+    "SINGE_THREADS",
+    "SINGE_ISA",
+    "SINGE_BFLOAT16",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "XLA_FLAGS",
+)
 
 
 def cores():

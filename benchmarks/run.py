@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import aging
+import bfloat16
 import checkpoints
 import free_axes
 import hub_models
@@ -55,6 +56,7 @@ def script(name):
 SECTIONS = {
     "steps": Section(steps.native, STEPS, STEPS),
     "avx2": Section(steps.avx2, MAIN, STEPS),
+    "bfloat16": Section(bfloat16.compare, bfloat16.WORKLOADS, STEPS),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
     "imported": Section(importing.compare, hub_models.WORKLOADS, hub_models.WORKLOADS),

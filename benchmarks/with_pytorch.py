@@ -115,7 +115,7 @@ def prepare(name, **options):
     return training(name, build, lambda model, x: model(x), **options)
 
 
-def training(name, build, logits, channels_last=False, backend=None):
+def training(name, build, logits, channels_last=False, backend=None, bfloat16=False):
     # singe and JAX flush denormals too. Threads inherit the mode, so it is set before they start.
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
@@ -135,6 +135,9 @@ def training(name, build, logits, channels_last=False, backend=None):
         # Left to itself, Inductor makes every convolution channels last, which may be slower.
         options = {"layout_optimization": channels_last} if backend == "inductor" else None
         loss_of = torch.compile(loss_of, backend=backend, options=options)
+
+    if bfloat16:
+        loss_of = torch.autocast("cpu", torch.bfloat16)(loss_of)
 
     def step(x, y):
         optimizer.zero_grad()

@@ -133,7 +133,7 @@ def uncompiled_update(model, optimizer, x, y, loss_of=classification_loss):
 update = singe.jit(uncompiled_update, donate=("model", "optimizer"))
 
 
-def prepare(name, compiled=True, checkpointed=False):
+def prepare(name, compiled=True, checkpointed=False, bfloat16=False):
     """A step from a batch to its loss, what turns an array into its input, and the model's size."""
     singe.seed(0)
     spec = workloads.WORKLOADS[name].model
@@ -144,6 +144,8 @@ def prepare(name, compiled=True, checkpointed=False):
     run = uncompiled_update
     if isinstance(spec, families.Family):
         run = functools.partial(run, loss_of=functools.partial(spec.loss, LIBRARY))
+    if bfloat16:
+        run = singe.autocast(singe.bfloat16)(run)
     run = singe.jit(run, donate=("model", "optimizer")) if compiled else run
 
     def step(x, y):

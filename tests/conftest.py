@@ -63,6 +63,7 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SINGE_CACHE", str(shared / "cache"))
         patch.delenv("SINGE_DEVICE", raising=False)
+        patch.delenv("SINGE_BFLOAT16", raising=False)
         yield
 
 

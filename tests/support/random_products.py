@@ -2,6 +2,7 @@
 
 Their operands are small whole numbers, so sums are exact in any order, and a half type rounds the
 same number on every device. Some seeds add a few infinities and NaNs, and some make axes free.
+Some round to bfloat16, from operands that are whole only once they are rounded.
 """
 
 import contextlib
@@ -11,6 +12,9 @@ import numpy as np
 import singe
 from singe import nn
 from singe.core.errors import ShapeError
+from singe.core.ops import Rounding
+from singe.graph import tracing
+from singe.tensor import autocast
 
 
 def matmul(size):
@@ -132,10 +136,16 @@ KINDS = [
 DTYPES = [singe.float64, singe.float32, singe.float16, singe.float32, singe.bfloat16]
 
 
-def check(seed):
+def check(seed, rounds=False):
+    rounds |= seed % 10 == 3
+    with autocast.using(Rounding.ALWAYS if rounds else None):
+        check_in(singe.float32 if rounds else DTYPES[seed % len(DTYPES)], seed)
+
+
+def check_in(dtype, seed):
     rng = np.random.default_rng(seed)
     function, shapes = KINDS[seed % len(KINDS)](lambda low, high: int(rng.integers(low, high + 1)))
-    dtype, is_special = DTYPES[seed % len(DTYPES)], seed % 4 >= 2
+    is_special = seed % 4 >= 2
     if seed % 3:
         compare([function, singe.jit(function)], shapes, dtype, is_special, rng)
         return
@@ -160,6 +170,8 @@ def compare(functions, shapes, dtype, is_special, rng):
     # One operand of a half type is large enough for the sums to be rounded.
     mosts = [2, 60 if dtype.is_half else 2, 2]
     arrays = [rng.integers(-n, n + 1, shape) for n, shape in zip(mosts, shapes, strict=False)]
+    if tracing.thread.autocast:
+        arrays = [array * (1 + 2**-10) for array in arrays]
     if is_special:
         arrays = [array.astype(np.float64) for array in arrays]
         for array in arrays:

@@ -11,11 +11,12 @@ from typing import Any, Generic, Literal, TypeVar
 from singe import record
 from singe.backends.devices import backend_of
 from singe.core import callsite
+from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError
 from singe.core.files import PathLike, at_home
 from singe.module import Module
 from singe.optim import Rule
-from singe.tensor import checks
+from singe.tensor import autocast, checks
 from singe.tensor.random import stream
 from singe.train import loop, plan, signals
 from singe.train.display import base as displays
@@ -50,6 +51,7 @@ class Learner(Generic[M]):
     `mpiexec` or `torchrun`, which must all call `fit` and `evaluate`. The model is moved to the
     first device. `free_axes`, such as `{"ids": ("batch", "length")}`, names the axes of a batch's
     tensors, by key or position, whose sizes may change without a new program.
+    `precision="bfloat16"` runs the steps under `autocast`. By default they follow the caller's.
 
     `directory` holds the run; None makes a new folder under `runs/`. A checkpoint is written after
     each epoch and every `checkpoint_every` updates. The last `keep` are kept, and so is the best by
@@ -78,6 +80,7 @@ class Learner(Generic[M]):
         jit: bool = True,
         free_axes: Spec | None = None,
         display: Literal["auto", "dashboard", "plain", "none"] = "auto",
+        precision: DType | str | None = None,
     ) -> None:
         require("model", model, isinstance(model, Module), "an nn.Module")
         require("rule", rule, isinstance(rule, Rule), "a rule such as optim.Adam(), before init")
@@ -108,6 +111,7 @@ class Learner(Generic[M]):
             patience=_positive_or_none("patience", patience),
             callbacks=Callbacks.of(plan.listed("callbacks", callbacks)),
             free_axes=checked_spec("Learner", free_axes),
+            precision=None if precision is None else autocast.checked("Learner", precision),
         )
         self._keep = _positive("keep", keep)
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)

@@ -7,8 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from singe.backends import devices
+from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.core.ops import Rounding
+from singe.graph import tracing
 from singe.optim import Rule
+from singe.tensor import autocast
 from singe.train.distributed import group
 from singe.train.events import Callbacks
 from singe.train.metrics import Loss, Metric
@@ -36,6 +40,13 @@ class Plan:
     patience: int | None
     callbacks: Callbacks
     free_axes: dict[str, Axes]
+    precision: DType | None
+
+    def rounding(self) -> Rounding | None:
+        """That of the steps. Ask on the caller's thread, since each device may have its own."""
+        if self.precision is None:
+            return tracing.thread.autocast
+        return autocast.rounding_for(self.precision)
 
     def is_out_of_patience(self, epochs: int, best: Entry | None) -> bool:
         """Whether to stop early after `epochs` epochs, of which `best` was the best."""

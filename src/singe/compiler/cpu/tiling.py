@@ -143,12 +143,13 @@ def _register_tile(
         axis = min(reversed(row_axes), key=lambda axis: round_up(sizes[axis], rows) / sizes[axis])
         return axis, rows, min(columns, 2)
 
-    def most_rows(axis: int | None) -> int:
+    def heights(axis: int | None) -> Sequence[int]:
         if axis is None:
-            return 1
-        if bfloat16:  # packed, so a row needs no register for its address
-            return min(sizes[axis], _MOST_PACKED_ROWS)
-        return min(sizes[axis], _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8)
+            return [1]
+        most = _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8
+        if bfloat16 and left[axis] == 1:  # each pair's rows are then packed by one store
+            return [min(sizes[axis], rows) for rows in (4, 8, _MOST_PACKED_ROWS)]
+        return range(1, min(sizes[axis], _MOST_PACKED_ROWS if bfloat16 else most) + 1)
 
     def cycles(rows: int, vectors: int) -> float:
         # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four, or
@@ -171,13 +172,13 @@ def _register_tile(
         scattered = axis is not None and axis != row_axes[-1]
         return total / height * (1.1 if scattered else 1)
 
-    spare = 1 if target.has_fma else 2
+    spare = 3 if bfloat16 else 1 if target.has_fma else 2
     axes: Sequence[int | None] = row_axes
     tiles = [
         (axis, rows, vectors)
         for axis in axes or [None]
         for vectors in range(1, min(columns, 4 if row_axes else _WIDEST_ROW) + 1)
-        for rows in range(1, most_rows(axis) + 1)
+        for rows in heights(axis)
         if (rows + 1) * vectors + spare <= target.registers or axis is None
     ]
     return min(tiles, key=cost)
@@ -227,7 +228,7 @@ def _task_blocks(
 
     def cost(blocks: Shape) -> tuple[float, ...]:
         rows, columns = math.prod(blocks[:-1]), blocks[-1]
-        overflow = max(1, depth * columns * dtype.itemsize / _PACKED_BYTES)
+        overflow = max(1, depth * columns * dtype.itemsize / _packed_bytes(tiling))
         if tiling.sums_in_blocks:
             overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
         tasks = task_count(sizes, blocks)
@@ -245,7 +246,7 @@ def _free_task_blocks(
     sizes: Shape, row_axes: list[int], total_depth: int, tiling: Tiling, dtype: DType, threads: int
 ) -> Shape:
     """As many columns as fit the cache, and then as many rows as give enough tasks."""
-    widest = _PACKED_BYTES // (_deepest_block(tiling) * dtype.itemsize)
+    widest = _packed_bytes(tiling) // (_deepest_block(tiling) * dtype.itemsize)
     widest = max(1, min(widest, _FREE_COLUMNS) // tiling.columns) * tiling.columns
     blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
     across = greatest(1, ceil_div(sizes[-1], widest))
@@ -261,6 +262,11 @@ def _free_task_blocks(
     multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
     fill(blocks, sorted(row_axes, key=lambda axis: axis == tiling.row_axis), rows, multiples)
     return tuple(blocks)
+
+
+def _packed_bytes(tiling: Tiling) -> int:
+    """Wider blocks round the left operand less often, and CPUs that gain have a large L2."""
+    return _PACKED_BYTES * 3 // 2 if tiling.bfloat16 else _PACKED_BYTES
 
 
 def _deepest_block(tiling: Tiling) -> int:

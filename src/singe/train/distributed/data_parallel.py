@@ -82,7 +82,9 @@ class DataParallelPrograms:
             thread = ThreadPoolExecutor(1, "singe-device") if self._devices else None
             # The display belongs to the training thread.
             compiling = contextlib.nullcontext if thread else while_compiling
-            programs = Programs(plan.steps, plan.metrics, placement, compiling, plan.free_axes)
+            programs = Programs(
+                plan.steps, plan.metrics, placement, compiling, plan.free_axes, plan.rounding()
+            )
             self._devices.append(_Device(placement.device, part, programs, thread))
         self._home, self._first = self._devices[0].name, self._devices[0].programs
         self.snapshot, self.apply_accumulated = self._first.snapshot, self._first.apply_accumulated
@@ -235,7 +237,6 @@ def programs_for(
 ) -> Programs | DataParallelPrograms:
     """Choose the programs. With one device and one process, step and update compile together."""
     if stopping.group.size == len(plan.placements) == 1:
-        return Programs(
-            plan.steps, plan.metrics, plan.placements[0], while_compiling, plan.free_axes
-        )
+        settings = plan.placements[0], while_compiling, plan.free_axes, plan.rounding()
+        return Programs(plan.steps, plan.metrics, *settings)
     return DataParallelPrograms(plan, stopping, while_compiling)

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 from singe.backends import devices
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, GradientError, TraceError
+from singe.core.ops import Rounding
 from singe.module import Module
 from singe.module.traversal import rewrite, state_changer
 from singe.optim import Optimizer
+from singe.tensor import autocast
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation, logic
@@ -61,7 +63,9 @@ class Programs:
         placement: Placement,
         while_compiling: WhileCompiling,
         free_axes: dict[str, Axes],
+        rounding: Rounding | None,
     ) -> None:
+        self._rounding = rounding
         self._step, self._valid_step = steps
         self._metrics = metrics
         self._compiles = placement.compiles
@@ -119,7 +123,8 @@ class Programs:
 
     def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
         try:
-            result = self._valid_step(model, batch)
+            with autocast.using(self._rounding):
+                result = self._valid_step(model, batch)
         except GradientError as error:
             raise GradientError(
                 "Learner: validation is given model.valid(), which has no gradients. Pass a "
@@ -129,7 +134,8 @@ class Programs:
         return *metric_sums.measure(self._metrics, output), output
 
     def _gradients(self, model: Module, batch: Any, items: Items) -> tuple[Gradients, Output]:
-        result = self._step(model, batch)
+        with autocast.using(self._rounding):
+            result = self._step(model, batch)
         output = _output_of(result)
         grads = result.grads if isinstance(result, TrainOutput) else output.loss.backward()
         output = _finished(output, batch, items)
