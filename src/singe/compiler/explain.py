@@ -4,7 +4,14 @@ import collections
 import math
 from collections.abc import Iterator, Sequence
 
-from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
+from singe.compiler.cpu.kernels import (
+    AttentionKernel,
+    Kernel,
+    KernelCall,
+    LoopKernel,
+    PackKernel,
+    ScanKernel,
+)
 from singe.compiler.cpu.plan import ControlCall, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Opcode
@@ -47,6 +54,8 @@ def describe(kernel: Kernel) -> str:
     if isinstance(kernel, ScanKernel):
         scan = kernel.scan
         return f"{scan.op} {scan.outer}x[{scan.steps}]x{scan.inner}"
+    if isinstance(kernel, AttentionKernel):
+        return f"{kernel.attention}: {', '.join(kernel.attention.terms)}"
     if isinstance(kernel, PackKernel):
         return f"pack {kernel.depth}x{kernel.sizes[0]}"
     if isinstance(kernel, LoopKernel):

@@ -22,6 +22,7 @@ from singe.compiler.cpu.prepack import prepack
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Access, Buffer
 from singe.compiler.ir.strided import Strided
+from singe.compiler.lowering import attention
 from singe.compiler.lowering.primitives import lower
 from singe.compiler.lowering.sparse_rows import compacted
 from singe.compiler.schedule.fusion import fuse
@@ -41,7 +42,8 @@ def plan(
     graph: Graph, target: Target, evaluator: Backend, layouts: Mapping[Node, Strided] | None = None
 ) -> Plan:
     """`layouts` has the inputs that are not row-major. `evaluator` folds constants."""
-    inlined = _after("inline", compacted(simplified(inline_calls(_after("trace", graph)))))
+    inlined = inline_calls(_after("trace", graph), keep=attention.has_kernel)
+    inlined = _after("inline", compacted(simplified(inlined)))
     staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
     calls = _calls(staged, target)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}

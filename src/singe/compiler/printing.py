@@ -10,7 +10,7 @@ from singe.compiler.cpu.kernels import KernelCall
 from singe.compiler.cpu.plan import Call, Plan, buffers_of, written_by
 from singe.compiler.explain import describe
 from singe.compiler.ir.lowered_ops import Scan
-from singe.compiler.ir.stage import Access, Buffer, Control, Opcode, Stage
+from singe.compiler.ir.stage import Access, Buffer, Control, Opcode, Stage, StagedAttention
 from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
@@ -60,6 +60,8 @@ class Printer:
     def _stage(self, stage: Stage) -> str:
         if stage.opaque:
             action, results, operands = stage.opaque
+            if isinstance(action, StagedAttention):
+                return f"{self._buffers(results)} = {action.attention}({self._buffers(operands)})"
             name = action.op if isinstance(action, Scan) else _kind(action)
             return f"{self._buffers(results)} = {name}({self._buffers(operands)})"
         uses = collections.Counter(

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from singe.compiler.cpu.kernels import Kernel, KernelCall, ProductKernel
+from singe.compiler.cpu.kernels import AttentionKernel, Kernel, KernelCall, ProductKernel
 from singe.compiler.explain import amount, describe
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.graph.node import NOWHERE, Origin
@@ -34,8 +34,16 @@ def report(timed: Sequence[Timing], threads: int) -> str:
 
 
 def flops(call: KernelCall) -> int:
-    """The operations of a matmul or convolution, at two for each multiply-add."""
+    """The operations of a matmul or convolution, at two for each multiply-add.
+
+    Attention counts as if it skipped no hidden keys, and computed no scores twice.
+    """
     kernel = call.kernel
+    if isinstance(kernel, AttentionKernel):
+        batch, queries, keys, width, out, *_ = kernel.attention
+        return (4 if kernel.attention.parts else 2) * math.prod(
+            (*batch, queries, keys, width + out)
+        )
     if not isinstance(kernel, ProductKernel):
         return 0
     return 2 * math.prod(kernel.sizes) * math.prod(dim.size for dim in kernel.summed)
@@ -44,6 +52,9 @@ def flops(call: KernelCall) -> int:
 def traffic(call: KernelCall) -> int:
     """The bytes that it reads and writes, each counted once."""
     kernel = call.kernel
+    if isinstance(kernel, AttentionKernel):
+        shapes = [(*kernel.attention.batch, *shape) for shape in kernel.attention.operands]
+        return sum(map(math.prod, shapes + kernel.attention.results)) * kernel.dtype.itemsize
 
     def touched(buffer: Buffer, places: int) -> int:
         return min(buffer.size, places * math.prod(kernel.sizes)) * buffer.dtype.itemsize

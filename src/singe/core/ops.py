@@ -201,7 +201,9 @@ class Composite(enum.StrEnum):
     STANDARDIZE = enum.auto()  # (x, axes, eps) -> result, mean, variance
     LAYER_NORM = enum.auto()  # (x, weight or None, bias or None, axes, eps)
     BATCH_NORM = enum.auto()  # (x, weight or None, bias or None, mean, variance, eps)
-    ATTENTION = enum.auto()  # (query, key, value, dropout, scale, grouped, *masks) -> y, weights
+    # These two take (grouped, *terms, *matrices), which `graph/attention.py` describes.
+    ATTENTION = enum.auto()  # -> output, and each row's peak and total
+    ATTENTION_GRADIENT = enum.auto()  # -> the gradients of query, key and value
 
 
 class StridedSlice(NamedTuple):

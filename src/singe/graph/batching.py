@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from singe.core import dtypes
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, StridedSlice
 from singe.graph import batched_products, building
+from singe.graph.attention import Arguments
 from singe.graph.building import broadcast, elementwise, full, reshape, swap_first_axes
 from singe.graph.control_flow import (
     Binding,
@@ -24,6 +25,7 @@ from singe.graph.control_flow import (
     results_of,
 )
 from singe.graph.node import Graph, Nested, Node, Source
+from singe.graph.rewrite import inline_calls
 from singe.graph.sizes import Size
 
 _ALONG_AN_AXIS = (Op.ARGSORT, Op.CUMULATIVE_SUM, Op.CUMULATIVE_PROD, Op.CONCAT)
@@ -42,7 +44,7 @@ class Batcher:
     """Which items take part, if not all do. The others must not keep a loop running."""
 
     def run(self, graph: Graph, operands: Sequence[Value]) -> dict[Node, Value]:
-        """The new value of each node. The graph has no composite ops."""
+        """The new value of each node. The graph has no composite ops but attention's."""
         values = dict(zip(graph.inputs, operands, strict=True))
         results: dict[Node, list[Value]] = {}
         for node in graph.nodes():
@@ -56,6 +58,9 @@ class Batcher:
                 results[node] = (self._loop if node.op is Nested.LOOP else self._branch)(
                     node, given
                 )
+            elif node.op is Nested.CALL:
+                results[node] = self._attention(node, given)
+                values[node] = results[node][0]
             elif node.op is Op.BARRIER:
                 values[node] = Value(building.barrier(given[0].node, given[1].node), given[0][1])
             elif any(x.is_batched for x in given):
@@ -123,6 +128,26 @@ class Batcher:
             case Op.SCATTER | Op.SCATTER_ADD:
                 return batched([wholes[0], _with_leading_axis(given[1]), wholes[2]], attrs + 1)
         raise NotImplementedError(f"vmap has no rule for {op}")
+
+    def _attention(self, node: Node, given: list[Value]) -> list[Value]:
+        """It stays one op, since its leading axes broadcast."""
+        call = node.with_inputs(x.node for x in given)
+        if is_batched := any(x.is_batched for x in given):
+            query = node.attrs.body.inputs[-len(Arguments.of(node, node.inputs).matrices)]
+            # The queries carry the items' axis, whichever operand differs between them.
+            pairs = zip(given, node.attrs.body.inputs, strict=True)
+            given = [Value(self.whole(x), True) if own is query else x for x, own in pairs]
+            operands = tuple(map(_with_leading_axis, given))
+            inputs = tuple(map(input_like, operands))
+            insides = [
+                Value(x if flag else reshape(x, x.shape[1:]), flag)
+                for x, (_, flag) in zip(inputs, given, strict=True)
+            ]
+            outputs = self.outputs(inline_calls(node.attrs.body), insides)
+            body = Graph(inputs, tuple(map(self.whole, outputs)))
+            attrs, first = node.attrs._replace(body=body), body.outputs[0]
+            call = Node(node.op, operands, first.shape, first.dtype, attrs, node.origin)
+        return [Value(y, is_batched) for y in (call, *results_of(call)[1:])]
 
     def _branch(self, node: Node, given: list[Value]) -> list[Value]:
         predicate, *operands = given

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from singe.core.ops import ELEMENTWISE, VIEWS, Op
+from singe.graph.attention import dropout_formulas
 from singe.graph.building import cast, elementwise, is_zeros, reshape
 from singe.graph.node import Node, ancestors
 from singe.graph.sizes import typical
@@ -78,8 +79,10 @@ class Residuals:
     def save_for(self, roots: Sequence[Node]) -> None:
         """Save the forward values that the roots need, but for those that are cheap to repeat."""
         late = [node for node in ancestors(roots) if node not in self.forward]
+        drawn = dropout_formulas(late)  # attention's kernel repeats them, and never holds them
+        late += drawn
         needed = {x for x in (*roots, *(x for n in late for x in n.inputs)) if x in self.forward}
-        for node in sorted(needed, key=lambda node: node.serial):
+        for node in sorted(needed - drawn, key=lambda node: node.serial):
             while not self._is_at_hand(node, _RECOMPUTED_DEPTH):
                 missing = {x for x in node.inputs if not self._is_at_hand(x, _RECOMPUTED_DEPTH)}
                 if not _is_cheap(node) or len(missing) != 1 or _bytes(*missing) > _bytes(node):

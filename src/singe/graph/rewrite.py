@@ -86,8 +86,13 @@ def resized(graph: Graph, change: Callable[[Polynomial], Size]) -> Graph:
     return of_graph(graph)
 
 
-def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = None) -> Graph:
-    """The graph with each call's body in its place, at any depth.
+def inline_calls(
+    graph: Graph,
+    replace: Callable[[Node], Node | None] | None = None,
+    *,
+    keep: Callable[[Node], bool] | None = None,
+) -> Graph:
+    """The graph with each call's body in its place, at any depth, but for those to `keep`.
 
     `replace(call)` may give a node of its own for the first result.
     """
@@ -95,15 +100,15 @@ def inline_calls(graph: Graph, replace: Callable[[Node], Node | None] | None = N
 
     def change(node: Node, operands: list[Node], origin: Origin | None = None) -> Node:
         origin = origin or node.origin  # a body may serve calls from several layers
-        if node.op is Nested.RESULT and node.inputs[0].op is Nested.CALL:
+        if node.op is Nested.RESULT and node.inputs[0] in results:
             position: int = node.attrs
             return results[node.inputs[0]][position]
         if isinstance(node.op, Source):
             return node
-        if node.op is not Nested.CALL:
+        if node.op is not Nested.CALL or (keep and keep(node)):
             attrs = node.attrs
             if is_control(node):
-                attrs = map_bodies(node, lambda body: inline_calls(body, replace))
+                attrs = map_bodies(node, lambda body: inline_calls(body, replace, keep=keep))
             return Node(node.op, tuple(operands), node.shape, node.dtype, attrs, origin)
         given = dict(zip(node.attrs.body.inputs, operands, strict=True))
         inlined = transform(node.attrs.body, lambda x, new: given.get(x) or change(x, new, origin))

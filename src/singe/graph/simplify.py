@@ -31,7 +31,6 @@ T = TypeVar("T", bound=Hashable)
 
 
 def simplified(graph: Graph) -> Graph:
-    """`graph` has no composite ops left."""
     if not any(map(is_control, graph.nodes())):
         return graph
     return _hoisted(_pruned(merged(graph)))
@@ -53,7 +52,7 @@ class _Merger(Rewriter):
         """For each old loop or branch, where its results are among those of the new one."""
 
     def rebuild(self, node: Node, operands: list[Node]) -> Node:
-        if node.op is Nested.RESULT:
+        if node.op is Nested.RESULT and is_control(node.inputs[0]):
             return self.like(node, node.op, operands, self._positions[node.inputs[0]][node.attrs])
         if node.op is Source.CONSTANT:
             return node
@@ -153,7 +152,7 @@ def _pruned(graph: Graph) -> Graph:
     def change(node: Node, operands: list[Node]) -> Node:
         if node not in needed or isinstance(node.op, Source):
             new[node] = node
-        elif node.op is Nested.RESULT:
+        elif node.op is Nested.RESULT and is_control(node.inputs[0]):
             place = smaller[node.inputs[0]][1][node.attrs]
             new[node] = new[place] if isinstance(place, Node) else result_of(operands[0], place)
         else:

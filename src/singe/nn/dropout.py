@@ -1,5 +1,6 @@
 """Dropout of elements or of whole channels. The layers do nothing in inference mode."""
 
+from singe.core import dtypes
 from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.core.keywords import explain_keywords
 from singe.core.ops import Shape
@@ -53,16 +54,23 @@ def _drop(name: str, input: Tensor, draws: Shape, p: Operand, training: bool | N
             f"{name} needs training=, or it would stay on in inference. "
             "In a module, pass training=self.training."
         )
-    p = arguments.number(name, "p", p, 0, 1)
-    if not arguments.flag(name, "training", training) or arguments.is_zero(p):
+    arguments.number(name, "p", p, 0, 1)
+    terms = arguments.flag(name, "training", training) and dropout_terms(name, draws, p, input)
+    if not terms:
         return input._alias()
-    x = conversion.widen(input)
+    return logic.where(terms[0], 0, conversion.widen(input) * terms[1]).astype(input.dtype)
+
+
+def dropout_terms(name: str, draws: Shape, p: Operand, x: Tensor) -> tuple[Tensor, Operand] | None:
+    """Which elements of `x` to zero, and the factor for the others. None if `p` is 0."""
+    p = arguments.number(name, "p", p, 0, 1)
+    if arguments.is_zero(p):
+        return None
     if isinstance(p, Tensor):
-        scale: Operand = logic.where(p < 1, 1 / (1 - p), 0).astype(x.dtype)
+        factor: Operand = logic.where(p < 1, 1 / (1 - p), 0).astype(dtypes.widened(x.dtype))
     else:
-        scale = 1 / (1 - p) if p < 1 else 0
-    dropped = sampling.bernoulli(draws, p, device=input.device)
-    return logic.where(dropped, 0, x * scale).astype(input.dtype)
+        factor = 1 / (1 - p) if p < 1 else 0
+    return sampling.bernoulli(draws, p, device=x.device), factor
 
 
 class _Dropout(Module):

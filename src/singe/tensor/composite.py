@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from singe.core import dtypes
 from singe.core.ops import Composite
 from singe.graph import tracing
 from singe.graph.node import Node
@@ -28,17 +30,17 @@ def composite(name: Composite) -> Callable[[Callable[P, R]], Callable[P, R]]:
             if (trace := tracing.thread.trace) is None:
                 return function(*args)
             operands = [x for x in args if isinstance(x, Tensor)]
-            if not all(_can_be_operand(x, trace) for x in operands):
+            if not _can_be_operands(operands, trace):
                 return function(*args)
 
             def body(inner: tracing.Trace, inputs: list[Node]) -> list[Node]:
-                tensors = iter(_tensors(inner, inputs))
-                result = function(*(next(tensors) if isinstance(x, Tensor) else x for x in args))
-                return dispatch.locate(name, result if isinstance(result, tuple) else [result])[1]
+                return dispatch.locate(name, _called(function, args, *_tensors(inner, inputs)))[1]
 
             settings = tuple(... if isinstance(x, Tensor) else x for x in args)
             nodes = trace.call(name, settings, dispatch.locate(name, operands)[1], body, function)
             results = _tensors(trace, nodes)
+            if (recipes := precision.thread.recipes) is not None:
+                recipes.note_call(functools.partial(_called, function, args), operands, results)
             return tuple(results) if len(results) > 1 else results[0]
 
         return run
@@ -46,11 +48,20 @@ def composite(name: Composite) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return decorate
 
 
-def _can_be_operand(x: Tensor, trace: tracing.Trace) -> bool:
-    """A rounded float argument may be computed again in float64, which takes its primitives."""
-    if x._node is not None or type(x) is RuntimeFloat or x.device != trace.device:
+def _can_be_operands(operands: Sequence[Tensor], trace: tracing.Trace) -> bool:
+    """A rounded float argument that meets float64 is computed again, outside any body."""
+    if any(x.tracked or type(x) is RuntimeFloat or x.device != trace.device for x in operands):
         return False
-    return precision.thread.recipes is None or precision.thread.recipes.of(x) is None
+    recipes = precision.thread.recipes
+    is_wide = any(x.dtype is dtypes.float64 for x in operands)
+    return recipes is None or not is_wide or not any(map(recipes.of, operands))
+
+
+def _called(function: Callable[..., Any], args: Sequence[Any], *operands: Tensor) -> list[Tensor]:
+    """The function's results with other tensors among its arguments."""
+    remaining = iter(operands)
+    result = function(*(next(remaining) if isinstance(x, Tensor) else x for x in args))
+    return list(result) if isinstance(result, tuple) else [result]
 
 
 def _tensors(trace: tracing.Trace, nodes: list[Node]) -> list[Tensor]:

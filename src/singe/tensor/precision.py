@@ -10,6 +10,7 @@ An op on a tensor that really is float32 ends this, since its result is no more 
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -95,19 +96,29 @@ class Recipes:
             if any(x._dtype.is_int and self.of(x) for x in inputs):
                 self.add(y, _as_it_is(y, reads_argument=True))
             return
-        if y._dtype is not dtypes.float32:
-            return
+        if y._dtype is dtypes.float32:
+            shape = y._shape
+            self.note_call(
+                lambda *wide: [apply(op, wide, shape, dtypes.float64, attrs)], inputs, [y]
+            )
+
+    def note_call(
+        self, compute: Callable[..., list[Tensor]], inputs: Sequence[Tensor], results: list[Tensor]
+    ) -> None:
+        """Likewise for any function, which `compute` calls with operands in float64."""
         operands = []
         for x in inputs:
             if (recipe := self.of(x)) is None and x._dtype.is_float:
                 return
             operands.append(recipe or _as_it_is(x, reads_argument=False))
-        shape = y._shape
+        reads_argument = any(x.reads_argument for x in operands)
 
-        def compute(*wide: Tensor) -> Tensor:
-            return apply(op, wide, shape, dtypes.float64, attrs)
+        def pick(position: int, *wide: Tensor) -> Tensor:
+            return compute(*wide)[position]
 
-        self.add(y, _Recipe(compute, operands, any(x.reads_argument for x in operands)))
+        for position, y in enumerate(results):
+            if y._dtype is dtypes.float32:
+                self.add(y, _Recipe(functools.partial(pick, position), operands, reads_argument))
 
 
 class _Thread(threading.local):

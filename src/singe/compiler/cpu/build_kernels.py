@@ -6,11 +6,12 @@ import dataclasses
 import math
 from collections.abc import Collection, Sequence
 
-from singe.compiler.cpu import tiling
+from singe.compiler.cpu import attention_tiling, tiling
 from singe.compiler.cpu.abi import ALIGNMENT
 from singe.compiler.cpu.kernels import (
     SCRATCH,
     Address,
+    AttentionKernel,
     KernelCall,
     LoopKernel,
     Operand,
@@ -30,6 +31,7 @@ from singe.compiler.ir.stage import (
     OpaqueStage,
     Opcode,
     Stage,
+    StagedAttention,
 )
 from singe.compiler.ir.strided import Strided, row_major, sizes_between
 from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
@@ -57,7 +59,7 @@ def build_kernels(
     calls: list[Call] = []
     for group in reversed(groups):
         if group.opaque:
-            new: Sequence[Call] = _opaque_calls(group.opaque)
+            new: Sequence[Call] = _opaque_calls(group.opaque, target)
         elif group.product:
             new = [_product_call(group, needed, target)]
         elif group.kept is not None and is_split(group.kept):
@@ -88,12 +90,12 @@ class _KernelBuilder:
         self.row_strides: tuple[int, ...] | None = None
         """Set if a row's values can wait for a later phase in scratch memory."""
 
-    def address(self, access: Access) -> Address:
+    def address(self, access: Access, sizes: Shape = ()) -> Address:
         operand = Operand(access.buffer.memory, access.strided.offset)
         if operand not in self._numbers:
             self._numbers[operand] = len(self.operands)
             self.operands.append(operand)
-        return Address(self._numbers[operand], access.strided.strides_over(self.sizes))
+        return Address(self._numbers[operand], access.strided.strides_over(sizes or self.sizes))
 
     def value(self, stage: Stage, phase: int) -> int:
         """Add the stage's instructions, and its reduction if it has one."""
@@ -184,12 +186,29 @@ def _sizes(group: FusionGroup) -> Shape:
     return sizes_between(group.cuts) or (1,)
 
 
-def _opaque_calls(opaque: OpaqueStage) -> list[Call]:
+def _opaque_calls(opaque: OpaqueStage, target: Target) -> list[Call]:
     action = opaque.action
+    if isinstance(action, StagedAttention):
+        return [_attention_call(action, target)]
     if isinstance(action, Control):
         operands = tuple(Access(buffer.memory, layout) for buffer, layout in action.operands)
         return [ControlCall(action._replace(operands=operands))]
     return [] if action is None else [_scan_call(action, [*opaque.results, *opaque.operands])]
+
+
+def _attention_call(staged: StagedAttention, target: Target) -> KernelCall:
+    attention, dtype = staged.attention, staged.results[0].buffer.dtype
+    builder = _KernelBuilder((*attention.batch, attention.queries, attention.keys), ())
+    shapes = ((*attention.batch, *shape) for shape in attention.operands)
+    matrices = tuple(map(builder.address, staged.matrices, shapes))
+    results = tuple(map(builder.address, staged.results, attention.results))
+    terms = tuple(
+        builder.code.add(name, (builder.value(term, 0),), dtype)
+        for name, term in zip(attention.terms, staged.terms, strict=True)
+    )
+    tiles, code = attention_tiling.plan(attention, dtype, target), tuple(builder.code.instructions)
+    kernel = AttentionKernel(attention, dtype, tiles, matrices, results, code, terms)
+    return KernelCall(kernel, tuple(builder.operands))
 
 
 def _scan_call(scan: Scan, buffers: Sequence[Buffer]) -> KernelCall:

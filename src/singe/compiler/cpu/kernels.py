@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from singe.compiler.cpu.abi import ALIGNMENT
 from singe.compiler.cpu.tasks import ceil_div, round_up, task_count
-from singe.compiler.ir.lowered_ops import Scan
+from singe.compiler.ir.lowered_ops import Attention, Scan
 from singe.compiler.ir.stage import Buffer, Instruction, Opcode
 from singe.compiler.ir.strided import Dim
 from singe.core.dtypes import DType
@@ -175,7 +175,70 @@ class PackKernel(NamedTuple):
         return 0
 
 
-Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel
+class AttentionTiling(NamedTuple):
+    rows: int
+    lanes: int
+    queries: int
+    """In a task of the forward pass, or in the gradient's queue."""
+    keys: int
+    """In a block: whole tiles, as rows and as columns."""
+
+    @property
+    def columns(self) -> int:
+        return 2 * self.lanes
+
+
+class AttentionKernel(NamedTuple):
+    attention: Attention
+    dtype: DType
+    tiling: AttentionTiling
+    matrices: tuple[Address, ...]
+    results: tuple[Address, ...]
+    code: tuple[Instruction, ...]
+    terms: tuple[int, ...]
+    """For each of the attention's terms, the instruction whose argument it is."""
+
+    @property
+    def sizes(self) -> Shape:
+        return *self.attention.batch, self.attention.queries, self.attention.parts or 1
+
+    @property
+    def blocks(self) -> Shape:
+        queries = self.attention.queries if self.attention.parts else self.tiling.queries
+        return *[1] * len(self.attention.batch), queries, 1
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """With the matrices, for the memory planner."""
+        loads = (Instruction(Opcode.LOAD, (), self.dtype, x) for x in self.matrices)
+        stores = (Instruction(Opcode.STORE, (), self.dtype, x) for x in self.results)
+        return *self.code, *loads, *stores
+
+    def scratch_parts(self) -> dict[str, tuple[int, int]]:
+        """The rows and columns of each matrix in scratch memory."""
+        (rows, lanes, queries, keys), line = self.tiling, ALIGNMENT // self.dtype.itemsize
+        width, out = (round_up(n, lanes) for n in (self.attention.width, self.attention.out))
+        # An odd number of lines, so that a column of scores doesn't fall into a few cache sets.
+        scores = (ceil_div(keys, line) | 1) * line
+        shapes = {"queries": (queries, width), "keys^T": (1, keys * width), "factors": (2, 8)}
+        if self.attention.parts:
+            shapes |= dict.fromkeys(("keys", "key gradients"), (keys, width))
+            shapes |= dict.fromkeys(("weights", "scores"), (queries, scores))
+            shapes |= {"values^T": (1, keys * out), "value gradients": (keys, out)}
+            return shapes | {"gradients": (queries, out)}
+        shapes |= {"values": (keys, out), "outputs": (queries, out), "scores": (rows, scores)}
+        return shapes | {"totals": (queries, lanes), "peaks": (1, queries + 8)}
+
+    def scratch_sizes(self) -> list[int]:
+        sizes = (math.prod(shape) * self.dtype.itemsize for shape in self.scratch_parts().values())
+        return [round_up(size, ALIGNMENT) for size in sizes]
+
+    @property
+    def scratch(self) -> int:
+        return sum(self.scratch_sizes())
+
+
+Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel | AttentionKernel
 
 
 class Operand(NamedTuple):

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from singe.compiler.cpu import arena
-from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, PackKernel, ScanKernel
+from singe.compiler.cpu.kernels import Kernel, KernelCall, LoopKernel, ProductKernel
 from singe.compiler.cpu.plan import ArenaPlan, ControlCall, Step, buffers_of, may_pause
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
@@ -68,7 +68,9 @@ def overwritable_inputs(
     unwritten = {buffer: number for number, buffer in enumerate(outputs)}
     pairs: dict[int, int] = {}
     for time, step in enumerate(schedule):
-        if not isinstance(step, KernelCall) or isinstance(step.kernel, ScanKernel | PackKernel):
+        if not isinstance(step, KernelCall) or not isinstance(
+            step.kernel, LoopKernel | ProductKernel
+        ):
             continue
         kernel, reads = step.kernel, step.buffers(Opcode.LOAD)
         if isinstance(kernel, LoopKernel):

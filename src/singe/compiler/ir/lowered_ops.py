@@ -25,6 +25,8 @@ class Low(enum.StrEnum):
     ASSEMBLE = enum.auto()  # attrs: Assembly
     GATHER = enum.auto()  # (source, index); attrs: Gathering
     SCAN = enum.auto()  # attrs: Scan
+    ATTENTION = enum.auto()  # (*matrices, *terms); attrs: Attention. It has no value of its own.
+    OUTPUT = enum.auto()  # (attention); attrs: the position of a result
     SIZE = enum.auto()  # one int64; attrs: its value, a polynomial in the free sizes
     MULTIPLY_INSIDE = enum.auto()  # elementwise (a, b): a * b, or 0 where a is MARGIN
 
@@ -89,6 +91,44 @@ class Scan(NamedTuple):
     steps: int
     """The length of the values. For a scatter it differs from the result's."""
     index_per_column: bool = False
+
+
+class Attention(NamedTuple):
+    """Attention, or its gradients. A matrix is spread over the batch, a term over the scores."""
+
+    batch: Shape
+    queries: int
+    keys: int
+    width: int
+    """Of a query and a key."""
+    out: int
+    """The width of a value."""
+    terms: tuple[str, ...]
+    """Which of the `ScoreTerms` it has."""
+    parts: int
+    """For gradients, in how many parts that of the queries comes. Otherwise 0."""
+
+    @property
+    def operands(self) -> list[Shape]:
+        """Each matrix's rows and columns."""
+        shapes: list[Shape] = [
+            (self.queries, self.width),
+            (self.keys, self.width),
+            (self.keys, self.out),
+        ]
+        return shapes + [(self.queries, n) for n in (self.out, 1, 1, 1) if self.parts]
+
+    @property
+    def results(self) -> list[Shape]:
+        """Each as [parts, *batch, rows, columns]."""
+        shapes = self.operands[:3] if self.parts else [(self.queries, n) for n in (self.out, 1, 1)]
+        counts = self.parts or 1, 1, 1
+        return [(n, *self.batch, *shape) for n, shape in zip(counts, shapes, strict=True)]
+
+    def __str__(self) -> str:
+        name = "attention gradient" if self.parts else "attention"
+        scores = "x".join(map(str, (*self.batch, self.queries, self.keys)))
+        return f"{name} {scores} of widths {self.width} and {self.out}"
 
 
 class Literal(bytes):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from singe.compiler.ir.lowered_ops import Scan
+from singe.compiler.ir.lowered_ops import Attention, Scan
 from singe.compiler.ir.strided import Dim, Strided
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Rounding
@@ -89,10 +89,20 @@ class Control(NamedTuple):
     results: tuple[Buffer, ...]
 
 
+class StagedAttention(NamedTuple):
+    attention: Attention
+    matrices: tuple[Access, ...]
+    """Over the batch, the rows and the columns."""
+    results: tuple[Access, ...]
+    """Likewise, with the part first."""
+    terms: tuple[Stage, ...]
+    """Each is computed for every score, and stored nowhere."""
+
+
 class OpaqueStage(NamedTuple):
     """Work on whole buffers, which fuses with nothing. Without an action it is a barrier."""
 
-    action: Scan | Control | None
+    action: Scan | Control | StagedAttention | None
     results: tuple[Buffer, ...]
     operands: tuple[Buffer, ...]
 

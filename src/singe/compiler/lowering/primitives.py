@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 
 from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.strided import Dim, Strided, row_major
-from singe.compiler.lowering import along_axis, building_blocks, convolution, unfolded
+from singe.compiler.lowering import along_axis, attention, building_blocks, convolution, unfolded
 from singe.compiler.lowering.building_blocks import broadcast, broadcast_strides, slice_map
 from singe.compiler.lowering.convolution import Geometry
 from singe.compiler.lowering.simplify import FlatBuilder
@@ -36,10 +36,17 @@ class _Lowering(FlatBuilder):
     ) -> None:
         super().__init__(evaluator, invariant)
         self._transposed = transposed
+        self._results: dict[Node, list[Node]] = {}
 
     def rebuild(self, node: Node, operands: list[Node]) -> Node:
         if node.op is Source.CONSTANT:
             return node
+        if node.op is Nested.CALL:
+            self._results[node] = attention.lower(self, node, operands)
+            return self._results[node][0]
+        if node.op is Nested.RESULT and node.inputs[0] in self._results:
+            position: int = node.attrs
+            return self._results[node.inputs[0]][position]
         if is_control(node):
             loop = node.attrs if node.op is Nested.LOOP else None
             invariant = set(loop.body.inputs[loop.carries + loop.scanned :] if loop else ())

@@ -29,7 +29,7 @@ _Scatters = dict[Node, tuple[Node, ...]]
 
 
 def compacted(graph: Graph) -> Graph:
-    """The graph has no composite ops. It is returned as it is if there is nothing to do."""
+    """The graph is returned as it is if there is nothing to do."""
     nodes = graph.nodes()
     changed = {x: map_bodies(x, compacted) for x in nodes if is_control(x)}
     if any(attrs != node.attrs for node, attrs in changed.items()):

@@ -29,7 +29,9 @@ class Read(NamedTuple):
 class Inliner:
     """Collects instructions. Their positions stay symbolic until the loop order is chosen."""
 
-    def __init__(self, stored_at: Mapping[Node, Storage]) -> None:
+    def __init__(self, stored_at: Mapping[Node, Storage], unsplit: Sequence[Counter] = ()) -> None:
+        """The caller cannot split the loops in `unsplit`."""
+        self._unsplit = unsplit
         self._stored_at = stored_at
         self._code = Code()
         self._values: dict[tuple[Node, Position], int] = {}
@@ -94,7 +96,7 @@ class Inliner:
         try:
             return strided(position)
         except Misaligned as problem:
-            if problem.counter is not None:
+            if problem.counter not in (None, *self._unsplit):
                 raise
         # No loop nest makes this linear, so the kernel divides to find each digit.
         flat, terms = self._index(position), []

@@ -30,6 +30,7 @@ from singe.compiler.ir.strided import (
     row_major,
     with_refinement,
 )
+from singe.compiler.schedule import attention
 from singe.compiler.schedule.inlining import Inliner, Read, Storage
 from singe.compiler.schedule.materialize import nodes_to_materialize
 from singe.core.ops import Op
@@ -61,7 +62,7 @@ class Staged:
 
 def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     nodes = graph.nodes()
-    stored = nodes_to_materialize(graph, nodes)
+    stored = nodes_to_materialize(graph, nodes) | attention.stored_nodes(nodes)
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
     for node, buffer in zip(graph.outputs, outputs, strict=True):
@@ -100,6 +101,7 @@ class _Stager:
         """`results` has the buffer for each result of a loop or a branch that is an output."""
         self._layouts = layouts
         self._results = results
+        self._outputs: dict[Node, Sequence[Access]] = {}
         self.stored_at: dict[Node, Storage] = {}
         self.stages: list[Stage] = []
         self._origin = NOWHERE
@@ -129,6 +131,10 @@ class _Stager:
             case Nested.RESULT:
                 buffer = self._results[node.inputs[0], node.attrs]
                 self.stored_at[node] = Storage(buffer, Strided.identity(node.size))
+            case Low.ATTENTION:
+                self._attention(node)
+            case Low.OUTPUT:
+                self.stored_at[node] = Storage(*self._outputs[node.inputs[0]][node.attrs])
             case Op.BARRIER:
                 self.stored_at[node] = self._barrier(node)
             case Low.ASSEMBLE:
@@ -205,6 +211,10 @@ class _Stager:
         buffers = tuple(self._in_row_major(x).buffer for x in operands)
         self._add(Stage((), Access(*storage), opaque=OpaqueStage(scan, (storage.buffer,), buffers)))
         return storage
+
+    def _attention(self, node: Node) -> None:
+        opaque, self._outputs[node] = attention.stage(node, self.stored_at, self._in_row_major)
+        self._add(Stage((), self._outputs[node][0], opaque=opaque))
 
     def _barrier(self, node: Node) -> Storage:
         buffer, layout = self.stored_at[node.inputs[0]]

@@ -1,22 +1,27 @@
 """Scaled dot-product attention."""
 
+from __future__ import annotations
+
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal
 
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.keywords import explain_keywords
-from singe.core.ops import Composite, Shape
-from singe.nn.dropout import dropout
+from singe.core.ops import Shape
+from singe.graph import tracing
+from singe.graph.attention import ScoreTerms
+from singe.nn.attention import fused
+from singe.nn.attention.weights import mix, scores_of, weights_of
+from singe.nn.dropout import dropout_terms
 from singe.nn.sequence_checks import check_mask
 from singe.tensor import checks
-from singe.tensor.base import Tensor
-from singe.tensor.composite import composite
+from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation
 from singe.tensor.ops.conversion import widen
-from singe.tensor.ops.logic import where
-from singe.tensor.tape import taped, wrt
 
 Causal = bool | Literal["lower_right"]
 
@@ -69,38 +74,47 @@ def attend(
     key: Tensor,
     value: Tensor,
     masks: Sequence[Tensor],
-    dropout_p: float,
-    scale: float | None = None,
+    dropout_p: Operand,
+    scale: Operand | None = None,
     *,
     grouped: bool = False,
-) -> tuple[Tensor, Tensor]:
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
     """The output for checked operands, and the weights in the type that they were computed in."""
-    return _attention(query, key, value, dropout_p, scale, grouped, *masks)
+    dtype, (query, key, value) = query.dtype, map(widen, (query, key, value))
+    terms = _terms(query, key, masks, dropout_p, scale, grouped)
+    is_learned = any(isinstance(term, Tensor) and term.tracked for term in terms)
+    is_fused = tracing.thread.trace is not None and not is_learned and bool(key.shape[-2])
+    weights = None
+    if need_weights or not is_fused:  # a program that doesn't use them drops them
+        weights = weights_of(scores_of(query, key, terms, grouped), terms)
+    if weights is None or is_fused:
+        return fused.attention(query, key, value, terms, grouped).astype(dtype), weights
+    return mix(weights, value, grouped).astype(dtype), weights
 
 
-@composite(Composite.ATTENTION)
-def _attention(
+def _terms(
     query: Tensor,
     key: Tensor,
-    value: Tensor,
-    dropout_p: float,
-    scale: float | None,
+    masks: Sequence[Tensor],
+    dropout_p: Operand,
+    scale: Operand | None,
     grouped: bool,
-    *masks: Tensor,
-) -> tuple[Tensor, Tensor]:
-    product = _grouped_product if grouped else Tensor.__matmul__
+) -> ScoreTerms:
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1] or 1)
-    scores = product(widen(query), widen(key).mT) * scale
-    # Selecting, last of all, hides a score even if it is NaN or infinite.
-    added = [mask.astype(scores.dtype) for mask in masks if mask.dtype.is_float]
-    for mask in added:
-        scores = scores + mask
-    visible = [mask for mask in masks if mask.dtype is dtypes.bool_]
-    for mask in visible + [mask != -math.inf for mask in added]:
-        scores = where(mask, scores, -math.inf)
-    weights = dropout(softmax_or_zeros(scores), dropout_p, training=True)
-    return product(weights, widen(value)).astype(query.dtype), weights
+    added = [mask.astype(query.dtype) for mask in masks if mask.dtype.is_float]
+    shown = [mask for mask in masks if mask.dtype is dtypes.bool_]
+    shown += [mask != -math.inf for mask in added]
+    shared = (*key.shape[:-3], 1) if grouped else key.shape[:-2]
+    batch = checks.broadcast("attention", query.shape[:-2], shared)
+    draws = (*batch, query.shape[-2], key.shape[-2])
+    return ScoreTerms(
+        scale.astype(query.dtype) if isinstance(scale, Tensor) else scale,
+        functools.reduce(operator.add, added) if added else None,
+        functools.reduce(operator.and_, shown) if shown else None,
+        *(dropout_terms("dropout", draws, dropout_p, query) or (None, None)),
+    )
 
 
 def wants_causal(name: str, is_causal: Causal, queries: int, keys: int) -> bool:
@@ -122,34 +136,6 @@ def causal_mask(queries: int, keys: int, offset: int | Tensor, device: str | Non
     return (
         creation.positions((1, keys), device) <= creation.positions((queries, 1), device) + offset
     )
-
-
-def softmax_or_zeros(scores: Tensor) -> Tensor:
-    """Softmax along the last axis, in which a row of -inf gives zeros and not NaN."""
-    if not scores.size:
-        return scores
-    y = _safe_softmax(scores.detach())
-
-    def rule(grad: Tensor, y: Tensor) -> Tensor:
-        return y * (grad - (grad * y).sum(-1, keepdims=True))
-
-    return taped(y, wrt(scores, rule, y))
-
-
-@composite(Composite.SAFE_SOFTMAX)
-def _safe_softmax(scores: Tensor) -> Tensor:
-    peak = scores.max(-1, keepdims=True)
-    is_masked = peak == -math.inf
-    weights = (scores - where(is_masked, 0, peak)).exp()
-    return weights / where(is_masked, 1, weights.sum(-1, keepdims=True))
-
-
-def _grouped_product(x: Tensor, shared: Tensor) -> Tensor:
-    """x @ shared, where each head of `shared` serves a run of those of `x`, and is not copied."""
-    *batch, heads, rows, width = x.shape
-    groups = shared.shape[-3]
-    y = x.reshape(*batch, groups, heads // groups * rows, width) @ shared
-    return y.reshape(*y.shape[:-3], heads, rows, y.shape[-1])
 
 
 def _scores_shape(name: str, query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> Shape:

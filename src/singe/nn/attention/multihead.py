@@ -155,10 +155,11 @@ class MultiheadAttention(Module):
             masks.append(causal_mask(length, count, count - length, query.device))
         keys, values, masks = self._with_extra_keys(keys, values, masks)
 
-        mixed, weights = attend(queries, keys, values, masks, self.dropout if self.training else 0)
+        rate = self.dropout if self.training else 0
+        mixed, weights = attend(queries, keys, values, masks, rate, need_weights=need_weights)
         output = self.out_proj(permute_dims(mixed, (0, 2, 1, 3)).reshape(query.shape))
         reported = None
-        if need_weights:
+        if need_weights and weights is not None:
             weights = weights.mean(1) if average_attn_weights else weights
             reported = weights.reshape((*batch, *weights.shape[1:])).astype(dtype)
         return (output, reported) if cache is None else (output, reported, cache)

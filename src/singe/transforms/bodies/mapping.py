@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from singe.graph.attention import is_attention
 from singe.graph.batching import Batcher, Value
 from singe.graph.free_sizes import symbolic
 from singe.graph.node import Graph
@@ -33,7 +34,8 @@ class TracedMap:
         roots = body.nodes(failures.outputs_of(body) + outputs)
         insides = [x.inner._data for x in self.mapped]
         captured = body.captured(roots, insides)
-        graph = inline_calls(Graph((*insides, *(x.inside for x in captured)), tuple(roots)))
+        graph = Graph((*insides, *(x.inside for x in captured)), tuple(roots))
+        graph = inline_calls(graph, keep=is_attention)
         outsides = dispatch.nodes_of(body.name, [x.outer for x in self.mapped])
         operands = [
             *(Value(x, True) for x in outsides),

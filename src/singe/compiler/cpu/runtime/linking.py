@@ -76,8 +76,11 @@ def driver_library(target: Target) -> Library:
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
     from singe.compiler.cpu.codegen import loops, matmul, packing, scans
-    from singe.compiler.cpu.kernels import LoopKernel, PackKernel, ScanKernel
+    from singe.compiler.cpu.codegen.attention import backward, forward
+    from singe.compiler.cpu.kernels import AttentionKernel, LoopKernel, PackKernel, ScanKernel
 
+    if isinstance(kernel, AttentionKernel):
+        return (backward if kernel.attention.parts else forward).generate(kernel, target)
     if isinstance(kernel, ScanKernel):
         return scans.generate(kernel, target)
     if isinstance(kernel, LoopKernel):

@@ -12,7 +12,7 @@ from singe.core.dtypes import DType
 from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.ops.arguments import along_an_axis, numeric
 from singe.interop.pytorch.ops.table import op
-from singe.nn.attention.dot_product import softmax_or_zeros
+from singe.nn.attention.weights import softmax_or_zeros
 from singe.tensor.base import Tensor
 from singe.tensor.ops import reduction, statistics
 from singe.tensor.ops.conversion import widen
