@@ -55,7 +55,8 @@ def describe(kernel: Kernel) -> str:
         scan = kernel.scan
         return f"{scan.op} {scan.outer}x[{scan.steps}]x{scan.inner}"
     if isinstance(kernel, AttentionKernel):
-        return f"{kernel.attention}: {', '.join(kernel.attention.terms)}"
+        rounded = " in bfloat16" if kernel.tiling.bfloat16 else ""
+        return f"{kernel.attention}{rounded}: {', '.join(kernel.attention.terms)}"
     if isinstance(kernel, PackKernel):
         return f"pack {kernel.depth}x{kernel.sizes[0]}"
     if isinstance(kernel, LoopKernel):

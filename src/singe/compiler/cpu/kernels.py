@@ -182,6 +182,7 @@ class AttentionTiling(NamedTuple):
     """In a task of the forward pass, or in the gradient's queue."""
     keys: int
     """In a block: whole tiles, as rows and as columns."""
+    bfloat16: bool
 
     @property
     def columns(self) -> int:
@@ -214,24 +215,31 @@ class AttentionKernel(NamedTuple):
         stores = (Instruction(Opcode.STORE, (), self.dtype, x) for x in self.results)
         return *self.code, *loads, *stores
 
-    def scratch_parts(self) -> dict[str, tuple[int, int]]:
-        """The rows and columns of each matrix in scratch memory."""
-        (rows, lanes, queries, keys), line = self.tiling, ALIGNMENT // self.dtype.itemsize
-        width, out = (round_up(n, lanes) for n in (self.attention.width, self.attention.out))
+    def scratch_parts(self) -> dict[str, tuple[int, int, int]]:
+        """The rows, the columns and the row stride of each matrix in scratch memory."""
+        (rows, lanes, queries, keys, bfloat16), attention = self.tiling, self.attention
+        width, out = ((n, round_up(n, self.tiling.columns)) for n in attention[3:5])
+        line, longest = ALIGNMENT // self.dtype.itemsize, max(keys, width[1], out[1])
         # An odd number of lines, so that a column of scores doesn't fall into a few cache sets.
-        scores = (ceil_div(keys, line) | 1) * line
-        shapes = {"queries": (queries, width), "keys^T": (1, keys * width), "factors": (2, 8)}
-        if self.attention.parts:
-            shapes |= dict.fromkeys(("keys", "key gradients"), (keys, width))
-            shapes |= dict.fromkeys(("weights", "scores"), (queries, scores))
-            shapes |= {"values^T": (1, keys * out), "value gradients": (keys, out)}
-            return shapes | {"gradients": (queries, out)}
-        shapes |= {"values": (keys, out), "outputs": (queries, out), "scores": (rows, scores)}
-        return shapes | {"totals": (queries, lanes), "peaks": (1, queries + 8)}
+        scores = keys, (ceil_div(keys, line) | 1) * line
+        shapes = {"queries": (queries, *width), "keys^T": (keys, *width), "factors": (2, 8, 8)}
+        shapes["rounded left"] = (
+            max(rows, queries * bool(attention.parts)) * bfloat16,
+            longest,
+            longest,
+        )
+        if attention.parts:
+            shapes |= dict.fromkeys(("keys", "key gradients"), (keys, *width))
+            shapes |= dict.fromkeys(("values^T", "value gradients"), (keys, *out))
+            shapes |= dict.fromkeys(("weights", "scores"), (queries, *scores))
+            shapes["rounded right"] = shapes["rounded left"]
+            return shapes | {"gradients": (queries, *out)}
+        shapes |= {"values": (keys, *out), "outputs": (queries, *out), "scores": (rows, *scores)}
+        return shapes | {"totals": (queries, lanes, lanes), "peaks": (1, queries, queries + 8)}
 
     def scratch_sizes(self) -> list[int]:
-        sizes = (math.prod(shape) * self.dtype.itemsize for shape in self.scratch_parts().values())
-        return [round_up(size, ALIGNMENT) for size in sizes]
+        sizes = (rows * stride for rows, _, stride in self.scratch_parts().values())
+        return [round_up(size * self.dtype.itemsize, ALIGNMENT) for size in sizes]
 
     @property
     def scratch(self) -> int:

@@ -107,6 +107,7 @@ class Attention(NamedTuple):
     """Which of the `ScoreTerms` it has."""
     parts: int
     """For gradients, in how many parts that of the queries comes. Otherwise 0."""
+    rounding: Rounding | None
 
     @property
     def operands(self) -> list[Shape]:

@@ -14,7 +14,9 @@ from singe.graph.node import Node
 from singe.graph.sizes import is_static, typical
 
 _FEWEST_QUERIES = 6  # with less than a register tile, packing the keys costs more than using them
-_FEWEST_KEYS = 16
+# Below these, storing the weights is faster than computing them again for the gradients.
+_FEWEST_KEYS = 257
+_FEWEST_MASKED_KEYS = 128
 _TASKS = 16
 _KEYS_PER_PART = 256
 
@@ -22,10 +24,11 @@ _KEYS_PER_PART = 256
 def has_kernel(call: Node) -> bool:
     if not is_attention(call):
         return False
-    query, key, value = Arguments.of(call, call.inputs).matrices[:3]
+    (query, key, value, *_), terms = Arguments.of(call, call.inputs)
     if not all(x.size for x in call.inputs) or not is_static(key.shape[-1], value.shape[-1]):
         return False
-    return typical(query.shape[-2]) >= _FEWEST_QUERIES and typical(key.shape[-2]) >= _FEWEST_KEYS
+    keys, fewest = key.shape[-2], _FEWEST_KEYS if terms.visible is None else _FEWEST_MASKED_KEYS
+    return typical(query.shape[-2]) >= _FEWEST_QUERIES and (not is_static(keys) or keys >= fewest)
 
 
 def lower(graph: FlatBuilder, call: Node, operands: Sequence[Node]) -> list[Node]:
@@ -48,7 +51,8 @@ def lower(graph: FlatBuilder, call: Node, operands: Sequence[Node]) -> list[Node
         names += [] if x is None else [name]
 
     parts = _parts(batch, keys) if is_gradient else 0
-    attrs = Attention(batch, queries, keys, width, out, tuple(names), parts)
+    rounding = next(x.attrs for x in call.attrs.body.nodes() if x.op is Op.MATMUL)
+    attrs = Attention(batch, queries, keys, width, out, tuple(names), parts, rounding)
     whole, results = graph.node(Low.ATTENTION, inputs, 1, call.dtype, attrs), []
     for n, (y, sizes) in enumerate(zip(call.attrs.body.outputs, attrs.results, strict=True)):
         result = graph.node(Low.OUTPUT, (whole,), math.prod(sizes), y.dtype, n)

@@ -133,9 +133,9 @@ def wants_causal(name: str, is_causal: Causal, queries: int, keys: int) -> bool:
 
 def causal_mask(queries: int, keys: int, offset: int | Tensor, device: str | None) -> Tensor:
     """[queries, keys], True where a key is no later than a query. Query 0 stands at `offset`."""
-    return (
-        creation.positions((1, keys), device) <= creation.positions((queries, 1), device) + offset
-    )
+    key = creation.positions((1, keys), device)
+    query = creation.positions((queries, 1), device) + offset
+    return key.astype(dtypes.int32) <= query.astype(dtypes.int32)  # twice the lanes of int64
 
 
 def _scores_shape(name: str, query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> Shape:

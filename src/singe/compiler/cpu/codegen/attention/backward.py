@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from singe.compiler.cpu.codegen.attention.blocks import Blocks, spread
+from singe.compiler.cpu.codegen.attention.blocks import Blocks
+from singe.compiler.cpu.codegen.attention.matrices import Matrix, spread
 from singe.compiler.cpu.codegen.maths.exponential import exp
 from singe.compiler.cpu.codegen.scalars import Index, Variable
 from singe.compiler.cpu.kernels import AttentionKernel
@@ -20,8 +21,8 @@ def generate(kernel: AttentionKernel, target: Target) -> ir.Module:
 
 class _Backward(Blocks):
     def emit(self) -> ir.Module:
-        b, attrs, block = self.b, self.attrs, self.kernel.tiling.keys
-        self.clear(self.results[0], attrs.queries, attrs.width)
+        b, attrs, block = self.b, self.attrs, self.tiling.keys
+        self.results[0].fill(attrs.queries)
         with self.in_item():
             # The parts take turns, since a causal mask leaves the later blocks less work.
             for first in b.loop(b.times(self.part, block), attrs.keys, attrs.parts * block):
@@ -29,52 +30,54 @@ class _Backward(Blocks):
         return self.frame.finish()
 
     def _block(self, first: Index, count: Index) -> None:
-        b, kernel, attrs, scratch = self.b, self.kernel, self.attrs, self.scratch
+        b, scratch, pack, prefetch = self.b, self.scratch, self.multiplier.pack, self.prefetcher()
         key, value = (x.below(first) for x in self.operands[1:3])
-        self.pack_transposed(key, scratch["keys^T"], count, attrs.width)
-        self.pack_transposed(value, scratch["values^T"], count, attrs.out)
-        self.copy(key, scratch["keys"], count, attrs.width)
-        self.clear(scratch["key gradients"], count, attrs.width)
-        self.clear(scratch["value gradients"], count, attrs.out)
+        pack(key.transposed(), scratch["keys^T"], key.width, count)
+        pack(value.transposed(), scratch["values^T"], value.width, count)
+        pack(key, scratch["keys"], count, key.width)
+        sums = scratch["key gradients"], scratch["value gradients"]
+        for total in sums:
+            total.fill(count)
 
         queued, widest = Variable(b, b.value(0)), Variable(b, b.value(0))
-        for top, rows in self.runs(0, attrs.queries, kernel.tiling.rows):
+        for top, rows in self.runs(0, self.attrs.queries, self.tiling.rows):
+            prefetch(top)
             seen = self.keys_seen(top, rows, first, count)
             for _ in b.when_less(0, seen):
                 self._queue_strip(queued.get(), top, rows, first, seen, count)
-                queued.set(b.value(b.add(queued.get(), rows)))
-                widest.set(
-                    b.ir.select(b.compare("<", widest.get(), seen), b.value(seen), widest.get())
-                )
-            is_full = b.compare("==", queued.get(), kernel.tiling.queries)
-            with b.ir.if_then(b.ir.or_(is_full, b.compare("==", b.add(top, rows), attrs.queries))):
-                self._add_queue(
-                    "weights", "gradients", "value gradients", attrs.out, queued.get(), widest.get()
-                )
-                self._add_queue(
-                    "scores", "queries", "key gradients", attrs.width, queued.get(), widest.get()
-                )
+                queued.set(b.add(queued.get(), rows))
+                is_wider = b.compare("<", widest.get(), seen)
+                widest.set(b.ir.select(is_wider, b.value(seen), widest.get()))
+            is_full = b.compare("==", queued.get(), self.tiling.queries)
+            is_last = b.compare("==", b.add(top, rows), self.attrs.queries)
+            with b.ir.if_then(b.ir.or_(is_full, is_last)):
+                size = queued.get(), widest.get()
+                self._add_queue(sums[0], scratch["scores"], scratch["queries"], *size)
+                self._add_queue(sums[1], scratch["weights"], scratch["gradients"], *size)
                 queued.set(b.value(0))
                 widest.set(b.value(0))
-        self.copy(scratch["key gradients"], self.results[1].below(first), count, attrs.width)
-        self.copy(scratch["value gradients"], self.results[2].below(first), count, attrs.out)
+        for result, total in zip(self.results[1:], sums, strict=True):
+            result.below(first).copy(total, count)
 
     def _queue_strip(
         self, place: Index, top: Index, rows: Index, first: Index, seen: Index, count: Index
     ) -> None:
         """The weights stay undivided, and the output's gradient is divided instead."""
-        b, attrs, scratch, columns = self.b, self.attrs, self.scratch, self.columns
+        b, scratch, columns = self.b, self.scratch, self.columns
         query, _, _, gradient, peaks, totals, alongs = (x.below(top) for x in self.operands)
         queries, gradients, weights, scores = (
             scratch[name].below(place) for name in ("queries", "gradients", "weights", "scores")
         )
+        target = self.results[0].below(top)
+        queries.copy(query, rows)
         for n in b.loop(0, rows):
             share = 1 / totals.load(n)
-            self.copy_row(query.below(n), queries.below(n), attrs.width)
-            self.copy_row(gradient.below(n), gradients.below(n), attrs.out, share)
+            gradients.below(n).copy(gradient.below(n), 1, share)
             scratch["factors"].store(0, n, alongs.load(n) * share)
-        self.dot_products(queries, scratch["keys^T"], weights, seen, attrs.width)
-        self.dot_products(gradients, scratch["values^T"], scores, seen, attrs.out)
+        for matrix in (query, gradient, target):
+            matrix.below(rows).prefetch(self.tiling.rows)
+        self.dot_products(queries, scratch["keys^T"], weights, seen)
+        self.dot_products(gradients, scratch["values^T"], scores, seen)
 
         for n in b.loop(0, rows):
             peak = spread(peaks.load(n), columns)
@@ -88,19 +91,21 @@ class _Backward(Blocks):
                 for hidden in (weights, scores):
                     hidden.store(n, column, self.constant(0.0, columns))
 
-        target = self.results[0].below(top)
-        for n, column, used, value in self.product(scores, scratch["keys"], seen, attrs.width):
+        sums = self.weighted_sums(scores, scratch["keys"], seen, count, target.width)
+        for n, column, used, value in sums:
             for _ in b.when_less(n, rows):
-                target.store(n, column, target.load(n, column, self.lanes, used) + value, used)
+                target.add(n, column, value, used)
 
     def _add_queue(
-        self, left: str, right: str, total: str, width: int, depth: Index, keys: Index
+        self, total: Matrix, weights: Matrix, rows: Matrix, depth: Index, keys: Index
     ) -> None:
-        """total += left^T @ right."""
-        for top in self.b.loop(0, keys, self.kernel.tiling.rows):
-            strip, target = (
-                self.scratch[left].transposed().below(top),
-                self.scratch[total].below(top),
-            )
-            for n, column, _, value in self.product(strip, self.scratch[right], depth, width):
-                target.store(n, column, target.load(n, column, self.lanes) + value)
+        """total += weights^T @ rows."""
+        multiplier, scratch = self.multiplier, self.scratch
+        left = weights.transposed()
+        left = multiplier.left(left, scratch["rounded left"], depth, self.tiling.keys)
+        right = multiplier.right(rows, scratch["rounded right"], depth)
+        for top in self.b.loop(0, keys, self.tiling.rows):
+            for n, column, _, value in multiplier.product(
+                left.below(top), right, depth, rows.width
+            ):
+                total.add(self.b.add(top, n), column, value)

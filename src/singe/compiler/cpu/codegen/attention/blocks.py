@@ -1,87 +1,62 @@
-"""What both directions share: matrices, scratch memory, products, masks and scores."""
+"""What both directions share: the task's matrices, and the scores of a strip with their terms."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 from singe.compiler.cpu.codegen import elements
+from singe.compiler.cpu.codegen.attention.matrices import Matrix, Multiplier, spread
 from singe.compiler.cpu.codegen.body import Body
-from singe.compiler.cpu.codegen.builder import Builder, splat_constant
+from singe.compiler.cpu.codegen.builder import splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
-from singe.compiler.cpu.codegen.maths.vectors import Vec, fma, where
-from singe.compiler.cpu.codegen.microkernel import Microkernel
-from singe.compiler.cpu.codegen.packing import Packer, Panel
-from singe.compiler.cpu.codegen.scalars import I1, I8, Index, Type, Value, Variable
+from singe.compiler.cpu.codegen.maths.vectors import Vec, where
+from singe.compiler.cpu.codegen.scalars import I1, I8, Index, Value, Variable
 from singe.compiler.cpu.kernels import SCRATCH, Address, AttentionKernel
 from singe.compiler.cpu.target import Target
-
-
-class Matrix(NamedTuple):
-    b: Builder
-    element: Type
-    pointer: Value
-    down: Index
-    across: Index
-
-    def at(self, row: Index, column: Index = 0) -> Value:
-        offset = self.b.dot((row, column), (self.down, self.across))
-        return self.b.at(self.pointer, self.element, offset)
-
-    def below(self, row: Index) -> Matrix:
-        return self._replace(pointer=self.at(row))
-
-    def transposed(self) -> Matrix:
-        return self._replace(down=self.across, across=self.down)
-
-    def load(self, row: Index, column: Index = 0, width: int = 1, count: Index = None) -> Vec:
-        count, stride = width if count is None else count, 1 if width == 1 else self.across
-        return Vec(self.b, self.b.load(self.at(row, column), self.element, count, width, stride))
-
-    def store(self, row: Index, column: Index, value: Vec, count: Index = None) -> None:
-        count = value.value.type.count if count is None else count
-        self.b.store(self.at(row, column), value.value, count)
-
-
-def spread(x: Vec, width: int) -> Vec:
-    return Vec(x.b, x.b.splat(x.value, width))
 
 
 class Blocks:
     """Scratch is padded to whole tiles. What the padding holds never reaches a result."""
 
     def __init__(self, kernel: AttentionKernel, target: Target) -> None:
-        self.kernel, self.attrs = kernel, kernel.attention
+        self.kernel, self.attrs, self.tiling = kernel, kernel.attention, kernel.tiling
         self.frame = KernelFunction(kernel, target)
         self.b = b = self.frame.b
         self.element = elements.in_memory(kernel.dtype)
         self.lanes, self.columns = kernel.tiling.lanes, kernel.tiling.columns
-        self._microkernel = Microkernel(
-            b, self.element, kernel.tiling.lanes, 2 * kernel.tiling.rows
-        )
+        self.multiplier = Multiplier(b, self.element, kernel.tiling)
         self._body = Body(self.frame, kernel.code)
         self._terms = dict(zip(self.attrs.terms, kernel.terms, strict=True))
-        self._batch = [start for start, _ in self.frame.ranges[:-2]]
-        self.part = self.frame.block_numbers[-1]
-        self.operands = [self._matrix(x, self._batch) for x in kernel.matrices]
-        self.results = [self._matrix(x, [self.part, *self._batch]) for x in kernel.results]
+        *self._batch, _, self.part = self.frame.block_numbers
+        self.operands, self.results = self._matrices(self.frame.block_numbers)
 
-        shapes, start = kernel.scratch_parts(), self.frame.pointer(SCRATCH)
         offsets = itertools.accumulate(kernel.scratch_sizes(), initial=0)
+        starts = (b.at(self.frame.pointer(SCRATCH), I8, offset) for offset in offsets)
         self.scratch = {
-            name: Matrix(b, self.element, b.at(start, I8, offset), length, 1)
-            for (name, (_, length)), offset in zip(shapes.items(), offsets, strict=False)
+            name: self._matrix(start, pitch, 1, width)
+            for (name, (_, width, pitch)), start in zip(
+                kernel.scratch_parts().items(), starts, strict=False
+            )
         }
 
-    def _matrix(self, address: Address, position: Sequence[Index]) -> Matrix:
-        *outer, down, across = address.strides
-        assert address.operand is not None
-        b, pointer = self.b, self.frame.pointer(address.operand)
-        corner = b.at(pointer, self.element, b.dot(position, outer))
-        return Matrix(b, self.element, corner, down, across)
+    def _matrices(self, task: Sequence[Index]) -> tuple[list[Matrix], list[Matrix]]:
+        b, kernel, (*batch, _, part) = self.b, self.kernel, task
+
+        def matrix(address: Address, shape: Sequence[int], position: Sequence[Index]) -> Matrix:
+            *outer, down, across = address.strides
+            assert address.operand is not None
+            corner = b.at(self.frame.pointer(address.operand), self.element, b.dot(position, outer))
+            return self._matrix(corner, down, across, shape[-1])
+
+        operands = zip(kernel.matrices, self.attrs.operands, strict=True)
+        results = zip(kernel.results, self.attrs.results, strict=True)
+        return [matrix(*x, batch) for x in operands], [matrix(*x, [part, *batch]) for x in results]
+
+    def _matrix(self, pointer: Value, down: Index, across: Index, width: int) -> Matrix:
+        return Matrix(self.b, self.element, self.lanes, pointer, down, across, width)
 
     def constant(self, number: float, width: int = 1) -> Vec:
         return Vec(self.b, splat_constant(self.element, width, number))
@@ -91,64 +66,32 @@ class Blocks:
         for first in self.b.loop(start, stop, step):
             yield first, self.b.least(step, self.b.minus(stop, first))
 
-    # Moving rows.
+    def prefetcher(self) -> Callable[[Index], None]:
+        """Fetches a strip's rows for the next task. A short task would mostly wait for memory."""
+        operands, results = self._matrices(self.frame.blocks_of(self.b.add(self.frame.task, 1)))
 
-    def vectors(self, width: int) -> Iterator[tuple[Index, int]]:
-        """Where each vector of a row starts, and how many of its lanes are in use."""
-        if width > 8 * self.lanes:
-            return self.b.chunks(0, width, self.lanes, width)
-        return ((n, min(self.lanes, width - n)) for n in range(0, width, self.lanes))
+        def fetch(top: Index) -> None:
+            for _ in self.b.when_less(self.attrs.keys, self.tiling.keys + 1):
+                for matrix in (*operands, *results):
+                    if matrix.width > 1:
+                        matrix.below(top).prefetch(self.tiling.rows)
 
-    def copy_row(self, source: Matrix, target: Matrix, width: int, by: Vec | None = None) -> None:
-        for column, count in self.vectors(width):
-            value = source.load(0, column, self.lanes, count)
-            value = value if by is None else value * spread(by, self.lanes)
-            target.store(0, column, value, count)
+        return fetch
 
-    def copy(self, source: Matrix, target: Matrix, rows: Index, width: int) -> None:
-        for row in self.b.loop(0, rows):
-            self.copy_row(source.below(row), target.below(row), width)
+    def dot_products(self, strip: Matrix, packed: Matrix, target: Matrix, count: Index) -> None:
+        """Of a strip's rows with the first `count` of those that were packed as columns."""
+        multiplier, width = self.multiplier, strip.width
+        left = multiplier.left(strip, self.scratch["rounded left"], width)
+        right = multiplier.packed(packed, width)
+        for row, column, _, value in multiplier.product(left, right, width, count, exact=False):
+            target.store(row, column, value)
 
-    def clear(self, target: Matrix, rows: Index, width: int) -> None:
-        for row in self.b.loop(0, rows):
-            for column, count in self.vectors(width):
-                target.store(row, column, self.constant(0.0, self.lanes), count)
-
-    def pack_transposed(self, source: Matrix, target: Matrix, rows: Index, width: int) -> None:
-        """As the right operand of `dot_products`."""
-        dense = [int(source.across == 1)]
-        packer = Packer(self.b, self.element, self.lanes, self.columns, rows, dense)
-        panel = Panel(source.pointer, [source.across], source.down)
-        packer.pack(panel, target.pointer, (width,), (0, rows))
-
-    # Products.
-
-    def dot_products(
-        self, left: Matrix, packed: Matrix, target: Matrix, count: Index, width: int
-    ) -> None:
-        """Of a strip's rows with the first `count` of those that were packed."""
-        for column in self.b.loop(0, count, self.columns):
-            tile = Panel(packed.at(0, self.b.times(column, width)), [self.columns], 1)
-            for row, offset, value in self._tile(left, tile, width, self.columns):
-                target.store(row, self.b.add(column, offset), value)
-
-    def product(
-        self, left: Matrix, right: Matrix, depth: Index, width: int
+    def weighted_sums(
+        self, strip: Matrix, packed: Matrix, seen: Index, count: Index, width: int
     ) -> Iterator[tuple[int, Index, int, Vec]]:
-        """For a strip of left @ right: each vector's row, column, lanes in use and value."""
-        for column, count in self.b.chunks(0, width, self.columns, width):
-            tile = Panel(right.at(0, column), [right.down], 1)
-            for row, offset, value in self._tile(left, tile, depth, count):
-                yield row, self.b.add(column, offset), min(self.lanes, count - offset), value
-
-    def _tile(
-        self, left: Matrix, right: Panel, depth: Index, count: int
-    ) -> list[tuple[int, int, Vec]]:
-        rows = [row * left.down for row in range(self.kernel.tiling.rows)]
-        whole = -(-count // self.lanes) * self.lanes
-        panel = Panel(left.pointer, [left.across], left.down)
-        sums = self._microkernel.multiply(panel, right, (depth,), rows, whole)
-        return [(row, n * self.lanes, Vec(self.b, value)) for (row, n), value in sums.items()]
+        """Of the first `seen` of `count` packed rows."""
+        left = self.multiplier.left(strip, self.scratch["rounded left"], seen)
+        return self.multiplier.product(left, self.multiplier.packed(packed, count), seen, width)
 
     # Scores and their terms.
 
@@ -173,7 +116,7 @@ class Blocks:
         if name not in self._terms:
             return None
         self._body.compute([self._terms[name]])
-        (source,) = self.kernel.instructions[self._terms[name]].args
+        (source,) = self.kernel.code[self._terms[name]].args
         return spread(Vec(self.b, self._body.values[source]), self.columns)
 
     def scaled(self, x: Vec) -> Vec:
@@ -221,12 +164,8 @@ class Blocks:
         return seen.get()
 
     def _varies(self, name: str, axis: int) -> bool:
-        instructions, needed = self.kernel.instructions, {self._terms[name]}
+        instructions, needed = self.kernel.code, {self._terms[name]}
         for number in reversed(range(len(instructions))):
             needed.update(instructions[number].args if number in needed else ())
         addresses = (instructions[number].attr for number in needed)
         return any(isinstance(x, Address) and x.strides[axis] != 0 for x in addresses)
-
-
-def rescaled_sum(old: Vec, factor: Vec, new: Vec) -> Vec:
-    return fma(old, spread(factor, new.value.type.count), new)
