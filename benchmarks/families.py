@@ -192,13 +192,15 @@ class Recommender(Family):
     users: int
     items: int
     widths: tuple[int, ...]
+    sparse: bool = False
     item_shape = (2,)
 
     def build(self, library):
         def forward(own, ids):
             return own.mlp(library.concat([own.users(ids[:, 0]), own.items(ids[:, 1])]))
 
-        users, items = (library.nn.Embedding(n, self.widths[0] // 2) for n in self.tables)
+        width = self.widths[0] // 2
+        users, items = (library.nn.Embedding(n, width, sparse=self.sparse) for n in self.tables)
         mlp = library.mlp(self.widths, library.functions.relu)
         return library.module(forward, users=users, items=items, mlp=mlp)
 

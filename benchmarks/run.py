@@ -15,6 +15,7 @@ import aging
 import bfloat16
 import checkpoints
 import free_axes
+import growth
 import hub_models
 import importing
 import inference
@@ -65,6 +66,8 @@ SECTIONS = {
     "first-step": Section(startup.first_steps, RACED, RACED),
     "long-lstm": Section(startup.long_lstm),
     "memory": Section(memory.compare, RACED, RACED),
+    "attention": Section(growth.attention),
+    "sparse": Section(growth.embeddings),
     "checkpoint": Section(checkpoints.compare),
     "uncompiled": Section(uncompiled.compare, MAIN, RACED),
     "aging": Section(aging.compare, ON_DIGITS, (*ON_DIGITS, "mlp-wide")),
@@ -114,7 +117,9 @@ def main():
     print("## The machine")
     report.table(("Part", "Found"), facts.items())
     for title, names in plan.items():
+        begun = time.perf_counter()
         SECTIONS[title].run(names, pace)
+        print(f"\nThis section took {time.perf_counter() - begun:.0f} s.")
     print(f"\nMeasured in {(time.perf_counter() - start) / 60:.1f} minutes.")
     if report.failures:
         sys.exit("\n".join(["Some measurements failed:", *report.failures]))

@@ -14,21 +14,21 @@ from report import Target, duration
 
 PYTORCH = ("PyTorch", "PyTorch, channels last", "torch.compile", "torch.compile, channels last")
 PEERS = (*PYTORCH, "JAX")
+AIM, AIMED_SHARE = 3, 0.7
 
 
 class Goal(NamedTuple):
-    """How many times as fast as the fastest of its rivals a step must be, and what is aimed at."""
+    """How many times as fast as the fastest of its rivals a step must be."""
 
     least: float
-    aim: float | None = None
     rivals: tuple[str, ...] = PEERS
 
 
 GOALS = {
-    "mlp-small": Goal(2.5, aim=4),
-    "mlp-wide": Goal(1.3, aim=2),
-    "convnet": Goal(2.5, aim=5),
-    "transformer": Goal(1.8, aim=3),
+    "mlp-small": Goal(2.5),
+    "mlp-wide": Goal(1.3),
+    "convnet": Goal(2.5),
+    "transformer": Goal(1.8),
     "mlp-odd": Goal(1.8),
     "convnet-odd": Goal(2),
     "transformer-odd": Goal(1.8),
@@ -36,14 +36,14 @@ GOALS = {
     "lstm": Goal(1, rivals=PYTORCH),
 }
 FAMILY_GOALS = {
-    "sine": Goal(2, aim=3),
-    "gpt-long": Goal(2.5 if machine.is_zen_4_or_5() else 1.7, aim=3, rivals=PYTORCH),
-    "gpt-wide": Goal(2 if machine.is_zen_4_or_5() else 1.4, aim=3, rivals=PYTORCH),
-    "pinn": Goal(3 if machine.is_zen_4_or_5() else 2.5, aim=3),
-    "lstm-narrow": Goal(3 if machine.is_zen_4_or_5() else 2, aim=3, rivals=PYTORCH),
-    "recommender": Goal(2, aim=3, rivals=PYTORCH),
-    "unet": Goal(2, aim=3, rivals=PYTORCH),
-    "mobilenet": Goal(3 if machine.is_zen_4_or_5() else 2.5, aim=3, rivals=PYTORCH),
+    "sine": Goal(2),
+    "gpt-long": Goal(2.5 if machine.is_zen_4_or_5() else 1.7, rivals=PYTORCH),
+    "gpt-wide": Goal(2 if machine.is_zen_4_or_5() else 1.4, rivals=PYTORCH),
+    "pinn": Goal(3 if machine.is_zen_4_or_5() else 2.5),
+    "lstm-narrow": Goal(3 if machine.is_zen_4_or_5() else 2, rivals=PYTORCH),
+    "recommender": Goal(2, rivals=PYTORCH),
+    "unet": Goal(2, rivals=PYTORCH),
+    "mobilenet": Goal(3 if machine.is_zen_4_or_5() else 2.5, rivals=PYTORCH),
     "actor-critic": Goal(6),
 }
 ONLY_AVX2 = {
@@ -91,8 +91,14 @@ def compare(names, pace, instruction_set, environment=None):
         ],
     )
     report.table(
-        ("Workload", "Fastest peer", "singe's speedup", "Target", "Aim"),
-        [speedup_row(name, times) for name, (times, _) in races.items()],
+        (
+            "Workload",
+            "Fastest peer",
+            "singe's speedup",
+            "Target",
+            f"{AIM}x or {AIMED_SHARE:.0%} of the peak",
+        ),
+        [speedup_row(name, times, limit) for name, (times, _) in races.items()],
     )
     print(
         "\nThe arithmetic is that of the matrix products and direct convolutions, and the peak "
@@ -104,18 +110,25 @@ def compare(names, pace, instruction_set, environment=None):
     )
 
 
-def speedup_row(name, times):
+def speedup_row(name, times, limit):
     goal = (GOALS | FAMILY_GOALS)[name]
     peer, rival = turns.fastest(times, PEERS), turns.fastest(times, goal.rivals)
     speedup, judged = (turns.ratio(times[other], times["singe"]) for other in (peer, rival))
     verdict = Target(goal.least, at_least=True).judge(*judged)
     if rival != peer:
         verdict += f", with {judged.value:.2f}x against {rival}"
-    return name, peer, speedup, verdict, f"{goal.aim:g}x" if goal.aim else ""
+    is_reached = speedup.value >= AIM or share_of_peak(name, times["singe"], limit) >= AIMED_SHARE
+    return name, peer, speedup, verdict, "reached" if is_reached else ""
+
+
+def share_of_peak(name, times, limit):
+    limit *= getattr(workloads.WORKLOADS[name].model, "peak_share", 1)
+    return flops.of_step(name) / limit / statistics.median(times)
 
 
 def share_row(name, times, params, limit):
-    limit *= getattr(workloads.WORKLOADS[name].model, "peak_share", 1)
-    work, entrants = flops.of_step(name), ("singe", turns.fastest(times, PEERS))
-    shares = (f"{work / limit / statistics.median(times[entrant]):.0%}" for entrant in entrants)
-    return name, f"{params:,}", f"{work / 1e9:.3g}", duration(work / limit), *shares
+    entrants = "singe", turns.fastest(times, PEERS)
+    shares = [share_of_peak(name, times[entrant], limit) for entrant in entrants]
+    at_peak = duration(shares[0] * statistics.median(times["singe"]))
+    work = f"{flops.of_step(name) / 1e9:.3g}"
+    return name, f"{params:,}", work, at_peak, *(f"{share:.0%}" for share in shares)

@@ -175,6 +175,14 @@ WORKLOADS = {
         Adam(1e-4),
         batch=16,
     ),
+    **{
+        name: Workload(Transformer(100, length, 1, 128, 4, 256, 0.1, classes=4), Adam(), batch=1)
+        for name, length in (("attention-short", 700), ("attention-long", 7000))
+    },
+    **{
+        name: Workload(families.Recommender(4 * n, n, (64, 128, 64, 5), sparse=True), Adam(), 1024)
+        for name, n in (("sparse-small", 50_000), ("sparse-large", 500_000))
+    },
     "lstm-narrow": Workload(Lstm(length=300, layers=1, width=64, classes=10), Adam(), batch=32),
     "sine": Workload(families.SineMlp((2, 128, 128, 128, 4)), Adam(), batch=4096),
     "actor-critic": Workload(families.ActorCritic((8, 64, 64, 4)), Adam(), batch=64),
