@@ -11,14 +11,9 @@ import transform_workloads
 import turns
 from entrants import TRANSFORM_ENTRANTS
 from report import Target, duration
-from steps import Goal
 
-GOALS = {
-    "ode": Goal(10, aim=30),
-    "simulation": Goal(3, aim=10),
-    "sac": Goal(2.5, aim=6),
-    "per-example": Goal(2, aim=4),
-}
+GOALS = {"ode": (10, 30), "simulation": (3, 10), "sac": (2.5, 6), "per-example": (2, 4)}
+"""How many times as fast as the fastest peer each must be, and what is aimed at."""
 PEERS = [name for name in TRANSFORM_ENTRANTS if name != "singe"]
 
 
@@ -53,8 +48,8 @@ def read_arrays(path):
 
 
 def row(name, times):
-    goal, peer = GOALS[name], turns.fastest(times, PEERS)
+    (least, aim), peer = GOALS[name], turns.fastest(times, PEERS)
     speedup = turns.ratio(times[peer], times["singe"])
     medians = (duration(statistics.median(rounds)) for rounds in times.values())
-    verdict = Target(goal.least, at_least=True).judge(*speedup)
-    return name, *medians, peer, speedup, verdict, f"{goal.aim:g}x"
+    verdict = Target(least, at_least=True).judge(*speedup)
+    return name, *medians, peer, speedup, verdict, f"{aim:g}x"
