@@ -25,6 +25,44 @@ _EPSILON = {dtypes.float32: 2.0**-23, dtypes.float64: 2.0**-52}
 @composite(Composite.STANDARDIZE)
 def standardize(x: Tensor, axes: Shape, eps: Operand) -> tuple[Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1 over these axes; and its mean and biased variance."""
+    y, mean, variance, _ = _standardized(x, axes, eps)
+    return y, mean, variance
+
+
+def standardize_channels(
+    x: Tensor, axes: Shape, eps: Operand, weight: Tensor | None, bias: Tensor | None, rank: int = 1
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`standardize`, then a weight and bias for the channels, which span axes 1 to `rank`."""
+    shape = (*x.shape[1 : 1 + rank], *(1,) * (x.ndim - 1 - rank))
+    weight, bias = (
+        None if p is None else conversion.widen(p).reshape(shape) for p in (weight, bias)
+    )
+    if weight is None or not x.tracked:
+        y, mean, variance = standardize(x, axes, eps)
+        return _affine(y, weight, bias), mean, variance
+    y, mean, variance, scale = _standardized(x, axes, eps)
+    in_channel = tuple(axis for axis in axes if not 1 <= axis <= rank)
+    across_channels = tuple(axis for axis in axes if 1 <= axis <= rank)
+    count = math.prod(x.shape[axis] for axis in axes)
+
+    # All three gradients come from the same two sums over each channel.
+    def total(terms: Tensor) -> Tensor:
+        return terms.sum(in_channel, keepdims=True)
+
+    def rule(grad: Tensor, y: Tensor, scale: Tensor, weight: Tensor) -> Tensor:
+        level, slope = (
+            (weight * total(terms)).sum(across_channels, keepdims=True) / count
+            for terms in (grad, grad * y)
+        )
+        return scale * (grad * weight - level - y * slope)
+
+    result = _affine(y.detach(), weight.detach(), None if bias is None else bias.detach())
+    edges = wrt(x, rule, y, scale, weight), wrt(weight, lambda grad, y: total(grad * y), y)
+    return taped(result, *edges, None if bias is None else wrt(bias, total)), mean, variance
+
+
+def _standardized(x: Tensor, axes: Shape, eps: Operand) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The results of `standardize`, and the factor by which it scales."""
     mean = x.mean(axes, keepdims=True)
     centred = x - mean
     variance = (centred * centred).mean(axes, keepdims=True)
@@ -36,7 +74,12 @@ def standardize(x: Tensor, axes: Shape, eps: Operand) -> tuple[Tensor, Tensor, T
         return scale * (grad - grad.mean(axes, keepdims=True) - y * slope)
 
     y = centred.detach() * scale.detach()
-    return taped(y, wrt(x, rule, y, scale)), mean.detach(), variance.detach()
+    return taped(y, wrt(x, rule, y, scale)), mean.detach(), variance.detach(), scale
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    y = x if weight is None else x * weight
+    return y if bias is None else y + bias
 
 
 def check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
@@ -55,8 +98,7 @@ def check_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tenso
 
 
 def scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    y = x if weight is None else x * along_channels(weight, x)
-    return y if bias is None else y + along_channels(bias, x)
+    return _affine(x, *(None if p is None else along_channels(p, x) for p in (weight, bias)))
 
 
 def affine_parameters(
@@ -89,8 +131,7 @@ def _layer_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Shape, eps: Operand
 ) -> Tensor:
     y, _, _ = standardize(x, axes, eps)
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias
+    return _affine(y, weight, bias)
 
 
 @explain_keywords
@@ -129,8 +170,9 @@ def group_norm(
     batch, channels, *sizes = input.shape
     check_parameters(name, input, (channels,), weight=weight, bias=bias)
     x = conversion.widen(input).reshape(batch, groups, channels // groups, *sizes)
-    y, _, _ = standardize(x, tuple(range(2, x.ndim)), arguments.number(name, "eps", eps, 0))
-    return scale_channels(y.reshape(input.shape), weight, bias).astype(input.dtype)
+    eps = arguments.number(name, "eps", eps, 0)
+    y, _, _ = standardize_channels(x, tuple(range(2, x.ndim)), eps, weight, bias, rank=2)
+    return y.reshape(input.shape).astype(input.dtype)
 
 
 @explain_keywords

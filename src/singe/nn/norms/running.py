@@ -11,7 +11,12 @@ from singe.core.ops import Composite
 from singe.graph.free_sizes import within_limit
 from singe.module import Module, State
 from singe.nn import arguments
-from singe.nn.norms.per_item import affine_parameters, check_parameters, scale_channels, standardize
+from singe.nn.norms.per_item import (
+    affine_parameters,
+    check_parameters,
+    scale_channels,
+    standardize_channels,
+)
 from singe.nn.weights import along_channels
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
@@ -86,9 +91,7 @@ def _norm(
     eps = arguments.number(name, "eps", eps, 0)
     x = conversion.widen(input)
     if measure:
-        y = scale_channels(
-            _measured(name, x, running, momentum, eps, pooled, averages), weight, bias
-        )
+        y = _measured(name, x, running, weight, bias, momentum, eps, pooled, averages)
     elif mean is None or variance is None:
         raise ArgumentError(f"{name}: outside training it needs running_mean and running_var.")
     else:
@@ -113,6 +116,8 @@ def _measured(
     name: str,
     x: Tensor,
     running: tuple[Tensor | None, Tensor | None],
+    weight: Tensor | None,
+    bias: Tensor | None,
     rate: Operand,
     eps: Operand,
     pooled: bool,
@@ -132,8 +137,8 @@ def _measured(
             f"{name}: shape {x.shape} has one value per channel, which has no variance. Use {fix}."
         )
     if not x.size:
-        return x
-    y, mean, variance = standardize(x, axes, eps)
+        return scale_channels(x, weight, bias)
+    y, mean, variance = standardize_channels(x, axes, eps, weight, bias)
     if not states:
         return y
     if not pooled:

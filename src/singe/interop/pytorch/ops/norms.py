@@ -15,7 +15,7 @@ from singe.interop.pytorch.errors import UnsupportedError
 from singe.interop.pytorch.ops.arguments import floats
 from singe.interop.pytorch.ops.table import op, rewrite
 from singe.interop.pytorch.proxy import on_proxies
-from singe.nn.norms.per_item import check_parameters, scale_channels, standardize
+from singe.nn.norms.per_item import check_parameters, standardize_channels
 from singe.tensor.base import Tensor
 from singe.tensor.ops.conversion import widen
 
@@ -119,9 +119,8 @@ def _measured(
     check_parameters(name, floats(x), x.shape[1:2], weight=weight, bias=bias, **running)
     axes = (0, *range(2, x.ndim)) if pooled else tuple(range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
-    y, mean, variance = standardize(widen(x), axes, eps)
+    y, mean, variance = standardize_channels(widen(x), axes, eps, weight, bias)
     if not pooled:
         mean, variance = mean.mean(0), variance.mean(0)
     correction = math.nan if same(count, 1) else count / (count - 1)
-    y = scale_channels(y, weight, bias).astype(x.dtype)
-    return y, mean.reshape(-1), variance.reshape(-1) * correction
+    return y.astype(x.dtype), mean.reshape(-1), variance.reshape(-1) * correction
