@@ -15,6 +15,10 @@ from singe.graph.sizes import greatest, is_static, typical
 _WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
 _MOST_TASKS = 256
 _CACHE_LINE = 16  # elements
+_MANY_BLOCKS = 32  # so many need not be equal, and a kernel gains from knowing their size
+_ENOUGH_TASKS = 8
+_WHOLE_ROW = 1024  # elements
+_TRANSPOSED_BLOCK = 2**13  # elements; a copy of them stays in L1
 _TEMPLATE_CHUNK = 2**14  # elements
 _VECTOR_MULTIPLE = 64  # blocks of the vector dimension hold whole vectors of any width
 
@@ -58,7 +62,13 @@ def loop_blocks(
     others = [axis for axis, flag in enumerate(reduced) if not flag]
     per_task = _WORK_PER_TASK * (3 if is_template or not is_static(*sizes) else 1) // work
     per_task = max(per_task, math.prod(sizes) // _MOST_TASKS if is_static(*sizes) else 0)
+    if across is not None:
+        per_task = min(per_task, _TRANSPOSED_BLOCK)
     rows = per_task // math.prod(blocks[axis] for axis in summed)
+    if kept is not None and not reduced[-1] and _takes_whole_rows(sizes, blocks, summed[:1]):
+        # A task then reads one run of memory, and no other task reads it again.
+        rows //= math.prod(sizes[axis] for axis in others if axis > summed[0])
+        others = [axis for axis in others if axis < summed[0]]
     if across is not None and across in others and is_static(*sizes):
         others.remove(across)
         multiples[across] = _CACHE_LINE
@@ -68,11 +78,22 @@ def loop_blocks(
     return tuple(blocks)
 
 
+def _takes_whole_rows(sizes: Shape, blocks: Sequence[int], first_summed: Sequence[int]) -> bool:
+    """Whether a sum down columns has enough chunks to share, without cutting across its rows."""
+    if not first_summed or not is_static(sizes[-1]) or sizes[-1] > _WHOLE_ROW:
+        return False
+    chunks = math.prod(ceil_div(typical(n), typical(k)) for n, k in zip(sizes, blocks, strict=True))
+    return chunks >= _ENOUGH_TASKS
+
+
 def fill(blocks: list[int], axes: Sequence[int], budget: int, multiples: dict[int, int]) -> None:
     """Shrink the blocks along these axes, outer ones first, to about `budget` elements in all."""
     for axis in reversed(axes):
         size, multiple = blocks[axis], multiples.get(axis, 1)
         most = greatest(budget, multiple)
+        if not is_static(size) and is_static(most) and typical(size) >= _MANY_BLOCKS * most:
+            blocks[axis], budget = most // multiple * multiple, 1
+            continue
         count = round(size / most) if is_static(size, most) else (2 * size + most) // (2 * most)
         block = round_up(ceil_div(size, greatest(count, 1)), multiple)
         # A free axis may be empty in one piece of a padded tensor.

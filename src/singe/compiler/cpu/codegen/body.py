@@ -12,7 +12,7 @@ from singe.compiler.cpu.codegen.scalars import Index, Value, are_ints
 from singe.compiler.cpu.kernels import Address
 from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.stage import Instruction, Opcode
-from singe.core.ops import Op
+from singe.core.ops import Op, Shape
 
 _GIVEN = (Opcode.REDUCE, Opcode.PRODUCT)  # the loops around the body supply these values
 
@@ -28,7 +28,9 @@ class Body:
         self.width = 1
         """How many lanes are in use along the last dimension, and how many there are."""
         addresses = (x.attr for x in instructions if isinstance(x.attr, Address))
-        self._offsets: dict[Address, Index] = {x: 0 for x in addresses if not are_ints(*x.strides)}
+        self._offsets: dict[Shape, Index] = {
+            x.strides: 0 for x in addresses if not are_ints(*x.strides)
+        }
         """With run-time strides: the open loops' part of each position. No pass would hoist it."""
         self._frame = frame
         self._last = len(frame.ranges) - 1
@@ -40,8 +42,8 @@ class Body:
         """Values computed in a loop are forgotten when it ends."""
         outer = self.values, self.indices, self._offsets, self.count, self.width
         self._offsets = {
-            address: self.b.add(offset, self.b.times(position, address.strides[axis]))
-            for address, offset in self._offsets.items()
+            strides: self.b.add(offset, self.b.times(position, strides[axis]))
+            for strides, offset in self._offsets.items()
         }
         self.values, self.indices = dict(self.values), {**self.indices, axis: position}
         if axis == self._last:
@@ -58,7 +60,12 @@ class Body:
                 needed.add(number)
                 pending += self.instructions[number].args
         for number in sorted(needed):
-            if self._is_ready(instruction := self.instructions[number]):
+            instruction = self.instructions[number]
+            if number in self.values or not self._is_ready(instruction):
+                continue
+            if instruction.op in (Op.SIN, Op.COS):
+                self._emit_sin_and_cos(instruction.args[0])
+            else:
                 self.values[number] = self._emit(instruction)
 
     def store(self, number: int) -> None:
@@ -75,6 +82,12 @@ class Body:
             return False
         strides = instruction.attr.strides if isinstance(instruction.attr, Address) else ()
         return all(axis in self.indices for axis, stride in enumerate(strides) if stride)
+
+    def _emit_sin_and_cos(self, angle: int) -> None:
+        values = elementwise.sin_and_cos(self.b, self.values[angle])
+        for number, (op, args, dtype, _) in enumerate(self.instructions):
+            if op in values and args == (angle,):
+                self.values[number] = elements.rounded(self.b, values[op], dtype)
 
     def _emit(self, instruction: Instruction) -> Value:
         b, (op, numbers, dtype, attr) = self.b, instruction
@@ -112,7 +125,7 @@ class Body:
 
     def _position(self, address: Address) -> Index:
         b, strides = self.b, address.strides
-        position = self._offsets.get(address)
+        position = self._offsets.get(strides)
         if position is None:
             position = b.dot((self.indices.get(axis, 0) for axis in range(len(strides))), strides)
         if address.block_strides:

@@ -89,6 +89,11 @@ def power(b: Builder, args: Sequence[Value], exponent: float) -> Value:
     return b.ir.fmul(args[0], args[0]) if exponent == 2 else _float_op(b, Op.POW, args)
 
 
+def sin_and_cos(b: Builder, x: Value) -> dict[str, Value]:
+    sine, cosine = trigonometric.sin_and_cos(Vec(b, x))
+    return {Op.SIN: sine.value, Op.COS: cosine.value}
+
+
 def _compare(b: Builder, operator: str, x: Value, y: Value, dtype: DType) -> Value:
     if dtype.is_float:
         return (b.ir.fcmp_unordered if operator == "!=" else b.ir.fcmp_ordered)(operator, x, y)

@@ -57,6 +57,10 @@ class KernelFunction:
             self._pointers[operand] = entry.gep(base, [offset], source_etype=I8)
         return self._pointers[operand]
 
+    def bind(self, operand: int, pointer: Value) -> None:
+        """Give memory of the kernel's own an operand number, which is below `SCRATCH`."""
+        self._pointers[operand] = pointer
+
     def _word(self, number: int) -> Value:
         entry, words = self.b.entry, self.b.function.args[1]
         return entry.load(entry.gep(words, [index(number)], source_etype=I64), typ=I64)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from llvmlite import ir
 
-from singe.compiler.cpu.codegen import elements, elementwise
+from singe.compiler.cpu.codegen import elements, elementwise, margins, register_tiles, transposes
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.scalars import Value, Variable
+from singe.compiler.cpu.codegen.streams import Prefetcher
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import fitted_width
+from singe.compiler.ir.lowered_ops import Low
 from singe.compiler.ir.stage import Instruction, Opcode
 from singe.core import dtypes
 from singe.core.dtypes import DType
@@ -28,16 +31,27 @@ def generate(kernel: LoopKernel, target: Target) -> ir.Module:
 
 
 class _Loops:
-    def __init__(self, kernel: LoopKernel, target: Target) -> None:
+    def __init__(self, original: LoopKernel, target: Target) -> None:
+        self.tile = register_tiles.tiled(original, target)
+        kernel, self.transposes = (
+            (self.tile.kernel, []) if self.tile else transposes.with_transposes(original, target)
+        )
         self.kernel = kernel
+        terms = math.prod(itertools.compress(original.blocks, original.reduced))
+        per_lane = terms // kernel.width if kernel.reduced[-1] else terms
+        self.is_long = not isinstance(per_lane, int) or per_lane > _TERMS_IN_FLOAT32
         self.frame = KernelFunction(kernel, target)
         self.b = self.frame.b
         self.body = Body(self.frame, kernel.instructions)
         self.width = kernel.width
+        self.prefetcher = Prefetcher(self.frame, original, kernel)
 
     def emit(self) -> ir.Module:
         kernel, body = self.kernel, self.body
         self._skip_a_copy_onto_itself()
+        for transpose in self.transposes:
+            transposes.allocate(self.frame, transpose)
+        self._move_transposed(Opcode.LOAD)
         kept = [axis for axis, reduced in enumerate(kernel.reduced) if not reduced]
         for _ in self._nest(
             kept, [root for roots in (*kernel.phases, kernel.finals) for root in roots]
@@ -47,7 +61,13 @@ class _Loops:
             body.compute(kernel.finals)
             for root in kernel.finals:
                 body.store(root)
+        self._move_transposed(Opcode.STORE)
         return self.frame.finish()
+
+    def _move_transposed(self, op: Opcode) -> None:
+        for transpose in self.transposes:
+            if transpose.access.op is op:
+                transposes.move(self.frame, transpose)
 
     def _skip_a_copy_onto_itself(self) -> None:
         """A scatter begins with a copy of its base, whose memory it may have been donated."""
@@ -56,7 +76,7 @@ class _Loops:
                 Instruction(Opcode.LOAD, (), _, source),
                 Instruction(Opcode.STORE, (0,), _, target),
             ):
-                if source[1:] == target[1:]:
+                if source[1:] == target[1:] and not self.transposes:
                     pointers = (self.frame.pointer(place.operand) for place in (source, target))
                     with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
                         self.frame.leave()
@@ -76,17 +96,17 @@ class _Loops:
     def _phase(self, roots: Sequence[int]) -> None:
         kernel, body = self.kernel, self.body
         width = self.width if kernel.reduced[-1] else body.width
-        totals = {
-            root: Variable(self.b, self._neutral(root, width))
-            for root in roots
-            if kernel.instructions[root].op is Opcode.REDUCE
-        }
+        reductions = [root for root in roots if kernel.instructions[root].op is Opcode.REDUCE]
+        owners = self.tile.totals if self.tile else {root: root for root in reductions}
+        totals = {x: Variable(self.b, self._neutral(x, width)) for x in owners if owners[x] == x}
         for _ in self._nest([axis for axis, flag in enumerate(kernel.reduced) if flag], roots):
             # Every load comes before any store, so an output may share an input's memory.
-            body.compute(roots)
+            body.compute(() if self.tile else roots)
+            self.prefetcher.advance()
             for root in roots:
-                if root in totals:
-                    self._accumulate(root, totals[root], width)
+                if root in owners:
+                    body.compute([root])
+                    self._accumulate(root, totals[owners[root]], width)
                 else:
                     body.store(root)
         for root, total in totals.items():
@@ -95,10 +115,7 @@ class _Loops:
     def _total_type(self, root: int) -> DType:
         kernel, (_, (source,), _, join) = self.kernel, self.kernel.instructions[root]
         dtype = kernel.instructions[source].dtype
-        terms = math.prod(n for n, flag in zip(kernel.blocks, kernel.reduced, strict=True) if flag)
-        per_lane = terms // self.width if kernel.reduced[-1] else terms
-        is_long = not isinstance(per_lane, int) or per_lane > _TERMS_IN_FLOAT32
-        if dtype.is_float and (join is Op.MULTIPLY or (join is Op.ADD and is_long)):
+        if dtype.is_float and (join is Op.MULTIPLY or (join is Op.ADD and self.is_long)):
             return dtypes.float64
         return dtypes.widened(dtype)
 
@@ -115,10 +132,18 @@ class _Loops:
     def _accumulate(self, root: int, total: Variable, width: int) -> None:
         b, body, dtype = self.b, self.body, self._total_type(root)
         _, (source,), _, join = self.kernel.instructions[root]
+        op, args, own, _ = self.kernel.instructions[source]
+        is_whole = not self.kernel.reduced[-1] or body.count == width
+        is_product = op in (Op.MULTIPLY, Low.MULTIPLY_INSIDE) and own is dtype and own.is_float
+        if self.tile and join is Op.ADD and is_product and is_whole:
+            left, right = (b.splat(body.values[arg], width) for arg in args)
+            right = right if op is Op.MULTIPLY else margins.unless_padding(b, left, right)
+            total.set(b.fma(left, right, total.get()))
+            return
         value = b.splat(body.values[source], width)
         if dtype.is_float:
             value = elements.convert(b, value, self.kernel.instructions[source].dtype, dtype)
-        if self.kernel.reduced[-1] and body.count != width:
+        if not is_whole:
             in_use = b.first_lanes(body.count, width)
             value = b.ir.select(in_use, value, self._neutral(root, width))
         total.set(elementwise.emit(b, join, (total.get(), value), dtype))

@@ -19,11 +19,16 @@ from singe.core import dtypes
 
 def multiply(b: Builder, left: Value, right: Value) -> Value:
     """left * right, or 0 where `left` is padding."""
+    return unless_padding(b, left, b.ir.fmul(left, right))
+
+
+def unless_padding(b: Builder, left: Value, value: Value) -> Value:
+    """The value, or 0 where `left` is padding."""
     bits = I32 if itemsize(left.type.element) == 4 else I64
     is_padding = b.ir.icmp_unsigned(
         "==", *(b.reinterpret(x, bits) for x in (left, like(left, MARGIN)))
     )
-    return b.ir.select(is_padding, like(left, 0.0), b.ir.fmul(left, right))
+    return b.ir.select(is_padding, like(left, 0.0), value)
 
 
 def recompute_nans(

@@ -27,39 +27,39 @@ class Angle(NamedTuple):
     low: Vec
 
 
-def reduced(x: Vec, quarters: int = 0, *, needs_low: bool = True) -> Angle:
-    """x + quarters * pi / 2, for x that is not negative."""
+def reduced(x: Vec, *, needs_low: bool = True) -> Angle:
+    """For x that is not negative."""
     if x.format is DOUBLE:
-        angle, limit = _in_pairs(x, quarters), 2.0**20
+        angle, limit = _in_pairs(x), 2.0**20
     elif x.b.target.has_fma and not needs_low:
-        angle, limit = _fused(x, quarters), 2.0**17
+        angle, limit = _fused(x), 2.0**17
     else:
-        angle, limit = _narrowed(_in_float64(x.widened(), quarters)), 2.0**20
-    return _with_huge_lanes(angle, x, quarters, x > limit)
+        angle, limit = _narrowed(_in_float64(x.widened())), 2.0**20
+    return _with_huge_lanes(angle, x, x > limit)
 
 
-def _nearest(x: Vec, quarters: int) -> tuple[Vec, Vec]:
-    """The quarter turns in x as floats, and with `quarters` more as integers."""
-    shifted = fma(x, 2 / math.pi, x.format.rounder + quarters)
-    return shifted - (x.format.rounder + quarters), shifted.bits()
+def _nearest(x: Vec) -> tuple[Vec, Vec]:
+    """The quarter turns in x as floats, and as integers."""
+    shifted = fma(x, 2 / math.pi, x.format.rounder)
+    return shifted - x.format.rounder, shifted.bits()
 
 
-def _fused(x: Vec, quarters: int) -> Angle:
-    turns, count = _nearest(x, quarters)
+def _fused(x: Vec) -> Angle:
+    turns, count = _nearest(x)
     for part in SINGLE.parts(_HALF_PI, 24, 24):
         x = fma(turns, -part, x)
     return Angle(count, x, x.like(0.0))
 
 
-def _in_float64(x: Vec, quarters: int) -> Angle:
-    turns, count = _nearest(x, quarters)
+def _in_float64(x: Vec) -> Angle:
+    turns, count = _nearest(x)
     for part in DOUBLE.parts(_HALF_PI, 33):
         x = fma(turns, -part, x)
     return Angle(count, x, x.like(-0.0))
 
 
-def _in_pairs(x: Vec, quarters: int) -> Angle:
-    (turns, count), (first, second, third, rest) = _nearest(x, quarters), _SHORT_PARTS
+def _in_pairs(x: Vec) -> Angle:
+    (turns, count), (first, second, third, rest) = _nearest(x), _SHORT_PARTS
     high, low = pairs.exact_sum(fma(turns, -first, x), turns * -second)
     high, lower = pairs.exact_sum(high, turns * -third)
     return Angle(count, high, fma(turns, -rest, low + lower))
@@ -71,7 +71,7 @@ def _narrowed(angle: Angle) -> Angle:
     return Angle(angle.quadrant.cast("trunc", I32), high, (whole - high.widened()).narrowed())
 
 
-def _with_huge_lanes(angle: Angle, x: Vec, quarters: int, is_huge: Vec) -> Angle:
+def _with_huge_lanes(angle: Angle, x: Vec, is_huge: Vec) -> Angle:
     b = x.b
     results = [Variable(b, part.value) for part in angle]
     with b.ir.if_then(b.any_lane(is_huge.value), likely=False):
@@ -79,16 +79,16 @@ def _with_huge_lanes(angle: Angle, x: Vec, quarters: int, is_huge: Vec) -> Angle
             with b.ir.if_then(b.lane((is_huge & (x < math.inf)).value, lane)):
                 one = Vec(b, b.lift(b.lane(x.value, lane)))
                 if x.format is SINGLE:
-                    found = _narrowed(_payne_hanek(one.widened(), quarters))
+                    found = _narrowed(_payne_hanek(one.widened()))
                 else:
-                    found = _payne_hanek(one, quarters)
+                    found = _payne_hanek(one)
                 for result, part in zip(results, found, strict=True):
                     scalar = b.lane(part.value, 0)
                     result.set(b.ir.insert_element(result.get(), scalar, index(lane)))
     return Angle(*(Vec(b, result.get()) for result in results))
 
 
-def _payne_hanek(x: Vec, quarters: int) -> Angle:
+def _payne_hanek(x: Vec) -> Angle:
     """x * 2 / pi modulo 4, for one lane, as an integer with 190 bits after the binary point.
 
     Only 192 bits of 2 / pi matter: earlier ones give whole turns, and later ones too little.
@@ -115,7 +115,7 @@ def _payne_hanek(x: Vec, quarters: int) -> Angle:
     )
     high, low = pairs.exact_sum(first, second)
     rest = pairs.product(pairs.Pair(high, low + third), pairs.constant(x, _HALF_PI))
-    return Angle(((field(2, 3) + 1) >> 1) + quarters, *rest)
+    return Angle((field(2, 3) + 1) >> 1, *rest)
 
 
 def _table(b: Builder) -> Value:

@@ -26,25 +26,28 @@ def _series(square: Vec) -> tuple[Vec, Vec]:
     return sine, cosine
 
 
-def _sine(x: Vec, quarters: int) -> Vec:
-    """sin(x + quarters * pi / 2), for 0 or 1 quarters."""
-    count, r, low = angles.reduced(abs(x), quarters, needs_low=x.format is not SINGLE)
+def sin_and_cos(x: Vec) -> tuple[Vec, Vec]:
+    """They share most of their work. LLVM drops the rest of one that is not used."""
+    count, r, low = angles.reduced(abs(x), needs_low=x.format is not SINGLE)
     square, is_even = r * r, (count & 1).equals(0)
-    first, series = where(is_even, r, 1.0), where(is_even, *_series(square))
-    if x.format is SINGLE:
-        y = fma(first * square, series, first)
-    else:
-        y = first + fma(first * square, series, low * where(is_even, 1.0, -r))
-    sign = count << (x.format.integer.width - 2)
-    return y.flipped_by(sign if quarters else sign ^ x.bits())
+    odd, even = _series(square)
+
+    def unsigned(is_sine: Vec) -> Vec:
+        first, series = where(is_sine, r, 1.0), where(is_sine, odd, even)
+        if x.format is SINGLE:
+            return fma(first * square, series, first)
+        return first + fma(first * square, series, low * where(is_sine, 1.0, -r))
+
+    sine, cosine = (turns << (x.format.integer.width - 2) for turns in (count, count + 1))
+    return unsigned(is_even).flipped_by(sine ^ x.bits()), unsigned(~is_even).flipped_by(cosine)
 
 
 def sin(x: Vec) -> Vec:
-    return _sine(x, 0)
+    return sin_and_cos(x)[0]
 
 
 def cos(x: Vec) -> Vec:
-    return _sine(x, 1)
+    return sin_and_cos(x)[1]
 
 
 def tan(x: Vec) -> Vec:

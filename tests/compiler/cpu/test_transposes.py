@@ -1,0 +1,36 @@
+"""Loops with an operand that lies across their vectors."""
+
+import numpy as np
+import pytest
+from support.passes import AVX2, results
+
+import singe
+from singe.compiler.cpu.codegen.transposes import with_transposes
+from singe.compiler.ir.stage import Opcode
+
+FUNCTIONS = {
+    "copy": lambda x, y: x.mT,
+    "sum": lambda x, y: x.mT + y,
+    "reduction": lambda x, y: (x.mT * y).sum((0, 1)),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_no_vector_is_moved_an_element_at_a_time(name):
+    call, *_ = results(FUNCTIONS[name], (16, 48, 400), (16, 400, 48))["build kernels"]
+    kernel, transposes = with_transposes(call.kernel, AVX2)
+    assert [transpose.side for transpose in transposes] == [8]
+    accesses = (x.attr for x in kernel.instructions if x.op in (Opcode.LOAD, Opcode.STORE))
+    assert {address.strides[-1] for address in accesses} == {1}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((9, 27, 301), np.float32), ((2, 1005, 13), np.float64)], ids=str
+)
+def test_blocks_that_no_square_divides(shape, dtype, lanes):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(-9, 9, own).astype(dtype) for own in (shape, (shape[0], *shape[:0:-1])))
+    operands = (singe.tensor(z, getattr(singe, z.dtype.name)) for z in (x, y))
+    found = singe.jit(lambda x, y: [f(x, y) for f in FUNCTIONS.values()])(*operands)
+    for result, function in zip(found, FUNCTIONS.values(), strict=True):
+        np.testing.assert_array_equal(result.numpy(), function(x, y))
