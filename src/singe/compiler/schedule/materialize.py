@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Low
@@ -38,6 +39,8 @@ class _Cost(NamedTuple):
     work: int
     depth: int
     reads: frozenset[Node]
+    replaces: bool
+    """Whether it is the only use of a sum, whose kernel could then write it in the sum's place."""
 
 
 def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
@@ -52,6 +55,7 @@ def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
             stored.update(node.inputs)
 
     uses = _uses(nodes, stored)
+    users = collections.Counter(operand for node in nodes for operand in set(node.inputs))
     costs: dict[Node, _Cost] = {}
     for node in nodes:
         parts = [costs[operand] for operand in set(node.inputs)]
@@ -59,12 +63,53 @@ def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
             work_of(node.op) + sum(part.work for part in parts),
             1 + max((part.depth for part in parts), default=0),
             frozenset().union(*(part.reads for part in parts)),
+            any(costs[x].replaces and users[x] == 1 and x.size == node.size for x in node.inputs),
         )
         if node in stored or _worth_storing(node, cost, uses[node]):
             stored.add(node)
-            cost = _Cost(0, 0, frozenset({node}))
+            cost = _Cost(0, 0, frozenset({node}), node.op in (Low.CONTRACT, Low.REDUCE))
         costs[node] = cost
-    return stored
+    return stored | _computed_early(nodes, stored)
+
+
+def _computed_early(nodes: list[Node], stored: set[Node]) -> set[Node]:
+    """Functions of one product that take less memory than what they would be computed from later.
+
+    An activation's derivative is one: with it, the backward pass needs no pre-activation.
+    """
+    known: set[Node] = set()  # before the first kernel
+    products: dict[Node, Node] = {}
+    last: dict[Node, set[Node]] = collections.defaultdict(set)
+    for node in nodes:
+        operands = [x for x in node.inputs if x not in known]
+        is_plain = node.op in ELEMENTWISE or node.op in _FREE or isinstance(node.op, Source)
+        sources = {products.get(x) for x in operands}
+        if is_plain and not operands:
+            known.add(node)
+        elif node.op in ELEMENTWISE and len(sources) == 1 and None not in sources:
+            products[node] = products[operands[0]]
+        else:
+            for x in filter(products.__contains__, operands):
+                last[products[x]].add(x)
+            if node.op is Low.CONTRACT:
+                products[node] = node
+
+    @functools.cache
+    def reads(node: Node) -> frozenset[Node]:
+        if node in stored or node not in products:
+            return frozenset({node} & products.keys())
+        return frozenset().union(*map(reads, node.inputs))
+
+    early: set[Node] = set()
+    for values in last.values():
+        after, before = (
+            sum(x.dtype.itemsize for x in kept)
+            for kept in (values, frozenset().union(*map(reads, values)))
+        )
+        angles = [x.inputs for x in values if x.op in (Op.SIN, Op.COS)]
+        if after < before or (after == before and len(set(angles)) < len(angles)):
+            early |= values  # a sine and its cosine share their work
+    return early
 
 
 def _beneath_views(node: Node) -> Node:
@@ -101,4 +146,4 @@ def _worth_storing(node: Node, cost: _Cost, uses: float) -> bool:
     if cost.work > _WORK_TO_REPEAT or (cost.reads and uses > _USES_TO_REPEAT):
         return True
     traffic = sum(min(typical(x.size), size) * x.dtype.itemsize for x in cost.reads)
-    return traffic > 1.5 * size * node.dtype.itemsize
+    return traffic > (1.2 if cost.replaces else 1.5) * size * node.dtype.itemsize

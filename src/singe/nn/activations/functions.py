@@ -1,6 +1,7 @@
 """Activations. Each keeps its input's shape, but for `glu`, and passes a NaN on."""
 
 import math
+from collections.abc import Callable
 
 from singe.core.errors import ShapeError
 from singe.core.keywords import explain_keywords
@@ -16,6 +17,7 @@ from singe.tensor.tape import taped, wrt
 # The constants with which SELU keeps mean 0 and variance 1 (Klambauer et al., 2017).
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
+_CUBIC = 0.044715
 GELU_APPROXIMATIONS = ("none", "tanh")
 
 
@@ -79,13 +81,8 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """The input times the normal distribution function of it, exact or by "tanh"."""
     x = _widened("gelu", input)
     if arguments.choice("gelu", "approximate", approximate, GELU_APPROXIMATIONS) == "tanh":
-        return _gelu_tanh(x).astype(input.dtype)
-
-    def rule(grad: Tensor, x: Tensor) -> Tensor:
-        density = functions.exp(-0.5 * x * x) * (1 / math.sqrt(math.tau))
-        return grad * (_normal_cdf(x) + x * density)
-
-    return taped(_gelu(x.detach()), wrt(x, rule, x)).astype(input.dtype)
+        return _with_slope(_gelu_tanh, _gelu_tanh_slope, x).astype(input.dtype)
+    return _with_slope(_gelu, _gelu_slope, x).astype(input.dtype)
 
 
 @composite(Composite.GELU)
@@ -93,17 +90,36 @@ def _gelu(x: Tensor) -> Tensor:
     return x * _normal_cdf(x)
 
 
+def _gelu_slope(x: Tensor) -> Tensor:
+    return _normal_cdf(x) + x * (functions.exp(-0.5 * x * x) * (1 / math.sqrt(math.tau)))
+
+
 @composite(Composite.GELU_TANH)
 def _gelu_tanh(x: Tensor) -> Tensor:
-    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
-    return 0.5 * x * (1 + functions.tanh(inner))
+    return 0.5 * x * (1 + _tanh_of_cubic(x))
+
+
+def _gelu_tanh_slope(x: Tensor) -> Tensor:
+    tanh = _tanh_of_cubic(x)
+    # In this order, since 1 - tanh^2 is 0 long before a power of x overflows.
+    fading = 0.5 * math.sqrt(2 / math.pi) * (1 - tanh * tanh) * x
+    return 0.5 * (1 + tanh) + fading + fading * x * x * (3 * _CUBIC)
+
+
+def _tanh_of_cubic(x: Tensor) -> Tensor:
+    return functions.tanh(math.sqrt(2 / math.pi) * (x + _CUBIC * x * x * x))
 
 
 @explain_keywords
 def silu(input: Tensor) -> Tensor:
     """input * sigmoid(input)."""
     x = _widened("silu", input)
-    return (x * functions.sigmoid(x)).astype(input.dtype)
+    return _with_slope(lambda x: x * functions.sigmoid(x), _silu_slope, x).astype(input.dtype)
+
+
+def _silu_slope(x: Tensor) -> Tensor:
+    gate = functions.sigmoid(x)
+    return gate + x * (gate * (1 - gate))
 
 
 @explain_keywords
@@ -186,6 +202,13 @@ def _widened(name: str, input: Tensor) -> Tensor:
     return conversion.widen(input)
 
 
+def _with_slope(
+    function: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
+    """With the derivative as one factor, the backward pass needs only that or only the input."""
+    return taped(function(x.detach()), wrt(x, lambda grad, x: grad * slope(x), x))
+
+
 def _exponential(x: Tensor, alpha: Operand, exponent: Tensor) -> Tensor:
     # An overflow on the side that isn't chosen would turn its zero gradient into NaN.
     return logic.where(x > 0, x, alpha * functions.expm1(logic.where(x > 0, 0, exponent)))
@@ -203,4 +226,7 @@ def _log_one_plus_exp(x: Tensor) -> Tensor:
 
 
 def _held(x: Tensor, low: Operand, high: Operand) -> Tensor:
-    return logic.where(x <= low, low, logic.where(x >= high, high, x))
+    # The gradient for `x` then needs one mask, and not two.
+    is_low = x <= low
+    bound = logic.where(is_low, low, promotion.unify("hardtanh", x, high)[1])
+    return logic.where(is_low | (x >= high), bound, x)
