@@ -2,6 +2,7 @@
 
 from support.passes import printed, text
 
+import singe
 from singe import nn
 
 
@@ -73,3 +74,14 @@ def test_a_read_of_another_turn_s_element_stays_apart():
         s0
         s1
     """)
+
+
+def test_a_loss_and_its_gradient_share_the_loop_of_their_softmax():
+    def loss_and_gradient(x, labels):
+        x = x.require_grad()
+        loss = nn.cross_entropy(x, labels)
+        return loss, loss.backward()[x]
+
+    kernels = printed(loss_and_gradient, (300, 1000), ((300,), singe.int64))["build kernels"]
+    (line,) = (line for line in kernels.splitlines() if "1000" in line)
+    assert "3 reduce" in line

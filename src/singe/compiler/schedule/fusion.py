@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import Scan
@@ -23,6 +23,7 @@ from singe.graph.sizes import typical
 _MOST_INSTRUCTIONS = 400
 _MOST_BUFFERS = 48
 _SMALL = 64  # elements; such a stage runs as early as it can, to be out of larger ones' way
+_MINOR = 4  # times fewer elements than a stage, for a group to be moved out of its way
 _SIBLINGS_TRIED = 3
 _PRODUCT_RUN = 64  # an epilogue may not cut a product's rows shorter than this
 
@@ -51,12 +52,19 @@ class FusionGroup:
         self.kept: Strided | None = None
         """From the loop's positions to rows, once a reduction has joined."""
         self.members: list[Member] = []
+        self.needs: dict[FusionGroup, None] = {}
+        """The groups that write what it reads."""
         self.cuts = {self.size}
         self._written: dict[Buffer, list[_Written]] = collections.defaultdict(list)
         self._buffers: set[Buffer] = set()
         self._instruction_count = 0
         admitted = self.admit(first)
         assert admitted, "the maps of one stage come from one loop nest"
+
+    @property
+    def is_moved(self) -> bool:
+        """Whether it was put just before another group. There is no room to do that twice."""
+        return bool(self.order[1] % 1)
 
     def admit(self, stage: Stage) -> bool:
         """Add the stage if it can share this loop."""
@@ -164,18 +172,48 @@ def _row_count(kept: Strided) -> int:
     return Strided(tuple(dim for dim in kept.dims if dim[1])).size
 
 
+def _join_earlier(
+    stage: Stage, needed: Sequence[FusionGroup], serials: Iterator[int]
+) -> FusionGroup | None:
+    """Add a stage to the last large group that it needs, if the small ones can run before that.
+
+    So a loss shares the loop of its softmax, though its labels are first looked at after that.
+    """
+
+    def is_minor(group: FusionGroup) -> bool:
+        is_plain = not (group.opaque or group.product or group.only_draws)
+        return is_plain and _MINOR * typical(group.size) <= typical(stage.size)
+
+    host = max((g for g in needed if not is_minor(g)), key=lambda g: g.order, default=None)
+    if host is None or host.only_draws or host.is_moved:
+        return None
+    moved: dict[FusionGroup, None] = {}
+    pending = [group for group in needed if group.order > host.order]
+    while pending:
+        if (group := pending.pop()) not in moved:
+            if group is host or not is_minor(group):
+                return None
+            moved[group] = None
+            pending += (g for g in group.needs if g.order >= host.order)
+    if not moved or not host.admit(stage):
+        return None
+    for group in sorted(moved, key=lambda g: g.order):  # after all that precedes the host
+        group.order = host.order[0], host.order[1] - 1 / (4 + next(serials))
+    return host
+
+
 def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
     """The groups, in an order in which they can run."""
     groups: list[FusionGroup] = []
     serials = itertools.count()
-    last_writer: dict[Buffer, FusionGroup] = {}
+    writers: dict[Buffer, dict[FusionGroup, None]] = collections.defaultdict(dict)
     users: dict[Buffer, list[FusionGroup]] = collections.defaultdict(list)
     small: dict[int, list[FusionGroup]] = collections.defaultdict(list)
     unplaced_draws: dict[FusionGroup, list[FusionGroup]] = {}
     """Draws with no reader yet, and the groups that they need. Each runs as late as it can."""
     for stage in stages:
         sources = dict.fromkeys(access.buffer for access in stage.loads())
-        needed = [last_writer[buffer] for buffer in sources if buffer in last_writer]
+        needed = list({group: None for buffer in sources for group in writers[buffer]})
         waiting = [group for group in needed if group in unplaced_draws]
         needed = [g for g in needed if g not in unplaced_draws] + [
             g for w in waiting for g in unplaced_draws[w]
@@ -197,7 +235,10 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
         if is_small:
             candidates = [g for g in candidates if g.order[0] == earliest[0]]
         candidates = [g for g in candidates if all(g not in unplaced_draws[w] for w in waiting)]
+        candidates = [g for g in candidates if not (waiting and g.is_moved)]
         group = next((g for g in candidates if g.admit(stage)), None)
+        if group is None and not waiting:
+            group = _join_earlier(stage, needed, serials)
         if group is None:
             serial = next(serials)
             group = FusionGroup(stage, (earliest[0] if is_small else serial, serial))
@@ -206,6 +247,7 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
                 small[stage.size].append(group)
             if group.only_draws:
                 unplaced_draws[group] = needed
+        group.needs |= {g: None for g in (*needed, *waiting) if g is not group}
         for draw in waiting:
             draw.order = min(draw.order, (group.order[0], group.order[1] - 0.5))
             del unplaced_draws[draw]
@@ -214,5 +256,5 @@ def fuse(stages: Iterable[Stage]) -> list[FusionGroup]:
             if not users[buffer] or users[buffer][-1] is not group:
                 users[buffer].append(group)
         for buffer in stage.results:
-            last_writer[buffer] = max(last_writer.get(buffer, group), group, key=lambda g: g.order)
+            writers[buffer][group] = None
     return sorted(groups, key=lambda group: group.order)

@@ -3,6 +3,7 @@
 from singe.core import dtypes
 from singe.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from singe.core.keywords import explain_keywords
+from singe.graph.free_sizes import within_limit
 from singe.module import Module
 from singe.nn import arguments
 from singe.nn.losses.terms import REDUCTIONS, reduced, weighted
@@ -12,6 +13,7 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import conversion, creation, logic
 from singe.tensor.ops.along_axis import require_none
 from singe.tensor.ops.movement import resized
+from singe.tensor.tape import taped, wrt
 
 _IGNORED = -100
 
@@ -38,7 +40,9 @@ def cross_entropy(
     axis = _class_axis(name, input, target, axis)
     weights = _class_weights(name, input, weight, axis)
     smoothing = arguments.number(name, "label_smoothing", label_smoothing, 0, 1)
-    neg_log_probs = -log_softmax(conversion.widen(input), axis)
+    logits = conversion.widen(input)
+    log_probs = log_softmax(logits, axis)
+    neg_log_probs = -log_probs
     total: Operand
     if target.dtype.is_float:
         _check_probabilities(name, input, target, ignore_index)
@@ -50,7 +54,16 @@ def cross_entropy(
     else:
         labels = _checked_labels(name, input, target, axis, ignore_index)
         kept = labels != ignore_index
-        losses, total = _at_labels(neg_log_probs, labels, kept, weights, axis)
+        chosen = _one_hot(logits, labels, kept, axis)
+
+        # In closed form. The softmax's own rule would first add up a row with one term in it.
+        def rule(grad: Tensor, log_probs: Tensor, kept: Tensor, chosen: Tensor) -> Tensor:
+            grad = logic.where(kept, grad.reshape(kept.shape), 0)
+            return log_probs.exp() * grad - logic.where(chosen, grad, 0)
+
+        losses = logic.where(chosen, neg_log_probs.detach(), 0).sum(axis)
+        losses = taped(losses, wrt(logits, rule, log_probs, kept, chosen))
+        losses, total = _with_class_weights(losses, chosen, kept, weights, axis)
         if not arguments.is_zero(smoothing):
             terms = neg_log_probs if weights is None else weighted(weights, neg_log_probs)
             spread = logic.where(kept, terms, 0).mean(axis)
@@ -74,17 +87,25 @@ def nll_loss(
     weights = _class_weights(name, input, weight, axis)
     labels = _checked_labels(name, input, target, axis, ignore_index)
     neg_log_probs = -conversion.widen(input)
-    losses, total = _at_labels(neg_log_probs, labels, labels != ignore_index, weights, axis)
+    kept = labels != ignore_index
+    chosen = _one_hot(input, labels, kept, axis)
+    losses = logic.where(chosen, neg_log_probs, 0).sum(axis)
+    losses, total = _with_class_weights(losses, chosen, kept, weights, axis)
     return reduced(name, losses, reduction, total).astype(input.dtype)
 
 
-def _at_labels(
-    neg_log_probs: Tensor, labels: Tensor, kept: Tensor, weights: Tensor | None, axis: int
+def _one_hot(input: Tensor, labels: Tensor, kept: Tensor, axis: int) -> Tensor:
+    """A mask fuses into the loop over a softmax's row, which a gather and its scatter would not."""
+    positions, labels = creation.positions_along(input, axis), logic.where(kept, labels, -1)
+    if within_limit(input.shape[axis], 2**31 - 1):  # as wide as the floats beside them
+        positions, labels = positions.astype(dtypes.int32), labels.astype(dtypes.int32)
+    return positions == labels
+
+
+def _with_class_weights(
+    losses: Tensor, chosen: Tensor, kept: Tensor, weights: Tensor | None, axis: int
 ) -> tuple[Tensor, Tensor]:
-    """Each row's weighted term at its label, and the sum of those weights."""
-    # A mask fuses into the loop over the softmax's row, which a gather and its scatter would not.
-    chosen = (creation.positions_along(neg_log_probs, axis) == labels) & kept
-    losses = logic.where(chosen, neg_log_probs, 0).sum(axis)
+    """Each row's loss times the weight of its label, and the sum of those weights."""
     if weights is None:
         return losses, kept.sum()
     row_weights = logic.where(chosen, weights, 0).sum(axis)
