@@ -263,17 +263,17 @@ def test_a_view_keeps_its_memory_out_of_the_pool():
 
 def test_the_pool_hands_out_freed_memory_again():
     results, byte = block_pool.Pool(10_000), np.dtype(np.uint8)
-    kept, first = results.take((1000,), byte)
-    second = results.take((1000,), byte)[1]
-    assert second != first == kept.ctypes.data
-    assert results.take((10, 99), byte)[1] == second
+    kept = results.take((1000,), byte)
+    second = results.take((1000,), byte).ctypes.data
+    assert second != kept.ctypes.data
+    assert results.take((10, 99), byte).ctypes.data == second
 
 
 @pytest.mark.parametrize("sizes", [[2**18] * 20, [2**23], range(2**16, 2**20, 2**15)], ids=str)
 def test_the_pool_keeps_no_more_than_its_capacity(sizes):
     tracemalloc.start()
     results = block_pool.Pool(2**20)
-    arrays = [results.take((size,), np.dtype(np.uint8))[0] for size in sizes]
+    arrays = [results.take((size,), np.dtype(np.uint8)) for size in sizes]
     del arrays
     gc.collect()  # ctypes makes a class for each size
     kept = tracemalloc.get_traced_memory()[0]

@@ -48,7 +48,7 @@ def test_a_large_parameter_takes_one_kernel(monkeypatch):
     model = nn.Linear(*LARGE)
     optimizer, grads = optim.Adam().init(model), model(singe.ones((2, LARGE[0]))).sum().backward()
     rows, run = [], ThreadPool.run
-    monkeypatch.setattr(ThreadPool, "run", lambda *args: run(*args) or rows.append(args[2]))
+    monkeypatch.setattr(ThreadPool, "run", lambda *args: run(*args) or rows.append(args[1].rows))
     stepped, _ = optimizer.step(model, grads)
     assert rows == [1]
     np.testing.assert_allclose(stepped.weight, model.weight - 1e-3, atol=1e-7)

@@ -16,7 +16,7 @@ import random_loops
 import random_products
 
 from singe.compiler import program, program_image
-from singe.compiler.cpu import arena
+from singe.compiler.cpu import abi, arena
 from singe.compiler.cpu.runtime import block_pool, buffers, thread_pool, workspace
 
 libc = ctypes.CDLL(None)
@@ -37,18 +37,21 @@ def allocate(shape, dtype):
     fence(start)
     fence(start + mmap.PAGESIZE + pages(size))
     offset = mmap.PAGESIZE + pages(size) - size
-    return np.ndarray(shape, dtype, region, offset), start + offset
+    return np.ndarray(shape, dtype, region, offset)
 
 
 def fenced_result(shape, dtype, strides=None):
-    array, address = allocate(shape, dtype)
-    return np.lib.stride_tricks.as_strided(array, shape, strides), address
+    return np.lib.stride_tricks.as_strided(allocate(shape, dtype), shape, strides)
 
 
 def fenced_copy(array):
-    copy, address = allocate(array.shape, array.dtype)
+    copy = allocate(array.shape, array.dtype)
     copy[...] = array
-    return copy, address
+    return copy
+
+
+def is_fenced(array):
+    return isinstance(array.base, mmap.mmap) and array.flags.c_contiguous
 
 
 def spread_out(sizes, lifetimes=()):
@@ -63,20 +66,33 @@ def spread_out(sizes, lifetimes=()):
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
     if not hasattr(self, "sizes"):
         self.sizes = [buffer.bytes for buffer in self.plan().arena.offsets]
-    shared = thread_pool.current
-    # Both are allocated anew, so the last thread's scratch ends at a fence.
-    shared.arena = workspace.SharedWorkspace()
-    shared._scratch = workspace.SharedWorkspace(shared.threads)
-    address = shared.arena.borrow(self._arena).address
+    pool, need = thread_pool.current, self._table.workspace
+    lane = workspace.Lane(pool.lane()._threads)
+    pool.idle_lanes[:] = [lane]
+    # The arena begins at a page, and the last thread's scratch ends at a fence.
+    gap = -(need.size + pool.threads * need.scratch) % mmap.PAGESIZE
+    need.size += gap
+    self._table.header[abi.Header.SCRATCH_OFFSET] += gap
+    address = lane.borrow(need).ctypes.data
     for size, offset in zip(self.sizes, spread_out(self.sizes)[0], strict=True):
         fence(address + offset + size)
-    return call(self, inputs, donated)
+    try:
+        return call(self, inputs, donated)
+    finally:
+        pool.idle_lanes.clear()
+
+
+def fenced_run(self, table, block, cursor, inputs, *rest, run=thread_pool.ThreadPool.run):
+    """A compiled program's inputs, but for the results of others, are replaced by fenced copies."""
+    if table.header[abi.Header.ARRAYS :: 2].any():
+        inputs = [x if is_fenced(x) else fenced_copy(x) for x in inputs]
+    return run(self, table, block, cursor, inputs, *rest)
 
 
 if __name__ == "__main__":
     buffers.allocate = allocate
     block_pool.results.take = fenced_result
-    program._dense = fenced_copy
+    thread_pool.ThreadPool.run = fenced_run
     arena.place = spread_out
     program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call

@@ -18,11 +18,11 @@ def interpreted(monkeypatch):
     """Programs are verified and run op by op, so a test of tracing waits for no compiler."""
     backend = devices.backend_of("cpu")
 
-    def compile(_, graph):
+    def compile(_, graph, weights=()):
         verify(graph)
         return Interpreter(prepared(graph), backend)
 
-    def compile_family(_, graph):
+    def compile_family(_, graph, weights=()):
         verify(graph)
         return lambda point: compile(_, resized(graph, lambda size: value_at(point, size)))
 

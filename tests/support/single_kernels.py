@@ -155,16 +155,15 @@ def fence_everything(at_start):
 
     def fenced_array(shape, dtype):
         size = math.prod(shape) * dtype.itemsize
-        memory, place = fenced.allocate((fenced.pages(size) if at_start else size,), np.dtype("u1"))
+        memory = fenced.allocate((fenced.pages(size) if at_start else size,), np.dtype("u1"))
         memory.fill(0xFF)  # NaN, wherever a kernel forgets to write
-        return memory[:size].view(dtype).reshape(shape), place
+        return memory[:size].view(dtype).reshape(shape)
 
     def take(shape, dtype, strides=None):
-        array, place = fenced_array(shape, dtype)
-        return np.ndarray(shape, dtype, array, 0, strides), place
+        return np.ndarray(shape, dtype, fenced_array(shape, dtype), 0, strides)
 
     global allocate
-    allocate = lambda shape, dtype: fenced_array(shape, dtype)[0]  # noqa: E731
+    allocate = fenced_array
     block_pool.results.take, buffers.allocate = take, fenced.allocate
 
 

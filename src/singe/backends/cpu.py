@@ -130,20 +130,22 @@ class CpuBackend(NumpyBackend):
 
         return (self.target or target.host()).is_fast_at_bfloat16
 
-    def compile(self, graph: Graph) -> Executable:
-        return self._code(graph, has_free_axes=False).at({})
+    def compile(self, graph: Graph, weights: Sequence[int] = ()) -> Executable:
+        return self._code(graph, weights, has_free_axes=False).at({})
 
-    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
-        return self._code(graph, has_free_axes=True).at
+    def compile_family(
+        self, graph: Graph, weights: Sequence[int] = ()
+    ) -> Callable[[Point], Executable]:
+        return self._code(graph, weights, has_free_axes=True).at
 
-    def _code(self, graph: Graph, *, has_free_axes: bool) -> NativeCode:
+    def _code(self, graph: Graph, weights: Sequence[int], *, has_free_axes: bool) -> NativeCode:
         from singe.compiler.cpu import target
         from singe.compiler.program import NativeCode
 
         if _kernels.cache_info().currsize and (kernels := _kernels()):
             kernels.release_memory()  # a program has memory of its own
         return NativeCode(
-            graph, self.target or target.host(), _REFERENCE, has_free_axes=has_free_axes
+            graph, self.target or target.host(), _REFERENCE, weights, has_free_axes=has_free_axes
         )
 
 

@@ -1,6 +1,7 @@
 """A readable description of a plan, for `explain`."""
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +13,7 @@ from singe.compiler.cpu.kernels import (
     PackKernel,
     ScanKernel,
 )
-from singe.compiler.cpu.plan import ControlCall, Plan, Step
+from singe.compiler.cpu.plan import ControlCall, Fork, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Opcode
 from singe.core.ops import Op
@@ -29,14 +30,25 @@ def explain(plan: Plan, target: Target) -> str:
         f"({len(plan.overwritable)} of {len(plan.outputs)} in place if donated), "
         f"arena {amount(plan.arena.bytes)}",
     ]
-    return "\n".join([*lines, *_steps(plan.schedule, "")])
+    if plan.once:
+        once = [call for part in plan.once for call in part.schedule]
+        kept = amount(sum(buffer.bytes for buffer in plan.cached))
+        lines += [f"when the weights have changed, into {kept} that are kept:", *_steps(once, "")]
+        lines.append("at every call:")
+    return "\n".join([*lines, *_steps(plan.schedule, "", plan.forks)])
 
 
-def _steps(schedule: Sequence[Step], indent: str) -> Iterator[str]:
+def _steps(schedule: Sequence[Step], indent: str, forks: Sequence[Fork] = ()) -> Iterator[str]:
+    strands = {
+        time: f" in strand {number}"
+        for fork in forks
+        for number, bounds in enumerate(itertools.pairwise(fork))
+        for time in range(*bounds)
+    }
     for number, step in enumerate(schedule):
         head = f"{indent}{number:4}"
         if isinstance(step, KernelCall):
-            yield f"{head} {describe(step.kernel)}; {step.tasks} tasks"
+            yield f"{head} {describe(step.kernel)}; {step.tasks} tasks{strands.get(number, '')}"
         elif not isinstance(step, ControlCall):
             yield f"{head} check"
         elif isinstance(loop := step.control.attrs, Loop):

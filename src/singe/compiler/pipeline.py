@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from singe.compiler.cpu import memory
+from singe.compiler.cpu import memory, run_once
 from singe.compiler.cpu.build_kernels import build_kernels
+from singe.compiler.cpu.forks import forked, overlapping
 from singe.compiler.cpu.kernels import KernelCall, ScanKernel
 from singe.compiler.cpu.plan import (
+    ArenaPlan,
     BodyPlan,
     Call,
     ControlCall,
@@ -39,26 +41,42 @@ observers: list[Callable[[str, Any], None]] = []
 
 
 def plan(
-    graph: Graph, target: Target, evaluator: Backend, layouts: Mapping[Node, Strided] | None = None
+    graph: Graph,
+    target: Target,
+    evaluator: Backend,
+    layouts: Mapping[Node, Strided] | None = None,
+    weights: Sequence[int] = (),
 ) -> Plan:
-    """`layouts` has the inputs that are not row-major. `evaluator` folds constants."""
+    """`layouts` has the inputs that are not row-major. `evaluator` folds constants.
+
+    What follows from the inputs at the positions in `weights` goes to the run-once part.
+    """
     inlined = inline_calls(_after("trace", graph), keep=attention.has_kernel)
     inlined = _after("inline", compacted(simplified(inlined)))
     staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
-    calls = _calls(staged, target)
+    inputs, outputs = staged.inputs, staged.outputs
+    split = run_once.split(_calls(staged, target), [inputs[n] for n in weights], outputs)
+    calls = _with_planned_bodies(prepack(split.calls, kept=split.copies), target)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
     calls = _scatters_last(_checks_first(calls, checked), staged, checked)
     schedule = _with_guards(calls, staged.guards)
-    arena = memory.plan_arena(schedule, {*staged.inputs, *staged.outputs})
-    overwritable = memory.overwritable_inputs(schedule, staged.inputs, staged.outputs)
-    return _after("plan memory", Plan(staged.inputs, staged.outputs, schedule, arena, overwritable))
+    overwritable = memory.overwritable_inputs(schedule, inputs, outputs)
+    in_place = {outputs[output]: inputs[donor] for output, donor in overwritable.items()}
+    schedule, forks = forked(schedule, in_place, 1 if target.any_size else target.threads)
+    once = run_once.plans(split.once, {x for step in schedule for x in buffers_of(step)})
+    result = Plan(inputs, outputs, schedule, ArenaPlan({}, 0, []), overwritable, once, forks)
+    arena = memory.plan_arena(overlapping(schedule, forks), result.outside)
+    return _after("plan memory", result._replace(arena=arena))
 
 
-def _calls(staged: Staged, target: Target, invariant: Container[Buffer] = ()) -> list[Call]:
+def _calls(staged: Staged, target: Target) -> list[Call]:
     groups = _after("fuse", fuse(staged.stages))
     results = {*staged.outputs, *(x for guard in staged.guards for x in buffers_of(guard))}
-    calls = _after("build kernels", build_kernels(groups, results, target))
-    calls = _after("prepack", prepack(calls, invariant))
+    return _after("build kernels", build_kernels(groups, results, target))
+
+
+def _with_planned_bodies(calls: list[Call], target: Target) -> list[Call]:
+    calls = _after("prepack", calls)
     return [_with_bodies(x, target) if isinstance(x, ControlCall) else x for x in calls]
 
 
@@ -85,7 +103,8 @@ def _body(
     staged = _after("stage", stage(graph, layouts))
     invariant = set(staged.inputs[start:] if repeats else ())
     body = BodyPlan(staged.inputs, staged.outputs, [], [])
-    calls = _scatters_last(_calls(staged, target, invariant), staged, set())
+    calls = _with_planned_bodies(prepack(_calls(staged, target), invariant), target)
+    calls = _scatters_last(calls, staged, set())
     writers = collections.Counter(buffer for call in calls for buffer in written_by(call))
     shared = {*staged.outputs, *(buffer for buffer, count in writers.items() if count > 1)}
     for call in calls:

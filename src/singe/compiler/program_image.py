@@ -9,15 +9,18 @@ import functools
 import hashlib
 import json
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from singe.compiler.cpu import abi, arena
-from singe.compiler.cpu.runtime import buffers, cache, linking
+from singe.compiler.cpu.abi import Header
+from singe.compiler.cpu.runtime import buffers, cache, linking, thread_pool
+from singe.compiler.cpu.runtime.workspace import Workspace
 from singe.compiler.cpu.target import Target
 from singe.compiler.formulas import Script
+from singe.core.backend import Array
 from singe.graph.control_flow import bodies_of
 from singe.graph.node import Graph, Nested
 from singe.graph.sizes import Point, is_static
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class ProgramImage(NamedTuple):
-    """A place is a slot and a byte offset. The first slots are the inputs, outputs and arena."""
+    """A place is a slot and a byte offset. `table.Rows` says what the slots are."""
 
     kernels: list[str]
     """Their keys in the cache."""
@@ -42,7 +45,8 @@ class ProgramImage(NamedTuple):
     scratch: int
     output_aliases: list[list[int]]
     """Each input that may be overwritten if it is donated, and the output that takes its place."""
-    may_pause: bool
+    is_brief: bool
+    once: list[OnceImage]
     script: str
     """With free axes, a count, a word or a size above may be a name that this defines."""
 
@@ -57,17 +61,28 @@ class ProgramImage(NamedTuple):
         )
 
 
+class OnceImage(NamedTuple):
+    """A plan of the run-once part."""
+
+    sources: list[int]
+    """The positions of its inputs among the program's."""
+    sizes: list[int]
+    """The bytes of its outputs."""
+    image: ProgramImage
+
+
 @functools.lru_cache(maxsize=64)
 def _compiled(script: str) -> types.CodeType:
     return compile(script, "<sizes>", "exec")
 
 
-Linked = tuple[ProgramImage, list[linking.Library]]
+Linked = tuple[ProgramImage, dict[str, linking.Library]]
+"""An image, and by their keys the kernels that it and its run-once part use."""
 
 
-def key_of(graph: Graph, target: Target) -> str:
+def key_of(graph: Graph, target: Target, weights: Sequence[int] = ()) -> str:
     digest = hashlib.sha256("".join(_structure(graph, {})).encode())
-    return linking.key_of(f"{digest.hexdigest()} {target.threads}", target)
+    return linking.key_of(f"{digest.hexdigest()} {target.threads} {list(weights)}", target)
 
 
 def _structure(graph: Graph, bodies: dict[Graph, int]) -> Iterator[str]:
@@ -96,8 +111,10 @@ def load(key: str) -> Linked | None:
     if stored is None:
         return None
     image = ProgramImage(*json.loads(stored))
-    libraries = [library for name in image.kernels if (library := linking.load(name))]
-    return (image, libraries) if len(libraries) == len(image.kernels) else None
+    once = [OnceImage(sources, sizes, ProgramImage(*own)) for sources, sizes, own in image.once]
+    names = {*image.kernels, *(name for part in once for name in part.image.kernels)}
+    libraries = {name: library for name in names if (library := linking.load(name))}
+    return (image._replace(once=once), libraries) if len(libraries) == len(names) else None
 
 
 def save(key: str, image: ProgramImage) -> None:
@@ -106,7 +123,14 @@ def save(key: str, image: ProgramImage) -> None:
 
 def build(plan: Plan, target: Target) -> Linked:
     """Compile those of the plan's kernels that are in no cache."""
-    from singe.compiler.cpu.plan import may_pause
+    kernels: dict[str, Kernel] = {}
+    image = _image(plan, target, kernels)
+    return image, dict(zip(kernels, linking.kernel_libraries(kernels, target), strict=True))
+
+
+def _image(plan: Plan, target: Target, needed: dict[str, Kernel]) -> ProgramImage:
+    """Its kernels are added to `needed`."""
+    from singe.compiler.cpu.forks import is_brief
     from singe.compiler.cpu.table import Rows
 
     table, kernels = Rows(plan, target), dict["Kernel", int]()
@@ -124,33 +148,77 @@ def build(plan: Plan, target: Target) -> Linked:
         words += map(script.name, own)
 
     keys = [linking.key_of(repr(kernel), target) for kernel in kernels]
-    libraries = linking.kernel_libraries(dict(zip(keys, kernels, strict=True)), target)
+    needed |= zip(keys, kernels, strict=True)
     needs = dict.fromkeys(script.name(call.kernel.scratch) for call in plan.calls)
     scratch = max((need for need in needs if isinstance(need, int)), default=0)
     size = script.name(plan.arena.bytes)
     text = "\n".join([*script.lines, f"scratch = max([{', '.join(map(str, [0, *needs]))}])"])
     aliases = [[donor, output] for output, donor in plan.overwritable.items()]
-    pauses = any(map(may_pause, plan.schedule))
     slots = table.slots, sorted(table.used_slots)
-    image = ProgramImage(keys, rows, words, *slots, size, scratch, aliases, pauses, text)
-    return image, libraries
+    places = {buffer: number for number, buffer in enumerate(plan.inputs)}
+    once = [
+        OnceImage(
+            [places[buffer] for buffer in part.inputs],
+            [buffer.bytes for buffer in part.outputs],
+            _image(part, target, needed),
+        )
+        for part in plan.once
+    ]
+    brief = is_brief(plan.schedule)
+    return ProgramImage(keys, rows, words, *slots, size, scratch, aliases, brief, once, text)
 
 
 class Table:
     """An image with this process's addresses filled in, as the driver reads it."""
 
-    def __init__(self, image: ProgramImage, libraries: list[linking.Library]) -> None:
+    def __init__(
+        self,
+        image: ProgramImage,
+        libraries: Mapping[str, linking.Library],
+        starts: Sequence[int] | None = None,
+    ) -> None:
+        """Arrays must be dense, unless `starts` has the bytes from each input's lowest address to
+        its first element. In that case the arena is an array too.
+        """
         self._libraries = libraries  # which keep the code in memory
         self._starts = [start for _, _, start in image.rows]
         self._words = np.array(image.words, np.int64)
-        code = [*abi.Action, *(library.addresses["kernel"] for library in libraries)]
+        code = [*abi.Action, *(libraries[name].addresses["kernel"] for name in image.kernels)]
         words = buffers.address_of(self._words)
         rows = [(code[kernel], tasks, words + 8 * start) for kernel, tasks, start in image.rows]
         self._table = np.array(rows, np.int64)
-        self.address = buffers.address_of(self._table)
         self.rows = len(rows)
-        self.in_parallel = any(tasks > 1 and n >= len(abi.Action) for n, tasks, _ in image.rows)
+        self.in_parallel = not image.is_brief and any(
+            tasks > 1 and action >= abi.Action.FORK for action, tasks, _ in image.rows
+        )
+
+        slots = _aligned(image.arena) if starts is None else 0
+        scratch = slots + _aligned(8 * (image.slots + 1))
+        self.workspace = Workspace(scratch, image.scratch)
+        self.header = header = np.zeros(Header.ARRAYS + 2 * image.slots, np.int64)
+        header[Header.TABLE], header[Header.ROWS] = buffers.address_of(self._table), self.rows
+        header[Header.SHARES_TASKS], header[Header.KEEPS_GIL] = self.in_parallel, image.is_brief
+        header[Header.SLOTS_OFFSET], header[Header.SCRATCH_OFFSET] = slots, scratch
+        header[Header.SCRATCH_STEP] = image.scratch
+        rules = header[Header.ARRAYS :].reshape(-1, 2)
+        if starts is None:
+            rules[image.used_slots, 0] = abi.DENSE
+        else:
+            rules[: len(starts), 1] = starts
 
     def place(self, row: int, operand: int) -> tuple[int, int]:
         slot, offset = self._words[self._starts[row] + 2 * operand :][:2].tolist()
         return slot, offset
+
+    def run_whole(self, inputs: list[Array], outputs: list[Array]) -> None:
+        """For a table without guards or long loops, and arrays that it can take as they are."""
+        pool = thread_pool.current
+        lane = pool.lane()
+        lane.row[0] = 0
+        refused = pool.run(self, lane.borrow(self.workspace), lane.cursor, inputs, [], outputs)
+        pool.idle_lanes.append(lane)
+        assert not refused
+
+
+def _aligned(size: int) -> int:
+    return size + -size % abi.ALIGNMENT

@@ -7,7 +7,6 @@ Operands are read where they lie, and a result is laid out to suit the op that i
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ import numpy as np
 
 from singe.compiler import pipeline, program_image
 from singe.compiler.cpu.runtime import block_pool, buffers, cores, thread_pool
-from singe.compiler.cpu.runtime.workspace import Workspace
 from singe.compiler.cpu.target import Target, host
 from singe.compiler.ir.strided import Strided, row_major
 from singe.core import dtypes
@@ -42,7 +40,7 @@ class SingleOp:
             for x, own in zip(graph.inputs, strides, strict=True)
         ]
         layouts = {x: _layout(x.shape, own) for x, own in zip(graph.inputs, steps, strict=True)}
-        self._starts = [layout.offset * x.dtype.itemsize for x, layout in layouts.items()]
+        starts = [layout.offset * x.dtype.itemsize for x, layout in layouts.items()]
         outputs, self._results = [], []
         for y in graph.outputs:
             order = _result_order(y, graph.inputs, steps)
@@ -53,25 +51,18 @@ class SingleOp:
             self._results.append((y.shape, y.dtype.numpy, own))
 
         plan = pipeline.plan(Graph(graph.inputs, tuple(outputs)), target, evaluator, layouts)
-        image, libraries = program_image.build(plan, target)
-        self._table = program_image.Table(image, libraries)
-        self._arena, self._scratch = image.arena, Workspace(image.scratch)
-        self._pack = struct.Struct(f"{len(steps) + len(outputs) + 1}Q").pack
+        with thread_pool.compiling:
+            image, libraries = program_image.build(plan, target)
+        self._table = program_image.Table(image, libraries, starts)
+        self._count = len(self._results)
+        if image.arena:
+            self._results.append(((image.arena,), _BYTE, (1,)))
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        """The caller holds the thread pool's lock."""
-        take, table = block_pool.results.take, self._table
-        slots = [buffers.address_of(x) - n for x, n in zip(arrays, self._starts, strict=True)]
-        results = []
-        for result in self._results:
-            array, address = take(*result)
-            results.append(array)
-            slots.append(address)
-        _arena, address = take((self._arena,), _BYTE) if self._arena else (None, 0)
-        thread_pool.current.run(
-            table.address, table.rows, self._pack(*slots, address), self._scratch, table.in_parallel
-        )
-        return results
+        with buffers.lock:
+            results = [block_pool.results.take(*result) for result in self._results]
+        self._table.run_whole(list(map(np.asarray, arrays)), results)
+        return results[: self._count]
 
 
 def run(
@@ -85,9 +76,8 @@ def run(
 ) -> Array | None:
     """The result of a primitive, or None if a kernel cannot read these operands."""
     operands = tuple([(x.shape, x.strides, x.dtype) for x in inputs])
-    with thread_pool.current.lock:
-        planned = _planned(target, evaluator, op, operands, shape, dtype, attrs)
-        return None if planned is None else planned(*inputs)[0]
+    planned = _planned(target, evaluator, op, operands, shape, dtype, attrs)
+    return None if planned is None else planned(*inputs)[0]
 
 
 def fused(target: Target | None, evaluator: Backend, graph: Graph) -> Callable[..., list[Array]]:
@@ -99,14 +89,13 @@ def fused(target: Target | None, evaluator: Backend, graph: Graph) -> Callable[.
 
     def run_fused(*arrays: Array) -> list[Array]:
         arrays = tuple([x if x.flags.aligned else x.copy() for x in arrays])
-        with thread_pool.current.lock:
-            return planned(*[x.strides for x in arrays])(*arrays)
+        return planned(*[x.strides for x in arrays])(*arrays)
 
     return run_fused
 
 
 def release_memory() -> None:
-    with thread_pool.current.lock:
+    with buffers.lock:
         block_pool.results.clear()
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from singe.compiler.cpu import memory
+from singe.compiler.cpu.forks import overlapping
 from singe.compiler.cpu.kernels import SCRATCH, KernelCall, LoopKernel, Packing, ProductKernel
 from singe.compiler.cpu.plan import ControlCall, Plan, Step, buffers_of, written_by
 from singe.compiler.ir.lowered_ops import Low
@@ -27,9 +29,11 @@ def verify_pass(name: str, result: Any) -> None:
     elif isinstance(result, Staged):
         _verify_stages(result)
     elif isinstance(result, Plan):
-        _verify_order(result.schedule, result.inputs)
-        if is_static(result.arena.bytes):
-            _verify_arena(result)
+        for plan in (*result.once, result):
+            _verify_order(plan.schedule, [*plan.inputs, *plan.cached])
+            _verify_forks(plan)
+            if is_static(plan.arena.bytes):
+                _verify_arena(plan)
     elif name == "fuse":
         _verify_groups(result)
     else:
@@ -149,13 +153,24 @@ def _verify_order(schedule: Sequence[Step], inputs: Sequence[Buffer]) -> None:
             _verify_order([*body.prologue, *body.schedule], body.inputs)
 
 
+def _verify_forks(plan: Plan) -> None:
+    """No strand may use what another writes, or overwrites if it is donated."""
+    donors = {plan.outputs[output]: plan.inputs[n] for output, n in plan.overwritable.items()}
+    for fork in plan.forks:
+        strands = [plan.schedule[start:end] for start, end in itertools.pairwise(fork)]
+        for one, other in itertools.permutations(strands, 2):
+            written = {buffer for step in one for buffer in written_by(step)}
+            written |= {donors[buffer] for buffer in written if buffer in donors}
+            is_apart = all(written.isdisjoint(buffers_of(step)) for step in other)
+            require(is_apart, f"step {fork[0]}", "has strands that depend on each other")
+
+
 def _verify_arena(plan: Plan) -> None:
     """Buffers that are in use at the same time must not overlap."""
     offsets = plan.arena.offsets
     live: dict[Buffer, int] = {}
-    for buffer, (time, last) in memory.lifetimes(
-        plan.schedule, {*plan.inputs, *plan.outputs}
-    ).items():
+    steps = overlapping(plan.schedule, plan.forks)
+    for buffer, (time, last) in memory.lifetimes(steps, plan.outside).items():
         live = {other: end for other, end in live.items() if end >= time}
         start, stop = offsets[buffer], offsets[buffer] + buffer.bytes
         is_apart = all(stop <= offsets[x] or offsets[x] + x.bytes <= start for x in live)

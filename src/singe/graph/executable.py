@@ -37,8 +37,14 @@ class CompilingBackend(Backend, Protocol):
     def can_compile(self) -> bool:
         """Whether `compile` works on this machine."""
 
-    def compile(self, graph: Graph) -> Executable:
-        """Build a program. The graph's outputs are distinct, and none is an input."""
+    def compile(self, graph: Graph, weights: Sequence[int] = ()) -> Executable:
+        """Build a program. The graph's outputs are distinct, and none is an input.
 
-    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+        `weights` are the positions of arguments that are likely to be the same objects in many
+        calls. Nothing but the backend itself ever writes to their storage.
+        """
+
+    def compile_family(
+        self, graph: Graph, weights: Sequence[int] = ()
+    ) -> Callable[[Point], Executable]:
         """As `compile`, for a graph with symbolic sizes. The result is quick to call."""

@@ -2,13 +2,12 @@
 
 import gc
 import os
-import subprocess
-import sys
 import threading
 import tracemalloc
 
 import numpy as np
 import pytest
+from support.processes import python
 
 import singe
 from singe.compiler.cpu.runtime import cache, cores, linking
@@ -37,18 +36,6 @@ import sys, singe
 y = singe.jit(lambda x: x * 3)(singe.tensor([2.0]))
 print(y.item(), "singe.compiler.cpu.codegen.loops" in sys.modules)
 """
-
-
-def python(source, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", source],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def test_results_are_the_same_bits_at_any_thread_count():

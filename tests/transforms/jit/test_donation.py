@@ -18,13 +18,15 @@ def step(model, optimizer, x, y):
     return optimizer.step(model, nn.cross_entropy(model(x), y).backward())
 
 
-@pytest.fixture
-def training():
+@pytest.fixture(params=[1, 3], ids=["general path", "fast path"])
+def training(request):
     """A model and an optimizer that a compiled step has returned, so their memory can be reused."""
     model = nn.Linear(40, 30)
     donating = singe.jit(step, donate=("model", "optimizer"))
     batch = singe.random.normal((8, 40)), singe.arange(8)
-    return donating, *donating(model, optim.Adam().init(model), *batch), batch
+    for _ in range(request.param):
+        state = donating(model.to(batch[0].device), optim.Adam().init(model), *batch)
+    return donating, *state, batch
 
 
 def test_donated_arguments_cannot_be_read(training):
@@ -82,6 +84,7 @@ def test_a_bad_label_costs_nothing(training):
     with pytest.raises(IndexError, match="label 32 is out of range for 30 classes"):
         donating(model, optimizer, x, y + 25)
     np.testing.assert_array_equal(model.weight.numpy(), before)
+    assert type(optimizer.rule.lr) is float
     donating(model, optimizer, x, y)
 
 

@@ -172,14 +172,16 @@ class TorchBackend:
     def can_compile(self) -> bool:
         return True
 
-    def compile_family(self, graph: Graph) -> Callable[[Point], Executable]:
+    def compile_family(
+        self, graph: Graph, weights: Sequence[int] = ()
+    ) -> Callable[[Point], Executable]:
         @functools.lru_cache(RECORDINGS_KEPT)
         def program(*sizes: tuple[str, int]) -> Executable:
             return self.compile(resized(graph, functools.partial(value_at, dict(sizes))))
 
         return lambda point: program(*point.items())
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile(self, graph: Graph, weights: Sequence[int] = ()) -> Executable:
         graph = prepared(graph)
         if self._graphs is None:
             return Interpreter(graph, self)

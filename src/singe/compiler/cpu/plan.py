@@ -34,6 +34,9 @@ class ControlCall(NamedTuple):
 
 Call = KernelCall | ControlCall
 Step = KernelCall | ControlCall | Guard
+Fork = tuple[int, ...]
+"""Positions in a schedule. The kernels between two of them are a strand, which one thread runs
+while others run the other strands. Running the schedule in order gives the same result."""
 
 
 class ArenaPlan(NamedTuple):
@@ -50,6 +53,19 @@ class Plan(NamedTuple):
     schedule: list[Step]
     arena: ArenaPlan
     overwritable: dict[int, int]
+    once: tuple[Plan, ...] = ()
+    """The run-once part: independent plans that read only weights, which are among `inputs`.
+    The schedule reads their outputs, which can be kept until those weights change."""
+    forks: tuple[Fork, ...] = ()
+
+    @property
+    def cached(self) -> list[Buffer]:
+        return [buffer for part in self.once for buffer in part.outputs]
+
+    @property
+    def outside(self) -> set[Buffer]:
+        """The buffers that are not in the arena."""
+        return {*self.inputs, *self.cached, *self.outputs}
 
     @property
     def calls(self) -> list[KernelCall]:

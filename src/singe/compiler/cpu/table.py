@@ -48,17 +48,25 @@ class _Cursors(NamedTuple):
 
 
 class Rows:
-    """The slots are the inputs, the outputs, the arena, and then those of the loops."""
+    """The slots are the inputs, the run-once part's results, the outputs, the arena, one that is
+    zero, and then those of the loops.
+    """
 
     def __init__(self, plan: Plan, target: Target) -> None:
         self.rows: list[Row] = []
         self.used_slots: set[int] = set()
         self._parameterize = parameterize if target.any_size else functools.cache(of_free_sizes)
-        self._places = {x: Place(n, 0) for n, x in enumerate(plan.inputs + plan.outputs)}
+        self._places = {
+            x: Place(n, 0) for n, x in enumerate(plan.inputs + plan.cached + plan.outputs)
+        }
         arena = len(self._places)
         self._places |= {x: Place(arena, offset) for x, offset in plan.arena.offsets.items()}
-        self.slots = arena + 1
-        for step in plan.schedule:
+        self._zero, self.slots = arena + 1, arena + 2
+        forks = {fork[0]: fork for fork in plan.forks}
+        for time, step in enumerate(plan.schedule):
+            if fork := forks.get(time):
+                bounds = [len(self.rows) + 1 + bound - time for bound in fork]
+                self.rows.append(Row(abi.Action.FORK, len(bounds) - 1, bounds))
             self._pauses = may_pause(step)
             self._add([step])
 
@@ -148,7 +156,7 @@ class Rows:
         self, loop: Loop, sequences: Sequence[Place], row_bytes: Sequence[int], count: Place | None
     ) -> _Cursors:
         """If the `count` of steps is in memory, this adds the rows that read it."""
-        zero, counter = self._new_slot(), self._new_slot()
+        zero, counter = self._zero, self._new_slot()
         length: Any = loop.length
         if length is None or (is_static(length) and length > sys.maxsize):
             length = -1  # it would take centuries to reach zero

@@ -35,15 +35,16 @@ class AliasGuards:
             (place, storage) for key, storage in captured.items() for place in places.get(key, ())
         ]
         self._captured_ids = {*captured, *returned}
-        self._traced = self._observe(arguments)
+        self._traced = self._observe(arguments.values, arguments.ids)
+        self.reads_values = bool(self._pairs or self._captured_values)
 
-    def hold_for(self, arguments: Flattener) -> bool:
-        return not (self._pairs or self._captured_ids) or self._observe(arguments) == self._traced
+    def hold_for(self, values: Sequence[Any], ids: Sequence[ParamId]) -> bool:
+        is_trivial = not (self._pairs or self._captured_ids)
+        return is_trivial or self._observe(values, ids) == self._traced
 
-    def _observe(self, arguments: Flattener) -> list[Any]:
-        values = arguments.values
+    def _observe(self, values: Sequence[Any], ids: Sequence[ParamId]) -> list[Any]:
         return [
             *(values[first] is values[second] for first, second in self._pairs),
             *(values[place] is storage for place, storage in self._captured_values),
-            *(pair for pair in enumerate(arguments.ids) if pair[1] in self._captured_ids),
+            *(pair for pair in enumerate(ids) if pair[1] in self._captured_ids),
         ]

@@ -21,27 +21,28 @@ class Captured:
         """`given` are the ids among the arguments. With `pins_all` no value may change."""
         flattener = Flattener.of_captured(found)
         values, tensors = flattener.values, flattener.tensors()
-        self._tokens = flattener.tokens
+        self.tokens = flattener.tokens
         self._pattern = id_pattern(given + flattener.ids)
         self._last_ids = given + flattener.ids
-        self._places = [
+        self.places = [
             place
             for place, token in enumerate(value_tokens(flattener.tokens))
             if isinstance(token, TensorToken) and token.device == trace.device
         ]
-        self._is_whole = len(self._places) == len(values)
+        """Those of the values that are inputs."""
+        self.is_whole = len(self.places) == len(values)
         # A gradient through an outside tensor's history used saved values, which no guard can find.
         pins_all |= trace.has_propagated and any(
             x._node is not None and x._node.parents for x in tensors.values()
         )
-        free = () if pins_all else {p for p in self._places if id(values[p]) not in trace.inspected}
+        free = () if pins_all else {p for p in self.places if id(values[p]) not in trace.inspected}
         self._pinned = [(place, value) for place, value in enumerate(values) if place not in free]
 
         self._aliases: list[tuple[int, int]] = []
         self._nodes: dict[int, Node] = {}
         self._inputs: list[Tensor] = []
         firsts: dict[int, int] = {}
-        for place in self._places:
+        for place in self.places:
             x = tensors[place]
             if (first := firsts.setdefault(id(x._data), place)) == place:
                 node = self._nodes[id(x._data)] = trace.lift_as_input(x._data, x.shape, x.dtype)
@@ -55,27 +56,34 @@ class Captured:
         taken, self._inputs, self._nodes = (self._inputs, self._nodes), [], {}
         return taken
 
+    @property
+    def admits_all(self) -> bool:
+        return not (self._pinned or self._aliases)
+
+    def admits(self, values: Sequence[Any]) -> bool:
+        """Whether those of the values that the trace depended on are as they were."""
+        for place, value in self._pinned:
+            if values[place] is not value and (type(value) is not float or values[place] != value):
+                return False
+        return all(values[first] is values[second] for first, second in self._aliases)
+
     def append_to(self, arguments: Flattener, found: Sequence[Any]) -> bool:
         """Add the present values, if the program can take them."""
         flattener = Flattener.of_captured(found)
         values = flattener.values
-        if flattener.tokens != self._tokens:
+        if flattener.tokens != self.tokens:
             return False
-        for place, value in self._pinned:
-            if values[place] is not value and (type(value) is not float or values[place] != value):
-                return False
-        for first, second in self._aliases:
-            if values[first] is not values[second]:
-                return False
+        if not self.admits(values):
+            return False
         if (ids := arguments.ids + flattener.ids) != self._last_ids:
             if id_pattern(ids) != self._pattern:
                 return False
             self._last_ids = ids
         start = len(arguments.values)
         for place, holder in flattener.holders.items():
-            if self._is_whole or place in self._places:
-                position = place if self._is_whole else self._places.index(place)
+            if self.is_whole or place in self.places:
+                position = place if self.is_whole else self.places.index(place)
                 arguments.holders[start + position] = holder
-        arguments.values += values if self._is_whole else [values[p] for p in self._places]
+        arguments.values += values if self.is_whole else [values[p] for p in self.places]
         arguments.ids = ids
         return True

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -110,8 +110,8 @@ class Flattenable(_Attributes, tree.Branch):
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         self = object.__new__(cls)
-        object.__setattr__(self, "_cached_flat_form", None)
-        object.__setattr__(self, "_is_child", False)
+        _set_flat_form(self, None)
+        _set_is_child(self, False)
         return self
 
     def _flat_form(self) -> FlatForm:
@@ -119,29 +119,26 @@ class Flattenable(_Attributes, tree.Branch):
             flattener = Flattener(inside=True)
             flattener.static_floats = self._has_static_floats
             flattener.add(self)
-            object.__setattr__(
-                self,
-                "_cached_flat_form",
-                FlatForm(Structure.of(flattener), flattener.values, flattener.ids),
-            )
+            flat = FlatForm(Structure.of(flattener), flattener.values, flattener.ids)
+            _set_flat_form(self, flat)
         assert self._cached_flat_form is not None
         return self._cached_flat_form
 
     @staticmethod
     def _from_flat_form(flat: FlatForm) -> Flattenable:
         self = object.__new__(flat.structure.type)
-        object.__setattr__(self, "_is_child", False)
+        _set_is_child(self, False)
         self._hold(flat)
         return self
 
     def _hold(self, flat: FlatForm) -> None:
-        object.__setattr__(self, "_cached_flat_form", flat)
+        _set_flat_form(self, flat)
         if not flat.structure.is_lazy:
             self._contents()
 
     def _release(self) -> None:
         """Drop all contents, for donation."""
-        object.__setattr__(self, "_cached_flat_form", None)
+        _set_flat_form(self, None)
         attributes_of(self).clear()
 
     def _contents(self) -> dict[str, Any]:
@@ -171,6 +168,11 @@ class Flattenable(_Attributes, tree.Branch):
                 # The property itself raised AttributeError, and Python dropped the message.
                 return object.__getattribute__(self, name)
             raise self._missing(name)
+
+
+# Subclasses refuse `setattr`, and these are quicker than `object.__setattr__`.
+_set_flat_form = vars(Flattenable)["_cached_flat_form"].__set__
+_set_is_child = vars(Flattenable)["_is_child"].__set__
 
 
 class Flattener:
@@ -385,12 +387,22 @@ def token_at(point: Point, token: Any) -> Any:
     return token
 
 
+def _leaves(tokens: Iterable[Any]) -> Iterator[Any]:
+    for token in tokens:
+        yield from _leaves(token.tokens) if isinstance(token, Structure) else [token]
+
+
 def value_tokens(tokens: Iterable[Any]) -> list[TensorToken | Mark]:
     """The token of each run-time value."""
-    found = []
-    for token in tokens:
-        if isinstance(token, Structure):
-            found += value_tokens(token.tokens)
+    return [x for x in _leaves(tokens) if isinstance(x, TensorToken) or x is Mark.FLOAT]
+
+
+def value_ids(tokens: Iterable[Any], ids: Iterable[ParamId]) -> list[ParamId | None]:
+    """The id of each run-time value, if it has one."""
+    found, remaining = list[ParamId | None](), iter(ids)
+    for token in _leaves(tokens):
+        if token is Mark.ID:
+            next(remaining)
         elif isinstance(token, TensorToken) or token is Mark.FLOAT:
-            found.append(token)
+            found.append(next(remaining) if token is not Mark.FLOAT and token.has_id else None)
     return found

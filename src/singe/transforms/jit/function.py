@@ -30,7 +30,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 from singe.transforms.jit import recompiling
 from singe.transforms.jit.donation import Donation
-from singe.transforms.jit.fast_path import FastPath
+from singe.transforms.jit.fast_path import MISS, FastPaths, Signature
 from singe.transforms.jit.flatten import Flattenable, Flattener, id_pattern
 from singe.transforms.jit.free_axes import FreeArguments, FreeAxes, FreeCall, Spec, checked_spec
 from singe.transforms.jit.guards.watcher import Watcher
@@ -41,7 +41,10 @@ from singe.transforms.jit.static import Static
 P = ParamSpec("P")
 R = TypeVar("R")
 Names = str | Iterable[str]
+Guesses = Mapping[object, str]
+"""The programs whose guess of a value has failed in this call, and at which line."""
 
+_NO_GUESSES: Guesses = FrozenDict()
 _COMPILATIONS_BEFORE_WARNING = 8
 _NOT_COMPILED = "Not compiled: the {!r} device runs one op at a time."
 
@@ -106,7 +109,7 @@ class Compiled(Generic[P, R]):
         self._uses = itertools.count()
         self._newest: Specialization | None = None
         self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
-        self._fast_path: FastPath | None = None
+        self._fast_paths = FastPaths()
         self._last_traced: dict[str, Hashable] = {}
         self._locks: dict[int, threading.RLock] = {}
 
@@ -118,37 +121,35 @@ class Compiled(Generic[P, R]):
         if tracing.thread.trace is not None or engine.thread.is_differentiating:
             result = self._call_uncompiled(args, kwargs, None, renew=False)
             return result
-        last, precisions = self._fast_path, _precisions()
-        wrong: dict[object, str] = {}  # the programs whose guess of a value failed, and where
-        if last and last.precisions == precisions and not kwargs and (flat := last.flatten(args)):
+        precisions, wrong = _precisions(), _NO_GUESSES
+        try:
+            for signature, fast_path in self._fast_paths.latest:
+                if signature.precisions == precisions:
+                    result = fast_path(args, kwargs)
+                    if result is not MISS:
+                        return result
+        except tracing.WrongGuess as guess:
+            wrong = {guess.program: guess.line}
+        result = self._call_generally(args, kwargs, wrong)
+        return result
+
+    def _call_generally(self, args: Sequence[Any], kwargs: dict[str, Any], wrong: Guesses) -> Any:
+        """Try programs until one has guessed right, or else call the function itself."""
+        arguments, donated = self._flatten(args, kwargs)
+        backend, compilations = _backend_of(arguments), self.compilations
+        # A new program can be wrong even about its own call, since it rounds differently.
+        while _compiles(backend) and self.compilations == compilations:
+            found = self._specialize(arguments, backend, args, kwargs, wrong)
+            if not found.unrepeatable:
+                self._fast_paths.note(_signature(found, arguments, donated, len(args), kwargs))
             try:
-                result = last.specialization(flat, last.donated)
-                return result
+                return found(arguments, donated)
             except tracing.WrongGuess as guess:
-                wrong[guess.program] = guess.line
-            del flat
-        while True:
+                wrong = {**wrong, guess.program: guess.line}
             arguments, donated = self._flatten(args, kwargs)
-            backend, compilations = _backend_of(arguments), self.compilations
-            if not _compiles(backend):
-                break
-            call = len(args), arguments.tokens, arguments.ids, list(map(type, arguments.objects))
-            found, self._fast_path = self._specialize(arguments, backend, args, kwargs, wrong), None
-            if not kwargs and not found.unrepeatable and FastPath.applies_to(arguments):
-                self._fast_path = FastPath(
-                    found, donated, precisions, backend, *call, arguments.point
-                )
-            try:
-                result = found(arguments, donated)
-                return result
-            except tracing.WrongGuess as guess:
-                wrong[guess.program] = guess.line
-            if self.compilations != compilations:  # its own call's, since it rounds differently
-                arguments, donated = self._flatten(args, kwargs)
-                break
         self._free_call(arguments, args, kwargs)  # for its errors
         result = self._call_uncompiled(args, kwargs, backend, renew=bool(donated))
-        Donation(arguments, donated).take()
+        Donation.of(arguments, donated).take()
         return result
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -211,7 +212,7 @@ class Compiled(Generic[P, R]):
         backend: Backend,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        wrong: Mapping[object, str] = FrozenDict(),
+        wrong: Guesses = _NO_GUESSES,
     ) -> Specialization:
         """Find or trace the program for this call, and add its captured inputs to `arguments`."""
         if free := self._free_call(arguments, args, kwargs):
@@ -235,9 +236,8 @@ class Compiled(Generic[P, R]):
             found.program.executable_at(arguments.point)
             if not found.unrepeatable:
                 self._keep(key, found)
-            if wrong:
-                changed, obstacle = recompiling.of_guess([*wrong.values()][-1]), None
-            self._count(self._named(args, kwargs), found.unrepeatable or changed, obstacle)
+            cause = recompiling.cause(found.unrepeatable, changed, obstacle, [*wrong.values()])
+            self._count(self._named(args, kwargs), cause)
             return found
 
     def _trace_free(
@@ -275,9 +275,7 @@ class Compiled(Generic[P, R]):
     def _watcher(self) -> Watcher:
         return Watcher()
 
-    def _find(
-        self, key: Hashable, arguments: Flattener, wrong: Mapping[object, str]
-    ) -> Specialization | None:
+    def _find(self, key: Hashable, arguments: Flattener, wrong: Guesses) -> Specialization | None:
         for found in self._programs.get(key, ()):
             if found not in wrong and found.accept(arguments):
                 self._last_used[found] = next(self._uses)
@@ -287,26 +285,22 @@ class Compiled(Generic[P, R]):
     def _keep(self, key: Hashable, new: Specialization) -> None:
         """Add a program to the cache. The tables are replaced, since other threads read them."""
         programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
-        used = {**self._last_used, new: next(self._uses)}
+        fast = [signature.specialization for signature, _ in self._fast_paths.latest[::-1]]
+        used = {program: next(self._uses) for program in (*fast, new)}
+        used, self._fast_paths = self._last_used | used, FastPaths()
         kept = set(sorted(used, key=used.__getitem__)[-PROGRAMS_KEPT:])
         programs = {key: [p for p in alike if p in kept] for key, alike in programs.items()}
         self._programs = {key: alike for key, alike in programs.items() if alike}
         self._last_used = {program: used[program] for program in kept}
 
-    def _count(
-        self, named: list[tuple[str, Any]], changed: str | None, obstacle: str | None
-    ) -> None:
+    def _count(self, named: list[tuple[str, Any]], cause: recompiling.Cause) -> None:
         self.compilations += 1
         if self.compilations == _COMPILATIONS_BEFORE_WARNING - 1:
             self._last_traced = recompiling.traits(named, self._static)
         elif self.compilations == _COMPILATIONS_BEFORE_WARNING:
             name = getattr(self, "__name__", type(self._function).__name__)
             traits = recompiling.traits(named, self._static)
-            warn(
-                recompiling.message(
-                    name, self.compilations, self._last_traced, traits, changed, obstacle
-                )
-            )
+            warn(recompiling.message(name, self.compilations, self._last_traced, traits, cause))
 
     def _call_uncompiled(
         self, args: Sequence[Any], kwargs: dict[str, Any], backend: Backend | None, *, renew: bool
@@ -345,6 +339,18 @@ class Compiled(Generic[P, R]):
             tracing.thread.home = outer
         called_backward = engine.thread.backward_calls != backward_calls
         return tree.map_leaves(result, finish, Flattenable)
+
+
+def _signature(
+    found: Specialization,
+    arguments: Flattener,
+    donated: list[int],
+    arity: int,
+    keywords: Iterable[str],
+) -> Signature:
+    form = arity, tuple(keywords), arguments.tokens, arguments.ids
+    classes, has_no_device = list(map(type, arguments.objects)), not arguments.devices
+    return Signature(found, arguments.point, *form, classes, donated, has_no_device, _precisions())
 
 
 def _precisions() -> Hashable:

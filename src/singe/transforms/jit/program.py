@@ -38,12 +38,21 @@ class Program:
     """Computes `outputs` from `inputs`. An output may also be an input, or not traced at all."""
 
     def __init__(
-        self, trace: Trace, inputs: Sequence[Node], outputs: Sequence[Any], *, repeats: bool = False
+        self,
+        trace: Trace,
+        inputs: Sequence[Node],
+        outputs: Sequence[Any],
+        *,
+        repeats: bool = False,
+        weights: Sequence[int] = (),
     ) -> None:
-        """A program that `repeats` the draws of another leaves the random stream alone."""
+        """A program that `repeats` the draws of another leaves the random stream alone.
+
+        `weights` are as `CompilingBackend.compile` takes them. Constants count as such too.
+        """
         self.backend = trace.target
         self._is_interpreted = trace.is_interpreted
-        self._draws, self._has_drawn = trace.draws, trace.has_drawn
+        self._draws, self.has_drawn = trace.draws, trace.has_drawn
         self._moves_stream = trace.has_moved_stream and not repeats
         outputs = [*outputs, trace.stream[1]] if self._moves_stream else outputs
         nodes = [output for output in outputs if isinstance(output, Node)]
@@ -56,11 +65,15 @@ class Program:
         self._has_free_axes = bool(known) and self._resolve_sizes()
         self._constants = [node.attrs.values for node in graph.constants]
         self._input_count = len(graph.arguments)
+        self._weights = [*weights, *range(len(graph.inputs), self._input_count)]
+        self._last_used: tuple[Point, Executable] | None = None
 
         places = {node: place for place, node in enumerate(graph.arguments + computed)}
         untraced = iter(range(len(places), len(places) + len(self._untraced)))
         self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
         self.passed_through = frozenset(self._picks)
+        in_order = [places[node] for node in computed]
+        self._needs_picking = self._picks != in_order or self._moves_stream
 
     def _resolve_sizes(self) -> bool:
         """Give sizes that were found equal one form, and return whether any is still free."""
@@ -75,22 +88,27 @@ class Program:
         return next((guard for guard in self.size_guards if not guard.holds_at(point)), None)
 
     def executable_at(self, point: Point | None) -> Executable:
-        return self._family(point) if point and self._has_free_axes else self.executable
+        if not point or not self._has_free_axes:
+            return self.executable
+        last = self._last_used
+        if last is None or last[0] != point:
+            last = self._last_used = dict(point), self._family(point)
+        return last[1]
 
     @functools.cached_property
     def _family(self) -> Callable[[Point], Executable]:
         assert isinstance(self.backend, CompilingBackend)
-        return self.backend.compile_family(self._graph)
+        return self.backend.compile_family(self._graph, self._weights)
 
     @functools.cached_property
     def executable(self) -> Executable:
         if self._is_interpreted:
             return interpreter.Interpreter(interpreter.prepared(self._graph), self.backend)
         assert isinstance(self.backend, CompilingBackend)
-        return self.backend.compile(self._graph)
+        return self.backend.compile(self._graph, self._weights)
 
     def reserve_draws(self) -> RandomState:
-        return stream.advance(self._draws) if self._has_drawn else NO_DRAWS
+        return stream.advance(self._draws) if self.has_drawn else NO_DRAWS
 
     def run(
         self,
@@ -108,7 +126,7 @@ class Program:
                 outputs = executable(self.complete(values, state), donated)
             finally:
                 known.running.point = None
-        return self._pick(values[: self._input_count] + outputs)
+        return self._pick(values[: self._input_count] + outputs) if self._needs_picking else outputs
 
     def _error_at(self, point: Point, error: Callable[[int], Exception], witness: int) -> Exception:
         """A check's error, whose message has the sizes of one call."""
@@ -144,7 +162,7 @@ class Program:
 
     def complete(self, values: list[Storage], state: RandomState) -> list[Storage]:
         """Append the executable's other inputs to the arguments' values."""
-        if self._has_drawn:
+        if self.has_drawn:
             values += [self.backend.from_numpy(np.array(number, np.int64)) for number in state]
         values += self._constants
         return values

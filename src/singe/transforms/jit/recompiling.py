@@ -2,8 +2,8 @@
 
 import operator
 import traceback
-from collections.abc import Collection, Hashable
-from typing import Any
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,31 @@ from singe.transforms.jit.guards.kinds import Kind, kind_of
 from singe.transforms.jit.specialization import NeedsExactSizes
 from singe.transforms.jit.static import Static
 
-_GUESSED = "the values of a tensor at"
+
+class Cause(NamedTuple):
+    """Why a function was compiled again, other than for its arguments."""
+
+    read: str | None
+    """The name of an external value that has changed."""
+    advice: str
+
+
+def cause(
+    unrepeatable: str | None, changed: str | None, obstacle: str | None, guesses: Sequence[str]
+) -> Cause:
+    """`obstacle` says why free axes were of no help. `guesses` are the lines that guessed wrong."""
+    if guesses and not unrepeatable:
+        return Cause(
+            f"the values of a tensor at {guesses[-1]}",
+            "Choose with where and masks there, or run uncompiled, as Learner(jit=False) does.",
+        )
+    if obstacle:
+        return Cause(unrepeatable or changed, f"In spite of free_axes, {obstacle}.")
+    return Cause(
+        unrepeatable or changed,
+        "Keep changing numbers in tensors or pass them as floats, leave changing text out of the "
+        "arguments, and name the axes whose sizes change in free_axes.",
+    )
 
 
 def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[str, Hashable]:
@@ -37,33 +61,12 @@ def traits(arguments: list[tuple[str, Any]], static: Collection[str]) -> dict[st
 
 
 def message(
-    name: str,
-    count: int,
-    before: dict[str, Hashable],
-    now: dict[str, Hashable],
-    read: str | None,
-    obstacle: str | None,
+    name: str, count: int, before: dict[str, Hashable], now: dict[str, Hashable], why: Cause
 ) -> str:
-    """The warning's text. `read` names an external value that has changed.
-
-    `obstacle` says why free axes were of no help.
-    """
     changed = [trait for trait in before | now if before.get(trait) != now.get(trait)]
-    changed += [f"{read}, which it reads"] if read else []
-    cause = ", ".join(changed[:3]) or "a setting of a module or rule among its arguments"
-    advice = (
-        "Keep changing numbers in tensors or pass them as floats, leave changing text out of the "
-        "arguments, and name the axes whose sizes change in free_axes."
-    )
-    if read and read.startswith(_GUESSED):
-        advice = "Choose with where and masks there, or run uncompiled, as Learner(jit=False) does."
-    if obstacle:
-        advice = f"In spite of free_axes, {obstacle}."
-    return f"jit: {name} has been compiled {count} times. What changed last: {cause}. {advice}"
-
-
-def of_guess(line: str) -> str:
-    return f"{_GUESSED} {line}"
+    changed += [f"{why.read}, which it reads"] if why.read else []
+    last = ", ".join(changed[:3]) or "a setting of a module or rule among its arguments"
+    return f"jit: {name} has been compiled {count} times. What changed last: {last}. {why.advice}"
 
 
 def of_guard(guard: SizeGuard) -> str:

@@ -32,6 +32,7 @@ from singe.transforms.jit.flatten import (
     Unflattener,
     has_free_sizes,
     token_at,
+    value_ids,
     value_tokens,
 )
 from singe.transforms.jit.guards.watcher import Watcher
@@ -148,14 +149,14 @@ class Specialization:
         hides_values = watcher.add_results(result)
         if free and hides_values:
             raise NeedsExactSizes("its result holds an object that jit cannot look into")
-        self._guards, found, self.unrepeatable = watcher.guards()
+        self.guards, found, self.unrepeatable = watcher.guards()
         """If not None: the reason why this program cannot be reused."""
-        self._captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
-        self._captured.append_to(arguments, found)
-        traced, nodes = self._captured.take_inputs()
+        self.captured = Captured(found, arguments.ids, trace, pins_all=hides_values)
+        self.captured.append_to(arguments, found)
+        traced, nodes = self.captured.take_inputs()
         inputs.tensors += traced
         constants = {key: data for key, data in trace.captured.items() if id(data) not in nodes}
-        self._alias_guards = AliasGuards(
+        self.alias_guards = AliasGuards(
             arguments, inputs.tensors, constants, _untraced_ids(result, nodes)
         )
         self._tokens = result.tokens
@@ -167,12 +168,14 @@ class Specialization:
         self._fresh_ids = [key for key in dict.fromkeys(result.ids) if key in fresh]
         self._last_ids: tuple[list[ParamId], list[ParamId]] | None = None
         self._last_donated: tuple[Sequence[int], list[int]] = (), []
-        self._host_inputs = [
+        given = value_tokens(arguments.tokens)
+        self.float_inputs = [place for place, token in enumerate(given) if token is Mark.FLOAT]
+        self.host_inputs = [
             place
-            for place, token in enumerate(value_tokens(arguments.tokens))
+            for place, token in enumerate(given)
             if not isinstance(token, TensorToken) or token.device is None
         ]
-        self._float_outputs = [
+        self.float_outputs = [
             place
             for place, token in enumerate(value_tokens(result.tokens))
             if token is Mark.FLOAT and isinstance(result.values[place], Node)
@@ -188,19 +191,49 @@ class Specialization:
             is_known = set(arguments.ids).__contains__
             self._derivative = Derivative(trace, born, inputs.tensors, tracked, is_known)
             outputs += [x._data for x in self._derivative.update_terms]
-        self.program = Program(trace, [x._data for x in inputs.tensors], outputs)
+        trains = engine.thread.backward_calls != backward_calls
+        weights = self._weights(arguments, inputs.tensors, result, outputs, trains=trains)
+        self.program = Program(trace, [x._data for x in inputs.tensors], outputs, weights=weights)
+
+    def _weights(
+        self,
+        arguments: Flattener,
+        inputs: Sequence[Tensor],
+        result: Flattener,
+        outputs: Sequence[Any],
+        *,
+        trains: bool,
+    ) -> list[int]:
+        """The inputs that belong to modules, but for those that this function trains or updates."""
+        tokens, places = [*arguments.tokens, *self.captured.tokens], self.captured.places
+        described = list(zip(value_tokens(tokens), value_ids(tokens, arguments.ids), strict=True))
+        start = len(inputs) - len(places)
+        described[start:] = [described[start + place] for place in places]
+        given = {id(x._data) for x in inputs}
+        returned = zip(value_ids(result.tokens, result.ids), outputs, strict=False)
+        updated = {key for key, y in returned if key is not None and id(y) not in given}
+        return [
+            place
+            for place, (x, (token, key)) in enumerate(zip(inputs, described, strict=True))
+            if isinstance(token, TensorToken) and token.type is not Tensor
+            if key not in updated and not (trains and x._node is not None)
+        ]
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether a call's result follows from its outputs and its arguments' ids alone."""
+        return not self._derivative and not self._fresh_ids
 
     def accept(self, arguments: Flattener) -> bool:
         """Whether the guards pass. If so, the captured values are added to `arguments`."""
         if arguments.point is not None and self._tokens_at(arguments.point) is None:
             return False
-        found = self._guards.check(arguments.objects)
+        found = self.guards.check(arguments.objects)
         if isinstance(found, int):
             return False
-        if not found:
-            return self._alias_guards.hold_for(arguments)
         count, ids = len(arguments.values), arguments.ids
-        if self._captured.append_to(arguments, found) and self._alias_guards.hold_for(arguments):
+        fits = not found or self.captured.append_to(arguments, found)
+        if fits and self.alias_guards.hold_for(arguments.values, arguments.ids):
             return True
         arguments.drop_captured(count, ids)
         return False
@@ -222,63 +255,61 @@ class Specialization:
 
     def changed_read(self, arguments: Flattener) -> str | None:
         """The name of something that the trace read, and that is different now."""
-        found = self._guards.check(arguments.objects)
+        found = self.guards.check(arguments.objects)
         if isinstance(found, int):
-            return self._guards.name(found)
+            return self.guards.name(found)
         trial = Flattener()
         trial.ids = arguments.ids
-        if found and not self._captured.append_to(trial, found):
-            return " or ".join(self._guards.input_names[:3])
+        if found and not self.captured.append_to(trial, found):
+            return " or ".join(self.guards.input_names[:3])
         return None
 
     def __call__(self, arguments: Flattener, donated: Sequence[int]) -> Any:
         program, values = self.program, self._on_device(arguments.values)
         inputs = self._real_inputs(arguments) if self._derivative else ()
-        state, point = program.reserve_draws(), arguments.point
-
-        try:
-            if donated:
-                return self._donating(arguments, donated, values, inputs, state)
-            return self._result(arguments, program.run(values, (), state, point), inputs, state)
-        except WrongGuess as guess:
-            guess.program = self
-            if state is not NO_DRAWS:
-                stream.set_state(state)
-            raise
-
-    def _donating(
-        self,
-        arguments: Flattener,
-        donated: Sequence[int],
-        values: list[Storage],
-        inputs: Sequence[Tensor],
-        state: RandomState,
-    ) -> Any:
-        program, point, reusable = self.program, arguments.point, self._reusable(donated)
-        donation = Donation(arguments, donated)
+        reusable, donation = self.reusable(donated), Donation.of(arguments, donated)
+        state = program.reserve_draws()
         try:
             donation.take()
-            return self._result(
-                arguments, program.run(values, reusable, state, point), inputs, state
-            )
-        except BaseException:  # a failed check, or Ctrl-C, must not cost the caller a model
-            outputs = program.overwritten_by(values)
-            if outputs is None:
-                donation.undo()
-            else:
-                donation.salvage(self._result(arguments, outputs, inputs, state))
+            outputs = program.run(values, reusable, state, arguments.point)
+            return self._result(arguments, outputs, inputs, state)
+        except BaseException as error:
+            self.recover(error, arguments, donation, state, inputs)
             raise
+
+    def recover(
+        self,
+        error: BaseException,
+        arguments: Flattener,
+        donation: Donation,
+        state: RandomState,
+        inputs: Sequence[Tensor] = (),
+    ) -> None:
+        """A failed check, or Ctrl-C, must not cost the caller a model."""
+        values = arguments.values
+        if isinstance(error, WrongGuess):
+            error.program = self
+            if state is not NO_DRAWS:
+                stream.set_state(state)
+        if not donation.tensors and not donation.flattenables:
+            return
+        if (outputs := self.program.overwritten_by(values)) is not None:
+            donation.salvage(self._result(arguments, outputs, inputs, state))
+            return
+        for place in self.float_inputs:
+            values[place] = float(self.program.backend.to_numpy(values[place]))
+        donation.undo()
 
     def profile(self, arguments: Flattener, donated: Sequence[int]) -> str:
         values = self.program.complete(self._on_device(arguments.values), NO_DRAWS)
-        return self.program.executable_at(arguments.point).profile(values, self._reusable(donated))
+        return self.program.executable_at(arguments.point).profile(values, self.reusable(donated))
 
     def _on_device(self, values: list[Any]) -> list[Storage]:
-        for place in self._host_inputs:
+        for place in self.host_inputs:
             values[place] = self.program.backend.from_numpy(np.asarray(values[place]))
         return values
 
-    def _reusable(self, donated: Sequence[int]) -> list[int]:
+    def reusable(self, donated: Sequence[int]) -> list[int]:
         last = self._last_donated
         if last[0] is not donated and last[0] != donated:
             kept = self.program.passed_through
@@ -288,15 +319,18 @@ class Specialization:
     def _result(
         self, arguments: Flattener, outputs: list[Any], inputs: Sequence[Tensor], state: RandomState
     ) -> Any:
-        for place in self._float_outputs:
+        for place in self.float_outputs:
             outputs[place] = float(self.program.backend.to_numpy(outputs[place]))
         point = None if self._exact_point else arguments.point
         if self._derivative:
             self._derivative.attach(inputs, outputs, state, self._renaming(arguments.ids), point)
-        tokens = self._tokens if point is None else self._tokens_at(point) or ()
-        return Unflattener(tokens, outputs, self._ids_of_result(arguments.ids)).next()
+        tokens = self.tokens_of_result(arguments.point)
+        return Unflattener(tokens, outputs, self.ids_of_result(arguments.ids)).next()
 
-    def _ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
+    def tokens_of_result(self, point: Point | None) -> Sequence[Any]:
+        return self._tokens if point is None or self._exact_point else self._tokens_at(point) or ()
+
+    def ids_of_result(self, given: list[ParamId]) -> list[ParamId]:
         last = self._last_ids
         if last is None or last[0] != given or self._fresh_ids:
             renamed = self._renaming(given) | {key: ParamId.fresh() for key in self._fresh_ids}

@@ -23,12 +23,11 @@ _SIZE_BITS = 4  # blocks are rounded up by at most an eighth, so that similar si
 class _Block(NamedTuple):
     memory: Any
     """Not an array, so that a view keeps alive the array that it was taken from."""
-    address: int
     size: int
 
 
 class Pool:
-    """Callers hold the thread pool's lock."""
+    """Callers hold `buffers.lock`."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -38,10 +37,8 @@ class Pool:
         self._lent: dict[int, tuple[weakref.ref[Array], _Block]] = {}
         self._returned: list[weakref.ref[Array]] = []
 
-    def take(
-        self, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None
-    ) -> tuple[Array, int]:
-        """An uninitialised array and its address. Its strides must leave no gaps."""
+    def take(self, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None) -> Array:
+        """An uninitialised array. Its strides must leave no gaps."""
         self._collect()
         size = math.prod(shape) * dtype.itemsize
         size += -size % (1 << max(0, size.bit_length() - _SIZE_BITS))
@@ -52,7 +49,7 @@ class Pool:
             # A callback written in Python would swallow a Ctrl-C that arrived while it ran.
             loan = weakref.ref(array, self._returned.append)
             self._lent[id(loan)] = loan, block
-        return array, block.address
+        return array
 
     def clear(self) -> None:
         self._idle, self._lent, self._returned, self._known = {}, {}, [], 0
@@ -68,8 +65,7 @@ class Pool:
         if size <= self._capacity:
             self._make_room(size)
             self._known += size
-        array, address = buffers.allocate((size,), np.dtype(np.uint8))
-        return _Block(array.base, address, size)
+        return _Block(buffers.allocate((size,), np.dtype(np.uint8)).base, size)
 
     def _make_room(self, size: int) -> None:
         """Free the idle blocks of the sizes least recently used, then forget the oldest loans."""

@@ -63,7 +63,7 @@ def kernel_libraries(kernels: Mapping[str, Kernel], target: Target) -> list[Libr
 
 
 def driver_library(target: Target) -> Library:
-    key = key_of("driver", target)
+    key = key_of(f"driver {object.__basicsize__}", target)
     if found := load(key):
         return found
     from singe.compiler.cpu.codegen import driver

@@ -1,136 +1,135 @@
-"""What all programs share: the driver, the worker threads and the arena."""
+"""What all programs share: the driver, the worker threads and the lanes of temporary memory."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from singe.compiler.cpu import abi, target
-from singe.compiler.cpu.runtime import buffers, cores, linking
-from singe.compiler.cpu.runtime.workspace import SharedWorkspace, Workspace
+from singe.compiler.cpu.abi import LINE, MOST_JOBS, Board, Job
+from singe.compiler.cpu.runtime import buffers, cores, native
+from singe.compiler.cpu.runtime.workspace import Lane
+from singe.core.backend import Array
 
-_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+compiling = threading.RLock()
+"""Held while code is generated or loaded."""
+
+
+class Runnable(Protocol):
+    header: Array
+    in_parallel: bool
 
 
 class ThreadPool:
-    """Callers hold `lock` while they use it."""
+    """Any number of threads may use it at once. A call begins by taking a `lane`."""
+
+    claim: Callable[..., int]
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         self.threads = 0
-        self.arena = SharedWorkspace()
+        self.idle_lanes: list[Lane] = []
         self._sleepers: list[threading.Lock] = []
-        self._is_running = False
-        self._has_workers = False
+        self._unstarted: list[int] = []
+
+    def lane(self) -> Lane:
+        """One that no other call is using. The caller appends it to `idle_lanes` afterwards."""
+        try:
+            return self.idle_lanes.pop()
+        except IndexError:
+            pass
+        if not self.threads:
+            with compiling:
+                self.threads = self.threads or self._set_up(cores.thread_count())
+        return Lane(self.threads)
 
     def run(
         self,
-        table: int,
-        rows: int,
-        slots: int | bytes,
-        scratch: Workspace,
-        in_parallel: bool,
-        cursor: int = 0,
-        tallies: int = 0,
-    ) -> None:
-        """Run a table with the GIL released. `scratch` is what each thread needs.
+        table: Runnable,
+        workspace: Array,
+        cursor: Array,
+        inputs: list[Array],
+        cached: list[Array],
+        outputs: list[Array],
+        tallies: Array | None = None,
+    ) -> int:
+        """Run a table, as the entry's `call` does."""
+        if table.in_parallel and (self._sleepers or self._unstarted):
+            self._wake()
+        return self._call(table.header, workspace, cursor, tallies, inputs, cached, outputs)
 
-        `driver.generate` says what `cursor` and `tallies` are. By default a run starts at row 0.
-        """
-        if not self.threads:
-            self._set_up()
-        block = self._scratch.borrow(scratch)
-        self._shared[abi.SCRATCH] = block.address
-        self._shared[abi.SCRATCH_STEP] = block.size
-        if not cursor:
-            self._shared[abi.ROW_NUMBER], cursor = 0, self._shared_address + 8 * abi.ROW_NUMBER
-        try:
-            if in_parallel:
-                self._is_running = True
-                self._wake()
-            self._run(self._shared_address, table, rows, slots, cursor, tallies)
-        finally:
-            self._is_running = False
-
-    def _set_up(self) -> None:
-        threads = cores.thread_count()
-        self._run, self._work = _driver()
-        words = abi.RANGES + threads * abi.LINE
-        memory, self._shared_address = buffers.allocate((words,), np.dtype(np.int64))
-        memory[:] = 0
-        self._shared = memory.data
-        self._shared[abi.THREADS] = threads
-        self._shared[abi.YIELD] = ctypes.cast(_yield_function(), _POINTER).value or 0
-        self._scratch = SharedWorkspace(threads)
-        self.threads = threads
+    def _set_up(self, threads: int) -> int:
+        jobs = min(threads, MOST_JOBS) if threads > 1 else 0
+        first, each = Board.CROWDED + -(-threads // LINE) * LINE, Job.RANGES + threads * LINE
+        self._board = board = buffers.allocate((first + jobs * each,), np.dtype(np.int64))
+        board[:] = 0
+        board[Board.THREADS], board[Board.JOBS] = threads, jobs
+        board[Board.FIRST_JOB], board[Board.JOB_WORDS] = first, each
+        board[Board.YIELD], board[Board.NAP], board[Board.NAP_LENGTH] = _waiting()
+        native.keep_for_ever(board)
+        self.claim, self._call, self._work = native.functions(board)
+        self._unstarted = list(range(threads - 1, 0, -1))
+        return threads
 
     def _wake(self) -> None:
-        if not self._has_workers:
-            self._has_workers = True
-            for number in range(1, self.threads):
-                worker = threading.Thread(
-                    None, self._serve, f"singe-{number}", (number,), daemon=True
-                )
-                try:
-                    worker.start()
-                except RuntimeError:  # the system allows no more, and the others do its tasks
-                    break
-        while self._sleepers:
-            try:
+        try:
+            while self._unstarted:
+                number = self._unstarted.pop()
+                name = f"singe-{number}"
+                threading.Thread(None, self._serve, name, (number,), daemon=True).start()
+            while self._sleepers:
                 self._sleepers.pop().release()
-            except IndexError:  # a worker took the last one first
-                break
+        except IndexError:  # another thread took the last one first
+            pass
+        except RuntimeError:  # the system allows no more threads, and the others do their tasks
+            self._unstarted = []
 
     def _serve(self, number: int) -> None:
         """Spin in native code while there is work; sleep here, on a lock, when there is none."""
-        alarm = threading.Lock()
+        alarm, board = threading.Lock(), self._board
         alarm.acquire()
         while True:
-            self._work(self._shared_address, number)
+            self._work(buffers.address_of(board), number)
             self._sleepers.append(alarm)
-            if self._is_running:  # a program began while this thread waited for the GIL
+            if board[Board.CALLERS]:  # a program began while this thread waited for the GIL
                 self._wake()
             alarm.acquire()
 
 
-@functools.cache
-def _driver() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    library = linking.driver_library(target.host())
-    # Workers may still be spinning in this code while the interpreter tears its modules down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    run, work = library.addresses["run"], library.addresses["work"]
-    return (
-        ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT, _POINTER, _POINTER, _POINTER)(run),
-        ctypes.CFUNCTYPE(None, _POINTER, _INT)(work),
-    )
-
-
-def _yield_function() -> Any:
+def _waiting() -> tuple[int, int, int]:
+    """The system's functions to offer the core and to sleep, and a millisecond for the second."""
     if os.name == "posix":
-        return ctypes.CDLL(None).sched_yield
-    return ctypes.CDLL("kernel32").SwitchToThread
+        system = ctypes.CDLL(None)
+        return native.address(system.sched_yield), native.address(system.usleep), 1000
+    system = ctypes.CDLL("kernel32")
+    return native.address(system.SwitchToThread), native.address(system.Sleep), 1
 
 
 current = ThreadPool()
 
 
+def _before_fork() -> None:
+    """The child must not inherit LLVM, or a pool of arrays, in the middle of a call."""
+    compiling.acquire()
+    buffers.lock.acquire()
+
+
+def _after_fork() -> None:
+    buffers.lock.release()
+    compiling.release()
+
+
 def _start_afresh() -> None:
     """A forked child has none of the workers."""
     global current
-    current.lock.release()
     current = ThreadPool()
+    _after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    # The lock also covers compiling, so the child never inherits LLVM in the middle of a call.
     os.register_at_fork(
-        before=lambda: current.lock.acquire(),
-        after_in_parent=lambda: current.lock.release(),
-        after_in_child=_start_afresh,
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_afresh
     )

@@ -116,18 +116,22 @@ def is_ours(cls: type) -> bool:
     return str(cls.__module__).partition(".")[0] == "singe"
 
 
+def derives_from(cls: type, *classes: tuple[str, str]) -> bool:
+    """Each is named by its package and its own name, since the package may not be imported."""
+    return any((str(x.__module__).partition(".")[0], x.__name__) in classes for x in cls.__mro__)
+
+
 def is_random_generator(value: object) -> bool:
-    cls = type(value)
-    names = {(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__}
-    return not names.isdisjoint(_GENERATORS)
+    return derives_from(type(value), *_GENERATORS)
 
 
+PYTORCH_TENSOR, PYTORCH_GENERATOR = ("torch", "Tensor"), ("torch", "Generator")
 _GENERATORS = [
     ("_random", "Random"),
     ("numpy", "Generator"),
     ("numpy", "BitGenerator"),
     ("numpy", "RandomState"),
-    ("torch", "Generator"),
+    PYTORCH_GENERATOR,
 ]
 
 

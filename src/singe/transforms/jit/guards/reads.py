@@ -21,7 +21,9 @@ from singe.transforms.jit.guards import snapshots
 from singe.transforms.jit.guards.functions import FunctionTable, nested_code
 from singe.transforms.jit.guards.kinds import (
     CONTAINERS,
+    PYTORCH_TENSOR,
     Kind,
+    derives_from,
     is_native,
     is_ours,
     is_random_generator,
@@ -297,7 +299,7 @@ class ReadLog:
         self._escaped[id(value)] = value, deeply
         cls, parts = type(value), list[Any]()
         # Looking at a PyTorch tensor's attributes, such as `T`, makes new ones without end.
-        if not earlier and cls not in (tuple, list, dict) and not _is_pytorch_tensor(cls):
+        if not earlier and cls not in (tuple, list, dict) and not derives_from(cls, PYTORCH_TENSOR):
             self.escaped.append(value)
         if kind is Kind.INPUT:
             return _submodules(value)
@@ -382,7 +384,3 @@ def _submodules(holder: Any) -> list[Any]:
     if not isinstance(holder, Flattenable) or (parts := attempt(holder, tree.split)) is MISSING:
         return []
     return [leaf for _, leaf in tree.walk(parts[1], Flattenable) if isinstance(leaf, Flattenable)]
-
-
-def _is_pytorch_tensor(cls: type) -> bool:
-    return hasattr(cls, "__torch_dispatch__")

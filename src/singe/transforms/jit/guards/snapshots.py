@@ -15,7 +15,13 @@ from singe.graph.node import Node
 from singe.graph.tracing import Trace
 from singe.tensor.base import Tensor
 from singe.transforms.jit.flatten import Flattenable
-from singe.transforms.jit.guards.kinds import Kind, kind_of_class, native_base
+from singe.transforms.jit.guards.kinds import (
+    PYTORCH_GENERATOR,
+    Kind,
+    derives_from,
+    kind_of_class,
+    native_base,
+)
 from singe.transforms.jit.guards.operands import MISSING, attempt
 
 Fetch = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -33,7 +39,7 @@ def fetches(value: Any) -> list[Fetch]:
         return [(_listed, (base.__iter__,))]
     if kind is Kind.ARRAY:
         return [(_elements, ())]
-    if base.__name__ == "Generator" and base.__module__.startswith("torch"):
+    if derives_from(base, PYTORCH_GENERATOR):
         return [(_generator_state, ())]  # no two of its pickles are equal
     if kind is Kind.OPAQUE and (state := attempt(value, pickle.dumps)) is not MISSING:
         is_checked = len(state) <= LARGEST_PICKLE or hasattr(type(value), "__array__")
