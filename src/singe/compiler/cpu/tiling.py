@@ -29,6 +29,7 @@ _LEAST_TASK = 2**17  # multiply-adds: several microseconds
 # More tasks for each thread even out unequal cores, but pack the operands more often.
 _MORE_TASKS_FOR_WORK = {2**21: 1, 2**22: 2, 2**25: 4}
 _CACHE_WAY = 4096  # bytes; rows a multiple of this apart compete for the same 8 lines of L1
+_CACHE_WAYS = 8
 _ROWS_FOR_A_THREAD = 32
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
@@ -55,10 +56,13 @@ def plan(
     bfloat16 = rounding is Rounding.ALWAYS or (
         rounding is Rounding.IF_FASTER and _repays_rounding(all_rows, usual[-1], summed, target)
     )
-    row_axis, rows, vectors = _register_tile(usual, left, row_axes, dtype, target, bfloat16)
+    is_far_apart = typical(summed[-1].left) > _NEARBY
+    row_axis, rows, vectors = _register_tile(
+        usual, left, row_axes, dtype, target, bfloat16, is_far_apart
+    )
     summed_blocks = _summed_blocks(summed, bfloat16)
 
-    run = _dense_run(summed, summed_blocks)
+    run = dense_run(summed, summed_blocks)
     if bfloat16 and (last := len(summed) - 1) in run:  # the two terms of a pair are read together
         run = [last] if summed[last].right == 1 else run[: run.index(last)]
     is_near = typical(summed[-1].right) <= _NEARBY or all_rows <= 2 * rows
@@ -70,8 +74,8 @@ def plan(
         packing = Packing.TRANSPOSE
     else:
         packing = Packing.COPY
-    is_far_apart = typical(summed[-1].left) > _NEARBY and usual[-1] > 2 * vectors * lanes
-    packs_left = row_axis is not None and left[row_axis] == 1 and (is_far_apart or bfloat16)
+    repays_packing = bfloat16 or (is_far_apart and usual[-1] > 2 * vectors * lanes)
+    packs_left = row_axis is not None and left[row_axis] == 1 and repays_packing
     by_row = bfloat16 and not packs_left
     height = _SLAB if target.any_size else min(_SLAB, usual[row_axis or 0])
     slab = round_up(height, rows) if packs_left else rows * by_row
@@ -95,7 +99,7 @@ def plan(
         *tile, summed_blocks, in_blocks, packing, dense, slab, prefetches, bfloat16, by_row
     )
     choose = _task_blocks if is_static(*sizes) else _free_task_blocks
-    return summed, choose(sizes, row_axes, depth, tiling, dtype, max(target.threads, 2)), tiling
+    return summed, choose(sizes, row_axes, depth, tiling, dtype, target), tiling
 
 
 def _repays_rounding(rows: int, columns: int, summed: Sequence[Dim], target: Target) -> bool:
@@ -105,7 +109,7 @@ def _repays_rounding(rows: int, columns: int, summed: Sequence[Dim], target: Tar
     return target.is_fast_at_bfloat16 and is_deep and min(rows, columns) >= _USES_TO_ROUND
 
 
-def _dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
+def dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
     """The summed axes that make one contiguous run in a block of the right operand."""
     run, length = [], 1
     for axis in sorted(range(len(summed)), key=lambda axis: typical(summed[axis].right)):
@@ -134,6 +138,7 @@ def _register_tile(
     dtype: DType,
     target: Target,
     bfloat16: bool,
+    is_far_apart: bool,
 ) -> tuple[int | None, int, int]:
     columns = ceil_div(sizes[-1], target.lanes * 4 // dtype.itemsize)
 
@@ -148,27 +153,16 @@ def _register_tile(
             return [1]
         most = _MOST_ROWS if left[axis] * dtype.itemsize % _CACHE_WAY else 8
         if bfloat16 and left[axis] == 1:  # each pair's rows are then packed by one store
-            return [min(sizes[axis], rows) for rows in (4, 8, _MOST_PACKED_ROWS)]
-        return range(1, min(sizes[axis], _MOST_PACKED_ROWS if bfloat16 else most) + 1)
-
-    def cycles(rows: int, vectors: int) -> float:
-        # Two multiply-adds and two loads start in a cycle, and a multiply-add takes four, or
-        # six with pairs. The vectors come from L2, and so cost more than the rows.
-        loads, latency = rows + vectors, 6 if bfloat16 else 4
-        return (
-            max(rows * vectors / 2, loads / 2, latency) + 0.08 * rows + 0.15 * vectors
-            if rows * vectors
-            else 0
-        )
+            return [min(sizes[axis], rows) for rows in (8, _MOST_PACKED_ROWS)]
+        most = min(sizes[axis], _MOST_PACKED_ROWS if bfloat16 else most)
+        # A slab's strips are filled side by side, and often fall into the same sets of L1.
+        is_packed = left[axis] == 1 and is_far_apart and sizes[axis] > _SLAB * 2 // 3
+        return range(_SLAB // _CACHE_WAYS if is_packed else 1, most + 1)
 
     def cost(tile: tuple[int | None, int, int]) -> float:
         axis, rows, vectors = tile
         height = 1 if axis is None else sizes[axis]
-        total = sum(
-            down * across * cycles(r, v)
-            for down, r in ((height // rows, rows), (1, height % rows))
-            for across, v in ((columns // vectors, vectors), (1, columns % vectors))
-        )
+        total = cycles_of_tiles(height, columns, rows, vectors, 6 if bfloat16 else 4)
         scattered = axis is not None and axis != row_axes[-1]
         return total / height * (1.1 if scattered else 1)
 
@@ -182,6 +176,20 @@ def _register_tile(
         if (rows + 1) * vectors + spare <= target.registers or axis is None
     ]
     return min(tiles, key=cost)
+
+
+def cycles_of_tiles(height: int, width: int, rows: int, vectors: int, latency: int = 4) -> float:
+    """For one term of a block that is `width` vectors wide.
+
+    Two multiply-adds and two loads start in a cycle. The vectors come from L2, and so cost more
+    than the rows.
+    """
+    return sum(
+        down * across * (max(r * v / 2, (r + v) / 2, latency) + 0.08 * r + 0.15 * v)
+        for down, r in ((height // rows, rows), (1, height % rows))
+        for across, v in ((width // vectors, vectors), (1, width % vectors))
+        if r * v
+    )
 
 
 def _summed_blocks(summed: Sequence[Dim], bfloat16: bool) -> Shape:
@@ -206,10 +214,10 @@ def _task_blocks(
     total_depth: int,
     tiling: Tiling,
     dtype: DType,
-    threads: int,
+    target: Target,
 ) -> Shape:
     """The blocks that waste least on packing, among those that fit and give enough tasks."""
-    depth = _deepest_block(tiling)
+    depth, threads = _deepest_block(tiling), max(target.threads, 2)
     wanted = _tasks_wanted(math.prod(sizes) * typical(total_depth), threads)
     packing_cost = {Packing.NONE: 0.5, Packing.COPY: 1.5, Packing.TRANSPOSE: 3}[tiling.packing]
     multiples = {} if tiling.row_axis is None else {tiling.row_axis: tiling.rows}
@@ -228,7 +236,7 @@ def _task_blocks(
 
     def cost(blocks: Shape) -> tuple[float, ...]:
         rows, columns = math.prod(blocks[:-1]), blocks[-1]
-        overflow = max(1, depth * columns * dtype.itemsize / _packed_bytes(tiling))
+        overflow = max(1, depth * columns * dtype.itemsize / _packed_bytes(tiling, target))
         if tiling.sums_in_blocks:
             overflow = max(overflow, rows * columns * dtype.itemsize / _SUMS_BYTES)
         tasks = task_count(sizes, blocks)
@@ -243,10 +251,15 @@ def _task_blocks(
 
 
 def _free_task_blocks(
-    sizes: Shape, row_axes: list[int], total_depth: int, tiling: Tiling, dtype: DType, threads: int
+    sizes: Shape,
+    row_axes: list[int],
+    total_depth: int,
+    tiling: Tiling,
+    dtype: DType,
+    target: Target,
 ) -> Shape:
     """As many columns as fit the cache, and then as many rows as give enough tasks."""
-    widest = _packed_bytes(tiling) // (_deepest_block(tiling) * dtype.itemsize)
+    widest = _packed_bytes(tiling, target) // (_deepest_block(tiling) * dtype.itemsize)
     widest = max(1, min(widest, _FREE_COLUMNS) // tiling.columns) * tiling.columns
     blocks = [size if axis in row_axes else 1 for axis, size in enumerate(sizes)]
     across = greatest(1, ceil_div(sizes[-1], widest))
@@ -254,7 +267,7 @@ def _free_task_blocks(
     if is_static(sizes[-1]):
         blocks[-1] = min(blocks[-1], sizes[-1])
     others = math.prod(n for axis, n in enumerate(sizes[:-1]) if axis not in row_axes)
-    wanted = _tasks_wanted(math.prod(sizes) * total_depth, threads)
+    wanted = _tasks_wanted(math.prod(sizes) * total_depth, max(target.threads, 2))
     down = greatest(1, ceil_div(wanted, greatest(1, others * across)))
     rows = ceil_div(math.prod(sizes[axis] for axis in row_axes), down)
     if tiling.sums_in_blocks:
@@ -264,9 +277,13 @@ def _free_task_blocks(
     return tuple(blocks)
 
 
-def _packed_bytes(tiling: Tiling) -> int:
-    """Wider blocks round the left operand less often, and CPUs that gain have a large L2."""
-    return _PACKED_BYTES * 3 // 2 if tiling.bfloat16 else _PACKED_BYTES
+def _packed_bytes(tiling: Tiling, target: Target) -> int:
+    """Wider blocks read the left operand less often. CPUs with AVX-512 or fast bfloat16 have twice
+    the L2, but pairs are packed from a block of twice their size.
+    """
+    if tiling.bfloat16:
+        return _PACKED_BYTES * 3 // 2
+    return _PACKED_BYTES * max(1, target.lanes // 8)
 
 
 def _deepest_block(tiling: Tiling) -> int:

@@ -6,11 +6,16 @@ import math
 from collections.abc import Sequence
 
 from singe.compiler.cpu.codegen.frame import KernelFunction
-from singe.compiler.cpu.codegen.prefetching import Region, prefetch
+from singe.compiler.cpu.codegen.microkernel import SideWork
+from singe.compiler.cpu.codegen.prefetching import CACHE_LINE, Region, prefetch
 from singe.compiler.cpu.codegen.scalars import I8, Index, Value, Variable, index
 from singe.compiler.cpu.kernels import Packing, ProductKernel
 from singe.compiler.cpu.tasks import ceil_div
 from singe.compiler.ir.stage import Opcode
+from singe.core.ops import Shape
+from singe.graph.sizes import typical
+
+_BYTES_AT_ONCE = 12 * CACHE_LINE  # Intel's cores have no more buffers for lines on their way
 
 
 class Lookahead:
@@ -27,7 +32,12 @@ class Lookahead:
         self._tiles_in_block, self._tiles_in_slab = (Variable(self._b, index(0)) for _ in range(2))
         self._left: Region | None = None
         self._right: Region | None = None
-        if of_right and tiling.packing is not Packing.SHARED:
+        if of_right and tiling.packing is Packing.SHARED:  # a block is one run of each tile
+            run = ceil_div(math.prod(tiling.summed_blocks), 1 + tiling.bfloat16) * tiling.columns
+            step, size = kernel.right[-1] * tiling.columns, kernel.dtype.itemsize
+            following = self._following(right, 1, run)
+            self._right = Region(following, self._tiles_in_strip, step * size, run * size)
+        elif of_right:
             depth, stride = tiling.summed_blocks[0], kernel.summed[0].right
             following = self._following(right, 1, depth * stride)
             self._right = self._region(following, stride, kernel.blocks[-1], kernel.right[-1])
@@ -45,36 +55,41 @@ class Lookahead:
         self._left = self._region(following, stride, rows, across)
         self._tiles_in_slab.set(index(0))
 
-    def before_tile(self, position: Sequence[Index], column: Index) -> None:
-        kernel, tiling = self._kernel, self._kernel.tiling
-        if self._right:
-            strips = ceil_div(math.prod(kernel.blocks[:-1]), tiling.rows)
-            self._share(self._right, self._tiles_in_block, strips)
-        if self._left:
-            self._share(self._left, self._tiles_in_slab, tiling.slab // tiling.rows or 1)
-        if self._of_epilogue and tiling.row_axis is not None:
-            with self._b.ir.if_then(self._is_last):
-                self._for_epilogue([*position, column], tiling.row_axis)
+    def for_tile(self, corner: Sequence[Index]) -> SideWork | None:
+        """Requests a few lines now, and leaves many to be spread over the tile, row by row.
 
-    def _share(self, region: Region, tiles: Variable, strips: int) -> None:
-        prefetch(self._b, region, tiles.get(), strips * self._tiles_in_strip)
-        tiles.set(self._b.add(tiles.get(), 1))
+        All at once, they would take up the buffers that the tile's own loads need.
+        """
+        kernel, tiling, b = self._kernel, self._kernel.tiling, self._b
+        axis, rows, later = tiling.row_axis, tiling.rows, []
+        for region, counter, strips in (
+            (self._right, self._tiles_in_block, ceil_div(math.prod(kernel.blocks[:-1]), rows)),
+            (self._left, self._tiles_in_slab, tiling.slab // rows or 1),
+        ):
+            if region:
+                tile, tiles = counter.get(), strips * self._tiles_in_strip
+                counter.set(b.add(tile, 1))
+                if typical(region.runs * region.length) > typical(tiles) * _BYTES_AT_ONCE:
+                    later.append((region, b.times(tile, rows), tiles * rows))
+                else:
+                    prefetch(b, region, tile, tiles)
 
-    def _for_epilogue(self, corner: Sequence[Index], row_axis: int) -> None:
-        b, tiling = self._b, self._kernel.tiling
-        touched = dict.fromkeys(
-            (instruction.attr, instruction.dtype.itemsize)
-            for instruction in self._kernel.instructions
-            if instruction.op is Opcode.STORE
-            or (instruction.op is Opcode.LOAD and not instruction.args)
-        )
-        for (operand, strides, *_), size in touched:
-            if strides[-1] == 1 and strides[row_axis]:
-                pointer = b.at(
-                    self._frame.pointer(operand), I8, b.times(b.dot(corner, strides), size)
-                )
-                step = strides[row_axis] * size
-                prefetch(b, Region(pointer, tiling.rows, step, tiling.columns * size))
+        def for_row(row: Index) -> None:
+            for region, first, parts in later:
+                prefetch(b, region, b.add(first, row), parts)
+            if self._of_epilogue and axis is not None:
+                with b.ir.if_then(self._is_last):
+                    here = [b.add(n, row) if k == axis else n for k, n in enumerate(corner)]
+                    self._for_epilogue(here, axis)
+
+        return SideWork(rows, for_row) if later or self._of_epilogue else None
+
+    def _for_epilogue(self, position: Sequence[Index], row_axis: int) -> None:
+        b = self._b
+        for operand, strides, size in streams(self._kernel, row_axis):
+            offset = b.times(b.dot(position, strides), size)
+            pointer = b.at(self._frame.pointer(operand), I8, offset)
+            prefetch(b, Region(pointer, 1, 0, self._kernel.tiling.columns * size))
 
     def _following(self, pointer: Value, operand: int, step: int) -> Value:
         """An operand's next block: `step` further, or else where the next task begins."""
@@ -90,3 +105,13 @@ class Lookahead:
 
     def _at(self, pointer: Value, offset: Index) -> Value:
         return self._b.at(pointer, I8, self._b.times(offset, self._kernel.dtype.itemsize))
+
+
+def streams(kernel: ProductKernel, row_axis: int) -> list[tuple[int, Shape, int]]:
+    """The operand, strides and item size of what the epilogue reads or writes a row at a time."""
+    accesses = (
+        (x.attr.operand, x.attr.strides, x.dtype.itemsize)
+        for x in kernel.instructions
+        if x.op is Opcode.STORE or (x.op is Opcode.LOAD and not x.args)
+    )
+    return [x for x in dict.fromkeys(accesses) if x[1][-1] == 1 and x[1][row_axis]]

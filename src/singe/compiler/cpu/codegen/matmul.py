@@ -7,7 +7,6 @@ the right, and the kernel's elementwise code runs on the finished strip while it
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,16 +14,15 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from singe.compiler.cpu.codegen import bfloat16, elements, margins
-from singe.compiler.cpu.codegen.body import Body
+from singe.compiler.cpu.codegen.epilogue import Epilogue
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.lookahead import Lookahead
-from singe.compiler.cpu.codegen.microkernel import Microkernel
+from singe.compiler.cpu.codegen.microkernel import Microkernel, SideWork
 from singe.compiler.cpu.codegen.packing import Packer, Panel
 from singe.compiler.cpu.codegen.scalars import I1, I8, Index, Value, Variable, are_ints
 from singe.compiler.cpu.kernels import SCRATCH, Packing, ProductKernel
 from singe.compiler.cpu.target import Target
-from singe.compiler.cpu.tasks import fitted_width, round_up
-from singe.compiler.ir.stage import Opcode
+from singe.compiler.cpu.tasks import round_up
 from singe.compiler.ir.strided import row_major
 
 
@@ -47,7 +45,7 @@ class _Product:
         self.tiling = tiling = kernel.tiling
         self.frame = KernelFunction(kernel, target)
         self.b = b = self.frame.b
-        self.body = Body(self.frame, kernel.instructions)
+        self.epilogue = Epilogue(kernel, self.frame)
         self.element = elements.in_memory(kernel.dtype)
         self.microkernel = Microkernel(
             b, self.element, tiling.lanes, tiling.rows * tiling.vectors, tiling.bfloat16
@@ -60,7 +58,6 @@ class _Product:
 
     def emit(self) -> ir.Module:
         kernel, b = self.kernel, self.b
-        self.body.compute(kernel.stores)
         corner = b.dot((start for start, _ in self.frame.ranges), kernel.right)
         for starts, depths in self._summed_blocks(0):
             terms = list(starts)
@@ -81,10 +78,10 @@ class _Product:
                 for start, count in b.chunks(
                     *self.columns, self.tiling.columns, kernel.sizes[-1], peel=False
                 ):
-                    lookahead.before_tile(position, start)
+                    meanwhile = lookahead.for_tile([*position, start])
                     column = b.minus(start, self.columns[0])
                     for own in self._either(rows, *offsets):
-                        self._add_tile(left, own, block, column, count, sums)
+                        self._add_tile(left, own, block, column, count, sums, meanwhile)
                 with b.ir.if_then(is_last):
                     if kernel.has_margins:
                         margins.recompute_nans(kernel, self.frame, position, rows, sums)
@@ -202,13 +199,14 @@ class _Product:
         column: Index,
         count: Index,
         sums: Value,
+        meanwhile: SideWork | None,
     ) -> None:
         kernel, lanes, b, right = self.kernel, self.tiling.lanes, self.b, block.right
         tile = right._replace(pointer=self._at(right.pointer, b.times(column, right.across)))
         width = count if are_ints(count) else self.tiling.columns
         if self.tiling.packing is not Packing.NONE:  # in place, nothing past the end may be read
             width = round_up(width, lanes)
-        products = self.microkernel.multiply(left, tile, block.depths, rows, width)
+        products = self.microkernel.multiply(left, tile, block.depths, rows, width, None, meanwhile)
         totals = {key: Variable(b, value) for key, value in products.items()}
         corner = self._at(sums, column)
         places = {
@@ -224,28 +222,12 @@ class _Product:
             b.store(places[key], total.get(), lanes)
 
     def _epilogue(self, position: Sequence[Index], rows: Index, sums: Value) -> None:
-        kernel, body, b = self.kernel, self.body, self.b
-        product = next(
-            n
-            for n, instruction in enumerate(kernel.instructions)
-            if instruction.op is Opcode.PRODUCT
-        )
+        kernel, b, axis = self.kernel, self.b, self.tiling.row_axis
         # Two registers at a time hide the latency of long chains, where blocks allow it.
         pair, block = 2 * self.tiling.lanes, kernel.blocks[-1]
         step = pair if block % pair == 0 or block == kernel.sizes[-1] else self.tiling.lanes
         for row in b.loop(0, rows):
-            with contextlib.ExitStack() as scopes:
-                for axis, start in enumerate(position):
-                    here = b.add(start, row) if axis == self.tiling.row_axis else start
-                    scopes.enter_context(body.inside(axis, here))
-                body.compute(kernel.stores)
-                for start, count in b.chunks(*self.columns, step, kernel.sizes[-1]):
-                    width = fitted_width(count, step)
-                    place = self._at(
-                        sums, b.times(row, kernel.block_columns), b.minus(start, self.columns[0])
-                    )
-                    with body.inside(len(position), start, count, width):
-                        body.values[product] = b.load(place, self.element, count, width)
-                        body.compute(kernel.stores)
-                        for store in kernel.stores:
-                            body.store(store)
+            here = [b.add(start, row) if n == axis else start for n, start in enumerate(position)]
+            own = self._at(sums, b.times(row, kernel.block_columns))
+            chunks = b.chunks(*self.columns, step, kernel.sizes[-1])
+            self.epilogue.row(here, own, self.columns[0], chunks, step)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from singe.compiler.cpu.codegen import bfloat16
@@ -15,6 +15,14 @@ Sums = Mapping[tuple[int, int], Value]
 """A tile's vectors, by the number of the row and of the vector in it."""
 
 _SUMS_IN_FLIGHT = 8  # two multiply-adds start in a cycle, and each takes four
+_SHORTEST_RUN = 4  # terms between two parts of side work
+
+
+class SideWork(NamedTuple):
+    """Code whose parts are spread over a tile's arithmetic."""
+
+    parts: int
+    emit: Callable[[Index], None]
 
 
 class Microkernel(NamedTuple):
@@ -35,6 +43,7 @@ class Microkernel(NamedTuple):
         rows: Sequence[Index],
         columns: int,
         start: Sums | None = None,
+        meanwhile: SideWork | None = None,
     ) -> Sums:
         """Adds the products to `start`, or to zero. `rows` are offsets in the left operand.
 
@@ -53,8 +62,8 @@ class Microkernel(NamedTuple):
             for place in places
             for way in range(ways)
         }
-        for outer in b.nest([(0, count) for count in depths[:-1]]):
-            for a, v in self._along_sum((left, right), outer, depth, unroll):
+        for outer, span in self._runs(depths[:-1], depth, unroll, meanwhile):
+            for a, v in self._along_sum((left, right), outer, span, unroll):
                 running = {key: total.get() for key, total in totals.items()}
                 for turn in range(unroll):
                     term = b.times(turn, right.strides[-1])
@@ -71,6 +80,29 @@ class Microkernel(NamedTuple):
                 for key, total in totals.items():
                     total.set(running[key])
         return {place: self._joined([totals[place, n] for n in range(ways)]) for place in places}
+
+    def _runs(
+        self, outer: Sequence[Index], depth: Index, step: int, meanwhile: SideWork | None
+    ) -> Iterator[tuple[list[Index], tuple[Index, Index]]]:
+        """The loops around the innermost one. Yields their indices, and its first and last term."""
+        b = self.b
+        if (
+            meanwhile
+            and not outer
+            and not (are_ints(depth) and depth < _SHORTEST_RUN * meanwhile.parts)
+        ):
+            unit = step * meanwhile.parts
+            turns = b.ir.udiv(b.value(b.add(depth, unit - 1)), b.value(unit))
+            for part in b.loop(0, meanwhile.parts):
+                meanwhile.emit(part)
+                first, end = (b.product([n, turns, step]) for n in (part, b.add(part, 1)))
+                yield [], (first, b.least(end, depth))
+            return
+        if meanwhile:
+            for part in b.loop(0, meanwhile.parts):
+                meanwhile.emit(part)
+        for indices in b.nest([(0, count) for count in outer]):
+            yield indices, (0, depth)
 
     def _unrolling(self, depth: Index) -> tuple[int, int]:
         """The terms in one turn of the innermost loop, and how many partial sums a result has."""
@@ -92,17 +124,19 @@ class Microkernel(NamedTuple):
         return values[0]
 
     def _along_sum(
-        self, panels: Sequence[Panel], outer: Sequence[Index], depth: Index, step: int
+        self, panels: Sequence[Panel], outer: Sequence[Index], span: tuple[Index, Index], step: int
     ) -> Iterator[list[Value]]:
         """The innermost loop. Yields where each operand's present term is."""
         b = self.b
-        if are_ints(depth, *(panel.strides[-1] for panel in panels)):
-            for inner in b.loop(0, depth, step):
+        if are_ints(*(panel.strides[-1] for panel in panels)):
+            for inner in b.loop(*span, step):
                 yield [self._at(p.pointer, b.dot([*outer, inner], p.strides)) for p in panels]
             return
         # LLVM would multiply by run-time strides in every iteration.
-        pointers = [Variable(b, self._at(p.pointer, b.dot(outer, p.strides[:-1]))) for p in panels]
-        for _ in b.loop(0, depth, step):
+        pointers = [
+            Variable(b, self._at(p.pointer, b.dot([*outer, span[0]], p.strides))) for p in panels
+        ]
+        for _ in b.loop(*span, step):
             yield [pointer.get() for pointer in pointers]
             for pointer, panel in zip(pointers, panels, strict=True):
                 pointer.set(self._at(pointer.get(), b.times(step, panel.strides[-1])))

@@ -10,6 +10,7 @@ from singe.compiler.cpu.tasks import ceil_div
 from singe.graph.sizes import typical
 
 CACHE_LINE = 64
+_FEW_LINES = 4
 
 
 class Region(NamedTuple):
@@ -31,10 +32,9 @@ def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> Non
     """Prefetch one of several equal parts of a region. All at once would stall the core."""
     pointer, runs, step, length = region
     per_run = ceil_div(length, CACHE_LINE)
-    if parts == 1 and per_run in (1, 2):
-        for run in b.loop(0, runs):
-            for line in range(per_run):
-                _request(b, pointer, b.add(b.times(run, step), line * CACHE_LINE))
+    if parts == runs == 1 and per_run in range(_FEW_LINES + 1):
+        for line in range(per_run):
+            _request(b, pointer, line * CACHE_LINE)
         return
     count = ceil_div(runs * per_run, parts)
     first = b.times(part, count)
