@@ -8,6 +8,7 @@ import singe
 from singe import nn
 from singe.compiler.cpu.codegen.register_tiles import tiled
 from singe.compiler.cpu.codegen.streams import Stream, streams_of
+from singe.compiler.ir.stage import Opcode
 
 
 def depthwise(x, weight, stride=1):
@@ -21,6 +22,15 @@ def depthwise(x, weight, stride=1):
 
 def kernels(function, *shapes):
     return [call.kernel for call in results(function, *shapes)["build kernels"]]
+
+
+@pytest.mark.parametrize(("taps", "most"), [(3, 0.75), (7, 0.5)])
+def test_a_depthwise_convolution_loads_less_than_once_for_each_term(taps, most):
+    found = kernels(depthwise, (8, 16, 16, 64), (64, 1, taps, taps))
+    tiles = list(filter(None, (tiled(kernel, AVX2) for kernel in found)))
+    assert len(tiles) == 3
+    for kernel, totals in tiles:
+        assert sum(x.op is Opcode.LOAD for x in kernel.instructions) <= most * len(totals)
 
 
 def test_sums_that_share_no_loads_stay_as_they_are():

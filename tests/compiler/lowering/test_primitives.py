@@ -163,6 +163,6 @@ def test_a_concatenation_is_assembled():
     assert after["lower"] == text("""
         in0: float32[2, 1]
         in1: float32[2, 2]
-        v0: float32[6] = assemble(in0, in1, places=([2:3], [2:3 2:1]+1), layout=[6:1])
+        v0: float32[6] = assemble(in0, in1, places=([2:3], [2:3 2:1]+1), shape=(2, 3))
         return v0
     """)

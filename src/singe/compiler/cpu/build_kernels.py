@@ -36,8 +36,7 @@ from singe.compiler.ir.stage import (
 from singe.compiler.ir.strided import Strided, row_major, sizes_between
 from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
 from singe.compiler.schedule.materialize import work_of
-from singe.compiler.schedule.split_reductions import is_split
-from singe.core import dtypes
+from singe.compiler.schedule.split_reductions import is_split, partial_type
 from singe.core.ops import Op, Shape
 from singe.graph.sizes import typical
 
@@ -266,9 +265,7 @@ def _split_calls(group: FusionGroup, needed: Collection[Buffer], target: Target)
             builder.add(stage, per_row, phase)
         else:
             result, rows = stage.store.buffer, stage.store.buffer.size
-            partial = Buffer(
-                count * rows, dtypes.float64 if result.dtype.is_float else result.dtype
-            )
+            partial = Buffer(count * rows, partial_type(result.dtype))
             builder.add_partial(
                 dataclasses.replace(stage, store=Access(partial, stage.store.strided)),
                 _masked([place * rows for place in row_major(chunks)], reduced),

@@ -67,8 +67,9 @@ class Assembly(NamedTuple):
     """A result put together from its operands, which cover it without overlap."""
 
     places: tuple[Strided, ...]
-    layout: Strided
-    """Where each of the result's positions lies in memory."""
+    shape: Shape
+    layout: Strided | None = None
+    """Where each of the result's positions lies in memory. By default it suits the pieces."""
 
 
 class Gathering(NamedTuple):

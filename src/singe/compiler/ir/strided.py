@@ -187,6 +187,12 @@ def _row_major(sizes: Shape) -> tuple[int, ...]:
     return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
+def with_axis_last(shape: Shape, axis: int) -> Strided:
+    """The layout that is row-major but for one axis, which is innermost."""
+    *strides, _ = row_major([*shape[:axis], *shape[axis + 1 :], shape[axis]])
+    return Strided.of(shape, [*strides[:axis], 1, *strides[axis:]])
+
+
 def position_of(counters: Sequence[Counter]) -> Position:
     """The flat position of loops nested in this order."""
     return Position.of(zip(counters, row_major([c.size for c in counters]), strict=True))

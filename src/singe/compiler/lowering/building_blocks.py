@@ -13,6 +13,8 @@ from singe.core.dtypes import DType
 from singe.core.ops import Op, Rounding, Shape, StridedSlice
 from singe.graph.node import Node
 
+_MOST_PIECES = 8
+
 
 def sum_of_products(
     graph: FlatBuilder,
@@ -88,21 +90,21 @@ def slice_map(selection: StridedSlice, counts: Shape, whole: Shape) -> Strided:
 def assemble(
     graph: FlatBuilder,
     pieces: Sequence[tuple[Node, Strided]],
-    size: int,
+    shape: Shape,
     layout: Strided | None = None,
 ) -> Node:
     """With free axes, a piece may turn out to be empty when the program runs."""
+    size = math.prod(shape)
     nodes, places = zip(*((node, place) for node, place in pieces if node.size), strict=True)
     if places == (Strided.identity(size),):
         return pieces[0][0] if pieces[0][0].size else nodes[0]
-    attrs = Assembly(places, layout or Strided.identity(size))
-    return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, attrs)
+    return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, Assembly(places, shape, layout))
 
 
 def stored(graph: FlatBuilder, x: Node) -> Node:
     """Forces a row-major copy of `x`, which would otherwise be read in place as a view."""
     whole = Strided.identity(x.size)
-    return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), whole))
+    return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), x.shape, whole))
 
 
 def place(
@@ -115,7 +117,7 @@ def place(
     fill: float = 0,
 ) -> Node:
     """A tensor with `x` in a strided slice, and `fill` everywhere else."""
-    pieces = [(x, slice_map(selection, counts, whole))]
+    pieces = _pieces_of(x, slice_map(selection, counts, whole))
     units = row_major(whole)
     sizes: list[int] = []
     strides: list[int] = []
@@ -137,4 +139,14 @@ def place(
         sizes.append(count)
         strides.append(gap * unit)
         offset += first * unit
-    return assemble(graph, pieces, math.prod(whole), layout)
+    return assemble(graph, pieces, whole, layout)
+
+
+def _pieces_of(x: Node, place: Strided) -> list[tuple[Node, Strided]]:
+    """The parts of a concatenation that is padded go straight to their final places."""
+    if x.op is Low.ASSEMBLE and x.attrs.layout is None and place != Strided.identity(x.size):
+        pieces = [(y, place.after(own)) for y, own in zip(x.inputs, x.attrs.places, strict=True)]
+        placed = [(y, own) for y, own in pieces if own is not None]
+        if len(placed) == len(pieces) <= _MOST_PIECES:
+            return placed
+    return [(x, place)]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from singe.compiler.ir.lowered_ops import MARGIN
-from singe.compiler.ir.strided import Dim, Strided, row_major
+from singe.compiler.ir.strided import Dim, Strided, row_major, with_axis_last
 from singe.compiler.lowering.building_blocks import (
     assemble,
     cast,
@@ -67,9 +67,17 @@ def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> No
     return graph.mapped(result, channels_last(geometry.output))
 
 
-def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry) -> Node:
+def weight_gradient(
+    graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry, *, is_paired: bool = False
+) -> Node:
+    """`is_paired` says that the input's gradient is wanted too."""
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     sample, filter_, *spots = row_major(geometry.output)
+    start = 0
+    if is_paired and geometry.weight[1] == 1 and geometry.window.groups > 1:
+        # A depthwise convolution waits for memory, and so both gradients read one copy.
+        grad, (sample, filter_, *spots), margins = _with_margins(graph, grad, geometry)
+        start = sum(spot * before for spot, (before, _) in zip(spots, margins, strict=True))
     stride, _, dilation, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     dims = [
@@ -83,7 +91,7 @@ def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry)
         Dim(geometry.output[0], image, sample),
         *(Dim(n, s * pixel, spot) for n, s, pixel, spot in positions),
     ]
-    result = sum_of_products(graph, (x, grad), dims, summed, rounding=rounding)
+    result = sum_of_products(graph, (x, grad), dims, summed, (0, start), rounding=rounding)
     *taps, depth, _ = row_major([*kernel, channels, filters])
     return graph.view(result, geometry.weight, [1, depth, *taps])
 
@@ -107,13 +115,9 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
     *_, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
-    margins = list(map(_margins, axes, geometry.output[2:]))
-    has_margins, dtype = any(map(any, margins)), grad.dtype
-    grad = cast(graph, grad, dtypes.widened(dtype))
-    if has_margins:  # so that no zero of the data is taken for MARGIN
-        zeros = graph.full(0.0, grad.size, grad.dtype)
-        grad = graph.node(Op.ADD, (grad, zeros), grad.size, grad.dtype)
-    grad, (sample, plane, *spots) = _padded(graph, grad, geometry.output, margins, MARGIN)
+    dtype = grad.dtype
+    grad, (sample, plane, *spots), margins = _with_margins(graph, grad, geometry)
+    has_margins = any(map(any, margins))
     filter_, depth, *taps = row_major(geometry.weight)
 
     def convolve(phases: Sequence[_Phase], shape: Shape) -> Node:
@@ -131,6 +135,19 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
         return graph.mapped(cast(graph, result, dtype), channels_last(shape))
 
     return _by_phase(graph, convolve, axes, geometry.input, geometry.window, dtype)
+
+
+def _with_margins(
+    graph: FlatBuilder, grad: Node, geometry: Geometry
+) -> tuple[Node, Shape, list[tuple[int, int]]]:
+    """The output's gradient as the input's gradient reads it, its strides, and its margins."""
+    axes = _phases_by_axis(geometry.input, geometry.weight[2:], geometry.window)
+    margins = list(map(_margins, axes, geometry.output[2:]))
+    grad = cast(graph, grad, dtypes.widened(grad.dtype))
+    if any(map(any, margins)):  # so that no zero of the data is taken for MARGIN
+        zeros = graph.full(0.0, grad.size, grad.dtype)
+        grad = graph.node(Op.ADD, (grad, zeros), grad.size, grad.dtype)
+    return *_padded(graph, grad, geometry.output, margins, MARGIN), margins
 
 
 def unfold(graph: FlatBuilder, x: Node, own: Shape, shape: Shape, window: Window) -> Node:
@@ -171,7 +188,7 @@ def _by_phase(
         piece = compute(phases, shape) if is_met else graph.full(0, math.prod(shape), dtype)
         selection = StridedSlice((0, 0, *(phase.start for phase in phases)), (1, 1, *window.stride))
         pieces.append((piece, slice_map(selection, shape, whole)))
-    return assemble(graph, pieces, math.prod(whole), channels_last(whole))
+    return assemble(graph, pieces, whole, channels_last(whole))
 
 
 def _taps_backwards(
@@ -232,5 +249,4 @@ def _padded(
 
 
 def channels_last(shape: Shape) -> Strided:
-    image, *pixels, channel = row_major([shape[0], *shape[2:], shape[1]])
-    return Strided.of(shape, [image, channel, *pixels])
+    return with_axis_last(shape, 1)

@@ -27,15 +27,14 @@ _ROWS_WORTH_A_COPY = 4
 
 def lower(graph: Graph, evaluator: Backend, invariant: Container[Node] = ()) -> Graph:
     """`evaluator` computes ops on constants, so that folding them changes no result."""
-    return _Lowering(evaluator, invariant, _wanted_transposed(graph.nodes())).rewrite(graph)
+    return _Lowering(evaluator, invariant, graph.nodes()).rewrite(graph)
 
 
 class _Lowering(FlatBuilder):
-    def __init__(
-        self, evaluator: Backend, invariant: Container[Node], transposed: set[Node]
-    ) -> None:
+    def __init__(self, evaluator: Backend, invariant: Container[Node], nodes: list[Node]) -> None:
         super().__init__(evaluator, invariant)
-        self._transposed = transposed
+        self._transposed = _wanted_transposed(nodes)
+        self._paired = _paired_weight_gradients(nodes)
         self._results: dict[Node, list[Node]] = {}
 
     def rebuild(self, node: Node, operands: list[Node]) -> Node:
@@ -52,7 +51,7 @@ class _Lowering(FlatBuilder):
             invariant = set(loop.body.inputs[loop.carries + loop.scanned :] if loop else ())
             attrs = map_bodies(node, lambda body: lower(body, self.evaluator, invariant))
             return self.like(node, node.op, operands, attrs)
-        return _lower(self, node, operands, node in self._transposed)
+        return _lower(self, node, operands, node in self._transposed, node in self._paired)
 
 
 def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
@@ -67,7 +66,15 @@ def _wanted_transposed(nodes: Sequence[Node]) -> set[Node]:
     }
 
 
-def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: bool) -> Node:
+def _paired_weight_gradients(nodes: Sequence[Node]) -> set[Node]:
+    """Those of convolutions whose input gets a gradient too."""
+    others = {(x.inputs[0], x.attrs) for x in nodes if x.op is Op.CONV_INPUT_GRAD}
+    return {x for x in nodes if x.op is Op.CONV_WEIGHT_GRAD and (x.inputs[0], x.attrs) in others}
+
+
+def _lower(
+    graph: FlatBuilder, node: Node, operands: list[Node], transposed: bool, is_paired: bool
+) -> Node:
     op, shape, attrs = node.op, node.shape, node.attrs
     shapes = [operand.shape for operand in node.inputs]
     if op is Op.FULL and not is_static(attrs):
@@ -123,7 +130,7 @@ def _lower(graph: FlatBuilder, node: Node, operands: list[Node], transposed: boo
             return along_axis.scan(graph, node, operands[0])
         case Op.MATMUL:
             return _matmul(graph, operands, shapes, shape, transposed, attrs)
-    return _convolve(graph, node, *operands)
+    return _convolve(graph, node, operands, is_paired)
 
 
 def _barrier(graph: FlatBuilder, x: Node, after: Node) -> Node:
@@ -135,7 +142,8 @@ def _barrier(graph: FlatBuilder, x: Node, after: Node) -> Node:
     return x if x.op is Op.FULL else graph.node(Op.BARRIER, operands, x.size, x.dtype)
 
 
-def _convolve(graph: FlatBuilder, node: Node, first: Node, second: Node) -> Node:
+def _convolve(graph: FlatBuilder, node: Node, operands: list[Node], is_paired: bool) -> Node:
+    first, second = operands
     (one, other), own = (operand.shape for operand in node.inputs), node.shape
     shapes, direct, by_unfolding = {
         Op.CONV: ((one, other, own), convolution.forward, unfolded.forward),
@@ -146,7 +154,7 @@ def _convolve(graph: FlatBuilder, node: Node, first: Node, second: Node) -> Node
         ),
         Op.CONV_WEIGHT_GRAD: (
             (other, own, one),
-            convolution.weight_gradient,
+            functools.partial(convolution.weight_gradient, is_paired=is_paired),
             unfolded.weight_gradient,
         ),
     }[Op(node.op)]
@@ -163,7 +171,7 @@ def _concat(
             (part, slice_map(StridedSlice(tuple(starts), (1,) * len(whole)), shape, whole))
         )
         starts[axis] += shape[axis]
-    return building_blocks.assemble(graph, pieces, math.prod(whole))
+    return building_blocks.assemble(graph, pieces, whole)
 
 
 def _matmul(

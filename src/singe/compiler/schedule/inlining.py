@@ -24,6 +24,8 @@ class Storage(NamedTuple):
 class Read(NamedTuple):
     buffer: Buffer
     position: Position
+    is_gathered: bool = False
+    """Whether the kernel computes a further part of the position."""
 
 
 class Inliner:
@@ -70,7 +72,9 @@ class Inliner:
         if node in self._stored_at:
             buffer, layout = self._stored_at[node]
             linear, computed = self._separate(self._map(layout, position))
-            return self._code.add(Opcode.LOAD, computed, node.dtype, Read(buffer, linear))
+            return self._code.add(
+                Opcode.LOAD, computed, node.dtype, Read(buffer, linear, bool(computed))
+            )
         match node.op:
             case Low.VIEW:
                 return self.value(node.inputs[0], self._map(node.attrs, position))

@@ -24,21 +24,23 @@ from singe.compiler.ir.strided import (
     Counter,
     Dim,
     Misaligned,
-    Position,
     Strided,
     position_of,
     row_major,
+    with_axis_last,
     with_refinement,
 )
-from singe.compiler.schedule import attention
+from singe.compiler.schedule import attention, variance
+from singe.compiler.schedule.full_vectors import has_short_runs, with_full_vectors
 from singe.compiler.schedule.inlining import Inliner, Read, Storage
 from singe.compiler.schedule.materialize import nodes_to_materialize
+from singe.compiler.schedule.nesting import nesting
+from singe.compiler.schedule.split_reductions import is_split
 from singe.core.ops import Op
 from singe.graph.control_flow import results_of
 from singe.graph.node import NOWHERE, Graph, Nested, Node, Source
 from singe.graph.sizes import is_negative, is_static, typical
 
-_STORE_WEIGHT = 2.5  # a scattered store costs more than two gathered loads
 _SMALL_PRODUCT = 2**14  # elements; too few to share among threads
 _SUM_PER_PART = 512
 _MOST_PARTS = 32
@@ -78,7 +80,7 @@ def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
         Guard(stored_at[c.failed].buffer.memory, stored_at[c.witness].buffer.memory, c.error)
         for c in graph.checks
     ]
-    return Staged(inputs, outputs, stager.stages, guards)
+    return Staged(inputs, outputs, with_full_vectors(stager.stages), guards)
 
 
 def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
@@ -105,6 +107,8 @@ class _Stager:
         self.stored_at: dict[Node, Storage] = {}
         self.stages: list[Stage] = []
         self._origin = NOWHERE
+        self._in_parts: set[Node] = set()
+        """The reductions whose results are not known until their loop has ended."""
 
     def receive(self, node: Node, layout: Strided | None) -> Buffer:
         storage = _row_major_storage(node)
@@ -138,13 +142,13 @@ class _Stager:
             case Op.BARRIER:
                 self.stored_at[node] = self._barrier(node)
             case Low.ASSEMBLE:
-                self.stored_at[node] = self._assemble(node, node.attrs, plain)
+                self.stored_at[node] = self._assemble(node, node.attrs, plain, bool(outputs))
             case Low.CONTRACT:
                 self.stored_at[node] = self._contract(node, node.attrs)
             case Low.SCAN:
                 self.stored_at[node] = self._scan(node, node.attrs, plain)
             case Low.REDUCE:
-                self.stored_at[node] = self._compute(node, node.inputs[0], node.attrs)
+                self.stored_at[node] = self._reduce(node)
             case _ if outputs:
                 self.stored_at[node] = self._copy(node, plain)
             case _:
@@ -157,6 +161,17 @@ class _Stager:
         origins = (*(inliner.origins() if inliner else ()), self._origin)
         self.stages.append(dataclasses.replace(stage, origins=origins))
 
+    def _reduce(self, node: Node) -> Storage:
+        if variance.sum_behind(node) in self._in_parts:
+            *sums, result = variance.from_moments(node)
+            self.stored_at |= {x: self._reduce(x) for x in sums}
+            return self._compute(result, result, None)
+        storage = self._compute(node, node.inputs[0], node.attrs)
+        kept = self.stages[-1].store.strided
+        if is_split(kept) or has_short_runs(kept):
+            self._in_parts.add(node)
+        return storage
+
     def _compute(self, node: Node, source: Node, reduction: Reduction | None) -> Storage:
         """Loop in the order in which the operands lie, and lay the result out in that order."""
         kept = reduction.kept if reduction else Strided.identity(node.size)
@@ -165,7 +180,7 @@ class _Stager:
             inliner = Inliner(self.stored_at)
             inliner.value(source, position_of(counters))
             moving = [counter for counter, _ in kept.at(counters).terms]
-            order = _loop_order(counters, inliner.reads())
+            order = nesting(counters, inliner.reads(), reduced={*counters} - {*moving})
             target = position_of([counter for counter in order if counter in moving])
             buffer = Buffer(node.size, node.dtype)
             join = reduction.join if reduction else None
@@ -184,7 +199,7 @@ class _Stager:
             inliner = Inliner(self.stored_at)
             inliner.value(source, position_of(counters))
             target = storage.layout.at(counters)
-            order = _loop_order(counters, inliner.reads(), Read(storage.buffer, target))
+            order = nesting(counters, inliner.reads(), Read(storage.buffer, target))
             self._add(
                 Stage(inliner.instructions(order), Access(storage.buffer, target.over(order))),
                 inliner,
@@ -193,9 +208,12 @@ class _Stager:
         with_refinement(storage.layout.sizes, attempt)
         return storage
 
-    def _assemble(self, node: Node, assembly: Assembly, plain: Storage) -> Storage:
-        storage = Storage(Buffer(node.size, node.dtype), assembly.layout)
-        places = [assembly.layout.after(place) for place in assembly.places]
+    def _assemble(self, node: Node, assembly: Assembly, plain: Storage, is_output: bool) -> Storage:
+        layout = assembly.layout or (
+            plain.layout if is_output else self._layout_of_pieces(node, assembly)
+        )
+        storage = Storage(Buffer(node.size, node.dtype), layout)
+        places = [layout.after(place) for place in assembly.places]
         if None in places or storage.layout == plain.layout:
             storage, places = plain, list(assembly.places)
         for piece, place in zip(node.inputs, places, strict=True):
@@ -203,7 +221,60 @@ class _Stager:
             self._copy(piece, Storage(storage.buffer, place))
         return storage
 
+    def _layout_of_pieces(self, node: Node, assembly: Assembly) -> Strided:
+        """Row-major, but for the axis along which most elements of the pieces lie."""
+        shape, votes = assembly.shape, collections.Counter[int]()
+        axes = {unit: n for n, unit in enumerate(row_major(shape)) if shape[n] != 1}
+        for piece, place in zip(node.inputs, assembly.places, strict=True):
+            if piece.op is not Op.FULL:
+                _, step = self._innermost(piece, place)
+                votes[axes.get(step, len(shape) - 1)] += typical(piece.size)
+        return with_axis_last(shape, max(votes, key=votes.__getitem__, default=len(shape) - 1))
+
+    def _innermost(self, node: Node, place: Strided) -> tuple[int, int]:
+        """The size of the innermost loop that would compute a node, and its step in a map."""
+
+        def attempt(counters: list[Counter]) -> tuple[int, int]:
+            inliner = Inliner(self.stored_at)
+            inliner.value(node, position_of(counters))
+            last = nesting(counters, inliner.reads())[-1:] or [Counter(1)]
+            return last[0].size, place.at(counters).steps(last)[0]
+
+        return with_refinement(place.sizes, attempt)
+
+    def _scan_across_channels(self, node: Node, scan: Scan) -> Storage | None:
+        """If its values lie along one of the outer axes, a scatter runs vectors along that."""
+        if scan.op not in (Op.SCATTER, Op.SCATTER_ADD) or scan.index_per_column:
+            return None
+        base, index, values = node.inputs
+        channels, step = self._innermost(values, Strided.identity(values.size))
+        run = scan.steps * scan.inner
+        if index.op is not Low.VIEW or channels == 1 or step % run:
+            return None
+        before, after = values.size // (channels * step), step // run
+        sizes = before, channels, after * scan.steps
+        first = Strided.of(sizes, [channels * sizes[2], 0, 1])
+        if before * channels * after != scan.outer or index.attrs.after(first) != index.attrs:
+            return None  # the index differs among the channels
+
+        def laid_out(x: Node, length: int) -> Storage:
+            shape = before, channels, after * length * scan.inner
+            storage = Storage(Buffer(x.size, x.dtype), with_axis_last(shape, 1))
+            own = self.stored_at.get(x, storage)
+            is_ready = x is not base and own is not storage and own.layout == storage.layout
+            return own if is_ready else self._copy(x, storage)
+
+        once = Strided.of(sizes[::2], [channels * sizes[2], 1])
+        indices = self._in_row_major(Node(Low.VIEW, (index,), (once.size,), index.dtype, once))
+        storage, operands = laid_out(base, scan.length), (indices, laid_out(values, scan.steps))
+        scan = scan._replace(outer=before * after, inner=scan.inner * channels)
+        opaque = OpaqueStage(scan, (storage.buffer,), tuple(x.buffer for x in operands))
+        self._add(Stage((), Access(*storage), opaque=opaque))
+        return storage
+
     def _scan(self, node: Node, scan: Scan, storage: Storage) -> Storage:
+        if (across := self._scan_across_channels(node, scan)) is not None:
+            return across
         operands = node.inputs
         if scan.op in (Op.SCATTER, Op.SCATTER_ADD):
             self._copy(operands[0], storage)
@@ -348,26 +419,3 @@ def _parts(size: int, summed: list[Dim]) -> int:
     most = min(_MOST_PARTS, math.prod(terms) // _SUM_PER_PART)
     most = min(most, _SMALL_PRODUCT * _MOST_PARTS // 4 // size)
     return max((parts for parts in range(1, most + 1) if summed[0].size % parts == 0), default=1)
-
-
-def _loop_order(
-    counters: Sequence[Counter], reads: Sequence[Read], store: Read | None = None
-) -> list[Counter]:
-    """The counters, outermost first. The operands vote on which one is innermost."""
-    voters: list[tuple[Position, float]] = []
-    if store is not None:
-        voters.append((store.position, _STORE_WEIGHT * store.buffer.dtype.itemsize))
-    voters += [(read.position, read.buffer.dtype.itemsize) for read in reads]
-    orders = []
-    votes: dict[Counter, float] = collections.defaultdict(float)
-    for position, weight in voters:
-        if counters and len(position.terms) == len(counters):
-            steps = dict(position.terms)
-            orders.append(sorted(counters, key=lambda counter: -typical(steps[counter])))
-            votes[orders[-1][-1]] += weight
-    # In a tie, a layout that was chosen (channels last) beats one that is merely row-major.
-    return max(
-        orders,
-        key=lambda order: (votes[order[-1]], order[-1] is not counters[-1]),
-        default=list(counters),
-    )
