@@ -20,7 +20,7 @@ from singe.compiler.cpu.kernels import (
 )
 from singe.compiler.cpu.plan import Call, ControlCall, buffers_of
 from singe.compiler.cpu.target import Target
-from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up
+from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up, shared_blocks
 from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import (
     Access,
@@ -228,6 +228,9 @@ def _product_call(group: FusionGroup, needed: Collection[Buffer], target: Target
     strides = left.strided.strides_over(sizes), right.strided.strides_over(sizes)
     dtype = left.buffer.dtype
     summed, blocks, tiles = tiling.plan(sizes, *strides, summed, dtype, target, rounding)
+    if tiles.row_axis is not None:
+        rows = tiles.row_axis, tiles.rows
+        blocks = shared_blocks(sizes, blocks, *rows, _work(group), max(target.threads, 2))
     instructions, stores = tuple(builder.code.instructions), tuple(builder.phases[0])
     kernel = ProductKernel(
         sizes, blocks, *strides, summed, dtype, tiles, instructions, stores, has_margins
@@ -287,13 +290,6 @@ def _loops(group: FusionGroup, target: Target) -> tuple[Shape, tuple[bool, ...],
     reduced = (
         tuple(step == 0 for step in kept.strides_over(sizes)) if kept else (False,) * len(sizes)
     )
-    instructions = {
-        instruction for member in group.members for instruction in member.stage.instructions
-    }
-    work = sum(
-        2 if isinstance(instruction.op, Opcode) else work_of(instruction.op)
-        for instruction in instructions
-    )
     maps = (
         x.strides_over(sizes)
         for member in group.members
@@ -301,8 +297,16 @@ def _loops(group: FusionGroup, target: Target) -> tuple[Shape, tuple[bool, ...],
         for x in member.stage.maps()
     )
     across = next((own.index(1) for own in maps if 1 in own[:-1] and own[-1] not in (0, 1)), None)
-    blocks = loop_blocks(sizes, reduced, kept, work + 2, is_template=target.any_size, across=across)
+    blocks = loop_blocks(
+        sizes, reduced, kept, _work(group), is_template=target.any_size, across=across
+    )
     return sizes, reduced, blocks
+
+
+def _work(group: FusionGroup) -> int:
+    """Roughly how many instructions an iteration takes, without a product's sum."""
+    instructions = {x for member in group.members for x in member.stage.instructions}
+    return 2 + sum(2 if isinstance(x.op, Opcode) else work_of(x.op) for x in instructions)
 
 
 def _masked(numbers: Sequence[int], flags: Sequence[bool]) -> tuple[int, ...]:

@@ -78,6 +78,25 @@ def loop_blocks(
     return tuple(blocks)
 
 
+def shared_blocks(
+    sizes: Shape, blocks: Shape, row_axis: int, rows: int, work: int, threads: int
+) -> Shape:
+    """A product's blocks, cut further if its sums are short beside the `work` that follows them.
+
+    That changes no sum, so the thread count may decide. Blocks hold whole tiles of `rows`.
+    """
+    if not is_static(*sizes, *blocks):
+        return blocks
+    wanted = min(threads, math.prod(sizes) * work // (2 * _WORK_PER_TASK))
+    if task_count(sizes, blocks) >= wanted:
+        return blocks
+    cut = list(blocks)
+    axes = [*(axis for axis in range(len(sizes) - 1) if axis != row_axis), row_axis]
+    share = math.prod(sizes) // (wanted * blocks[-1])
+    fill(cut, axes, share, {row_axis: rows})
+    return tuple(cut)
+
+
 def _takes_whole_rows(sizes: Shape, blocks: Sequence[int], first_summed: Sequence[int]) -> bool:
     """Whether a sum down columns has enough chunks to share, without cutting across its rows."""
     if not first_summed or not is_static(sizes[-1]) or sizes[-1] > _WHOLE_ROW:
