@@ -62,7 +62,7 @@ def takes_part(entrant, workload):
 
 def takes_images(workload):
     if workload in predictors.WORKLOADS:
-        return workload == predictors.RESNET
+        return workload in predictors.RESNETS
     return len(workloads.WORKLOADS[workload].model.item_shape) == 3
 
 

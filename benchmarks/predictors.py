@@ -3,6 +3,7 @@
 The architectures are the published ones. The weights are random, so nothing is downloaded.
 """
 
+import itertools
 import os
 from pathlib import Path
 
@@ -12,8 +13,10 @@ import workloads
 FOLDER = "BENCHMARK_MODEL"
 """The environment variable that names the folder."""
 WEIGHTS, GRAPH, EXPECTED = "model.safetensors", "model.onnx", "expected.npy"
-RESNET, BERT = "resnet18-224", "minilm"
-WORKLOADS = (RESNET, BERT)
+RESNET18, RESNET50, BERT, POLICY, GPT2 = "resnet18-224", "resnet50-224", "minilm", "policy", "gpt2"
+RESNETS = (RESNET18, RESNET50)
+WORKLOADS = (*RESNETS, BERT, POLICY, GPT2)
+POLICY_WIDTHS = (8, 64, 64, 4)
 MINILM = {
     "hidden_size": 384,
     "num_hidden_layers": 6,
@@ -28,16 +31,30 @@ def file(name):
 
 def example_inputs(name):
     rng = np.random.default_rng(0)
-    if name == RESNET:
-        return [rng.standard_normal((1, 3, 224, 224), np.float32)]
+    if name != BERT:
+        shape = (3, 224, 224) if name in RESNETS else POLICY_WIDTHS[:1]
+        return [rng.standard_normal((1, *shape), np.float32)]
     is_token = np.arange(64) < rng.integers(32, 65, (16, 1))
     return [rng.integers(1000, 30000, (16, 64)) * is_token, is_token.astype(np.int64)]
 
 
-def singe_model(name):
-    from singe import models
+def policy(nn):
+    pairs = itertools.pairwise(POLICY_WIDTHS)
+    layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.Tanh())]
+    return nn.Sequential(*layers[:-1])
 
-    return (models.resnet18() if name == RESNET else models.BertConfig(**MINILM).init()).valid()
+
+def singe_model(name):
+    from singe import models, nn
+
+    builders = {
+        RESNET18: models.resnet18,
+        RESNET50: models.resnet50,
+        BERT: models.BertConfig(**MINILM).init,
+        POLICY: lambda: policy(nn),
+        GPT2: models.Gpt2Config().init,
+    }
+    return builders[name]().valid()
 
 
 def with_singe(name):
@@ -56,8 +73,14 @@ def with_pytorch(name, channels_last=False):
 
     torch.set_flush_denormal(True)
     weights = {path: torch.tensor(x.numpy()) for path, x in singe.load(file(WEIGHTS)).items()}
-    if name == RESNET:
-        model = with_pytorch.resnet(workloads.ResNet(224, (64, 128, 256, 512), 2, classes=1000))
+    if name != BERT:
+        basic = workloads.ResNet(224, (64, 128, 256, 512), 2, classes=1000)
+        builders = {
+            RESNET18: lambda: with_pytorch.resnet(basic),
+            RESNET50: with_pytorch.resnet50,
+            POLICY: lambda: policy(torch.nn),
+        }
+        model = builders[name]()
         in_order = [weights[path] for path in singe_model(name).tensors()]
         weights = dict(zip(model.state_dict(), in_order, strict=True))
     else:
@@ -72,7 +95,7 @@ def with_pytorch(name, channels_last=False):
     @torch.inference_mode()
     def predict(*inputs):
         output = model(*map(torch.from_numpy, inputs))
-        return (output if name == RESNET else output.last_hidden_state).numpy()
+        return (output.last_hidden_state if name == BERT else output).numpy()
 
     return predict
 

@@ -66,16 +66,41 @@ class BasicBlock(nn.Module):
         return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
 
 
-def resnet(spec):
+class Bottleneck(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.first = normed_conv(inputs, outputs // 4, 1, 1)
+        self.second = normed_conv(outputs // 4, outputs // 4, 3, stride)
+        self.third = normed_conv(outputs // 4, outputs, 1, 1)
+        is_same = inputs == outputs
+        self.shortcut = nn.Identity() if is_same else normed_conv(inputs, outputs, 1, stride)
+
+    def forward(self, x):
+        y = self.third(self.second(self.first(x).relu_()).relu_())
+        return y.add_(self.shortcut(x)).relu_()
+
+
+def around_blocks(stem, blocks, features, classes):
     return nn.Sequential(
-        normed_conv(3, spec.stages[0], 7, 2),
+        normed_conv(3, stem, 7, 2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, padding=1),
-        *(BasicBlock(*block) for block in spec.blocks),
+        *blocks,
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(spec.stages[-1], spec.classes),
+        nn.Linear(features, classes),
     )
+
+
+def resnet(spec):
+    blocks = (BasicBlock(*block) for block in spec.blocks)
+    return around_blocks(spec.stages[0], blocks, spec.stages[-1], spec.classes)
+
+
+def resnet50():
+    widths = [64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3]
+    blocks = (Bottleneck(a, b, 2 if b == 2 * a else 1) for a, b in itertools.pairwise(widths))
+    return around_blocks(widths[0], blocks, widths[-1], 1000)
 
 
 class Lstm(nn.Module):

@@ -9,6 +9,7 @@ import resource
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hub_models
@@ -46,6 +47,21 @@ class Predictor(Timed):
         start = time.perf_counter()
         self.output = self.predict(*self.inputs)
         return time.perf_counter() - start
+
+    def calls_per_second(self, callers, seconds):
+        """In all, when this many threads call at once."""
+        start = time.perf_counter()
+
+        def keep_calling(_):
+            calls = 0
+            while not calls or time.perf_counter() < start + seconds:
+                self.output = self.predict(*self.inputs)
+                calls += 1
+            return calls
+
+        with ThreadPoolExecutor(callers) as threads:
+            calls = sum(threads.map(keep_calling, range(callers)))
+        return calls / (time.perf_counter() - start)
 
     def check(self):
         expected = np.load(predictors.file(predictors.EXPECTED))

@@ -58,6 +58,15 @@ def test_tokens_lengths_weights_and_settings_compile_nothing_new(make, compilati
     assert compilations() == 4
 
 
+@pytest.mark.parametrize("make", [gpt2, llama])
+def test_the_cache_grows_without_a_new_program(make, compilations, monkeypatch):
+    monkeypatch.setattr(generation, "_SPARE_POSITIONS", 3)
+    model, prompt = make(), [5, 1, 7, 2]
+    found = model.generate([prompt], 11, eos_token_id=None)
+    assert found.tolist() == [without_cache(model.to("numpy"), prompt, 11)]
+    assert compilations() == 3
+
+
 def test_other_adapters_bring_no_warning_about_compiling(compilations, monkeypatch, recwarn):
     monkeypatch.setattr(function, "_COMPILATIONS_BEFORE_WARNING", 3)
     for rank in (1, 2):

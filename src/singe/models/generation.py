@@ -20,6 +20,7 @@ from singe.nn import KeyValueCache
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
+from singe.tensor.ops.movement import concat, resized
 from singe.transforms.jit.free_axes import Spec
 from singe.transforms.jit.function import jit
 
@@ -30,6 +31,8 @@ Steps = Iterator[Array]
 """The new tokens of each step, [batch]. A step is computed when it is asked for."""
 
 _PROGRAMS_KEPT = 64
+_SPARE_POSITIONS = 128
+"""Attention reads a cache's whole capacity, so that grows by this much at a time."""
 
 
 class _Window(NamedTuple):
@@ -93,13 +96,16 @@ def _fill(
 ) -> Steps:
     """Write new tokens into the window from `start` on, and yield each column."""
     batch, capacity = window.ids.shape
-    caches = model._new_caches(batch, capacity)
+    caches = model._new_caches(batch, min(start + _SPARE_POSITIONS, capacity))
     read_prompts, read_token, choose = _programs(model._flat_form().structure, len(caches), batch)
 
     def state_after(read: Callable[..., Any], first: int, last: int) -> Any:
         nonlocal caches
+        if last > caches[0].capacity:
+            caches = [_grown(cache, min(_SPARE_POSITIONS, capacity - first)) for cache in caches]
+        real = window.real[:, : caches[0].capacity]
         ids, positions = window.ids[:, first:last], window.positions[:, first:last]
-        state, caches = read(model, ids, positions, window.real, caches)
+        state, caches = read(model, ids, positions, real, caches)
         return state
 
     state = state_after(read_prompts, 0, start)
@@ -109,10 +115,18 @@ def _fill(
             state = state_after(read_token, column - 1, column)
         chosen = choose(model, state, sampler).numpy()
         window.ids[:, column] = np.where(ended, window.ids[:, column - 1], chosen)
-        ended |= np.isin(chosen, endings)
+        ended |= [token in endings for token in chosen.tolist()]
         yield window.ids[:, column].copy()
         if ended.all():
             return
+
+
+def _grown(cache: KeyValueCache, more: int) -> KeyValueCache:
+    def longer(x: Tensor) -> Tensor:
+        room = creation.zeros(resized(x.shape, 2, more), dtype=x.dtype, device=x.device)
+        return concat([x, room], axis=2)
+
+    return cache._replace(keys=longer(cache.keys), values=longer(cache.values))
 
 
 def _read(

@@ -114,11 +114,10 @@ class LanguageModel(TextModel):
         ended; pass None to never stop early. Dropout is off. This method compiles its own steps, so
         call it outside `jit`.
         """
-        name = f"{type(self).__name__}.generate"
-        sampler = sampling.Sampler.checked(name, temperature, top_k, top_p)
-        prompts = tokens.checked_ids(name, ids, self._table(), longest=None)
-        steps = self._steps(name, prompts, attention_mask, max_new_tokens, sampler, eos_token_id)
-        return generation.joined(prompts, steps)
+        settings = temperature, top_k, top_p
+        return generation.joined(
+            *self._steps("generate", ids, max_new_tokens, attention_mask, settings, eos_token_id)
+        )
 
     def stream(
         self,
@@ -132,29 +131,31 @@ class LanguageModel(TextModel):
         eos_token_id: Endings = "config",
     ) -> Iterator[Tensor]:
         """As `generate`, but yields each step's tokens, [batch], as soon as they are chosen."""
-        name = f"{type(self).__name__}.stream"
-        sampler = sampling.Sampler.checked(name, temperature, top_k, top_p)
-        prompts = tokens.checked_ids(name, ids, self._table(), longest=None)
-        steps = self._steps(name, prompts, attention_mask, max_new_tokens, sampler, eos_token_id)
+        settings = temperature, top_k, top_p
+        prompts, steps = self._steps(
+            "stream", ids, max_new_tokens, attention_mask, settings, eos_token_id
+        )
         return (creation.tensor(step, device=prompts.device) for step in steps)
 
     def _steps(
         self,
-        name: str,
-        prompts: Tensor,
+        method: str,
+        ids: Tokens,
+        most: int,
         attention_mask: Tokens | None,
-        max_new_tokens: int,
-        sampler: sampling.Sampler,
-        eos_token_id: Endings,
-    ) -> generation.Steps:
+        settings: tuple[float | None, int | None, float | None],
+        endings: Endings,
+    ) -> tuple[Tensor, generation.Steps]:
+        """The checked prompts, and what follows them. `settings` are the sampler's."""
+        name = f"{type(self).__name__}.{method}"
+        sampler = sampling.Sampler.checked(name, *settings)
+        prompts = tokens.checked_ids(name, ids, self._table(), longest=None)
         mask = (
             None if attention_mask is None else tokens.checked_mask(name, attention_mask, prompts)
         )
-        if isinstance(eos_token_id, str) and eos_token_id == "config":
-            eos_token_id = self.config.eos_token_id
-        return generation.steps(
-            name, self.valid(), prompts, mask, max_new_tokens, sampler, eos_token_id
-        )
+        if isinstance(endings, str) and endings == "config":
+            endings = self.config.eos_token_id
+        return prompts, generation.steps(name, self.valid(), prompts, mask, most, sampler, endings)
 
     def _logits(self, states: Tensor) -> Tensor:
         return nn.linear(states, self._table()) if self.lm_head is None else self.lm_head(states)
