@@ -73,7 +73,7 @@ def prepack(
             made[copy] = copy.buffer()
             result += (x._replace(origins=call.origins[:1]) for x in copy.calls(made[copy]))
         is_cold = copy in kept and made[copy].bytes >= _WORTH_PREFETCHING
-        result.append(_reading(call, copy, made[copy], prefetches=is_cold))
+        result.append(_reading(call, copy, made[copy], is_cold=is_cold))
     return result
 
 
@@ -117,7 +117,7 @@ def _layout(kernel: ProductKernel) -> tuple[list[int], list[int], list[int]]:
     return groups, [axis for axis in range(len(summed)) if axis not in run], run
 
 
-def _reading(call: KernelCall, copy: Copy, packed: Buffer, *, prefetches: bool) -> KernelCall:
+def _reading(call: KernelCall, copy: Copy, packed: Buffer, *, is_cold: bool) -> KernelCall:
     kernel, pack = call.kernel, copy.pack
     assert isinstance(kernel, ProductKernel)
     groups, outer, run = _layout(kernel)
@@ -125,12 +125,12 @@ def _reading(call: KernelCall, copy: Copy, packed: Buffer, *, prefetches: bool) 
     right = [next(stacked) if axis in groups else 0 for axis in range(len(kernel.right) - 1)]
     steps = dict(zip(outer, stacked, strict=False))
     steps |= zip(run, row_major([*(kernel.summed[n].size for n in run), pack.width]), strict=False)
-    left, _, epilogue = kernel.tiling.prefetches
+    left, is_far, epilogue = kernel.tiling.prefetches
     kernel = kernel._replace(
         right=(*right, pack.packed_depth),
         summed=tuple(dim._replace(right=steps[axis]) for axis, dim in enumerate(kernel.summed)),
         tiling=kernel.tiling._replace(
-            packing=Packing.SHARED, prefetches=(left, prefetches and not outer, epilogue)
+            packing=Packing.SHARED, prefetches=(left, (is_far or is_cold) and not outer, epilogue)
         ),
     )
     operands = call.operands[0], Operand(packed, 0), *call.operands[2:]

@@ -24,7 +24,7 @@ _GENERATIONS = 3  # a step's arguments, its results, and one more that somebody 
 
 
 lock = threading.RLock()
-"""Held while an array is taken from a pool."""
+"""Held while Python changes a pool."""
 
 
 def allocate(shape: Shape, dtype: np.dtype[np.generic]) -> Array:
@@ -56,8 +56,9 @@ class FreeList:
     def new(self) -> Array:
         """For when all are in use. The oldest may then be left to whoever keeps it."""
         array = allocate(self._shape, self._dtype)
-        self.arrays.append(array)
-        del self.arrays[: -self._capacity]
+        with lock:
+            self.arrays.append(array)
+            del self.arrays[: -self._capacity]
         return array
 
 

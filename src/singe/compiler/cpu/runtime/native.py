@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singe.compiler.cpu import abi, target
-from singe.compiler.cpu.runtime import linking
+from singe.compiler.cpu.runtime import buffers, linking
 from singe.core.backend import Array
 
 _METH_FASTCALL = 0x80
@@ -46,7 +46,14 @@ def functions(board: Array) -> Functions:
     new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     (*methods, work), own = _loaded(), np.array(words, np.uint64)
     claim, call = (new(ctypes.addressof(method), own, None) for method in methods)
-    return Functions(claim, call, work)
+    # The GIL makes a claim atomic. A lock besides it would have threads queue up at every call.
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    return Functions(claim if has_gil else functools.partial(_locked, claim), call, work)
+
+
+def _locked(claim: Callable[..., int], *args: Any) -> int:
+    with buffers.lock:
+        return claim(*args)
 
 
 def address(function: Any) -> int:

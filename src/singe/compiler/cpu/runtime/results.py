@@ -39,11 +39,10 @@ class Results:
         if donated is not last and donated != last:
             _, needs = self._last = self._needs(donated)
         outputs = self._unfilled[:]
-        with buffers.lock:
-            left = thread_pool.current.claim(needs, self._arrays, inputs, outputs)
-            if left & _MISSING:
-                pairs = zip(outputs, self._free_lists, strict=True)
-                outputs = [free_list.new() if y is None else y for y, free_list in pairs]
+        left = thread_pool.current.claim(needs, self._arrays, inputs, outputs)
+        if left & _MISSING:
+            pairs = zip(outputs, self._free_lists, strict=True)
+            outputs = [free_list.new() if y is None else y for y, free_list in pairs]
         if left & _WATCHED:
             for array in filter(weakref.getweakrefcount, outputs):
                 derived.expire(array)
