@@ -13,16 +13,6 @@ from singe.graph.node import Node
 from singe.graph.sizes import typical
 
 
-def stored_nodes(nodes: Sequence[Node]) -> set[Node]:
-    stored = {x for x in nodes if x.op in (Low.ATTENTION, Low.OUTPUT)}
-    for node in nodes:
-        for x in node.inputs[: len(node.attrs.operands)] if node.op is Low.ATTENTION else ():
-            while x.op is Low.VIEW:
-                x = x.inputs[0]
-            stored.add(x)
-    return stored
-
-
 def stage(
     node: Node, stored_at: Mapping[Node, Storage], copy: Callable[[Node], Storage]
 ) -> tuple[OpaqueStage, Sequence[Access]]:

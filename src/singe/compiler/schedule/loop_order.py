@@ -64,7 +64,7 @@ class Staged:
 
 def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     nodes = graph.nodes()
-    stored = nodes_to_materialize(graph, nodes) | attention.stored_nodes(nodes)
+    stored = nodes_to_materialize(graph, nodes)
     outputs = [Buffer(node.size, node.dtype) for node in graph.outputs]
     wanted = collections.defaultdict(list)
     for node, buffer in zip(graph.outputs, outputs, strict=True):

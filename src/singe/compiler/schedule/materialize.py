@@ -9,10 +9,20 @@ from typing import NamedTuple
 from singe.compiler.ir.lowered_ops import Low
 from singe.core.ops import ELEMENTWISE, Op
 from singe.graph.node import Graph, Nested, Node, Source
-from singe.graph.sizes import typical
+from singe.graph.sizes import is_at_most, typical
 
 _ALWAYS_STORED = frozenset(
-    {*Source, *Nested, Op.BARRIER, Low.REDUCE, Low.CONTRACT, Low.ASSEMBLE, Low.SCAN}
+    {
+        *Source,
+        *Nested,
+        Op.BARRIER,
+        Low.REDUCE,
+        Low.CONTRACT,
+        Low.ASSEMBLE,
+        Low.SCAN,
+        Low.ATTENTION,
+        Low.OUTPUT,
+    }
 )
 _FREE = frozenset({Op.FULL, Op.IOTA, Low.SIZE, Low.VIEW})
 _WORK: dict[str, int] = {
@@ -23,6 +33,8 @@ _WORK: dict[str, int] = {
 
 _WORK_TO_REPEAT = 6
 _USES_TO_REPEAT = 8
+_WORK_FOR_EACH_SCORE = 40  # a random draw, with a few more ops
+_SHORT_SEQUENCE = 128
 _WORK_IN_ONE_STAGE = 200  # bounds the size of a kernel, and the recursion that inlines it
 _DEPTH_IN_ONE_STAGE = 60
 _OPERANDS_IN_ONE_STAGE = 8  # all stay in memory until it runs, so a long sum must not wait
@@ -51,10 +63,12 @@ def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
     for node in nodes:
         if node.op is Low.CONTRACT:
             stored.update(map(_beneath_views, node.inputs))
+        elif node.op is Low.ATTENTION:
+            stored.update(map(_beneath_views, node.inputs[: len(node.attrs.operands)]))
         elif node.op is Op.BARRIER:
             stored.update(node.inputs)
 
-    uses = _uses(nodes, stored)
+    uses, terms = _uses(nodes, stored), _long_terms(nodes, stored)
     users = collections.Counter(operand for node in nodes for operand in set(node.inputs))
     costs: dict[Node, _Cost] = {}
     for node in nodes:
@@ -65,7 +79,8 @@ def nodes_to_materialize(graph: Graph, nodes: list[Node]) -> set[Node]:
             frozenset().union(*(part.reads for part in parts)),
             any(costs[x].replaces and users[x] == 1 and x.size == node.size for x in node.inputs),
         )
-        if node in stored or _worth_storing(node, cost, uses[node]):
+        is_term = node in terms and cost.work <= _WORK_FOR_EACH_SCORE
+        if node in stored or (not is_term and _worth_storing(node, cost, uses[node])):
             stored.add(node)
             cost = _Cost(0, 0, frozenset({node}), node.op in (Low.CONTRACT, Low.REDUCE))
         costs[node] = cost
@@ -110,6 +125,21 @@ def _computed_early(nodes: list[Node], stored: set[Node]) -> set[Node]:
         if after < before or (after == before and len(set(angles)) < len(angles)):
             early |= values  # a sine and its cosine share their work
     return early
+
+
+def _long_terms(nodes: list[Node], stored: set[Node]) -> set[Node]:
+    """The parts of attention's masks and dropout whose memory would be quadratic in the length."""
+    found = set[Node]()
+    for node in nodes:
+        if node.op is not Low.ATTENTION or is_at_most(node.attrs.keys, _SHORT_SEQUENCE):
+            continue
+        pairs = typical(node.attrs.queries * node.attrs.keys)
+        pending = list(node.inputs[len(node.attrs.operands) :])
+        for x in pending:
+            if x not in stored and x not in found and typical(x.size) >= pairs:
+                found.add(x)
+                pending += x.inputs
+    return found
 
 
 def _beneath_views(node: Node) -> Node:

@@ -105,9 +105,13 @@ class Body:
             case Op.RANDOM_BITS:
                 seed, draw, positions = args
                 width = max(width_of(seed), width_of(draw))
-                in_fours = width == 1 and self._in_fours(numbers[2])
                 positions = b.splat(positions, max(width, width_of(positions)))
-                return philox.random_bits(b, seed, draw, positions, in_fours)
+                index, _, _, address = self.instructions[numbers[2]]
+                is_run = index is Opcode.INDEX and address.strides[-1] == 1
+                if width > 1 or not is_run or width_of(positions) < 4:
+                    return philox.random_bits(b, seed, draw, positions)
+                is_aligned = all(n % 4 == 0 for n in (*address.strides[:-1], address.offset))
+                return philox.run_of_bits(b, seed, draw, positions, is_aligned)
         source = self.instructions[numbers[-1]].dtype
         if op is Op.CAST:
             value = elements.convert(b, args[0], source, dtype)
@@ -161,9 +165,3 @@ class Body:
         if not stride:
             return first
         return self.b.ir.add(self.b.splat(first, self.width), self.b.steps(stride, self.width))
-
-    def _in_fours(self, number: int) -> bool:
-        op, _, _, address = self.instructions[number]
-        if op is not Opcode.INDEX or address.strides[-1] != 1 or self.width < 4:
-            return False
-        return all(step % 4 == 0 for step in (*address.strides[:-1], address.offset))
