@@ -27,7 +27,7 @@ def test_loops_branches_and_maps_equal_python_loops_on_torch(seed):
     random_loops.check(seed, "torch")
 
 
-@pytest.mark.parametrize("arguments", ["0 90", "0 21 products", "0 25 loops"])
+@pytest.mark.parametrize("arguments", ["0 90", "0 21 products", "0 25 loops", "6 10 attention"])
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 def test_no_kernel_touches_memory_beyond_its_buffers(arguments):
     script = random_graphs.__file__.replace("random_graphs.py", "fenced.py")

@@ -2,7 +2,7 @@
 
 A kernel that reads or writes past an end then kills the process:
 
-    python fenced.py FIRST LAST [products | loops]
+    python fenced.py FIRST LAST [products | loops | attention]
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import mmap
 import sys
 
 import numpy as np
+import random_attention
 import random_graphs
 import random_loops
 import random_products
@@ -96,6 +97,6 @@ if __name__ == "__main__":
     arena.place = spread_out
     program_image.key_of = lambda *args, key_of=program_image.key_of: f"fenced-{key_of(*args)}"
     program.NativeProgram.__call__ = fenced_call
-    kinds = {"products": random_products, "loops": random_loops}
+    kinds = {"products": random_products, "loops": random_loops, "attention": random_attention}
     check = (kinds[sys.argv[3]] if sys.argv[3:] else random_graphs).check
     random_graphs.search(*map(int, sys.argv[1:3]), check)

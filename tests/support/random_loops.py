@@ -6,6 +6,7 @@ It prints each seed that fails, and its progress on stderr. The device `torch` n
 """
 
 import copy
+import contextlib
 import functools
 import operator
 import os
@@ -333,15 +334,21 @@ def _pool(threads):
     return thread_pool.ThreadPool()
 
 
-def bits_with(threads, program, function):
-    """Values that are not whole make the order of every sum show."""
+@contextlib.contextmanager
+def on_threads(threads):
     with (
         mock.patch.dict(os.environ, SINGE_THREADS=str(threads)),
         mock.patch.object(thread_pool, "current", _pool(threads)),
     ):
+        yield
+        assert thread_pool.current.threads == threads
+
+
+def bits_with(threads, program, function):
+    """Values that are not whole make the order of every sum show."""
+    with on_threads(threads):
         inputs = program.inputs(program.shapes[0], "cpu", whole=False)
         results, _ = outcome(singe.jit(function), program.seed, inputs)
-        assert thread_pool.current.threads == threads
     return [y.numpy().tobytes() for y in results]
 
 

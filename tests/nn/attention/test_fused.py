@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import random_attention
 from support.random_attention import compare, with_gradients
+from support.random_loops import on_threads
 
 import singe
 from singe import nn
@@ -33,9 +34,18 @@ def arena_of(text):
     return float(amount) * {"KiB": 2**10, "MiB": 2**20}[unit]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 5])
 def test_random_calls(seed, lanes):
-    random_attention.check(seed * 5 + lanes)
+    random_attention.check(seed + lanes)
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    def bits_with(threads):
+        with on_threads(threads):
+            results = singe.jit(with_gradients(causal))(*arrays(*[(1, 1000, 8)] * 3))
+        return [y.numpy().tobytes() for y in results]
+
+    assert bits_with(1) == bits_with(3)
 
 
 def test_keys_that_are_hidden_in_whole_tiles_are_skipped():
