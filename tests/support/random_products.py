@@ -106,6 +106,27 @@ def transposed_from_few_positions(size):
     return transposed_convolution(size, most_side=3, least_channels=40)
 
 
+def three_by_three(size, transposed=False):
+    """Large enough for Winograd's kernels. The layers around it make everything channels last."""
+    channels, filters, padding = size(16, 50), size(16, 70), size(0, 1)
+
+    def function(x, weight):
+        x = nn.conv2d(x, singe.ones((channels, 1, 1, 1), dtype=x.dtype, device=x.device))
+        if transposed:
+            y = nn.conv_transpose2d(x, weight.swapaxes(0, 1), padding=padding)
+        else:
+            y = nn.conv2d(x, weight, padding=padding)
+        mixing = singe.arange(3 * filters, device=x.device).reshape(3, filters, 1, 1) % 3 - 1
+        return nn.conv2d(nn.relu(y), mixing.astype(x.dtype))
+
+    shapes = [(size(1, 5), 1, size(6, 24), size(8, 24)), (filters, channels, 3, 3)]
+    return with_gradients(function), shapes
+
+
+def transposed_three_by_three(size):
+    return three_by_three(size, transposed=True)
+
+
 def flattened_image(size):
     batch, channels, side = size(20, 40), size(5, 20), size(14, 18)
 
@@ -132,6 +153,7 @@ KINDS = [
     *[matmul, one_weight_many_times, heads_side_by_side],
     *[convolution, few_positions, flattened_image, matmul],
     *[transposed_convolution, transposed_from_few_positions, few_columns, vectors_in_a_loop],
+    *[three_by_three, transposed_three_by_three],
 ]
 DTYPES = [singe.float64, singe.float32, singe.float16, singe.float32, singe.bfloat16]
 

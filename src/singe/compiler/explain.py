@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from singe.compiler.cpu.kernels import (
     AttentionKernel,
+    FilterKernel,
     Kernel,
     KernelCall,
     LoopKernel,
     PackKernel,
     ScanKernel,
+    WinogradGradientKernel,
+    WinogradKernel,
 )
 from singe.compiler.cpu.plan import ControlCall, Fork, Plan, Step
 from singe.compiler.cpu.target import Target
@@ -71,6 +74,8 @@ def describe(kernel: Kernel) -> str:
         return f"{kernel.attention}{rounded}: {', '.join(kernel.attention.terms)}"
     if isinstance(kernel, PackKernel):
         return f"pack {kernel.depth}x{kernel.sizes[0]}"
+    if isinstance(kernel, FilterKernel):
+        return f"transform 3x3x{kernel.channels}x{kernel.sizes[0]}"
     if isinstance(kernel, LoopKernel):
         sizes = (
             f"[{n}]" if flag else str(n)
@@ -83,6 +88,11 @@ def describe(kernel: Kernel) -> str:
             f"product {'x'.join(map(str, kernel.sizes))}x[{depth}] "
             f"in tiles of {kernel.tiling.rows}x{kernel.tiling.columns}"
             + (" of bfloat16" if kernel.tiling.bfloat16 else "")
+            + (
+                " by Winograd"
+                if isinstance(kernel, WinogradKernel | WinogradGradientKernel)
+                else ""
+            )
         )
     hidden = (Op.FULL, Opcode.INDEX, Opcode.PRODUCT)
     counts = collections.Counter(

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from singe.compiler.cpu import memory, run_once
+from singe.compiler.cpu import memory, run_once, winograd
 from singe.compiler.cpu.build_kernels import build_kernels
 from singe.compiler.cpu.forks import forked, overlapping
 from singe.compiler.cpu.kernels import KernelCall, ScanKernel
@@ -72,7 +72,8 @@ def plan(
 def _calls(staged: Staged, target: Target) -> list[Call]:
     groups = _after("fuse", fuse(staged.stages))
     results = {*staged.outputs, *(x for guard in staged.guards for x in buffers_of(guard))}
-    return _after("build kernels", build_kernels(groups, results, target))
+    calls = build_kernels(groups, results, target)
+    return _after("build kernels", winograd.rewritten(calls, target))
 
 
 def _with_planned_bodies(calls: list[Call], target: Target) -> list[Call]:

@@ -19,12 +19,12 @@ from singe.tensor.base import Tensor
 _is_fast: dict[Backend, bool] = {}
 
 
-class _Thread(threading.local):
+class _Blocks(threading.local):
     def __init__(self) -> None:
         self.outer: list[Rounding | None] = []
 
 
-_thread = _Thread()
+_blocks = _Blocks()
 
 
 class autocast(contextlib.ContextDecorator):
@@ -42,11 +42,11 @@ class autocast(contextlib.ContextDecorator):
 
     def __enter__(self) -> None:
         chosen = rounding_for(self._dtype)
-        _thread.outer.append(tracing.thread.autocast)
+        _blocks.outer.append(tracing.thread.autocast)
         tracing.thread.autocast = chosen
 
     def __exit__(self, *_: object) -> None:
-        tracing.thread.autocast = _thread.outer.pop()
+        tracing.thread.autocast = _blocks.outer.pop()
 
 
 def checked(name: str, precision: object) -> DType:

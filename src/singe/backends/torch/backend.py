@@ -190,7 +190,8 @@ class TorchBackend:
 
 @functools.cache
 def _capability(place: torch.device) -> tuple[int, int]:
-    return torch.cuda.get_device_capability(place)
+    major, minor = torch.cuda.get_device_capability(place)
+    return major, minor
 
 
 def _without_autocast(place: torch.device) -> contextlib.AbstractContextManager[object]:

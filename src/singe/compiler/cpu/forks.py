@@ -12,7 +12,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from singe.compiler.cpu.kernels import KernelCall, LoopKernel, PackKernel, ProductKernel
+from singe.compiler.cpu.kernels import (
+    POINTS,
+    FilterKernel,
+    KernelCall,
+    LoopKernel,
+    PackKernel,
+    ProductKernel,
+)
 from singe.compiler.cpu.plan import Fork, Step, buffers_of, written_by
 from singe.compiler.ir.stage import Buffer, Opcode
 from singe.compiler.schedule.loop_order import Guard
@@ -35,6 +42,8 @@ def cost_of(step: Step) -> float:
     kernel = step.kernel if isinstance(step, KernelCall) else None
     if isinstance(kernel, PackKernel):
         each = 4 * kernel.packed_depth
+    elif isinstance(kernel, FilterKernel):
+        each = 4 * POINTS * kernel.channels
     elif isinstance(kernel, LoopKernel | ProductKernel):
         each = sum(1 if isinstance(x.op, Opcode) else work_of(x.op) for x in kernel.instructions)
         if isinstance(kernel, ProductKernel):

@@ -14,12 +14,14 @@ from singe.compiler.cpu.tasks import ceil_div, round_up, task_count
 from singe.compiler.ir.lowered_ops import Attention, Scan
 from singe.compiler.ir.stage import Buffer, Instruction, Opcode
 from singe.compiler.ir.strided import Dim
-from singe.core.dtypes import DType
+from singe.core.dtypes import DType, float32
 from singe.core.ops import Op, Shape
 from singe.graph.node import Origin
 
 SCRATCH = -1
 """The operand number of the memory that each thread has to itself."""
+POINTS = 16
+"""Of a patch or a filter, after Winograd's transform."""
 
 
 class Address(NamedTuple):
@@ -126,6 +128,76 @@ class ProductKernel(NamedTuple):
     @property
     def scratch(self) -> int:
         return sum(self.scratch_parts())
+
+
+def point_step(rows: int, columns: int) -> int:
+    """From one point's matrix to the next: an odd number of cache lines, so that few compete."""
+    return round_up(rows * columns, 32) + 16
+
+
+class _OfPoints(ProductKernel):
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """The rows and columns of those that each point has in scratch memory."""
+        raise NotImplementedError
+
+    @property
+    def scratch(self) -> int:
+        """The matrices, and then a square of up to 3x3 results for a tile's columns."""
+        count = POINTS * sum(point_step(*shape) for shape in self.matrices)
+        return round_up(4 * (count + 9 * self.tiling.columns), ALIGNMENT)
+
+
+class WinogradKernel(_OfPoints):
+    """A 3x3 convolution. A tile's rows are patches, of which a slab is transformed at a time."""
+
+    @property
+    def filters_operand(self) -> int:
+        """The last one, which a `FilterKernel` has written."""
+        addresses = (x.attr for x in self.instructions if isinstance(x.attr, Address))
+        return 1 + max(address.operand or 1 for address in addresses)
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """The slab's inputs, and their products with one tile of filters."""
+        slab, channels = self.tiling.slab, round_up(self.summed[-1].size, self.tiling.lanes)
+        return [(slab, channels), (slab, self.tiling.columns)]
+
+
+class WinogradGradientKernel(_OfPoints):
+    """Its weight's gradient. A tile's rows are channels, and its terms are a slab of patches."""
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """The slab's inputs and gradients, and the totals."""
+        slab, channels = self.tiling.slab, round_up(self.blocks[-2], self.tiling.lanes)
+        return [(slab, channels), (slab, self.block_columns), (channels, self.block_columns)]
+
+
+class FilterKernel(NamedTuple):
+    """Transforms the filters in operand 1, to [tile, point, channel, filter in the tile]."""
+
+    sizes: Shape
+    """The filters."""
+    blocks: Shape
+    channels: int
+    at_a_time: int
+    """How many channels are packed before they are transformed."""
+    strides: tuple[int, ...]
+    """Of the taps' rows and columns, and of the channels."""
+    across: int
+    dense: tuple[int, ...]
+    width: int
+    lanes: int
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Tells the memory planner that operand 0 is written."""
+        return (Instruction(Opcode.STORE, (), float32, Address(0, ())),)
+
+    @property
+    def scratch(self) -> int:
+        return round_up(4 * 9 * self.at_a_time * self.width, ALIGNMENT)
 
 
 class ScanKernel(NamedTuple):
@@ -246,7 +318,7 @@ class AttentionKernel(NamedTuple):
         return sum(self.scratch_sizes())
 
 
-Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel | AttentionKernel
+Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel | FilterKernel | AttentionKernel
 
 
 class Operand(NamedTuple):

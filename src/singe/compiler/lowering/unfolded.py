@@ -13,6 +13,7 @@ from singe.compiler.lowering import convolution
 from singe.compiler.lowering.building_blocks import cast, stored, sum_of_products
 from singe.compiler.lowering.convolution import Geometry, channels_last
 from singe.compiler.lowering.simplify import FlatBuilder
+from singe.compiler.lowering.winograd import repays_winograd
 from singe.core import dtypes
 from singe.core.ops import Shape
 from singe.graph.node import Node
@@ -26,6 +27,8 @@ def suits(geometry: Geometry) -> bool:
 
 
 def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+    if _has_patches(geometry):
+        return convolution.forward(graph, x, weight, geometry)
     positions, filters, depth = _sizes(geometry)
     dims = [Dim(positions, depth, 0), Dim(filters, 0, depth)]
     result = _product(
@@ -42,6 +45,8 @@ def weight_gradient(graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry)
 
 
 def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+    if _has_patches(geometry):
+        return convolution.input_gradient(graph, grad, weight, geometry)
     positions, filters, depth = _sizes(geometry)
     # A half type is rounded only after the taps have been added up.
     wide = cast(graph, grad, dtypes.widened(grad.dtype))
@@ -55,6 +60,15 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
     windows = graph.view(rows, shape, strides)
     total = convolution.fold(graph, windows, shape, geometry.input, geometry.window)
     return cast(graph, total, grad.dtype)
+
+
+def _has_patches(geometry: Geometry) -> bool:
+    """Winograd's kernel is faster still, but for the weight's gradient, whose sums are short."""
+    (filters, channels, *kernel), window = geometry.weight, geometry.window
+    if kernel != [3, 3] or {*window.stride, *window.dilation} != {1} or window.rounding:
+        return False
+    images, _, height, width = geometry.output
+    return repays_winograd(images, height, width, channels, filters)
 
 
 def _product(

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from singe.compiler.cpu.codegen import elements
 from singe.compiler.cpu.codegen.builder import Builder, itemsize, like, splat_constant
 from singe.compiler.cpu.codegen.frame import KernelFunction
+from singe.compiler.cpu.codegen.plain_sums import plain_sum
 from singe.compiler.cpu.codegen.scalars import I1, I32, I64, Index, Value, Variable
 from singe.compiler.cpu.kernels import ProductKernel
 from singe.compiler.ir.lowered_ops import MARGIN
-from singe.core import dtypes
 
 
 def multiply(b: Builder, left: Value, right: Value) -> Value:
@@ -57,30 +57,7 @@ def recompute_nans(
             place = place_of(row, column)
             with b.ir.if_then(b.lane(_is_nan(b, b.load(place, element, 1, 1)), 0)):
                 here = [b.add(n, row) if k == axis else n for k, n in enumerate(position)]
-                b.store(place, _sum_without_padding(kernel, frame, [*here, column]), 1)
-
-
-def _sum_without_padding(
-    kernel: ProductKernel, frame: KernelFunction, position: Sequence[Index]
-) -> Value:
-    b, element = frame.b, elements.in_memory(kernel.dtype)
-    lefts = (*kernel.left, *(dim.left for dim in kernel.summed))
-    rights = (*kernel.right, *(dim.right for dim in kernel.summed))
-    total, done = Variable(b, splat_constant(element, 1, 0.0)), b.function.append_basic_block()
-    for term in b.nest([(0, dim.size) for dim in kernel.summed]):
-        left, right = (
-            b.load(b.at(frame.pointer(n), element, b.dot([*position, *term], steps)), element, 1, 1)
-            for n, steps in enumerate((lefts, rights))
-        )
-        if kernel.tiling.bfloat16:
-            left, right = (elements.rounded(b, x, dtypes.bfloat16) for x in (left, right))
-        total.set(b.ir.fadd(total.get(), multiply(b, left, right)))
-        # Stopping at a true NaN keeps a step quick when a whole operand is NaN.
-        with b.ir.if_then(b.lane(_is_nan(b, total.get()), 0)):
-            b.ir.branch(done)
-    b.ir.branch(done)
-    b.ir.position_at_end(done)
-    return total.get()
+                b.store(place, plain_sum(kernel, frame, [*here, column], multiply), 1)
 
 
 def _is_nan(b: Builder, value: Value) -> Value:

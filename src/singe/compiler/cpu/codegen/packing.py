@@ -74,7 +74,7 @@ class Packer(NamedTuple):
 
         for terms in b.nest([(0, count) for count in counts]):
             source_offset, target_offset = b.add(b.dot(terms, strides), first), b.dot(terms, packed)
-            read = self._read
+            read: _Reader = self._read
             if self.bfloat16 and not pairs_in_run:
                 read = self._reader_of_pairs(terms[-1], last, source.strides[-1])
             for start, count in b.chunks(*span, self.width, self.columns, peel=not any(dense)):

@@ -75,9 +75,17 @@ def driver_library(target: Target) -> Library:
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
-    from singe.compiler.cpu.codegen import loops, matmul, packing, scans
+    from singe.compiler.cpu.codegen import loops, matmul, packing, scans, winograd
     from singe.compiler.cpu.codegen.attention import backward, forward
-    from singe.compiler.cpu.kernels import AttentionKernel, LoopKernel, PackKernel, ScanKernel
+    from singe.compiler.cpu.kernels import (
+        AttentionKernel,
+        FilterKernel,
+        LoopKernel,
+        PackKernel,
+        ScanKernel,
+        WinogradGradientKernel,
+        WinogradKernel,
+    )
 
     if isinstance(kernel, AttentionKernel):
         return (backward if kernel.attention.parts else forward).generate(kernel, target)
@@ -87,6 +95,8 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
         return loops.generate(kernel, target)
     if isinstance(kernel, PackKernel):
         return packing.generate(kernel, target)
+    if isinstance(kernel, WinogradKernel | WinogradGradientKernel | FilterKernel):
+        return winograd.generate(kernel, target)
     return matmul.generate(kernel, target)
 
 
