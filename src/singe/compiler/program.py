@@ -130,11 +130,11 @@ class NativeProgram:
         cached = code.cached.of(inputs) if code.cached else _NOTHING
         if cached is None:
             return self._uncached(inputs, donated)
-        lane, arrays, rows = pool.lane(), inputs, table.rows
-        outputs = self._results.take(inputs, donated)
-        workspace, row = lane.borrow(table.workspace), lane.row
-        row[0] = 0
+        lane, arrays, rows, outputs = pool.lane(), inputs, table.rows, _NOTHING
+        row = lane.row
         try:
+            row[0] = 0
+            outputs, workspace = self._results.take(inputs, donated), lane.borrow(table.workspace)
             while row[0] < rows:
                 if pool.run(table, workspace, lane.cursor, arrays, cached, outputs):
                     arrays = code.dense.of(inputs)

@@ -214,9 +214,11 @@ class Table:
         """For a table without guards or long loops, and arrays that it can take as they are."""
         pool = thread_pool.current
         lane = pool.lane()
-        lane.row[0] = 0
-        refused = pool.run(self, lane.borrow(self.workspace), lane.cursor, inputs, [], outputs)
-        pool.idle_lanes.append(lane)
+        try:
+            lane.row[0] = 0
+            refused = pool.run(self, lane.borrow(self.workspace), lane.cursor, inputs, [], outputs)
+        finally:
+            pool.idle_lanes.append(lane)
         assert not refused
 
 

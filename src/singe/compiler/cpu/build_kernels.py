@@ -19,6 +19,7 @@ from singe.compiler.cpu.kernels import (
     ScanKernel,
 )
 from singe.compiler.cpu.plan import Call, ControlCall, buffers_of
+from singe.compiler.cpu.row_streams import in_streams
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up, shared_blocks
 from singe.compiler.ir.lowered_ops import Scan
@@ -248,7 +249,9 @@ def _loop_call(group: FusionGroup, needed: Collection[Buffer], target: Target) -
         spread = spread_over(stage, group.kept) if per_row and group.kept else stage
         assert spread is not None
         builder.add(spread, per_row, phase)
-    return builder.loop_call(blocks, reduced, target)
+    call = builder.loop_call(blocks, reduced, target)
+    assert isinstance(call.kernel, LoopKernel)
+    return call if target.any_size else call._replace(kernel=in_streams(call.kernel))
 
 
 def _split_calls(group: FusionGroup, needed: Collection[Buffer], target: Target) -> list[Call]:
