@@ -55,15 +55,17 @@ def plan(
     inlined = _after("inline", compacted(simplified(inlined)))
     staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
     inputs, outputs = staged.inputs, staged.outputs
-    split = run_once.split(_calls(staged, target), [inputs[n] for n in weights], outputs)
+    steady = [inputs[place] for place in weights]
+    split = run_once.split(_calls(staged, target), steady, outputs)
     calls = _with_planned_bodies(prepack(split.calls, kept=split.copies), target)
+    calls, moved, _ = run_once.with_prologues(split._replace(calls=calls), steady)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
     calls = _scatters_last(_checks_first(calls, checked), staged, checked)
     schedule = _with_guards(calls, staged.guards)
     overwritable = memory.overwritable_inputs(schedule, inputs, outputs)
     in_place = {outputs[output]: inputs[donor] for output, donor in overwritable.items()}
     schedule, forks = forked(schedule, in_place, 1 if target.any_size else target.threads)
-    once = run_once.plans(split.once, {x for step in schedule for x in buffers_of(step)})
+    once = run_once.plans(moved, {x for step in schedule for x in buffers_of(step)})
     result = Plan(inputs, outputs, schedule, ArenaPlan({}, 0, []), overwritable, once, forks)
     arena = memory.plan_arena(overlapping(schedule, forks), result.outside)
     return _after("plan memory", result._replace(arena=arena))

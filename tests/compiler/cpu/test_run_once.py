@@ -216,3 +216,13 @@ def test_a_check_of_weights_alone_raises_at_every_call():
     for _ in range(3):
         with pytest.raises(IndexError, match="99"):
             compiled(model, X)
+
+
+def test_a_loop_reads_a_kept_copy_and_packs_nothing_itself(packs):
+    model, x = nn.GRU(256, 256).valid(), singe.random.normal((8, 5, 256))
+    compiled = singe.jit(lambda model, x: model(x)[0], free_axes={"x": (None, "length")})
+    assert "pack" not in compiled.explain(model, x).partition("at every call")[2]
+    for length in (5, 3, 5):
+        expected = model.to("numpy")(x[:, :length].to("numpy"))[0]
+        np.testing.assert_allclose(compiled(model, x[:, :length]), expected, atol=1e-5)
+    assert 6 * LAYER_BYTES <= sum(packs) < 7 * LAYER_BYTES

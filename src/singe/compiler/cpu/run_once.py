@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from singe.compiler.cpu import memory
 from singe.compiler.cpu.forks import cost_of
-from singe.compiler.cpu.kernels import KernelCall
-from singe.compiler.cpu.plan import Call, Plan, buffers_of, written_by
+from singe.compiler.cpu.kernels import KernelCall, Operand
+from singe.compiler.cpu.plan import Call, ControlCall, Plan, buffers_of, written_by
 from singe.compiler.cpu.prepack import Copy, copy_for
-from singe.compiler.ir.stage import Buffer
+from singe.compiler.ir.stage import Access, Buffer
+from singe.compiler.ir.strided import Strided
 from singe.graph.sizes import Polynomial
 
 MOST_BYTES = 2**30
@@ -36,13 +37,8 @@ def split(calls: list[Call], weights: Collection[Buffer], outputs: Collection[Bu
     """Nothing is split off unless that saves more than it costs to look the results up."""
     if not weights:
         return Split(calls, [], {})
-    once, room = list[KernelCall](), MOST_BYTES
-    for group in _independent(_reading_only(calls, weights, outputs)):
-        written = _written(group)
-        size, read = _bytes(written), {buffer for call in group for buffer in buffers_of(call)}
-        if _fits(size, _bytes(read - written), room):
-            once += group
-            room -= size
+    once = _chosen(calls, weights, outputs, MOST_BYTES)
+    room = MOST_BYTES - _bytes(_written(once))
     known, moved = {*weights, *_written(once)}, set(map(id, once))
     rest, copies = [call for call in calls if id(call) not in moved], dict[Copy, Buffer]()
     for copy in dict.fromkeys(filter(None, map(copy_for, rest))):
@@ -56,6 +52,37 @@ def split(calls: list[Call], weights: Collection[Buffer], outputs: Collection[Bu
     return Split(rest, once, copies) if is_worth_it else Split(calls, [], {})
 
 
+def with_prologues(found: Split, weights: Collection[Buffer]) -> Split:
+    """Also split off what loops make of weights before their first step, once they are planned."""
+    calls, once = list(found.calls), list(found.once)
+    for time, call in enumerate(calls if weights else ()):
+        if isinstance(call, ControlCall) and call.bodies[0].prologue:
+            calls[time], moved = _without_prologue(call, weights, _written(once))
+            once += moved
+    is_worth_it = sum(map(cost_of, once)) > _COST_OF_A_LOOKUP
+    return found._replace(calls=calls, once=once) if is_worth_it else found
+
+
+def _without_prologue(
+    loop: ControlCall, weights: Collection[Buffer], stored: set[Buffer]
+) -> tuple[ControlCall, list[KernelCall]]:
+    """The results of the calls that leave become further values that the body captures."""
+    (body,), operands = loop.bodies, loop.control.operands
+    outer = {inner: x.buffer for inner, x in zip(body.inputs, operands, strict=False)}
+    lifted = [
+        call._replace(operands=tuple(Operand(outer.get(x, x), n) for x, n in call.operands))
+        for call in body.prologue
+    ]
+    moved = _chosen(lifted, {*weights, *stored}, (), MOST_BYTES - _bytes(stored))
+    gone, count = set(map(id, moved)), len(body.inputs)
+    prologue = [call for call, x in zip(body.prologue, lifted, strict=True) if id(x) not in gone]
+    results = list(dict.fromkeys(buffer for call in moved for buffer in written_by(call)))
+    more = (Access(buffer, Strided.identity(buffer.size)) for buffer in results)
+    control = loop.control._replace(operands=(*operands[:count], *more, *operands[count:]))
+    body = body._replace(inputs=body.inputs + results, prologue=prologue)
+    return loop._replace(control=control, bodies=(body,)), moved
+
+
 def plans(once: Sequence[KernelCall], needed: Collection[Buffer]) -> tuple[Plan, ...]:
     """Independent ones, so that each is shared and renewed on its own. The rest reads `needed`."""
     found = []
@@ -67,6 +94,19 @@ def plans(once: Sequence[KernelCall], needed: Collection[Buffer]) -> tuple[Plan,
         arena = memory.plan_arena(group, {*inputs, *outputs})
         found.append(Plan(inputs, outputs, list(group), arena, {}))
     return tuple(found)
+
+
+def _chosen(
+    calls: Sequence[Call], weights: Collection[Buffer], outputs: Collection[Buffer], room: int
+) -> list[KernelCall]:
+    chosen: list[KernelCall] = []
+    for group in _independent(_reading_only(calls, weights, outputs)):
+        written = _written(group)
+        size, used = _bytes(written), {buffer for call in group for buffer in buffers_of(call)}
+        if _fits(size, _bytes(used - written), room):
+            chosen += group
+            room -= size
+    return chosen
 
 
 def _reading_only(
