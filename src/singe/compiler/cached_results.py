@@ -41,7 +41,7 @@ class CachedResults:
 
     def of(self, inputs: list[Array]) -> list[Array] | None:
         """None while the weights change at every call."""
-        sources = list(map(inputs.__getitem__, self._sources))
+        sources = [inputs[place] for place in self._sources]
         found: list[Array] | None = self._of_all.get(sources)
         if found is not None:
             self._wasted = 0
@@ -53,7 +53,7 @@ class CachedResults:
             return None
         found, computed = [], 0
         for part in self._parts:
-            own = list(map(inputs.__getitem__, part.sources))
+            own = [inputs[place] for place in part.sources]
             if (results := part.results.get(own)) is None:
                 results = [buffers.allocate((size,), np.dtype(np.uint8)) for size in part.sizes]
                 part.table.run_whole(list(map(dense, own)), results)

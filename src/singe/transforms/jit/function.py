@@ -36,7 +36,6 @@ from singe.transforms.jit.free_axes import FreeArguments, FreeAxes, FreeCall, Sp
 from singe.transforms.jit.guards.watcher import Watcher
 from singe.transforms.jit.program import PROGRAMS_KEPT
 from singe.transforms.jit.specialization import Specialization
-from singe.transforms.jit.static import Static
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -108,7 +107,7 @@ class Compiled(Generic[P, R]):
         self._last_used: dict[Specialization, int] = {}
         self._uses = itertools.count()
         self._newest: Specialization | None = None
-        self._last_pattern: tuple[list[ParamId], Static] = ([], Static(()))
+        self._last_pattern: tuple[list[ParamId], str] = ([], "()")
         self._fast_paths = FastPaths()
         self._last_traced: dict[str, Hashable] = {}
         self._locks: dict[int, threading.RLock] = {}
@@ -202,7 +201,7 @@ class Compiled(Generic[P, R]):
     ) -> Hashable:
         ids, pattern = self._last_pattern
         if ids != arguments.ids:
-            pattern = Static(id_pattern(arguments.ids))
+            pattern = repr(id_pattern(arguments.ids))  # unlike a tuple, it keeps its hash
             self._last_pattern = arguments.ids, pattern
         return *(free or arguments).tokens, *keywords, pattern, _precisions(), backend
 

@@ -173,7 +173,7 @@ class Program:
 
     def _pick(self, everything: list[Storage]) -> list[Any]:
         everything += self._untraced
-        outputs = list(map(everything.__getitem__, self._picks))
+        outputs = [everything[place] for place in self._picks]
         if self._moves_stream:
             position = int(self.backend.to_numpy(outputs.pop()))
             stream.set_state(RandomState(stream.state().seed, position + self._draws))

@@ -13,6 +13,7 @@ from singe.transforms.jit.guards.reads import ReadLog
 from singe.transforms.jit.static import Static
 
 _FIRST_LINE = 3
+_SHORT_TUPLE = 8
 
 
 class Guards:
@@ -40,7 +41,13 @@ class Guards:
             first, kind = reads.sources.get(id(read.value), read), kind_of(read.value)
             if read.value is MISSING or read.is_pinned or kind in (Kind.VALUE, Kind.CONSTANT):
                 expected = constant(read.value)
-                differs = f"{name} is not {expected} and not same({name}, {expected})"
+                quick = f"{name} is not {expected}"
+                if type(read.value) is tuple and len(read.value) <= _SHORT_TUPLE:
+                    # A snapshot of a container is a new tuple each time, of the same items.
+                    items = (f"{name}[{n}] is not {constant(x)}" for n, x in enumerate(read.value))
+                    form = f"type({name}) is not tuple or len({name}) != {len(read.value)}"
+                    quick += f" and ({' or '.join([form, *items])})"
+                differs = f"{quick} and not same({name}, {expected})"
             elif first is not read and kind is not Kind.INPUT:
                 differs = f"{name} is not {variables[first]}"
             elif first.is_pinned:
