@@ -29,8 +29,21 @@ def test_a_depthwise_convolution_loads_less_than_once_for_each_term(taps, most):
     found = kernels(depthwise, (8, 16, 16, 64), (64, 1, taps, taps))
     tiles = list(filter(None, (tiled(kernel, AVX2) for kernel in found)))
     assert len(tiles) == 3
-    for kernel, totals in tiles:
+    for kernel, *_, totals in tiles:
         assert sum(x.op is Opcode.LOAD for x in kernel.instructions) <= most * len(totals)
+
+
+def test_a_length_that_nothing_divides_is_tiled_too():
+    def filtered(x, weight):
+        return nn.conv1d(x.mT, weight, padding=5, groups=32).mT
+
+    (tile,) = filter(None, (tiled(x, AVX2) for x in kernels(filtered, (4, 401, 32), (32, 1, 11))))
+    assert tile.copies[tile.uneven] >= 6
+
+
+def test_windows_over_rows_run_their_vectors_along_the_rows():
+    (kernel,) = kernels(lambda x: nn.avg_pool2d(x, 3, 1), (4, 8, 37, 37))
+    assert (kernel.sizes[-1], kernel.reduced[-1]) == (35, False)
 
 
 def test_sums_that_share_no_loads_stay_as_they_are():
@@ -39,7 +52,9 @@ def test_sums_that_share_no_loads_stay_as_they_are():
 
 
 @pytest.mark.parametrize(
-    ("shape", "taps", "stride"), [((4, 12, 12, 37), 3, 1), ((3, 13, 20, 24), 5, 2)], ids=str
+    ("shape", "taps", "stride"),
+    [((4, 12, 12, 37), 3, 1), ((3, 13, 20, 24), 5, 2), ((2, 5, 43, 24), 3, 1)],
+    ids=str,
 )
 def test_a_tiled_convolution_is_exact(shape, taps, stride, lanes):
     rng = np.random.default_rng(0)

@@ -30,6 +30,8 @@ LAYERS = {
     "concat": lambda x, w: singe.concat([x * x, upsampled(x)], axis=1) * w[0],
     "bilinear": lambda x, w: upsampled(x, mode="bilinear") * w[0],
     "reflect": lambda x, w: padded(x) * w[0],
+    "average": lambda x, w: nn.avg_pool2d(x, 3, 1, 1) * w[0],
+    "maximum": lambda x, w: nn.max_pool2d(x, 3, 2, 1) * w[0],
     "depthwise": lambda x, w: nn.conv2d(
         x, singe.stack([w] * 9, axis=1).reshape(-1, 1, 3, 3), padding=1, groups=CHANNELS
     ),
@@ -64,10 +66,14 @@ def test_vectors_run_along_the_channels(name):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_the_results_are_those_of_numpy(name):
+    assert_as_on_numpy(LAYERS[name], SHAPES)
+
+
+def assert_as_on_numpy(layer, shapes):
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape) for shape in SHAPES]
+    arrays = [rng.normal(size=shape) for shape in shapes]
     found, expected = (
-        singe.jit(step(LAYERS[name]))(*(singe.tensor(x, dtype, device) for x in arrays))
+        singe.jit(step(layer))(*(singe.tensor(x, dtype, device) for x in arrays))
         for dtype, device in ((singe.float32, "cpu"), (singe.float64, "numpy"))
     )
     for result, reference in zip(found, expected, strict=True):
@@ -91,6 +97,22 @@ def test_a_padded_concatenation_is_written_once():
     loops = (call for call in calls if isinstance(call.kernel, LoopKernel))
     written = {buffer for call in loops for buffer in call.buffers(Opcode.STORE)}
     assert [x.size for x in written if x.size > IMAGE] == [BATCH * (SIDE + 2) ** 2 * 2 * CHANNELS]
+
+
+@pytest.mark.parametrize("name", ["average", "maximum"])
+def test_the_gradient_of_a_pool_stores_no_windows(name):
+    calls = large_calls(step(LAYERS[name]), *SHAPES)
+    assert max(x.buffer.size for call in calls for x in call.operands) < 1.2 * IMAGE
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_few_filters_for_each_channel_make_a_depthwise_convolution(padding):
+    def layer(x, w):
+        return nn.conv2d(x, w, padding=padding, groups=CHANNELS)
+
+    shapes = SHAPES[0], (2 * CHANNELS, 1, 3, 3)
+    assert all(isinstance(x.kernel, LoopKernel) for x in large_calls(step(layer), *shapes))
+    assert_as_on_numpy(layer, shapes)
 
 
 def test_both_gradients_of_a_depthwise_convolution_read_one_copy():

@@ -35,6 +35,8 @@ ACTIVATIONS = {
     "gelu": (nn.gelu, 8),
     "gelu-tanh": (functools.partial(nn.gelu, approximate="tanh"), 8),
     "silu": (nn.silu, 8),
+    "mish": (nn.mish, 8),
+    "hardswish": (nn.hardswish, 8),
     "relu6": (nn.relu6, 5),
     "relu": (nn.relu, 4),
     "tanh": (nn.tanh, 4),

@@ -101,10 +101,12 @@ def assemble(
     return graph.node(Low.ASSEMBLE, nodes, size, nodes[0].dtype, Assembly(places, shape, layout))
 
 
-def stored(graph: FlatBuilder, x: Node) -> Node:
-    """Forces a row-major copy of `x`, which would otherwise be read in place as a view."""
+def stored(graph: FlatBuilder, x: Node, layout: Strided | None = None) -> Node:
+    """Forces a copy of `x`, by default row-major. A view would otherwise be read in place."""
     whole = Strided.identity(x.size)
-    return graph.node(Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), x.shape, whole))
+    return graph.node(
+        Low.ASSEMBLE, (x,), x.size, x.dtype, Assembly((whole,), x.shape, layout or whole)
+    )
 
 
 def place(

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from singe.compiler.ir.lowered_ops import MARGIN
+from singe.compiler.ir.lowered_ops import MARGIN, Low
 from singe.compiler.ir.strided import Dim, Strided, row_major, with_axis_last
 from singe.compiler.lowering.building_blocks import (
     assemble,
@@ -21,16 +21,19 @@ from singe.compiler.lowering.building_blocks import (
     place,
     reduce,
     slice_map,
+    stored,
     sum_of_products,
 )
 from singe.compiler.lowering.simplify import FlatBuilder
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import Op, Shape, StridedSlice, Window
+from singe.core.ops import ELEMENTWISE, Op, Shape, StridedSlice, Window
 from singe.graph.node import Node
-from singe.graph.sizes import greatest, is_at_most
+from singe.graph.sizes import greatest, is_at_most, is_static
 
 _WIDEST_MARGIN = 32
+_FEW_FILTERS = 4
+_DEEPEST_WINDOWS = 4  # elementwise ops
 
 
 class Geometry(NamedTuple):
@@ -43,6 +46,7 @@ class Geometry(NamedTuple):
 
 
 def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> Node:
+    x, geometry = _with_a_channel_for_each_filter(graph, x, geometry)
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     filter_, depth, *taps = row_major(geometry.weight)
     stride, _, dilation, groups, rounding = geometry.window
@@ -71,6 +75,7 @@ def weight_gradient(
     graph: FlatBuilder, grad: Node, x: Node, geometry: Geometry, *, is_paired: bool = False
 ) -> Node:
     """`is_paired` says that the input's gradient is wanted too."""
+    x, geometry = _with_a_channel_for_each_filter(graph, x, geometry)
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     sample, filter_, *spots = row_major(geometry.output)
     start = 0
@@ -96,6 +101,32 @@ def weight_gradient(
     return graph.view(result, geometry.weight, [1, depth, *taps])
 
 
+def _as_depthwise(geometry: Geometry) -> Geometry | None:
+    """If each channel has a few filters of its own: the same, with each channel repeated.
+
+    Vectors can then run across the channels, and not only across those few filters.
+    """
+    (batch, groups, *sizes), (filters, channels, *_) = geometry.input, geometry.weight
+    if channels != 1 or not is_static(groups, filters):
+        return None
+    if not 1 < filters // groups < min(groups, _FEW_FILTERS + 1):
+        return None
+    window = geometry.window._replace(groups=filters)
+    return geometry._replace(input=(batch, filters, *sizes), window=window)
+
+
+def _with_a_channel_for_each_filter(
+    graph: FlatBuilder, x: Node, geometry: Geometry
+) -> tuple[Node, Geometry]:
+    if (depthwise := _as_depthwise(geometry)) is None:
+        return x, geometry
+    (batch, groups, *sizes), shape = geometry.input, depthwise.input
+    plane = math.prod(sizes)
+    x = graph.view(x, (batch * groups, shape[1] // groups, plane), (plane, 0, 1))
+    is_padded = any(map(any, geometry.window.padding))
+    return x if is_padded else stored(graph, x, channels_last(shape)), depthwise
+
+
 class _Phase(NamedTuple):
     """The input positions `start + stride * j` of one axis, which all meet the same taps.
 
@@ -112,6 +143,14 @@ class _Phase(NamedTuple):
 
 
 def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geometry) -> Node:
+    if (depthwise := _as_depthwise(geometry)) is not None:
+        wide = [cast(graph, x, dtypes.widened(x.dtype)) for x in (grad, weight)]
+        (batch, groups, *sizes), filters = geometry.input, geometry.weight[0]
+        shape = batch * groups, filters // groups, math.prod(sizes)
+        total = reduce(
+            graph, Op.ADD, input_gradient(graph, wide[0], wide[1], depthwise), shape, [1]
+        )
+        return cast(graph, total, grad.dtype)
     *_, groups, rounding = geometry.window
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
@@ -160,16 +199,67 @@ def fold(graph: FlatBuilder, windows: Node, own: Shape, shape: Shape, window: Wi
     rank = len(shape) - 2
     axes = _phases_by_axis(shape, own[-rank:], window)
     margins = list(map(_margins, axes, own[2:-rank]))
-    windows, (image, channel, *steps) = _padded(graph, windows, own, margins + [(0, 0)] * rank)
 
     def add_up(phases: Sequence[_Phase], part: Shape) -> Node:
-        summed, offsets = _taps_backwards(phases, margins, steps[:rank], steps[rank:])
-        sizes = (*part, *(dim.size for dim in summed))
-        strides = [image, channel, *steps[:rank], *(dim.left + dim.right for dim in summed)]
-        terms = graph.view(windows, sizes, strides, sum(offsets))
+        sizes = (*part, *(phase.taps for phase in phases))
+
+        def select(x: Node, strides: Shape, offset: int) -> Node:
+            image, channel, *steps = strides
+            summed, offsets = _taps_backwards(phases, margins, steps[:rank], steps[rank:])
+            along = [image, channel, *steps[:rank], *(dim.left + dim.right for dim in summed)]
+            return graph.view(x, sizes, along, offset + sum(offsets))
+
+        terms = _from_small_operands(graph, windows, own, margins, select)
+        if terms is None:
+            terms = select(*_padded(graph, windows, own, margins + [(0, 0)] * rank), 0)
         return reduce(graph, Op.ADD, terms, sizes, range(len(part), len(sizes)))
 
     return _by_phase(graph, add_up, axes, shape, window, windows.dtype)
+
+
+def _from_small_operands(
+    graph: FlatBuilder,
+    windows: Node,
+    own: Shape,
+    margins: list[tuple[int, int]],
+    select: Callable[[Node, Shape, int], Node],
+) -> Node | None:
+    """Elements of windows that have zeros around their positions, without storing all the windows.
+
+    A pool's gradient computes them from values for each position, which are padded instead, and
+    from others for each tap. `select` takes the elements from a node with these strides and offset.
+    """
+    if not any(map(any, margins)):
+        return None
+    rank = len(margins)
+    shape = own[:-rank]
+
+    def per_position(x: Node, part: Shape) -> Node:
+        padded, strides = _padded(graph, x, part, margins)
+        leading = (0 if n == 1 else step for n, step in zip(part[:2], strides, strict=False))
+        return select(padded, (*leading, *strides[2:], *(0,) * rank), 0)
+
+    plane = (1, 1, *shape[2:])
+    inside = per_position(graph.full(True, math.prod(plane), dtypes.bool_), plane)
+
+    def rebuilt(x: Node, depth: int) -> Node | None:
+        if x.op is Op.FULL or (x.op in ELEMENTWISE and depth):
+            operands = list(filter(None, (rebuilt(y, depth - 1) for y in x.inputs)))
+            if len(operands) == len(x.inputs):
+                return graph.node(x.op, operands, inside.size, x.dtype, x.attrs)
+        if x.op is not Low.VIEW or not x.attrs.cuts() <= {*row_major(own), x.size}:
+            return None
+        strides, (source,), offset = x.attrs.strides_over(own), x.inputs, x.attrs.offset
+        if not any(strides[2:-rank]):
+            return select(source, strides, offset)
+        if not any(strides[-rank:]):
+            return per_position(graph.view(source, shape, strides[:-rank], offset), shape)
+        return None
+
+    if (values := rebuilt(windows, _DEEPEST_WINDOWS)) is None:
+        return None
+    zeros = graph.full(0, values.size, values.dtype)
+    return graph.node(Op.WHERE, (inside, values, zeros), values.size, values.dtype)
 
 
 def _by_phase(

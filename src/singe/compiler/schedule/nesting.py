@@ -30,7 +30,10 @@ def nesting(
     for position, weight in voters:
         if counters and len(position.terms) == len(counters):
             steps = dict(position.terms)
-            orders.append(sorted(counters, key=lambda counter: -typical(steps[counter])))
+            # A window's taps have the step of its positions, which make the longer vectors.
+            orders.append(
+                sorted(counters, key=lambda x: (-typical(steps[x]), steps[x] == 1 and _is_long(x)))
+            )
             votes[orders[-1][-1]] += weight
 
     def merit(order: list[Counter]) -> tuple[float, bool]:
@@ -43,6 +46,10 @@ def nesting(
     return max(orders, key=merit) if orders else _as_the_largest(counters, reads)
 
 
+def _is_long(counter: Counter) -> bool:
+    return typical(counter.size) >= _SHORTEST_RUN
+
+
 def _as_the_largest(counters: Sequence[Counter], reads: Sequence[Read]) -> list[Counter]:
     """No operand moves with every loop. Resampling an image still keeps its channels last."""
 
@@ -53,6 +60,6 @@ def _as_the_largest(counters: Sequence[Counter], reads: Sequence[Read]) -> list[
         steps = largest.position.steps(counters)
         for n, counter in enumerate(counters):
             is_chosen = largest.is_gathered or any(steps[n + 1 :])
-            if steps[n] == 1 and is_chosen and typical(counter.size) >= _SHORTEST_RUN:
+            if steps[n] == 1 and is_chosen and _is_long(counter):
                 return [*counters[:n], *counters[n + 1 :], counter]
     return list(counters)

@@ -126,7 +126,13 @@ def _silu_slope(x: Tensor) -> Tensor:
 def mish(input: Tensor) -> Tensor:
     """input * tanh(softplus(input))."""
     x = _widened("mish", input)
-    return (x * functions.tanh(_log_one_plus_exp(x))).astype(input.dtype)
+    y = _with_slope(lambda x: x * functions.tanh(_log_one_plus_exp(x)), _mish_slope, x)
+    return y.astype(input.dtype)
+
+
+def _mish_slope(x: Tensor) -> Tensor:
+    gate = functions.tanh(_log_one_plus_exp(x))
+    return gate + x * (1 - gate * gate) * functions.sigmoid(x)
 
 
 @explain_keywords
@@ -182,7 +188,11 @@ def hardsigmoid(input: Tensor) -> Tensor:
 def hardswish(input: Tensor) -> Tensor:
     """input * hardsigmoid(input)."""
     x = _widened("hardswish", input)
-    return (x * hardsigmoid(x)).astype(input.dtype)
+    return _with_slope(lambda x: x * hardsigmoid(x), _hardswish_slope, x).astype(input.dtype)
+
+
+def _hardswish_slope(x: Tensor) -> Tensor:
+    return logic.where(abs(x) >= 3, (x > 0).astype(x.dtype), x * (1 / 3) + 0.5)
 
 
 @explain_keywords

@@ -12,7 +12,8 @@ from singe.compiler.cpu.codegen import elements, elementwise, margins, register_
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
-from singe.compiler.cpu.codegen.scalars import Value, Variable
+from singe.compiler.cpu.codegen.register_tiles import RegisterTile
+from singe.compiler.cpu.codegen.scalars import Index, Value, Variable
 from singe.compiler.cpu.codegen.streams import Prefetcher
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
@@ -27,31 +28,57 @@ _TERMS_IN_FLOAT32 = 256  # a lane that adds up more terms than this does so in f
 
 
 def generate(kernel: LoopKernel, target: Target) -> ir.Module:
-    return _Loops(kernel, target).emit()
+    frame = KernelFunction(kernel, target)
+    if tile := register_tiles.tiled(kernel, target):
+        _emit_in_tiles(frame, kernel, tile)
+        return frame.finish()
+    _skip_a_copy_onto_itself(frame, kernel)
+    prefetcher = Prefetcher(frame, kernel, kernel.width, 1)
+    kernel, copies = transposes.with_transposes(kernel, target)
+    with transposes.copied(frame, copies):
+        _Loops(frame, kernel, frame.ranges, prefetcher).emit()
+    return frame.finish()
+
+
+def _emit_in_tiles(frame: KernelFunction, kernel: LoopKernel, tile: RegisterTile) -> None:
+    b, whole, rest = frame.b, list(frame.ranges), list(frame.ranges)
+    if (axis := tile.uneven) is not None:
+        start, stop = frame.ranges[axis]
+        left_over = b.ir.urem(b.value(b.minus(stop, start)), b.value(tile.copies[axis]))
+        middle = b.minus(stop, left_over)
+        whole[axis], rest[axis] = (start, middle), (middle, stop)
+    prefetcher = Prefetcher(frame, kernel, tile.kernel.width, math.prod(tile.copies))
+    _Loops(frame, tile.kernel, whole, prefetcher, tile).emit()
+    if tile.uneven is not None:
+        _Loops(frame, kernel, rest).emit()
+
+
+def _skip_a_copy_onto_itself(frame: KernelFunction, kernel: LoopKernel) -> None:
+    """A scatter begins with a copy of its base, whose memory it may have been donated."""
+    match kernel.instructions:
+        case (Instruction(Opcode.LOAD, (), _, source), Instruction(Opcode.STORE, (0,), _, target)):
+            if source[1:] == target[1:]:
+                pointers = (frame.pointer(place.operand) for place in (source, target))
+                with frame.b.ir.if_then(frame.b.ir.icmp_unsigned("==", *pointers)):
+                    frame.leave()
 
 
 class _Loops:
-    def __init__(self, original: LoopKernel, target: Target) -> None:
-        self.tile = register_tiles.tiled(original, target)
-        kernel, self.transposes = (
-            (self.tile.kernel, []) if self.tile else transposes.with_transposes(original, target)
-        )
-        self.kernel = kernel
-        terms = math.prod(itertools.compress(original.blocks, original.reduced))
-        per_lane = terms // kernel.width if kernel.reduced[-1] else terms
-        self.is_long = not isinstance(per_lane, int) or per_lane > _TERMS_IN_FLOAT32
-        self.frame = KernelFunction(kernel, target)
-        self.b = self.frame.b
-        self.body = Body(self.frame, kernel.instructions)
+    def __init__(
+        self,
+        frame: KernelFunction,
+        kernel: LoopKernel,
+        ranges: Sequence[tuple[Index, Index]],
+        prefetcher: Prefetcher | None = None,
+        tile: RegisterTile | None = None,
+    ) -> None:
+        self.kernel, self.ranges, self.prefetcher, self.tile = kernel, ranges, prefetcher, tile
+        self.b = frame.b
+        self.body = Body(frame, kernel.instructions)
         self.width = kernel.width
-        self.prefetcher = Prefetcher(self.frame, original, kernel)
 
-    def emit(self) -> ir.Module:
+    def emit(self) -> None:
         kernel, body = self.kernel, self.body
-        self._skip_a_copy_onto_itself()
-        for transpose in self.transposes:
-            transposes.allocate(self.frame, transpose)
-        self._move_transposed(Opcode.LOAD)
         kept = [axis for axis, reduced in enumerate(kernel.reduced) if not reduced]
         for _ in self._nest(
             kept, [root for roots in (*kernel.phases, kernel.finals) for root in roots]
@@ -61,25 +88,6 @@ class _Loops:
             body.compute(kernel.finals)
             for root in kernel.finals:
                 body.store(root)
-        self._move_transposed(Opcode.STORE)
-        return self.frame.finish()
-
-    def _move_transposed(self, op: Opcode) -> None:
-        for transpose in self.transposes:
-            if transpose.access.op is op:
-                transposes.move(self.frame, transpose)
-
-    def _skip_a_copy_onto_itself(self) -> None:
-        """A scatter begins with a copy of its base, whose memory it may have been donated."""
-        match self.kernel.instructions:
-            case (
-                Instruction(Opcode.LOAD, (), _, source),
-                Instruction(Opcode.STORE, (0,), _, target),
-            ):
-                if source[1:] == target[1:] and not self.transposes:
-                    pointers = (self.frame.pointer(place.operand) for place in (source, target))
-                    with self.b.ir.if_then(self.b.ir.icmp_unsigned("==", *pointers)):
-                        self.frame.leave()
 
     def _nest(self, axes: Sequence[int], roots: Sequence[int]) -> Iterator[None]:
         if not axes:
@@ -87,9 +95,15 @@ class _Loops:
             return
         kernel, axis = self.kernel, axes[0]
         self.body.compute(roots)
-        step = self.width if axis == len(kernel.sizes) - 1 else 1
-        for position, count in self.b.chunks(*self.frame.ranges[axis], step, kernel.sizes[axis]):
-            width = step if kernel.reduced[axis] else fitted_width(count, step)
+        if axis < len(kernel.sizes) - 1:
+            for position in self.b.loop(
+                *self.ranges[axis], step=self.tile.copies[axis] if self.tile else 1
+            ):
+                with self.body.inside(axis, position):
+                    yield from self._nest(axes[1:], roots)
+            return
+        for position, count in self.b.chunks(*self.ranges[axis], self.width, kernel.sizes[axis]):
+            width = self.width if kernel.reduced[axis] else fitted_width(count, self.width)
             with self.body.inside(axis, position, count, width):
                 yield from self._nest(axes[1:], roots)
 
@@ -102,7 +116,8 @@ class _Loops:
         for _ in self._nest([axis for axis, flag in enumerate(kernel.reduced) if flag], roots):
             # Every load comes before any store, so an output may share an input's memory.
             body.compute(() if self.tile else roots)
-            self.prefetcher.advance()
+            if self.prefetcher:
+                self.prefetcher.advance()
             for root in roots:
                 if root in owners:
                     body.compute([root])
@@ -115,7 +130,10 @@ class _Loops:
     def _total_type(self, root: int) -> DType:
         kernel, (_, (source,), _, join) = self.kernel, self.kernel.instructions[root]
         dtype = kernel.instructions[source].dtype
-        if dtype.is_float and (join is Op.MULTIPLY or (join is Op.ADD and self.is_long)):
+        terms = math.prod(itertools.compress(kernel.blocks, kernel.reduced))
+        per_lane = terms // self.width if kernel.reduced[-1] else terms
+        is_long = not isinstance(per_lane, int) or per_lane > _TERMS_IN_FLOAT32
+        if dtype.is_float and (join is Op.MULTIPLY or (join is Op.ADD and is_long)):
             return dtypes.float64
         return dtypes.widened(dtype)
 

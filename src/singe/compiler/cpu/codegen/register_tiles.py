@@ -23,11 +23,16 @@ _MOST_INSTRUCTIONS = 320
 _MOST_TERMS = 64
 _MOST_COPIES = 8
 _LATENCY = 4  # cycles of a multiply-add
+_UNEVEN = 1.5  # how much better a tile must be, to repay compiling a loop for what is left over
 
 
 class RegisterTile(NamedTuple):
     kernel: LoopKernel
-    """Each of its iterations does several of the original's."""
+    """Its instructions do several iterations of the original's at once."""
+    copies: Shape
+    """How many, along each axis."""
+    uneven: int | None
+    """The kept axis, if any, at whose end some iterations may be left over."""
     totals: dict[int, int]
     """For each REDUCE, in the order in which they run: the one to whose total it contributes."""
 
@@ -49,8 +54,13 @@ def tiled(kernel: LoopKernel, target: Target) -> RegisterTile | None:
         """For one term. Two loads and two multiply-adds start in a cycle."""
         terms, shifts = math.prod(copies), list(_shifts(copies))
         count = sum(len({_offset(address, shift) for shift in shifts}) for address in loads)
-        chain = math.prod(n for n, flag in zip(copies, kernel.reduced, strict=True) if flag)
-        return (max(count / 2, terms / 2, _LATENCY * chain) + count / 4 + 1) / terms
+        chain = math.prod(itertools.compress(copies, kernel.reduced))
+        each = (max(count / 2, terms / 2, _LATENCY * chain) + count / 4 + 1) / terms
+        if (axis := _uneven_axis(kernel, copies)) is None:
+            return each
+        block, most = kernel.blocks[axis], copies[axis]
+        left_over = block % most / block if is_static(block) else most / 2 / typical(block)
+        return _UNEVEN * each + left_over * _LATENCY
 
     copies = min(_choices(kernel, len(term), target), key=cycles)
     shifts = list(_shifts(copies))
@@ -73,18 +83,25 @@ def _choices(kernel: LoopKernel, term_length: int, target: Target) -> Iterator[S
     *outer, _ = kernel.reduced
     kept, reduced = ([n for n, flag in enumerate(outer) if flag is kind] for kind in (False, True))
     axes = kept[-2:] + reduced[-1:]
-    factors = [
-        [n for n in range(1, _MOST_COPIES + 1) if not size % n and not block % n]
-        if axis in axes and is_static(size, block)
-        else [1]
-        for axis, (size, block) in enumerate(zip(kernel.sizes, kernel.blocks, strict=True))
-    ]
+
+    def factors(axis: int) -> list[int]:
+        counts = range(1, _MOST_COPIES + 1 if axis in axes else 2)
+        return [n for n in counts if axis in kept[-1:] or _divides(n, kernel, axis)]
+
     finishing = len(kernel.instructions) - term_length
-    for copies in itertools.product(*factors):
+    for copies in itertools.product(*map(factors, range(len(kernel.sizes)))):
         totals, terms = math.prod(copies[axis] for axis in kept), math.prod(copies)
         fits = totals <= target.registers // 2 + 1 and terms <= _MOST_TERMS
         if terms == 1 or (fits and totals * finishing + 2 * terms <= _MOST_INSTRUCTIONS):
             yield copies
+
+
+def _divides(count: int, kernel: LoopKernel, axis: int) -> bool:
+    return count == 1 or not (kernel.sizes[axis] % count or kernel.blocks[axis] % count)
+
+
+def _uneven_axis(kernel: LoopKernel, copies: Shape) -> int | None:
+    return next((axis for axis, n in enumerate(copies) if not _divides(n, kernel, axis)), None)
 
 
 def _unrolled(kernel: LoopKernel, root: int, copies: Shape, loads: list[Address]) -> RegisterTile:
@@ -100,8 +117,7 @@ def _unrolled(kernel: LoopKernel, root: int, copies: Shape, loads: list[Address]
         numbers: list[int] = []
         for number, (op, args, dtype, attr) in enumerate(kernel.instructions):
             if isinstance(attr, Address):
-                strides = tuple(n * step for n, step in zip(copies, attr.strides, strict=True))
-                attr = attr._replace(strides=strides, offset=_offset(attr, shift))
+                attr = attr._replace(offset=_offset(attr, shift))
             if number == root:  # equal terms must not be merged, since each one counts
                 attr = attr, shift
             numbers.append(code.add(op, tuple(numbers[arg] for arg in args), dtype, attr))
@@ -110,18 +126,10 @@ def _unrolled(kernel: LoopKernel, root: int, copies: Shape, loads: list[Address]
     instructions = code.instructions
     for number in totals:
         instructions[number] = instructions[number]._replace(attr=kernel.instructions[root].attr)
-    sizes, blocks = (
-        tuple(size // n for size, n in zip(own, copies, strict=True))
-        for own in (kernel.sizes, kernel.blocks)
-    )
     unrolled = kernel._replace(
-        sizes=sizes,
-        blocks=blocks,
-        instructions=tuple(instructions),
-        phases=(tuple(totals),),
-        finals=tuple(finals),
+        instructions=tuple(instructions), phases=(tuple(totals),), finals=tuple(finals)
     )
-    return RegisterTile(unrolled, totals)
+    return RegisterTile(unrolled, copies, _uneven_axis(kernel, copies), totals)
 
 
 def _shifts(copies: Shape) -> Iterator[Shape]:

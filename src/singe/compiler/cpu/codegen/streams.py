@@ -72,16 +72,17 @@ def _stream(kernel: LoopKernel, address: Address, itemsize: int) -> Stream | Non
 
 
 class Prefetcher:
-    """Spreads the requests over the iterations of `loops`, which may be `kernel` unrolled."""
+    """Spreads the requests over a task's iterations, each of which does `copies` vectors."""
 
-    def __init__(self, frame: KernelFunction, kernel: LoopKernel, loops: LoopKernel) -> None:
+    def __init__(self, frame: KernelFunction, kernel: LoopKernel, width: int, copies: int) -> None:
         self._b = b = frame.b
         self._cursors: list[tuple[Variable, int]] = []
         for operand, strides, lead, length in streams_of(kernel):
             steps = map(operator.mul, kernel.blocks, strides)
             first = b.at(frame.pointer(operand), I8, b.add(b.dot(frame.block_numbers, steps), lead))
-            vectors = math.prod(loops.blocks[:-1]) * ceil_div(loops.blocks[-1], loops.width)
-            step = min(ceil_div(length, vectors * len(loops.phases)), _MOST_LINES * CACHE_LINE)
+            vectors = math.prod(kernel.blocks[:-1]) * ceil_div(kernel.blocks[-1], width)
+            step = ceil_div(length * copies, vectors * len(kernel.phases))
+            step = min(step, _MOST_LINES * CACHE_LINE)
             self._cursors.append((Variable(b, first), step))
 
     def advance(self) -> None:

@@ -6,7 +6,9 @@ before its loops, or writes it out after them, in squares that are transposed in
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -75,7 +77,20 @@ def _side(kernel: LoopKernel, access: Instruction, target: Target) -> int:
     return next((side for side in _SIDES if side <= most), 0)
 
 
-def allocate(frame: KernelFunction, transpose: Transpose) -> None:
+@contextlib.contextmanager
+def copied(frame: KernelFunction, transposes: list[Transpose]) -> Iterator[None]:
+    """Surrounds the loops that use the copies."""
+    for transpose in transposes:
+        _allocate(frame, transpose)
+        if transpose.access.op is Opcode.LOAD:
+            _move(frame, transpose)
+    yield
+    for transpose in transposes:
+        if transpose.access.op is Opcode.STORE:
+            _move(frame, transpose)
+
+
+def _allocate(frame: KernelFunction, transpose: Transpose) -> None:
     b, (access, copy, size, _) = frame.b, transpose
     element = elements.in_memory(access.dtype)
     memory = b.entry.alloca(ir.ArrayType(element, size))
@@ -85,7 +100,7 @@ def allocate(frame: KernelFunction, transpose: Transpose) -> None:
     frame.bind(copy.operand, b.at(memory, element, b.minus(0, corner)))
 
 
-def move(frame: KernelFunction, transpose: Transpose) -> None:
+def _move(frame: KernelFunction, transpose: Transpose) -> None:
     """Fill the copy of what is loaded, or write out that of what is stored."""
     b, (access, copy, _, side) = frame.b, transpose
     element, own = elements.in_memory(access.dtype), access.attr
