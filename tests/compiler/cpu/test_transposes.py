@@ -5,6 +5,8 @@ import pytest
 from support.passes import AVX2, results
 
 import singe
+from singe import nn
+from singe.compiler.cpu.codegen.short_rows import across_short_rows
 from singe.compiler.cpu.codegen.transposes import with_transposes
 from singe.compiler.ir.stage import Opcode
 
@@ -34,3 +36,24 @@ def test_blocks_that_no_square_divides(shape, dtype, lanes):
     found = singe.jit(lambda x, y: [f(x, y) for f in FUNCTIONS.values()])(*operands)
     for result, function in zip(found, FUNCTIONS.values(), strict=True):
         np.testing.assert_array_equal(result.numpy(), function(x, y))
+
+
+def loss_and_gradient(x, labels):
+    x = x.require_grad()
+    loss = nn.cross_entropy(x, labels)
+    return loss, loss.backward()[x]
+
+
+@pytest.mark.parametrize(("classes", "vector_axis"), [(2, 5001), (4, 5001), (10, 10)])
+def test_vectors_run_across_rows_that_are_very_short(classes, vector_axis, lanes):
+    calls = results(loss_and_gradient, (5001, classes), ((5001,), singe.int64))["build kernels"]
+    (kernel,) = (call.kernel for call in calls if call.kernel.sizes == (5001, classes))
+    assert across_short_rows(kernel, AVX2).sizes[-1] == vector_axis
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(5001, classes)).astype(np.float32), rng.integers(classes, size=5001)
+    found, expected = (
+        singe.jit(loss_and_gradient)(*(singe.tensor(x, device=device) for x in arrays))
+        for device in ("cpu", "numpy")
+    )
+    for result, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(result.numpy(), reference.numpy(), rtol=1e-5, atol=1e-10)

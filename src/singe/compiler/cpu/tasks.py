@@ -12,6 +12,8 @@ from singe.compiler.schedule.split_reductions import chunk_size, is_split
 from singe.core.ops import Shape
 from singe.graph.sizes import greatest, is_static, typical
 
+SHORT_ROW = 6
+"""With no more elements along the last axis, vectors may run along the axis before it."""
 _WORK_PER_TASK = 2**16  # elements times instructions: several microseconds
 _MOST_TASKS = 256
 _CACHE_LINE = 16  # elements
@@ -55,6 +57,8 @@ def loop_blocks(
     is transposed, a task takes whole cache lines of it, which lie along the axis `across`.
     """
     blocks, multiples = list(sizes), {len(sizes) - 1: _VECTOR_MULTIPLE}
+    if is_static(*sizes) and sizes[-1] <= SHORT_ROW and not any(reduced[-2:-1]):
+        multiples[len(sizes) - 2] = _CACHE_LINE
     summed = [axis for axis, flag in enumerate(reduced) if flag]
     if kept is not None and is_split(kept):
         chunk = max(chunk_size(kept), is_template * _TEMPLATE_CHUNK // typical(sizes[-1]))

@@ -14,6 +14,7 @@ from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.register_tiles import RegisterTile
 from singe.compiler.cpu.codegen.scalars import Index, Value, Variable
+from singe.compiler.cpu.codegen.short_rows import across_short_rows
 from singe.compiler.cpu.codegen.streams import Prefetcher
 from singe.compiler.cpu.kernels import LoopKernel
 from singe.compiler.cpu.target import Target
@@ -28,6 +29,7 @@ _TERMS_IN_FLOAT32 = 256  # a lane that adds up more terms than this does so in f
 
 
 def generate(kernel: LoopKernel, target: Target) -> ir.Module:
+    kernel = across_short_rows(kernel, target)
     frame = KernelFunction(kernel, target)
     if tile := register_tiles.tiled(kernel, target):
         _emit_in_tiles(frame, kernel, tile)
