@@ -5,8 +5,8 @@ For a long search: python tests/support/random_loops.py FIRST_SEED LAST_SEED [DE
 It prints each seed that fails, and its progress on stderr. The device `torch` needs no compiling.
 """
 
-import copy
 import contextlib
+import copy
 import functools
 import operator
 import os

@@ -44,7 +44,7 @@ def loss_and_gradient(x, labels):
     return loss, loss.backward()[x]
 
 
-@pytest.mark.parametrize(("classes", "vector_axis"), [(2, 5001), (4, 5001), (10, 10)])
+@pytest.mark.parametrize(("classes", "vector_axis"), [(3, 5001), (10, 10)])
 def test_vectors_run_across_rows_that_are_very_short(classes, vector_axis, lanes):
     calls = results(loss_and_gradient, (5001, classes), ((5001,), singe.int64))["build kernels"]
     (kernel,) = (call.kernel for call in calls if call.kernel.sizes == (5001, classes))

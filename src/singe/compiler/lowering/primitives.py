@@ -154,12 +154,16 @@ def _convolve(graph: FlatBuilder, node: Node, operands: list[Node], is_paired: b
         ),
         Op.CONV_WEIGHT_GRAD: (
             (other, own, one),
-            functools.partial(convolution.weight_gradient, is_paired=is_paired),
+            convolution.weight_gradient,
             unfolded.weight_gradient,
         ),
     }[Op(node.op)]
     geometry = Geometry(*shapes, node.attrs)
-    return (by_unfolding if unfolded.suits(geometry) else direct)(graph, first, second, geometry)
+    if unfolded.suits(geometry):
+        return by_unfolding(graph, first, second, geometry)
+    if is_paired:
+        return convolution.weight_gradient(graph, first, second, geometry, is_paired=True)
+    return direct(graph, first, second, geometry)
 
 
 def _concat(

@@ -23,7 +23,7 @@ from singe.graph.sizes import typical
 _MOST_INSTRUCTIONS = 400
 _MOST_BUFFERS = 48
 _SMALL = 64  # elements; such a stage runs as early as it can, to be out of larger ones' way
-_MINOR = 4  # times fewer elements than a stage, for a group to be moved out of its way
+_MINOR = 2  # times fewer elements than a stage, for a group to be moved out of its way
 _SIBLINGS_TRIED = 3
 _PRODUCT_RUN = 64  # an epilogue may not cut a product's rows shorter than this
 

@@ -27,10 +27,9 @@ from singe.compiler.ir.strided import (
     Strided,
     position_of,
     row_major,
-    with_axis_last,
     with_refinement,
 )
-from singe.compiler.schedule import attention, variance
+from singe.compiler.schedule import attention, layouts, variance
 from singe.compiler.schedule.full_vectors import has_short_runs, with_full_vectors
 from singe.compiler.schedule.inlining import Inliner, Read, Storage
 from singe.compiler.schedule.materialize import nodes_to_materialize
@@ -70,7 +69,7 @@ def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     for node, buffer in zip(graph.outputs, outputs, strict=True):
         wanted[node].append(buffer)
     results = {(x.inputs[0], x.attrs): wanted[x][0] for x in wanted if x.op is Nested.RESULT}
-    stager = _Stager(_layouts_for_products(nodes), results)
+    stager = _Stager(layouts.of_products(nodes), results)
     inputs = [stager.receive(node, input_layouts.get(node)) for node in graph.arguments]
     for node in nodes:
         if node in stored and node.size:
@@ -83,25 +82,12 @@ def stage(graph: Graph, input_layouts: Mapping[Node, Strided]) -> Staged:
     return Staged(inputs, outputs, with_full_vectors(stager.stages), guards)
 
 
-def _layouts_for_products(nodes: Sequence[Node]) -> dict[Node, Strided]:
-    """Layouts for products that a later product reads with permuted rows, as attention's heads
-    are. Each lets the later product read its operand in order.
-    """
-    layouts = {}
-    for view in (x for node in nodes if node.op is Low.CONTRACT for x in node.inputs):
-        if view.op is Low.VIEW and (source := view.inputs[0]).op is Low.CONTRACT:
-            inverse = view.attrs.inverse()
-            if inverse and view.size == source.size and inverse.dims[-1][1] == 1:
-                layouts[source] = inverse
-    return layouts
-
-
 class _Stager:
     def __init__(
-        self, layouts: dict[Node, Strided], results: dict[tuple[Node, int], Buffer]
+        self, of_products: dict[Node, Strided], results: dict[tuple[Node, int], Buffer]
     ) -> None:
         """`results` has the buffer for each result of a loop or a branch that is an output."""
-        self._layouts = layouts
+        self._layouts = of_products
         self._results = results
         self._outputs: dict[Node, Sequence[Access]] = {}
         self.stored_at: dict[Node, Storage] = {}
@@ -210,7 +196,7 @@ class _Stager:
 
     def _assemble(self, node: Node, assembly: Assembly, plain: Storage, is_output: bool) -> Storage:
         layout = assembly.layout or (
-            plain.layout if is_output else self._layout_of_pieces(node, assembly)
+            plain.layout if is_output else layouts.of_assembly(node, self.stored_at)
         )
         storage = Storage(Buffer(node.size, node.dtype), layout)
         places = [layout.after(place) for place in assembly.places]
@@ -221,65 +207,16 @@ class _Stager:
             self._copy(piece, Storage(storage.buffer, place))
         return storage
 
-    def _layout_of_pieces(self, node: Node, assembly: Assembly) -> Strided:
-        """Row-major, but for the axis along which most elements of the pieces lie."""
-        shape, votes = assembly.shape, collections.Counter[int]()
-        axes = {unit: n for n, unit in enumerate(row_major(shape)) if shape[n] != 1}
-        for piece, place in zip(node.inputs, assembly.places, strict=True):
-            if piece.op is not Op.FULL:
-                _, step = self._innermost(piece, place)
-                votes[axes.get(step, len(shape) - 1)] += typical(piece.size)
-        return with_axis_last(shape, max(votes, key=votes.__getitem__, default=len(shape) - 1))
-
-    def _innermost(self, node: Node, place: Strided) -> tuple[int, int]:
-        """The size of the innermost loop that would compute a node, and its step in a map."""
-
-        def attempt(counters: list[Counter]) -> tuple[int, int]:
-            inliner = Inliner(self.stored_at)
-            inliner.value(node, position_of(counters))
-            last = nesting(counters, inliner.reads())[-1:] or [Counter(1)]
-            return last[0].size, place.at(counters).steps(last)[0]
-
-        return with_refinement(place.sizes, attempt)
-
-    def _scan_across_channels(self, node: Node, scan: Scan) -> Storage | None:
-        """If its values lie along one of the outer axes, a scatter runs vectors along that."""
-        if scan.op not in (Op.SCATTER, Op.SCATTER_ADD) or scan.index_per_column:
-            return None
-        base, index, values = node.inputs
-        channels, step = self._innermost(values, Strided.identity(values.size))
-        run = scan.steps * scan.inner
-        if index.op is not Low.VIEW or channels == 1 or step % run:
-            return None
-        before, after = values.size // (channels * step), step // run
-        sizes = before, channels, after * scan.steps
-        first = Strided.of(sizes, [channels * sizes[2], 0, 1])
-        if before * channels * after != scan.outer or index.attrs.after(first) != index.attrs:
-            return None  # the index differs among the channels
-
-        def laid_out(x: Node, length: int) -> Storage:
-            shape = before, channels, after * length * scan.inner
-            storage = Storage(Buffer(x.size, x.dtype), with_axis_last(shape, 1))
-            own = self.stored_at.get(x, storage)
-            is_ready = x is not base and own is not storage and own.layout == storage.layout
-            return own if is_ready else self._copy(x, storage)
-
-        once = Strided.of(sizes[::2], [channels * sizes[2], 1])
-        indices = self._in_row_major(Node(Low.VIEW, (index,), (once.size,), index.dtype, once))
-        storage, operands = laid_out(base, scan.length), (indices, laid_out(values, scan.steps))
-        scan = scan._replace(outer=before * after, inner=scan.inner * channels)
-        opaque = OpaqueStage(scan, (storage.buffer,), tuple(x.buffer for x in operands))
-        self._add(Stage((), Access(*storage), opaque=opaque))
-        return storage
-
     def _scan(self, node: Node, scan: Scan, storage: Storage) -> Storage:
-        if (across := self._scan_across_channels(node, scan)) is not None:
-            return across
-        operands = node.inputs
+        operands, layout = list(node.inputs), None
+        if (moved := layouts.of_scatter(node, self.stored_at)) is not None:
+            scan, operands[1], layout, result = moved
+            storage = Storage(Buffer(node.size, node.dtype), result)
         if scan.op in (Op.SCATTER, Op.SCATTER_ADD):
-            self._copy(operands[0], storage)
-            operands = operands[1:]
-        buffers = tuple(self._in_row_major(x).buffer for x in operands)
+            self._copy(operands.pop(0), storage)
+        *index, values = operands
+        stored = *map(self._in_row_major, index), self._in_layout(values, layout)
+        buffers = tuple(x.buffer for x in stored)
         self._add(Stage((), Access(*storage), opaque=OpaqueStage(scan, (storage.buffer,), buffers)))
         return storage
 
@@ -324,10 +261,14 @@ class _Stager:
         return Storage(source.buffer, layout) if source and layout else None
 
     def _in_row_major(self, node: Node) -> Storage:
+        return self._in_layout(node, None)
+
+    def _in_layout(self, node: Node, layout: Strided | None) -> Storage:
+        layout = layout or Strided.identity(node.size)
         storage = self.stored_at.get(node)
-        if storage is not None and storage.layout == Strided.identity(node.size):
+        if storage is not None and storage.layout == layout:
             return storage
-        storage = _row_major_storage(node)
+        storage = Storage(Buffer(node.size, node.dtype), layout)
         return self._copy(node, storage) if node.size else storage
 
     def _contract(self, node: Node, contraction: Contraction) -> Storage:

@@ -113,13 +113,14 @@ def _move(frame: KernelFunction, transpose: Transpose) -> None:
         first = b.at(frame.pointer(address.operand), element, b.add(corner, address.offset))
         return [b.at(first, element, b.times(n, address.strides[axis])) for n in range(side)]
 
+    (left, right), (top, bottom) = frame.ranges[last], frame.ranges[across]
     for outer in b.nest([frame.ranges[axis] for axis in others]):
         position = dict(zip(others, outer, strict=True))
-        for column in b.loop(*frame.ranges[last], step=side):
-            for row in b.loop(*frame.ranges[across], step=side):
+        for column in b.loop(left, right, side):
+            for row in b.loop(top, bottom, side):
                 # The last square overlaps the one before it.
-                for axis, start in (last, column), (across, row):
-                    position[axis] = b.least(start, b.add(frame.ranges[axis][1], -side))
+                position[last] = b.least(column, b.add(right, -side))
+                position[across] = b.least(row, b.add(bottom, -side))
                 sources, targets = rows(own, position, last), rows(copy, position, across)
                 if access.op is Opcode.STORE:
                     sources, targets = targets, sources
