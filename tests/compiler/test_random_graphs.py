@@ -27,15 +27,22 @@ def test_loops_branches_and_maps_equal_python_loops_on_torch(seed):
     random_loops.check(seed, "torch")
 
 
-@pytest.mark.parametrize("arguments", ["0 90", "0 21 products", "0 25 loops", "6 10 attention"])
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-def test_no_kernel_touches_memory_beyond_its_buffers(arguments):
-    script = random_graphs.__file__.replace("random_graphs.py", "fenced.py")
+def search(script, arguments, threads):
     done = subprocess.run(
-        [sys.executable, script, *arguments.split()],
-        env=os.environ | {"SINGE_THREADS": "1"},
+        [sys.executable, random_graphs.__file__.replace("random_graphs.py", script), *arguments],
+        env=os.environ | {"SINGE_THREADS": threads},
         capture_output=True,
         text=True,
         timeout=600,
     )
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    return done.returncode, done.stdout, done.stderr
+
+
+def test_run_once_parts_and_forks_change_no_result():
+    assert search("split_plans.py", ["0", "12"], threads="3") == (0, "", "")
+
+
+@pytest.mark.parametrize("arguments", ["0 90", "0 21 products", "0 25 loops", "6 10 attention"])
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_no_kernel_touches_memory_beyond_its_buffers(arguments):
+    assert search("fenced.py", arguments.split(), threads="1") == (0, "", "")

@@ -67,6 +67,8 @@ def spread_out(sizes, lifetimes=()):
 def fenced_call(self, inputs, donated, call=program.NativeProgram.__call__):
     if not hasattr(self, "sizes"):
         self.sizes = [buffer.bytes for buffer in self.plan().arena.offsets]
+    if self._code.cached:  # now, or it would run in this program's fenced arena
+        self._code.cached.of(inputs)
     pool, need = thread_pool.current, self._table.workspace
     lane = workspace.Lane(pool.lane()._threads)
     pool.idle_lanes[:] = [lane]
