@@ -19,7 +19,8 @@ def row(name, times):
     peer = turns.fastest(times, PYTORCH)
     medians = (duration(statistics.median(times[entrant])) for entrant in (OWN, peer))
     speedup, gain = (turns.ratio(times[other], times[OWN]) for other in (peer, "singe"))
-    return name, *medians, peer, speedup, SPEEDUP.judge(*speedup), gain
+    verdict = SPEEDUP.judge(*speedup) if target.host().is_fast_at_bfloat16 else "unmeasured"
+    return name, *medians, peer, speedup, verdict, gain
 
 
 def compare(names, pace):

@@ -6,6 +6,7 @@ With free axes, the tile follows from their typical sizes, and the blocks are fo
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -89,7 +90,7 @@ def plan(
 
     prefetches = (
         len(summed) == 1 and is_far(moving(left) * depth),
-        len(summed) == 1 and is_far(moving(right) * depth),
+        _is_evenly_spaced(summed, summed_blocks) and is_far(moving(right) * depth),
         is_far(math.prod(sizes)),
     )
     in_blocks = least(1, task_count(tuple(dim.size for dim in summed), summed_blocks) - 1)
@@ -120,6 +121,14 @@ def dense_run(summed: Sequence[Dim], blocks: Shape) -> list[int]:
         if blocks[axis] != summed[axis].size:
             break
     return run
+
+
+def _is_evenly_spaced(summed: Sequence[Dim], blocks: Shape) -> bool:
+    """Whether a block's terms have one stride in the right operand."""
+    pairs = zip(summed, blocks, strict=True)
+    dims = sorted(((dim.right, n) for dim, n in pairs if n != 1), key=lambda x: typical(x[0]))
+    steps = itertools.pairwise(dims)
+    return all(outer == inner * block for (inner, block), (outer, _) in steps)
 
 
 def _merged(summed: Sequence[Dim]) -> tuple[Dim, ...]:

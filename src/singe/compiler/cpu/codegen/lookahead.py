@@ -38,7 +38,8 @@ class Lookahead:
             following = self._following(right, 1, run)
             self._right = Region(following, self._tiles_in_strip, step * size, run * size)
         elif of_right:
-            depth, stride = tiling.summed_blocks[0], kernel.summed[0].right
+            depth = math.prod(tiling.summed_blocks)
+            stride = min((dim.right for dim in kernel.summed), key=typical)
             following = self._following(right, 1, depth * stride)
             self._right = self._region(following, stride, kernel.blocks[-1], kernel.right[-1])
 
@@ -100,7 +101,7 @@ class Lookahead:
         return b.ir.select(self._is_last, next_task, self._at(pointer, step))
 
     def _region(self, pointer: Value, stride: int, count: int, across: int) -> Region | None:
-        terms = self._kernel.tiling.summed_blocks[0], stride
+        terms = math.prod(self._kernel.tiling.summed_blocks), stride
         return Region.of(pointer, self._kernel.dtype.itemsize, terms, (count, across))
 
     def _at(self, pointer: Value, offset: Index) -> Value:
