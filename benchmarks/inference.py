@@ -71,11 +71,11 @@ def row(name, times):
 
 
 def throughput_row(name, threads, rates):
-    # A policy's call is nearly all Python, which runs on one thread at a time.
-    has_a_spare_core = threads < machine.cores() and name != predictors.POLICY
-    gain, target = turns.ratio(rates[2], rates[1]), SIDE_BY_SIDE if has_a_spare_core else NO_CLIFF
+    gain = turns.ratio(rates[2], rates[1])
+    target = SIDE_BY_SIDE if threads < machine.cores() else NO_CLIFF
     medians = (f"{statistics.median(rates[callers]):,.1f}" for callers in (1, 2))
-    return name, threads, *medians, gain, target.judge(*gain)
+    verdict = "none: mostly Python" if name == predictors.POLICY else target.judge(*gain)
+    return name, threads, *medians, gain, verdict
 
 
 def compare_calls(names, pace):

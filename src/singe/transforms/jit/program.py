@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -70,10 +71,9 @@ class Program:
 
         places = {node: place for place, node in enumerate(graph.arguments + computed)}
         untraced = iter(range(len(places), len(places) + len(self._untraced)))
-        self._picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
-        self.passed_through = frozenset(self._picks)
-        in_order = [places[node] for node in computed]
-        self._needs_picking = self._picks != in_order or self._moves_stream
+        picks = [places[x] if isinstance(x, Node) else next(untraced) for x in outputs]
+        self._runs, self.passed_through = _runs(picks), frozenset(picks)
+        self._needs_picking = picks != [places[node] for node in computed] or self._moves_stream
 
     def _resolve_sizes(self) -> bool:
         """Give sizes that were found equal one form, and return whether any is still free."""
@@ -173,11 +173,20 @@ class Program:
 
     def _pick(self, everything: list[Storage]) -> list[Any]:
         everything += self._untraced
-        outputs = [everything[place] for place in self._picks]
+        outputs = []
+        for run in self._runs:
+            outputs += everything[run]
         if self._moves_stream:
             position = int(self.backend.to_numpy(outputs.pop()))
             stream.set_state(RandomState(stream.state().seed, position + self._draws))
         return outputs
+
+
+def _runs(places: Sequence[int]) -> list[slice]:
+    """Slices that pick these places. A model's values are mostly one, which is copied at once."""
+    groups = itertools.groupby(enumerate(places), lambda pair: pair[1] - pair[0])
+    runs = ([place for _, place in run] for _, run in groups)
+    return [slice(run[0], run[-1] + 1) for run in runs]
 
 
 class _Pullback(NamedTuple):
