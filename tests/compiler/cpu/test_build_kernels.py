@@ -19,6 +19,14 @@ def test_a_product_has_its_epilogue():
     """)
 
 
+def test_a_left_operand_that_is_packed_gets_tall_tiles():
+    """More than eight strips side by side would evict each other while they are filled."""
+    in_place = printed(lambda a, b: a @ b, (256, 256), (256, 384))
+    packed = printed(lambda a, b: a.T @ b, (256, 256), (256, 384))
+    assert "tiles of 4x24" in in_place["build kernels"]
+    assert "tiles of 6x16" in packed["build kernels"]
+
+
 def test_a_long_sum_is_split_and_then_finished():
     after = printed(lambda x: x.sum(), (100_000,))
     assert after["build kernels"] == text("""

@@ -143,7 +143,7 @@ def test_heavy_kernels_use_whole_vector_registers(register, monkeypatch):
     chosen, plan = TARGETS[register], pipeline.plan
     monkeypatch.setattr(
         "singe.compiler.pipeline.plan",
-        lambda graph, host, fold: (
+        lambda graph, host, fold, **_: (
             plans.append(plan(graph, chosen, fold)) or plan(graph, host, fold)
         ),
     )
