@@ -59,8 +59,7 @@ class SingleOp:
             self._results.append(((image.arena,), _BYTE, (1,)))
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        with buffers.lock:
-            results = [block_pool.results.take(*result) for result in self._results]
+        results = [buffers.locked(block_pool.results.take, *result) for result in self._results]
         self._table.run_whole(list(map(np.asarray, arrays)), results)
         return results[: self._count]
 
@@ -95,8 +94,7 @@ def fused(target: Target | None, evaluator: Backend, graph: Graph) -> Callable[.
 
 
 def release_memory() -> None:
-    with buffers.lock:
-        block_pool.results.clear()
+    buffers.locked(block_pool.results.clear)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -11,7 +11,8 @@ import ctypes
 import math
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +21,25 @@ from singe.core.backend import Array
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
 
+T = TypeVar("T")
+
 _GENERATIONS = 3  # a step's arguments, its results, and one more that somebody is saving
 
 
 lock = threading.RLock()
 """Held while Python changes a pool."""
+
+
+def locked(function: Callable[..., T], *args: Any) -> T:
+    """Call it under `lock`. In Python 3.14, Ctrl-C at the start of a `with` leaves a lock held."""
+    try:
+        lock.acquire()
+        return function(*args)
+    finally:
+        try:  # noqa: SIM105
+            lock.release()
+        except RuntimeError:  # it was interrupted while it waited
+            pass
 
 
 def allocate(shape: Shape, dtype: np.dtype[np.generic]) -> Array:
@@ -56,10 +71,12 @@ class FreeList:
     def new(self) -> Array:
         """For when all are in use. The oldest may then be left to whoever keeps it."""
         array = allocate(self._shape, self._dtype)
-        with lock:
-            self.arrays.append(array)
-            del self.arrays[: -self._capacity]
+        locked(self._add, array)
         return array
+
+    def _add(self, array: Array) -> None:
+        self.arrays.append(array)
+        del self.arrays[: -self._capacity]
 
 
 _free_lists: weakref.WeakValueDictionary[tuple[Shape, DType], FreeList] = (

@@ -48,12 +48,7 @@ def functions(board: Array) -> Functions:
     claim, call = (new(ctypes.addressof(method), own, None) for method in methods)
     # The GIL makes a claim atomic. A lock besides it would have threads queue up at every call.
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return Functions(claim if has_gil else functools.partial(_locked, claim), call, work)
-
-
-def _locked(claim: Callable[..., int], *args: Any) -> int:
-    with buffers.lock:
-        return claim(*args)
+    return Functions(claim if has_gil else functools.partial(buffers.locked, claim), call, work)
 
 
 def address(function: Any) -> int:
