@@ -31,15 +31,15 @@ def sin_and_cos(x: Vec) -> tuple[Vec, Vec]:
     count, r, low = angles.reduced(abs(x), needs_low=x.format is not SINGLE)
     square, is_even = r * r, (count & 1).equals(0)
     odd, even = _series(square)
-
-    def unsigned(is_sine: Vec) -> Vec:
-        first, series = where(is_sine, r, 1.0), where(is_sine, odd, even)
-        if x.format is SINGLE:
-            return fma(first * square, series, first)
-        return first + fma(first * square, series, low * where(is_sine, 1.0, -r))
-
-    sine, cosine = (turns << (x.format.integer.width - 2) for turns in (count, count + 1))
-    return unsigned(is_even).flipped_by(sine ^ x.bits()), unsigned(~is_even).flipped_by(cosine)
+    if x.format is SINGLE:
+        sine, cosine = fma(r * square, odd, r), fma(square, even, 1.0)
+    else:
+        sine, cosine = r + fma(r * square, odd, low), fma(square, even, low * -r) + 1.0
+    signs = [turns << (x.format.integer.width - 2) for turns in (count, count + 1)]
+    return (
+        where(is_even, sine, cosine).flipped_by(signs[0] ^ x.bits()),
+        where(is_even, cosine, sine).flipped_by(signs[1]),
+    )
 
 
 def sin(x: Vec) -> Vec:
