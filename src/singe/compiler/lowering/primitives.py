@@ -145,25 +145,17 @@ def _barrier(graph: FlatBuilder, x: Node, after: Node) -> Node:
 def _convolve(graph: FlatBuilder, node: Node, operands: list[Node], is_paired: bool) -> Node:
     first, second = operands
     (one, other), own = (operand.shape for operand in node.inputs), node.shape
-    shapes, direct, by_unfolding = {
-        Op.CONV: ((one, other, own), convolution.forward, unfolded.forward),
-        Op.CONV_INPUT_GRAD: (
-            (own, other, one),
-            convolution.input_gradient,
-            unfolded.input_gradient,
-        ),
-        Op.CONV_WEIGHT_GRAD: (
-            (other, own, one),
-            convolution.weight_gradient,
-            unfolded.weight_gradient,
-        ),
-    }[Op(node.op)]
-    geometry = Geometry(*shapes, node.attrs)
-    if unfolded.suits(geometry):
-        return by_unfolding(graph, first, second, geometry)
-    if is_paired:
+    roles = {Op.CONV: (one, other, own), Op.CONV_INPUT_GRAD: (own, other, one)}
+    geometry = Geometry(*roles.get(Op(node.op), (other, own, one)), node.attrs)
+    method = unfolded if unfolded.suits(geometry) else convolution
+    if is_paired and method is convolution:
         return convolution.weight_gradient(graph, first, second, geometry, is_paired=True)
-    return direct(graph, first, second, geometry)
+    result: Node = {
+        Op.CONV: method.forward,
+        Op.CONV_INPUT_GRAD: method.input_gradient,
+        Op.CONV_WEIGHT_GRAD: method.weight_gradient,
+    }[Op(node.op)](graph, first, second, geometry)
+    return result
 
 
 def _concat(
