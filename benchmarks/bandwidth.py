@@ -13,7 +13,8 @@ from llvmlite import ir
 
 BYTES = 2**29  # about as much as GPT-2's weights, and far more than a cache holds
 LINE = 64
-STREAMS = (1, 4, 8)
+ATTEMPTS = 8  # a short run on a shared machine often falls well below the limit
+STREAMS = (1, 3, 4, 6)
 """Some CPUs need several runs at a time to keep enough requests in flight."""
 
 
@@ -49,7 +50,7 @@ class Reader:
     def bytes_per_second(self):
         """The best of the loops."""
         with ThreadPoolExecutor(len(self.memory)) as pool:
-            pairs = [*zip(self.engines, STREAMS, strict=True)] * 2
+            pairs = [*zip(self.engines, STREAMS, strict=True)] * ATTEMPTS
             return max(self._attempt(pool, *pair) for pair in pairs)
 
     def _attempt(self, pool, engine, streams):
