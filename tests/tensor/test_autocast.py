@@ -256,3 +256,10 @@ def test_a_gpu_multiplies_in_bfloat16(monkeypatch):
     assert_rounded(singe.matmul, [(2, 1, 3, 301), (5, 301, 4)])
     assert_rounded(convolve, [(1, 2, 3, 3), (2, 2, 3, 3)])
     assert operands.count((torch.bfloat16, torch.bfloat16)) == 7
+
+
+@pytest.mark.parametrize("product", [singe.matmul, convolve])
+def test_float64_arrays_that_meet_float64_are_not_rounded(mode, product):
+    x, one = np.full((1, 1, 1, 1), NUDGE), singe.ones((), dtype=singe.float64, device=mode.device)
+    scaled = singe.jit(ROUNDED(lambda x, one: product(x, x).max() * one))
+    assert scaled(x, one).item() == NUDGE**2

@@ -242,3 +242,10 @@ def rounding_in(attrs: Any) -> Rounding | None:
     """That of any primitive, from its attrs."""
     found = attrs.rounding if type(attrs) is Window else attrs
     return found if type(found) is Rounding else None
+
+
+def without_rounding(attrs: Any) -> Any:
+    """The attrs of the same primitive in another type than float32."""
+    if rounding_in(attrs) is None:
+        return attrs
+    return attrs._replace(rounding=None) if type(attrs) is Window else None

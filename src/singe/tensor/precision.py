@@ -21,7 +21,7 @@ import numpy as np
 from singe.backends import devices
 from singe.core import dtypes, tree
 from singe.core.backend import Array, Storage
-from singe.core.ops import Op
+from singe.core.ops import Op, without_rounding
 from singe.graph import tracing
 from singe.graph.free_sizes import is_free
 from singe.tensor.base import Tensor, adopt
@@ -97,7 +97,7 @@ class Recipes:
                 self.add(y, _as_it_is(y, reads_argument=True))
             return
         if y._dtype is dtypes.float32:
-            shape = y._shape
+            shape, attrs = y._shape, without_rounding(attrs)
             self.note_call(
                 lambda *wide: [apply(op, wide, shape, dtypes.float64, attrs)], inputs, [y]
             )
