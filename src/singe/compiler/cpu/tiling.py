@@ -34,6 +34,8 @@ _CACHE_WAYS = 8
 _ROWS_FOR_A_THREAD = 32
 _NEARBY = 64  # elements; rows further apart than this are worth packing
 _SHORTEST_RUN = 4
+_IN_PLACE_BYTES = 16 * 1024  # a transposed left operand's block stays in L1 for all its strips
+_SHALLOWEST = 32
 _USES_TO_ROUND = 16  # rounding a vector of pairs costs as much as three or four of its uses save
 _SHORTEST_ROUNDED_RUN = 8
 _FREE_COLUMNS = 256  # so that a product with few rows still has several tasks
@@ -61,7 +63,13 @@ def plan(
     row_axis, rows, vectors = _register_tile(
         usual, left, row_axes, dtype, target, bfloat16, is_far_apart
     )
-    summed_blocks = _summed_blocks(summed, bfloat16)
+    repays_packing = bfloat16 or (is_far_apart and usual[-1] > 2 * vectors * lanes)
+    is_transposed = row_axis is not None and left[row_axis] == 1
+    packs_left, most = is_transposed and repays_packing, _DEPTH * (2 if bfloat16 else 1)
+    if is_transposed and not packs_left:
+        step = max(1, typical(summed[-1].left) * dtype.itemsize)
+        most = min(most, max(_SHALLOWEST, _IN_PLACE_BYTES // step))
+    summed_blocks = _summed_blocks(summed, most, bfloat16)
 
     run = dense_run(summed, summed_blocks)
     if bfloat16 and (last := len(summed) - 1) in run:  # the two terms of a pair are read together
@@ -75,8 +83,6 @@ def plan(
         packing = Packing.TRANSPOSE
     else:
         packing = Packing.COPY
-    repays_packing = bfloat16 or (is_far_apart and usual[-1] > 2 * vectors * lanes)
-    packs_left = row_axis is not None and left[row_axis] == 1 and repays_packing
     by_row = bfloat16 and not packs_left
     height = _SLAB if target.any_size else min(_SLAB, usual[row_axis or 0])
     slab = round_up(height, rows) if packs_left else rows * by_row
@@ -201,9 +207,9 @@ def cycles_of_tiles(height: int, width: int, rows: int, vectors: int, latency: i
     )
 
 
-def _summed_blocks(summed: Sequence[Dim], bfloat16: bool) -> Shape:
+def _summed_blocks(summed: Sequence[Dim], budget: int, bfloat16: bool) -> Shape:
     """Cut the dimensions that are outermost in the right operand, to keep its blocks compact."""
-    blocks, budget = [dim.size for dim in summed], _DEPTH * (2 if bfloat16 else 1)
+    blocks = [dim.size for dim in summed]
     for axis in sorted(range(len(summed)), key=lambda axis: typical(summed[axis].right)):
         size, unit = blocks[axis], 2 if bfloat16 and axis == len(summed) - 1 else 1
         even_share = round_up(ceil_div(size, ceil_div(size, budget)), unit)
