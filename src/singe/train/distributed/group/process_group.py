@@ -145,7 +145,7 @@ class MultiProcessGroup(ProcessGroup, abc.ABC):
 
     def _empty(self, shape: Shape, like: Array) -> Array:
         """A pooled array, since page faults on new memory cost several times as much as the sum."""
-        return self._memory.take(shape, like.dtype)[0]
+        return self._memory.take(shape, like.dtype)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
