@@ -116,6 +116,13 @@ def test_float64_arrays_reach_the_kernel_and_keep_their_precision():
     np.testing.assert_allclose(found.numpy(), wanted.numpy(), atol=1e-13)
 
 
+def test_a_scale_may_add_axes_to_the_batch():
+    def scaled(query, key, value, scale):
+        return causal(query, key, value, scale=scale)
+
+    assert kernels_in(scaled, arrays(*[SHAPE[1:]] * 3, (2, 1, 1))) == 2
+
+
 def test_a_learned_bias_gets_its_gradient_from_the_plain_ops():
     assert kernels_in(lambda q, k, v: causal(q, k, v, attn_mask=q @ v.mT), arrays()) == 0
 

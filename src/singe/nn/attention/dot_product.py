@@ -22,6 +22,7 @@ from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation
 from singe.tensor.ops.conversion import widen
+from singe.tensor.ops.movement import broadcast_to
 
 Causal = bool | Literal["lower_right"]
 
@@ -54,6 +55,9 @@ def scaled_dot_product_attention(
         checks.between(name, "dropout_p", dropout_p, 0, 1)
     if scale is not None and not isinstance(scale, Tensor):
         scale = checks.between(name, "scale", scale, -math.inf, math.inf)
+    elif scale is not None and scale.ndim > 2:  # the kernels take their batch from the matrices
+        batch = checks.broadcast(name, query.shape[:-2], scale.shape[:-2])
+        query = broadcast_to(query, (*batch, *query.shape[-2:]))
     masks = []
     if attn_mask is not None:
         check_mask(name, "attn_mask", attn_mask)
