@@ -140,6 +140,18 @@ def test_blocks_nest_end_on_errors_and_belong_to_their_thread():
     assert [*seen, is_rounded()] == [False, True, False, True, False]
 
 
+def test_a_function_that_would_run_outside_the_block_is_refused():
+    def generator():
+        yield is_rounded()
+
+    async def coroutine():
+        return is_rounded()
+
+    for function in (generator, coroutine):
+        with pytest.raises(TypeError, match="runs after its call"):
+            ROUNDED(function)
+
+
 def test_each_setting_has_its_own_program():
     square, x = singe.jit(lambda x: x @ x), singe.full((1, 1), NUDGE)
     results = [f(x).item() for f in (square, square, ROUNDED(square), ROUNDED(square), square)]

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from singe.core import dtypes
 from singe.core.backend import Backend
 from singe.core.callsite import warn
 from singe.core.dtypes import DType
-from singe.core.errors import ArgumentError, DTypeError
+from singe.core.errors import ArgumentError, ArgumentTypeError, DTypeError
 from singe.core.ops import Rounding
 from singe.graph import tracing
 from singe.tensor.base import Tensor
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_RUNS_LATER = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
 _is_fast: dict[Backend, bool] = {}
 
 
@@ -39,6 +44,14 @@ class autocast(contextlib.ContextDecorator):
 
     def __init__(self, dtype: DType | str) -> None:
         self._dtype = checked("autocast", dtype)
+
+    def __call__(self, function: F) -> F:
+        if any(test(function) for test in _RUNS_LATER):
+            raise ArgumentTypeError(
+                "autocast: a generator or a coroutine runs after its call has left the block. "
+                "Put a `with` block around its products, between one yield or await and the next."
+            )
+        return super().__call__(function)
 
     def __enter__(self) -> None:
         chosen = rounding_for(self._dtype)
