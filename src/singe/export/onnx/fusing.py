@@ -26,11 +26,13 @@ def rectifier(builder: ShapedBuilder, node: Node) -> Node | None:
         case Node(
             Op.WHERE,
             [
-                Node(Op.LESS_EQUAL, [x, low]),
-                floor,
-                Node(Op.WHERE, [Node(Op.LESS_EQUAL, [high, y]), ceiling, z]),
+                Node(
+                    Op.OR, [Node(Op.LESS_EQUAL, [x, low]) as is_low, Node(Op.LESS_EQUAL, [high, y])]
+                ),
+                Node(Op.WHERE, bounds),
+                z,
             ],
-        ) if x is y is z and low is floor and high is ceiling and x.dtype.is_float:
+        ) if x is y is z and bounds == (is_low, low, high) and x.dtype.is_float:
             if is_number(low) and is_number(high) and low.attrs <= high.attrs:
                 return builder.like(node, Fused.CLIP, (x, low, high))
     return None
