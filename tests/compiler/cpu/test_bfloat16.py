@@ -1,6 +1,7 @@
 """Which CPUs and shapes round their products, and the code for CPUs that aren't here."""
 
 import re
+from functools import partial
 
 import pytest
 from support import passes, random_products
@@ -10,7 +11,7 @@ from singe import nn
 from singe.backends import devices
 from singe.backends.numpy import NumpyBackend
 from singe.compiler import pipeline
-from singe.compiler.cpu.kernels import ProductKernel
+from singe.compiler.cpu.kernels import ProductKernel, WinogradKernel
 from singe.compiler.cpu.runtime import emitting, linking
 from singe.compiler.cpu.target import Target
 from singe.tensor import autocast
@@ -26,7 +27,7 @@ def products(monkeypatch):
         monkeypatch.setattr(autocast, "_is_fast", {})
         graph = passes.traced(singe.autocast(singe.bfloat16)(function), *shapes)
         kernels = (call.kernel for call in pipeline.plan(graph, target, NumpyBackend()).calls)
-        return [kernel for kernel in kernels if isinstance(kernel, ProductKernel)]
+        return [kernel for kernel in kernels if isinstance(kernel, ProductKernel | WinogradKernel)]
 
     return planned
 
@@ -50,12 +51,24 @@ def test_the_model_decides_and_not_the_flags():
         (singe.matmul, [(512, 16), (16, 512)], False),
         (nn.conv2d, [(8, 3, 32, 32), (16, 3, 1, 2)], False),
         (nn.conv2d, [(8, 16, 1, 32), (16, 16, 1, 2)], False),  # its channels lie far apart
-        (lambda x, w: nn.conv2d(x, w, padding=1), [(8, 16, 32, 32), (16, 16, 3, 3)], True),
+        (lambda x, w: nn.conv2d(x, w, padding=1), [(8, 64, 32, 32), (64, 64, 3, 3)], True),
+        (
+            lambda x, w: nn.conv2d(x, w, padding=1, stride=2),
+            [(8, 16, 32, 32), (16, 16, 3, 3)],
+            True,
+        ),
         (lambda x, w: nn.conv2d(x, w, padding=3), [(8, 3, 32, 32), (16, 3, 7, 7)], False),
     ],
 )
 def test_a_product_is_rounded_where_that_pays(products, function, shapes, is_rounded):
     assert [x.tiling.bfloat16 for x in products(ZEN, function, *shapes)] == [is_rounded]
+
+
+@pytest.mark.parametrize("setting", ["", "always"])
+def test_few_channels_keep_to_winograd_unless_rounding_is_forced(products, monkeypatch, setting):
+    monkeypatch.setenv("SINGE_BFLOAT16", setting)
+    (kernel,) = products(ZEN, partial(nn.conv2d, padding=1), (8, 32, 32, 32), (64, 32, 3, 3))
+    assert isinstance(kernel, WinogradKernel) == (not setting)
 
 
 @pytest.mark.parametrize(

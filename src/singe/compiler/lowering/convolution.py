@@ -25,14 +25,16 @@ from singe.compiler.lowering.building_blocks import (
     sum_of_products,
 )
 from singe.compiler.lowering.simplify import FlatBuilder
+from singe.compiler.lowering.winograd import repays_winograd
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.core.ops import ELEMENTWISE, Op, Shape, StridedSlice, Window
+from singe.core.ops import ELEMENTWISE, Op, Rounding, Shape, StridedSlice, Window
 from singe.graph.node import Node
 from singe.graph.sizes import greatest, is_at_most, is_static
 
 _WIDEST_MARGIN = 32
 _FEW_FILTERS = 4
+_FEW_CHANNELS = 32
 _DEEPEST_WINDOWS = 4  # elementwise ops
 
 
@@ -49,7 +51,7 @@ def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> No
     x, geometry = _with_a_channel_for_each_filter(graph, x, geometry)
     x, (image, channel, *pixels) = _padded(graph, x, geometry.input, geometry.window.padding)
     filter_, depth, *taps = row_major(geometry.weight)
-    stride, _, dilation, groups, rounding = geometry.window
+    stride, _, dilation, groups, _ = geometry.window
     filters, channels, *kernel = geometry.weight
     dims = [
         Dim(geometry.output[0], image, 0),
@@ -67,7 +69,7 @@ def forward(graph: FlatBuilder, x: Node, weight: Node, geometry: Geometry) -> No
         ),
         Dim(channels, channel, depth),
     ]
-    result = sum_of_products(graph, (x, weight), dims, summed, rounding=rounding)
+    result = sum_of_products(graph, (x, weight), dims, summed, rounding=_rounding(geometry))
     return graph.mapped(result, channels_last(geometry.output))
 
 
@@ -83,7 +85,7 @@ def weight_gradient(
         # A depthwise convolution waits for memory, and so both gradients read one copy.
         grad, (sample, filter_, *spots), margins = _with_margins(graph, grad, geometry)
         start = sum(spot * before for spot, (before, _) in zip(spots, margins, strict=True))
-    stride, _, dilation, groups, rounding = geometry.window
+    stride, _, dilation, groups, _ = geometry.window
     filters, channels, *kernel = geometry.weight
     dims = [
         *(Dim(n, d * pixel, 0) for n, d, pixel in zip(kernel, dilation, pixels, strict=True)),
@@ -96,9 +98,22 @@ def weight_gradient(
         Dim(geometry.output[0], image, sample),
         *(Dim(n, s * pixel, spot) for n, s, pixel, spot in positions),
     ]
+    rounding = _rounding(geometry)
     result = sum_of_products(graph, (x, grad), dims, summed, (0, start), rounding=rounding)
     *taps, depth, _ = row_major([*kernel, channels, filters])
     return graph.view(result, geometry.weight, [1, depth, *taps])
+
+
+def _rounding(geometry: Geometry) -> Rounding | None:
+    """With few channels, Winograd's method in float32 is faster than plain sums in bfloat16."""
+    stride, _, dilation, groups, rounding = geometry.window
+    filters, channels, *kernel = geometry.weight
+    if rounding is Rounding.IF_FASTER and kernel == [3, 3] and {*stride, *dilation, groups} == {1}:
+        images, _, height, width = geometry.output
+        repays = repays_winograd(images, height, width, channels, filters)
+        if repays and min(channels, filters) <= _FEW_CHANNELS:
+            return None
+    return rounding
 
 
 def _as_depthwise(geometry: Geometry) -> Geometry | None:
@@ -151,7 +166,7 @@ def input_gradient(graph: FlatBuilder, grad: Node, weight: Node, geometry: Geome
             graph, Op.ADD, input_gradient(graph, wide[0], wide[1], depthwise), shape, [1]
         )
         return cast(graph, total, grad.dtype)
-    *_, groups, rounding = geometry.window
+    groups, rounding = geometry.window.groups, _rounding(geometry)
     filters, channels, *kernel = geometry.weight
     axes = _phases_by_axis(geometry.input, kernel, geometry.window)
     dtype = grad.dtype
