@@ -57,6 +57,9 @@ def takes_part(entrant, workload):
     spec = getattr(workloads.WORKLOADS.get(workload), "model", None)
     if isinstance(spec, Family) and entrant.partition(",")[0] not in ("singe", *spec.peers):
         return False
+    if entrant.startswith("torch.compile") and spec:
+        # Inductor puts a CPU's convolutions channels last in any case, and takes long to compile.
+        return ("channels last" in entrant) == takes_images(workload)
     return "channels last" not in entrant or takes_images(workload)
 
 

@@ -20,7 +20,8 @@ def compare(names, pace):
         "A training step of transformers' models. `singe` is the same model from "
         "`models.pretrained`, and the backend's step uses PyTorch's fused optimizer.",
     )
-    races = report.each(names, lambda name: turns.race(tuple(HUB_ENTRANTS), name, pace)[0])
+    results = report.each(names, lambda name: measure(name, pace))
+    races = {name: times for name, (times, _) in results.items()}
     ran = [entrant for entrant in HUB_ENTRANTS if any(entrant in x for x in races.values())]
     report.table(
         ("Workload", *ran),
@@ -33,13 +34,27 @@ def compare(names, pace):
         ("Workload", "from_torch's time against singe's", "Target", "Its speedup", "Target"),
         [imported_row(name, times) for name, times in races.items()],
     )
-    if INDUCTOR[0] in ran:
+    if any(entrant in ran for entrant in INDUCTOR):
         print("\nThe first call is in a new process, with both compilers' caches empty.")
         first = ("Its first call", "Inductor's", "Ratio", "Target")
         report.table(
             ("Workload", "The backend's speedup over Inductor", "Target", *first),
-            report.each(races, lambda name: backend_row(name, races[name])).values(),
+            [backend_row(name, *result) for name, result in results.items()],
         )
+
+
+def measure(name, pace):
+    """The steps' times, and the first calls', whose compiled code the race then finds cached."""
+    compilers = [x for x in (BACKEND, *INDUCTOR) if takes_part(x, name)]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {"SINGE_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+        first_calls = {entrant: first_call(entrant, name, environment) for entrant in compilers}
+        return turns.race(tuple(HUB_ENTRANTS), name, pace, environment)[0], first_calls
+
+
+def first_call(entrant, workload, environment):
+    with Process(entrant, workload, environment) as process:
+        return process.ask("timed_step")
 
 
 def imported_row(name, times):
@@ -48,17 +63,10 @@ def imported_row(name, times):
     return name, cost, AGAINST_NATIVE.judge(*cost), speedup, AGAINST_PYTORCH.judge(*speedup)
 
 
-def backend_row(name, times):
-    rival = turns.fastest(times, [x for x in INDUCTOR if takes_part(x, name)])
+def backend_row(name, times, first_calls):
+    rival = turns.fastest(times, INDUCTOR)
     speedup = turns.ratio(times[rival], times[BACKEND])
-    own, theirs = first_call(BACKEND, name), first_call(rival, name)
+    own, theirs = first_calls[BACKEND], first_calls[rival]
     share = Ratio(own / theirs)
     cells = duration(own), duration(theirs), share, FIRST_CALL.judge(*share)
     return name, speedup, AGAINST_INDUCTOR.judge(*speedup), *cells
-
-
-def first_call(entrant, workload):
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {"SINGE_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        with Process(entrant, workload, environment) as process:
-            return process.ask("timed_step")
