@@ -32,7 +32,6 @@ IN_BFLOAT16 = {
     for name, (home, arguments) in ENTRANTS.items()
     if name == "singe" or home == "with_pytorch"
 }
-ENTRANTS |= IN_BFLOAT16
 # The same for the workloads with loops and maps.
 TRANSFORM_ENTRANTS = {
     "singe": ("transforms_in_singe", {}),
@@ -48,6 +47,7 @@ HUB_ENTRANTS = {
     BACKEND: ("hub_models", {"backend": "singe"}),
     **{name: ("hub_models", x) for name, (home, x) in ENTRANTS.items() if home == "with_pytorch"},
 }
+ENTRANTS |= IN_BFLOAT16
 ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
 
 

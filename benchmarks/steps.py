@@ -7,6 +7,7 @@ from typing import NamedTuple
 import flops
 import machine
 import peak
+import platformdirs
 import report
 import turns
 import workloads
@@ -52,6 +53,8 @@ ONLY_AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2".strip(),
+    # Inductor would find its code for AVX-512 in the usual cache, and compute wrong numbers.
+    "TORCHINDUCTOR_CACHE_DIR": str(platformdirs.user_cache_path("singe-bench") / "inductor-avx2"),
 }
 
 
