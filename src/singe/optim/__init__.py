@@ -2,6 +2,7 @@
 
 from singe.optim.adagrad import Adagrad
 from singe.optim.adam import Adam, AdamW
+from singe.optim.lbfgs import LBFGS, LBFGSResult
 from singe.optim.muon import Muon
 from singe.optim.optimizer import Optimizer
 from singe.optim.rmsprop import RMSprop
@@ -20,6 +21,7 @@ from singe.optim.schedules import (
 from singe.optim.sgd import SGD
 
 __all__ = [
+    "LBFGS",
     "SGD",
     "Adagrad",
     "Adam",
@@ -27,6 +29,7 @@ __all__ = [
     "Constant",
     "Cosine",
     "Exponential",
+    "LBFGSResult",
     "Linear",
     "Muon",
     "Noam",
