@@ -26,6 +26,8 @@ from singe.core.ids import ParamId
 from singe.interop.pytorch import from_torch, to_torch
 from singe.record import Record, dumps, from_record, load, loads, save, to_record
 from singe.tensor import pytorch_hints as _hints
+from singe.tensor.array_api import VERSION as __array_api_version__
+from singe.tensor.array_api import NamespaceInfo as __array_namespace_info__
 from singe.tensor.autocast import autocast
 from singe.tensor.autodiff.custom import custom_gradient
 from singe.tensor.autodiff.engine import grad
@@ -35,6 +37,7 @@ from singe.tensor.ops.arithmetic import (
     abs,
     add,
     clip,
+    conj,
     divide,
     floor_divide,
     maximum,
@@ -43,6 +46,7 @@ from singe.tensor.ops.arithmetic import (
     negative,
     positive,
     pow,
+    real,
     remainder,
     square,
     subtract,
@@ -176,6 +180,8 @@ __all__ = [
     "SingeError",
     "SingeWarning",
     "Tensor",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "__version__",
     "abs",
     "acos",
@@ -212,6 +218,7 @@ __all__ = [
     "clip",
     "concat",
     "cond",
+    "conj",
     "copysign",
     "cos",
     "cosh",
@@ -313,6 +320,7 @@ __all__ = [
     "pow",
     "prod",
     "random",
+    "real",
     "reciprocal",
     "remainder",
     "repeat",

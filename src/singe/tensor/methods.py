@@ -5,13 +5,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from singe.core.callsite import returns_new_value
 from singe.core.dtypes import DType
-from singe.core.errors import ShapeError
+from singe.core.errors import ArgumentError, ShapeError
 from singe.core.keywords import explain_keywords
-from singe.tensor import printing
+from singe.tensor import array_api, printing
 from singe.tensor.autodiff import engine
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Axes, Operand, Tensor, part_of_tensor
@@ -63,6 +64,16 @@ class Methods:
     def to(self: Tensor, device: str) -> Tensor:
         """The same values on a device. Gradients flow back across the move."""
         return conversion.to_device(self, device)
+
+    @returns_new_value("x = x.to_device(device)")
+    def to_device(self: Tensor, device: str, /, *, stream: None = None) -> Tensor:
+        """The array API standard's name for `to`."""
+        if stream is not None:
+            raise ArgumentError(f"to_device: singe has no streams, but was given {stream!r}.")
+        return conversion.to_device(self, device)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return array_api.namespace(api_version)
 
     @explain_keywords
     def backward(

@@ -1,4 +1,4 @@
-"""Stand-ins for `len`, `math.sqrt` and a few NumPy functions, which keep a free size free.
+"""Stand-ins for `len`, `math.sqrt` and a few functions of libraries, which keep a free size free.
 
 Python turns what `__len__` returns into a plain int, and native functions do the same with their
 arguments, so only replacing the functions can help. A stand-in calls the original unless this
@@ -11,6 +11,7 @@ import builtins
 import contextlib
 import functools
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,8 @@ from singe.tensor.ops import creation, manipulation
 _len, _prod = len, np.prod
 _SHIMS: list[tuple[Any, str, Any, Any]] = []
 """Each one's module, name, original and stand-in."""
+_ORIGINALS: dict[int, Any] = {}
+"""By the `id` of the stand-in."""
 _lock = threading.Lock()
 _users = 0
 
@@ -38,6 +41,8 @@ def keeping_sizes_free() -> Iterator[None]:
     global _users
     with _lock:
         _users += 1
+        if (einops := sys.modules.get("einops.einops")) is not None:
+            _shim_einops(einops)
         for module, name, real, shim in _SHIMS:
             if getattr(module, name) is real:
                 setattr(module, name, shim)
@@ -60,6 +65,7 @@ def _shim(module: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     def register(shim: Callable[..., Any]) -> None:
         real = getattr(module, name)
         _SHIMS.append((module, name, real, functools.wraps(real)(shim)))
+        _ORIGINALS[id(shim)] = real
 
     return register
 
@@ -158,4 +164,14 @@ def _tile(A: Any, reps: Any) -> Tensor:
     return manipulation.tile(creation.tensor(array, _dtype(array.dtype)), reps)
 
 
-_ORIGINALS = {id(shim): real for _, _, real, shim in _SHIMS}
+@functools.cache
+def _shim_einops(einops: Any) -> None:
+    """einops caches its plans by shape, and hashing a free size would pin it."""
+    cached = getattr(einops, "_reconstruct_from_shape", None)
+    if not hasattr(cached, "__wrapped__"):
+        return  # a version with other internals still works, at a program for each size
+
+    @_shim(einops, "_reconstruct_from_shape")
+    def plan(*args: Any) -> Any:
+        has_free_size = any(is_free(x) for _, x in tree.walk(args))
+        return (cached.__wrapped__ if has_free_size else cached)(*args)

@@ -74,6 +74,18 @@ def positive(x: Tensor, /) -> Tensor:
     return x._alias()
 
 
+def real(x: Tensor, /) -> Tensor:
+    """The real part, which is `x`: there are no complex types."""
+    (x,) = numeric("real", x)
+    return x._alias()
+
+
+def conj(x: Tensor, /) -> Tensor:
+    """The complex conjugate, which is `x`: there are no complex types."""
+    (x,) = numeric("conj", x)
+    return x._alias()
+
+
 def square(x: Tensor, /) -> Tensor:
     """x * x."""
     (x,) = numeric("square", x)

@@ -25,7 +25,7 @@ def binary(names, **options):
 
 
 CASES = [
-    *unary("abs negative positive square sign floor ceil trunc round"),
+    *unary("abs negative positive real conj square sign floor ceil trunc round"),
     *unary("exp expm1 sin cos atan sinh cosh tanh asinh"),
     *unary("tan asin acos atanh log1p", low=-0.9, high=0.9, kinds="f"),
     *unary("log log2 log10 sqrt", low=0.1),
