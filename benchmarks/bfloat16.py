@@ -31,7 +31,7 @@ def compare(names, pace):
             return
         method += " This CPU is no faster in bfloat16, so these figures say nothing about speed."
     report.heading("bfloat16", method)
-    races = report.each(names, lambda name: turns.race((*IN_BFLOAT16, "singe"), name, pace)[0])
+    races = turns.races((*IN_BFLOAT16, "singe"), names, pace)
     ratios = "singe's speedup", "Target", "Against singe's float32"
     header = "Workload", "singe", "PyTorch", "Fastest peer", *ratios
-    report.table(header, [row(name, times) for name, times in races.items()])
+    report.table(header, [row(name, times) for name, (times, _) in races.items()])

@@ -1,5 +1,6 @@
 """What it costs a compiled call to check the values that its function read from outside."""
 
+import functools
 import statistics
 import time
 
@@ -9,11 +10,18 @@ import workloads
 from report import Target
 
 import singe
-from singe.transforms.jit.specialization import Specialization
+from singe.transforms.jit.guards.check import Guards
 
 WORKLOAD = "mlp-small"
 CALLS = 5000
 COST = Target(5, unit=" µs")
+
+
+def timed(function, times, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    times.append(time.perf_counter() - start)
+    return result
 
 
 def main():
@@ -22,22 +30,21 @@ def main():
         f"The checks before `{WORKLOAD}`'s compiled step, timed inside {CALLS:,} real steps, "
         "which leave the caches as cold as in training.",
     )
+    build, checks, steps = Guards.__init__, [], []
+
+    def build_timed(self, *arguments):
+        build(self, *arguments)
+        self.check = functools.partial(timed, self.check, checks)
+
+    Guards.__init__ = build_timed
     step, _, _ = with_singe.prepare(WORKLOAD)
     batch = [singe.tensor(array) for array in workloads.batches(WORKLOAD)[0]]
     step(*batch)
-    accept, checks, steps = Specialization.accept, [], []
-
-    def timed_accept(self, arguments):
-        start = time.perf_counter()
-        result = accept(self, arguments)
-        checks.append(time.perf_counter() - start)
-        return result
-
-    Specialization.accept = timed_accept
+    checks.clear()
     for _ in range(CALLS):
-        start = time.perf_counter()
-        step(*batch)
-        steps.append(time.perf_counter() - start)
+        timed(step, steps, *batch)
+    if len(checks) != CALLS:
+        raise SystemExit(f"The guards ran {len(checks)} times in {CALLS} steps.")
     cost = statistics.median(checks) * 1e6
     row = f"{cost:.1f} µs", report.duration(statistics.median(steps)), COST.judge(cost)
     report.table(("Checks", "Whole step", "Target"), [row])

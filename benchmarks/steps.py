@@ -84,7 +84,7 @@ def compare(names, pace, instruction_set, environment=None):
     if not machine.cxx_compiler():
         print("\ntorch.compile is skipped: it needs a C++ compiler. Install one, or set CXX.")
     limit, entrants = peak.flops_per_second(instruction_set), ("singe", *PEERS)
-    races = report.each(names, lambda name: turns.race(entrants, name, pace, environment))
+    races = turns.races(entrants, names, pace, environment)
     ran = [entrant for entrant in entrants if any(entrant in times for times, _ in races.values())]
     report.table(
         ("Workload", *ran),

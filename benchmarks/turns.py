@@ -5,10 +5,12 @@ import functools
 import statistics
 from typing import NamedTuple
 
+import report
 from entrants import Process, takes_part
 from report import Failure, Ratio, duration
 
 FEWEST_STEPS = 3  # so that the median leaves out the step that wakes the threads and fills caches
+AT_ONCE = 2
 
 
 class Pace(NamedTuple):
@@ -52,21 +54,47 @@ def median_step(process, seconds, steps=FEWEST_STEPS):
 def race(entrants, workload, pace, environment=None):
     """Each entrant's median step in every round, and the number of parameters."""
     with contextlib.ExitStack() as stack:
-        processes = [
-            stack.enter_context(Process(entrant, workload, environment))
-            for entrant in entrants
-            if takes_part(entrant, workload)
-        ]
-        # Nothing is timed yet, so they may all compile at once.
-        for process in processes:
-            process.send("timed_step")
-        for process in processes:
-            process.receive()
-        sizes = {process.entrant: process.ask("size") for process in processes}
-        if len(set(sizes.values())) > 1:
-            raise Failure(f"the models differ in size: {sizes}")
-        measures = {p.entrant: functools.partial(median_step, p, pace.seconds) for p in processes}
-        times = alternate(measures, pace.rounds)
-        for process in processes:
-            process.ask("check")
-    return times, sizes[entrants[0]]
+        return _timed(_ready(_started(stack, entrants, workload, environment)), pace)
+
+
+def races(entrants, workloads, pace, environment=None):
+    """The race of each workload. Inductor compiles mostly on one core, so a few start at once."""
+    results = {}
+    for first in range(0, len(workloads), AT_ONCE):
+        results |= _together(entrants, workloads[first : first + AT_ONCE], pace, environment)
+    return results
+
+
+def _together(entrants, workloads, pace, environment):
+    with contextlib.ExitStack() as stack:
+        started = {name: _started(stack, entrants, name, environment) for name in workloads}
+        ready = report.each(started, lambda name: _ready(started[name]))
+        return report.each(ready, lambda name: _timed(ready[name], pace))
+
+
+def _started(stack, entrants, workload, environment):
+    processes = [
+        stack.enter_context(Process(entrant, workload, environment))
+        for entrant in entrants
+        if takes_part(entrant, workload)
+    ]
+    for process in processes:  # nothing is timed yet, so they may all compile at once
+        process.send("timed_step")
+    return processes
+
+
+def _ready(processes):
+    for process in processes:
+        process.receive()
+    return processes
+
+
+def _timed(processes, pace):
+    sizes = {process.entrant: process.ask("size") for process in processes}
+    if len(set(sizes.values())) > 1:
+        raise Failure(f"the models differ in size: {sizes}")
+    measures = {p.entrant: functools.partial(median_step, p, pace.seconds) for p in processes}
+    times = alternate(measures, pace.rounds)
+    for process in processes:
+        process.ask("check")
+    return times, sizes[processes[0].entrant]
