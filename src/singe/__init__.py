@@ -164,6 +164,7 @@ from singe.tensor.ops.stacking import split, stack, unstack
 from singe.tensor.ops.statistics import logsumexp, std, var, vector_norm
 from singe.tensor.ops.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
 from singe.tensor.random.stream import seed
+from singe.transforms.callback import callback
 from singe.transforms.checkpoint import checkpoint
 from singe.transforms.cond import cond
 from singe.transforms.derivatives import hessian, jacobian, jvp
@@ -212,6 +213,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "callback",
     "can_cast",
     "ceil",
     "checkpoint",

@@ -11,12 +11,13 @@ from singe.compiler.cpu.kernels import (
     Kernel,
     KernelCall,
     LoopKernel,
+    MatrixKernel,
     PackKernel,
     ScanKernel,
     WinogradGradientKernel,
     WinogradKernel,
 )
-from singe.compiler.cpu.plan import ControlCall, Fork, Plan, Step
+from singe.compiler.cpu.plan import ControlCall, Fork, HostStep, Plan, Step
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Opcode
 from singe.core.ops import Op
@@ -52,6 +53,8 @@ def _steps(schedule: Sequence[Step], indent: str, forks: Sequence[Fork] = ()) ->
         head = f"{indent}{number:4}"
         if isinstance(step, KernelCall):
             yield f"{head} {describe(step.kernel)}; {step.tasks} tasks{strands.get(number, '')}"
+        elif isinstance(step, HostStep):
+            yield f"{head} host call: {step.call}"
         elif not isinstance(step, ControlCall):
             yield f"{head} check"
         elif isinstance(loop := step.control.attrs, Loop):
@@ -69,6 +72,9 @@ def describe(kernel: Kernel) -> str:
     if isinstance(kernel, ScanKernel):
         scan = kernel.scan
         return f"{scan.op} {scan.outer}x[{scan.steps}]x{scan.inner}"
+    if isinstance(kernel, MatrixKernel):
+        columns = f" for {kernel.sizes[1]} columns" if kernel.op.solves else ""
+        return f"{kernel.op} {kernel.sizes[0]}x[{kernel.order}x{kernel.order}]{columns}"
     if isinstance(kernel, AttentionKernel):
         rounded = " in bfloat16" if kernel.tiling.bfloat16 else ""
         return f"{kernel.attention}{rounded}: {', '.join(kernel.attention.terms)}"

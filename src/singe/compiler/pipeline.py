@@ -18,6 +18,7 @@ from singe.compiler.cpu.plan import (
     Plan,
     Step,
     buffers_of,
+    calls_host,
     written_by,
 )
 from singe.compiler.cpu.prepack import prepack
@@ -60,6 +61,7 @@ def plan(
     calls = _with_planned_bodies(prepack(split.calls, kept=split.copies), target)
     calls, moved, _ = run_once.with_prologues(split._replace(calls=calls), steady)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
+    checked.update(buffer for call in filter(calls_host, calls) for buffer in written_by(call))
     calls = _scatters_last(_checks_first(calls, checked), staged, checked)
     schedule = _with_guards(calls, staged.guards)
     overwritable = memory.overwritable_inputs(schedule, inputs, outputs)
@@ -128,7 +130,7 @@ def _after(name: str, result: T) -> T:
 
 
 def _checks_first(calls: list[Call], checked: set[Buffer]) -> list[Call]:
-    """Nothing is overwritten before the last guard, so only what the guards need precedes them."""
+    """Nothing is overwritten before the last guard or host call, so only their needs go first."""
     needed, early, late = set(checked), list[Call](), list[Call]()
     for call in reversed(calls):
         is_needed = bool(needed) and not needed.isdisjoint(written_by(call))

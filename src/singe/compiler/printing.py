@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from singe.compiler.cpu.kernels import KernelCall
-from singe.compiler.cpu.plan import Call, Plan, buffers_of, written_by
+from singe.compiler.cpu.plan import Call, HostStep, Plan, buffers_of, written_by
 from singe.compiler.explain import describe
 from singe.compiler.ir.lowered_ops import Scan
 from singe.compiler.ir.stage import Access, Buffer, Control, Opcode, Stage, StagedAttention
 from singe.compiler.schedule.fusion import FusionGroup
 from singe.compiler.schedule.loop_order import Guard, Staged
 from singe.core.ops import Op
-from singe.graph.node import Graph
+from singe.graph.node import Graph, HostCall
 from singe.graph.printing import text_of
 
 
@@ -93,7 +93,10 @@ class Printer:
     def _call(self, call: Call) -> str:
         written = written_by(call)
         read = (buffer for buffer in buffers_of(call) if buffer not in written)
-        work = describe(call.kernel) if isinstance(call, KernelCall) else _kind(call.control)
+        if isinstance(call, KernelCall):
+            work = describe(call.kernel)
+        else:
+            work = _kind(call.call if isinstance(call, HostStep) else call.control)
         return f"{self._buffers(written)} <- {self._buffers(read)} | {work}"
 
     def _plan(self, plan: Plan) -> Iterable[str]:
@@ -110,5 +113,7 @@ class Printer:
             yield f"out{output} may overwrite in{given}"
 
 
-def _kind(control: Control | None) -> str:
-    return "barrier" if control is None else type(control.attrs).__name__.lower()
+def _kind(action: Control | HostCall | None) -> str:
+    if isinstance(action, Control):
+        return type(action.attrs).__name__.lower()
+    return "barrier" if action is None else action.name

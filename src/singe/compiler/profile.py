@@ -22,15 +22,17 @@ class Timing(NamedTuple):
     """How often the call ran in those seconds."""
 
 
-def report(timed: Sequence[Timing], threads: int) -> str:
+def report(timed: Sequence[Timing], threads: int, host_calls: Sequence[float] = ()) -> str:
     total, work = sum(x.seconds for x in timed), sum(flops(x.call) * x.times for x in timed)
     head = (
         f"{total * 1e3:.3f} ms in {sum(x.times for x in timed)} kernel calls on {threads} threads"
     )
+    on_host = f"{sum(host_calls) * 1e3:.3f} ms more in {len(host_calls)} host calls"
+    notes = [on_host] if host_calls else []
     if not timed:
-        return head
+        return "\n".join([head, *notes])
     head += f"; {work / total / 1e9:.0f} GFLOP/s in matmul and convolution, over all that time"
-    return "\n".join([head, "", *_by_kernel(timed, total), "", *_by_layer(timed, total)])
+    return "\n".join([head, *notes, "", *_by_kernel(timed, total), "", *_by_layer(timed, total)])
 
 
 def flops(call: KernelCall) -> int:

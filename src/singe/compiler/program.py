@@ -19,6 +19,7 @@ from singe.compiler.cpu.target import Target
 from singe.compiler.variables import Variables, normalized
 from singe.core.backend import Array, Backend
 from singe.core.ops import Shape
+from singe.graph import host_calls
 from singe.graph.node import Graph, gc_paused
 from singe.graph.sizes import Point, at_point, is_static
 
@@ -57,6 +58,7 @@ class NativeCode:
         """`weights` are the positions of the inputs that are likely to stay the same."""
         self._given = graph, target, evaluator, has_free_axes
         with gc_paused():
+            graph, self.functions = host_calls.numbered(graph)
             self.graph, self._variables = (
                 normalized(graph) if has_free_axes else (graph, Variables({}))
             )
@@ -138,6 +140,9 @@ class NativeProgram:
             while row[0] < rows:
                 if pool.run(table, workspace, lane.cursor, arrays, cached, outputs):
                     arrays = code.dense.of(inputs)
+                elif row[0] in table.host_rows:
+                    table.host_rows[row[0]].run(code.functions, table.slots(workspace))
+                    row[0] += 1
             if row[0] > rows:
                 raise self._error(row[0] - rows - 1, [*arrays, *cached, *outputs, workspace])
         finally:  # Ctrl-C is raised right after a native call, which it cannot stop
@@ -178,12 +183,22 @@ class NativeProgram:
         for donor in originals:
             arrays[donor] = outputs[aliases[donor]]
 
+        in_python: list[float] = []
+
         def seconds_of_a_run(tallies: Array | None = None) -> float:
+            """Without its host calls, whose times are left in `in_python`."""
+            in_python.clear()
             for donor, values in originals.items():
                 np.copyto(arrays[donor], values)
             lane.row[0], start = 0, perf_counter()
             while lane.row[0] < table.rows:
                 pool.run(table, workspace, lane.cursor, arrays, cached, outputs, tallies)
+                if host_row := table.host_rows.get(lane.row[0]):
+                    paused = perf_counter()
+                    host_row.run(self._code.functions, table.slots(workspace))
+                    lane.row[0] += 1
+                    in_python.append(perf_counter() - paused)
+                    start += in_python[-1]
             return perf_counter() - start
 
         rounds, deadline = list[Array](), perf_counter() + _PROFILE_SECONDS
@@ -199,7 +214,7 @@ class NativeProgram:
         pool.idle_lanes.append(lane)
         rows = zip(calls, np.median(rounds, 0).tolist(), counts.tolist(), strict=True)
         timings = [Timing(call, time, count) for call, time, count in rows if call and count]
-        return report(timings, pool.threads)
+        return report(timings, pool.threads, in_python)
 
     def _error(self, row: int, slots: list[Array]) -> Exception:
         _, witness, error = self._code.graph.checks[self._code.guards.index(row)]

@@ -20,6 +20,7 @@ from singe.compiler.cpu.runtime import buffers, cache, linking, thread_pool
 from singe.compiler.cpu.runtime.workspace import Workspace
 from singe.compiler.cpu.target import Target
 from singe.compiler.formulas import Script
+from singe.compiler.host_rows import HostRow
 from singe.core.backend import Array
 from singe.graph.control_flow import bodies_of
 from singe.graph.node import Graph, Nested
@@ -188,6 +189,11 @@ class Table:
         rows = [(code[kernel], tasks, words + 8 * start) for kernel, tasks, start in image.rows]
         self._table = np.array(rows, np.int64)
         self.rows = len(rows)
+        self.host_rows = {
+            number: HostRow.parse(image.words, start)
+            for number, (action, _, start) in enumerate(image.rows)
+            if action == abi.Action.HOST
+        }
         self.in_parallel = not image.is_brief and any(
             tasks > 1 and action >= abi.Action.FORK for action, tasks, _ in image.rows
         )
@@ -210,8 +216,13 @@ class Table:
         slot, offset = self._words[self._starts[row] + 2 * operand :][:2].tolist()
         return slot, offset
 
+    def slots(self, workspace: Array) -> Array:
+        """Their addresses in a run that has paused."""
+        start, end = self.header[[Header.SLOTS_OFFSET, Header.SCRATCH_OFFSET]]
+        return workspace[start:end].view(np.int64)
+
     def run_whole(self, inputs: list[Array], outputs: list[Array]) -> None:
-        """For a table without guards or long loops, and arrays that it can take as they are."""
+        """For a table without guards or pauses, and arrays that it can take as they are."""
         pool = thread_pool.current
         lane = pool.lane()
         try:

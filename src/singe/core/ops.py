@@ -206,6 +206,42 @@ class Composite(enum.StrEnum):
     ATTENTION_GRADIENT = enum.auto()  # -> the gradients of query, key and value
 
 
+class MatrixOp(enum.StrEnum):
+    """The host calls on square matrices for which a compiler may have a kernel.
+
+    Their operands have the same leading axes. They compute in float64, and never raise.
+    """
+
+    CHOLESKY = (
+        enum.auto()
+    )  # (a) -> the lower factor, and a `MatrixStatus`; reads the lower triangle
+    SOLVE = enum.auto()  # (a, b) -> x, and a `MatrixStatus`
+    SOLVE_LOWER = enum.auto()  # likewise, reading one triangle
+    SOLVE_UPPER = enum.auto()
+    SLOGDET = enum.auto()  # (a) -> sign and logarithm, in float64. NaN unless a is finite.
+    COFACTORS = enum.auto()  # (a) -> the determinant's gradient
+
+    @property
+    def solves(self) -> bool:
+        return self in (MatrixOp.SOLVE, MatrixOp.SOLVE_LOWER, MatrixOp.SOLVE_UPPER)
+
+
+class MatrixStatus(enum.IntEnum):
+    """What became of one matrix, as an int64."""
+
+    OK = 0
+    NOT_FINITE = enum.auto()
+    SINGULAR = enum.auto()
+    NOT_POSITIVE_DEFINITE = enum.auto()
+    NOT_CONVERGED = enum.auto()
+
+
+SINGULAR_CONDITION = 2.0**49
+"""Rounding may leave a singular matrix a tiny pivot in place of zero. So a matrix also counts as
+singular if sum(abs(a * inv(a).mT)) reaches this. That is the condition number of its determinant,
+which no scaling of rows or columns changes."""
+
+
 class StridedSlice(NamedTuple):
     """Evenly spaced positions along each axis. Steps may be negative."""
 

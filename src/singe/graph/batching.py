@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from singe.core import dtypes
 from singe.core.ops import ELEMENTWISE, REDUCTIONS, Op, StridedSlice
-from singe.graph import batched_products, building
+from singe.graph import batched_products, building, host_calls
 from singe.graph.attention import Arguments
 from singe.graph.building import broadcast, elementwise, full, reshape, swap_first_axes
 from singe.graph.control_flow import (
@@ -58,6 +58,8 @@ class Batcher:
                 results[node] = (self._loop if node.op is Nested.LOOP else self._branch)(
                     node, given
                 )
+            elif node.op is Nested.HOST:
+                results[node] = self._host_call(node, given)
             elif node.op is Nested.CALL:
                 results[node] = self._attention(node, given)
                 values[node] = results[node][0]
@@ -148,6 +150,21 @@ class Batcher:
             attrs, first = node.attrs._replace(body=body), body.outputs[0]
             call = Node(node.op, operands, first.shape, first.dtype, attrs, node.origin)
         return [Value(y, is_batched) for y in (call, *results_of(call)[1:])]
+
+    def _host_call(self, node: Node, given: list[Value]) -> list[Value]:
+        call = node.attrs
+        if call.is_callback and self.active is not None:
+            mask = _aligned(Value(self.active, True), len(node.inputs[0].shape))
+            given[0] = Value(elementwise(Op.AND, self.whole(given[0]), mask), True)
+        if not any(x.is_batched for x in given):
+            return [Value(y, False) for y in results_of(node.with_inputs(x.node for x in given))]
+        if call.native and call.native.solves and not given[0].is_batched:
+            solution, status = host_calls.solved_together(node, given[0].node, given[1].node)
+            return [Value(solution, True), Value(status, False)]
+        rest = map(_with_leading_axis if call.is_callback else self.whole, given[1:])
+        call = call._replace(results=tuple(((self.size, *s), t) for s, t in call.results))
+        new = host_calls.host_node(call, [self.whole(given[0]), *rest], node.origin)
+        return [Value(y, True) for y in results_of(new)]
 
     def _branch(self, node: Node, given: list[Value]) -> list[Value]:
         predicate, *operands = given

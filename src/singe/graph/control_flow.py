@@ -83,7 +83,10 @@ def branch_node(
 
 
 def result_of(node: Node, position: int) -> Node:
-    """The node that picks one result of a loop or a branch."""
+    """The node that picks one result of a loop, a branch or a host call."""
+    if node.op is Nested.HOST:
+        shape, dtype = node.attrs.results[position]
+        return Node(Nested.RESULT, (node,), shape, dtype, position, node.origin)
     y = bodies_of(node)[0].outputs[position]
     is_stacked = node.op is Nested.LOOP and position >= node.attrs.carries
     shape = (node.attrs.length, *y.shape) if is_stacked else y.shape
@@ -91,11 +94,17 @@ def result_of(node: Node, position: int) -> Node:
 
 
 def results_of(node: Node) -> list[Node]:
-    return [result_of(node, position) for position in range(len(bodies_of(node)[0].outputs))]
+    results = node.attrs.results if node.op is Nested.HOST else bodies_of(node)[0].outputs
+    return [result_of(node, position) for position in range(len(results))]
 
 
 def is_control(node: Node) -> bool:
     return node.op is Nested.LOOP or node.op is Nested.BRANCH
+
+
+def has_value(node: Node) -> bool:
+    """False for the nodes whose results only `RESULT` nodes can read."""
+    return node.op is not Nested.HOST and not is_control(node)
 
 
 def bodies_of(node: Node) -> tuple[Graph, ...]:

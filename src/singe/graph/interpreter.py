@@ -12,7 +12,8 @@ from singe.core.backend import Array, Storage
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape, StridedSlice
 from singe.graph.building import elementwise, full
-from singe.graph.control_flow import all_nodes, bodies_of, is_control, map_bodies
+from singe.graph.control_flow import all_nodes, bodies_of, has_value, is_control, map_bodies
+from singe.graph.host_calls import run_on_host
 from singe.graph.node import Check, Graph, Loop, Nested, Node, Source
 from singe.graph.rewrite import inline_calls, transform
 from singe.graph.simplify import merged, simplified
@@ -28,6 +29,8 @@ class Primitives(Protocol):
     def run(
         self, op: Op, inputs: Sequence[Storage], shape: Shape, dtype: DType, attrs: Any
     ) -> Storage: ...
+
+    def from_numpy(self, array: Array) -> Storage: ...
 
     def to_numpy(self, storage: Storage) -> Array: ...
 
@@ -48,9 +51,10 @@ def prepared(graph: Graph, *, is_part: bool = False) -> Graph:
 
 
 def reads_values(graph: Graph) -> bool:
-    """Whether the data decides which ops run, so that the host must wait for the device."""
+    """Whether the host must wait for the device, to choose the next op or to compute it."""
     return any(
-        x.op is Nested.BRANCH or (x.op is Nested.LOOP and (x.attrs.stops or x.attrs.is_counted))
+        x.op in (Nested.BRANCH, Nested.HOST)
+        or (x.op is Nested.LOOP and (x.attrs.stops or x.attrs.is_counted))
         for x in all_nodes(graph)
     )
 
@@ -87,6 +91,9 @@ class Interpreter:
                 return operands[0]
             case Nested.RESULT:
                 return operands[0][node.attrs]
+            case Nested.HOST:
+                arrays = run_on_host(node.attrs, list(map(self._backend.to_numpy, operands)))
+                return list(map(self._backend.from_numpy, arrays))
             case Nested.BRANCH:
                 return self._bodies[node][not self._backend.to_numpy(operands[0])](operands[1:])
             case Nested.LOOP:
@@ -133,7 +140,7 @@ class Interpreter:
             if isinstance(action, Check):
                 lines.append(f"{number:4} check")
             else:
-                kind = action.attrs if is_control(action) else f"{action.dtype}{list(action.shape)}"
+                kind = f"{action.dtype}{list(action.shape)}" if has_value(action) else action.attrs
                 lines.append(f"{number:4} {action.op}: {kind}")
                 ops += 1
                 live += total_bytes([action])

@@ -11,9 +11,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from singe.core.backend import Storage
+from singe.core.backend import Array, Storage
 from singe.core.dtypes import DType
-from singe.core.ops import Shape
+from singe.core.ops import MatrixOp, Shape
 from singe.graph.sizes import Size, Sizes
 
 _serials = itertools.count()
@@ -27,13 +27,14 @@ class Source(enum.StrEnum):
 
 
 class Nested(enum.StrEnum):
-    """The nodes that run a sub-graph, and pick its results."""
+    """The nodes that run a sub-graph or a Python function, and pick its results."""
 
     CALL = enum.auto()  # attrs: SubgraphCall. The node's own value is the first result.
-    # These two have no value of their own.
+    # These three have no value of their own.
     LOOP = enum.auto()  # attrs: Loop
     BRANCH = enum.auto()  # (predicate, *operands); attrs: Branch
-    RESULT = enum.auto()  # (call, loop or branch); attrs: the position of a result
+    HOST = enum.auto()  # attrs: HostCall
+    RESULT = enum.auto()  # (any of those); attrs: the position of a result
 
 
 class Constant:
@@ -93,6 +94,28 @@ class Branch(NamedTuple):
 
     def __str__(self) -> str:
         return ""
+
+
+HostFunction = Callable[[list[Array], list[Array]], None]
+"""Reads the operands, and fills the results, which start as zeros. It keeps neither."""
+
+
+class HostCall(NamedTuple):
+    """A Python function on NumPy arrays, which takes any leading axes as a batch."""
+
+    name: str
+    """The op, for messages."""
+    function: HostFunction
+    operands: tuple[Shape, ...]
+    results: tuple[tuple[Shape, DType], ...]
+    native: MatrixOp | None = None
+    """What the function computes, if a kernel could take its place."""
+    is_callback: bool = False
+    """Whether it runs the user's code, which may raise. The first operand then says for which items
+    of the batch to run it, and the others broadcast to those."""
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Origin(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
-from singe.graph.control_flow import bodies_of, is_control
+from singe.graph.control_flow import bodies_of, has_value
 from singe.graph.node import Graph, Nested
 
 
@@ -23,7 +23,7 @@ def text_of(graph: Graph) -> str:
             words += [_spelled(setting) for setting in node.attrs.settings if setting is not ...]
         elif node.attrs is not None:
             words += filter(None, [_spelled(node.attrs)])
-        kind = "" if is_control(node) else f": {node.dtype}{list(node.shape)}"
+        kind = f": {node.dtype}{list(node.shape)}" if has_value(node) else ""
         lines.append(f"{name}{kind} = {op}({', '.join(words)}){body}")
     lines += [f"check {names[check.failed]}" for check in graph.checks]
     lines.append(f"return {', '.join(names[node] for node in graph.outputs)}")

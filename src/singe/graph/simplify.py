@@ -19,6 +19,7 @@ from singe.graph.control_flow import (
     bodies_of,
     branch_node,
     copied,
+    has_value,
     input_like,
     is_control,
     map_bodies,
@@ -222,14 +223,13 @@ def _hoist_from(parts: LoopParts) -> None:
     outside = {inside: operand for operand, inside in parts.captured}
     invariant, reading = set(outside), set(outside)
     for node in nodes:
-        is_bounded = not is_control(node) or not may_run_for_ever([node])
-        if node.op is not Source.INPUT and invariant.issuperset(node.inputs) and is_bounded:
+        if node.op is not Source.INPUT and invariant.issuperset(node.inputs) and _is_harmless(node):
             invariant.add(node)
             if not reading.isdisjoint(node.inputs):
                 reading.add(node)
     # Views and constants stay, since they cost nothing inside and a buffer outside.
     free = (*VIEWS, Source.INPUT, Op.BARRIER)
-    moved = [x for x in nodes if x in reading and x.op not in free and not is_control(x)]
+    moved = [x for x in nodes if x in reading and x.op not in free and has_value(x)]
     if moved:
         insides = {node: input_like(node) for node in moved}
         parts.captured += map(Binding, copied(moved, outside), insides.values())
@@ -238,8 +238,10 @@ def _hoist_from(parts: LoopParts) -> None:
         parts.captured = [x for x in parts.captured if x.inside in read]
 
 
-def may_run_for_ever(controls: Sequence[Node]) -> bool:
-    """Whether any of these nodes is, or holds, a loop that only its data can end."""
-    bodies = (body for node in controls for body in bodies_of(node))
-    nodes = [*controls, *(x for body in bodies for x in all_nodes(body))]
-    return any(x.op is Nested.LOOP and x.attrs.stops for x in nodes)
+def _is_harmless(node: Node) -> bool:
+    """Whether it may run for a loop that takes no step: it surely ends, and never raises."""
+    nodes = [node, *(x for body in bodies_of(node) for x in all_nodes(body))]
+    return not any(
+        (x.op is Nested.LOOP and x.attrs.stops) or (x.op is Nested.HOST and x.attrs.is_callback)
+        for x in nodes
+    )

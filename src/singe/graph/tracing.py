@@ -17,7 +17,7 @@ from singe.core.dtypes import DType
 from singe.core.errors import TraceError
 from singe.core.ids import ParamId
 from singe.core.ops import Op, Rounding, Shape, StridedSlice, Window
-from singe.graph.control_flow import input_like
+from singe.graph.control_flow import input_like, results_of
 from singe.graph.free_sizes import (
     SQRT,
     Assumptions,
@@ -28,11 +28,13 @@ from singe.graph.free_sizes import (
     pinned,
     symbolic,
 )
+from singe.graph.host_calls import host_node
 from singe.graph.node import (
     NOWHERE,
     Check,
     Constant,
     Graph,
+    HostCall,
     Nested,
     Node,
     Origin,
@@ -344,6 +346,11 @@ class Trace:
         if self.assumptions or FreeSize in map(type, shape):
             shape, attrs = symbolic((shape, attrs))
         return Node(op, tuple(inputs), shape, dtype, attrs, self.origin)
+
+    def call_host(self, call: HostCall, inputs: Sequence[Node]) -> list[Node]:
+        """Record a host call, and return a node for each of its results."""
+        self._count(1)
+        return results_of(host_node(symbolic(call), inputs, self.origin))
 
     def _guard(self, op: Op, inputs: Sequence[Node], shape: Shape, attrs: Any) -> None:
         """Pin the settings that a graph needs as plain ints, and tell empty axes from others."""

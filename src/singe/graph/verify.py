@@ -49,13 +49,18 @@ def _check_nested(node: Node, check_node: NodeCheck | None) -> None:
 
     if node.op is Nested.RESULT:
         (source,) = node.inputs
-        require(bodies_of(source), node, "picks a result of something that is no call")
+        has_results = bodies_of(source) or source.op is Nested.HOST
+        require(has_results, node, "picks a result of something that is no call")
         wanted = bodies_of(source)[0].outputs if source.op is Nested.CALL else results_of(source)
         require(fits([node], wanted[node.attrs :][:1]), node, "is not the body's result")
         return
     operands, bodies = list(node.inputs), bodies_of(node)
     if node.op is Nested.CALL:
         require(fits([node], bodies[0].outputs[:1]), node, "is not the body's result")
+    elif node.op is Nested.HOST:
+        pairs = zip(node.attrs.operands, operands, strict=True)
+        stated = [Node(Source.INPUT, (), shape, x.dtype) for shape, x in pairs]
+        require(fits(operands, stated), node, "has operands of other shapes than it states")
     elif node.op is Nested.BRANCH:
         require(
             _types([operands.pop(0)]) in ([((), dtypes.bool_)], [((1,), dtypes.bool_)]),

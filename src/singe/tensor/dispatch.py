@@ -11,7 +11,8 @@ from singe.core.dtypes import DType, Number
 from singe.core.errors import DeviceError
 from singe.core.ops import Op, Shape
 from singe.graph import tracing
-from singe.graph.node import Node
+from singe.graph.host_calls import run_on_host
+from singe.graph.node import HostCall, Node
 from singe.tensor import precision
 from singe.tensor.base import Tensor
 
@@ -34,6 +35,16 @@ def apply(
     if (recipes := precision.thread.recipes) is not None:
         recipes.note(apply, op, inputs, y, attrs)
     return y
+
+
+def call_host(call: HostCall, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Run a function on the tensors' values, now or when the program runs."""
+    backend, storages = locate(call.name, inputs)
+    if isinstance(backend, tracing.Trace):
+        return [traced(backend, node) for node in backend.call_host(call, storages)]
+    arrays = run_on_host(call, list(map(backend.to_numpy, storages)))
+    pairs = zip(arrays, call.results, strict=True)
+    return [_tensor_of(backend, backend.from_numpy(y), *result) for y, result in pairs]
 
 
 def constant(backend: Backend, number: Number, dtype: DType, shape: Shape = ()) -> Tensor:

@@ -134,7 +134,7 @@ class GraphedProgram(Interpreter):
         if not self._has_kernels:
             return "there is nothing to compute"
         if self._reads_values:
-            return "a cond or a while_loop in it chooses by the data"
+            return "a cond or a while_loop in it chooses by the data, or it calls the host"
         if self.size > self._graphs.budget():
             return f"its buffers would take {amount(self.size)}, too much of the device's memory"
         return self._graphs.failure

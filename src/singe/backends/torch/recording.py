@@ -114,6 +114,7 @@ class _Asynchronous:
         """For each check, whether it failed and its witness."""
         self.errors: list[Error] = []
         self.run = device.run
+        self.from_numpy = device.from_numpy
         self.to_numpy = device.to_numpy
 
     def check(self, failed: torch.Tensor, witness: torch.Tensor, error: Error) -> None:

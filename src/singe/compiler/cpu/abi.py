@@ -101,7 +101,9 @@ class Action(enum.IntEnum):
     step add the counter times b to slots[a]."""
     COPY = 3
     """(target's place, source's place, bytes)."""
-    FORK = 4
+    HOST = 4
+    """Stop at this row, whose words are for Python: see `compiler/host_rows.py`."""
+    FORK = 5
     """(*bounds): a task for each strand, which runs the kernels from one bound's row to the next
     bound's on one thread. Then go on from the last bound."""
 

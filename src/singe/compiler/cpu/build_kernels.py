@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Collection, Sequence
 
-from singe.compiler.cpu import attention_tiling, tiling
+from singe.compiler.cpu import attention_tiling, small_matrices, tiling
 from singe.compiler.cpu.abi import ALIGNMENT
 from singe.compiler.cpu.kernels import (
     SCRATCH,
@@ -18,7 +18,7 @@ from singe.compiler.cpu.kernels import (
     ProductKernel,
     ScanKernel,
 )
-from singe.compiler.cpu.plan import Call, ControlCall, buffers_of
+from singe.compiler.cpu.plan import Call, ControlCall, HostStep, buffers_of
 from singe.compiler.cpu.row_streams import in_streams
 from singe.compiler.cpu.target import Target
 from singe.compiler.cpu.tasks import ceil_div, fitted_width, loop_blocks, round_up, shared_blocks
@@ -39,6 +39,7 @@ from singe.compiler.schedule.fusion import FusionGroup, fuse, spread_over
 from singe.compiler.schedule.materialize import work_of
 from singe.compiler.schedule.split_reductions import is_split, partial_type
 from singe.core.ops import Op, Shape
+from singe.graph.node import HostCall
 from singe.graph.sizes import typical
 
 _ROW_IN_SCRATCH = 2**14  # elements
@@ -190,6 +191,9 @@ def _opaque_calls(opaque: OpaqueStage, target: Target) -> list[Call]:
     action = opaque.action
     if isinstance(action, StagedAttention):
         return [_attention_call(action, target)]
+    if isinstance(action, HostCall):
+        step = HostStep(action, tuple(x.memory for x in opaque.operands), opaque.results)
+        return [small_matrices.kernel_call(step) or step]
     if isinstance(action, Control):
         operands = tuple(Access(buffer.memory, layout) for buffer, layout in action.operands)
         return [ControlCall(action._replace(operands=operands))]

@@ -17,6 +17,7 @@ from singe.compiler.cpu.kernels import (
     FilterKernel,
     KernelCall,
     LoopKernel,
+    MatrixKernel,
     PackKernel,
     ProductKernel,
 )
@@ -40,6 +41,8 @@ def cost_of(step: Step) -> float:
     if isinstance(step, Guard):
         return 0
     kernel = step.kernel if isinstance(step, KernelCall) else None
+    if isinstance(kernel, MatrixKernel):
+        return _ROW + 4 * kernel.total_work if is_static(kernel.total_work) else math.inf
     if isinstance(kernel, PackKernel):
         each = 4 * kernel.packed_depth
     elif isinstance(kernel, FilterKernel):

@@ -15,13 +15,15 @@ from singe.compiler.ir.lowered_ops import Attention, Scan
 from singe.compiler.ir.stage import Buffer, Instruction, Opcode
 from singe.compiler.ir.strided import Dim
 from singe.core.dtypes import DType, float32
-from singe.core.ops import Op, Shape
+from singe.core.ops import MatrixOp, Op, Shape
 from singe.graph.node import Origin
 
 SCRATCH = -1
 """The operand number of the memory that each thread has to itself."""
 POINTS = 16
 """Of a patch or a filter, after Winograd's transform."""
+MATRIX_LANES = 4
+"""Of a `MatrixKernel`'s vectors. Its rows are too short for wider ones."""
 
 
 class Address(NamedTuple):
@@ -218,6 +220,43 @@ class ScanKernel(NamedTuple):
         return round_up(2 * 8 * self.scan.length, ALIGNMENT) if self.scan.op is Op.ARGSORT else 0
 
 
+class MatrixKernel(NamedTuple):
+    """Works on small square matrices. Its operands are its inputs, then its results: all dense."""
+
+    op: MatrixOp
+    dtype: DType
+    order: int
+    sizes: Shape
+    """The matrices, and the columns of a right-hand side or else 1."""
+    blocks: Shape
+
+    @property
+    def inputs(self) -> int:
+        return 1 + self.op.solves
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Tells the memory planner which operands are read and written."""
+        results = 1 if self.op is MatrixOp.COFACTORS else 2
+        steps = enumerate([Opcode.LOAD] * self.inputs + [Opcode.STORE] * results)
+        return tuple(Instruction(step, (), self.dtype, Address(n, ())) for n, step in steps)
+
+    @property
+    def total_work(self) -> int:
+        """Roughly its multiply-adds."""
+        return self.sizes[0] * self.order**2 * (self.order + self.sizes[1])
+
+    @property
+    def row_length(self) -> int:
+        """In scratch memory: a row of the matrix, and then one of the columns or of an inverse."""
+        widths = self.order, max(self.order, self.blocks[1])
+        return sum(round_up(n, MATRIX_LANES) for n in widths)
+
+    @property
+    def scratch(self) -> int:
+        return round_up(8 * self.order * self.row_length, ALIGNMENT)
+
+
 class PackKernel(NamedTuple):
     """Copies the matrix that is operand 1 to operand 0, as [tile, term, column in the tile]."""
 
@@ -318,7 +357,15 @@ class AttentionKernel(NamedTuple):
         return sum(self.scratch_sizes())
 
 
-Kernel = LoopKernel | ProductKernel | ScanKernel | PackKernel | FilterKernel | AttentionKernel
+Kernel = (
+    LoopKernel
+    | ProductKernel
+    | ScanKernel
+    | MatrixKernel
+    | PackKernel
+    | FilterKernel
+    | AttentionKernel
+)
 
 
 class Operand(NamedTuple):

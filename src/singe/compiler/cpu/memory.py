@@ -58,7 +58,7 @@ def overwritable_inputs(
     """Maps an output's position to that of an input that it may overwrite, if that is donated.
 
     The kernel that writes all of the output must be the input's last reader, and read each element
-    in the iteration that writes it. Nothing is overwritten before the last guard or long loop.
+    in the iteration that writes it. Nothing is overwritten before the last guard or pause.
     With `carries`, an output may only overwrite the input at its own position.
     """
     last_uses = {buffer: time for time, step in enumerate(schedule) for buffer in buffers_of(step)}

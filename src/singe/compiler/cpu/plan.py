@@ -1,4 +1,4 @@
-"""A schedule: kernel calls, guards, and loops and branches whose bodies are schedules too."""
+"""A schedule: kernel calls, host calls, guards, and loops and branches with schedules inside."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from singe.compiler.cpu.kernels import KernelCall, ProductKernel
+from singe.compiler.cpu.kernels import KernelCall, MatrixKernel, ProductKernel
 from singe.compiler.ir.stage import Buffer, Control, Opcode
 from singe.compiler.schedule.loop_order import Guard
-from singe.graph.node import Loop
+from singe.graph.node import HostCall, Loop
 from singe.graph.sizes import Point, at_point, is_static, map_sizes, typical
 
 _WORK_OF_A_ROW = 64
@@ -32,8 +32,16 @@ class ControlCall(NamedTuple):
     """A second buffer for each carry that its next value cannot overwrite."""
 
 
-Call = KernelCall | ControlCall
-Step = KernelCall | ControlCall | Guard
+class HostStep(NamedTuple):
+    """A return to Python, for a host call that has no kernel. Its buffers are row-major."""
+
+    call: HostCall
+    operands: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+
+
+Call = KernelCall | ControlCall | HostStep
+Step = Call | Guard
 Fork = tuple[int, ...]
 """Positions in a schedule. The kernels between two of them are a strand, which one thread runs
 while others run the other strands. Running the schedule in order gives the same result."""
@@ -100,6 +108,8 @@ def buffers_of(step: Step) -> list[Buffer]:
     elif isinstance(step, ControlCall):
         operands = (operand.buffer for operand in step.control.operands)
         buffers = *operands, *step.control.results, *filter(None, step.spares)
+    elif isinstance(step, HostStep):
+        buffers = *step.operands, *step.results
     else:
         buffers = (operand.buffer for operand in step.operands)
     return list(dict.fromkeys(buffers))
@@ -108,11 +118,21 @@ def buffers_of(step: Step) -> list[Buffer]:
 def written_by(step: Step) -> Sequence[Buffer]:
     if isinstance(step, ControlCall):
         return [*step.control.results, *filter(None, step.spares)]
+    if isinstance(step, HostStep):
+        return step.results
     return list(step.buffers(Opcode.STORE)) if isinstance(step, KernelCall) else []
 
 
+def calls_host(step: Step) -> bool:
+    return any(isinstance(x, HostStep) for x in all_steps([step]))
+
+
 def may_pause(step: Step) -> bool:
-    """Whether it holds a loop that may run for long, and so must let Ctrl-C end it."""
+    """Whether it returns to Python, which may raise: for a host call, or so that Ctrl-C can end a
+    long loop.
+    """
+    if calls_host(step):
+        return True
     if not isinstance(step, ControlCall):
         return False
     controls = (x.control.attrs for x in all_steps([step]) if isinstance(x, ControlCall))
@@ -126,7 +146,9 @@ def work_of(schedule: Iterable[Step]) -> int:
     """Roughly its elements and multiply-adds, with one step of a loop of unknown length."""
     total = _WORK_OF_A_ROW
     for step in schedule:
-        if isinstance(step, KernelCall):
+        if isinstance(step, KernelCall) and isinstance(step.kernel, MatrixKernel):
+            total += _WORK_OF_A_ROW + typical(step.kernel.total_work)
+        elif isinstance(step, KernelCall):
             summed = step.kernel.summed if isinstance(step.kernel, ProductKernel) else ()
             sizes = *step.kernel.sizes, *(dim.size for dim in summed)
             total += _WORK_OF_A_ROW + math.prod(map(typical, sizes))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from singe.compiler.cpu import abi
 from singe.compiler.cpu.kernels import Kernel, KernelCall
 from singe.compiler.cpu.parameters import of_free_sizes, parameterize
-from singe.compiler.cpu.plan import BodyPlan, ControlCall, Plan, Step, may_pause, work_of
+from singe.compiler.cpu.plan import BodyPlan, ControlCall, HostStep, Plan, Step, may_pause, work_of
 from singe.compiler.cpu.target import Target
 from singe.compiler.ir.stage import Buffer
+from singe.core.dtypes import DTYPES
 from singe.graph.node import Loop
 from singe.graph.sizes import is_static
 
@@ -85,6 +86,8 @@ class Rows:
                 kernel, parameters = self._parameterize(step.kernel)
                 words = [number for operand in step.operands for number in self._place(*operand)]
                 self.rows.append(Row(kernel, step.tasks, words, parameters, step))
+            elif isinstance(step, HostStep):
+                self._add_host_call(step)
             elif not isinstance(step, ControlCall):
                 words = [*self._place(step.failed), *self._place(step.witness)]
                 self.rows.append(Row(abi.Action.GUARD, 0, words))
@@ -92,6 +95,13 @@ class Rows:
                 self._add_loop(step, step.control.attrs)
             else:
                 self._add_branch(step)
+
+    def _add_host_call(self, step: HostStep) -> None:
+        words: list[Any] = [step.call.function, len(step.operands), len(step.results)]
+        shapes = *step.call.operands, *(shape for shape, _ in step.call.results)
+        for buffer, shape in zip(step.operands + step.results, shapes, strict=True):
+            words += *self._place(buffer), list(DTYPES).index(buffer.dtype.name), len(shape), *shape
+        self.rows.append(Row(abi.Action.HOST, 0, words))
 
     def _add_body(self, body: BodyPlan, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         self._places |= zip([*body.inputs, *body.outputs], [*inputs, *outputs], strict=True)

@@ -2,7 +2,7 @@
 
 Shapes are gone: a node is a flat run of `size` elements in row-major order, so a reshape needs
 no node. The operands of an elementwise op, and of RANDOM_BITS(seed, draw, position), all have the
-node's size. Besides those, inputs, FULL, IOTA, barriers, loops and branches, there are these kinds.
+node's size. Besides those, inputs, FULL, IOTA, barriers and nested nodes, there are these kinds.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from singe.compiler.ir.lowered_ops import Attention, Scan
 from singe.compiler.ir.strided import Dim, Strided
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Rounding
-from singe.graph.node import Branch, Loop, Origin
+from singe.graph.node import Branch, HostCall, Loop, Origin
 
 
 @dataclass(eq=False, frozen=True)
@@ -102,7 +102,7 @@ class StagedAttention(NamedTuple):
 class OpaqueStage(NamedTuple):
     """Work on whole buffers, which fuses with nothing. Without an action it is a barrier."""
 
-    action: Scan | Control | StagedAttention | None
+    action: Scan | Control | StagedAttention | HostCall | None
     results: tuple[Buffer, ...]
     operands: tuple[Buffer, ...]
 

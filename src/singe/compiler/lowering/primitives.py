@@ -46,6 +46,8 @@ class _Lowering(FlatBuilder):
         if node.op is Nested.RESULT and node.inputs[0] in self._results:
             position: int = node.attrs
             return self._results[node.inputs[0]][position]
+        if node.op is Nested.HOST:
+            return self.like(node, node.op, operands, node.attrs)
         if is_control(node):
             loop = node.attrs if node.op is Nested.LOOP else None
             invariant = set(loop.body.inputs[loop.carries + loop.scanned :] if loop else ())

@@ -86,7 +86,7 @@ class _Stager:
     def __init__(
         self, of_products: dict[Node, Strided], results: dict[tuple[Node, int], Buffer]
     ) -> None:
-        """`results` has the buffer for each result of a loop or a branch that is an output."""
+        """`results` has the buffer for each result of a nested node that is an output."""
         self._layouts = of_products
         self._results = results
         self._outputs: dict[Node, Sequence[Access]] = {}
@@ -118,6 +118,8 @@ class _Stager:
                 pass
             case Nested.LOOP | Nested.BRANCH:
                 self._control(node)
+            case Nested.HOST:
+                self._host_call(node)
             case Nested.RESULT:
                 buffer = self._results[node.inputs[0], node.attrs]
                 self.stored_at[node] = Storage(buffer, Strided.identity(node.size))
@@ -233,12 +235,20 @@ class _Stager:
         )
         return storage
 
-    def _control(self, node: Node) -> None:
-        loop = node.attrs if node.op is Nested.LOOP else None
-        results = tuple(
+    def _result_buffers(self, node: Node) -> tuple[Buffer, ...]:
+        return tuple(
             self._results.setdefault((node, n), Buffer(y.size, y.dtype))
             for n, y in enumerate(results_of(node))
         )
+
+    def _host_call(self, node: Node) -> None:
+        results = self._result_buffers(node)
+        operands = tuple(self._in_row_major(x).buffer for x in node.inputs)
+        opaque = OpaqueStage(node.attrs, results, operands)
+        self._add(Stage((), Access(results[0], Strided.identity(results[0].size)), opaque=opaque))
+
+    def _control(self, node: Node) -> None:
+        loop, results = node.attrs if node.op is Nested.LOOP else None, self._result_buffers(node)
         operands = []
         for n, x in enumerate(node.inputs):
             if loop and n < loop.carries:

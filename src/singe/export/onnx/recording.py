@@ -20,7 +20,7 @@ from singe.graph import building
 from singe.graph.control_flow import all_nodes, map_bodies
 from singe.graph.free_sizes import Assumptions
 from singe.graph.interpreter import INDEXED
-from singe.graph.node import Constant, Graph, Node, Source
+from singe.graph.node import Constant, Graph, HostCall, Nested, Node, Source
 from singe.graph.rewrite import inline_calls, resized, transform
 from singe.graph.simplify import simplified
 from singe.graph.sizes import Sizes
@@ -70,6 +70,10 @@ class _Trace(Trace):
         self.origin = self.origin._replace(line=user_line())
         return super().call(*args)
 
+    def call_host(self, call: HostCall, inputs: Sequence[Node]) -> list[Node]:
+        self.origin = self.origin._replace(line=user_line())
+        return super().call_host(call, inputs)
+
     def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
         self.origin = self.origin._replace(line=user_line())
         return super().lift(storage, shape, dtype, owner)
@@ -113,6 +117,11 @@ class Recorder:
                 raise ExportError(
                     f"export.onnx: {node.origin} draws random numbers, which ONNX cannot draw as "
                     "singe does. Draw only if self.training, or make the noise an input."
+                )
+            if node.op is Nested.HOST:
+                raise ExportError(
+                    f"export.onnx: {node.origin} calls {node.attrs.name}, for which ONNX has no "
+                    "op. Compute its result beforehand, and make that a constant or an input."
                 )
         return Recording(list(results), graph)
 

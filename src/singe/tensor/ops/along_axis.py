@@ -5,10 +5,12 @@ Callers have already checked the operands against the rules in `core/ops.py`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from singe.core import dtypes
-from singe.core.ops import Op
+from singe.core.ops import Op, Shape
 from singe.graph import tracing
 from singe.tensor import checks, dispatch
 from singe.tensor.base import Tensor
@@ -23,6 +25,28 @@ def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception
     if wrong.size and (tracing.thread.trace is not None or wrong._read().any()):
         witness = logic.where(wrong, values.astype(dtypes.int64), dtypes.int64.limits[0]).max()
         dispatch.require(wrong.any(), witness, error)
+
+
+class ItemError(NamedTuple):
+    """A check's error that names a place in a batch, to which `vmap` adds its own axis.
+
+    The witness is the negated row-major position, so that the first place is the greatest.
+    """
+
+    describe: Callable[[list[int]], Exception]
+    batch: Shape
+
+    def __call__(self, witness: int) -> Exception:
+        position, index = -witness, list[int]()
+        for size in reversed(self.batch):
+            position, rest = divmod(position, int(size))
+            index.insert(0, rest)
+        return self.describe(index)
+
+    def require_none(self, wrong: Tensor, witnesses: Tensor) -> None:
+        """Make the checks of several batches, which lie along the axes of both tensors, as one."""
+        starts = creation.positions(wrong.shape, wrong.device) * math.prod(self.batch)
+        require_none(wrong, witnesses - starts, self._replace(batch=(*wrong.shape, *self.batch)))
 
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:

@@ -14,7 +14,7 @@ from singe.tensor.autodiff import engine
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
 from singe.tensor.ops import arithmetic, creation, logic
-from singe.tensor.ops.along_axis import require_none
+from singe.tensor.ops.along_axis import ItemError, require_none
 from singe.tensor.tape import StateUpdate
 from singe.transforms.bodies.body import Body, current_trace
 from singe.transforms.bodies.leaves import has_history
@@ -48,7 +48,10 @@ class Failures(NamedTuple):
     def report(self, code: Tensor, witness: Tensor) -> None:
         """Make the checks again outside, from a body's outputs."""
         for number, error in enumerate(self.errors, 1):
-            require_none(code == number, witness, error)
+            if code.ndim and isinstance(error, ItemError):
+                error.require_none(code == number, witness)
+            else:
+                require_none(code == number, witness, error)
 
 
 def earlier_failure(body: Body) -> Tensor:

@@ -121,11 +121,12 @@ class Program:
         if (known := self._assumptions) is None:
             outputs = self.executable(self.complete(values, state), donated)
         else:
+            outer = known.running.point  # a callback may be calling its own program
             executable, known.running.point = self.executable_at(point), point
             try:
                 outputs = executable(self.complete(values, state), donated)
             finally:
-                known.running.point = None
+                known.running.point = outer
         return self._pick(values[: self._input_count] + outputs) if self._needs_picking else outputs
 
     def _error_at(self, point: Point, error: Callable[[int], Exception], witness: int) -> Exception:

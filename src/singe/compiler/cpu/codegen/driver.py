@@ -37,7 +37,7 @@ _SPINS_BEFORE_SLEEP = 2**14  # some hundreds of microseconds: longer than Python
 
 
 def generate(target: Target) -> ir.Module:
-    """`run` goes to the end of a table, or until a loop pauses.
+    """`run` goes to the end of a table, to a host call, or until a loop pauses.
 
     `work(board, thread)` helps until there has been nothing to do for a while. `entry` adds
     the functions through which Python runs a table.
@@ -252,6 +252,9 @@ class _Actions:
                 with f.ir.if_then(f.compare("==", action, int(Action.COPY))):
                     arguments = self._place(0), self._place(2), self._word(4), I1(0)
                     f.call("llvm.memcpy.p0.p0.i64", VOID, *arguments)
+                with f.ir.if_then(f.compare("==", action, int(Action.HOST))):
+                    number.set(f.add(number.get(), -1))
+                    budget.set(index(-1))
 
     def _jump(self, number: Variable, budget: Variable) -> None:
         f = self._f

@@ -75,12 +75,13 @@ def driver_library(target: Target) -> Library:
 
 def kernel_module(kernel: Kernel, target: Target) -> Any:
     # Imported here, since a warm cache needs no generator.
-    from singe.compiler.cpu.codegen import loops, matmul, packing, scans, winograd
+    from singe.compiler.cpu.codegen import loops, matmul, matrices, packing, scans, winograd
     from singe.compiler.cpu.codegen.attention import backward, forward
     from singe.compiler.cpu.kernels import (
         AttentionKernel,
         FilterKernel,
         LoopKernel,
+        MatrixKernel,
         PackKernel,
         ScanKernel,
         WinogradGradientKernel,
@@ -91,6 +92,8 @@ def kernel_module(kernel: Kernel, target: Target) -> Any:
         return (backward if kernel.attention.parts else forward).generate(kernel, target)
     if isinstance(kernel, ScanKernel):
         return scans.generate(kernel, target)
+    if isinstance(kernel, MatrixKernel):
+        return matrices.generate(kernel, target)
     if isinstance(kernel, LoopKernel):
         return loops.generate(kernel, target)
     if isinstance(kernel, PackKernel):

@@ -1,0 +1,31 @@
+"""Which host calls get a kernel: those on matrices so small that returning to Python costs more."""
+
+from __future__ import annotations
+
+import math
+
+from singe.compiler.cpu.kernels import KernelCall, MatrixKernel, Operand
+from singe.compiler.cpu.plan import HostStep
+from singe.graph.sizes import is_static
+
+LARGEST_ORDER = 64
+_COLUMNS_IN_A_TASK = 64  # each task factors its matrix again
+_WORK_IN_A_TASK = 2**16  # multiply-adds
+
+
+def kernel_call(step: HostStep) -> KernelCall | None:
+    op, shapes = step.call.native, step.call.operands
+    if op is None or not all(x.size for x in step.operands):
+        return None
+    *batch, _, order = shapes[0]
+    if not is_static(order) or order > LARGEST_ORDER:
+        return None
+    sizes = math.prod(batch), shapes[1][-1] if op.solves else 1
+    columns = _at_most(sizes[1], _COLUMNS_IN_A_TASK)
+    matrices = _at_most(sizes[0], max(1, _WORK_IN_A_TASK // (order**2 * (order + columns) + 64)))
+    kernel = MatrixKernel(op, step.operands[0].dtype, order, sizes, (matrices, columns))
+    return KernelCall(kernel, tuple(Operand(x, 0) for x in (*step.operands, *step.results)))
+
+
+def _at_most(size: int, most: int) -> int:
+    return min(size, most) if is_static(size) else most
