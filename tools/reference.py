@@ -21,6 +21,7 @@ MODULES = [
     "singe.nn.init",
     "singe.optim",
     "singe.data",
+    "singe.data.augment",
     "singe.train",
     "singe.models",
     "singe.export",

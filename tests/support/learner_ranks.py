@@ -15,6 +15,7 @@ import numpy as np
 
 from singe import data, train
 from singe.train.distributed import group
+from support.drawn import WEIGHTS, batches_seen, drawn_loader
 from support.sharing import branching, branching_loaders, several_fits
 from support.training import (
     Jittered,
@@ -92,6 +93,16 @@ def watched():
     trainer = counter(step=step, callbacks=[callback(on_train_item=look)], **options)
     trainer.fit([(np.arange(5.0),), (np.array([3.0]),)], numbers([-1]))
     return {"seen": seen[:2], "epochs": len(trainer.history), "directory": str(trainer.directory)}
+
+
+def drawn():
+    """Stopped within an epoch, and continued with workers."""
+    seen = batches_seen(drawn_loader(), at(1, 2), directory="drawn")
+    return seen + batches_seen(drawn_loader(workers=2), directory="drawn")
+
+
+def reweighted():
+    batches_seen(drawn_loader(weights=WEIGHTS + RANK), directory="reweighted")
 
 
 def unlike():

@@ -1,5 +1,6 @@
 """Datasets and loaders. A dataset is anything with `__len__` and `__getitem__`."""
 
+from singe.data import augment
 from singe.data.arrays import ArrayDataset
 from singe.data.dataset import Dataset
 from singe.data.loader.data_loader import DataLoader
@@ -25,6 +26,7 @@ __all__ = [
     "HuggingFace",
     "ImageFolder",
     "JSONLines",
+    "augment",
     "concat",
     "map",
     "pad",

@@ -24,7 +24,8 @@ def rng() -> np.random.Generator:
     """A NumPy generator for use inside a dataset's `__getitem__` or a batcher.
 
     It is fixed by the loader's seed, the epoch and the item's index (or the batch's number), so
-    the draws are the same with any number of workers. Outside a loader it is unseeded.
+    the draws are the same with any number of workers. An item that a loader's `weights` draw twice
+    gets other numbers each time. Outside a loader it is unseeded.
     """
     if _thread.labels is None:
         return np.random.default_rng()
@@ -48,6 +49,13 @@ def permutation(count: int, *labels: int | str) -> Array:
 def uniform(count: int, *labels: int | str) -> Array:
     """Uniform numbers in the open interval from 0 to 1."""
     return ((_bits(count, labels) >> 12) + 0.5) / 2**52
+
+
+def weighted(chances: Array, count: int, *labels: int | str) -> Array:
+    """`count` indices into `chances`, with replacement. One whose chance is 0 is never drawn."""
+    edges = np.cumsum(chances, dtype=np.float64)
+    chosen: Array = np.searchsorted(edges, uniform(count, *labels) * edges[-1])
+    return chosen
 
 
 def _bits(count: int, labels: tuple[int | str, ...]) -> Array:

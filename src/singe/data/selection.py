@@ -26,7 +26,7 @@ def subset(dataset: Dataset, indices: Any) -> Subset:
         return Subset(dataset, np.arange(*indices.indices(count)))
     array = _row("data.subset", "indices", indices, kinds="biu", of="ints or bools")
     if array.dtype.kind == "b":
-        _require_one_each("data.subset", "the mask", array, count)
+        require_one_each("data.subset", "the mask", array, count)
         return Subset(dataset, np.flatnonzero(array))
     if (outside := array[(array < -count) | (array >= count)]).size:
         raise OutOfRangeError(f"data.subset: there is no item {outside[0]} among {count}.")
@@ -68,9 +68,7 @@ def sample(
     replace = require_flag("data.sample", "replace", replace)
     chances = np.ones(len(dataset))
     if weights is not None:
-        chances = _row("data.sample", "weights", weights, kinds="biuf", of="numbers").astype(float)
-        _require_one_each("data.sample", "weights", chances, len(dataset))
-        _require_weights("data.sample", "weights", chances)
+        chances = one_for_each("data.sample", "weights", weights, len(dataset))
     possible = np.flatnonzero(chances)
     if count > len(possible) and not (replace and len(possible)):
         raise ArgumentError(
@@ -82,14 +80,29 @@ def sample(
         return Subset(dataset, possible[:0])
     chances = chances[possible] / chances.max()  # so that their sum cannot overflow
     if replace:
-        edges = np.cumsum(chances)
-        chosen = np.searchsorted(edges, randomness.uniform(count, "sample", seed) * edges[-1])
+        chosen = randomness.weighted(chances, count, "sample", seed)
     else:
         # Weighted sampling without replacement: keep the smallest keys Exponential(1) / weight.
         waits = -np.log(randomness.uniform(len(chances), "sample", seed))
         with np.errstate(over="ignore", divide="ignore"):
             chosen = np.argsort(waits / chances, kind="stable")[:count]
     return Subset(dataset, possible[chosen])
+
+
+def one_for_each(name: str, role: str, values: Any, count: int) -> Array:
+    """A float64 copy of a number for each of `count` items, each finite and not negative."""
+    array = _row(name, role, values, kinds="biuf", of="numbers").astype(np.float64)
+    require_one_each(name, role, array, count)
+    _require_weights(name, role, array)
+    return array
+
+
+def require_one_each(name: str, role: str, array: Array, count: int) -> None:
+    if len(array) != count:
+        raise ShapeError(
+            f"{name}: there are {count} items, but {len(array)} entries in {role}. "
+            "Give one for each item, in the dataset's order."
+        )
 
 
 def _apportioned(count: int, shares: Array) -> Array:
@@ -110,11 +123,9 @@ def _row(name: str, role: str, values: Any, *, kinds: str, of: str) -> Array:
     return array
 
 
-def _require_one_each(name: str, role: str, array: Array, count: int) -> None:
-    if len(array) != count:
-        raise ShapeError(f"{name}: there are {count} items, but {len(array)} entries in {role}.")
-
-
 def _require_weights(name: str, role: str, array: Array) -> None:
-    if (wrong := array[~np.isfinite(array) | (array < 0)]).size:
-        raise ArgumentError(f"{name}: {role} must be finite and not negative, got {wrong[0]}.")
+    if (wrong := np.flatnonzero(~np.isfinite(array) | (array < 0))).size:
+        raise ArgumentError(
+            f"{name}: {role} must be finite and not negative, got {array[wrong[0]]} at index "
+            f"{wrong[0]}."
+        )

@@ -6,13 +6,14 @@ import shutil
 from typing import NamedTuple
 
 import pytest
+from support.drawn import batches_seen, drawn_loader
 from support.launching import LAUNCHERS, launch
 from support.sharing import assert_same_training, branching, branching_loaders, several_fits
 from support.training import checkpoints, values
 
 SCRIPT = pathlib.Path(__file__).parents[2] / "support" / "learner_ranks.py"
-FAULTS = ("unlike", "reshuffled", "resplit", "resampled", "diverging")
-PAIR = ("whole", "halted", "noisy", "watched", *FAULTS, "cut_off")
+FAULTS = ("unlike", "reweighted", "reshuffled", "resplit", "resampled", "diverging")
+PAIR = ("whole", "halted", "noisy", "watched", "drawn", *FAULTS, "cut_off")
 
 
 class Job(NamedTuple):
@@ -116,6 +117,11 @@ def test_dropout_and_batch_norm_end_the_same_on_all_ranks_and_resume_bit_for_bit
     assert whole["model"]["0.num_batches_tracked"] == 6
 
 
+def test_ranks_share_out_the_same_weighted_and_augmented_batches(mpi_pair):
+    joined = [first + second for first, second in zip(*mpi_pair.results("drawn"), strict=True)]
+    assert joined == batches_seen(drawn_loader())
+
+
 def test_callbacks_run_on_every_rank_and_see_its_rows(mpi_pair):
     first, second = mpi_pair.results("watched")
     assert first.pop("seen") == [[5, [0, 1, 2], -2], [1, [3], -5]]
@@ -129,6 +135,7 @@ def test_callbacks_run_on_every_rank_and_see_its_rows(mpi_pair):
     ("scene", "message"),
     [
         ("unlike", "rank 0 to rank 1, train_loader.batch_size was 2 and is now 3"),
+        ("reweighted", "rank 0 to rank 1, train_loader.weights was checksum"),
         ("reshuffled", "train_loader gives each process another batch"),
         ("resplit", "valid_loader has other items"),
         ("resampled", "train_loader has other items"),

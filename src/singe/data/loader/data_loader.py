@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
 
 from singe.backends import devices
+from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.data import randomness
+from singe.data import randomness, selection
 from singe.data.dataset import Dataset, require_dataset, require_flag
-from singe.data.loader import prefetch
+from singe.data.loader import ordering, prefetch
 from singe.data.loader.epoch import Epoch, ProcessShards
 from singe.tensor import checks
 
@@ -23,7 +25,15 @@ class DataLoader:
     `batcher(items)` makes a batch from a list of items. The default stacks tuples, dicts and
     dataclasses into tensors, and keeps strings as lists. `workers` threads prepare batches ahead,
     or as many processes if `processes` is set.
+
+    `weights` and `lengths` have a number for each item. With `weights`, each epoch is a new draw of
+    as many items as the dataset has, with replacement, whatever `shuffle` says. With `lengths`,
+    each batch holds items of similar length.
     """
+
+    # On the class, for loaders that were pickled without them.
+    _weights: Array | None = None
+    _lengths: Array | None = None
 
     def __init__(
         self,
@@ -37,6 +47,8 @@ class DataLoader:
         processes: bool = False,
         drop_last: bool = False,
         device: str | None = None,
+        weights: Any = None,
+        lengths: Any = None,
     ) -> None:
         require_dataset("DataLoader", dataset)
         if batcher is not None and not callable(batcher):
@@ -50,6 +62,10 @@ class DataLoader:
         self.processes = require_flag("DataLoader", "processes", processes)
         self.drop_last = require_flag("DataLoader", "drop_last", drop_last)
         self.device = None if device is None else devices.backend_of(device).device
+        if weights is not None:
+            self._weights = _chances(weights, len(dataset))
+        if lengths is not None:
+            self._lengths = selection.one_for_each("DataLoader", "lengths", lengths, len(dataset))
         self._finished_epochs = 0
 
     def __len__(self) -> int:
@@ -82,14 +98,15 @@ class DataLoader:
 
     def _load(self, n: int, start: int, split: ProcessShards | None) -> Generator[Any, None, None]:
         """With a `split`, each batch is a list of this process's shards."""
-        count = len(self.dataset)
-        order = (
-            randomness.permutation(count, "order", self.seed, n)
-            if self.shuffle
-            else np.arange(count)
-        )
         epoch = Epoch(
-            self.dataset, order, self.batch_size, (self.seed, n), self.batcher, self.device, split
+            self.dataset,
+            self._order(n),
+            self.batch_size,
+            (self.seed, n),
+            self.batcher,
+            self.device,
+            split,
+            has_repeats=self._weights is not None,
         )
         numbers = epoch.numbers(start, len(self))
         workers = min(self.workers, len(numbers))
@@ -103,6 +120,29 @@ class DataLoader:
             [prefetch.ThreadWorker(epoch.batch) for _ in range(workers)], numbers
         )
 
+    def _order(self, n: int) -> Array:
+        """The indices of the items in the batches of epoch `n`, one batch after another."""
+        count = len(self.dataset)
+        for role, numbers in self._given().items():  # a list may have grown since
+            selection.require_one_each("DataLoader", role, numbers, count)
+        if self._weights is not None and count:
+            order = randomness.weighted(self._weights, count, "weights", self.seed, n)
+        elif self.shuffle:
+            order = randomness.permutation(count, "order", self.seed, n)
+        else:
+            order = np.arange(count)
+        # Before any sorting, or drop_last would leave out the longest items in every epoch.
+        order = order[: len(self) * self.batch_size]
+        if self._lengths is None:
+            return order
+        if self.shuffle or self._weights is not None:
+            return ordering.shuffled_by_length(order, self._lengths, self.batch_size, self.seed, n)
+        return ordering.sorted_by_length(order, self._lengths)
+
+    def _given(self) -> dict[str, Array]:
+        both = {"weights": self._weights, "lengths": self._lengths}
+        return {role: numbers for role, numbers in both.items() if numbers is not None}
+
     def _settings(self) -> dict[str, Any]:
         """The serialisable settings that determine the batches."""
         return {
@@ -111,4 +151,18 @@ class DataLoader:
             "shuffle": self.shuffle,
             "seed": self.seed,
             "drop_last": self.drop_last,
+            **{role: _checksum(numbers) for role, numbers in self._given().items()},
         }
+
+
+def _chances(weights: Any, count: int) -> Array:
+    array = selection.one_for_each("DataLoader", "weights", weights, count)
+    if count and not array.any():
+        raise ArgumentError("DataLoader: the weights are all 0, so no item can be drawn.")
+    # Rounded, so that weights whose last bits differ on another machine still resume a run.
+    chances: Array = (array / array.max(initial=0)).astype(np.float32)
+    return chances
+
+
+def _checksum(numbers: Array) -> str:
+    return f"checksum {hashlib.blake2b(numbers.astype('<f8').data, digest_size=8).hexdigest()}"

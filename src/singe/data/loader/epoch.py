@@ -8,8 +8,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from singe.backends import devices
 from singe.core.backend import Array
 from singe.data import batching, randomness
@@ -56,6 +54,8 @@ class Epoch:
     batcher: Callable[[list[Any]], Any] | None
     device: str | None
     split: ProcessShards | None = None
+    has_repeats: bool = False
+    """Whether `order` may hold an item twice. Draws are then seeded by place, not by index."""
 
     def numbers(self, start: int, stop: int) -> range:
         """The numbers to pass to `batch`. They differ between processes, so random draws do too."""
@@ -65,26 +65,26 @@ class Epoch:
     def batch(self, number: int, on_item: ItemCallback = lambda index: None) -> Any:
         """One batch. With a `split`, a list of this process's shards, in which None is empty."""
         if self.split is None:
-            return self._make(self._positions(number), (number,), on_item)
+            return self._make(self._span(number), (number,), on_item)
         return [
-            self._make(positions, (number, device), on_item) if len(positions) else None
-            for device, positions in enumerate(self._shards(number, self.split))
+            self._make(span, (number, device), on_item) if span else None
+            for device, span in enumerate(self._shards(number, self.split))
         ]
 
     def items_of(self, number: int) -> str:
         """A batch's indices, for messages."""
-        if self.split is None:
-            return _named(self._positions(number))
-        return _named(np.concatenate(self._shards(number, self.split)))
+        spans = [self._span(number)] if self.split is None else self._shards(number, self.split)
+        return _named(self.order[spans[0].start : spans[-1].stop])
 
-    def _make(self, positions: Array, place: tuple[int, ...], on_item: ItemCallback) -> Any:
+    def _make(self, span: range, place: tuple[int, ...], on_item: ItemCallback) -> Any:
+        positions = self.order[span.start : span.stop]
         if self.batcher is None and (found := _in_arrays(self.dataset, positions)):
             arrays, rows = found
             return arrays._batch(rows, self._device_of_arrays)
 
         indices = positions.tolist()
         with randomness.isolated("data", *self.labels, *place):
-            items = [self._item(index, on_item) for index in indices]
+            items = [self._item(at, index, on_item) for at, index in enumerate(indices, span.start)]
             on_item(IN_BATCHER)
             if self.batcher is None:
                 return batching.stack(
@@ -106,16 +106,18 @@ class Epoch:
         """Looking the default up takes longer than making a tensor."""
         return self.device or devices.backend_of(None).device
 
-    def _positions(self, number: int) -> Array:
-        return self.order[number * self.batch_size : (number + 1) * self.batch_size]
+    def _span(self, number: int) -> range:
+        """The places in `order` that a batch takes."""
+        start = number * self.batch_size
+        return range(start, min(start + self.batch_size, len(self.order)))
 
-    def _shards(self, number: int, split: ProcessShards) -> list[Array]:
-        positions = self._positions(number // split.processes)
-        return [positions[span] for span in split.spans(len(positions))]
+    def _shards(self, number: int, split: ProcessShards) -> list[range]:
+        whole = self._span(number // split.processes)
+        return [whole[part] for part in split.spans(len(whole))]
 
-    def _item(self, index: int, on_item: ItemCallback) -> Any:
+    def _item(self, at: int, index: int, on_item: ItemCallback) -> Any:
         on_item(index)
-        randomness.move_to("item", *self.labels, index)
+        randomness.move_to("item", *self.labels, at if self.has_repeats else index)
         try:
             return self.dataset[index]
         except KeyboardInterrupt:
