@@ -7,7 +7,7 @@ import contextlib
 import functools
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
@@ -17,7 +17,7 @@ from singe.data.sources.tables.text import place, quote
 
 Value = int | float | str | None
 
-_USUAL_GAPS = frozenset({"-", "--", ".", "?", "#n/a", "n/a", "na", "none", "null", "\\n"})
+_USUAL_GAPS = frozenset({"-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "none", "null", "\\n"})
 # Such as $5, 5 kg, 5%, and the negatives of accountants, (5) and 5-.
 _WITH_UNIT = re.compile(r"([$€£¥] ?|\()?-?[0-9][0-9.,]*+([-)]|\s?[%$€£¥]|\s[^\s0-9]{1,4})?")
 _CHOOSE = "Give decimal='.' or decimal=','"
@@ -138,7 +138,7 @@ class Column:
         if (words or len(others) < len(self._present)) and self._are_most(numbers, words):
             others = words or others
             cause, fix = "is not a number like the rest", "Correct it or list it in missing="
-        elif self._share_a_unit():
+        elif share_a_unit(self._present):
             cause, fix = "is not a plain number", "Remove units and brackets"
         else:
             return None
@@ -149,20 +149,30 @@ class Column:
 
     def _are_most(self, numbers: set[str], words: Sequence[str]) -> bool:
         counts = collections.Counter(self._cells)
-        others = sum(counts[word] for word in words if word.strip().lower() not in _USUAL_GAPS)
+        others = sum(counts[word] for word in words if not is_gap(word))
         return sum(counts[number] for number in numbers) > others
 
-    def _share_a_unit(self) -> bool:
-        units = set()
-        for cell in self._present:
-            if (match := _WITH_UNIT.fullmatch(cell)) is None:
-                return False
-            units.add(match.groups())
-        return len(units - {(None, None)}) == 1
+
+def is_gap(cell: str) -> bool:
+    """Whether the cell is a usual way to write a missing number."""
+    return cell.strip().lower() in _USUAL_GAPS
 
 
-def decimal_mark(columns: Sequence[Column], delimiter: str) -> str | None:
-    """The decimal mark that the numbers imply, or None if they imply none and a point works."""
+def share_a_unit(cells: Iterable[str]) -> bool:
+    """Whether the cells are numbers, some or all of them with the same unit or brackets."""
+    units = set()
+    for cell in cells:
+        if (match := _WITH_UNIT.fullmatch(cell)) is None:
+            return False
+        units.add(match.groups())
+    return len(units - {(None, None)}) == 1
+
+
+def decimal_mark(columns: Sequence[Column], delimiter: str, usual: str | None = None) -> str | None:
+    """The decimal mark that the numbers imply, or None if they imply none and a point works.
+
+    `usual` is the mark to assume where no number shows one.
+    """
     shown: dict[str, str] = {}
     for column in columns:
         if found := column.evidence():
@@ -174,7 +184,7 @@ def decimal_mark(columns: Sequence[Column], delimiter: str) -> str | None:
         raise FormatError(
             f"{shown['.']}, but {shown[',']}. {_CHOOSE}; columns written the other way are text."
         )
-    mark_shown = next(iter(shown), None)
+    mark_shown = next(iter(shown), usual)
     for column in columns:
         if (unclear := column.ambiguous()) is None:
             continue

@@ -11,14 +11,14 @@ from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from singe.core.files import PathLike
 from singe.data.dataset import BaseDataset, position
-from singe.data.sources.tables import dialect, raw_table, rows, stray_quotes, text
+from singe.data.sources.tables import rows, text
 from singe.data.sources.tables.columns import Column, Value, decimal_mark
 from singe.data.sources.tables.numerals import MARKS
+from singe.data.sources.tables.sheet import AUTO, Sheet
 from singe.tensor import checks
 
 _MAX_WARNINGS = 5
 _MAX_SHOWN = 10
-_AUTO = "auto"
 
 
 class CSV(BaseDataset):
@@ -42,27 +42,23 @@ class CSV(BaseDataset):
         types: Mapping[str, type] | None = None,
         missing: Iterable[str] = ("",),
         delimiter: str | None = None,
-        quote: str | None = _AUTO,
+        quote: str | None = AUTO,
         decimal: str | None = None,
         encoding: str | None = None,
         skip: int | None = None,
     ) -> None:
-        names = None if columns is None else _checked_names(columns)
+        names = None if columns is None else checked_names(columns)
         kinds = _checked_types({} if types is None else types)
         gaps = frozenset(_strings("missing", missing))
-        quote_mark = '"' if quote == _AUTO else quote
-        _check_marks(delimiter, quote_mark, decimal)
+        check_marks(delimiter, quote, decimal)
         skip = None if skip is None else checks.integer("CSV", "skip", skip, least=0)
 
-        content = text.read(path, encoding)
-        width = len(names) if names else None
-        found = dialect.find(content, path, width, delimiter, skip, quote_mark)
-        split = rows.split(content, found.delimiter, path, found.skip, quote_mark)
-        cells, lines, positions, spanning = raw_table.cut(split, path, names)
+        sheet = Sheet(text.read(path, encoding), path, names, delimiter, quote, skip)
+        cells, lines = sheet.table.columns, sheet.table.lines
         _require_columns(kinds, list(cells), path)
         table = [Column(name, cells[name], lines, path, kinds.get(name), gaps) for name in cells]
 
-        self.decimal = decimal or decimal_mark(table, found.delimiter)
+        self.decimal = decimal or decimal_mark(table, sheet.dialect.delimiter)
         self.types: dict[str, type] = {}
         self._values: dict[str, list[Value]] = {}
         self._path, self._lines = path, lines
@@ -71,16 +67,13 @@ class CSV(BaseDataset):
             self.types[column.name], self._values[column.name] = column.convert(mark)
 
         messages: Iterable[str | None] = (column.warning(mark) for column in table)
-        if found.may_be_aligned and not kinds:
+        if sheet.dialect.may_be_aligned and not kinds:
             messages = [
                 f"{path} is read as one column, but its lines look like cells with blanks between "
                 "them. Give delimiter='whitespace', or keep the one column by naming it in types=."
             ]
-        if quote == _AUTO:
-            kinds_at = zip(positions, self.types.values(), strict=True)
-            numeric = [index for index, kind in kinds_at if kind is not str]
-            merged = stray_quotes.warning(spanning, numeric, gaps, found.delimiter, path)
-            messages = itertools.chain([merged], messages)
+        numeric = {name for name, kind in self.types.items() if kind is not str}
+        messages = itertools.chain([sheet.stray_quotes(numeric, gaps)], messages)
         for warning in itertools.islice(filter(None, messages), _MAX_WARNINGS):
             warn(warning)
 
@@ -102,7 +95,7 @@ def _strings(role: str, values: Iterable[str]) -> list[str]:
     return listed
 
 
-def _checked_names(columns: Sequence[str]) -> list[str]:
+def checked_names(columns: Sequence[str]) -> list[str]:
     if isinstance(columns, set | frozenset):
         raise ArgumentTypeError("CSV: columns must be a list, since a set has no order.")
     names = _strings("columns", columns)
@@ -120,7 +113,8 @@ def _checked_types(types: Mapping[str, type]) -> Mapping[str, type]:
     return types
 
 
-def _check_marks(delimiter: str | None, quote: str | None, decimal: str | None) -> None:
+def check_marks(delimiter: str | None, quote: str | None, decimal: str | None) -> None:
+    quote = '"' if quote == AUTO else quote
     if quote is not None and not (isinstance(quote, str) and len(quote) == 1 and quote.strip()):
         raise ArgumentError(f"CSV: quote must be one visible character or None, got {quote!r}.")
     if delimiter not in (None, rows.WHITESPACE) and not (
@@ -138,11 +132,13 @@ def _require_columns(wanted: Iterable[str], names: list[str], path: PathLike) ->
     known = set(names)
     for name in wanted:
         if name not in known:
-            nearest = advice.nearest(name, names)
-            header = ", ".join(map(text.quote, names[:_MAX_SHOWN]))
-            fix = (
-                f"Did you mean {text.quote(nearest)}?"
-                if nearest
-                else f"Its header has {header}{' and more' if names[_MAX_SHOWN:] else ''}."
-            )
+            fix = column_advice(name, names)
             raise FormatError(f"{path} has no column {name!r}, which types= names. {fix}")
+
+
+def column_advice(wrong: str, names: Sequence[str]) -> str:
+    """The name that was probably meant, or else the first few."""
+    if nearest := advice.nearest(wrong, names):
+        return f"Did you mean {text.quote(nearest)}?"
+    header = ", ".join(map(text.quote, names[:_MAX_SHOWN]))
+    return f"Its header has {header}{' and more' if names[_MAX_SHOWN:] else ''}."

@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from singe.core.errors import FormatError
 from singe.core.files import PathLike
 from singe.data.sources.tables import aligned, numerals
+from singe.data.sources.tables.raw_table import tidy_name
 from singe.data.sources.tables.rows import MAX_COLUMNS, WHITESPACE, Row, split
 from singe.data.sources.tables.text import place, quote
 
@@ -42,8 +43,12 @@ def find(
     delimiter: str | None,
     skip: int | None,
     quote_mark: str | None,
+    expected: Collection[str] = (),
 ) -> Dialect:
-    """Detect `delimiter` and `skip` unless given. `width` is given if the file has no header."""
+    """Detect `delimiter` and `skip` unless given. `width` is given if the file has no header.
+
+    A row that has all the `expected` names is the header.
+    """
     start = skip or 0
     if hint := _EXCEL_HINT.match(text):
         delimiter, start = delimiter or hint[1], max(start, 1)
@@ -55,6 +60,8 @@ def find(
     samples = {mark: sample(mark) for mark in marks}
     if not all(samples.values()):
         raise FormatError(f"{path} has no rows{f' after line {start}' if start else ''}.")
+    if expected and width is None and skip is None and (found := _headed_by(expected, samples)):
+        return found
     may_be_aligned = False
     if delimiter is None:
         delimiter = _delimiter(samples, path, width, titles=skip is None)
@@ -73,10 +80,25 @@ def find(
     if delimiter == WHITESPACE:
         rows = aligned.with_whole_titles(rows, width)
     if width is not None:
-        return Dialect(delimiter, _first_data(rows, width).line - 1)
+        first = _first_data(rows, width)
+        return Dialect(delimiter, start if first is rows[0] else first.line - 1)
     index = _header(rows, samples.get(NO_DELIMITER, ()), path)
     _refuse_data_as_header(rows[index], rows[index + 1 :], path)
     return Dialect(delimiter, rows[index].line - 1, may_be_aligned)
+
+
+def _headed_by(names: Collection[str], samples: dict[str, list[Row]]) -> Dialect | None:
+    """The dialect in which the widest row near the top has all these names, if there is one."""
+    headers = [
+        (row, mark)
+        for mark, rows in reversed(samples.items())  # of equals, the first has no delimiter
+        for row in rows[: MAX_TITLES + 1]
+        if set(map(tidy_name, row.cells)).issuperset(names)
+    ]
+    if not headers:
+        return None
+    header, mark = max(headers, key=lambda found: len(found[0].cells))
+    return Dialect(mark, header.line - 1)
 
 
 def _blanks_may_separate(lines: Sequence[Row], likeliest: str, width: int | None) -> bool:

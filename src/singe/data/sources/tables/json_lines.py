@@ -14,6 +14,11 @@ from singe.data.sources.tables import text
 
 _ONE_VALUE_A_LINE = "JSON Lines has one whole value on each line, with no commas between them."
 _CHECKER = json.JSONDecoder(object_pairs_hook=json_text.unique_keys)
+_SPELLED = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant=lambda name: "" if name == "NaN" else name
+)
+# Every row gets a cell for every key, so memory could grow as the square of the file.
+_MOST_CELLS_PER_CHARACTER = 20
 
 
 class JSONLines(BaseDataset):
@@ -26,14 +31,9 @@ class JSONLines(BaseDataset):
         self._path = path
         self._texts: list[str] = []
         self._lines = array.array("q")
-        # Not splitlines, which also cuts at characters that a JSON string may hold.
-        for number, line in enumerate(text.read(path, encoding).split("\n"), 1):
-            if line and not line.isspace():
-                _check(line, number, path)
-                self._texts.append(line)
-                self._lines.append(number)
-        if len(self) == 1 and _is_list_of_objects(self[0]):
-            raise FormatError(f"{path} holds one JSON array. {_ONE_VALUE_A_LINE}")
+        for number, line in _checked_lines(text.read(path, encoding), path):
+            self._texts.append(line)
+            self._lines.append(number)
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -43,6 +43,44 @@ class JSONLines(BaseDataset):
 
     def _origin(self, index: int) -> str:
         return text.place(self._path, self._lines[index])
+
+
+def as_cells(content: str, path: PathLike) -> tuple[dict[str, list[str]], list[int]]:
+    """Lines of objects as columns of cells, and the line of each row.
+
+    A number keeps its spelling. A null, a NaN and an absent key are empty cells.
+    """
+    rows, lines = [], []
+    for number, line in _checked_lines(content, path):
+        row = _SPELLED.decode(line)
+        if not isinstance(row, dict):
+            raise FormatError(
+                f'{text.place(path, number)}: a row of a table must be an object, such as {{"age": '
+                f"31}}, but this is {text.quote(line.strip())}."
+            )
+        rows.append(row)
+        lines.append(number)
+    names = dict.fromkeys(name for row in rows for name in row)
+    if len(names) * len(rows) > _MOST_CELLS_PER_CHARACTER * len(content):
+        raise FormatError(f"{path} is not a table: its lines have too few keys in common.")
+    return {name: [_cell(row.get(name)) for row in rows] for name in names}, lines
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _checked_lines(content: str, path: PathLike) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    # Not splitlines, which also cuts at characters that a JSON string may hold.
+    lines = [(number, line) for number, line in enumerate(content.split("\n"), 1) if line.strip()]
+    for number, line in lines:
+        _check(line, number, path)
+    if len(lines) == 1 and _is_list_of_objects(json.loads(lines[0][1])):
+        raise FormatError(f"{path} holds one JSON array. {_ONE_VALUE_A_LINE}")
+    return lines
 
 
 def _check(line: str, number: int, path: PathLike) -> None:

@@ -27,16 +27,22 @@ class RawTable(NamedTuple):
     """The index of each column in a row."""
     spanning: list[Row]
     """The rows that take more than one line."""
+    total: int | None
+    """The line of a last row of totals, which is left out."""
 
 
 def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> RawTable:
-    """The first row is the header, unless the names are given."""
+    """The first row is the header, unless the names are given. Blank rows below it are kept."""
+    blanks: list[Row] = []
+    rows = _filled(rows, blanks)
     first = next(rows)
     first.check(path)
     names = list(map(tidy_name, first.cells)) if given is None else list(given)
     # A header that repeats the given names is no data.
     if given is not None and _folded(first.cells) != _folded(given):
         rows = itertools.chain([first], rows)
+    else:
+        blanks.clear()
     source = f"the header on line {first.line}" if given is None else "columns="
 
     width, shortest = _extent(names), first
@@ -56,12 +62,33 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Raw
         lines.append(row.line)
         if "\n" in row.quoted:
             spanning.append(row)
+    total = None
     if len(kept) > 2 and _is_total(kept):
         kept.pop()
-        lines.pop()
+        total = lines.pop()
+    if empty := _blank_lines(blanks, lines, total):
+        merged = sorted([*zip(lines, kept, strict=True), *((n, ("",) * width) for n in empty)])
+        lines, kept = array.array("q", (n for n, _ in merged)), [cells for _, cells in merged]
     columns = zip(*kept, strict=False) if kept else [()] * width
     named, positions = _named(names[:width], columns, first.line, path)
-    return RawTable(named, lines, positions, spanning)
+    return RawTable(named, lines, positions, spanning, total)
+
+
+def _filled(rows: Iterable[Row], blanks: list[Row]) -> Iterator[Row]:
+    """The rows that are not blank. The others are added to `blanks`."""
+    for row in rows:
+        if any(row.cells):
+            yield row
+        else:
+            blanks.append(row)
+
+
+def _blank_lines(blanks: Sequence[Row], filled: Sequence[int], total: int | None) -> list[int]:
+    """The lines of the blank rows in the table. Empty lines at its end are no rows."""
+    blanks = [row for row in blanks if total is None or row.line < total]
+    written = [row.line for row in blanks if len(row.cells) > 1 or row.quoted]
+    last = max([*filled[-1:], *written], default=0)
+    return [row.line for row in blanks if row.line <= last]
 
 
 def tidy_name(name: str) -> str:

@@ -40,9 +40,14 @@ class Row(NamedTuple):
 
 
 def split(
-    text: str, delimiter: str, path: PathLike, skip: int = 0, quote_mark: str | None = '"'
+    text: str,
+    delimiter: str,
+    path: PathLike,
+    skip: int = 0,
+    quote_mark: str | None = '"',
+    keep_blank: bool = False,
 ) -> Iterator[Row]:
-    """The rows that are not blank, after the first `skip` lines."""
+    """The rows after the first `skip` lines, without blank ones unless `keep_blank` is set."""
     cell = _cell_pattern(delimiter, quote_mark or '"')
     start, line, after_blank = 0, 1, False
     while start < len(text):
@@ -55,7 +60,7 @@ def split(
                 quoted = text[start:end]
             if len(cells) > MAX_COLUMNS:
                 raise FormatError(f"{place(path, line)} has over {MAX_COLUMNS:,} columns.")
-            if any(cells):
+            if keep_blank or any(cells):
                 yield Row(line, cells, after_blank, fault, quoted)
             after_blank = not any(cells)
         line += 1 + text.count("\n", start, end)
