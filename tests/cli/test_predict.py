@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import singe
-from singe.cli import main
+from singe.cli import descriptions, main, train
 from singe.models import digits
 
 FORMAT_1 = Path(__file__).with_name("classifier-1.json")
@@ -68,6 +68,11 @@ def test_new_runs_have_the_keys_of_format_1(trained):
         return table["singe_classifier_format"], list(table), list(table["training"])
 
     assert keys(trained / "classifier.json") == keys(FORMAT_1)
+
+
+def test_a_run_of_format_1_keeps_the_name_of_its_folder():
+    shutil.copy(FORMAT_1, "classifier.json")
+    assert train._default_folder(descriptions.read(Path())) == Path("runs/drinks-convnet-a4758030")
 
 
 def test_bad_images_are_reported_and_passed(trained, capsys):

@@ -1,7 +1,10 @@
-"""Argument types for argparse."""
+"""Argument types for argparse, and the settings that parsed flags give."""
 
 import argparse
+import dataclasses
+from typing import Any
 
+from singe.config import Config
 from singe.core.files import at_home
 
 
@@ -16,3 +19,9 @@ def path(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("expected a path, got an empty name")
     return at_home(text)
+
+
+def given(flags: argparse.Namespace, settings: type[Config]) -> dict[str, Any]:
+    """The fields of `settings` for which a flag was given."""
+    values = {field.name: getattr(flags, field.name) for field in dataclasses.fields(settings)}
+    return {name: value for name, value in values.items() if value is not None}

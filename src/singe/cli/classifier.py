@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import math
-from pathlib import Path
-from typing import Any
 
 from singe import nn
-from singe._version import __version__
 from singe.cli.recipes import RECIPES, ModelName
 from singe.cli.resizing import Resize
-from singe.config import Config, formats, plain, schema
+from singe.config import Config
 from singe.core.backend import Array
-from singe.core.errors import ArgumentError, FormatError, SingeError
-from singe.core.files import write_atomically
+from singe.core.errors import ArgumentError
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 
 FILE = "classifier.json"
-VERSION = 1
 MAX_SIDE = 1024
-_VERSION_KEY = "singe_classifier_format"
 _MODES = {1: "L", 3: "RGB"}
 
 
@@ -86,29 +79,3 @@ class Classifier(Config):
         """uint8 [batch, channels, height, width] -> the model's input. Grey may become RGB."""
         mean, std = (creation.tensor(x).reshape((-1, 1, 1)) for x in (self.mean, self.std))
         return (pixels / 255 - mean) / std
-
-    def table(self) -> dict[str, Any]:
-        return dict(plain.from_config(self))
-
-
-def write(classifier: Classifier, folder: Path) -> None:
-    # With escapes, unlike Config.save: a folder's name need not be valid Unicode.
-    text = json.dumps({_VERSION_KEY: VERSION, **classifier.table()}, indent=2)
-    write_atomically(folder / FILE, f"{text}\n".encode())
-
-
-def read(folder: Path) -> Classifier:
-    path = folder / FILE
-    table = formats.read(path)
-    version = table.pop(_VERSION_KEY, None)
-    if not isinstance(version, int):
-        raise FormatError(f"{path} was not written by `singe train`.")
-    if version > VERSION:
-        raise FormatError(
-            f"{path} has format {version}, and singe {__version__} reads up to {VERSION}. "
-            "Upgrade singe."
-        )
-    try:
-        return schema.from_table(Classifier, table, "classifier")
-    except SingeError as error:
-        raise FormatError(f"{path} is damaged: {error}") from error

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from singe import nn, record
-from singe.cli import arguments, classifier
-from singe.cli.classifier import Classifier
+from singe.cli import arguments, trained
 from singe.cli.messages import print_error, print_line
-from singe.core.errors import FileError
+from singe.cli.tables import options, predicting
+from singe.core.errors import ArgumentError, FileError
 from singe.tensor.ops import creation
 from singe.train.run.store import LAST
 
-SUMMARY = "Print each image's path, class and probability, separated by tabs."
+SUMMARY = "Print the class of each image, or CSV with a prediction for each row of a table."
 
 _BATCH_SIZE = 64
 
@@ -27,41 +27,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN",
         help="a folder from `singe train`, or weights in it, such as RUN/best.safetensors",
     )
-    parser.add_argument("images", type=arguments.path, nargs="+", metavar="IMAGE")
+    parser.add_argument(
+        "inputs",
+        type=arguments.path,
+        nargs="+",
+        metavar="IMAGE_OR_TABLE",
+        help="image files, or one table, as the run was trained on",
+    )
+    parser.add_argument(
+        "--out",
+        type=arguments.path,
+        metavar="FILE",
+        help="for a table, the CSV file to write (default: standard output)",
+    )
+    options.add_arguments(parser)
 
 
 def run(flags: argparse.Namespace) -> bool:
-    """Whether every image could be read."""
-    described, model = _load(Path(flags.run))
-    printed = 0
-    for start in range(0, len(flags.images), _BATCH_SIZE):
+    """Whether every input could be read."""
+    reading = arguments.given(flags, options.Reading)
+    loaded = trained.load(Path(flags.run), image_weights=LAST)
+    if isinstance(loaded.model, trained.ImageModel):
+        if unfit := [*reading, *(["out"] if flags.out else [])]:
+            raise ArgumentError(f"--{unfit[0]} is for tables, but {flags.run} classifies images.")
+        return _classify(loaded.model, flags.inputs)
+    if len(flags.inputs) > 1:
+        raise ArgumentError(f"{flags.run} takes one table, but got {len(flags.inputs)} files.")
+    out = None if flags.out is None else Path(flags.out)
+    predicting.predict(loaded, flags.inputs[0], options.Reading(**reading), out)
+    return True
+
+
+def _classify(model: trained.ImageModel, images: Sequence[str]) -> bool:
+    described, printed = model.described, 0
+    for start in range(0, len(images), _BATCH_SIZE):
         paths, pixels = [], []
-        for path in flags.images[start : start + _BATCH_SIZE]:
+        for path in images[start : start + _BATCH_SIZE]:
             try:
                 pixels.append(described.read(path))
                 paths.append(path)
             except FileError as error:
                 print_error(f"error: {error}")
         if paths:
-            logits = model(described.standardise(creation.tensor(np.stack(pixels))))
-            for path, chances in zip(paths, nn.softmax(logits).numpy(), strict=True):
+            probabilities = model(creation.tensor(np.stack(pixels))).numpy()
+            for path, chances in zip(paths, probabilities, strict=True):
                 print_line(path, described.classes[chances.argmax()], f"{chances.max():.4f}")
             printed += len(paths)
-    return printed == len(flags.images)
-
-
-def _load(path: Path) -> tuple[Classifier, nn.Module]:
-    if not path.exists():
-        raise FileError(f"the run {path} does not exist.")
-    folder, weights = (path, path / LAST) if path.is_dir() else (path.parent, path)
-    if not (folder / classifier.FILE).exists():
-        lack = f"has no {classifier.FILE}" if folder == path else "is in no run's folder"
-        raise FileError(
-            f"{path} {lack}. The first argument must be a run that `singe train` has made."
-        )
-    described = classifier.read(folder)
-    if not weights.exists():
-        raise FileError(
-            f"{folder} has no {LAST} yet. Let its `singe train` command finish an epoch."
-        )
-    return described, record.load(weights, like=described.build().valid())
+    return printed == len(images)

@@ -13,10 +13,12 @@ from rich import filesize
 from rich.console import Console
 
 from singe import record
-from singe.cli import classifier
+from singe.cli import descriptions
 from singe.cli.classifier import Classifier
+from singe.cli.descriptions import Description
 from singe.cli.messages import counted, print_error, print_line, section, shortened
 from singe.cli.record_report import entries
+from singe.cli.tables.description import TableRun
 from singe.config import formats, schema
 from singe.core.errors import FileError
 from singe.core.files import naming
@@ -37,14 +39,14 @@ _PLOT_WIDTH, _PLOT_HEIGHT = 100, 12
 def show(folder: Path) -> None:
     _require_run(folder)
     described, config, history = None, {}, []
-    with _reporting(folder / classifier.FILE):
-        described = classifier.read(folder)
+    with _reporting(descriptions.path_in(folder) or folder):
+        described = descriptions.read(folder)
     with _reporting(folder / store.CONFIG):
         config = formats.read(folder / store.CONFIG)
     with _reporting(folder / HISTORY):
         history = _history(folder / HISTORY)
 
-    print_line(f"{folder}: {_state(folder, len(history), described)}")
+    print_line(f"{folder}: {_state(folder, history, described)}")
     section("Settings", entries(dict(_settings(config, described))))
     _show_curves(history)
     _show_epochs(history)
@@ -53,7 +55,8 @@ def show(folder: Path) -> None:
 
 
 def _is_run(folder: Path) -> bool:
-    if any((folder / name).exists() for name in (classifier.FILE, store.CHECKPOINTS, logs.LOG)):
+    names = *descriptions.FILES, store.CHECKPOINTS, logs.LOG
+    if any((folder / name).exists() for name in names):
         return True
     # Published models have a config.json too.
     with contextlib.suppress(FileError):
@@ -100,18 +103,24 @@ def _rows(history: Iterable[Mapping[str, Any]]) -> list[Row]:
     ]
 
 
-def _state(folder: Path, done: int, described: Classifier | None) -> str:
-    is_training = is_held(folder / locks.LEARNER)
+def _state(folder: Path, history: list[Row], described: Description | None) -> str:
+    is_training, done = is_held(folder / locks.LEARNER), len(history)
     if described is None:  # only the script knows how many epochs it wants
         return f"{'training' if is_training else 'not training'}, {counted(done, 'epoch')} done"
     wanted = described.training.epochs
     if done >= wanted and not is_training:
         return f"finished, {counted(done, 'epoch')}"
+    if isinstance(described, TableRun) and described.has_stalled(history) and not is_training:
+        return f"finished early, {done:,} of {wanted:,} epochs"
     return f"{'training' if is_training else 'unfinished'}, {done:,} of {wanted:,} epochs done"
 
 
-def _settings(config: Mapping[str, Any], described: Classifier | None) -> Iterator[tuple[str, Any]]:
-    if described is not None:
+def _settings(
+    config: Mapping[str, Any], described: Description | None
+) -> Iterator[tuple[str, Any]]:
+    if isinstance(described, TableRun):
+        yield from described.summary()
+    elif isinstance(described, Classifier):
         yield "data", described.training.data
         yield "images", described.images
         yield "classes", f"{len(described.classes):,}: {', '.join(described.classes)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from singe import data
-from singe.cli import classifier, idx_files, image_files
+from singe.cli import descriptions, idx_files, image_files
 from singe.cli.recipes import USUAL_SIDE
 from singe.cli.resizing import Resize
 from singe.cli.training_data import LabelledImages, TrainingData, split
@@ -61,13 +61,11 @@ def _bundled() -> TrainingData:
 
 def is_data_folder(path: Path) -> bool:
     """Whether this folder holds data. A run's folder, as from `--out mnist`, does not count."""
-    return path.is_dir() and not (path / classifier.FILE).exists() and any(path.glob("[!.]*"))
+    return path.is_dir() and descriptions.path_in(path) is None and any(path.glob("[!.]*"))
 
 
 def _existing(name: str) -> Path:
     folder = Path(name)
-    if folder.is_file():
-        raise FileError(f"{folder} is a file. Give the folder that holds the data.")
     if not folder.exists():
         raise FileError(
             f"the data folder {folder} does not exist. Sets to download: {', '.join(DOWNLOADS)}."

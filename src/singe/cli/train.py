@@ -12,15 +12,14 @@ from singe.cli import fine_tuning, run_folder, settings, sources
 from singe.cli.classifier import Classifier, Training
 from singe.cli.messages import mute, print_line
 from singe.cli.recipes import RECIPES, Recipe, epochs_for
+from singe.cli.tables import training as tables
 from singe.cli.training_data import TrainingData
-from singe.core.errors import FileError
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
 from singe.train.distributed import group
-from singe.train.errors import RunConflict
 from singe.train.metrics.monitor import History
 
-SUMMARY = "Train an image classifier. The same command again continues its run."
+SUMMARY = "Train on images or on a table. The same command again continues its run."
 
 add_arguments = settings.add_arguments
 
@@ -31,13 +30,16 @@ def run(flags: argparse.Namespace) -> bool:
     if processes.rank:
         mute()
     with processes.guard():
-        _train(chosen, is_first=processes.rank == 0)
+        device = devices.backend_of(chosen.device).device
+        devices.set_default_device(device)
+        if chosen.target is None:
+            _train(chosen, device, is_first=processes.rank == 0)
+        else:
+            tables.train(chosen, device, processes)
     return True
 
 
-def _train(chosen: settings.Settings, is_first: bool) -> None:
-    device = devices.backend_of(chosen.device).device
-    devices.set_default_device(device)
+def _train(chosen: settings.Settings, device: str, is_first: bool) -> None:
     # Only rank 0 needs pretrained weights, since it broadcasts its model. A continued run needs
     # none.
     is_fine_tuning, weights = chosen.pretrained and is_first, None
@@ -45,7 +47,7 @@ def _train(chosen: settings.Settings, is_first: bool) -> None:
         weights = fine_tuning.load(chosen.weights)  # to fail before the images are read
     source = _source(chosen)
     wanted = _describe(chosen, source, device, weights)
-    folder = run_folder.default_for(wanted) if chosen.out is None else Path(chosen.out)
+    folder = _default_folder(wanted) if chosen.out is None else Path(chosen.out)
     if is_fine_tuning and weights is None and not run_folder.has_checkpoint(folder):
         weights = fine_tuning.load(None)
     stream.seed(chosen.seed)
@@ -66,8 +68,14 @@ def _train(chosen: settings.Settings, is_first: bool) -> None:
     print_line(f"{name} accuracy {last[f'{split}/accuracy']:.2%}. The run is in {folder}.")
 
 
+def _default_folder(wanted: Classifier) -> Path:
+    identity = wanted.to_dict()
+    name = Path(identity["training"].pop("data")).name
+    return run_folder.default_for(name, wanted.title, identity)
+
+
 def _recipe(chosen: settings.Settings) -> Recipe:
-    return fine_tuning.RECIPE if chosen.pretrained else RECIPES[chosen.model]
+    return fine_tuning.RECIPE if chosen.pretrained else RECIPES[chosen.image_model]
 
 
 def _source(chosen: settings.Settings) -> TrainingData:
@@ -91,7 +99,7 @@ def _describe(
     origin = fine_tuning.PUBLISHED if weights is None else weights.identity
     batch_size = chosen.batch_size or recipe.batch_size_for(count)
     return Classifier(
-        model=chosen.model,
+        model=chosen.image_model,
         classes=tuple(source.classes),
         size=source.size,
         crop=fine_tuning.CROP if chosen.pretrained else None,
@@ -127,10 +135,7 @@ def _fit(
         directory=folder,
         seed=training.seed,
     )
-    try:
-        learner.fit(*_loaders(source, training, recipe))
-    except RunConflict as conflict:
-        raise FileError(f"{conflict.args[0]} {run_folder.ELSEWHERE}") from conflict
+    learner.fit(*_loaders(source, training, recipe))
     return learner.history
 
 

@@ -1,0 +1,1 @@
+"""`singe train` and `singe predict` for a table."""
