@@ -84,7 +84,8 @@ def main(args: argparse.Namespace) -> None:
         [([vocabulary.get(word, UNKNOWN) for word in words], label) for words, label in part]
         for part in parts
     )
-    loader = data.DataLoader(training, batch_size=32, shuffle=True, batcher=batcher)
+    lengths = [len(ids) for ids, _ in training]  # texts of similar length need little padding
+    loader = data.DataLoader(training, 32, shuffle=True, batcher=batcher, lengths=lengths)
     updates = args.epochs * len(loader)
 
     singe.seed(0)

@@ -146,7 +146,8 @@ def test_angles_are_uniform_within_their_bounds():
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
-def test_an_affine_map_is_pytorchs_grid_sample_of_its_matrix(mode):
+def test_an_affine_map_is_pytorchs_grid_sample_of_its_matrix(mode, monkeypatch):
+    monkeypatch.setattr("singe.data.augment.resampling._STRIP", 100)
     angle, along_x, along_y = np.radians([25, 10, -20])
     turn = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
     shear = np.array([[1, 0], [-math.tan(along_y), 1]]) @ [[1, -math.tan(along_x)], [0, 1]]

@@ -14,6 +14,8 @@ import numpy as np
 from singe.core.backend import Array
 
 NEAREST = ("nearest", "nearest-exact")
+_STRIP = 8192
+"""The pixels that a warp makes at a time, so that their positions stay in the cache."""
 
 
 def window(array: Array, top: int, left: int, size: tuple[int, int], fill: Array) -> Array:
@@ -48,27 +50,33 @@ def warp(array: Array, inverse: Array, size: tuple[int, int], blends: bool, fill
     """Read each pixel of the result at `inverse @ (x, y, 1)`, measured from the top left corner."""
     height, width = array.shape[-2:]
     # With a border of fill, clipping a position is all that it takes to read outside the array.
-    stride = width + 3
-    bordered = window(array, -1, -1, (height + 3, stride), fill)
-    flat = bordered.reshape(*array.shape[:-2], (height + 3) * stride)
+    bordered = window(array, -1, -1, (height + 3, width + 3), fill)
     blends = blends and array.dtype.kind != "b"
     ys, xs = np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
-    x, y = (
-        (a * xs + (b * ys + (c + (0.5 if blends else 1)))).clip(0, side + 1)
-        for (a, b, c), side in zip(inverse, (width, height), strict=True)
-    )
-    column, row = x.astype(np.intp), y.astype(np.intp)
-    at: Array = row * stride + column
-    if not blends:
-        return np.take(flat, at, -1)
+    result = np.empty((*array.shape[:-2], *size), array.dtype)
+    step = max(_STRIP // size[1], 1)
+    for top in range(0, size[0], step):
+        x, y = (
+            (a * xs + (b * ys[top : top + step] + (c + (0.5 if blends else 1)))).clip(0, side + 1)
+            for (a, b, c), side in zip(inverse, (width, height), strict=True)
+        )
+        result[..., top : top + step, :] = _read(bordered, x, y, blends)
+    return result
 
-    flat = flat.astype(working_type(array.dtype), copy=False)
-    right, down = (x - column).astype(flat.dtype), (y - row).astype(flat.dtype)
-    upper, lower = (
-        _between(flat.take(start, -1), flat.take(start + 1, -1), right)
-        for start in (at, at + stride)
-    )
-    return rounded(_between(upper, lower, down), array.dtype)
+
+def _read(array: Array, x: Array, y: Array, blends: bool) -> Array:
+    """The pixels whose indices are `x` and `y` rounded down, or blended with the next ones."""
+    height, width = array.shape[-2:]
+    flat = array.reshape(*array.shape[:-2], height * width)
+    column, row = x.astype(np.intp), y.astype(np.intp)
+    at = row * width + column
+    if not blends:
+        nearest: Array = flat.take(at, -1)
+        return nearest
+    dtype = working_type(array.dtype)
+    right, down = (x - column).astype(dtype), (y - row).astype(dtype)
+    a, b, c, d = (flat.take(at + n, -1).astype(dtype, copy=False) for n in (0, 1, width, width + 1))
+    return rounded(_between(_between(a, b, right), _between(c, d, right), down), array.dtype)
 
 
 def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -95,13 +103,8 @@ def _resize_rows(array: Array, after: int, interpolation: str, antialias: bool) 
     dtype = working_type(array.dtype)
     if array.shape[-2] == after:
         return array.astype(dtype)
-    array = np.ascontiguousarray(array)
     sources, weights = _taps(array.shape[-2], after, interpolation, antialias)
-    total = np.zeros((*array.shape[:-2], after, array.shape[-1]), dtype)
-    for rows, shares in zip(sources, weights.astype(dtype), strict=True):
-        term = array.take(rows, -2).astype(dtype, copy=False)
-        term *= shares[:, None]
-        total += term
+    total: Array = np.einsum("...trc,tr->...rc", array.take(sources, -2), weights.astype(dtype))
     return total
 
 
