@@ -60,12 +60,14 @@ def fit(folder, epochs, callbacks=()):
         model,
         optim.AdamW(lr=optim.WarmupCosine(peak=1e-3, warmup=20, total=2000), clip_norm=1.0),
         step=train.classify,
-        metrics=[train.Accuracy()],
+        metrics=[train.Accuracy(), train.AUROC(), train.ConfusionMatrix()],
         epochs=epochs,
         directory=folder,
         accumulate=3,
         checkpoint_every=5,
-        callbacks=callbacks,
+        ema=0.99,
+        plateau=train.Plateau(0.5, 0, threshold=0.9),
+        callbacks=[training.Diary(), *callbacks],
         display="none",
     )
     learner.fit(

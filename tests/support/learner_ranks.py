@@ -4,19 +4,22 @@ Each rank works in a folder of its own, as if on another machine, and builds oth
 scene returns or raises is written to `<scene>.<rank>.json` beside those folders.
 """
 
+import itertools
 import json
 import os
 import signal
 import sys
+import types
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from singe import data, train
-from singe.train.distributed import group
+from singe.train.distributed import group, stopping
 from support.drawn import WEIGHTS, batches_seen, drawn_loader
-from support.sharing import branching, branching_loaders, several_fits
+from support.sharing import branching, branching_loaders, several_fits, with_everything
 from support.training import (
     Jittered,
     at,
@@ -124,6 +127,15 @@ def resampled():
 
 def varied():
     return several_fits(RANK, is_last=group.current().size - 1 == RANK)
+
+
+def everything():
+    """Unbroken, stopped in memory, and stopped in a folder while only rank 0's clock runs fast."""
+    stops = [at(2, 1)]
+    results = [with_everything(RANK), with_everything(RANK, stops)]
+    ticks = itertools.count(step=0 if RANK else 1)
+    with mock.patch.object(stopping, "time", types.SimpleNamespace(monotonic=ticks.__next__)):
+        return [*results, with_everything(RANK, stops, "everything", checkpoint_seconds=4, keep=99)]
 
 
 def diverging():

@@ -5,7 +5,7 @@ import pytest
 
 import singe
 from singe import data, nn, optim, train
-from support.training import LABELS, POINTS, Jittered, at, checkpoints, learner, values
+from support.training import LABELS, POINTS, Diary, Jittered, at, checkpoints, learner, values
 
 
 class Branching(nn.Module):
@@ -62,6 +62,32 @@ def several_fits(built_with=0, is_last=True):
         model = trainer.fit(loader, loader, restart=restart, resume_from=origin)
         results += [(values(model), trainer.history), (values(trainer.best()), [])]
     return results
+
+
+def with_everything(built_with=0, stops=(), directory=False, **options):
+    """An average, a plateau, a callback's state and both metrics, in a run that may be stopped."""
+
+    def named(model, batch):
+        logits = model(batch[0])
+        return train.Output(logits.sum(), {"logits": logits, "pair": (batch[1], batch[2])})
+
+    diary = Diary()
+    options |= {"ema": 0.7, "plateau": train.Plateau(0.5, 0, threshold=0.5), "accumulate": 2}
+    options |= {"metrics": [train.AUROC(), train.ConfusionMatrix()], "directory": directory}
+    trainer = branching(built_with, callbacks=[diary, *stops], jit=False, **options)
+    for _ in range(1 + len(stops)):
+        diary.notes = []
+        model = trainer.fit(*branching_loaders())
+    rows = [(x, y, f"item {n}") for n, (x, y) in enumerate(zip(POINTS[:9], LABELS, strict=False))]
+    predicted = learner(trainer.ema(), valid_step=named, devices=options.get("devices")).predict(
+        data.DataLoader(rows, 4)
+    )
+    matrices = [x for entry in trainer.history for k, x in entry.items() if "matrix" in k]
+    history = [{k: x for k, x in entry.items() if "matrix" not in k} for entry in trainer.history]
+    models = {"last": model, "best": trainer.best(), "ema": trainer.ema()}
+    numbers = {f"{name}.{k}": x for name, one in models.items() for k, x in values(one).items()}
+    numbers |= {"logits": predicted["logits"].tolist(), "diary": [list(x) for x in diary.notes]}
+    return [numbers, history], [matrices, predicted["pair"][0].tolist(), predicted["pair"][1]]
 
 
 def assert_same_training(found, expected):

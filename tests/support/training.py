@@ -72,6 +72,24 @@ def at(epoch, iteration, action=lambda event: event.stop(), hook="on_train_item"
     return callback(**{hook: act})
 
 
+class Diary:
+    """A callback with state, which notes every hook that it is given."""
+
+    def __init__(self):
+        self.notes = []
+
+    def _note(self, event):
+        self.notes.append((event.epoch, event.iteration, event.output.loss.item()))
+
+    on_train_item = on_train_epoch_end = on_valid_item = on_valid_epoch_end = _note
+
+    def state(self):
+        return self.notes
+
+    def load_state(self, state):
+        self.notes = state
+
+
 def values(model):
     return {path: x.tolist() for path, x in model.tensors().items()}
 
@@ -94,7 +112,7 @@ def rows(folder="run"):
 def contents(folder="run"):
     """All that a run must arrive at, however often it was broken off."""
     path = pathlib.Path(folder)
-    models = [path / "model.safetensors", path / "best.safetensors", *checkpoints(folder)]
+    models = [*sorted(path.glob("*.safetensors")), *checkpoints(folder)]
     return {
         "files": sorted(str(p.relative_to(path)) for p in path.rglob("*") if p.name != ".lock"),
         "tensors": [{k: x.numpy().tobytes() for k, x in singe.load(p).items()} for p in models],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,33 +25,42 @@ from singe.core.files import naming
 from singe.core.locks import is_held
 from singe.train.display.base import format_number
 from singe.train.display.dashboard.plot import Plot
+from singe.train.metrics.monitor import Entry, numbers_of
 from singe.train.run import locks, logs, store
 from singe.train.run.checkpoints import Checkpoints
 from singe.train.run.history import HISTORY, logged_epochs
 
 Row = dict[str, float]
+Matrices = dict[str, list[list[str]]]
+"""The last epoch's confusion matrices, as tables of text."""
 
-_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
-_EPOCHS_SHOWN = 10
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+_EPOCHS_SHOWN, _CLASSES_SHOWN = 10, 20
 _PLOT_WIDTH, _PLOT_HEIGHT = 100, 12
 
 
 def show(folder: Path) -> None:
     _require_run(folder)
-    described, config, history = None, {}, []
+    described, config, history, matrices = None, {}, list[Row](), Matrices()
     with _reporting(descriptions.path_in(folder) or folder):
         described = descriptions.read(folder)
     with _reporting(folder / store.CONFIG):
         config = formats.read(folder / store.CONFIG)
     with _reporting(folder / HISTORY):
-        history = _history(folder / HISTORY)
+        history, matrices = _history(folder / HISTORY)
 
     print_line(f"{folder}: {_state(folder, history, described)}")
     section("Settings", entries(dict(_settings(config, described))))
     _show_curves(history)
     _show_epochs(history)
+    for key, table in matrices.items():
+        section(f"{key}, a row for each true class", table, right=range(len(table)))
     section("Checkpoints", _files(_checkpoints(folder)), right=(1,))
-    section("Models", _files([folder / store.LAST, folder / store.BEST]), right=(1,))
+    section(
+        "Models",
+        _files([folder / name for name in (store.LAST, store.BEST, store.AVERAGE)]),
+        right=(1,),
+    )
 
 
 def _is_run(folder: Path) -> bool:
@@ -84,23 +93,32 @@ def _reporting(path: Path) -> Iterator[None]:
             print_error(f"warning: {error}")
 
 
-def _history(path: Path) -> list[Row]:
+def _history(path: Path) -> tuple[list[Row], Matrices]:
     with naming(path, "read"):
         raw = path.read_bytes()
     try:
-        return _rows(json.loads(raw))
+        return _parsed(json.loads(raw))
     except _DAMAGE as error:
         print_error(f"warning: {path} is damaged: {error}. Continuing the run restores it.")
     with contextlib.suppress(OSError, *_DAMAGE):
-        return _rows(logged_epochs(path.parent))
-    return []
+        return _parsed(list(logged_epochs(path.parent)))
+    return [], {}
 
 
-def _rows(history: Iterable[Mapping[str, Any]]) -> list[Row]:
-    return [
+def _parsed(history: list[Entry]) -> tuple[list[Row], Matrices]:
+    rows = [
         {key: math.nan if value is None else float(value) for key, value in entry.items()}
-        for entry in history
+        for entry in map(numbers_of, history)
     ]
+    last = history[-1] if history else {}
+    small = {k: x for k, x in last.items() if isinstance(x, list) and len(x) <= _CLASSES_SHOWN}
+    return rows, {key: _table_of(matrix) for key, matrix in small.items()}
+
+
+def _table_of(matrix: list[list[int]]) -> list[list[str]]:
+    classes = range(len(matrix))
+    rows = ([str(n), *(f"{matrix[n][other]:,}" for other in classes)] for n in classes)
+    return [["", *map(str, classes)], *rows]
 
 
 def _state(folder: Path, history: list[Row], described: Description | None) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from singe.config import Config
@@ -113,7 +113,14 @@ class Optimizer(Flattenable):
         """
         return tracing.unwatched(lambda: self._step(model, grads, lr), self.rule)
 
-    def _step(self, model: M, grads: Gradients, lr: Operand | None) -> tuple[M, Self]:
+    def _step(
+        self,
+        model: M,
+        grads: Gradients,
+        lr: Operand | None,
+        adjust: Callable[[Tensor], Tensor] | None = None,
+    ) -> tuple[M, Self]:
+        """`adjust` changes every group's rate, even that of a group with its own."""
         _require_module("step", model)
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"step: expected loss.backward(), got {type(grads).__name__}.")
@@ -142,6 +149,7 @@ class Optimizer(Flattenable):
             group, grad = self._group_at(place), own[x.id]
             rate = rates.beside(grad, group.rule.lr if lr is None or group.has_own_lr else lr)
             rate = rate if group.lr_scale == 1 else rate * group.lr_scale
+            rate = rate if adjust is None else adjust(rate)
             values, state[place] = _update(
                 group.rule, path, x, grad, counts.get(x.id), state[place], rate
             )

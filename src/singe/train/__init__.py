@@ -4,10 +4,12 @@ from singe.train.errors import Diverged
 from singe.train.events import Event
 from singe.train.learner import Learner
 from singe.train.metrics import (
+    AUROC,
     F1,
     MAE,
     RMSE,
     Accuracy,
+    ConfusionMatrix,
     Loss,
     Metric,
     Perplexity,
@@ -17,14 +19,17 @@ from singe.train.metrics import (
 )
 from singe.train.metrics.gauges import GpuUsage
 from singe.train.output import Output, TrainOutput
+from singe.train.plateau import Plateau
 from singe.train.run.tensorboard import TensorBoard
 from singe.train.steps import classify, regress
 
 __all__ = [
+    "AUROC",
     "F1",
     "MAE",
     "RMSE",
     "Accuracy",
+    "ConfusionMatrix",
     "Diverged",
     "Event",
     "GpuUsage",
@@ -33,6 +38,7 @@ __all__ = [
     "Metric",
     "Output",
     "Perplexity",
+    "Plateau",
     "Precision",
     "Recall",
     "TensorBoard",

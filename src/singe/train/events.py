@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from singe.core import callsite
 from singe.core.errors import ArgumentTypeError
 from singe.train.output import Output
+from singe.train.run.callback_states import CallbackStates, has_state
 from singe.train.run.tensorboard import TensorBoard
 
 
@@ -29,8 +30,8 @@ class Event:
     output: Output = dataclasses.field(repr=False)
     """The output of this batch, or of the last batch at the end of a pass."""
     model: Any = dataclasses.field(repr=False)
-    """The model after this batch. In validation it is `model.valid()`."""
-    _metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
+    """The model after this batch. In validation it is `valid()`, and with `ema` the average."""
+    _metrics: Callable[[], dict[str, Any]] = dataclasses.field(repr=False)
     _readings: Callable[[], dict[str, float]] = dataclasses.field(repr=False)
     _stop: Callable[[], None] = dataclasses.field(repr=False)
 
@@ -44,7 +45,7 @@ class Event:
         return self
 
     @functools.cached_property
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, Any]:
         """The metrics of the epoch so far, by history key."""
         return self._metrics()
 
@@ -68,14 +69,15 @@ class Callbacks(NamedTuple):
     on_valid_epoch_end: Hooks
     boards: Sequence[TensorBoard]
     """These receive the rows of `metrics.jsonl`, on the writer thread."""
+    states: CallbackStates
 
     @property
     def has_hooks(self) -> bool:
-        return any(self[:-1])
+        return any(self[:-2])
 
     @classmethod
-    def of(cls, callbacks: Iterable[object]) -> Callbacks:
-        hooks: dict[str, list[Any]] = {name: [] for name in cls._fields if name != "boards"}
+    def of(cls, callbacks: Sequence[object]) -> Callbacks:
+        hooks: dict[str, list[Any]] = {name: [] for name in cls._fields[:-2]}
         boards = []
         for callback in callbacks:
             own = _hooks_of(callback, list(hooks))
@@ -83,12 +85,12 @@ class Callbacks(NamedTuple):
                 hooks[name].append(hook)
             if isinstance(callback, TensorBoard):
                 boards.append(callback)
-            elif not own:
+            elif not own and not has_state(callback):
                 raise ArgumentTypeError(
                     f"Learner: a callback has at least one of the methods {', '.join(hooks)}, "
                     f"but this {type(callback).__name__} has none."
                 )
-        return cls(**hooks, boards=boards)
+        return cls(**hooks, boards=boards, states=CallbackStates(callbacks))
 
 
 def _hooks_of(callback: object, names: list[str]) -> dict[str, Callable[[Event], object]]:
@@ -101,7 +103,7 @@ def _hooks_of(callback: object, names: list[str]) -> dict[str, Callable[[Event],
     for name, hook in hooks.items():
         if not callable(hook):
             raise ArgumentTypeError(f"Learner: {type(callback).__name__}.{name} is not a method.")
-    for name in dir(callback) if hooks else ():
+    for name in dir(callback) if hooks or has_state(callback) else ():
         near = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
         if (
             name.startswith("on_")

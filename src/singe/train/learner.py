@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,25 +19,28 @@ from singe.module import Module
 from singe.optim import Rule
 from singe.tensor import autocast, checks
 from singe.tensor.random import stream
-from singe.train import loop, plan, signals
+from singe.train import inference, loop, plan, signals
 from singe.train.display import base as displays
 from singe.train.display import notices
 from singe.train.display.progress import Progress
 from singe.train.display.status import Status
 from singe.train.distributed import collectives, group, joining
-from singe.train.distributed.data_parallel import programs_for
+from singe.train.distributed.data_parallel import DataParallelPrograms, programs_for
 from singe.train.distributed.stopping import Stopping
 from singe.train.events import Callbacks
 from singe.train.metrics import Metric
 from singe.train.metrics.gauges import Gauge
 from singe.train.metrics.metric_sums import MetricSums
-from singe.train.metrics.monitor import History, Monitor
+from singe.train.metrics.monitor import History, Monitor, copied
 from singe.train.plan import require
+from singe.train.plateau import Plateau
 from singe.train.run import fingerprint, resuming, store
 from singe.train.run.checkpoints import Checkpoint
+from singe.train.run.memory import MemoryRun, RemoteRun
 from singe.train.signals import Interruption
+from singe.train.step.average import Average
 from singe.train.step.batches import Batches, Loader
-from singe.train.step.programs import Placement, Step
+from singe.train.step.programs import Placement, Programs, Step
 from singe.transforms.jit.free_axes import Spec, checked_spec
 
 M = TypeVar("M", bound=Module)
@@ -53,10 +57,12 @@ class Learner(Generic[M]):
     tensors, by key or position, whose sizes may change without a new program.
     `precision="bfloat16"` runs the steps under `autocast`. By default they follow the caller's.
 
-    `directory` holds the run; None makes a new folder under `runs/`. A checkpoint is written after
-    each epoch and every `checkpoint_every` updates. The last `keep` are kept, and so is the best by
-    `monitor`, a history key such as "valid/accuracy". Training stops early after `patience` epochs
-    in a row without a new best.
+    `directory` holds the run; None makes a new folder under `runs/`, and False keeps it in memory.
+    A checkpoint is written after each epoch, or instead every `checkpoint_seconds`, and also every
+    `checkpoint_every` updates. The last `keep` are kept, and so is the best by `monitor`, a history
+    key such as "valid/accuracy". When that stalls, `plateau` lowers the rate, and training stops
+    after `patience` epochs in a row without a new best. `ema` is the decay of a moving average of
+    the model, which validation, `evaluate`, `predict` and `best` then use.
     """
 
     def __init__(
@@ -68,7 +74,7 @@ class Learner(Generic[M]):
         valid_step: Step | None = None,
         epochs: int = 1,
         metrics: Iterable[Metric | Gauge] = (),
-        directory: PathLike | None = None,
+        directory: PathLike | Literal[False] | None = None,
         seed: int = 0,
         accumulate: int = 1,
         devices: Iterable[str] | None = None,
@@ -81,12 +87,17 @@ class Learner(Generic[M]):
         free_axes: Spec | None = None,
         display: Literal["auto", "dashboard", "plain", "none"] = "auto",
         precision: DType | str | None = None,
+        ema: float | None = None,
+        plateau: Plateau | None = None,
+        checkpoint_seconds: float | None = None,
     ) -> None:
         require("model", model, isinstance(model, Module), "an nn.Module")
         require("rule", rule, isinstance(rule, Rule), "a rule such as optim.Adam(), before init")
         require("step", step, callable(step), "a function")
         require("valid_step", valid_step, valid_step is None or callable(valid_step), "a function")
-        require("directory", directory, isinstance(directory, str | os.PathLike | None), "a path")
+        is_place = directory is False or isinstance(directory, str | os.PathLike | None)
+        require("directory", directory, is_place, "a path, None or False")
+        require("plateau", plateau, isinstance(plateau, Plateau | None), "a train.Plateau")
         require("jit", jit, isinstance(jit, bool), "True or False")
         displays.check_choice(display)
         if directory == "":  # an unset variable would otherwise mean the current folder
@@ -101,43 +112,50 @@ class Learner(Generic[M]):
         self._plan = plan.Plan(
             rule=rule,
             steps=(step, step if valid_step is None else valid_step),
-            epochs=_positive("epochs", epochs),
+            epochs=plan.positive("epochs", epochs),
             metrics=measured,
             gauges=gauges,
             seed=checks.integer("Learner", "seed", seed),
-            accumulate=_positive("accumulate", accumulate),
+            accumulate=plan.positive("accumulate", accumulate),
             placements=[Placement(name, moves_batches, jit) for name in names],
-            checkpoint_every=_positive_or_none("checkpoint_every", checkpoint_every),
-            patience=_positive_or_none("patience", patience),
+            checkpoint_every=plan.positive_or_none("checkpoint_every", checkpoint_every),
+            checkpoint_seconds=plan.seconds_or_none(checkpoint_seconds),
+            patience=plan.positive_or_none("patience", patience),
+            ema=plan.decay_or_none(ema),
+            plateau=plateau,
             callbacks=Callbacks.of(plan.listed("callbacks", callbacks)),
             free_axes=checked_spec("Learner", free_axes),
             precision=None if precision is None else autocast.checked("Learner", precision),
         )
-        self._keep = _positive("keep", keep)
+        if directory is False and not all(x.directory for x in self._plan.callbacks.boards):
+            raise ArgumentError("Learner: with directory=False, give TensorBoard a directory.")
+        self._keep = plan.positive("keep", keep)
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)
         self._display = display
         self._names_directory = directory is not None
-        self._directory = None if directory is None else Path(at_home(directory))
+        self._is_in_memory = directory is False
+        self._directory = Path(at_home(directory)) if directory else None
         self._folder: Path | None = None
         """The absolute directory, fixed by the first `fit`, in case of a later `chdir`."""
         self._initial = model
         self._latest: M = model
+        self._validated: M = model
+        """The latest model's average, or with no `ema` that model."""
         self._history: History = []
-        self._running: tuple[loop.Loop[M], store.Run | joining.RemoteRun[M]] | None = None
-        self._remote_run: joining.RemoteRun[M] | None = None
-        """Replaces the folder on ranks other than 0."""
-        self._is_broadcast = False
-        """Whether rank 0's model has been broadcast to the other processes."""
+        self._running: loop.Loop[M] | None = None
+        self._memory: RemoteRun[M] | None = None
+        """Replaces the folder for `directory=False`, and on ranks other than 0."""
+        self._has_fitted = False
+        """Whether `fit` has opened the run, and sent rank 0's model to the other processes."""
 
     @property
     def history(self) -> History:
         """A dict per finished epoch, such as {"epoch": 1, "train/loss": 0.4}."""
-        history = self._running[0].saved.history if self._running else self._history
-        return [dict(entry) for entry in history]
+        return list(map(copied, self._running.history if self._running else self._history))
 
     @property
     def directory(self) -> Path | None:
-        """The run's folder. If none was given, the first `fit` makes one."""
+        """The run's folder. If none was given, the first `fit` makes one. None in memory."""
         return self._directory
 
     def fit(
@@ -165,47 +183,72 @@ class Learner(Generic[M]):
             signals.leave(*ending)
         return self._latest.valid()
 
-    def evaluate(self, loader: Loader) -> dict[str, float]:
-        """The metrics of the last model on a loader, such as {"valid/loss": 0.3}."""
-        processes = group.current()
-        with processes.guard():
-            batches, settings = Batches("loader", loader), self._plan
-            batches.warn_if_rounded_for(self._initial)
-            joining.require_same(
-                processes, {"loader": batches.settings(), **self._shard_settings()}
-            )
-            # A callback may call this while `fit` is running and using the display.
-            model = (self._running[0].model if self._running else self._latest).valid()
-            if not self._is_broadcast:
-                model = joining.broadcast_model(processes, model)
-            display = "none" if self._running or processes.rank else self._display
-            progress = self._progress(display, None, batches, "valid/loss")
-            stopping = Stopping(processes, Interruption(), has_item_hooks=False)
-            programs = programs_for(settings, stopping, progress.compiling)
-            totals = MetricSums(settings.metrics, "valid")
-            progress.begin(1, "valid", 0, totals)
-            measured = loop.validation(programs, model, batches, settings.seed, totals)
-            with (
-                _keeping_random_state(),
-                progress.shown(),
-                contextlib.closing(programs),
-                contextlib.closing(measured),
-            ):
+    def evaluate(self, loader: Loader) -> dict[str, Any]:
+        """The metrics of the last model, or its average, such as {"valid/loss": 0.3}."""
+        totals = MetricSums(self._plan.metrics, "valid")
+        with self._inference("evaluate", loader, totals) as (programs, model, batches, progress):
+            measured = inference.validation(programs, model, batches, self._plan.seed, totals)
+            with contextlib.closing(measured):
                 for done, *_ in measured:
                     progress.advance(done)
             return totals.results()
 
+    def predict(self, loader: Loader) -> Any:
+        """The validation step's `predictions` for every batch, joined in the loader's order.
+
+        They are those of the last model, or of its average, and may be any nesting of tensors.
+        """
+        totals, seed, device = MetricSums((), "valid"), self._plan.seed, self._plan.device
+        with self._inference("predict", loader, totals) as (programs, model, batches, progress):
+            return inference.predictions(programs, model, batches, seed, device, progress.advance)
+
     def best(self) -> M:
-        """The model of the best epoch by `monitor`, as `valid()`."""
+        """The model of the best epoch by `monitor`, as `valid()`. With `ema`, its average."""
         if self._running:
-            self._running[1].writer.wait()
+            if (unsaved := self._running.unsaved_best) is not None:
+                return unsaved
+            self._running.run.writer.wait()
+        best = self._stored(store.BEST) if self._memory is None else self._memory.best
+        if best is None:
+            raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
+        return best.valid()
+
+    def ema(self) -> M:
+        """The moving average of the model after the last update, as `valid()`."""
+        if self._plan.ema is None:
+            raise ArgumentError("Learner.ema: there is no average. Give Learner(..., ema=0.999).")
+        if self._running:
+            return self._running.validated
+        stored = None if self._has_fitted else self._stored(store.AVERAGE)
+        return (self._validated if stored is None else stored).valid()
+
+    def _stored(self, name: str) -> M | None:
         folder = self._folder or self._directory
-        if self._remote_run is not None:
-            if self._remote_run.best is not None:
-                return self._remote_run.best.valid()
-        elif folder is not None and (folder / store.BEST).exists():
-            return record.load(folder / store.BEST, like=self._initial.valid())
-        raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
+        if folder is None or not (folder / name).exists():
+            return None
+        return record.load(folder / name, like=self._initial.valid())
+
+    @contextlib.contextmanager
+    def _inference(
+        self, call: str, loader: Loader, totals: MetricSums
+    ) -> Iterator[tuple[Programs | DataParallelPrograms, M, Batches, Progress]]:
+        processes = group.current()
+        with processes.guard():
+            batches = Batches("loader", loader)
+            batches.warn_if_rounded_for(self._initial)
+            settings = {"the call": call, "loader": batches.settings(), **self._shard_settings()}
+            joining.require_same(processes, settings)
+            # A callback may call this while `fit` is running and using the display.
+            model = self._running.validated if self._running else self._validated.valid()
+            if not self._has_fitted:
+                model = joining.broadcast_model(processes, model)
+            display = "none" if self._running or processes.rank else self._display
+            progress = self._progress(display, None, batches, "valid/loss")
+            stopping = Stopping(processes, Interruption(), has_item_hooks=False)
+            programs = programs_for(self._plan, stopping, progress.compiling)
+            progress.begin(1, "valid", 0, totals)
+            with _keeping_random_state(), progress.shown(), contextlib.closing(programs):
+                yield programs, model, batches, progress
 
     def _fit(
         self,
@@ -219,22 +262,29 @@ class Learner(Generic[M]):
         monitor, rule, model = self._monitor_given(valid), self._plan.rule, self._initial.train()
         batching = fingerprint.batching(train, self._plan.accumulate)
         current = fingerprint.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
+        current |= self._plan.extras()
         stopping = self._agree(processes, current)
         start = Checkpoint(model, rule.init(model), batching)
 
-        folder: store.Run | joining.RemoteRun[M]
+        run: store.Run | RemoteRun[M]
         with contextlib.ExitStack() as deferring:
             with contextlib.ExitStack() as holding:
+                aside = None
                 if processes.rank:
-                    directory, start, folder = joining.join(processes, start, monitor)
-                    self._directory, self._remote_run, aside = directory, folder, None
+                    self._directory, start, run = joining.join(processes, start, monitor)
+                    self._memory = run
                 else:
-                    directory, path = self._own_folder(is_branch=source is not None)
-                    folder = store.Run(path, self._keep, monitor)
-                    holding.enter_context(folder.locked(stopping.interruption))
-                    start, aside = folder.open(current, start, restart, source)
-                    joining.announce(processes, directory, path, start, folder.best_entry)
-                self._latest, self._history, self._is_broadcast = start.model, start.history, True
+                    if self._is_in_memory:
+                        run = self._own_memory(monitor, current, start, restart, source)
+                        start = holding.enter_context(contextlib.closing(run)).newest
+                    else:
+                        run = store.Run(self._own_folder(source is not None), self._keep, monitor)
+                        holding.enter_context(run.locked(stopping.interruption))
+                        start, aside = run.open(current, start, restart, source)
+                    joining.announce(processes, self._directory, run, start)
+                start, directory = self._adapted(start, monitor), self._directory
+                self._remember(start)
+                self._plan.callbacks.states.give(start.callbacks, start.model, self._plan.device)
                 if warning := notices.finished(directory, start, self._plan, monitor):
                     if not processes.rank:
                         callsite.warn(warning)
@@ -243,21 +293,34 @@ class Learner(Generic[M]):
                 opening += notices.sharding(
                     self._plan, processes.size, train.settings()["batch_size"]
                 )
-                folder.connect(self._plan.callbacks.boards, start.step)
+                run.connect(self._plan.callbacks.boards, start.step)
                 deferring.enter_context(stopping.interruption.deferred())
                 display = "none" if processes.rank else self._display
                 progress = self._progress(display, train, valid, monitor.key)
                 training = loop.Loop(
-                    self._plan, monitor, (train, valid), folder, progress, stopping, start
+                    self._plan, monitor, (train, valid), run, progress, stopping, start
                 )
                 del start  # don't keep an extra copy of the optimizer's state alive
-                self._train(training, folder, progress, opening)
+                self._train(training, progress, opening)
             # A launcher ends all processes when one exits, so wait until the run is saved.
             stopping.synchronize()
         if not stopping.signal:
             return None
-        advice = notices.how_to_continue(directory, training.saved, self._names_directory, restart)
+        saved = training.saver.latest
+        advice = notices.how_to_continue(directory, saved, self._names_directory, restart)
         return stopping.signal, "" if processes.rank else advice
+
+    def _adapted(self, start: Checkpoint[M], monitor: Monitor) -> Checkpoint[M]:
+        """With the average and the plateau that this learner has, and not those of another run."""
+        decay, plateau, average = self._plan.ema, self._plan.plateau, None
+        if decay is not None:
+            average = Average.start(decay, start.model, start.optimizer.updates, start.average)
+        state = None if plateau is None else plateau._start(monitor, start.plateau)
+        return dataclasses.replace(start, average=average, plateau=state)
+
+    def _remember(self, checkpoint: Checkpoint[M]) -> None:
+        self._latest, self._validated = checkpoint.model, checkpoint.validated
+        self._history, self._has_fitted = checkpoint.history, True
 
     def _shard_settings(self) -> dict[str, Any]:
         """The settings that determine a batch's shards and the layout of their sums."""
@@ -266,7 +329,8 @@ class Learner(Generic[M]):
 
     def _agree(self, processes: group.ProcessGroup, current: fingerprint.Setup) -> Stopping:
         """Check that all processes have the same settings for this run."""
-        length = {"epochs": self._plan.epochs, "patience": self._plan.patience}
+        length: dict[str, Any] = {"epochs": self._plan.epochs, "patience": self._plan.patience}
+        length["checkpoint_seconds"] = self._plan.checkpoint_seconds
         # A model's settings may name the device that it was built on.
         settings = {**current, **length, **self._shard_settings(), "model_settings": None}
         joining.require_same(processes, settings)
@@ -275,38 +339,40 @@ class Learner(Generic[M]):
         )
         return Stopping(processes, Interruption(), has_item_hooks)
 
-    def _own_folder(self, is_branch: bool) -> tuple[Path, Path]:
-        """The run's directory as shown to the user, and as an absolute path."""
+    def _own_folder(self, is_branch: bool) -> Path:
         if self._directory is None or (is_branch and not self._names_directory):
             self._directory, self._folder = store.new_folder(), None
         self._folder = self._folder or self._directory.absolute()
-        return self._directory, self._folder
+        return self._folder
 
-    def _train(
+    def _own_memory(
         self,
-        training: loop.Loop[M],
-        folder: store.Run | joining.RemoteRun[M],
-        progress: Progress,
-        opening: list[str],
-    ) -> None:
-        def report(line: str) -> None:
-            folder.log(line)
-            progress.display.say(line)
+        monitor: Monitor,
+        current: fingerprint.Setup,
+        start: Checkpoint[M],
+        restart: bool,
+        source: Path | None,
+    ) -> MemoryRun[M]:
+        run = self._memory
+        if restart or not isinstance(run, MemoryRun) or not run.is_continued_by(current, source):
+            run = self._memory = MemoryRun(monitor, current, start, source)
+        return run
 
-        self._running = training, folder
-        self._latest = self._initial  # release the old weights while training
+    def _train(self, training: loop.Loop[M], progress: Progress, opening: list[str]) -> None:
+        self._running = training
+        self._latest = self._validated = self._initial  # release the old weights while training
         try:
             with _keeping_random_state(), progress.shown():
                 for line in [*opening, *progress.notices()]:
-                    report(line)
-                progress.outcome = training.train(report)
-                folder.writer.wait()
+                    training.report(line)
+                progress.outcome = training.train()
+                training.run.writer.wait()
         except BaseException as error:
-            folder.log(f"Ended by {type(error).__name__}: {error}")
+            training.run.log(f"Ended by {type(error).__name__}: {error}")
             raise
         finally:
             self._running = None
-            self._latest, self._history = training.saved.model, training.saved.history
+            self._remember(training.saver.latest)
 
     def _progress(
         self, display: str, train: Batches | None, valid: Batches | None, monitor: str
@@ -318,7 +384,7 @@ class Learner(Generic[M]):
             higher_is_better=plan.directions(self._plan.metrics),
             monitor=monitor,
             history=[] if train is None else self._history,
-            directory="" if train is None else str(self._directory),
+            directory="" if train is None else str(self._directory or ""),
         )
         return Progress(displays.choose(display), status, self._plan)
 
@@ -337,11 +403,3 @@ def _keeping_random_state() -> Iterator[None]:
         yield
     finally:
         stream.set_state(state)
-
-
-def _positive(role: str, value: int) -> int:
-    return checks.integer("Learner", role, value, least=1)
-
-
-def _positive_or_none(role: str, value: int | None) -> int | None:
-    return None if value is None else _positive(role, value)

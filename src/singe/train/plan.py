@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.core.ops import Rounding
 from singe.graph import tracing
 from singe.optim import Rule
-from singe.tensor import autocast
+from singe.tensor import autocast, checks
 from singe.train.distributed import group
 from singe.train.events import Callbacks
-from singe.train.metrics import Loss, Metric
+from singe.train.metrics import ConfusionMatrix, Loss, Metric
 from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
 from singe.train.metrics.monitor import Entry, Monitor
+from singe.train.plateau import Plateau
 from singe.train.step.programs import Placement, Step
 from singe.transforms.jit.free_axes import Axes
 
@@ -37,10 +39,21 @@ class Plan:
     placements: Sequence[Placement]
     """One for each device of this process. The first holds the model."""
     checkpoint_every: int | None
+    checkpoint_seconds: float | None
     patience: int | None
+    ema: float | None
+    plateau: Plateau | None
     callbacks: Callbacks
     free_axes: dict[str, Axes]
     precision: DType | None
+
+    @property
+    def device(self) -> str:
+        return self.placements[0].device
+
+    def extras(self) -> dict[str, Any]:
+        """The settings of an update besides the rule, as JSON values."""
+        return {"ema": self.ema, "plateau": self.plateau and dataclasses.asdict(self.plateau)}
 
     def rounding(self) -> Rounding | None:
         """That of the steps. Ask on the caller's thread, since each device may have its own."""
@@ -59,6 +72,28 @@ def require(role: str, value: object, holds: bool, expected: str) -> None:
     if not holds:
         found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise ArgumentTypeError(f"Learner: {role} must be {expected}, got {found}.")
+
+
+def positive(role: str, value: int) -> int:
+    return checks.integer("Learner", role, value, least=1)
+
+
+def positive_or_none(role: str, value: int | None) -> int | None:
+    return None if value is None else positive(role, value)
+
+
+def seconds_or_none(value: float | None) -> float | None:
+    require("checkpoint_seconds", value, not isinstance(value, bool), "a number")
+    if value is None:
+        return None
+    return checks.between("Learner", "checkpoint_seconds", value, 0, math.inf)
+
+
+def decay_or_none(value: float | None) -> float | None:
+    require("ema", value, not isinstance(value, bool), "a decay such as 0.999")
+    if value == 1:
+        raise ArgumentError("Learner: ema must be below 1, or the average would never move.")
+    return None if value is None else checks.between("Learner", "ema", value, 0, 1)
 
 
 def listed(role: str, values: Iterable[Any]) -> list[Any]:
@@ -92,8 +127,9 @@ def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], l
 
 
 def directions(metrics: Iterable[Metric]) -> dict[str, bool]:
-    """Whether higher is better, by history key."""
-    return {f"{s}/{m.name}": m.higher_is_better for m in metrics for s in ("valid", "train")}
+    """Whether higher is better, by history key, for the metrics that are numbers."""
+    numbers = (m for m in metrics if not isinstance(m, ConfusionMatrix))
+    return {f"{s}/{m.name}": m.higher_is_better for m in numbers for s in ("valid", "train")}
 
 
 def monitor_of(key: str, metrics: Iterable[Metric]) -> Monitor:

@@ -8,7 +8,13 @@ from typing import NamedTuple
 import pytest
 from support.drawn import batches_seen, drawn_loader
 from support.launching import LAUNCHERS, launch
-from support.sharing import assert_same_training, branching, branching_loaders, several_fits
+from support.sharing import (
+    assert_same_training,
+    branching,
+    branching_loaders,
+    several_fits,
+    with_everything,
+)
 from support.training import checkpoints, values
 
 SCRIPT = pathlib.Path(__file__).parents[2] / "support" / "learner_ranks.py"
@@ -41,7 +47,7 @@ def mpi_pair(tmp_path_factory):
 def mpi_trio(tmp_path_factory, mpi_pair):
     folder = tmp_path_factory.mktemp("trio")
     shutil.copytree(mpi_pair.folder / "0/run", folder / "0/run")
-    return played(folder, "mpiexec", 3, "whole", "resumed", "varied")
+    return played(folder, "mpiexec", 3, "whole", "resumed", "varied", "everything")
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +97,15 @@ def test_a_script_of_several_fits_does_on_three_ranks_what_it_does_alone(mpi_tri
     for results in mpi_trio.results("varied"):
         for found, alone in zip(results, expected, strict=True):
             assert_same_training(found, alone)
+
+
+def test_averages_plateaus_states_rankings_and_predictions_are_as_on_one_rank(mpi_trio):
+    close, exact = with_everything()
+    results = mpi_trio.results("everything")
+    assert results == [[results[0][0]] * 3] * 3
+    assert_same_training(results[0][0][0], close)
+    assert results[0][0][1] == exact
+    assert any("batch" in path.name for path in checkpoints(mpi_trio.folder / "0/everything")[2:])
 
 
 def test_a_stop_on_one_rank_stops_all_after_that_batch(mpi_pair):

@@ -10,6 +10,7 @@ from typing import Any
 
 from singe.core.errors import ArgumentError
 from singe.train.display.status import Status
+from singe.train.metrics.monitor import numbers_of
 
 _CHOICES = ("auto", "dashboard", "plain", "none")
 
@@ -100,10 +101,10 @@ def format_number(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
-def format_results(results: Mapping[str, float]) -> str:
+def format_results(results: Mapping[str, Any]) -> str:
     """Such as `train loss 0.2100 accuracy 0.9400  valid loss 0.1900 accuracy 0.9500`."""
     splits: dict[str, str] = {}
-    for key, value in results.items():
+    for key, value in numbers_of(results).items():
         split, _, name = key.partition("/")
         splits[split] = f"{splits.get(split, split)} {name}".rstrip() + f" {format_number(value)}"
     return "  ".join(splits.values())

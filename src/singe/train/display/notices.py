@@ -11,7 +11,9 @@ from singe.train.plan import Plan
 from singe.train.run.checkpoints import Checkpoint
 
 
-def finished(directory: Path, state: Checkpoint[Any], plan: Plan, monitor: Monitor) -> str | None:
+def finished(
+    directory: Path | None, state: Checkpoint[Any], plan: Plan, monitor: Monitor
+) -> str | None:
     """A warning if the run has already finished, or else None."""
     best = monitor.best(state.history) if state.epoch else None
     if state.epoch >= plan.epochs:
@@ -20,17 +22,20 @@ def finished(directory: Path, state: Checkpoint[Any], plan: Plan, monitor: Monit
         reason, wish = f"has already finished early, after epoch {state.epoch}", "patience"
     else:
         return None
+    if directory is None:
+        return f"this learner's run {reason}, so nothing is trained. Fit with restart=True."
     return (
         f"the run in {directory} {reason}, so nothing is trained. Ask for more {wish}, "
         "or use another directory."
     )
 
 
-def opening(directory: Path, start: Checkpoint[Any], aside: Path | None) -> list[str]:
+def opening(directory: Path | None, start: Checkpoint[Any], aside: Path | None) -> list[str]:
+    place = directory or "memory"
     moved = [f"Moved the earlier run to {aside}."] if aside else []
     if start.epoch or start.batch:
-        return [*moved, f"Continuing the run in {directory} after {start.place}."]
-    return [*moved, f"Starting a run in {directory}."]
+        return [*moved, f"Continuing the run in {place} after {start.place}."]
+    return [*moved, f"Starting a run in {place}."]
 
 
 def sharding(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
@@ -45,13 +50,20 @@ def sharding(plan: Plan, processes: int, batch_size: int | None) -> list[str]:
     return lines
 
 
-def how_to_continue(directory: Path, saved: Checkpoint[Any], is_named: bool, restart: bool) -> str:
+def how_to_continue(
+    directory: Path | None, saved: Checkpoint[Any], is_named: bool, restart: bool
+) -> str:
     """Advice on resuming. `is_named` is whether the user chose the directory."""
     if not (saved.epoch or saved.batch):
         return "Nothing was trained yet."
     how = "run the same command or code again"
-    if not is_named:
+    if directory is None:
+        how = "call this learner's fit again"
+    elif not is_named:
         how = f"fit with directory={str(directory)!r}"
     if restart:
         how += ", without restart=True"
-    return printable(f"The run in {directory} is saved after {saved.place}. To continue, {how}.")
+    where = (
+        "The run is only in memory," if directory is None else f"The run in {directory} is saved"
+    )
+    return printable(f"{where} after {saved.place}. To continue, {how}.")

@@ -23,11 +23,11 @@ class Progress:
         self.status = status
         self.step: int | None = None
         """The number of updates so far, or None in `evaluate`."""
+        self.lr_scale = 1.0
         self.outcome = "finished"
         self.gauge_error: Exception | None = None
         """The first error from a gauge. The loop raises it after saving the run."""
         self._plan = plan
-        self._device = plan.placements[0].device
         self._totals = MetricSums((), status.split)
         self._drawn = self._totals.sums
         self._restart_clock()
@@ -70,10 +70,10 @@ class Progress:
         finally:
             self.status.is_compiling = False
 
-    def readings(self, step: int | None = None) -> dict[str, float]:
-        """The learning rate at `step` (by default the latest), the speed and the gauges."""
-        step = self.step if step is None else step
-        readings = {} if step is None else {"lr": self._rate_of_update(step)}
+    def readings(self, moment: tuple[int, float] | None = None) -> dict[str, float]:
+        """The learning rate, the speed and the gauges. `moment` is a past `step` and `lr_scale`."""
+        step, lr_scale = moment or (self.step, self.lr_scale)
+        readings = {} if step is None else {"lr": self.rate_of_update(step, lr_scale)}
         seconds = time.perf_counter() - self._started
         if (items := self._totals.count - self._counted) and seconds > 0:
             readings["items_per_second"] = items / seconds
@@ -103,9 +103,10 @@ class Progress:
     def _restart_clock(self) -> None:
         self._started, self._counted = time.perf_counter(), self._totals.count
 
-    def _rate_of_update(self, step: int) -> float:
+    def rate_of_update(self, step: int, lr_scale: float) -> float:
         rate: Any = self._plan.rule.lr
-        if not isinstance(rate, Config):
-            return float(rate)
-        assert callable(rate)
-        return float(rate(creation.tensor(max(step - 1, 0), device=self._device)))
+        if isinstance(rate, Config):
+            assert callable(rate)
+            rate = rate(creation.tensor(max(step - 1, 0), device=self._plan.device))
+        plateau = self._plan.plateau
+        return float(rate) if plateau is None else plateau._scaled(float(rate), lr_scale)

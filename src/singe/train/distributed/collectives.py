@@ -29,12 +29,16 @@ def broadcast(group: ProcessGroup, value: T) -> T:
 
 
 def all_gather(group: ProcessGroup, value: Any) -> list[Any]:
-    """All-gather JSON values. Each rank fills its slice of a zero vector, and these are summed."""
-    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    lengths = np.zeros(group.size)
-    lengths[group.rank] = len(text)
-    ends = all_reduce(group, lengths).astype(np.int64).cumsum()
-    codes = np.zeros(ends[-1], np.float32)
-    codes[ends[group.rank] - len(text) : ends[group.rank]] = text
-    texts = np.split(all_reduce(group, codes).astype(np.uint8), ends[:-1])
-    return [json.loads(one.tobytes()) for one in texts]
+    """All-gather JSON values."""
+    return [json.loads(text) for text in all_gather_bytes(group, json.dumps(value).encode())]
+
+
+def all_gather_bytes(group: ProcessGroup, payload: bytes) -> list[bytes]:
+    """Each rank fills its part of a vector of zeros, and these are summed."""
+    lengths = np.zeros(group.size, np.int64)
+    lengths[group.rank] = len(payload)
+    ends = all_reduce(group, lengths).cumsum()
+    words = np.zeros(ends[-1] // 8 + 1, np.int64)  # each byte has one term, so nothing carries
+    own = slice(ends[group.rank] - len(payload), ends[group.rank])
+    words.view(np.uint8)[own] = np.frombuffer(payload, np.uint8)
+    return [part.tobytes() for part in np.split(all_reduce(group, words).view(np.uint8), ends)[:-1]]

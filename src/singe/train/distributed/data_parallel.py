@@ -8,7 +8,7 @@ import functools
 import operator
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from singe.backends import devices
 from singe.core import callsite
@@ -16,7 +16,6 @@ from singe.core.errors import ShapeError
 from singe.data.loader.epoch import ProcessShards
 from singe.graph import tracing
 from singe.module import Module
-from singe.optim import Optimizer
 from singe.tensor.base import Tensor, adopt
 from singe.tensor.ops import creation
 from singe.tensor.random import stream
@@ -28,10 +27,12 @@ from singe.train.step import divergence, flat_gradients
 from singe.train.step.accumulator import Accumulator
 from singe.train.step.batches import Batches
 from singe.train.step.programs import Items, Programs, WhileCompiling
+from singe.train.step.updater import Updater
 
 if TYPE_CHECKING:
     from singe.train.plan import Plan
 
+T = TypeVar("T")
 Shards = Sequence[Any]
 """A shard for each device of this process, or None where the shard is empty."""
 
@@ -113,10 +114,10 @@ class DataParallelPrograms:
             yield _LOST  # the other processes are waiting for this one's report
 
     def update(
-        self, shards: Shards, items: Items, model: Module, optimizer: Optimizer
+        self, shards: Shards, items: Items, model: Module, updater: Updater
     ) -> tuple[Any, ...]:
         total, reached, measured = self._learn(shards, items, model)
-        return *self._first.update_by_sum(total, reached, model, optimizer), *measured
+        return *self._first.update_by_sum(total, reached, model, updater), *measured
 
     def accumulate(
         self, shards: Shards, items: Items, model: Module, accumulator: Accumulator | None
@@ -130,6 +131,10 @@ class DataParallelPrograms:
         results = self._on_each_device(_validate, shards, items, model)
         report = self._reports.combine([r.report for r in results], 0, shards is _LOST)
         return self._measured(report, results)
+
+    def predict(self, shards: Shards, items: Items, model: Module) -> list[Any]:
+        """The predictions of each of this process's shards that is not empty."""
+        return self._on_each_device(_predict, shards, items, model)
 
     def close(self) -> None:
         for device in self._devices:
@@ -166,8 +171,8 @@ class DataParallelPrograms:
         return self._group.all_reduce(total), report.reached, self._measured(report, results)
 
     def _on_each_device(
-        self, work: Callable[..., _Result], shards: Shards, items: Items, model: Module
-    ) -> list[_Result]:
+        self, work: Callable[..., T], shards: Shards, items: Items, model: Module
+    ) -> list[T]:
         """Run `work` on each non-empty shard, and return the results in order."""
         seed, spans = stream.state().seed, self._split.spans(items or 0)
         here, elsewhere = [], []
@@ -212,7 +217,7 @@ class DataParallelPrograms:
         return dataclasses.replace(own, loss=loss, count=count)
 
 
-def _run(work: Callable[..., _Result], device: _Device, seed: int, *arguments: Any) -> _Result:
+def _run(work: Callable[..., T], device: _Device, seed: int, *arguments: Any) -> T:
     """Call `work` with the shard's own random stream, creating new tensors on `device`."""
     stream._thread.state = stream.RandomState(seed ^ (device.part << _BATCH_BITS), 0)
     outer, tracing.thread.home = tracing.thread.home, devices.backend_of(device.name)
@@ -230,6 +235,10 @@ def _compute_gradients(programs: Programs, *arguments: Any) -> _Result:
 def _validate(programs: Programs, *arguments: Any) -> _Result:
     layout, vector, output = programs.validate(*arguments)
     return _Result(Report(b"", layout, vector._read()), None, output)
+
+
+def _predict(programs: Programs, *arguments: Any) -> Any:
+    return programs.predict(*arguments)[0]
 
 
 def programs_for(

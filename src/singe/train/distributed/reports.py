@@ -13,10 +13,11 @@ import numpy as np
 from singe.core.backend import Array
 from singe.train.distributed import collectives
 from singe.train.distributed.stopping import Stopping
+from singe.train.metrics.metric_sums import end_of_sums
 from singe.train.step import divergence
 from singe.train.step.flat_gradients import Reached
 
-_LOST, _NEW_LAYOUTS, _BAD_COUNT, _WEIGHTED_LOSS, _COUNT, _FIRST_FLAG = range(6)
+_LOST, _NEW_LAYOUTS, _BAD_COUNT, _WEIGHTED_LOSS, _COUNT, _HAS_ROWS, _FIRST_FLAG = range(7)
 _FIRST_MEMBER = _FIRST_FLAG + Stopping.FLAGS
 
 
@@ -30,7 +31,7 @@ class Report(NamedTuple):
     reached: Reached
     layout: str
     vector: Array
-    """The loss, the count and the metrics' sums, as from `metric_sums.measure`."""
+    """The loss, the count and the metrics' sums and rows, as from `metric_sums.measure`."""
 
 
 class Reports:
@@ -60,8 +61,14 @@ class Reports:
         used = {layout: sums[at][1:] for layout, at in self._slices.items() if sums[at.start]}
         count = total.item(_COUNT)
         head = [total.item(_WEIGHTED_LOSS) / (count or 1), total.item(_BAD_COUNT) or count]
-        vector = np.concatenate([head, *used.values()])
+        vector = np.concatenate([head, *used.values(), self._rows(own) if total[_HAS_ROWS] else ()])
         return Report(reached.tobytes(), _chained(*used), vector)
+
+    def _rows(self, own: Sequence[Report]) -> Array:
+        """What the metrics keep of every shard, in order."""
+        parts = (vector[end_of_sums(layout) :].astype(np.float64) for _, layout, vector in own)
+        payloads = collectives.all_gather_bytes(self._group, b"".join(x.tobytes() for x in parts))
+        return np.frombuffer(b"".join(payloads), np.float64)
 
     def _message(self, own: Sequence[Report], members: int, is_lost: bool) -> Array:
         message = np.zeros(_FIRST_MEMBER + members + self._size)
@@ -80,11 +87,12 @@ class Reports:
                     message[_NEW_LAYOUTS] = 1
                 else:
                     sums[at.start] += 1
-                    sums[at][1:] += vector[2:]
+                    sums[at][1:] += vector[2 : (end := end_of_sums(layout))]
+                    message[_HAS_ROWS] += len(vector) > end
         return message
 
     def _make_room(self, own: Sequence[Report]) -> None:
-        sizes = [(report.layout, len(report.vector) - 2) for report in own]
+        sizes = [(report.layout, end_of_sums(report.layout) - 2) for report in own]
         for layout, size in itertools.chain(*collectives.all_gather(self._group, sizes)):
             if layout not in self._slices:
                 self._slices[layout] = slice(self._size, self._size + 1 + size)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from singe.core import tree
 from singe.core.errors import ArgumentTypeError, ShapeError
@@ -40,18 +42,34 @@ def fingerprint(batch: Any) -> list[int]:
     return [zlib.crc32(x._read().tobytes()) for x in tensors]
 
 
-def joined(values: Sequence[Any], device: str) -> Any:
-    """Concatenate the shards' tensors and lists. Other values come from the first shard."""
+def joined(
+    values: Sequence[Any],
+    device: str,
+    otherwise: Callable[[str, Sequence[Any]], Any] = lambda _, values: values[0],
+    path: str = "",
+) -> Any:
+    """Concatenate the shards' tensors and lists. `otherwise` gets any other values, by path."""
     first = values[0]
-    if all(isinstance(x, Tensor) and x.ndim and x.shape[1:] == first.shape[1:] for x in values):
-        return movement.concat([x.to(device) for x in values])
-    if all(isinstance(x, list) and not batches.holds_arrays(x) for x in values):
-        return list(itertools.chain(*values))
+    for kind in (Tensor, np.ndarray):
+        if all(isinstance(x, kind) and x.ndim and x.shape[1:] == first.shape[1:] for x in values):
+            if kind is np.ndarray:
+                return np.concatenate(values)
+            return movement.concat([x.to(device) for x in values])
+    if all(_is_column(x) for x in values):
+        return type(first)(itertools.chain(*values))
     parts = [part for x in values if not isinstance(x, Flattenable) and (part := tree.split(x))]
     if len(parts) < len(values) or any(form != parts[0][0] for form, _ in parts):
-        return first
-    columns = zip(*(children for _, children in parts), strict=True)
-    return parts[0][0].join([joined(column, device) for column in columns])
+        return otherwise(path, values)
+    form, columns = parts[0][0], zip(*(children for _, children in parts), strict=True)
+    pairs = zip(form.keys, columns, strict=True)
+    return form.join([joined(x, device, otherwise, tree.child_path(path, k)) for k, x in pairs])
+
+
+def _is_column(value: Any) -> bool:
+    """Whether it has an entry for each item. PyTorch's loaders put strings in a tuple."""
+    if type(value) is tuple:
+        return all(isinstance(x, str) for x in value)
+    return isinstance(value, list) and not batches.holds_arrays(value)
 
 
 def without_rows(value: Any) -> Any:

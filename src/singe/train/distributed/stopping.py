@@ -1,8 +1,10 @@
-"""Requests to stop, which all processes must obey after the same batch."""
+"""Requests to stop or to save, which all processes must obey after the same batch."""
 
 from __future__ import annotations
 
+import math
 import signal
+import time
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from singe.train.signals import Interruption
 class Stopping:
     """Tracks stop requests. With several processes, one takes effect when all have received it."""
 
-    FLAGS = 3
+    FLAGS = 4
 
     def __init__(
         self, group: ProcessGroup, interruption: Interruption, has_item_hooks: bool
@@ -27,7 +29,8 @@ class Stopping:
         self._synchronizes_batches = has_item_hooks and not self._is_alone
         self._was_asked = False
         self._agreed_signal: int | None = None
-        self._agreed_stop = False
+        self._agreed_stop = self._agreed_checkpoint = False
+        self._checkpoint_time = math.inf
 
     @property
     def signal(self) -> int | None:
@@ -38,19 +41,29 @@ class Stopping:
         """Whether a callback has asked to stop."""
         return self._was_asked if self._is_alone else self._agreed_stop
 
+    @property
+    def is_checkpoint_due(self) -> bool:
+        """Whether the time given to `set_timer` has passed, by rank 0's clock."""
+        return self._is_time() if self._is_alone else self._agreed_checkpoint
+
+    def set_timer(self, seconds: float | None) -> None:
+        self._checkpoint_time = math.inf if seconds is None else time.monotonic() + seconds
+        self._agreed_checkpoint = False
+
     def stop(self) -> None:
         self._was_asked = True
 
     def flags(self) -> list[float]:
         """This process's requests. Their sum over all processes goes to `receive`."""
         received = self.interruption.signal
-        return [received == signal.SIGINT, received == signal.SIGTERM, self._was_asked]
+        signals = [received == signal.SIGINT, received == signal.SIGTERM]
+        return [*signals, self._was_asked, self._is_time()]
 
     def receive(self, totals: Array) -> None:
-        interrupts, terminations, stops = totals.tolist()
+        interrupts, terminations, stops, checkpoints = totals.tolist()
         if interrupts or terminations:
             self._agreed_signal = signal.SIGINT if interrupts else signal.SIGTERM
-        self._agreed_stop = stops > 0
+        self._agreed_stop, self._agreed_checkpoint = stops > 0, checkpoints > 0
 
     def synchronize(self) -> None:
         """Wait for the other processes, and exchange stop requests with them."""
@@ -61,3 +74,6 @@ class Stopping:
         """Exchange requests after a batch's callbacks, which run after its report is sent."""
         if self._synchronizes_batches:
             self.synchronize()
+
+    def _is_time(self) -> bool:
+        return not self.group.rank and time.monotonic() >= self._checkpoint_time

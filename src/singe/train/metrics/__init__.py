@@ -2,8 +2,10 @@
 
 from singe.train.metrics.base import Loss, Metric
 from singe.train.metrics.classification import (
+    AUROC,
     F1,
     Accuracy,
+    ConfusionMatrix,
     Perplexity,
     Precision,
     Recall,
@@ -12,10 +14,12 @@ from singe.train.metrics.classification import (
 from singe.train.metrics.regression import MAE, RMSE
 
 __all__ = [
+    "AUROC",
     "F1",
     "MAE",
     "RMSE",
     "Accuracy",
+    "ConfusionMatrix",
     "Loss",
     "Metric",
     "Perplexity",

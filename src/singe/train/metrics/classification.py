@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from singe import nn
+from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import (
     ArgumentError,
@@ -17,13 +18,16 @@ from singe.core.errors import (
 )
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import conversion, creation, logic
+from singe.tensor.ops import along_axis, conversion, creation, logic, movement
 from singe.train.metrics.base import Loss
 from singe.train.metrics.labels import DecisionMetric, LabelMetric
+from singe.train.metrics.ranking import ROWS, Rows, Scores
 from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL
 
 _AVERAGES = (None, "binary", "macro", "micro")
+_MOST_CLASSES = 1000
+"""Of a confusion matrix. Beyond that, one epoch's would not fit a checkpoint's header."""
 
 
 class Accuracy(DecisionMetric):
@@ -128,17 +132,12 @@ class _ByClass(DecisionMetric):
         """The number by which each class's true positives are divided."""
 
     def measure(self, output: Output) -> Mapping[str, Operand]:
-        predicted, expected, counted, found = self._decide(output)
-        classes = found or self._classes or 2
-        if self._classes not in (None, classes) or (self._average == "binary" and classes != 2):
+        (predicted, expected, counted, _), classes = self._decide_among(output, self._classes)
+        if self._average == "binary" and classes != 2:
             raise ShapeError(
-                f"{self._title}: average={self._average!r} and num_classes={self._classes} don't "
-                f"fit the {classes} classes of these predictions."
+                f"{self._title}: average='binary' doesn't fit the {classes} classes of these "
+                "predictions."
             )
-        if found is None:
-            fix = "Say how many there are with num_classes=."
-            for labels in (expected, predicted):
-                self._checked(logic.where(counted, labels, 0), classes, fix)
         every = creation.positions((1, classes), predicted.device)
         counted = counted.reshape(-1, 1)
         said, actual = ((x.reshape(-1, 1) == every) & counted for x in (predicted, expected))
@@ -186,3 +185,72 @@ class F1(_ByClass):
 
     def _denominator(self, predicted: Array, actual: Array) -> Array:
         return np.asarray((predicted + actual) / 2)
+
+
+class AUROC(LabelMetric):
+    """The area under the ROC curve, which scores an item by its softmax probability.
+
+    With two classes, or one logit, that of class 1. With more, it is the mean of each class against
+    the rest, over the classes that occur. A tie counts half.
+    """
+
+    name = "auroc"
+    higher_is_better = True
+    _ELEMENTWISE = "For a logit per element, give the predictions a last axis of size 1."
+
+    def measure(self, output: Output) -> Mapping[str, Any]:
+        predictions, _ = self._tensors(output)
+        scores = self._scores(predictions) if predictions.ndim > 1 else None
+        if scores is None or scores.shape[-1] == 1:
+            checks.floats("AUROC: predictions", predictions)
+            logits, labels, counted = self._binary(predictions, output)
+            scores = logits[..., None]
+        else:
+            labels, counted = self._labels_for(scores, output)
+        scores = conversion.widen(scores).reshape(labels.size, scores.shape[-1])
+        labels = logic.where(counted, labels, -1).astype(scores.dtype).reshape(labels.size, 1)
+        return {ROWS: Rows(movement.concat([labels, scores], axis=1))}
+
+    def compute(self, sums: Mapping[str, Any]) -> float:
+        rows: Rows | Scores = sums[ROWS]
+        return (Scores.of(rows.values.numpy()) if isinstance(rows, Rows) else rows).area()
+
+
+class ConfusionMatrix(DecisionMetric):
+    """How often each class was predicted, as nested lists with a row for each true class.
+
+    It is in the history and the log, but is not plotted and cannot be the `monitor`. A NaN predicts
+    no class, and so is not counted.
+    """
+
+    name = "confusion_matrix"
+
+    def __init__(
+        self,
+        *,
+        num_classes: int | None = None,
+        threshold: float | None = None,
+        ignore_index: int = IGNORED_LABEL,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(threshold=threshold, ignore_index=ignore_index, axis=axis, name=name)
+        if num_classes is not None:
+            num_classes = checks.integer(self._title, "num_classes", num_classes, least=2)
+        self._classes = num_classes
+
+    def measure(self, output: Output) -> Mapping[str, Operand]:
+        (predicted, expected, counted, _), classes = self._decide_among(output, self._classes)
+        if classes > _MOST_CLASSES:
+            raise ShapeError(
+                f"ConfusionMatrix: there are {classes:,} classes, and the limit is "
+                f"{_MOST_CLASSES:,}. Count them from learner.predict(loader) instead."
+            )
+        counted = (counted & (predicted >= 0)).reshape(-1)
+        cells = logic.where(counted, (expected * classes + predicted).reshape(-1), 0)
+        zeros = creation.zeros(classes * classes, dtype=dtypes.int64, device=cells.device)
+        counts = along_axis.scatter_add(zeros, cells, counted.astype(dtypes.int64), 0)
+        return {"counts": counts.reshape(classes, classes)}
+
+    def compute(self, sums: Mapping[str, Any]) -> Any:
+        return np.asarray(sums["counts"]).astype(np.int64).tolist()

@@ -26,6 +26,8 @@ _NO_CLASS = -1
 class LabelMetric(BuiltinMetric):
     """A metric over the targets that are not `ignore_index`. Classes lie along `axis`."""
 
+    _ELEMENTWISE = "For a logit per element, give threshold=0."
+
     def __init__(
         self, *, ignore_index: int = IGNORED_LABEL, axis: int = -1, name: str | None = None
     ) -> None:
@@ -57,10 +59,25 @@ class LabelMetric(BuiltinMetric):
             sums.round(),
             lambda n: ArgumentError(
                 f"{self._title}: float targets are the probabilities of the classes, but a row "
-                f"adds up to about {n}. For a logit per element, give threshold=0."
+                f"adds up to about {n}. {self._ELEMENTWISE}"
             ),
         )
         return probs.argmax(-1), sums > 0
+
+    def _binary(self, predicted: Tensor, output: Output) -> tuple[Tensor, Tensor, Tensor]:
+        """One prediction for each label, the labels 0 and 1, and a mask of those that count."""
+        targets = output.targets
+        if predicted.ndim == targets.ndim + 1 > 1 and predicted.shape[self._axis] == 1:
+            predicted = manipulation.squeeze(predicted, axis=self._axis)
+        if targets.shape != predicted.shape:
+            raise self._misfit(output, predicted.shape)
+        if targets.dtype.is_float:
+            # Round soft targets to the nearer class. Ignore NaN, and reject values outside [0, 1].
+            is_probability = (targets >= 0) & (targets <= 1)
+            outside = logic.where(targets < 0, targets.floor(), targets.ceil())
+            outside = logic.where(logic.isnan(targets), self._ignored, outside.astype(dtypes.int64))
+            targets = logic.where(is_probability, (targets > 0.5).astype(dtypes.int64), outside)
+        return predicted, *self._checked(targets, 2)
 
     def _checked(self, labels: Tensor, classes: int | None, fix: str = "") -> tuple[Tensor, Tensor]:
         """Check the labels, and return them as int64 with a mask of the ones that count."""
@@ -84,7 +101,7 @@ class LabelMetric(BuiltinMetric):
     def _misfit(self, output: Output, expected: tuple[int, ...]) -> ShapeError:
         found = output.targets.shape
         if found == output.predictions.shape:
-            fix = "For one-hot targets, use floats. For a logit per element, give threshold=0."
+            fix = f"For one-hot targets, use floats. {self._ELEMENTWISE}"
         elif output.predictions.dtype.is_float and output.predictions.ndim > 1:
             fix = f"The classes are taken to lie along axis={self._axis}."
         else:
@@ -127,7 +144,7 @@ class DecisionMetric(LabelMetric):
             checks.floats(f"{self._title}: predictions to compare with threshold", predictions)
         if not predictions.dtype.is_float:
             if targets.dtype.is_float and predictions.dtype is dtypes.bool_:
-                return self._yes_or_no(predictions.astype(dtypes.int64), output)
+                return Decisions(*self._binary(predictions.astype(dtypes.int64), output), 2)
             is_soft = targets.dtype.is_float and targets.ndim == predictions.ndim + 1
             expected, counted = (
                 self._likeliest(targets) if is_soft else self._checked(targets, None)
@@ -139,20 +156,21 @@ class DecisionMetric(LabelMetric):
         if scores is None or scores.shape[-1] == 1 or self._threshold is not None:
             above = conversion.widen(predictions) > (self._threshold or 0.0)
             predicted = logic.where(logic.isnan(predictions), _NO_CLASS, above.astype(dtypes.int64))
-            return self._yes_or_no(predicted, output)
+            return Decisions(*self._binary(predicted, output), 2)
         predicted = logic.where(logic.isnan(scores.max(-1)), _NO_CLASS, scores.argmax(-1))
         return Decisions(predicted, *self._labels_for(scores, output), scores.shape[-1])
 
-    def _yes_or_no(self, predicted: Tensor, output: Output) -> Decisions:
-        targets = output.targets
-        if predicted.ndim == targets.ndim + 1 > 1 and predicted.shape[self._axis] == 1:
-            predicted = manipulation.squeeze(predicted, axis=self._axis)
-        if targets.shape != predicted.shape:
-            raise self._misfit(output, predicted.shape)
-        if targets.dtype.is_float:
-            # Round soft targets to the nearer class. Ignore NaN, and reject values outside [0, 1].
-            is_probability = (targets >= 0) & (targets <= 1)
-            outside = logic.where(targets < 0, targets.floor(), targets.ceil())
-            outside = logic.where(logic.isnan(targets), self._ignored, outside.astype(dtypes.int64))
-            targets = logic.where(is_probability, (targets > 0.5).astype(dtypes.int64), outside)
-        return Decisions(predicted, *self._checked(targets, 2), 2)
+    def _decide_among(self, output: Output, wanted: int | None) -> tuple[Decisions, int]:
+        """Also gives the number of classes. Labels don't show it, so it is `wanted`, or 2."""
+        decisions = self._decide(output)
+        classes = decisions.classes or wanted or 2
+        if wanted not in (None, classes):
+            raise ShapeError(
+                f"{self._title}: num_classes={wanted} doesn't fit the {classes} classes of these "
+                "predictions."
+            )
+        if decisions.classes is None:
+            fix = "Say how many there are with num_classes=."
+            for labels in (decisions.expected, decisions.predicted):
+                self._checked(logic.where(decisions.counted, labels, 0), classes, fix)
+        return decisions, classes

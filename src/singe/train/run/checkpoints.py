@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
+import itertools
 import math
 import re
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from singe import record
 from singe._version import __version__
-from singe.core import callsite
+from singe.core import callsite, dtypes
+from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.core.files import delete, naming, rename, replacing
 from singe.module import Module
@@ -21,22 +23,33 @@ from singe.tensor.base import adopt
 from singe.train.errors import RunConflict
 from singe.train.metrics.metric_sums import Sums
 from singe.train.metrics.monitor import Entry, History
+from singe.train.metrics.ranking import Scores
+from singe.train.plateau import PlateauState
 from singe.train.run import history as histories
+from singe.train.run.callback_states import States
 from singe.train.run.logs import strict_json
 from singe.train.step.accumulator import Accumulator
+from singe.train.step.average import Average
 
 M = TypeVar("M", bound=Module)
 
-VERSION = 2
-"""The format of checkpoints that refer to the history log. Self-contained ones have format 1."""
+VERSION = 3
+"""A checkpoint has the lowest format that holds it: 3 if it has any of `_ADDITIONS`, or else 2 if
+it refers to the history log, or else 1.
+"""
+_ADDITIONS = ("average", "plateau", "callbacks", "scores")
 _VERSION_KEY, _REFERENCE_KEY = "singe_checkpoint_format", "earlier_history"
 # A checkpoint holds the latest history entries: as many as stay small next to its tensors.
 _LEAST_ENTRIES, _MODEL_BYTES_PER_ENTRY = 8, 20_000
+_MOST_VALUES = 200_000
+"""In those entries, unless there is only one. Confusion matrices could overflow the header."""
 _NAME = re.compile(r"epoch-(\d+)-step-(\d+)(?:-batch-(\d+))?\.safetensors")
 _ENTRY = re.compile(r"optimizer\.state\.(.+)\.id")
 # Skipped when loading into the model and optimizer: the learner has its own rule, and the
-# accumulator and the metric sums are read directly from the arrays.
-_READ_APART = dict.fromkeys([r"^optimizer\.rule$", r"^(window|sums|logged)\."])
+# other parts are read directly from the arrays.
+_READ_APART = dict.fromkeys(
+    [r"^optimizer\.rule$", rf"^(window|sums|logged|{'|'.join(_ADDITIONS)})\."]
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +72,18 @@ class Checkpoint(Generic[M]):
     sums: Sums = dataclasses.field(default_factory=dict)
     logged: Sums = dataclasses.field(default_factory=dict)
     """The sums as they were at the last row of the log."""
+    scores: dict[str, Scores] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    average: Average | None = None
+    plateau: PlateauState | None = None
+    callbacks: States = dataclasses.field(default_factory=dict)
+
+    @property
+    def validated(self) -> M:
+        """The model that validation is given, before `valid()`."""
+        if self.average is None:
+            return self.model
+        return self.average.of(self.model, self.optimizer.updates)
 
     @property
     def history(self) -> History:
@@ -74,13 +99,19 @@ class Checkpoint(Generic[M]):
     def earlier_epochs(self) -> int:
         """How many early history entries go in the history log instead of in this file."""
         size = sum(x.size * x.dtype.numpy.itemsize for x in self.model.tensors().values())
-        return max(self.epoch - max(_LEAST_ENTRIES, size // _MODEL_BYTES_PER_ENTRY), 0)
+        first = max(self.epoch - max(_LEAST_ENTRIES, size // _MODEL_BYTES_PER_ENTRY), 0)
+        totals = itertools.accumulate(map(_values_in, reversed(self.entries[first : self.epoch])))
+        return max(self.epoch - max(sum(total <= _MOST_VALUES for total in totals), 1), 0)
 
     @property
     def place(self) -> str:
         if self.batch:
             return f"batch {self.batch} of epoch {self.epoch + 1}"
         return f"epoch {self.epoch}"
+
+
+def _values_in(entry: Entry) -> int:
+    return sum(len(x) ** 2 if isinstance(x, list) else 1 for x in entry.values())
 
 
 class _File(NamedTuple):
@@ -186,7 +217,8 @@ def _complete(path: Path, history: History) -> None:
     metadata = contents.metadata
     if (earlier := metadata.pop(_REFERENCE_KEY, None)) is None:
         return
-    metadata |= {_VERSION_KEY: 1, "history": history[: earlier["epochs"]] + metadata["history"]}
+    metadata["history"] = history[: earlier["epochs"]] + metadata["history"]
+    metadata[_VERSION_KEY] = _format_of(metadata)
     try:
         whole = record.dumps(contents, metadata=metadata)
     except ArgumentError:  # millions of values do not fit a file's header, so they stay in the log
@@ -201,24 +233,27 @@ def _complete(path: Path, history: History) -> None:
 
 
 def dumps(checkpoint: Checkpoint[Any]) -> bytes:
-    """Serialize a checkpoint with its full history."""
+    """Serialize a checkpoint without its history, which may not fit."""
     parts, metadata = _parts_and_metadata(checkpoint, None)
-    return record.dumps(parts, metadata=metadata)
+    return record.dumps(parts, metadata=metadata | {"history": []})
+
+
+def _format_of(metadata: dict[str, Any]) -> int:
+    return 3 if metadata.keys() & _ADDITIONS else 2 if _REFERENCE_KEY in metadata else 1
 
 
 def _parts_and_metadata(
     checkpoint: Checkpoint[Any], earlier: histories.Reference | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     accumulator = checkpoint.accumulator
-    parts = {
+    parts: dict[str, Any] = {
         "model": checkpoint.model,
         "optimizer": checkpoint.optimizer,
         "window": {} if accumulator is None else accumulator,
         "sums": list(checkpoint.sums.values()),
         "logged": list(checkpoint.logged.values()),
     }
-    metadata = {
-        _VERSION_KEY: 1,
+    metadata: dict[str, Any] = {
         "step": checkpoint.step,
         "batch": checkpoint.batch,
         "batching": checkpoint.batching,
@@ -228,8 +263,41 @@ def _parts_and_metadata(
         "logged": list(checkpoint.logged),
     }
     if earlier is not None:
-        metadata |= {_VERSION_KEY: VERSION, _REFERENCE_KEY: earlier}
-    return parts, metadata
+        metadata[_REFERENCE_KEY] = earlier
+    if (average := checkpoint.average) is not None:
+        parts["average"], metadata["average"] = average, {"decay": average.decay}
+    if checkpoint.plateau is not None:
+        metadata["plateau"] = checkpoint.plateau._asdict()
+    scores = {name: rows.arrays() for name, rows in checkpoint.scores.items()}
+    for part, lists in (("callbacks", checkpoint.callbacks), ("scores", scores)):
+        if lists:
+            parts[part] = list(lists.values())
+            metadata[part] = {name: len(arrays) for name, arrays in lists.items()}
+    return parts, {_VERSION_KEY: _format_of(metadata), **metadata}
+
+
+def _additions(arrays: dict[str, Array], metadata: dict[str, Any], model: Module) -> dict[str, Any]:
+    """As the file has them. The loop adapts them if a new run's settings differ."""
+
+    def lists(part: str) -> dict[str, list[Array]]:
+        counts = enumerate(metadata.get(part, {}).items())
+        return {
+            name: [arrays[f"{part}.{n}.{i}"] for i in range(size)] for n, (name, size) in counts
+        }
+
+    scores = {name: Scores.from_arrays(*vectors) for name, vectors in lists("scores").items()}
+    found: dict[str, Any] = {"callbacks": lists("callbacks"), "scores": scores}
+    if "plateau" in metadata:
+        found["plateau"] = PlateauState(**metadata["plateau"])
+    if "average" in metadata:
+        values, reached = {}, {}
+        for path, x in model.tensors().items():
+            if (array := arrays.get(f"average.values.{path}")) is not None:
+                values[path] = adopt(array, x.device).astype(dtypes.widened(x.dtype))
+            if (array := arrays.get(f"average.reached.{path}")) is not None:
+                reached[path] = adopt(array, x.device)
+        found["average"] = Average(metadata["average"]["decay"], values, reached)
+    return found
 
 
 def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:
@@ -282,6 +350,7 @@ def restored(
         if earlier := metadata.get(_REFERENCE_KEY):
             history = histories.completed(history, earlier, Path(contents._source))
     place = {name: metadata[name] for name in ("batching", "step", "batch")}
+    parts |= _additions(arrays, metadata, like.model)
     return Checkpoint(
         **parts, **place, **totals, epoch=len(history), entries=history, accumulator=accumulator
     )

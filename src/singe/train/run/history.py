@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 
 from singe.core import callsite
 from singe.core.files import naming, rename, sync, write_atomically
-from singe.train.metrics.monitor import Entry, History
+from singe.train.metrics.monitor import Entry, History, numbers_of
 from singe.train.run.logs import METRICS, strict_json
 
 HISTORY = "history.json"
@@ -53,7 +53,7 @@ class Log:
                 file.writelines(map(_line, new))
                 sync(file)
         self._epochs, self._crc, self._size = epochs, _checksum(new, self._crc), _size(self._path)
-        return Reference(epochs=epochs, crc32=self._crc, best=best)
+        return Reference(epochs=epochs, crc32=self._crc, best=best and numbers_of(best))
 
     def _replace(self, lines: bytes) -> None:
         with naming(self._path, "write"):
@@ -107,7 +107,7 @@ def completed(latest: History, reference: Reference, checkpoint: Path) -> Histor
         )
         found = [{key: math.nan if x is None else x for key, x in one.items()} for one in found]
     if (best := reference["best"]) is not None and best["epoch"] <= epochs:
-        found[best["epoch"] - 1] = best
+        found[best["epoch"] - 1] |= best
     return found + latest
 
 
@@ -135,7 +135,13 @@ def _line(entry: Entry) -> bytes:
 
 
 def _indented(entries: History) -> bytes:
-    return f"{json.dumps(list(map(strict_json, entries)), indent=2)}\n".encode()
+    """A line for each metric. `indent=` would give one to each count of a confusion matrix."""
+    objects = (
+        ",\n".join(f"    {json.dumps(key)}: {json.dumps(x)}" for key, x in entry.items())
+        for entry in map(strict_json, entries)
+    )
+    text = ",\n".join(f"  {{\n{lines}\n  }}" for lines in objects)
+    return b"[\n" + text.encode() + _CLOSING if entries else b"[]\n"
 
 
 def _checksum(entries: History, start: int = 0) -> int:

@@ -20,7 +20,7 @@ from singe._version import __version__
 from singe.core.errors import FileError, FormatError
 from singe.core.files import PARTIAL_SUFFIX, delete, naming, rename, sync_folder, write_atomically
 from singe.train.errors import RunConflict
-from singe.train.metrics.monitor import Entry, History, Monitor
+from singe.train.metrics.monitor import Entry, History, Monitor, numbers_of
 from singe.train.run import fingerprint, history, locks, resuming, tensorboard
 from singe.train.run.background import BackgroundWriter
 from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
@@ -30,8 +30,8 @@ from singe.train.signals import Interruption
 
 VERSION = 1
 CONFIG, CHECKPOINTS = "config.json", "checkpoints"
-LAST, BEST = "model.safetensors", "best.safetensors"
-_RESULTS = (LAST, BEST, HISTORY)
+LAST, BEST, AVERAGE = "model.safetensors", "best.safetensors", "ema.safetensors"
+_RESULTS = (LAST, BEST, AVERAGE, HISTORY)
 VERSION_KEY, _ORIGIN_KEY = "singe_run_format", "resumed_from"
 
 
@@ -71,6 +71,7 @@ class Run:
         """The newest checkpoint's entries and epoch, if its file lacks the full history."""
         self.best_entry: Entry | None = None
         """The entry of the history whose model is in `best.safetensors`."""
+        self._has_average = False
         self._dropped = 0
 
     @contextlib.contextmanager
@@ -101,6 +102,7 @@ class Run:
         resume_from: Path | None,
     ) -> tuple[Checkpoint[M], Path | None]:
         """Return the checkpoint to start from, and where `restart` moved the old run, if any."""
+        self._has_average = current["ema"] is not None
         is_new = restart or not self._checkpoints.paths()
         source = None if resume_from is None else resume_from.as_posix()
         inherited = []
@@ -143,19 +145,37 @@ class Run:
     def connect(self, boards: Sequence[tensorboard.TensorBoard], step: int) -> None:
         self.writer.put(functools.partial(self._logs.connect, boards, step))
 
-    def commit(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
-        """Queue a checkpoint to be saved. `row` is the log row of the epoch that it ends."""
+    def best_as_bytes(self) -> bytes:
+        with naming(self._folder / BEST, "read"):
+            return (self._folder / BEST).read_bytes()
+
+    def commit(self, checkpoints: Sequence[Checkpoint[Any]], row: Row | None) -> None:
+        """Queue checkpoints, oldest first. `row` is the log row of the epoch that the last ends."""
         dropped, self._dropped = self._dropped, 0
-        self.writer.put(functools.partial(self._write, checkpoint, row, dropped))
+        self.writer.put(functools.partial(self._write, checkpoints, row, dropped))
 
     def log_row(self, row: Row) -> None:
-        self._dropped += not self.writer.offer(functools.partial(self._logs.add, row))
+        add = functools.partial(self._logs.add, row)
+        if self.writer.offer(add):
+            return
+        if "batch" in row:
+            self._dropped += 1
+        else:  # an epoch's row is never left out
+            self.writer.put(add)
 
     def log(self, line: str) -> None:
         note = functools.partial(self._logs.note, line, time.time())
         self._dropped += not self.writer.offer(note)
 
-    def _write(self, checkpoint: Checkpoint[Any], row: Row | None, dropped: int) -> None:
+    def _write(self, checkpoints: Sequence[Checkpoint[Any]], row: Row | None, dropped: int) -> None:
+        for checkpoint in checkpoints:
+            self._write_checkpoint(checkpoint, row if checkpoint is checkpoints[-1] else None)
+        self._publish(checkpoints[-1])
+        if dropped:
+            line = f"The disk was too slow, so {dropped} lines of the logs were left out."
+            self._logs.note(line, time.time())
+
+    def _write_checkpoint(self, checkpoint: Checkpoint[Any], row: Row | None) -> None:
         if self._lock.is_lost:
             raise FileError(
                 f"this process has lost its lock on {self._folder}, and another may be training "
@@ -173,15 +193,9 @@ class Run:
                 "Earlier ones are kept, and fitting again continues from them."
             ) from error
         self._pending = (checkpoint.entries, checkpoint.epoch) if earlier else None
-        if not checkpoint.batch:
-            entry = checkpoint.entry
-            if self._monitor.best([self.best_entry or entry, entry]) is entry:
-                self._write_model(BEST, checkpoint)
-                self.best_entry = entry
-        self._publish(checkpoint)
-        if dropped:
-            line = f"The disk was too slow, so {dropped} lines of the logs were left out."
-            self._logs.note(line, time.time())
+        if not checkpoint.batch and self._monitor.improves(checkpoint.entry, self.best_entry):
+            self._write_model(BEST, checkpoint)
+            self.best_entry = checkpoint.entry
 
     def _log_earlier_epochs(self, checkpoint: Checkpoint[Any]) -> history.Reference | None:
         epochs = checkpoint.earlier_epochs
@@ -207,7 +221,7 @@ class Run:
         with contextlib.suppress(FileError):
             stored = strict_json(record.load(self._folder / BEST).metadata)
         for entry in self._monitor.ranked(newest.history):
-            if stored == strict_json(entry):
+            if stored == strict_json(numbers_of(entry)):
                 return entry
             if checkpoint := self._checkpoints.of_entry(entry, newest):
                 self._write_model(BEST, checkpoint)
@@ -216,6 +230,8 @@ class Run:
 
     def _publish(self, checkpoint: Checkpoint[Any]) -> None:
         self._write_model(LAST, checkpoint)
+        if self._has_average:
+            self._write_model(AVERAGE, checkpoint)
         if self._pending is None:
             self._history_file.write(checkpoint.history)
         else:
@@ -224,8 +240,9 @@ class Run:
 
     def _write_model(self, name: str, checkpoint: Checkpoint[Any]) -> None:
         unfinished = {"epoch": checkpoint.epoch + 1, "batch": checkpoint.batch}
-        metadata = unfinished if checkpoint.batch else checkpoint.entry
-        record.save(checkpoint.model, self._folder / name, metadata=metadata)
+        metadata = unfinished if checkpoint.batch else numbers_of(checkpoint.entry)
+        model = checkpoint.model if name == LAST else checkpoint.validated
+        record.save(model, self._folder / name, metadata=metadata)
 
     def _move_aside(self) -> Path | None:
         """Move the run's own files to a new folder beside this one, if there are any."""

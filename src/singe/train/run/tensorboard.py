@@ -11,6 +11,7 @@ from typing import Any
 from singe.core import extras
 from singe.core.errors import ArgumentTypeError
 from singe.core.files import PathLike, at_home, naming
+from singe.train.metrics.monitor import numbers_of
 
 FOLDER = "tensorboard"
 
@@ -54,7 +55,7 @@ class EventFile:
 
     def write(self, row: Mapping[str, Any]) -> None:
         summary = self._summaries.Summary()
-        for key, value in row.items():
+        for key, value in numbers_of(row).items():
             if key not in ("step", "batch"):
                 tag = f"recent/{key.removeprefix('train/')}" if "batch" in row else key
                 summary.value.add(tag=tag if "/" in key else f"run/{key}", simple_value=value)

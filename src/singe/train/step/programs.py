@@ -14,7 +14,6 @@ from singe.core.errors import ArgumentTypeError, GradientError, TraceError
 from singe.core.ops import Rounding
 from singe.module import Module
 from singe.module.traversal import rewrite, state_changer
-from singe.optim import Optimizer
 from singe.tensor import autocast
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Operand, Tensor
@@ -24,11 +23,13 @@ from singe.train.output import Output, TrainOutput
 from singe.train.step import batches, flat_gradients, static_fields
 from singe.train.step.accumulator import Accumulator
 from singe.train.step.free_batch import FreeBatch
+from singe.train.step.updater import Updater
 from singe.transforms.jit import function as jitting
 from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.free_axes import Axes
 from singe.transforms.jit.guards.watcher import Watcher
 
+T = TypeVar("T")
 P = TypeVar("P", bound=Flattenable)
 Step = Callable[[Any, Any], Output | TrainOutput]
 Items = int | None
@@ -80,6 +81,7 @@ class Programs:
         self.accumulate = training(self._accumulate, self._step, donate=True)
         self.apply_accumulated = program(_apply_accumulated, _apply_accumulated, donate=True)
         self.validate = validation(self._validate, self._valid_step, donate=False)
+        self.predict = validation(self._predict, self._valid_step, donate=False)
         # For sharded batches: compute each shard's gradients, then apply or accumulate their sum.
         self.compute_gradients = training(self._compute_gradients, self._step, donate=False)
         self.update_by_sum = program(_update_by_sum, _update_by_sum, donate=True)
@@ -97,11 +99,9 @@ class Programs:
         """A second reference to `value`'s memory, which prevents donation. Nothing is copied."""
         return Flattenable._from_flat_form(value._flat_form()) if self._compiles else value  # type: ignore[return-value]
 
-    def _update(
-        self, batch: Any, items: Items, model: Module, optimizer: Optimizer
-    ) -> tuple[Any, ...]:
+    def _update(self, batch: Any, items: Items, model: Module, updater: Updater) -> tuple[Any, ...]:
         grads, output = self._gradients(model, batch, items)
-        return *optimizer.step(model, grads), *metric_sums.measure(self._metrics, output), output
+        return *updater.step(model, grads), *metric_sums.measure(self._metrics, output), output
 
     def _accumulate(
         self, batch: Any, items: Items, model: Module, accumulator: Accumulator | None
@@ -122,6 +122,14 @@ class Programs:
         return *flat, *metric_sums.measure(self._metrics, output), output
 
     def _validate(self, batch: Any, items: Items, model: Module) -> tuple[Any, ...]:
+        output = _finished(self._valid_output(model, batch), batch, items)
+        return *metric_sums.measure(self._metrics, output), output
+
+    def _predict(self, batch: Any, _items: Items, model: Module) -> tuple[Any]:
+        """The predictions of each shard, of which there is one."""
+        return (_detached(self._valid_output(model, batch).predictions),)
+
+    def _valid_output(self, model: Module, batch: Any) -> Output:
         try:
             with autocast.using(self._rounding):
                 result = self._valid_step(model, batch)
@@ -130,8 +138,7 @@ class Programs:
                 "Learner: validation is given model.valid(), which has no gradients. Pass a "
                 f"valid_step= that does not call backward. The step raised: {error}"
             ) from error
-        output = _finished(_output_of(result), batch, items)
-        return *metric_sums.measure(self._metrics, output), output
+        return _output_of(result)
 
     def _gradients(self, model: Module, batch: Any, items: Items) -> tuple[Gradients, Output]:
         with autocast.using(self._rounding):
@@ -143,16 +150,16 @@ class Programs:
 
 
 def _apply_accumulated(
-    _batch: None, _items: None, model: Module, optimizer: Optimizer, accumulator: Accumulator
+    _batch: None, _items: None, model: Module, updater: Updater, accumulator: Accumulator
 ) -> Any:
-    return optimizer.step(model, accumulator.mean(model))
+    return updater.step(model, accumulator.mean(model))
 
 
 def _update_by_sum(
-    total: Tensor, reached: flat_gradients.Reached, model: Module, optimizer: Optimizer
+    total: Tensor, reached: flat_gradients.Reached, model: Module, updater: Updater
 ) -> Any:
     model, accumulator = flat_gradients.unflatten(model, reached, total)
-    return optimizer.step(model, accumulator.mean(model))
+    return updater.step(model, accumulator.mean(model))
 
 
 def _accumulate_sum(
@@ -249,11 +256,15 @@ def _finished(output: Output, batch: Any, items: Items) -> Output:
     count = batches.length(batch, items) if output.count is None else output.count
     if isinstance(count, Tensor):
         count = count.detach().reshape(())
-    detached = tree.map_leaves(
-        output, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Flattenable
-    )
+    detached = _detached(output)
     loss = _zero_if_empty(count, detached.loss.reshape(()))
     return dataclasses.replace(detached, loss=loss, count=count)
+
+
+def _detached(value: T) -> T:
+    return tree.map_leaves(
+        value, lambda _, x: x.detach() if isinstance(x, Tensor) else x, Flattenable
+    )
 
 
 def _zero_if_empty(count: Operand | None, mean: Tensor) -> Tensor:

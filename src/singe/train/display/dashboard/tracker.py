@@ -67,6 +67,7 @@ class Tracker:
         self._epochs_read = 0
         self._plotted_to = 0.0
         self._point_batches = 0
+        self._sampled: set[str] = set()
         self._mark: tuple[float, float] | None = None
         self._timed_seconds = self._timed_work = 0.0
         self.read_history()
@@ -126,7 +127,8 @@ class Tracker:
         # Skip a point that averages far fewer batches than the last one: it would be a spike.
         if status.split == "train" and batches > self._point_batches // 2:
             self._plotted_to, self._point_batches = self.position, batches
-            self._extend(self.position, status.recent())
+            self._extend(self.position, recent := status.recent())
+            self._sampled.update(recent)
 
     def read_values(self) -> None:
         """Fetch the displayed numbers. This is too slow to do for every sample."""
@@ -152,7 +154,7 @@ class Tracker:
                 if is_best and not math.isnan(value):
                     self.best[key] = Best(value, epoch)
                 # Epochs that were sampled live already have finer points.
-                if not key.startswith("train/") or self._plotted_to <= epoch - 1:
+                if key not in self._sampled or self._plotted_to <= epoch - 1:
                     self.curves[key].add(epoch, value)
             self._plotted_to = max(self._plotted_to, epoch)
 
