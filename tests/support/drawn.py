@@ -40,3 +40,8 @@ def batches_seen(loader, *callbacks, **options):
     hooks = [callback(on_train_item=look), *callbacks]
     counter(step=step, epochs=2, callbacks=hooks, **options).fit(loader)
     return seen
+
+
+def predicted_indices(loader):
+    trainer = counter(step=lambda model, batch: train.Output(model.w, batch[1]))
+    return trainer.predict(loader).tolist()

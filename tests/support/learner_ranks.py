@@ -18,7 +18,7 @@ import numpy as np
 
 from singe import data, train
 from singe.train.distributed import group, stopping
-from support.drawn import WEIGHTS, batches_seen, drawn_loader
+from support.drawn import WEIGHTS, batches_seen, drawn_loader, predicted_indices
 from support.sharing import branching, branching_loaders, several_fits, with_everything
 from support.training import (
     Jittered,
@@ -102,6 +102,10 @@ def drawn():
     """Stopped within an epoch, and continued with workers."""
     seen = batches_seen(drawn_loader(), at(1, 2), directory="drawn")
     return seen + batches_seen(drawn_loader(workers=2), directory="drawn")
+
+
+def by_length():
+    return predicted_indices(drawn_loader(weights=None))
 
 
 def reweighted():

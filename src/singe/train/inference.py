@@ -10,7 +10,8 @@ import numpy as np
 
 from singe import record
 from singe.core import tree
-from singe.core.errors import ArgumentTypeError, ShapeError
+from singe.core.backend import Array
+from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.module import Module
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
@@ -48,7 +49,12 @@ def predictions(
     advance: Callable[[int], None],
 ) -> Any:
     """The predictions of every batch and shard, joined in order on `device`."""
-    own = []
+    if batches.is_weighted:
+        raise ArgumentError(
+            "Learner.predict: the loader has weights, so it repeats some items and misses others. "
+            "Give it a loader without them."
+        )
+    order, own = batches.order_by_length(1), []
     with contextlib.closing(_numbered(programs, batches, seed)) as source:
         for done, batch in source:
             shards = programs.predict(batch, batches.items(done), model)
@@ -63,7 +69,8 @@ def predictions(
             advance(done)
     by_batch = zip(*_of_every_rank(group.current(), own), strict=True)
     shards = [shard for ranks in by_batch for rank in ranks for shard in rank]
-    return _moved(sharding.joined(shards, _HOST, _refuse), device)
+    whole = sharding.joined(shards, _HOST, _refuse)
+    return _moved(whole if order is None else _reordered(whole, np.argsort(order), ""), device)
 
 
 def seed_batch(key: int, batch: int) -> None:
@@ -93,11 +100,31 @@ def _moved(value: Any, device: str) -> Any:
     return tree.map_leaves(value, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
 
 
+def _reordered(value: Any, rows: Array, path: str) -> Any:
+    """Joined predictions with their rows in this order."""
+    if value is None:
+        return None
+    is_column = sharding.is_column(value)
+    if not is_column and (parts := tree.split(value)):
+        form, pairs = parts[0], zip(parts[0].keys, parts[1], strict=True)
+        return form.join([_reordered(x, rows, tree.child_path(path, key)) for key, x in pairs])
+    if len(value) != len(rows):
+        raise ShapeError(
+            f"{_named(path)} has {len(value)} rows for {len(rows)} items, so it cannot be put back "
+            "in the dataset's order. Give a row for each item, or use a loader without lengths."
+        )
+    return type(value)(value[row] for row in rows) if is_column else value[rows]
+
+
+def _named(path: str) -> str:
+    return f"Learner.predict: {tree.child_path('predictions', path).rstrip('.')}"
+
+
 def _refuse(path: str, values: Sequence[Any]) -> Any:
     """For parts that have no rows to join. None, at the same place in every batch, stays None."""
     if all(x is None for x in values):
         return None
-    where = f"Learner.predict: {tree.child_path('predictions', path).rstrip('.')}"
+    where = _named(path)
     if not all(isinstance(x, Tensor | np.ndarray) for x in values):
         kinds = " and ".join(dict.fromkeys(type(x).__name__ for x in values))
         raise ArgumentTypeError(

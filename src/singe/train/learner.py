@@ -197,6 +197,7 @@ class Learner(Generic[M]):
         """The validation step's `predictions` for every batch, joined in the loader's order.
 
         They are those of the last model, or of its average, and may be any nesting of tensors.
+        Those of a loader with `lengths` are put back in the dataset's order.
         """
         totals, seed, device = MetricSums((), "valid"), self._plan.seed, self._plan.device
         with self._inference("predict", loader, totals) as (programs, model, batches, progress):

@@ -134,6 +134,10 @@ def test_lengths_only_regroup_an_epoch(count, order, drop_last):
         assert [len(b) for b in grouped.epoch(epoch)] == [len(b) for b in plain.epoch(epoch)]
 
 
+def test_a_batch_may_be_larger_than_any_array():
+    assert sorted(flat(indices(3, 2**63 - 1, shuffle=True, lengths=[3, 1, 2]))) == [0, 1, 2]
+
+
 def test_the_short_batch_is_not_always_the_longest_items():
     loader = indices(10, 3, shuffle=True, lengths=2 ** np.arange(10))
     assert {flat(loader, epoch)[-1] for epoch in range(1, 40)} == {0, 3, 6, 9}

@@ -19,7 +19,7 @@ from support.training import checkpoints, values
 
 SCRIPT = pathlib.Path(__file__).parents[2] / "support" / "learner_ranks.py"
 FAULTS = ("unlike", "reweighted", "reshuffled", "resplit", "resampled", "diverging")
-PAIR = ("whole", "halted", "noisy", "watched", "drawn", *FAULTS, "cut_off")
+PAIR = ("whole", "halted", "noisy", "watched", "drawn", "by_length", *FAULTS, "cut_off")
 
 
 class Job(NamedTuple):
@@ -135,6 +135,10 @@ def test_dropout_and_batch_norm_end_the_same_on_all_ranks_and_resume_bit_for_bit
 def test_ranks_share_out_the_same_weighted_and_augmented_batches(mpi_pair):
     joined = [first + second for first, second in zip(*mpi_pair.results("drawn"), strict=True)]
     assert joined == batches_seen(drawn_loader())
+
+
+def test_ranks_predict_by_length_in_the_datasets_order(mpi_pair):
+    assert mpi_pair.results("by_length") == [list(range(14))] * 2
 
 
 def test_callbacks_run_on_every_rank_and_see_its_rows(mpi_pair):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.drawn import LENGTHS, WEIGHTS, batches_seen, drawn_loader
+from support.drawn import LENGTHS, WEIGHTS, batches_seen, drawn_loader, predicted_indices
 from support.training import Scalar, at, checkpoints, contents, counter, learner, times_x
 
 import singe
@@ -79,3 +79,36 @@ def test_weighted_validation_uses_one_draw_in_every_epoch():
     trainer.fit([np.zeros(1)], valid)
     expected = [epoch * drawn.mean().item() for epoch in (1, 2, 3)]
     assert [entry["valid/loss"] for entry in trainer.history] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "options"), [(False, {"jit": True}), (True, {"devices": ["cpu", "numpy"]})]
+)
+def test_predictions_by_length_are_in_the_datasets_order(shuffle, options):
+    def batcher(items):
+        return {"ids": data.pad(items, 0), "names": list(map(str, items))}
+
+    def step(model, batch):
+        ids = batch["ids"]
+        parts = {"names": batch["names"], "rest": [ids[:, :1], (ids.sum(1), None)]}
+        return train.Output(model.w, parts)
+
+    rows = [[index] * (length + 1) for index, length in enumerate(LENGTHS.tolist())]
+    loader = data.DataLoader(rows, 4, shuffle=shuffle, lengths=LENGTHS, batcher=batcher)
+    found = counter(step=step, free_axes={"ids": ("batch", "length")}, **options).predict(loader)
+    firsts, (sums, nothing) = found["rest"]
+    assert firsts.tolist() == [row[:1] for row in rows]
+    assert (sums.tolist(), nothing) == (list(map(sum, rows)), None)
+    assert found["names"] == list(map(str, rows))
+
+
+def test_predictions_by_length_drop_the_datasets_last_items():
+    assert predicted_indices(drawn_loader(weights=None, drop_last=True)) == list(range(12))
+
+
+def test_predictions_that_cannot_follow_the_dataset_are_refused():
+    with pytest.raises(singe.SingeError, match="the loader has weights"):
+        predicted_indices(drawn_loader())
+    flattening = counter(step=lambda model, batch: train.Output(model.w, [batch[0].reshape(-1)]))
+    with pytest.raises(singe.SingeError, match=r"predictions\.0 has 1512 rows for 14 items"):
+        flattening.predict(drawn_loader(weights=None))

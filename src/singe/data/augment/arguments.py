@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ Fill = Numbers | dict[Any, Numbers]
 
 
 def ints(name: str, role: str, value: Any, least: int, counts: tuple[int, ...]) -> tuple[int, ...]:
-    found = tuple(checks.integer(name, role, one, least) for one in checks.each(value))
+    found = tuple(checks.integer(name, role, one, least) for one in _entries(value))
     _require_count(name, role, value, len(found), counts)
     return found
 
@@ -39,7 +39,7 @@ def numbers(
     high: float = math.inf,
 ) -> Numbers:
     """Finite numbers from `low` to `high`, as many as one of `counts`."""
-    found = tuple(checks.between(name, role, one, low, high) for one in checks.each(value))
+    found = tuple(checks.between(name, role, one, low, high) for one in _entries(value))
     _require_count(name, role, value, len(found), counts)
     if not all(map(math.isfinite, found)):
         raise ArgumentError(f"{name}: {role} must be finite, got {value!r}.")
@@ -85,7 +85,7 @@ def colour(name: str, role: str, value: Any) -> Numbers:
     """One number, or one for each channel. NaN may stand for missing pixels."""
     return tuple(
         math.nan if one != one else checks.between(name, role, one, -math.inf, math.inf)
-        for one in checks.each(value)
+        for one in _entries(value)
     )
 
 
@@ -124,6 +124,10 @@ def colour_for(name: str, role: str, values: Numbers, array: Array) -> Array:
         shown = ", ".join(f"{value:g}" for value in values)
         raise ArgumentError(f"{name}: {role} is {shown}, which does not fit {array.dtype}.")
     return typed if len(values) == 1 else typed[:, None, None]
+
+
+def _entries(value: Any) -> Iterable[Any]:
+    return (value,) if isinstance(value, str) else checks.each(value)
 
 
 def _require_count(name: str, role: str, value: Any, count: int, counts: tuple[int, ...]) -> None:

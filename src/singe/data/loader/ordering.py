@@ -20,6 +20,8 @@ def sorted_by_length(order: Array, lengths: Array) -> Array:
 
 def shuffled_by_length(order: Array, lengths: Array, batch_size: int, *labels: int) -> Array:
     """Regroup a random order into batches of similar length, in random order, a short one last."""
+    if len(order) <= batch_size:
+        return order
     order = sorted_by_length(order, lengths)
     order = order[np.argsort(_jittered(lengths[order], batch_size, labels), kind="stable")]
 

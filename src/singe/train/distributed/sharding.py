@@ -55,7 +55,7 @@ def joined(
             if kind is np.ndarray:
                 return np.concatenate(values)
             return movement.concat([x.to(device) for x in values])
-    if all(_is_column(x) for x in values):
+    if all(is_column(x) for x in values):
         return type(first)(itertools.chain(*values))
     parts = [part for x in values if not isinstance(x, Flattenable) and (part := tree.split(x))]
     if len(parts) < len(values) or any(form != parts[0][0] for form, _ in parts):
@@ -65,7 +65,7 @@ def joined(
     return form.join([joined(x, device, otherwise, tree.child_path(path, k)) for k, x in pairs])
 
 
-def _is_column(value: Any) -> bool:
+def is_column(value: Any) -> bool:
     """Whether it has an entry for each item. PyTorch's loaders put strings in a tuple."""
     if type(value) is tuple:
         return all(isinstance(x, str) for x in value)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from singe.core import dtypes, tree
+from singe.core.backend import Array
 from singe.core.callsite import warn
 from singe.core.errors import ArgumentError, ArgumentTypeError
 from singe.data import ArrayDataset, DataLoader
@@ -84,6 +85,17 @@ class Batches:
         if not isinstance(loader, DataLoader) or type(loader).epoch is not DataLoader.epoch:
             return None
         return self._counted(loader._load(number, start, own), number, start)
+
+    @property
+    def is_weighted(self) -> bool:
+        return isinstance(self._loader, DataLoader) and self._loader._weights is not None
+
+    def order_by_length(self, number: int) -> Array | None:
+        """The indices of an epoch's items as they come, if the loader groups them by length."""
+        loader = self._loader
+        if not isinstance(loader, DataLoader) or loader._lengths is None:
+            return None
+        return loader._order(number)
 
     def sample(self) -> tuple[Any, ...]:
         """A sample for comparing datasets across processes, taken without running user code."""
