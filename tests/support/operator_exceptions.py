@@ -9,12 +9,10 @@ UNSUPPORTED = {
     "complex numbers": """
         fft.*fft fft.*fft2 fft.*fftn stft complex polar cfloat cdouble chalf view_as_complex
     """,
-    "factorisations, and what needs one": """
-        cholesky* geqrf lu lu_solve lu_unpack matrix_exp ormqr qr triangular_solve svd *_lowrank
-        pinverse logdet norm.nuc linalg.cholesky* linalg.cond linalg.det linalg.eig* linalg.inv*
-        linalg.householder_product linalg.ldl_* linalg.lstsq* linalg.lu* linalg.matrix_rank*
-        linalg.pinv* linalg.qr linalg.slogdet linalg.solve* linalg.svd* linalg.tensorinv
-        linalg.tensorsolve
+    "some factorisations, and what needs one": """
+        cholesky_inverse geqrf lu lu_solve lu_unpack matrix_exp ormqr triangular_solve linalg.*_ex
+        linalg.eig linalg.eigvals linalg.householder_product linalg.ldl_* linalg.lstsq* linalg.lu*
+        linalg.pinv.hermitian linalg.tensorinv
     """,
     "special functions": """
         i0 special.i0e special.i1* special.*bessel* special.airy_ai special.*polynomial*
@@ -30,8 +28,6 @@ UNSUPPORTED = {
 # Elsewhere, the error must give one of these reasons.
 REASONS = (
     "complex",
-    "needs aten._linalg_svd",  # the nuclear and spectral norms
-    "needs aten.linalg_inv_ex",  # a negative power of a matrix
     "needs a version for",  # convolution, pooling and resizing of integers
     "needs a negative",  # eps, divisor or correction
     "embedding_bag (it needs scale_grad_by_freq)",
@@ -75,6 +71,12 @@ def difference(name, check, tensors, part, place, dtype):
         return "PyTorch takes equal elements in any order, and singe in the order of their indices"
     if name.startswith("as_strided") and (check, part) == ("strided", "gradients"):
         return "PyTorch gives no gradient to memory that the result reads outside its argument"
+    if is_among(name, "linalg.eigh linalg.svd svd *_lowrank"):
+        values = 0 if name == "linalg.eigh" else 1
+        if (part, place) != ("results", values):
+            return "each build of LAPACK gives the vectors signs of its own"
+    if (name, part, place) == ("cholesky_solve", "gradients", 1):
+        return "PyTorch gives a gradient to the triangle that it doesn't read"
     if name.startswith("logspace") and dtype in (torch.float16, torch.bfloat16):
         return "PyTorch first rounds the two exponents to half precision"
     return None

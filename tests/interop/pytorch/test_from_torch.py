@@ -361,8 +361,8 @@ def test_the_list_goes_on_after_a_custom_op_that_has_no_meta_kernel():
     def twice(x: torch.Tensor) -> torch.Tensor:
         return x.repeat(2, 1)
 
-    layers = Net(lambda _, x: twice(x)), Net(lambda _, x: torch.linalg.det(x))
-    with pytest.raises(NotImplementedError, match=r"tests.twice, in 0\n.*det.*, in 1"):
+    layers = Net(lambda _, x: twice(x)), Net(lambda _, x: torch.linalg.matrix_exp(x))
+    with pytest.raises(NotImplementedError, match=r"tests.twice, in 0\n.*matrix_exp.*, in 1"):
         singe.from_torch(tnn.Sequential(*layers))(singe.ones((1, 2)))
 
 

@@ -181,11 +181,19 @@ def test_custom_gradients_checkpoints_and_no_grad():
     assert_as_eager(function, leaf(5), fullgraph=True)
 
 
+def test_factorisations_and_solves():
+    def function(x):
+        a = x @ x.mT + torch.eye(3)
+        return torch.linalg.solve(torch.linalg.cholesky(a), x) * torch.linalg.svdvals(x)
+
+    assert_as_eager(function, leaf(3, 3), fullgraph=True)
+
+
 def test_a_bad_index_and_an_unsupported_op_raise():
     with pytest.raises(IndexError, match="index 7 is out of range"):
         compiled(nn.Embedding(5, 2))(torch.tensor([1, 7]))
     with pytest.raises(NotImplementedError, match=r"(?s)torch.compile: .*linalg_"):
-        compiled(lambda x: torch.linalg.svdvals(x) + 1)(torch.randn(3, 3))
+        compiled(lambda x: torch.linalg.matrix_exp(x) + 1)(torch.randn(3, 3))
 
 
 def test_the_backend_is_found_without_importing_singe_and_needs_no_compiler(tmp_path):

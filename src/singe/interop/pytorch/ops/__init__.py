@@ -8,6 +8,7 @@ from singe.interop.pytorch.ops import (  # noqa: F401
     creation,
     distances,
     embeddings,
+    factorisations,
     fused,
     indexing,
     linalg,
