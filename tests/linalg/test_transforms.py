@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import singe
-from singe import export, linalg
+from singe import export, linalg, nn
 from singe.compiler.host_rows import HostRow
 from singe.random import normal
 
@@ -145,6 +145,30 @@ def test_free_axes_share_one_program(host_calls):
         with pytest.raises(ValueError, match="solve: item 7 of"):
             compiled((given[0] * (singe.arange(300) != 7)[:, None, None], given[1]))
         assert compiled.compilations == 1 and bool(host_calls) == bool(names[0])
+
+
+def test_a_free_axis_may_make_a_matrix_square_tall_or_wide():
+    @with_gradients
+    def function(a):
+        u, s, vh = linalg.svd(a, full_matrices=False)
+        return u * s.sqrt() @ vh + linalg.qr(a).Q.sum()
+
+    compiled = singe.jit(lambda a: function(a), free_axes={"a": ("rows",)})
+    for rows in (2, 3, 4, 1):
+        a = normal((rows, 2), dtype=singe.float64)
+        assert_same(compiled(a), function(a))
+    assert compiled.compilations == 3
+
+
+def test_a_factor_of_weights_is_kept_and_still_checked():
+    model, x = nn.Linear(40, 40).valid(), singe.ones(40)
+    run = singe.jit(lambda model, x: linalg.solve(model.weight, singe.eye(40)) @ x)
+    assert "solve" not in run.explain(model, x).split("at every call")[1]
+    np.testing.assert_allclose(model.weight @ run(model, x), x, atol=1e-3)
+    singular = model.map(lambda _, p: p * 0)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="singular"):
+            run(singular, x)
 
 
 def test_a_failure_names_the_items_of_vmap_through_a_loop(mode):

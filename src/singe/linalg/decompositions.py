@@ -43,6 +43,12 @@ def _checked(name: str, results: list[Tensor]) -> list[Tensor]:
     return results[:-1]
 
 
+def _shorter_side(a: Tensor) -> int:
+    """Unlike `min` alone, this lets a trace know that two free sizes are equal."""
+    rows, columns = a.shape[-2:]
+    return rows if rows == columns else min(rows, columns)
+
+
 def _skew(x: Tensor) -> Tensor:
     return x - x.mT
 
@@ -120,13 +126,13 @@ def svdvals(x: Tensor, /) -> Tensor:
 def singular_values(name: str, a: Tensor) -> Tensor:
     if a.tracked:
         return checked_svd(name, a)[1]
-    return _checked(name, _decomposed(name, lapack.svd, a, (min(a.shape[-2:]),)))[0]
+    return _checked(name, _decomposed(name, lapack.svd, a, (_shorter_side(a),)))[0]
 
 
 def checked_svd(name: str, a: Tensor, *, is_full: bool = False) -> list[Tensor]:
     def forward(a: Tensor) -> list[Tensor]:
         rows, columns = a.shape[-2:]
-        count = min(rows, columns)
+        count = _shorter_side(a)
         left, right = (rows, columns) if is_full else (count, count)
         return _decomposed(name, lapack.svd, a, (rows, left), (count,), (right, columns))
 
@@ -190,7 +196,7 @@ def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRR
 
     def forward(a: Tensor) -> list[Tensor]:
         rows, columns = a.shape[-2:]
-        inner = rows if mode == "complete" else min(rows, columns)
+        inner = rows if mode == "complete" else _shorter_side(a)
         return _decomposed("qr", lapack.qr, a, (rows, inner), (inner, columns))
 
     results = _checked("qr", matrices.jointly_taped(forward, _qr_gradient, a))

@@ -65,6 +65,11 @@ def _fill(
         _fill(compute, given, wanted, status[part], failure)
 
 
+def _lower(a: Array) -> Array:
+    """LAPACK reads only the lower triangle, so a NaN in the other is no failure."""
+    return a if np.isfinite(a).all() else np.tril(a)
+
+
 def _no_status(a: Array) -> Array:
     return np.zeros(a.shape[:-2], np.int64)
 
@@ -74,7 +79,7 @@ def _no_status(a: Array) -> Array:
 
 @_host_function
 def cholesky(a: Array, factor: Array, status: Array) -> None:
-    _fill(_finite_factor, [np.tril(a)], [factor], status, MatrixStatus.NOT_POSITIVE_DEFINITE)
+    _fill(_finite_factor, [_lower(a)], [factor], status, MatrixStatus.NOT_POSITIVE_DEFINITE)
 
 
 def _finite_factor(a: Array) -> Array:
@@ -191,7 +196,7 @@ def _products_of_others(x: Array) -> Array:
 def eigh(a: Array, *results: Array) -> None:
     *wanted, status = results
     compute = np.linalg.eigh if len(wanted) > 1 else np.linalg.eigvalsh
-    _fill(compute, [np.tril(a)], wanted, status, MatrixStatus.NOT_CONVERGED)
+    _fill(compute, [_lower(a)], wanted, status, MatrixStatus.NOT_CONVERGED)
 
 
 @_host_function
