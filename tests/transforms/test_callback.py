@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 import multiprocessing
 import signal
 import threading
@@ -182,6 +183,36 @@ def test_a_changed_function_or_closure_is_seen():
     for change, expected in [({}, 1), ({}, 1), ({"function": np.abs}, 3), ({"scale": 5}, 6)]:
         settings |= change
         assert run(singe.ones(())).item() == expected
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda a: lambda: a.sum(),
+        lambda a: lambda held=[a]: held[0].sum(),
+        lambda a: functools.partial(np.sum, a),
+        lambda a: a.sum,
+    ],
+    ids=["closure", "default", "partial", "method"],
+)
+def test_an_object_that_it_holds_is_never_stale(wrap):
+    outside = {}
+    run = singe.jit(lambda x: callback(wrap(outside["array"]), x))
+    for value in (2, 3):
+        outside["array"] = np.ones(1, np.float32)
+        assert run(singe.ones(())).item() == 1
+        outside["array"][0] = value
+        assert run(singe.ones(())).item() == value
+
+
+def test_what_it_is_bound_to_picks_the_program_but_not_that_object_s_contents():
+    first, second = logs = [], []
+    chosen = {"log": first}
+    run = singe.jit(lambda x: callback(chosen["log"].append, None, x))
+    for log in (second, first, first, second):
+        chosen["log"] = log
+        run(singe.tensor(len(first) + len(second)))
+    assert logs == ([1, 2], [0, 3]) and run.compilations == 2
 
 
 def test_weights_alone_are_given_to_it_at_every_call():

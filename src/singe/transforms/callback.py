@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -53,7 +54,7 @@ def callback(fn: Callable[..., Any], like: Any, *args: Any) -> Any:
         elif isinstance(leaf, Tensor):
             operands.append(leaf)
         else:
-            return leaf
+            return _own(leaf)
         return _Position(len(operands) - 1, is_free(leaf) or type(leaf) is RuntimeFloat)
 
     def result(path: str, leaf: Any) -> _Position | None:
@@ -85,6 +86,9 @@ def callback(fn: Callable[..., Any], like: Any, *args: Any) -> Any:
     return _filled(template, lambda position: outputs[position.number])
 
 
+vars(callback)["_calls_later"] = True  # so `jit` doesn't guard what `fn` is yet to read
+
+
 @dataclasses.dataclass(frozen=True)
 class _Position(tree.Opaque):
     """Stands for one of a host call's operands or results."""
@@ -95,7 +99,11 @@ class _Position(tree.Opaque):
 
 
 def _filled(template: Any, value_at: Callable[[_Position], Any]) -> Any:
-    return tree.map_leaves(template, lambda _, x: value_at(x) if type(x) is _Position else x)
+    return tree.map_leaves(template, lambda _, x: value_at(x) if type(x) is _Position else _own(x))
+
+
+def _own(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _shape_and_type(path: str, like: Any) -> tuple[Shape, DType]:
@@ -120,10 +128,11 @@ class _Callback:
         if active.ndim:
             operands = [np.broadcast_to(x, active.shape + x.shape[active.ndim :]) for x in operands]
         backward_calls = engine.thread.backward_calls
-        for index in np.argwhere(active).tolist() if active.ndim else [[]] * bool(active):
-            item = (*index, ...)
-            returned = self._call([x[item] for x in operands])
-            self._store(returned, self._template, "result", [y[item] for y in results])
+        for index in itertools.product(*map(range, active.shape)):
+            if active[index]:
+                item: Any = (*index, ...)
+                returned = self._call([x[item] for x in operands])
+                self._store(returned, self._template, "result", [y[item] for y in results])
         engine.thread.backward_calls = backward_calls  # the function's gradients are its own affair
 
     def _call(self, operands: list[Array]) -> Any:
@@ -156,7 +165,7 @@ class _Callback:
         array = np.asarray(value)
         if array.shape != like.shape:
             raise ShapeError(f"{subject} has shape {array.shape}, but like has {like.shape}.")
-        if array.dtype.name != dtype.name:
+        if array.dtype.newbyteorder("=") != like.dtype:
             raise DTypeError(
                 f"{subject} is {array.dtype}, but like is {dtype}. Convert it with .astype(...)."
             )

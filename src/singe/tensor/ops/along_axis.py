@@ -5,9 +5,9 @@ Callers have already checked the operands against the rules in `core/ops.py`.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from singe.core import dtypes
 from singe.core.ops import Op, Shape
@@ -27,7 +27,8 @@ def require_none(wrong: Tensor, values: Tensor, error: Callable[[int], Exception
         dispatch.require(wrong.any(), witness, error)
 
 
-class ItemError(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ItemError:
     """A check's error that names a place in a batch, to which `vmap` adds its own axis.
 
     The witness is the negated row-major position, so that the first place is the greatest.
@@ -46,7 +47,9 @@ class ItemError(NamedTuple):
     def require_none(self, wrong: Tensor, witnesses: Tensor) -> None:
         """Make the checks of several batches, which lie along the axes of both tensors, as one."""
         starts = creation.positions(wrong.shape, wrong.device) * math.prod(self.batch)
-        require_none(wrong, witnesses - starts, self._replace(batch=(*wrong.shape, *self.batch)))
+        require_none(
+            wrong, witnesses - starts, ItemError(self.describe, (*wrong.shape, *self.batch))
+        )
 
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:

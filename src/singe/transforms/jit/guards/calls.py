@@ -154,6 +154,9 @@ class CallModel(AccessModel):
             if str(function.__module__).startswith("numpy"):  # such as `isscalar`
                 for operand in filter(operator.attrgetter("is_known"), args):
                     self.test_type(operand)
+            if getattr(function, "_calls_later", False) and args and args[0].is_known:
+                self.reads.pin_reachable(self.reads.use(args[0]))
+                args = args[1:]
             self.escape(*args, *others)
             return self._expect_frame(code)
         for operand in others:

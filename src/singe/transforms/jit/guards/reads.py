@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 import inspect
 import io
 import operator
@@ -183,6 +184,21 @@ class ReadLog:
         """Guard the identity of this object."""
         if source := self.sources.get(id(value)):
             source.is_pinned = True
+
+    def pin_reachable(self, value: Any) -> None:
+        """Guard which external objects a program will keep through this one, not their contents."""
+        pending, seen = [value], set[int]()
+        for part in pending:
+            self.pin(part)
+            if id(part) in seen or issubclass(type(part), type | types.ModuleType):
+                continue
+            seen.add(id(part))
+            if id(part) in self.sources:
+                pending += _parts_of_callable(part)
+            elif type(part) is types.FunctionType:  # it looks its globals up when it runs
+                pending += part.__closure__, part.__defaults__, part.__kwdefaults__
+            elif kind_of(part) is not Kind.INPUT:
+                pending += gc.get_referents(part)
 
     def has_escaped(self, value: Any) -> bool:
         return id(value) in self._escaped
