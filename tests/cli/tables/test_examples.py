@@ -90,6 +90,11 @@ def test_the_task_follows_from_the_target_and_labels_keep_their_spelling(cells, 
         assert [classes[label] for label in found.targets] == kept
 
 
+def test_a_category_survives_being_saved_by_a_spreadsheet():
+    found = taken(table(x=["true", "TRUE", "a b", '" a\u00a0b"', "A b"]))
+    assert found.features["x"][:5] == ["true", "true", "a b", "a b", "A b"]
+
+
 def test_labels_in_json_keep_their_spelling():
     lines = (f'{{"x": {n}, "y": {y}}}\n' for n, y in enumerate(["1.50", "true", '"a"', "null"]))
     assert taken("".join(lines)).classes == ("1.50", "a", "true")
@@ -109,6 +114,8 @@ def test_labels_in_json_keep_their_spelling():
         (["36 months", "60 months"], "", "category", ""),
         (["2024-02-29", "2025-01-01 10:30", "NA"], "", "time", ""),
         (["2024-02-29", "2025-02-29"], "", "category", "'2025-02-29' is not a date"),
+        (["9 Jan 2024", "1-Feb-24"], "", "category", "'9 Jan 2024' is not a date"),
+        (["1.2.3", "10.0.0.1", "555-12-3456"], "", "category", ""),
         (["01/02/2024", "03/04/2024"], "", "category", "'01/02/2024' is not a date"),
         ([f"id{n}" for n in range(COUNT)], "", "category", "nearly every row"),
         (list(map(str, range(COUNT))), "", "number", "counts the rows"),
@@ -165,6 +172,7 @@ def test_what_is_left_out_or_in_doubt_is_noted(capsys, content, note):
         (table(x=[f"${x}" for x in AMOUNTS]), "", "'$0.25' is not a plain number"),
         ("x;y\n1,234;a\n", "", "Give --decimal '.' or --decimal ','"),
         ("x,y\n1,2, skip=3\n", "", "'skip=3' lies beyond the 2 columns"),
+        ("x,y\n" + "\x01," * 9, "", "as in --encoding 'cp1252'"),
         (table(y=["7"]), "", "is '7' in every row"),
         (table(y=[""]), "", "no values in the target"),
         ("x,y\n", "", "has a header, but no rows"),
@@ -172,7 +180,7 @@ def test_what_is_left_out_or_in_doubt_is_noted(capsys, content, note):
         ('{"x": 1, "y": 2}\n', "--skip 1", "--skip does not apply"),
         ("".join(f'{{"k{n}": 1}}\n' for n in range(999)), "", "too few keys in common"),
     ],
-    ids=range(27),
+    ids=range(28),
 )
 def test_a_table_that_cannot_be_used_gets_one_line(failure, content, flags, cause):
     Path("t.csv").write_bytes(content.encode())

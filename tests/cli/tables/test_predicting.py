@@ -11,6 +11,8 @@ import pytest
 
 from singe.cli import main, trained
 from singe.cli.tables import output
+from singe.cli.tables.options import Reading
+from singe.cli.tables.table import Table
 
 NEW = "area,zone\n30.5,01\n80.25,NA\n50,02\n"
 
@@ -37,7 +39,7 @@ def test_predictions_are_in_the_targets_units_and_the_rows_order(rents, predicte
     "content",
     [
         'id,zone,rent,area\n1,01,?,30.5\n2,NA,"1,5",80.25\n3,02,x,50\n\n\n',
-        "Flats;\n;\n area ;zone\n30,5;01\n80,25;NA\n50;02\n".encode("utf-16"),
+        "Flats;\n;\n AREA ;Zone\n30,5;01\n80,25;NA\n50;02\n".encode("utf-16"),
         gzip.compress(NEW.replace(",", "\t").encode(), mtime=0),
         '{"zone": "01", "area": 30.5}\n{"area": "80.25", "zone": "NA", "z": []}\n\n'
         '{"area": 5e1, "zone": "02"}',
@@ -83,10 +85,15 @@ def test_one_feature_with_dates_and_gaps(predicted):
     Path("t.csv").write_text("day,y\n" + "".join(days))
     train("--target y --epochs 9 --lr 0.05")
     header, blank, first, same, other, last = predicted(
-        'day\n\n2024-01-02\n2024-01-02T00:00Z\n2024-01-07\n""\n'
+        'day\n\n2024/01/02\n2024-01-02T00:00Z\n2024-01-07\n""\n'
     )
     assert_close([header, first, blank], [header, same, last])
     assert len({blank[0][:5], first[0][:5], other[0][:5]}) == 3
+
+
+def test_a_cell_is_not_taken_for_the_header():
+    Path("t.csv").write_text('a\nx\n"a, b"\na, b\n')
+    assert Table("t.csv", Reading(), expected=["a"]).cells == {"a": ("x", "a, b", "a, b")}
 
 
 def test_classes_come_with_probabilities_and_stay_text(predicted):
@@ -152,7 +159,8 @@ def test_out_is_written_whole_and_never_over_an_input(rents, predicted, failure,
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Area,zone\n1,01\n", "1 column that the model was trained on: 'area'. Is 'Area' meant"),
+        ("areas,zone\n1,01\n", "1 column that the model was trained on: 'area'. Is 'areas' meant"),
+        ("AREA,Area,zone\n1,2,01\n", "1 column that the model was trained on: 'area'."),
         ("a,b\n1,2\n", "2 columns that the model was trained on: 'area', 'zone'."),
         ("area,zone\n1,01\nbig,01\n", "line 3, column 'area': 'big' is not a finite number"),
         ("area,zone\n1,01\n2\n", "line 3"),

@@ -186,12 +186,15 @@ def test_a_config_names_a_table_beside_it(flats, capsys):
     assert (described.classes, described.features) == (("01", "02", "NA"), {"area": "number"})
 
 
-def test_ranks_continue_a_run_as_one_process_does(rents, monkeypatch):
-    with monkeypatch.context() as patch:
-        stop_after(patch, 7)
-        assert main([*RENTS, "--epochs", "8", "--out", "shared"]) == 0
+def test_ranks_continue_a_run_as_one_process_does(flats, monkeypatch):
+    flats(count=60)
+    # Each shard of a batch has random draws of its own.
+    monkeypatch.setattr(tabular.Settings.__dataclass_fields__["dropout"], "default", 0.0)
+    assert main([*RENTS, "--epochs", "2", "--out", "alone"]) == 0
+    stop_after(monkeypatch, 1)
+    assert main([*RENTS, "--epochs", "2", "--out", "shared"]) == 0
     ended = launch("mpiexec", 2, "-m", "singe", *RENTS, "--out", "shared")
     assert (ended.returncode, ended.stderr) == (0, "")
-    for phrase in ("Regression of", "among 2 processes", "epoch 8/8", "Held-out RMSE"):
+    for phrase in ("Regression of", "among 2 processes", "epoch 2/2", "Held-out RMSE"):
         assert ended.stdout.count(phrase) == 1
-    assert history("shared")[-1] == pytest.approx(history(rents)[-1], rel=0.2)
+    assert history("shared")[-1] == pytest.approx(history("alone")[-1], rel=1e-4)

@@ -6,6 +6,7 @@ import collections
 import hashlib
 import itertools
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -161,7 +162,7 @@ def _require_two_values(table: Table, target: str, count: int) -> None:
 
 def _labels(table: Table, target: str) -> tuple[Array, tuple[str, ...]]:
     """Each row's label, and the classes as they are spelled: sorted, and numbers by value."""
-    texts = [text or "" for text in table.texts(target)]
+    texts = [unicodedata.normalize("NFC", cell) for cell in table.cells[target]]
     meanings = {text: _meaning(text) for text in texts}
     classes = tuple(sorted(meanings, key=lambda text: (meanings[text], text)))
     _require_two_values(table, target, len(classes))

@@ -15,7 +15,10 @@ from singe.data.sources.tables.text import quote
 
 FEW = 20
 _FRACTION = re.compile(r"[.,]")
-_LIKE_A_DATE = re.compile(r"\s*\d{1,4}([-./])\w{1,3}\1\d{1,4}\b(?![-.]\d)")
+_LIKE_A_DATE = re.compile(
+    r"\s*(\d{4}([-./])\d\d?\2\d\d?|\d\d?([-./])\d\d?\3\d{2,4}"
+    r"|\d\d?([- ])[A-Za-z]{3}\4\d{2,4})(?![-.]?\d)"
+)
 
 
 def are_few(counts: collections.Counter[Any]) -> bool:
@@ -28,7 +31,7 @@ def infer(table: Table, name: str, may_refuse: bool = True) -> Kind:
     counts = table.values(name)
     for gap in list(filter(is_gap, counts)):
         del counts[gap]
-    words = [cell for cell in counts if not numerals.is_number(cell)]
+    words = table.words(name)
     is_strict = may_refuse and not are_few(counts)
     if 2 * sum(counts[word] for word in words) >= counts.total():
         if is_strict and columns.share_a_unit(counts):

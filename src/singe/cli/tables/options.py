@@ -23,7 +23,7 @@ _FLAGS = {
 }
 # The first choice passes over quoted text, which may be a cell of the user's.
 _ARGUMENT = re.compile(
-    r"""(?<![\w=])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|"""
+    r"""(?<![\w=])b?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|"""
     + "|".join(map(re.escape, _FLAGS))
     + r"|(?<= )(columns|decimal|delimiter|encoding|quote|skip)=('[^']*'|\d+)?"
 )

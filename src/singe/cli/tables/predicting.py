@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,19 +23,19 @@ from singe.data.sources.tables.text import place, quote
 from singe.tabular import Predictor
 from singe.train.run import history, logs, store
 
-_RUN_FILES = (store.CONFIG, store.LAST, store.BEST, history.HISTORY, logs.LOG, logs.METRICS)
+_RUN_FILES = (FILE, store.CONFIG, history.HISTORY, logs.LOG, logs.METRICS)
 
 
 def predict(loaded: Trained, path: str, reading: Reading, out: Path | None) -> None:
     described, predictor, folder = loaded
     assert isinstance(described, TableRun) and isinstance(predictor, Predictor)
     if out is not None:
-        own = [folder / name for name in (FILE, *_RUN_FILES)]
+        own = [*(folder / name for name in _RUN_FILES), *folder.rglob("*.safetensors")]
         inputs = {Path(path): "the table", Path(described.training.data): "the training table"}
         output.check_destination(out, inputs | dict.fromkeys(own, "a part of the run"))
     reading = reading.replace(missing=(*described.missing, *(reading.missing or ())))
     table = Table(path, reading, expected=described.features, keep_blank=True)
-    _require_features(table, described)
+    _find_features(table, described)
     is_alike = table.delimiter in (described.delimiter, NO_DELIMITER)
     features = table.read(described.features, described.decimal if is_alike else None)
     _note_blank_rows(table, features)
@@ -42,11 +43,18 @@ def predict(loaded: Trained, path: str, reading: Reading, out: Path | None) -> N
     output.write(_rows(described, predictor.predict(features)), out)
 
 
-def _require_features(table: Table, described: TableRun) -> None:
+def _find_features(table: Table, described: TableRun) -> None:
+    """A name in another letter case will do, if no other column could be meant."""
     absent = [name for name in described.features if name not in table.cells]
+    others = [x for x in table.cells if x not in described.features and x != described.target]
+    known = collections.Counter(map(str.casefold, [*described.features, described.target]))
+    for name in list(absent):
+        alike = [other for other in others if other.casefold() == name.casefold()]
+        if len(alike) == known[name.casefold()] == 1:
+            table.cells[name] = table.cells[alike[0]]
+            absent.remove(name)
     if not absent:
         return
-    others = [x for x in table.cells if x not in described.features and x != described.target]
     hint = ""
     if len(absent) == len(described.features):
         hint = f" {table.advice(absent[0])}"

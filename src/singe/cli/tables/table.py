@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -21,6 +20,7 @@ from singe.tabular.cells import time_of
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*\{\s*["}]')
+_BOOLEANS = ("true", "false")
 _CSV_ONLY = ("columns", "delimiter", "quote", "skip")
 
 
@@ -41,6 +41,7 @@ class Table:
         self.delimiter: str | None = None
         """None for JSON Lines."""
         self._sheet: Sheet | None = None
+        self._not_numbers: dict[str, list[str]] = {}
         with options.advice_as_flags():
             content = text.read(path, reading.encoding)
             if _JSON_NAME.search(path) or _JSON_START.match(content):
@@ -65,7 +66,7 @@ class Table:
         layout = reading.separator, reading.quote_mark, reading.skip
         sheet = Sheet(content, self.path, names, *layout, expected=expected, keep_blank=keep_blank)
         self._sheet, self.delimiter = sheet, sheet.dialect.delimiter
-        self.cells, self.lines = sheet.table.columns, sheet.table.lines
+        self.cells, self.lines = dict(sheet.table.columns), sheet.table.lines
         if sheet.table.total is not None:
             print_note(f"{text.place(self.path, sheet.table.total)} has totals, and is left out.")
 
@@ -85,6 +86,7 @@ class Table:
 
     def keep_rows(self, wanted: Sequence[bool]) -> None:
         indices = np.flatnonzero(wanted).tolist()
+        self._not_numbers.clear()
         self.lines = [self.lines[index] for index in indices]
         self.cells = {name: [cells[i] for i in indices] for name, cells in self.cells.items()}
 
@@ -95,10 +97,14 @@ class Table:
             del counts[cell]
         return counts
 
-    def texts(self, name: str) -> list[str | None]:
-        """Accents are composed, so that a value matches itself in a file from another system."""
-        composed = {cell: unicodedata.normalize("NFC", cell) for cell in self.values(name)}
-        return list(map(composed.get, self.cells[name]))
+    def words(self, name: str) -> list[str]:
+        """The different cells of a column that are neither finite numbers nor gaps."""
+        return [cell for cell in self._others(name) if not is_gap(cell)]
+
+    def _others(self, name: str) -> list[str]:
+        if name not in self._not_numbers:
+            self._not_numbers[name] = [x for x in self.values(name) if not numerals.is_number(x)]
+        return self._not_numbers[name]
 
     def read(
         self, kinds: Mapping[str, Kind], usual_mark: str | None = None
@@ -106,14 +112,20 @@ class Table:
         """Columns as the model takes them. `usual_mark` applies if no number shows its mark."""
         numeric = (name for name, kind in kinds.items() if kind == "number")
         numbers = self._numbers(numeric, usual_mark)
-        readers = {"time": self._times, "category": self.texts}
+        readers = {"time": self._times, "category": self._categories}
         return {
             name: numbers[name] if kind == "number" else readers[kind](name)
             for name, kind in kinds.items()
         }
 
+    def _categories(self, name: str) -> list[str | None]:
+        """A value must match itself in a file that another program has saved."""
+        tidy = {cell: tidy_name(cell) for cell in self.values(name)}
+        known = {cell: x.lower() if x.lower() in _BOOLEANS else x for cell, x in tidy.items()}
+        return list(map(known.get, self.cells[name]))
+
     def _times(self, name: str) -> list[str | None]:
-        times = {cell: cell.strip() for cell in self.values(name) if not is_gap(cell)}
+        times = {cell: _as_iso(cell) for cell in self.values(name) if not is_gap(cell)}
         if stray := next((cell for cell in times if not is_time(cell)), None):
             raise self._stray(name, stray, "a date such as 2024-12-31")
         return list(map(times.get, self.cells[name]))
@@ -131,10 +143,9 @@ class Table:
         return found
 
     def _numeric(self, name: str) -> columns.Column:
-        others = [cell for cell in self.values(name) if not numerals.is_number(cell)]
-        if stray := next((cell for cell in others if not is_gap(cell)), None):
-            raise self._stray(name, stray, "a finite number")
-        gaps = self.missing.union(others)
+        if words := self.words(name):
+            raise self._stray(name, words[0], "a finite number")
+        gaps = self.missing.union(self._others(name))
         return columns.Column(name, self.cells[name], self.lines, self.path, float, gaps)
 
     def _stray(self, name: str, cell: str, expected: str) -> FormatError:
@@ -150,4 +161,8 @@ def is_gap(cell: str) -> bool:
 
 
 def is_time(cell: str) -> bool:
-    return time_of(cell.strip()) is not None
+    return time_of(_as_iso(cell)) is not None
+
+
+def _as_iso(cell: str) -> str:
+    return cell.strip().replace("/", "-", 2)

@@ -47,7 +47,7 @@ def find(
 ) -> Dialect:
     """Detect `delimiter` and `skip` unless given. `width` is given if the file has no header.
 
-    A row that has all the `expected` names is the header.
+    The first row that has all the `expected` names is the header.
     """
     start = skip or 0
     if hint := _EXCEL_HINT.match(text):
@@ -88,7 +88,7 @@ def find(
 
 
 def _headed_by(names: Collection[str], samples: dict[str, list[Row]]) -> Dialect | None:
-    """The dialect in which the widest row near the top has all these names, if there is one."""
+    """The dialect whose header is the first row with all these names, if one is near the top."""
     headers = [
         (row, mark)
         for mark, rows in reversed(samples.items())  # of equals, the first has no delimiter
@@ -97,7 +97,7 @@ def _headed_by(names: Collection[str], samples: dict[str, list[Row]]) -> Dialect
     ]
     if not headers:
         return None
-    header, mark = max(headers, key=lambda found: len(found[0].cells))
+    header, mark = min(headers, key=lambda found: (found[0].line, -len(found[0].cells)))
     return Dialect(mark, header.line - 1)
 
 
