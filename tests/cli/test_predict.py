@@ -9,6 +9,7 @@ from PIL import Image
 
 import singe
 from singe.cli import descriptions, main, train
+from singe.cli.trained import load
 from singe.models import digits
 
 FORMAT_1 = Path(__file__).with_name("classifier-1.json")
@@ -82,6 +83,13 @@ def test_bad_images_are_reported_and_passed(trained, capsys):
     assert output.out.startswith("pics/red/0.png\tred\t") and output.out.count("\n") == 1
     for name, line in zip(["gone.png", "empty.png", "pics"], output.err.splitlines(), strict=True):
         assert name in line
+
+
+def test_a_runs_best_model_loads_with_its_scaling_and_classes(trained):
+    (trained / "model.safetensors").unlink()
+    described, model, _ = load(trained)
+    (chances,) = model(singe.tensor(described.read("pics/green/0.png")[None])).numpy()
+    assert described.classes[chances.argmax()] == "green" and chances.sum() == pytest.approx(1)
 
 
 def test_other_weights_in_the_run_can_be_named(trained, capsys):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 
 from singe import nn
+from singe.cli import versioned
 from singe.cli.recipes import RECIPES, ModelName
 from singe.cli.resizing import Resize
 from singe.config import Config
@@ -14,6 +16,7 @@ from singe.tensor.base import Tensor
 from singe.tensor.ops import creation
 
 FILE = "classifier.json"
+VERSION = 1
 MAX_SIDE = 1024
 _MODES = {1: "L", 3: "RGB"}
 
@@ -79,3 +82,7 @@ class Classifier(Config):
         """uint8 [batch, channels, height, width] -> the model's input. Grey may become RGB."""
         mean, std = (creation.tensor(x).reshape((-1, 1, 1)) for x in (self.mean, self.std))
         return (pixels / 255 - mean) / std
+
+
+def read(folder: Path) -> Classifier:
+    return versioned.read(Classifier, folder / FILE, VERSION)

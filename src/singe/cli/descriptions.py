@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from singe._version import __version__
-from singe.cli import classifier
+from singe.cli import classifier, versioned
 from singe.cli.classifier import Classifier
 from singe.cli.tables import description
 from singe.cli.tables.description import TableRun
-from singe.config import formats, schema
-from singe.core.errors import FormatError, SingeError
 from singe.core.files import delete, naming
 
 Description = Classifier | TableRun
-
-_FORMATS: dict[type[Description], tuple[str, str, int]] = {
-    Classifier: (classifier.FILE, "singe_classifier_format", 1),
-    TableRun: (description.FILE, "singe_predictor_format", 1),
-}
-FILES = tuple(name for name, _, _ in _FORMATS.values())
+FILES = classifier.FILE, description.FILE
 
 
 def path_in(folder: Path) -> Path | None:
@@ -28,29 +20,15 @@ def path_in(folder: Path) -> Path | None:
 
 def read(folder: Path) -> Description | None:
     """None if the folder has no description."""
-    for kind, (name, key, latest) in _FORMATS.items():
-        if not (path := folder / name).exists():
-            continue
-        table = formats.read(path)
-        version = table.pop(key, None)
-        if not isinstance(version, int):
-            raise FormatError(f"{path} was not written by `singe train`.")
-        if version > latest:
-            raise FormatError(
-                f"{path} has format {version}, and singe {__version__} reads up to {latest}. "
-                "Upgrade singe."
-            )
-        try:
-            return schema.from_table(kind, table, path.stem)
-        except SingeError as error:
-            raise FormatError(f"{path} is damaged: {error}") from error
-    return None
+    if (path := path_in(folder)) is None:
+        return None
+    return classifier.read(folder) if path.name == classifier.FILE else description.read(folder)
 
 
 def write(described: Description, folder: Path) -> None:
     """It replaces a description of either kind."""
-    name, key, version = _FORMATS[type(described)]
-    if (old := path_in(folder)) is not None and old.name != name:
+    own = classifier if isinstance(described, Classifier) else description
+    if (old := path_in(folder)) is not None and old.name != own.FILE:
         with naming(old, "delete"):
             delete(old)
-    formats.write(folder / name, {key: version, **described.to_dict()})
+    versioned.write(described, folder / own.FILE, own.VERSION)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
+from singe.cli import versioned
 from singe.config import Config
 from singe.core.errors import ArgumentError
 from singe.tabular import Predictor
 from singe.train.run import fingerprint
 
 FILE = "predictor.json"
+VERSION = 1
 
 Kind = Literal["number", "time", "category"]
 _PLURALS: dict[Kind, str] = {"number": "numbers", "time": "times", "category": "categories"}
@@ -94,6 +97,10 @@ class TableRun(Config):
         yield "target", self.target
         yield from self.lists()
         yield "device", self.training.device
+
+
+def read(folder: Path) -> TableRun:
+    return versioned.read(TableRun, folder / FILE, VERSION)
 
 
 def _listed(names: Sequence[str]) -> str:
