@@ -1,7 +1,6 @@
 """Learn to swing up Gymnasium's pendulum with soft actor-critic (SAC)."""
 
 import argparse
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 import singe
 from singe import Tensor, nn, optim
+from singe.distributions import Normal, TanhTransform, TransformedDistribution
 
 try:
     import gymnasium
@@ -58,10 +58,10 @@ def new_agent(observed: int, controlled: int) -> Agent:
 def sample(actor: nn.Module, observations: Tensor) -> tuple[Tensor, Tensor]:
     """Actions in -1..1, from a Gaussian squashed by tanh, and their log densities."""
     mean, log_std = singe.split(actor(observations), 2, axis=-1)
-    log_std, noise = log_std.clip(-5, 2), singe.random.normal(mean.shape)
-    actions = (mean + log_std.exp() * noise).tanh()
-    gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
-    return actions, (gaussian - (1 - actions**2 + 1e-6).log()).sum(-1)
+    gaussian = Normal(mean, log_std.clip(-5, 2).exp())
+    policy = TransformedDistribution(gaussian, TanhTransform(cache_size=1))
+    actions = policy.rsample()
+    return actions, policy.log_prob(actions).sum(-1)
 
 
 def values(critics: nn.Module, observations: Tensor, actions: Tensor) -> Tensor:

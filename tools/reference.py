@@ -19,6 +19,8 @@ MODULES = [
     "singe.linalg",
     "singe.nn",
     "singe.nn.init",
+    "singe.distributions",
+    "singe.distributions.constraints",
     "singe.optim",
     "singe.data",
     "singe.data.augment",

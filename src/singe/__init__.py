@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from singe import data, export, linalg, models, nn, optim, random, train
+from singe import data, distributions, export, linalg, models, nn, optim, random, train
 from singe._version import __version__
 from singe.backends.devices import devices, set_default_device
 from singe.config import Config
@@ -164,6 +164,7 @@ from singe.tensor.ops.stacking import split, stack, unstack
 from singe.tensor.ops.statistics import logsumexp, std, var, vector_norm
 from singe.tensor.ops.typeinfo import can_cast, finfo, iinfo, isdtype, result_type
 from singe.tensor.random.stream import seed
+from singe.tensor.special.gamma import digamma, lgamma
 from singe.transforms.callback import callback
 from singe.transforms.checkpoint import checkpoint
 from singe.transforms.cond import cond
@@ -231,6 +232,8 @@ __all__ = [
     "data",
     "devices",
     "diff",
+    "digamma",
+    "distributions",
     "divide",
     "dumps",
     "e",
@@ -279,6 +282,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "lgamma",
     "linalg",
     "linspace",
     "load",

@@ -11,6 +11,7 @@ LISTING = Path(__file__).parents[1] / "public_api.txt"
 MODULES = [
     "singe",
     "singe.random",
+    "singe.distributions",
     "singe.nn",
     "singe.optim",
     "singe.data",

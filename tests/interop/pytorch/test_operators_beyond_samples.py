@@ -159,10 +159,17 @@ def test_draws_have_pytorchs_distribution(name):
         assert abs(gaps).max() / count < math.sqrt(math.log(2e6) / count)
 
 
-def test_a_gamma_draw_refuses_a_gradient():
-    shape = singe.ones(3).require_grad()
-    with pytest.raises(UnsupportedError, match="gamma"):
-        run(lambda x: D.Gamma(x, 1.0).rsample(), shape).sum().backward()
+def test_draws_have_pytorchs_gradients():
+    """PyTorch's are approximations, to about three digits."""
+    a = torch.tensor([0.2, 1.0, 3.0, 50.0], dtype=torch.float64)
+    shape = values.copy_from_torch(a).require_grad()
+    x = run(lambda a: D.Gamma(a, 1.0).rsample(), shape)
+    wanted = torch._standard_gamma_grad(a, torch.tensor(x.numpy()))
+    np.testing.assert_allclose(singe.grad(x.sum(), shape), wanted, rtol=2e-3)
+    x = run(lambda a: D.Beta(a, 2.0).rsample(), shape)
+    shares = torch.tensor(x.numpy())
+    wanted = torch._dirichlet_grad(shares, a, a + 2) * (1 - shares)
+    np.testing.assert_allclose(singe.grad(x.sum(), shape), wanted, rtol=2e-3)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru", "rnn_tanh"])

@@ -36,6 +36,8 @@ CASES = [
     Case("rsqrt", singe.rsqrt, lambda x: 1 / np.sqrt(x), [(3, 7)], low=0.3, **ONE),
     Case("erf", singe.erf, np.vectorize(math.erf, otypes="d"), [(3, 7)], **ONE),
     like_torch("sigmoid", singe.sigmoid, torch.sigmoid, (3, 7), **ONE),
+    like_torch("lgamma", singe.lgamma, torch.lgamma, (3, 7), low=0.3, high=12, **ONE),
+    like_torch("digamma", singe.digamma, torch.digamma, (3, 7), low=0.3, high=12, **ONE),
     *binary("add subtract atan2 hypot copysign logaddexp"),
     *binary("multiply maximum minimum", kinds="fib"),
     # Finite differences need divisors away from 0, so signs and zeros have rows of their own.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -12,20 +12,16 @@ from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, DTypeError, ShapeError
 from singe.core.ops import Shape
-from singe.interop.pytorch.errors import UnsupportedError
+from singe.distributions import samplers, tails
 from singe.interop.pytorch.ops.arguments import require
-from singe.interop.pytorch.ops.special import lgamma
 from singe.interop.pytorch.ops.table import aten, op, rewrite
 from singe.nn.dropout import dropout
 from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import along_axis, creation, cumulative, logic, movement, sorting, typeinfo
+from singe.tensor.ops import creation, logic, movement, sorting, typeinfo
 from singe.tensor.ops.conversion import widen
 from singe.tensor.random import sampling
 from singe.tensor.tape import taped, wrt
-
-_ROUNDS = 24
-"""Of rejection sampling. All of them fail with a chance under 1e-14."""
 
 
 @op("rand.default")
@@ -106,21 +102,16 @@ def normal(mean: Operand, std: Operand = 1.0) -> Tensor:
     return taped(y.detach(), *(wrt(x, creation.zeros_like) for x in given))
 
 
-def _open_unit(shape: Shape) -> Tensor:
-    """Uniform, and never 0 or 1."""
-    return sampling.uniform(shape, dtype=dtypes.float64).clip(2.0**-54)
-
-
 @op("exponential")
 def exponential(x: Tensor, rate: float = 1) -> Tensor:
     """Never 0, since the Gumbel trick takes its logarithm."""
     least = typeinfo.finfo(x.dtype).smallest_normal if x.dtype.is_half else 0
-    return (-_open_unit(x.shape).log() / rate).clip(least)
+    return (-samplers.open_unit(x).log() / rate).clip(least)
 
 
 @op("geometric")
 def geometric(x: Tensor, p: float) -> Tensor:
-    return (_open_unit(x.shape).log() / math.log1p(-p)).ceil()
+    return (samplers.open_unit(x).log() / math.log1p(-p)).ceil()
 
 
 @op("bernoulli")
@@ -152,61 +143,32 @@ def multinomial(weights: Tensor, count: int, replacement: bool = False) -> Tenso
     if replacement or count == 1:
         shape = (*weights.shape[:-1], count, weights.shape[-1])
         return sampling.categorical(logits=movement.broadcast_to(logits[..., None, :], shape))
-    noise = (-_open_unit(logits.shape).log()).log().astype(logits.dtype)
+    noise = (-samplers.open_unit(logits).log()).log().astype(logits.dtype)
     return sorting.topk(logits - noise, count)[1]  # the Gumbel trick
-
-
-def _first_accepted(proposals: Tensor, accepted: Tensor) -> Tensor:
-    return along_axis.gather(proposals, accepted.astype(dtypes.uint8).argmax(0)[None], 0)[0]
-
-
-def _log_gamma_draws(shape: Tensor) -> Tensor:
-    """Marsaglia and Tsang's method. A shape under 1 is raised by 1, and the draw scaled down."""
-    a = shape.detach().astype(dtypes.float64)
-    d = logic.where(a < 1, a + 1, a) - 1 / 3
-    rounds = (_ROUNDS // 2, *a.shape)  # each accepts 95%
-    z = sampling.normal(rounds, dtype=dtypes.float64)
-    log_v = 3 * (z / (9 * d).sqrt()).log1p()
-    accepted = _open_unit(rounds).log() < z * z / 2 + d * (log_v - log_v.expm1())
-    y = d.log() + _first_accepted(log_v, accepted)
-    return y + logic.where(a < 1, _open_unit(a.shape).log() / a, 0)
-
-
-def _refuse_gradient(grad: Tensor) -> NoReturn:
-    raise UnsupportedError("from_torch: singe has no gradient for draws from a gamma distribution.")
 
 
 @op("_standard_gamma", infers=None)
 def gamma(shape: Tensor) -> Tensor:
-    y = _log_gamma_draws(shape).exp().clip(typeinfo.finfo(shape.dtype).smallest_normal)
-    return taped(y.astype(shape.dtype), wrt(shape, _refuse_gradient))
+    return samplers.gamma(shape, creation.ones_like(shape))
 
 
 @op("_sample_dirichlet", infers=None)
 def dirichlet(concentration: Tensor) -> Tensor:
-    info, y = typeinfo.finfo(concentration.dtype), nn.softmax(_log_gamma_draws(concentration), -1)
-    return y.clip(info.smallest_normal, 1 - info.eps / 2).astype(concentration.dtype)
+    shares = nn.softmax(samplers.log_gamma(concentration), -1)
+    return samplers.inside(shares, concentration.dtype, below_one=True)
+
+
+@op("_dirichlet_grad", infers=None)
+def dirichlet_gradient(draws: Tensor, concentration: Tensor, total: Tensor) -> Tensor:
+    """Each share follows a beta distribution. This is its derivative, divided by 1 - x."""
+    x, a, whole = (x.astype(dtypes.float64) for x in (draws, concentration, total))
+    return (x * tails.logit_beta_drift(a, whole - a, x.log() - (-x).log1p())).astype(draws.dtype)
 
 
 @op("poisson")
 def poisson(rate: Tensor) -> Tensor:
-    """By inversion under a rate of 10, and from there by Hörmann's transformed rejection."""
-    mean = rate.detach().astype(dtypes.float64)
-    require(mean >= 0, ArgumentError("poisson: the rate must be at least 0."))
-    counts = creation.positions((49, *[1] * mean.ndim), mean.device).astype(dtypes.float64)
-    chances = cumulative.cumulative_prod(
-        logic.where(counts == 0, (-mean).exp(), mean / counts.clip(1)), axis=0
-    )
-    small = (cumulative.cumulative_sum(chances, axis=0) < _open_unit(mean.shape)).sum(0)
-
-    u, v = _open_unit((_ROUNDS, *mean.shape)) - 0.5, _open_unit((_ROUNDS, *mean.shape))
-    b, edge = 0.931 + 2.53 * mean.sqrt(), 0.5 - abs(u)
-    a = 0.02483 * b - 0.059
-    k = ((2 * a / edge + b) * u + mean + 0.43).floor()
-    height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
-    accepted = (k >= 0) & (height.log() <= k * mean.log() - mean - lgamma(k + 1))
-    y = logic.where(mean < 10, small.astype(dtypes.float64), _first_accepted(k, accepted))
-    return taped(y.astype(rate.dtype), wrt(rate, creation.zeros_like))
+    require(rate >= 0, ArgumentError("poisson: the rate must be at least 0."))
+    return taped(samplers.poisson(rate).astype(rate.dtype), wrt(rate, creation.zeros_like))
 
 
 @rewrite("dropout")

@@ -1,0 +1,1 @@
+"""Special functions, as formulas over the primitives. Each states its derivative."""
