@@ -46,6 +46,14 @@ def test_short_epochs_are_saved_by_the_clock_with_the_best_and_the_last(timed):
     assert [row["epoch"] for row in rows()] == list(range(1, 11))
 
 
+def test_the_first_checkpoint_may_come_after_many_epochs(timed):
+    for epochs in (30, 60):
+        trainer = timed(999, epochs=epochs, monitor="train/loss")
+        trainer.fit(*PAIR)
+    assert saved_steps() == [60, 120]
+    assert [entry["train/loss"] for entry in trainer.history] == [-0.5 - 2 * n for n in range(60)]
+
+
 def test_a_long_epoch_is_saved_on_the_way_even_between_updates(timed):
     timed(3, accumulate=2).fit(numbers([0] * 8))
     assert [path.stem[-8:] for path in checkpoints()] == ["h-000003", "h-000006", "00000004"]
@@ -74,7 +82,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(timed, epoch):
     """A copy of the folder is what a kill would leave."""
 
     def copy(_event):
-        whole._running.run.writer.wait()
+        whole._running[1].writer.wait()
         shutil.copytree("run", "killed", ignore=shutil.ignore_patterns(".*"))
 
     options = {"epochs": 20, "patience": 4, "keep": 1}

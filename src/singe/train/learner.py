@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
-from singe import record
 from singe.backends.devices import backend_of
 from singe.core import callsite
 from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError
-from singe.core.files import PathLike, at_home
+from singe.core.files import PathLike
 from singe.module import Module
 from singe.optim import Rule
 from singe.tensor import autocast, checks
@@ -28,6 +27,7 @@ from singe.train.distributed import collectives, group, joining
 from singe.train.distributed.data_parallel import DataParallelPrograms, programs_for
 from singe.train.distributed.stopping import Stopping
 from singe.train.events import Callbacks
+from singe.train.location import Location, Request
 from singe.train.metrics import Metric
 from singe.train.metrics.gauges import Gauge
 from singe.train.metrics.metric_sums import MetricSums
@@ -36,7 +36,7 @@ from singe.train.plan import require
 from singe.train.plateau import Plateau
 from singe.train.run import fingerprint, resuming, store
 from singe.train.run.checkpoints import Checkpoint
-from singe.train.run.memory import MemoryRun, RemoteRun
+from singe.train.run.memory import RemoteRun
 from singe.train.signals import Interruption
 from singe.train.step.average import Average
 from singe.train.step.batches import Batches, Loader
@@ -129,34 +129,27 @@ class Learner(Generic[M]):
         )
         if directory is False and not all(x.directory for x in self._plan.callbacks.boards):
             raise ArgumentError("Learner: with directory=False, give TensorBoard a directory.")
-        self._keep = plan.positive("keep", keep)
+        self._location = Location[M](directory, plan.positive("keep", keep))
         self._monitor = None if monitor is None else plan.monitor_of(monitor, measured)
         self._display = display
-        self._names_directory = directory is not None
-        self._is_in_memory = directory is False
-        self._directory = Path(at_home(directory)) if directory else None
-        self._folder: Path | None = None
-        """The absolute directory, fixed by the first `fit`, in case of a later `chdir`."""
         self._initial = model
         self._latest: M = model
         self._validated: M = model
         """The latest model's average, or with no `ema` that model."""
         self._history: History = []
-        self._running: loop.Loop[M] | None = None
-        self._memory: RemoteRun[M] | None = None
-        """Replaces the folder for `directory=False`, and on ranks other than 0."""
+        self._running: tuple[loop.Loop[M], store.Run | RemoteRun[M]] | None = None
         self._has_fitted = False
         """Whether `fit` has opened the run, and sent rank 0's model to the other processes."""
 
     @property
     def history(self) -> History:
         """A dict per finished epoch, such as {"epoch": 1, "train/loss": 0.4}."""
-        return list(map(copied, self._running.history if self._running else self._history))
+        return list(map(copied, self._running[0].state.history if self._running else self._history))
 
     @property
     def directory(self) -> Path | None:
         """The run's folder. If none was given, the first `fit` makes one. None in memory."""
-        return self._directory
+        return self._location.directory
 
     def fit(
         self,
@@ -206,10 +199,10 @@ class Learner(Generic[M]):
     def best(self) -> M:
         """The model of the best epoch by `monitor`, as `valid()`. With `ema`, its average."""
         if self._running:
-            if (unsaved := self._running.unsaved_best) is not None:
+            if (unsaved := self._running[0].unsaved_best) is not None:
                 return unsaved
-            self._running.run.writer.wait()
-        best = self._stored(store.BEST) if self._memory is None else self._memory.best
+            self._running[1].writer.wait()
+        best = self._location.best(self._initial.valid())
         if best is None:
             raise ArgumentError("Learner.best: no epoch has finished yet. Call fit first.")
         return best.valid()
@@ -219,15 +212,9 @@ class Learner(Generic[M]):
         if self._plan.ema is None:
             raise ArgumentError("Learner.ema: there is no average. Give Learner(..., ema=0.999).")
         if self._running:
-            return self._running.validated
-        stored = None if self._has_fitted else self._stored(store.AVERAGE)
+            return self._running[0].state.validated
+        stored = None if self._has_fitted else self._location.stored(store.AVERAGE, self._initial)
         return (self._validated if stored is None else stored).valid()
-
-    def _stored(self, name: str) -> M | None:
-        folder = self._folder or self._directory
-        if folder is None or not (folder / name).exists():
-            return None
-        return record.load(folder / name, like=self._initial.valid())
 
     @contextlib.contextmanager
     def _inference(
@@ -240,7 +227,7 @@ class Learner(Generic[M]):
             settings = {"the call": call, "loader": batches.settings(), **self._shard_settings()}
             joining.require_same(processes, settings)
             # A callback may call this while `fit` is running and using the display.
-            model = self._running.validated if self._running else self._validated.valid()
+            model = self._running[0].state.validated if self._running else self._validated.valid()
             if not self._has_fitted:
                 model = joining.broadcast_model(processes, model)
             display = "none" if self._running or processes.rank else self._display
@@ -265,25 +252,13 @@ class Learner(Generic[M]):
         current = fingerprint.describe(model, rule, self._plan.seed, monitor.key, batching, valid)
         current |= self._plan.extras()
         stopping = self._agree(processes, current)
-        start = Checkpoint(model, rule.init(model), batching)
-
-        run: store.Run | RemoteRun[M]
+        blank = Checkpoint(model, rule.init(model), batching)
         with contextlib.ExitStack() as deferring:
             with contextlib.ExitStack() as holding:
-                aside = None
-                if processes.rank:
-                    self._directory, start, run = joining.join(processes, start, monitor)
-                    self._memory = run
-                else:
-                    if self._is_in_memory:
-                        run = self._own_memory(monitor, current, start, restart, source)
-                        start = holding.enter_context(contextlib.closing(run)).newest
-                    else:
-                        run = store.Run(self._own_folder(source is not None), self._keep, monitor)
-                        holding.enter_context(run.locked(stopping.interruption))
-                        start, aside = run.open(current, start, restart, source)
-                    joining.announce(processes, self._directory, run, start)
-                start, directory = self._adapted(start, monitor), self._directory
+                run, start, aside = self._location.open(
+                    Request(current, monitor, blank, restart, source), stopping, holding
+                )
+                start, directory = self._adapted(start, monitor), self.directory
                 self._remember(start)
                 self._plan.callbacks.states.give(start.callbacks, start.model, self._plan.device)
                 if warning := notices.finished(directory, start, self._plan, monitor):
@@ -301,14 +276,14 @@ class Learner(Generic[M]):
                 training = loop.Loop(
                     self._plan, monitor, (train, valid), run, progress, stopping, start
                 )
-                del start  # don't keep an extra copy of the optimizer's state alive
-                self._train(training, progress, opening)
+                del start, blank  # don't keep extra copies of the optimizer's state alive
+                self._train(training, run, progress, opening)
             # A launcher ends all processes when one exits, so wait until the run is saved.
             stopping.synchronize()
         if not stopping.signal:
             return None
         saved = training.saver.latest
-        advice = notices.how_to_continue(directory, saved, self._names_directory, restart)
+        advice = notices.how_to_continue(directory, saved, self._location.is_named, restart)
         return stopping.signal, "" if processes.rank else advice
 
     def _adapted(self, start: Checkpoint[M], monitor: Monitor) -> Checkpoint[M]:
@@ -340,36 +315,23 @@ class Learner(Generic[M]):
         )
         return Stopping(processes, Interruption(), has_item_hooks)
 
-    def _own_folder(self, is_branch: bool) -> Path:
-        if self._directory is None or (is_branch and not self._names_directory):
-            self._directory, self._folder = store.new_folder(), None
-        self._folder = self._folder or self._directory.absolute()
-        return self._folder
-
-    def _own_memory(
+    def _train(
         self,
-        monitor: Monitor,
-        current: fingerprint.Setup,
-        start: Checkpoint[M],
-        restart: bool,
-        source: Path | None,
-    ) -> MemoryRun[M]:
-        run = self._memory
-        if restart or not isinstance(run, MemoryRun) or not run.is_continued_by(current, source):
-            run = self._memory = MemoryRun(monitor, current, start, source)
-        return run
-
-    def _train(self, training: loop.Loop[M], progress: Progress, opening: list[str]) -> None:
-        self._running = training
+        training: loop.Loop[M],
+        run: store.Run | RemoteRun[M],
+        progress: Progress,
+        opening: list[str],
+    ) -> None:
+        self._running = training, run
         self._latest = self._validated = self._initial  # release the old weights while training
         try:
             with _keeping_random_state(), progress.shown():
                 for line in [*opening, *progress.notices()]:
                     training.report(line)
                 progress.outcome = training.train()
-                training.run.writer.wait()
+                run.writer.wait()
         except BaseException as error:
-            training.run.log(f"Ended by {type(error).__name__}: {error}")
+            run.log(f"Ended by {type(error).__name__}: {error}")
             raise
         finally:
             self._running = None
@@ -385,7 +347,7 @@ class Learner(Generic[M]):
             higher_is_better=plan.directions(self._plan.metrics),
             monitor=monitor,
             history=[] if train is None else self._history,
-            directory="" if train is None else str(self._directory or ""),
+            directory="" if train is None else str(self.directory or ""),
         )
         return Progress(displays.choose(display), status, self._plan)
 

@@ -113,8 +113,9 @@ def test_a_function_that_the_program_lacks_is_named_and_nothing_is_lost():
     def probe(*_):
         return Applied(lambda x: -x)
 
+    counter(callbacks=[Holder(None, probe)]).fit(PAIR[0])
     with pytest.raises(singe.SingeError, match=r"(?s)'function' is the object .*Holder.load_state"):
-        reloaded(probe)
+        counter(epochs=2, callbacks=[Holder()]).fit(PAIR[0])
     counter(epochs=2, callbacks=[holder := Holder(probe())]).fit(PAIR[0])
     assert holder.held(singe.ones(())).item() == -1
 
@@ -163,7 +164,7 @@ def test_the_last_hook_sees_its_epoch_and_cannot_lose_the_training():
 def test_states_are_matched_by_class_and_absent_ones_are_skipped():
     counter(callbacks=[Holder("a"), Diary(), Holder("b")]).fit(PAIR[0])
     loaded = []
-    without_hooks = callback(state=list, load_state=loaded.append)
+    without_hooks = callback(state=[].copy, load_state=loaded.append)
     not_a_method = callback(on_train_item=id, state={1, 2}, load_state=loaded.append)
     holders = [Holder(), Holder(), Holder("new")]
     counter(epochs=2, callbacks=[without_hooks, not_a_method, *holders]).fit(PAIR[0])

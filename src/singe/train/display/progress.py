@@ -73,13 +73,21 @@ class Progress:
     def readings(self, moment: tuple[int, float] | None = None) -> dict[str, float]:
         """The learning rate, the speed and the gauges. `moment` is a past `step` and `lr_scale`."""
         step, lr_scale = moment or (self.step, self.lr_scale)
-        readings = {} if step is None else {"lr": self.rate_of_update(step, lr_scale)}
+        readings = {} if step is None else {"lr": self._rate_of_update(step, lr_scale)}
         seconds = time.perf_counter() - self._started
         if (items := self._totals.count - self._counted) and seconds > 0:
             readings["items_per_second"] = items / seconds
         for gauge in self._plan.gauges:
             readings |= self._read(gauge)
         return readings
+
+    def rescale_rate(self, lr_scale: float) -> float | None:
+        """Note a plateau's factor, and return the next update's rate if that changes it."""
+        earlier, self.lr_scale = self.lr_scale, lr_scale
+        if self.step is None or earlier == lr_scale:
+            return None
+        old, new = (self._rate_of_update(self.step + 1, x) for x in (earlier, lr_scale))
+        return None if old == new else new
 
     def notices(self) -> list[str]:
         """The reasons why unavailable gauges have no readings."""
@@ -103,7 +111,7 @@ class Progress:
     def _restart_clock(self) -> None:
         self._started, self._counted = time.perf_counter(), self._totals.count
 
-    def rate_of_update(self, step: int, lr_scale: float) -> float:
+    def _rate_of_update(self, step: int, lr_scale: float) -> float:
         rate: Any = self._plan.rule.lr
         if isinstance(rate, Config):
             assert callable(rate)

@@ -26,7 +26,8 @@ class Stopping:
         self.interruption = interruption
         self.group = group
         self._is_alone = group.size == 1
-        self._synchronizes_batches = has_item_hooks and not self._is_alone
+        self.synchronizes_batches = has_item_hooks and not self._is_alone
+        """Whether to `synchronize` after a batch's callbacks, which run after its report."""
         self._was_asked = False
         self._agreed_signal: int | None = None
         self._agreed_stop = self._agreed_checkpoint = False
@@ -38,8 +39,10 @@ class Stopping:
 
     @property
     def is_stopped(self) -> bool:
-        """Whether a callback has asked to stop."""
-        return self._was_asked if self._is_alone else self._agreed_stop
+        """Whether a callback or a signal has asked to stop."""
+        if self._is_alone:
+            return self._was_asked or self.interruption.signal is not None
+        return self._agreed_stop or self._agreed_signal is not None
 
     @property
     def is_checkpoint_due(self) -> bool:
@@ -69,11 +72,6 @@ class Stopping:
         """Wait for the other processes, and exchange stop requests with them."""
         if not self._is_alone:
             self.receive(collectives.all_reduce(self.group, np.array(self.flags(), np.float64)))
-
-    def synchronize_batch(self) -> None:
-        """Exchange requests after a batch's callbacks, which run after its report is sent."""
-        if self._synchronizes_batches:
-            self.synchronize()
 
     def _is_time(self) -> bool:
         return not self.group.rank and time.monotonic() >= self._checkpoint_time

@@ -35,7 +35,7 @@ _NOTHING = np.float64(0)
 
 def measure(metrics: Sequence[Metric], output: Output) -> tuple[str, Tensor]:
     """The layout and the vector of one batch. This runs inside the step."""
-    layout, terms, kept = [], [output.loss, output.count], []
+    layout, terms, kept = [], [output.loss, output.count], list[Any]()
     for position, metric in enumerate(metrics):
         sums = metric.measure(output)
         if isinstance(sums, Mapping) and isinstance(rows := sums.get(ROWS), Rows):

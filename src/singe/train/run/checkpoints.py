@@ -13,8 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from singe import record
 from singe._version import __version__
-from singe.core import callsite, dtypes
-from singe.core.backend import Array
+from singe.core import callsite
 from singe.core.errors import ArgumentError, FileError, FormatError
 from singe.core.files import delete, naming, rename, replacing
 from singe.module import Module
@@ -26,6 +25,7 @@ from singe.train.metrics.monitor import Entry, History
 from singe.train.metrics.ranking import Scores
 from singe.train.plateau import PlateauState
 from singe.train.run import history as histories
+from singe.train.run import optional_parts
 from singe.train.run.callback_states import States
 from singe.train.run.logs import strict_json
 from singe.train.step.accumulator import Accumulator
@@ -34,10 +34,9 @@ from singe.train.step.average import Average
 M = TypeVar("M", bound=Module)
 
 VERSION = 3
-"""A checkpoint has the lowest format that holds it: 3 if it has any of `_ADDITIONS`, or else 2 if
+"""A checkpoint has the lowest format that holds it: 3 if it has optional parts, or else 2 if
 it refers to the history log, or else 1.
 """
-_ADDITIONS = ("average", "plateau", "callbacks", "scores")
 _VERSION_KEY, _REFERENCE_KEY = "singe_checkpoint_format", "earlier_history"
 # A checkpoint holds the latest history entries: as many as stay small next to its tensors.
 _LEAST_ENTRIES, _MODEL_BYTES_PER_ENTRY = 8, 20_000
@@ -48,7 +47,7 @@ _ENTRY = re.compile(r"optimizer\.state\.(.+)\.id")
 # Skipped when loading into the model and optimizer: the learner has its own rule, and the
 # other parts are read directly from the arrays.
 _READ_APART = dict.fromkeys(
-    [r"^optimizer\.rule$", rf"^(window|sums|logged|{'|'.join(_ADDITIONS)})\."]
+    [r"^optimizer\.rule$", rf"^(window|sums|logged|{'|'.join(optional_parts.NAMES)})\."]
 )
 
 
@@ -239,7 +238,7 @@ def dumps(checkpoint: Checkpoint[Any]) -> bytes:
 
 
 def _format_of(metadata: dict[str, Any]) -> int:
-    return 3 if metadata.keys() & _ADDITIONS else 2 if _REFERENCE_KEY in metadata else 1
+    return 3 if metadata.keys() & optional_parts.NAMES else 2 if _REFERENCE_KEY in metadata else 1
 
 
 def _parts_and_metadata(
@@ -264,40 +263,9 @@ def _parts_and_metadata(
     }
     if earlier is not None:
         metadata[_REFERENCE_KEY] = earlier
-    if (average := checkpoint.average) is not None:
-        parts["average"], metadata["average"] = average, {"decay": average.decay}
-    if checkpoint.plateau is not None:
-        metadata["plateau"] = checkpoint.plateau._asdict()
-    scores = {name: rows.arrays() for name, rows in checkpoint.scores.items()}
-    for part, lists in (("callbacks", checkpoint.callbacks), ("scores", scores)):
-        if lists:
-            parts[part] = list(lists.values())
-            metadata[part] = {name: len(arrays) for name, arrays in lists.items()}
-    return parts, {_VERSION_KEY: _format_of(metadata), **metadata}
-
-
-def _additions(arrays: dict[str, Array], metadata: dict[str, Any], model: Module) -> dict[str, Any]:
-    """As the file has them. The loop adapts them if a new run's settings differ."""
-
-    def lists(part: str) -> dict[str, list[Array]]:
-        counts = enumerate(metadata.get(part, {}).items())
-        return {
-            name: [arrays[f"{part}.{n}.{i}"] for i in range(size)] for n, (name, size) in counts
-        }
-
-    scores = {name: Scores.from_arrays(*vectors) for name, vectors in lists("scores").items()}
-    found: dict[str, Any] = {"callbacks": lists("callbacks"), "scores": scores}
-    if "plateau" in metadata:
-        found["plateau"] = PlateauState(**metadata["plateau"])
-    if "average" in metadata:
-        values, reached = {}, {}
-        for path, x in model.tensors().items():
-            if (array := arrays.get(f"average.values.{path}")) is not None:
-                values[path] = adopt(array, x.device).astype(dtypes.widened(x.dtype))
-            if (array := arrays.get(f"average.reached.{path}")) is not None:
-                reached[path] = adopt(array, x.device)
-        found["average"] = Average(metadata["average"]["decay"], values, reached)
-    return found
+    more_parts, more_metadata = optional_parts.stored(checkpoint)
+    metadata |= more_metadata
+    return parts | more_parts, {_VERSION_KEY: _format_of(metadata), **metadata}
 
 
 def _of_refrozen_parameters(contents: record.Record, optimizer: Optimizer) -> dict[str, None]:
@@ -350,7 +318,7 @@ def restored(
         if earlier := metadata.get(_REFERENCE_KEY):
             history = histories.completed(history, earlier, Path(contents._source))
     place = {name: metadata[name] for name in ("batching", "step", "batch")}
-    parts |= _additions(arrays, metadata, like.model)
+    parts |= optional_parts.restored(arrays, metadata, like.model)
     return Checkpoint(
         **parts, **place, **totals, epoch=len(history), entries=history, accumulator=accumulator
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from singe.core import callsite
-from singe.core.files import naming, rename, sync, write_atomically
+from singe.core.files import make_parents, naming, rename, sync, write_atomically
 from singe.train.metrics.monitor import Entry, History, numbers_of
 from singe.train.run.logs import METRICS, strict_json
 
@@ -60,6 +60,7 @@ class Log:
             old = self._path.read_bytes() if self._path.exists() else b""
             if not (old.startswith(lines) or lines.startswith(old)):  # keep it for recovery
                 rename(self._path, self._path.with_suffix(".damaged"))
+        make_parents(self._path)  # by the clock, a run's first checkpoint may come this late
         write_atomically(self._path, lines)
 
 

@@ -265,6 +265,7 @@ def _subclasses(root: type) -> Iterator[type]:
     seen, waiting = set[int](), [root]
     for cls in waiting:
         yield cls
-        children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
+        children: list[type] = type.__subclasses__(cls)
+        children = [child for child in children if id(child) not in seen]
         seen.update(map(id, children))
         waiting += children

@@ -47,14 +47,15 @@ class Average(Flattenable):
         members = {p: x for p, x in flat_gradients.members(model).items() if x.dtype.is_float}
         sparse = _sparse_tables(model)
         tables = {path: x for path, x in members.items() if id(x) in sparse}
-        known = {}
+        known, reached = {}, {}
         if earlier is not None:
             found = earlier.decay, earlier.values.keys(), earlier.reached.keys()
             if found == (decay, members.keys(), tables.keys()):
-                return earlier
-            known = earlier._current(model, updates)
-        values = {p: known[p] if p in known else _wide(x) for p, x in members.items()}
-        reached = {
+                known, reached = earlier.values, earlier.reached
+            else:
+                known = earlier._current(model, updates)
+        values = {path: known[path] if path in known else _wide(x) for path, x in members.items()}
+        reached = reached or {
             path: creation.full((len(x), 1), int(updates), device=x.device)
             for path, x in tables.items()
         }
