@@ -68,12 +68,9 @@ def test_it_needs_about_as_many_evaluations_as_pytorch(uncompiled, size, history
 
 @pytest.mark.parametrize("capacity", [1, 3, 20])
 def test_the_direction_is_that_of_bfgs_over_the_last_pairs(capacity):
-    rng, history, pairs = np.random.default_rng(0), History(capacity, 6), []
-    for count in range(12):
-        if count == 8:
-            history.clear()
-            pairs.clear()
-        step = rng.normal(size=6) * 10.0**-count
+    rng, history, pairs = np.random.default_rng(0), History(capacity, 6, singe.float64), []
+    for count in range(24):
+        step = rng.normal(size=6) * 3.0**-count
         history.add(step, -step)  # no minimum has such a curvature
         pairs.append((step, step * rng.uniform(0.5, 20, 6)))
         history.add(*pairs[-1])
@@ -255,6 +252,26 @@ def test_the_loss_is_compiled_once_and_sees_new_data():
     second, _ = optim.LBFGS(history_size=3).minimize(loss_fn, Point([5, 5]))
     assert first.x.tolist() == pytest.approx([1, 1]) and second.x.tolist() == pytest.approx([2, 3])
     assert len(traces) == 1
+
+
+def test_autocast_does_not_round_the_history(monkeypatch):
+    monkeypatch.setenv("SINGE_BFLOAT16", "always")
+    plain = solve(rosenbrock, [-1.2, 1] * 4, singe.float32, max_iter=30)
+    with singe.autocast(singe.bfloat16):
+        rounded = solve(rosenbrock, [-1.2, 1] * 4, singe.float32, max_iter=30)
+    assert (plain[0].tolist(), plain[1]) == (rounded[0].tolist(), rounded[1])
+
+
+def test_it_backs_off_from_a_matrix_that_is_not_positive_definite(mode):
+    def loss_fn(m):  # the negative log-likelihood of a correlation, for a sample's 0.99
+        covariance = singe.eye(2, dtype=singe.float64) * (1 - m.x) + m.x
+        factor = singe.linalg.cholesky(covariance)
+        sample = singe.tensor([[1, 0.99], [0.99, 1]], singe.float64)
+        fit = singe.linalg.trace(singe.linalg.solve(covariance, sample))
+        return fit / 2 + singe.log(factor[0, 0] * factor[1, 1])
+
+    model, result = optim.LBFGS().minimize(loss_fn, Point(0.5))
+    assert result.converged and model.x.item() == pytest.approx(0.99)
 
 
 def test_many_different_losses_cause_no_warning():

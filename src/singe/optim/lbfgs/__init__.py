@@ -1,4 +1,4 @@
-"""L-BFGS. The loss and its gradient are one compiled program, and the rest is NumPy in float64."""
+"""L-BFGS. The loss and its gradient run on the model's device, and the rest on the host."""
 
 from singe.optim.lbfgs.minimizer import LBFGS, LBFGSResult
 

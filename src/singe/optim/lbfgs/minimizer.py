@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, NamedTuple, NoReturn
@@ -110,7 +111,9 @@ class _Descent(Generic[M]):
                 what = f"loss of the given model is {first.loss}"
             raise ArgumentError(f"minimize: the {what}. Check the data and the parameters.")
         self._best = first, model
-        history = History(min(settings.history_size, settings.max_iter), here.x.size)
+        capacity = min(settings.history_size, settings.max_iter)
+        no_history = functools.partial(History, capacity, here.x.size, self._objective.dtype)
+        history = no_history()
         search, flattest, last_gain = LineSearch(self._objective), here.steepness, 0
         while not self._has_converged(here):
             if self._iterations == settings.max_iter:
@@ -118,7 +121,7 @@ class _Descent(Generic[M]):
             ceiling = min(best.loss + best.noise, first.loss)
             found = search.along(here, history.direction(here.gradient), ceiling)
             if found is None and history:
-                history.clear()
+                history = no_history()
                 continue
             if found is None or self._iterations - last_gain == _PATIENCE:
                 cause = f" A longer step failed: {search.failure}" if search.failure else ""

@@ -53,6 +53,8 @@ class Objective(Generic[M]):
                 "minimize: the model has no trainable parameters. Undo freeze() with unfreeze(), "
                 "and valid() with train(). To turn off dropout, use with_mode(training=False)."
             )
+        self.dtype = dtypes.widened(typeinfo.result_type(*(p for _, p, _ in self._layout)))
+        """float32, or float64 if any parameter is."""
         self._device = self._layout[0][1].device
         self._rounded = [(s, p.dtype) for _, p, s in self._layout if p.dtype is not dtypes.float64]
         self._program = _program(Static(loss_fn))
