@@ -86,6 +86,16 @@ def test_to_device_keeps_the_gradient():
         _ = x.to_device("numpy", stream=1)
 
 
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 3)])
+def test_an_empty_axis_of_a_mask_fits_any_size(mode, shape):
+    x, mask = singe.ones((2, 3, 4)), singe.ones(shape, dtype=singe.bool)
+    assert x[mask].shape == x[mask.numpy()].shape == (0, *x.shape[len(shape) :])
+    assert mode.run(lambda x, mask: x.at[mask].set(5), x, mask).tolist() == x.tolist()
+    assert x.at[mask].add(x[mask]).tolist() == x.tolist()
+    with pytest.raises(IndexError, match=r"a mask of shape \(5, 0\)"):
+        x[singe.ones((5, 0), dtype=singe.bool)]
+
+
 def test_a_scalar_converts_to_complex():
     assert [complex(singe.tensor(x)) for x in (True, 2, -0.5)] == [1, 2, -0.5]
 

@@ -215,7 +215,8 @@ def _axes_taken(item: Any) -> int:
 
 
 def _check_mask(item: Tensor | Array, sizes: Shape, axis: int) -> None:
-    if is_mask(item) and item.shape != sizes:
+    # As in NumPy and the array API standard, an empty axis of a mask fits any size.
+    if is_mask(item) and not all(n in (m, 0) for n, m in zip(item.shape, sizes, strict=True)):
         raise OutOfRangeError(
             f"{_NAME}: a mask of shape {item.shape} doesn't fit the sizes {sizes} from axis {axis}."
         )

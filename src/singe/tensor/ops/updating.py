@@ -50,7 +50,7 @@ class Selection:
 def in_place() -> ImmutableError:
     return ImmutableError(
         "tensors cannot be changed in place. Use x = x.at[index].set(values), "
-        "or x = x.at[index].add(values)."
+        "or x = x.at[index].add(values). If a library makes this change, give it x.numpy()."
     )
 
 
@@ -80,6 +80,8 @@ def _selecting_mask(subscript: Subscript, values: Tensor) -> Tensor | None:
     trailing = len(subscript.view_shape) - first - max(mask.ndim, 1)
     if values.ndim > trailing:
         return None
+    if not mask.size:  # it selects nothing, and need not have the view's sizes
+        return creation.full((), False, device=mask.device)
     return movement.reshape(mask, mask.shape + (1,) * trailing)
 
 
