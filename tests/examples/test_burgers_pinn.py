@@ -11,15 +11,13 @@ import singe
 SCRIPT = str(Path(__file__).parents[2] / "examples" / "burgers_pinn.py")
 
 
-def run(monkeypatch, *options):
-    monkeypatch.setattr(sys, "argv", [SCRIPT, *options])
-    runpy.run_path(SCRIPT, run_name="__main__")
-
-
 def test_lbfgs_improves_on_adam(monkeypatch, capsys):
-    run(monkeypatch, "--points=1000", "--adam=500", "--lbfgs=1000")
+    main = runpy.run_path(SCRIPT)["main"]
+    main.__globals__["NU"] = 0.05  # a wider shock, which a short run resolves
+    monkeypatch.setattr(sys, "argv", [SCRIPT, "--points=600", "--adam=200", "--lbfgs=700"])
+    main()
     adam, lbfgs = map(float, re.findall(r": (\S+)$", capsys.readouterr().out, re.M))
-    assert lbfgs < 0.05 and lbfgs < adam / 3
+    assert lbfgs < 0.01 and lbfgs < adam / 10
 
 
 def test_the_exact_solution_solves_the_problem():
@@ -47,6 +45,7 @@ def test_the_residual_of_a_travelling_wave_is_zero():
 
 
 def test_a_count_below_one_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [SCRIPT, "--points=0"])
     with pytest.raises(SystemExit):
-        run(monkeypatch, "--points=0")
+        runpy.run_path(SCRIPT, run_name="__main__")
     assert "must be above 0" in capsys.readouterr().err

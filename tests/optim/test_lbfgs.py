@@ -321,6 +321,7 @@ BAD_CALLS = {
     r"the loss has shape \(2,\)": lambda: minimize(lambda m: m.x),
     "not computed from any trainable": lambda: minimize(lambda m: m.x.detach().sum()),
     "not a model from outside": lambda: minimize(lambda _: Point([1]).x.sum()),
+    "x holds NaN or infinity": lambda: minimize(lambda m: m.x[0], Point([0, -math.inf])),
     "given model is -inf": lambda: minimize(lambda m: m.x.log().sum()),
     "gradient .* is not finite": lambda: minimize(lambda m: m.x.sqrt().sum()),
     "index 2 is out of range": lambda: minimize(lambda m: m.x[m.x.astype(singe.int64)].sum()),

@@ -167,7 +167,7 @@ def _tile(A: Any, reps: Any) -> Tensor:
 @functools.cache
 def _shim_einops(einops: Any) -> None:
     """einops caches its plans by shape, and hashing a free size would pin it."""
-    cached = getattr(einops, "_reconstruct_from_shape", None)
+    cached: Any = getattr(einops, "_reconstruct_from_shape", None)
     if not hasattr(cached, "__wrapped__"):
         return  # a version with other internals still works, at a program for each size
 

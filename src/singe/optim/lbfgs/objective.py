@@ -11,7 +11,7 @@ import numpy as np
 
 from singe.core import dtypes
 from singe.core.backend import Array
-from singe.core.errors import ArgumentTypeError, GradientError, ShapeError
+from singe.core.errors import ArgumentError, ArgumentTypeError, GradientError, ShapeError
 from singe.module import Module, Param
 from singe.module.traversal import M, rewrite, state_changer
 from singe.tensor.base import Tensor, adopt
@@ -61,8 +61,13 @@ class Objective(Generic[M]):
         self._before_draws = self._after_draws = stream.state()
 
     def start(self) -> Array:
-        parts = [param.numpy().astype(np.float64).ravel() for _, param, _ in self._layout]
-        return np.concatenate(parts)
+        x = np.concatenate([p.numpy().astype(np.float64).ravel() for _, p, _ in self._layout])
+        for path, _, span in self._layout:
+            if not np.isfinite(x[span]).all():
+                raise ArgumentError(
+                    f"minimize: {path} holds NaN or infinity. If that is meant, freeze it."
+                )
+        return x
 
     def moved(self, x: Array, step: Array) -> Array:
         """x + step, rounded as the parameters will be, so that gradients belong to this point."""
