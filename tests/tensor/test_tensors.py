@@ -145,7 +145,15 @@ def test_printing_is_short_and_says_what_the_values_do_not():
 def test_methods_are_the_functions_of_their_names():
     x = singe.tensor([[0.3, 1.7], [2.5, 0.9]])
     names = {name for name in vars(Methods) if not name.startswith("_")}
-    names -= {"T", "mT", "at", "to", "backward", "require_grad"}  # which have no function
+    names -= {
+        "T",
+        "mT",
+        "at",
+        "to",
+        "to_device",
+        "backward",
+        "require_grad",
+    }  # which have no function
     for name in names - {"astype", "reshape", "squeeze", "swapaxes"}:
         assert getattr(x, name)().tolist() == getattr(singe, name)(x).tolist(), name
     assert x[None].squeeze(0).swapaxes(0, 1).tolist() == x.T.tolist()
