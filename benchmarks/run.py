@@ -28,6 +28,7 @@ import scaling
 import sharing
 import startup
 import steps
+import tables
 import transforms
 import uncompiled
 from turns import Pace
@@ -76,6 +77,7 @@ SECTIONS = {
     "guards": Section(script("guards.py")),
     "learner": Section(script("learner.py")),
     "epochs": Section(script("epochs.py")),
+    "tables": Section(tables.compare),
     "scaling": Section(scaling.compare),
     "reading": Section(script("reading.py")),
 }

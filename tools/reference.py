@@ -27,6 +27,7 @@ MODULES = [
     "singe.train",
     "singe.models",
     "singe.export",
+    "singe.sklearn",
 ]
 HEADER = """\
 # API reference

@@ -391,5 +391,7 @@ newaxis = None
 
 if not _TYPE_CHECKING:  # or type checkers would accept any attribute
 
-    def __getattr__(name: str) -> None:
+    def __getattr__(name: str) -> object:
+        if name == "sklearn":  # on first use, since it is optional and slow to import
+            return __import__("singe.sklearn").sklearn
         raise _hints.missing_function(name)

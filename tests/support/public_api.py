@@ -18,6 +18,7 @@ MODULES = [
     "singe.train",
     "singe.models",
     "singe.export",
+    "singe.sklearn",
 ]
 _MACHINERY = {"__init__", "__init_subclass__", "__post_init__", "__getattr__", "__new__"}
 

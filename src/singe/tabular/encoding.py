@@ -141,7 +141,7 @@ def _examine(column: Array, is_categorical: bool) -> tuple[Any, collections.Coun
 def _kind(counted: list[tuple[Any, int]]) -> str:
     """From the cells that are not missing, with their counts."""
     if not counted:
-        return "category"
+        return "empty"
     if all(cells.time_of(cell) is not None for cell, _ in counted):
         return "time"
     numeric = [(cell, count) for cell, count in counted if cells.number_of(cell) is not None]

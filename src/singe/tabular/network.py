@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "logistic": nn.sigmoid,
     "identity": lambda x: x,
 }
-CATEGORY_SIZE = 8
+_CATEGORY_SIZE = 8
 
 
 class Architecture(Config):
@@ -47,6 +47,12 @@ class Architecture(Config):
     terms: int
     """How many functions of a number its embedding combines."""
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of a member's layers, from its input to its output."""
+        inputs = self.numbers * max(self.embedding_size, 1) + self.coded * _CATEGORY_SIZE
+        return inputs, *self.hidden, self.outputs
+
 
 class Inputs(NamedTuple):
     """Rows as the members take them. Each part is [rows, columns]."""
@@ -56,51 +62,78 @@ class Inputs(NamedTuple):
     codes: Tensor
 
 
-class NumberEmbedding(nn.Module):
-    """A learned curve for each number: terms [rows, columns, terms] -> [rows, columns * size].
+class Gains(nn.Module):
+    """The logarithms of factors that all members share. Only held-out rows train them.
 
-    The curves start as straight lines, so they bend only as far as the data asks. One gain for each
-    column, which learns fast, lets the model turn whole columns down.
+    A member can learn any column by heart, so its own rows always ask for more of it. Rows that it
+    has never seen turn down a column that is noise, and the fine detail of one that acts smoothly.
     """
 
-    def __init__(self, columns: int, terms: int, size: int) -> None:
-        line = sampling.normal((columns, 1, size))
-        self.weight = nn.Param(
-            movement.concat([line, creation.zeros((columns, terms - 1, size))], axis=1)
-        )
-        self.gain = nn.Param(creation.ones((columns, 1, 1)))
+    def __init__(self, sizes: Architecture) -> None:
+        self.numbers = self.detail = self.slope = self.categories = self.logits = None
+        if sizes.numbers and sizes.embedding_size:
+            shape = sizes.numbers, 1
+            self.numbers, self.detail, self.slope = (nn.Param(creation.zeros(shape)) for _ in "abc")
+        if sizes.coded:
+            self.categories = nn.Param(creation.zeros((sizes.coded, 1)))
+        if sizes.is_classifier:
+            self.logits = nn.Param(creation.zeros(()))
 
-    def forward(self, terms: Tensor) -> Tensor:
-        embedded = terms.swapaxes(0, 1) @ (self.weight * self.gain)
-        return embedded.swapaxes(0, 1).reshape(len(terms), -1)
+    def of_terms(self, frequency: Tensor) -> Tensor:
+        """[numbers, terms]. At first, a cosine's is the inverse root of its frequency."""
+        assert self.numbers is not None and self.detail is not None and self.slope is not None
+        power = _soft_cap(self.slope, 0.5) - 0.5
+        waves = _soft_cap(self.detail, 1) + power * arithmetic.maximum(frequency, 1).log()
+        return (_soft_cap(self.numbers, 1) + logic.where(frequency > 0, waves, 0)).exp()
+
+    def of_categories(self) -> Tensor | None:
+        return None if self.categories is None else _soft_cap(self.categories, 1).exp()
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        """Temperature scaling. The cap keeps classes that happen to be separable from certainty."""
+        return outputs if self.logits is None else outputs * _soft_cap(self.logits, 0.7).exp()
+
+
+def _soft_cap(x: Tensor, cap: float) -> Tensor:
+    return logic.where(x > 0, cap * functions.tanh(x / cap), x)
+
+
+class Features(NamedTuple):
+    """What a member is given."""
+
+    numbers: Tensor
+    """Their terms, [rows, columns, terms], or without embeddings their values."""
+    codes: Tensor
+    category_gains: Tensor | None
 
 
 class Member(nn.Module):
     """One MLP of the ensemble."""
 
     def __init__(self, sizes: Architecture) -> None:
-        self.numbers = self.categories = None
+        self.curves = self.categories = None
         if sizes.numbers and sizes.embedding_size:
-            self.numbers = NumberEmbedding(sizes.numbers, sizes.terms, sizes.embedding_size)
+            # They start as straight lines, and so bend only as far as the data asks.
+            lines = sampling.normal((sizes.numbers, 1, sizes.embedding_size))
+            bends = creation.zeros((sizes.numbers, sizes.terms - 1, sizes.embedding_size))
+            self.curves = nn.Param(movement.concat([lines, bends], axis=1))
         if sizes.coded:
             # A code that training never met stays at zero, amid the others.
-            self.categories = nn.Param(creation.zeros((sizes.codes, CATEGORY_SIZE)))
-        width = sizes.numbers * max(sizes.embedding_size, 1) + sizes.coded * CATEGORY_SIZE
-        widths = width, *sizes.hidden, sizes.outputs
-        self.layers = [nn.Linear(m, n) for m, n in itertools.pairwise(widths)]
+            self.categories = nn.Param(creation.zeros((sizes.codes, _CATEGORY_SIZE)))
+        *hidden, last = (nn.Linear(m, n) for m, n in itertools.pairwise(sizes.widths))
+        self.hidden, self.head = hidden, last
         self.activation, self.dropout = sizes.activation, sizes.dropout
 
-    def forward(self, numbers: Tensor, codes: Tensor, is_held_out: Tensor | None = None) -> Tensor:
-        """Rows that are held out get no dropout."""
-        x = numbers if self.numbers is None else self.numbers(numbers)
+    def forward(self, features: Features) -> Tensor:
+        x, codes, category_gains = features
+        if self.curves is not None:
+            x = (x.swapaxes(0, 1) @ self.curves).swapaxes(0, 1).reshape(len(x), -1)
         if self.categories is not None:
-            embedded = nn.embedding(codes, self.categories).reshape(len(codes), -1)
-            x = movement.concat([x, embedded], axis=1)
-        for layer in self.layers[:-1]:
-            x = _ACTIVATIONS[self.activation](layer(x))
-            dropped = nn.dropout(x, self.dropout, self.training)
-            x = dropped if is_held_out is None else logic.where(is_held_out[:, None], x, dropped)
-        outputs: Tensor = self.layers[-1](x)
+            embedded = nn.embedding(codes, self.categories) * category_gains
+            x = movement.concat([x, embedded.reshape(len(x), -1)], axis=1)
+        for layer in self.hidden:
+            x = nn.dropout(_ACTIVATIONS[self.activation](layer(x)), self.dropout, self.training)
+        outputs: Tensor = self.head(x)
         return outputs
 
 
@@ -114,9 +147,8 @@ class TableModel(nn.Module):
         self.sizes = sizes
         self.scaler = Scaler(sizes.numbers, sizes.terms if sizes.embedding_size else 0)
         self.members = nn.stack_modules([Member(sizes) for _ in range(sizes.members)])
-        if sizes.is_classifier:
-            self.confidence = nn.Param(creation.zeros(()))
-        else:
+        self.gains = Gains(sizes)
+        if not sizes.is_classifier:
             self.mean = creation.zeros((sizes.outputs,), dtype=dtypes.float64)
             self.std = creation.ones((sizes.outputs,), dtype=dtypes.float64)
             self.least = creation.zeros((sizes.outputs,), dtype=dtypes.float64)
@@ -124,14 +156,13 @@ class TableModel(nn.Module):
 
     @property
     def dtype(self) -> dtypes.DType:
-        return self.members.layers[0].weight.dtype
+        return self.members.head.weight.dtype
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        inputs = self.inputs(numbers, codes)
-        features = self.features(inputs)
-        outputs = vmap(lambda member: member(features, codes))(self.members)
+        features = self.features(self.inputs(numbers, codes), self.gains)
+        outputs = vmap(lambda member: member(features))(self.members)
         if self.sizes.is_classifier:
-            return nn.softmax(self.calibrated(outputs).mean(0).astype(dtypes.float64), -1)
+            return nn.softmax(self.gains.calibrated(outputs.mean(0)).astype(dtypes.float64), -1)
         values = outputs.astype(dtypes.float64) * self.std + self.mean
         return arithmetic.clip(values, self.least, self.greatest).mean(0)
 
@@ -140,30 +171,21 @@ class TableModel(nn.Module):
         values, ranks = (x.astype(self.dtype) for x in self.scaler(numbers))
         return Inputs(values, ranks if self.sizes.embedding_size else ranks[:, :0], codes)
 
-    def features(self, inputs: Inputs) -> Tensor:
-        """The numbers as a member takes them: with embeddings, the terms of each.
+    def features(self, inputs: Inputs, gains: Gains) -> Features:
+        """A number's terms are its value, whether it is missing, and a cosine series in its rank.
 
-        Those are its value, whether it is missing, and a cosine series in its rank. The series has
-        no more terms than the column has bins, and their amplitudes fall, to favour smooth curves.
+        The series has no more terms than the column has bins.
         """
         is_missing = logic.isnan(inputs.values)
-        values = logic.where(is_missing, 0, inputs.values)
-        if self.members.numbers is None:
-            return values
-        frequency = creation.arange(
-            -1, self.sizes.terms - 1, dtype=self.dtype, device=values.device
-        )
-        is_used = frequency <= self.scaler.used_bins().astype(self.dtype)[:, None]
-        amplitude = logic.where(is_used, arithmetic.maximum(frequency, 1) ** -0.5, 0)
-        waves = amplitude * functions.cos(inputs.ranks[..., None] * (math.pi * frequency))
-        flag = is_missing.astype(self.dtype)[..., None]
-        return logic.where(
-            frequency > 0, waves, logic.where(frequency < 0, values[..., None], flag)
-        )
-
-    def calibrated(self, logits: Tensor) -> Tensor:
-        """Temperature scaling. Its bound keeps classes that happen to be separable from certainty."""
-        return logits * (2 * nn.sigmoid(self.confidence))
+        x = logic.where(is_missing, 0, inputs.values)
+        if self.members.curves is not None:
+            frequency = creation.arange(-1, self.sizes.terms - 1, dtype=x.dtype, device=x.device)
+            waves = functions.cos(inputs.ranks[..., None] * (math.pi * frequency))
+            plain = logic.where(frequency < 0, x[..., None], is_missing.astype(x.dtype)[..., None])
+            is_used = frequency <= self.scaler.used_bins().astype(x.dtype)[:, None]
+            factors = logic.where(is_used, gains.of_terms(frequency), 0)
+            x = logic.where(frequency > 0, waves, plain) * factors
+        return Features(x, inputs.codes, gains.of_categories())
 
     def bounded(self, outputs: Tensor) -> Tensor:
         """Standardized outputs within the targets' range. Gradients pass as if nothing was cut."""

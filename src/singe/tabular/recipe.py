@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any, Literal
 
 from singe import optim
 from singe.config import Config
-from singe.core import tree
 from singe.core.errors import ArgumentError
 from singe.tabular.encoding import Encoding
-from singe.tabular.network import CATEGORY_SIZE, Activation, Architecture
-from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import arithmetic
+from singe.tabular.network import Activation, Architecture, TableModel
+from singe.tabular.optimizer import StackedMuon, Triangle
+
+_BETAS = 0.9, 0.98
+_NEWTON_SCHULZ_STEPS = 4
 
 
 class Settings(Config):
     """What a user may choose, under scikit-learn's names. None leaves it to the table's size."""
 
     hidden_layer_sizes: tuple[int, ...] = (128, 128, 128)
-    activation: Activation = "silu"
+    activation: Activation = "relu"
+    solver: Literal["muon", "adam"] = "muon"
     n_estimators: int = 8
     embedding_size: int | None = None
     dropout: float = 0.1
-    weight_decay: float = 0.1
-    learning_rate_init: float = 0.005
+    weight_decay: float = 0.3
+    learning_rate_init: float = 0.012
     batch_size: int | None = None
     max_iter: int | None = None
     """The number of epochs."""
@@ -82,8 +83,10 @@ def epochs(settings: Settings, sizes: Architecture, rows: int) -> int:
     """As many as a budget of arithmetic allows, which grows slowly with large tables."""
     if settings.max_iter is not None:
         return settings.max_iter
-    budget = 6e10 * max(1, rows / 16_000) ** (1 / 3)
-    return max(2, min(100, round(budget / (rows * _multiplications(sizes)))))
+    size = batch_size(settings, rows)
+    budget = 1.8e11 * max(1, rows / 16_000) ** (1 / 3)
+    updates = min(budget / _multiplications(settings, sizes, size), 200 + rows / 7)
+    return max(2, min(100, round(updates / math.ceil(rows / size))))
 
 
 def patience(settings: Settings, epochs: int) -> int:
@@ -99,56 +102,42 @@ def held_out_rows(settings: Settings, rows: int) -> int:
     return min(rows // 8, max(4_000, rows // 50) // settings.n_estimators + 1)
 
 
-def rule(settings: Settings, model: Any, updates: int) -> optim.Rule:
-    groups: dict[str, dict[str, float]] = {"*.bias": {"weight_decay": 0}}
-    if model.members.numbers is not None:
-        groups["*.gain"] = {"lr_scale": 1}
+def rule(settings: Settings, model: TableModel, updates: int) -> optim.Rule:
+    groups: dict[str, dict[str, Any]] = {"*.bias": {"weight_decay": 0}}
+    if model.gains.slope is not None:
+        groups["gains.slope"] = {"lr_scale": 2.5}
+    if model.gains.parameters():
+        groups["gains"] = {"lr_scale": 5, "weight_decay": 0}
     if model.members.categories is not None:
-        groups["*.categories"] = {"lr_scale": 2}
-    if model.sizes.is_classifier:
-        groups["confidence"] = {"lr_scale": 4, "weight_decay": 0}
-    return optim.AdamW(
-        lr=Triangle(peak=settings.learning_rate_init, total=updates),
-        betas=(0.9, 0.98),
-        weight_decay=settings.weight_decay,
-        groups=groups,
+        groups["members.categories"] = {"lr_scale": 2}
+    schedule = Triangle(peak=settings.learning_rate_init, total=updates)
+    shared: dict[str, Any] = {"lr": schedule, "weight_decay": settings.weight_decay}
+    if not _uses_muon(settings):
+        return optim.AdamW(**shared, betas=_BETAS, groups=groups)
+    return StackedMuon(
+        **shared,
+        momentum=_BETAS[0],
+        ns_steps=_NEWTON_SCHULZ_STEPS,
+        adjust_lr_fn="match_rms_adamw",
+        adamw=True,
+        adamw_betas=_BETAS,
+        groups={**groups, "members.hidden.*.weight": {"adamw": False}},
     )
 
 
-class Triangle(optim.Schedule, tree.Branch):
-    """A rate that rises to `peak` in a twentieth of `total` updates, and then falls to zero.
-
-    Unlike those of other schedules, its numbers are inputs of a compiled step. So tables of
-    different lengths share one program.
-    """
-
-    peak: float
-    total: float
-
-    def rate(self, step: Tensor) -> Operand:
-        rising, falling = 20 * (step + 1) / self.total, (1 - step / self.total) / 0.95
-        return self.peak * arithmetic.clip(arithmetic.minimum(rising, falling), 0, 1)
-
-    def _key(self) -> Hashable:
-        """Traced numbers have no values to compare."""
-        return tuple(id(x) if isinstance(x, Tensor) else x for x in (self.peak, self.total))
-
-    def _split(self) -> tuple[Hashable, dict[Any, Any]]:
-        return None, {"peak": self.peak, "total": self.total}
-
-    @classmethod
-    def _join(cls, fixed: Any, children: dict[Any, Any]) -> Self:
-        self = object.__new__(cls)
-        vars(self).update(children)
-        return self
+def _uses_muon(settings: Settings) -> bool:
+    return settings.solver == "muon" and bool(settings.hidden_layer_sizes)
 
 
-def _multiplications(sizes: Architecture) -> int:
-    """For one row and one member."""
-    numbers = sizes.numbers * max(sizes.embedding_size, 1)
-    widths = numbers + sizes.coded * CATEGORY_SIZE, *sizes.hidden, sizes.outputs
-    embedding = sizes.numbers * sizes.terms * sizes.embedding_size
-    return embedding + sum(m * n for m, n in itertools.pairwise(widths))
+def _multiplications(settings: Settings, sizes: Architecture, batch: int) -> int:
+    """Of one member's update. Elementwise work counts as the multiplications of the same time."""
+    layers = list(itertools.pairwise(sizes.widths))
+    weights = sizes.numbers * sizes.terms * sizes.embedding_size + sum(m * n for m, n in layers)
+    total = 3 * batch * weights + 100 * (weights + 8 * sizes.codes)
+    if _uses_muon(settings):
+        squares = (min(m, n) ** 2 * (min(m, n) + 2 * max(m, n)) for m, n in layers[:-1])
+        total += _NEWTON_SCHULZ_STEPS * sum(squares)
+    return total
 
 
 def _power_of_two(n: int) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from singe import nn, train
@@ -12,26 +13,22 @@ from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import creation, logic
 from singe.transforms.vmap import vmap
 
-Batch = tuple[Tensor, ...]
+Batch = Sequence[Tensor]
 
 
 def training_step(model: TableModel, batch: Batch) -> train.Output:
     """All members see the same rows, but none learns from those that it holds out.
 
-    Such rows fit a classifier's temperature instead, which so needs no pass of its own.
+    A few of those come with the batch, and train the gains.
     """
-    *parts, targets, weights, is_held_out = batch
-    inputs, is_held_out = Inputs(*parts), is_held_out.mT
-    features, is_classifier = model.features(inputs), model.sizes.is_classifier
-
-    def run(member: nn.Module, is_held_out: Tensor) -> Any:
-        return member(features, inputs.codes, is_held_out if is_classifier else None)
-
-    outputs = vmap(run)(model.members, is_held_out)
-    if not is_classifier:
-        return _output(model, outputs, targets, logic.where(is_held_out, 0, weights))
-    outputs = logic.where(is_held_out[..., None], model.calibrated(outputs.detach()), outputs)
-    return _output(model, outputs, targets, weights)
+    values, ranks, codes, targets, weights, is_held_out, *held_out = batch
+    features = model.features(Inputs(values, ranks, codes), model.gains.valid())
+    outputs = vmap(lambda member: member(features))(model.members)
+    output = _output(model, outputs, targets, logic.where(is_held_out.mT, 0, weights))
+    if not held_out or not model.gains.parameters():
+        return output
+    loss = validation_step(model, held_out).loss
+    return dataclasses.replace(output, loss=output.loss + (loss - loss.detach()))
 
 
 def validation_step(model: TableModel, batch: Batch) -> train.Output:
@@ -39,11 +36,10 @@ def validation_step(model: TableModel, batch: Batch) -> train.Output:
     *parts, targets, weights = (x.swapaxes(0, 1) for x in batch)
 
     def run(member: nn.Module, inputs: Inputs) -> Any:
-        return member(model.features(inputs), inputs.codes)
+        return member(model.features(inputs, model.gains))
 
-    outputs = vmap(run)(model.members, Inputs(*parts))
-    outputs = model.calibrated(outputs) if model.sizes.is_classifier else outputs
-    return _output(model, outputs, targets, weights)
+    outputs = vmap(run)(model.members.valid(), Inputs(*parts))
+    return _output(model, model.gains.calibrated(outputs), targets, weights)
 
 
 def _output(model: TableModel, outputs: Tensor, targets: Tensor, weights: Tensor) -> train.Output:
@@ -55,7 +51,6 @@ def _output(model: TableModel, outputs: Tensor, targets: Tensor, weights: Tensor
     else:
         squares = (model.bounded(outputs) - targets) ** 2
         losses, scores = squares.mean(-1), (squares.detach() * model.std**2).mean(-1)
-    weights = weights + creation.zeros_like(losses.detach())
     sums = {"total": (scores * weights).sum(), "weight": weights.sum()}
     return train.Output((losses * weights).mean(), extras=sums)
 

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import dataclasses
+import functools
+import threading
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
 
-from singe import data, train
+from singe import train
 from singe.core import dtypes
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ShapeError
 from singe.data import randomness
-from singe.tabular import recipe, steps
+from singe.tabular import batches, recipe, steps
 from singe.tabular.cells import Cells, Columns, as_array
 from singe.tabular.encoding import Encoded, Encoding
 from singe.tabular.network import TableModel
 from singe.tabular.predictor import Predictor, in_blocks
 from singe.tensor.ops import creation
-
-_LEAST_ROWS_VALIDATED = 24
-_LEAST_ROWS_OF_CLASS = 3
 
 
 class Training:
@@ -51,28 +51,24 @@ class Training:
             model = TableModel(sizes)
         if sizes.numbers:
             model = model.replace({"scaler": model.scaler.fitted(encoded.numbers, rng)})
-        if not classes:
+        if classes:
+            model = _with_prior(model, y, weights)
+        else:
             model, y = _standardized(model, y, weights)
         self.model = model
         """Untrained, but with the scales of the numbers and the targets."""
         self.epochs = recipe.epochs(settings, sizes, rows)
 
+        inputs = [*_inputs(model, encoded), y, weights.astype(model.dtype.numpy)]
+        held_out = batches.held_out(y if classes else np.zeros(rows, np.int64), settings, rng)
         size = recipe.batch_size(settings, rows)
-        held_out = _held_out(y if classes else np.zeros(rows, np.int64), settings, rng)
-        is_held_out = np.zeros((rows, sizes.members), bool)
-        is_held_out[held_out, np.arange(sizes.members)] = True
-        arrays = [*_inputs(model, encoded), y, weights.astype(model.dtype.numpy)]
-        self.train_loader = _loader([*arrays, is_held_out], 4, size, shuffle=True, seed=seed)
-        self.valid_loader = None
-        """Each member's own rows, or None if none are held out."""
-        if held_out.size:
-            self.valid_loader = _loader([x[held_out] for x in arrays], 4, size)
+        self.train_loader, self.valid_loader = batches.loaders(inputs, held_out, size, seed)
 
     def learner(self, **options: Any) -> train.Learner[TableModel]:
         """`options` are the Learner's, such as `directory` and `display`."""
         updates = self.epochs * len(self.train_loader)
         is_validated = self.valid_loader is not None
-        return train.Learner(
+        learner = train.Learner(
             self.model,
             recipe.rule(self.settings, self.model, updates),
             step=steps.training_step,
@@ -83,11 +79,23 @@ class Training:
             patience=recipe.patience(self.settings, self.epochs) if is_validated else None,
             **options,
         )
+        form = self.model.sizes, self.model.dtype, self.train_loader.batch_size
+        programs = _programs(
+            threading.get_ident(), *form, self.settings.solver, self.settings.weight_decay
+        )
+        learner._plan = dataclasses.replace(learner._plan, programs=programs)
+        return learner
 
     def fit(self, learner: train.Learner[TableModel], **options: Any) -> Predictor:
         """`options` are those of `Learner.fit`. The predictor has the learner's best model."""
         learner.fit(self.train_loader, self.valid_loader, **options)
         return Predictor(self.encoding, learner.best())
+
+
+@functools.lru_cache(maxsize=16)
+def _programs(*_key: Hashable) -> dict[Hashable, Any]:
+    """Shared by the fits of one thread that need the same programs, such as those of the folds."""
+    return {}
 
 
 def _checked(
@@ -114,6 +122,14 @@ def _checked(
     return table, y[kept], weights[kept] / weights.max()
 
 
+def _with_prior(model: TableModel, labels: Array, weights: Array) -> TableModel:
+    """Start from the classes' shares, which would take a rare class many updates to reach."""
+    bias = model.members.head.bias
+    logits = np.log(np.bincount(labels, weights / weights.mean(), bias.shape[1]) + 0.5)
+    start = np.broadcast_to(logits - logits.max(), bias.shape)
+    return model.replace({"members.head.bias": creation.tensor(start, bias.dtype)})
+
+
 def _standardized(model: TableModel, y: Array, weights: Array) -> tuple[TableModel, Array]:
     least, greatest = y.min(0), y.max(0)
     unit = np.where(greatest > least, greatest / 2 - least / 2, 1)  # squares could overflow
@@ -133,23 +149,3 @@ def _inputs(model: TableModel, encoded: Encoded) -> list[Array]:
         for array, x in zip(arrays, inputs, strict=True):
             array[rows] = x.numpy()[: rows.stop - rows.start]
     return arrays
-
-
-def _held_out(labels: Array, settings: recipe.Settings, rng: np.random.Generator) -> Array:
-    """The rows that each member holds out, as [rows, members], with the classes in proportion."""
-    counts = np.bincount(labels)
-    rows = rng.permutation(np.flatnonzero(counts[labels] >= _LEAST_ROWS_OF_CLASS))
-    each = recipe.held_out_rows(settings, len(rows)) if len(rows) >= _LEAST_ROWS_VALIDATED else 0
-    # Spread each class evenly over the order, so that any stretch of it is stratified.
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    within = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    rows = rows[np.argsort((within + 0.5) / counts[labels[rows]], kind="stable")]
-    return np.resize(rows, (settings.n_estimators, each)).T
-
-
-def _loader(arrays: list[Array], weights: int, size: int, **options: Any) -> data.DataLoader:
-    """Rows of weight 0 fill the last batch, so that all have one shape. The mean weight is 1."""
-    spare = -len(arrays[0]) % size
-    arrays = [np.pad(x, [(0, spare), *[(0, 0)] * (x.ndim - 1)]) for x in arrays]
-    arrays[weights] /= arrays[weights].mean(dtype=np.float64)
-    return data.DataLoader(data.ArrayDataset(*arrays), size, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from singe.backends import devices
@@ -20,7 +20,7 @@ from singe.train.metrics import ConfusionMatrix, Loss, Metric
 from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
 from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.plateau import Plateau
-from singe.train.step.programs import Placement, Step
+from singe.train.step.programs import Placement, Programs, Step
 from singe.transforms.jit.free_axes import Axes
 
 _GPU = "torch:cuda"
@@ -54,6 +54,12 @@ class Plan:
     def extras(self) -> dict[str, Any]:
         """The settings of an update besides the rule, as JSON values."""
         return {"ema": self.ema, "plateau": self.plateau and dataclasses.asdict(self.plateau)}
+
+    programs: dict[Hashable, Programs] | None = None
+    """Where learners with the same steps, metrics and free axes keep their programs for each other.
+
+    They must not run at the same time. Without it, each `fit` traces its steps again.
+    """
 
     def rounding(self) -> Rounding | None:
         """That of the steps. Ask on the caller's thread, since each device may have its own."""

@@ -246,6 +246,9 @@ def programs_for(
 ) -> Programs | DataParallelPrograms:
     """Choose the programs. With one device and one process, step and update compile together."""
     if stopping.group.size == len(plan.placements) == 1:
-        settings = plan.placements[0], while_compiling, plan.free_axes, plan.rounding()
-        return Programs(plan.steps, plan.metrics, *settings)
+        placement, rounding = key = plan.placements[0], plan.rounding()
+        new = Programs(
+            plan.steps, plan.metrics, placement, while_compiling, plan.free_axes, rounding
+        )
+        return new if plan.programs is None else plan.programs.setdefault(key, new)
     return DataParallelPrograms(plan, stopping, while_compiling)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import contextvars
 import math
 import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from singe.compiler.cpu.runtime import slurm
@@ -49,17 +52,28 @@ _LAUNCHERS = (
 _ALONE = ProcessGroup()
 _joining = threading.Lock()
 _group: ProcessGroup | None = None
+_is_alone = contextvars.ContextVar("is_alone", default=False)
 
 
 def current() -> ProcessGroup:
     """This process's group. The first call waits for the other ranks."""
     global _group
-    if _is_child_of_rank():
+    if _is_alone.get() or _is_child_of_rank():
         return _ALONE
     with _joining:
         if _group is None:
             _group = _join()
         return _group
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """In this block, the thread trains on its own even if a launcher started the process."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def detect() -> tuple[Launcher, int | None] | None:
