@@ -97,7 +97,7 @@ def sections():
 def exported(module):
     """Each name as programs spell it: `singe.exp`, but `nn.Linear`."""
     prefix = module.__name__
-    if prefix not in ("singe.random", "singe.linalg"):
+    if prefix not in ("singe.random", "singe.linalg", "singe.sklearn"):
         prefix = prefix.removeprefix("singe.")
     for name in sorted(module.__all__, key=lambda name: (name.lower(), name)):
         if not inspect.ismodule(value := getattr(module, name)):
@@ -130,6 +130,8 @@ def members(cls, homes):
         for name in dict.fromkeys([*notes, *method_names(owner), *vars(owner)]):
             if name.startswith("_") or name in seen:
                 continue
+            if type(vars(owner).get(name)).__module__.startswith("sklearn"):
+                continue  # it adds methods to subclasses
             seen.add(name)
             entry = member(owner, name, notes)
             inherited = any(

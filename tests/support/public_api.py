@@ -46,6 +46,7 @@ def members(cls, public):
         if base not in listed and base.__module__.startswith("singe")
         for name, value in vars(base).items()
         if not name.startswith("_") or (name.endswith("__") and inspect.isfunction(value))
+        if not type(value).__module__.startswith("sklearn")  # which adds methods to subclasses
     }
     fields = (
         {field.name for field in dataclasses.fields(cls)}
