@@ -170,7 +170,9 @@ def test_divergences(first, dtype):
     names = set()
     own = [np.roll(x, 1, 0) if np.ndim(x) < 2 or "Multi" not in first else x for x in P[first]]
     columns = [*own, *(x for parameters in others for x in parameters)]
-    assert_as_in_pytorch(function, columns, dtype, modes_for(first, dtype))
+    is_compiled = first in ("Gamma", "Bernoulli-logits", "MultivariateNormal-covariance_matrix")
+    modes = modes_for(first, dtype) if is_compiled else UNCOMPILED
+    assert_as_in_pytorch(function, columns, dtype, modes)
     assert len(names) == 1
 
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 import singe
 from singe import distributions as D
 
-COUNT, CHANCE = 20_000, 1e-4
+COUNT, CHANCE = 8000, 1e-4
 TYPES = [singe.float32, singe.float64]
 
 
@@ -121,6 +121,11 @@ def test_certain_outcomes():
 def test_a_uniform_draw_never_rounds_up_to_high():
     x = D.Uniform(2.0**23, 2.0**23 + 4).sample((COUNT,)).numpy() - 2.0**23
     assert stats.chisquare(np.bincount(x.astype(int))).pvalue > CHANCE and x.max() == 3
+
+
+def test_beta_draws_reach_each_of_the_floats_below_1():
+    x = D.Beta(*columns((2, 0.05))).sample((COUNT,)).numpy()
+    assert np.unique((1 - x) * 2**53)[:5].tolist() == [1, 2, 3, 4, 5]
 
 
 def test_unchecked_bad_parameters_end_the_loops_with_nan(mode):

@@ -123,7 +123,9 @@ def gamma(concentration: Tensor, rate: Tensor) -> Tensor:
 def beta(concentration1: Tensor, concentration0: Tensor) -> Tensor:
     """As `gamma`, for the beta distribution."""
     a, b = concentration1.astype(dtypes.float64), concentration0.astype(dtypes.float64)
-    x = inside((log_gamma(a) - log_gamma(b)).sigmoid(), concentration1.dtype, below_one=True)
+    logit = log_gamma(a) - log_gamma(b)
+    gap = (-abs(logit)).sigmoid()  # sigmoid itself would skip every second float below 1
+    x = inside(logic.where(logit > 0, 1 - gap, gap), concentration1.dtype, below_one=True)
 
     def rule(sign: int) -> Callable[..., Tensor]:
         def gradient(grad: Tensor, own: Tensor, other: Tensor, x: Tensor) -> Tensor:
