@@ -95,7 +95,7 @@ def test_bad_values_are_named_compiled_or_not(message, values, call):
         (TypeError, "expected a list of transforms", lambda: squashed(D.ExpTransform)),
         (
             TypeError,
-            "expected a distribution, got Tensor",
+            "expected one of singe's distributions, got Tensor",
             lambda: D.kl_divergence(singe.ones(1), None),
         ),
         (NotImplementedError, r"Poisson has no .*\(rsample\)", D.Poisson(1).rsample),

@@ -21,7 +21,9 @@ from singe.tensor.ops.creation import ShapeLike
 def require_distributions(name: str, *values: object) -> None:
     for value in values:
         if not isinstance(value, Distribution):
-            raise ArgumentTypeError(f"{name}: expected a distribution, got {type(value).__name__}.")
+            raise ArgumentTypeError(
+                f"{name}: expected one of singe's distributions, got {type(value).__name__}."
+            )
 
 
 class Independent(Distribution):

@@ -57,7 +57,8 @@ def float_tensors(name: str, **given: Any) -> list[Tensor]:
             x = creation.tensor(x, None if like is None else like.dtype, device)
         elif not isinstance(x, Tensor | int | float | np.number | np.bool_):
             raise ArgumentTypeError(
-                f"{name}: {role} must be a tensor, an array or a number, got {type(x).__name__}."
+                f"{name}: {role} must be a tensor, an array or a number, got {type(x).__name__}. "
+                "Convert another library's array with singe.tensor(...)."
             )
         operands.append(x)
     # Plain tensors: a container that held a Param itself would count as a module.

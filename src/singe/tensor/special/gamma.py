@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from numpy.polynomial import Polynomial
+import numpy as np
 
 from singe.tensor.base import Tensor
 from singe.tensor.ops import conversion, creation, logic, rounding
@@ -160,9 +160,9 @@ def _reflected_value(x: Tensor) -> Tensor:
 
 def _reflected_derivative(order: int, x: Tensor) -> Tensor:
     # The reflection formula has a derivative of the cotangent, which is a polynomial in it.
-    wave, angle = Polynomial([0, math.pi]), _angle(x)
+    wave, angle = np.polynomial.Polynomial([0, math.pi]), _angle(x)
     for _ in range(order - 1):
-        wave = wave.deriv() * Polynomial([-math.pi, 0, -math.pi])
+        wave = wave.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
     cotangent = angle.cos() / angle.sin()  # ONNX Runtime has no tangent in float64
     y = _derivative(order, logic.where(x < 0, 1 - x, x))
     reflected = (y if order % 2 else -y) - _polynomial(list(map(float, wave.coef)), cotangent)
