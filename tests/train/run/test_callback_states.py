@@ -91,6 +91,7 @@ def test_a_state_comes_back_with_its_nesting_and_types():
                 optim.Adam(lr=optim.Constant(value=0.1)).init(model),
                 singe.random.state(),
             ],
+            "table": nn.RotaryPositions(2, max_len=2),
             "gradients": tied.sum().backward(),
             "tied": (tied, tied),
         }

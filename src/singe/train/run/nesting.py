@@ -27,13 +27,12 @@ from singe.core import dtypes, tree
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError, FormatError, SingeError
 from singe.core.ids import ParamId
-from singe.module import Constant, Module, Param, State
-from singe.module.tensors import Identified, Training
+from singe.module import Module, Param
+from singe.module.tensors import Identified
 from singe.record import Record
 from singe.tensor.base import Tensor, adopt
 
 _PLAIN = frozenset([type(None), bool, int, float, str])
-_TENSORS: dict[str, type[Tensor]] = {x.__name__: x for x in (Param, State, Constant, Tensor)}
 _FACTORIES = (bool, int, float, str, list, tuple, dict)
 _OWN_FUNCTIONS = ("singe.nn.", "singe.tensor.")
 
@@ -83,7 +82,7 @@ class _Packer:
         if type(value) in _PLAIN:
             return value
         if isinstance(value, Tensor):
-            return self._tensor(value)
+            return self._tensor(value, place)
         if isinstance(value, np.ndarray):
             if hasattr(value, "mask"):
                 raise ArgumentTypeError(f"cannot record the masked array at {place.path!r}.")
@@ -112,22 +111,16 @@ class _Packer:
         fixed = self.describe(form.fixed, place.within(value))
         return ["container", self._name(form.type), keys, fixed, described]
 
-    def _tensor(self, x: Tensor) -> list[Any]:
+    def _tensor(self, x: Tensor, place: _Place) -> list[Any]:
         if id(x) in self._ties:
             return ["tie", self._ties[id(x)][1]]
         number = self._add(x.detach())
         if isinstance(x, Identified):
             self._ties[id(x)] = x, number
-        kind = next(name for name, cls in _TENSORS.items() if isinstance(x, cls))
-        key, settings = x._metadata() if isinstance(x, Identified) else (None, False)
-        return [
-            "tensor",
-            number,
-            kind,
-            key,
-            settings,
-            None if x.device == self._device else x.device,
-        ]
+        kind = Param if x._holds_history else type(x)
+        key, settings = (None, False) if kind is Tensor else x._metadata()
+        device = None if x.device == self._device else x.device
+        return ["tensor", number, self._name(kind), self.describe([key, settings], place), device]
 
     def _object(self, value: Any, place: _Place) -> list[Any]:
         if place.inner is None:
@@ -173,10 +166,9 @@ class _Unpacker:
                 built = [self.build(x) if type(x) is list else x for x in children]
                 keys = range(len(built)) if keys is None else map(self.build, keys)
                 return tree.Form(self._class(name), tuple(keys), self.build(fixed)).join(built)
-            case ["tensor", number, kind, key, settings, device]:
+            case ["tensor", number, kind, metadata, device]:
                 values = adopt(self._arrays[number], self._present(device))
-                settings = Training(*settings) if settings else settings
-                x = _TENSORS[kind]._from_metadata(values, key and ParamId(key), settings)
+                x = self._class(kind, Tensor)._from_metadata(values, *self.build(metadata))
                 return self._tensors.setdefault(number, x)
             case ["tie", number]:
                 return self._tensors[number]
@@ -212,7 +204,7 @@ class _Unpacker:
             return devices.backend_of(device or self._device).device
         return self._device
 
-    def _class(self, name: str, base: type | None = None) -> type:
+    def _class(self, name: str, base: type | None = None) -> Any:
         found = self._known.classes.get(name) or self._defined.get(name)
         found = found or self._defined.get(name.partition(":")[2])  # it may have moved
         bases = base or (list, tuple, dict, tree.Branch)
