@@ -20,7 +20,7 @@ from singe.tensor import checks
 from singe.tensor.base import Operand, Tensor
 from singe.tensor.ops import along_axis, conversion, creation, logic, movement
 from singe.train.metrics.base import Loss
-from singe.train.metrics.labels import DecisionMetric, LabelMetric
+from singe.train.metrics.labels import DecisionMetric, LabelMetric, PerClassMetric
 from singe.train.metrics.ranking import ROWS, Rows, Scores
 from singe.train.output import Output
 from singe.train.steps import IGNORED_LABEL
@@ -104,7 +104,7 @@ class Perplexity(LabelMetric):
             return math.inf
 
 
-class _ByClass(DecisionMetric):
+class _ByClass(PerClassMetric):
     """A ratio of true positives, computed per class. The formulas are scikit-learn's."""
 
     def __init__(
@@ -117,22 +117,26 @@ class _ByClass(DecisionMetric):
         axis: int = -1,
         name: str | None = None,
     ) -> None:
-        super().__init__(threshold=threshold, ignore_index=ignore_index, axis=axis, name=name)
+        super().__init__(
+            num_classes=num_classes,
+            threshold=threshold,
+            ignore_index=ignore_index,
+            axis=axis,
+            name=name,
+        )
         if average not in _AVERAGES:
             choices = ", ".join(map(repr, _AVERAGES))
             raise ArgumentError(
                 f"{self._title}: average must be one of {choices}, got {average!r}."
             )
-        if num_classes is not None:
-            num_classes = checks.integer(self._title, "num_classes", num_classes, least=2)
-        self._average, self._classes = average, num_classes
+        self._average = average
 
     @abc.abstractmethod
     def _denominator(self, predicted: Array, actual: Array) -> Array:
         """The number by which each class's true positives are divided."""
 
     def measure(self, output: Output) -> Mapping[str, Operand]:
-        (predicted, expected, counted, _), classes = self._decide_among(output, self._classes)
+        (predicted, expected, counted, _), classes = self._decide_among(output)
         if self._average == "binary" and classes != 2:
             raise ShapeError(
                 f"{self._title}: average='binary' doesn't fit the {classes} classes of these "
@@ -216,7 +220,7 @@ class AUROC(LabelMetric):
         return (Scores.of(rows.values.numpy()) if isinstance(rows, Rows) else rows).area()
 
 
-class ConfusionMatrix(DecisionMetric):
+class ConfusionMatrix(PerClassMetric):
     """How often each class was predicted, as nested lists with a row for each true class.
 
     It is in the history and the log, but is not plotted and cannot be the `monitor`. A NaN predicts
@@ -225,22 +229,8 @@ class ConfusionMatrix(DecisionMetric):
 
     name = "confusion_matrix"
 
-    def __init__(
-        self,
-        *,
-        num_classes: int | None = None,
-        threshold: float | None = None,
-        ignore_index: int = IGNORED_LABEL,
-        axis: int = -1,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(threshold=threshold, ignore_index=ignore_index, axis=axis, name=name)
-        if num_classes is not None:
-            num_classes = checks.integer(self._title, "num_classes", num_classes, least=2)
-        self._classes = num_classes
-
     def measure(self, output: Output) -> Mapping[str, Operand]:
-        (predicted, expected, counted, _), classes = self._decide_among(output, self._classes)
+        (predicted, expected, counted, _), classes = self._decide_among(output)
         if classes > _MOST_CLASSES:
             raise ShapeError(
                 f"ConfusionMatrix: there are {classes:,} classes, and the limit is "

@@ -160,9 +160,27 @@ class DecisionMetric(LabelMetric):
         predicted = logic.where(logic.isnan(scores.max(-1)), _NO_CLASS, scores.argmax(-1))
         return Decisions(predicted, *self._labels_for(scores, output), scores.shape[-1])
 
-    def _decide_among(self, output: Output, wanted: int | None) -> tuple[Decisions, int]:
-        """Also gives the number of classes. Labels don't show it, so it is `wanted`, or 2."""
-        decisions = self._decide(output)
+
+class PerClassMetric(DecisionMetric):
+    """A metric that counts for each class, and so must know how many there are."""
+
+    def __init__(
+        self,
+        *,
+        num_classes: int | None = None,
+        threshold: float | None = None,
+        ignore_index: int = IGNORED_LABEL,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(threshold=threshold, ignore_index=ignore_index, axis=axis, name=name)
+        if num_classes is not None:
+            num_classes = checks.integer(self._title, "num_classes", num_classes, least=2)
+        self._classes = num_classes
+
+    def _decide_among(self, output: Output) -> tuple[Decisions, int]:
+        """Also gives the number of classes. Labels don't show it, so they need `num_classes`."""
+        decisions, wanted = self._decide(output), self._classes
         classes = decisions.classes or wanted or 2
         if wanted not in (None, classes):
             raise ShapeError(
