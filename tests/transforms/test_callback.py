@@ -172,6 +172,43 @@ def test_programs_that_share_their_code_call_their_own_functions():
         np.testing.assert_allclose(found, f(x.numpy()) - 2 * g(x.numpy()))
 
 
+def test_a_variable_has_the_value_that_it_had_at_the_call(mode):
+    calls = 0
+
+    def run(x, scale):
+        for n in range(1, 4):
+
+            def power(x, times):
+                nonlocal calls
+                calls += 1
+                return power(x * n, times - 1) if times else x  # noqa: B023
+
+            x = callback(lambda x: x * n * scale, x, x)  # noqa: B023
+            x = callback(functools.partial(lambda x, times: power(x, times), times=2), x, x)
+        n = scale = None
+        return x
+
+    assert [mode.run(run, singe.ones(()), scale).item() for scale in (1.0, 2.0)] == [216, 1728]
+    assert calls == 18
+
+
+def test_a_closure_sees_each_call_s_float_and_an_outer_loop_s_counter():
+    @singe.jit
+    def run(xs, scale):
+        for n in range(1, 4):
+            xs = singe.vmap(lambda x: callback(lambda x: x * n + scale, x, x))(xs)  # noqa: B023
+        return xs
+
+    assert [run(singe.ones(2), scale).tolist() for scale in (0.5, 2.0)] == [[11, 11], [26, 26]]
+    assert run.compilations == 1
+
+
+def test_a_traced_tensor_in_the_closure_is_named():
+    run = singe.jit(lambda x, weight: callback(lambda x: x * weight, x, x))
+    with pytest.raises(singe.SingeError, match=r"no values: weight\. Pass them as arguments"):
+        run(np.ones(2), np.ones(2))
+
+
 def test_a_changed_function_or_closure_is_seen():
     settings = {"function": np.negative, "scale": 2}
 

@@ -143,6 +143,8 @@ class Trace:
         """Whether a module that is called from outside any other runs as its `valid()`."""
         self.layer_names: dict[int, tuple[str, object]] = {}
         """By `id`, the path of each module that has been met, and the module, to keep its id."""
+        self.on_exit: list[Callable[[], None]] = []
+        """Each is called once, when the outermost function has been traced."""
         self._nodes = 0
         self._bodies: dict[Hashable, _TracedBody] = {}
         self.stream_inputs = (self.input((), dtypes.int64), self.input((), dtypes.int64))
@@ -160,6 +162,8 @@ class Trace:
             yield
         finally:
             thread.trace = outer
+            while self.on_exit and (outer is None or outer.on_exit is not self.on_exit):
+                self.on_exit.pop()()
 
     def graph(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
         """If anything was drawn, the random stream follows the inputs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,12 +17,13 @@ from singe.core.errors import ArgumentTypeError, DTypeError, GradientError, Shap
 from singe.core.ops import Shape
 from singe.graph import tracing
 from singe.graph.free_sizes import is_free
-from singe.graph.node import HostCall
+from singe.graph.node import HostCall, Node
 from singe.tensor import checks, dispatch
 from singe.tensor.autodiff import engine
 from singe.tensor.base import RuntimeFloat, Tensor
 from singe.tensor.ops import creation
 from singe.tensor.tape import taped, wrt
+from singe.transforms import closures
 from singe.transforms.bodies import effects
 from singe.transforms.bodies.leaves import device_of
 from singe.transforms.cond import require_callable
@@ -66,8 +68,16 @@ def callback(fn: Callable[..., Any], like: Any, *args: Any) -> Any:
     name = getattr(fn, "__name__", type(fn).__name__)
     arguments = tree.map_leaves(args, argument, tree.Branch)
     template = tree.map_leaves(like, result, tree.Branch)
-    function, shapes = _Callback(fn, name, arguments, template), tuple(x.shape for x in operands)
-    kinds = tuple(results) or (((), dtypes.bool_),)
+    function = _Callback(fn, name, arguments, template)
+    if tracing.thread.trace is not None:
+        variables = closures.variables_of(fn)
+        for key, (variable, _, value) in variables.items():
+            if type(value) is RuntimeFloat:
+                function.floats[key] = argument(variable, value).number
+            elif isinstance(value, Tensor) and isinstance(value._data, Node):
+                function.traced.append(variable)
+        tracing.thread.trace.on_exit.append(functools.partial(function.keep_rebound, variables))
+    shapes, kinds = tuple(x.shape for x in operands), tuple(results) or (((), dtypes.bool_),)
     outputs = dispatch.call_host(
         HostCall(f"callback({name})", function, shapes, kinds, is_callback=True), operands
     )
@@ -118,10 +128,19 @@ def _shape_and_type(path: str, like: Any) -> tuple[Shape, DType]:
 
 
 class _Callback:
-    """A `HostFunction` that calls the user's for each active item. It holds no tensor."""
+    """A `HostFunction` that calls the user's for each active item."""
 
     def __init__(self, fn: Callable[..., Any], name: str, arguments: Any, template: Any) -> None:
         self._fn, self._name, self._arguments, self._template = fn, name, arguments, template
+        self.floats: dict[int, int] = {}
+        """For each variable in the closure that is a traced float, its operand's position."""
+        self.traced: list[str] = []
+        """The names of those that are traced tensors."""
+        self._earlier: dict[int, Any] = {}
+
+    def keep_rebound(self, variables: dict[int, closures.Variable]) -> None:
+        """The traced code has gone on, and may have assigned to them, as a loop does."""
+        self._earlier = closures.rebound(variables)
 
     def __call__(self, operands: list[Array], results: list[Array]) -> None:
         active = operands[0]
@@ -140,7 +159,17 @@ class _Callback:
             x = operands[position.number]
             return x.item() if position.is_number else np.array(x, order="C")
 
-        return self._fn(*_filled(self._arguments, given))
+        values = self._earlier | {key: operands[n].item() for key, n in self.floats.items()}
+        fn = closures.with_values(self._fn, values) if values else self._fn
+        try:
+            return fn(*_filled(self._arguments, given))
+        except Exception as error:
+            if self.traced:
+                error.add_note(
+                    f"callback: {self._name} closes over traced tensors, which have no values: "
+                    f"{', '.join(self.traced)}. Pass them as arguments of singe.callback."
+                )
+            raise
 
     def _store(self, value: Any, like: Any, path: str, results: list[Array]) -> None:
         if type(like) is _Position:
