@@ -281,15 +281,16 @@ def test_many_different_losses_cause_no_warning():
 
 
 @pytest.mark.parametrize("count", [0, 12])
-def test_ctrl_c_keeps_the_progress(uncompiled, monkeypatch, count):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_ctrl_c_or_an_error_keeps_the_progress(uncompiled, monkeypatch, count, error):
     evaluate, start = Objective.evaluate, Point([-1.2, 1])
 
     def interrupted(self, x):
         if self.evaluations == count:
-            raise KeyboardInterrupt
+            raise error
         return evaluate(self, x)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
+    with monkeypatch.context() as patch, pytest.raises(error) as caught:
         patch.setattr(Objective, "evaluate", interrupted)
         _ = optim.LBFGS().minimize(lambda m: rosenbrock(m.x), start)
     model, result = caught.value.model, caught.value.result

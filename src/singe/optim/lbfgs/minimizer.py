@@ -61,7 +61,7 @@ class LBFGS(Config):
         """The model with the trainable parameters that minimize `loss_fn(model)`, and a report.
 
         `loss_fn` is compiled. The returned model's loss is never above the given one's. After
-        Ctrl-C, the `KeyboardInterrupt` has the progress so far as its `model` and `result`.
+        Ctrl-C or an error, the exception has the progress so far as its `model` and `result`.
         """
         if not isinstance(model, Module) or not callable(loss_fn):
             raise ArgumentTypeError(
@@ -77,10 +77,11 @@ class LBFGS(Config):
         try:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
                 return descent.outcome(descent.run())
-        except KeyboardInterrupt as interrupt:
+        except BaseException as error:
             model, result = descent.outcome("It was interrupted.")
-            vars(interrupt).update(model=model, result=result)
-            interrupt.add_note("The best model so far is this exception's .model.")
+            vars(error).update(model=model, result=result)
+            if result.iterations:
+                error.add_note("The best model so far is this exception's .model.")
             raise
 
     if not TYPE_CHECKING:  # or type checkers would accept any attribute
