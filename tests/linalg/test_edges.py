@@ -56,6 +56,29 @@ def test_a_pivot_that_is_only_rounding_counts_as_zero(mode, order):
             inv(singe.tensor(a, singe.float64))
 
 
+@pytest.mark.parametrize(("order", "jitter"), [(64, 1e-13), (400, 1e-12)])
+def test_a_kernel_matrix_with_little_jitter_is_solved(mode, order, jitter):
+    points = np.linspace(0, 5, order)
+    a, b = np.exp(-((points[:, None] - points) ** 2) / 2) + jitter * np.eye(order), np.sin(points)
+    x = mode.run(linalg.solve, *(singe.tensor(y, singe.float64) for y in (a, b))).numpy()
+    assert abs(a @ x - b).max() < 1e-15 * (a @ abs(x)).max() < 1e-6  # backward stable
+
+
+@pytest.mark.parametrize("dtype", [singe.float16, singe.bfloat16], ids=str)
+def test_the_rounding_of_a_half_type_adds_no_rank(dtype):
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal((150, 2)) @ rng.standard_normal((2, 140))
+    assert linalg.matrix_rank(singe.tensor(a, dtype)).item() == 2
+    assert linalg.matrix_rank(singe.eye(150, dtype=dtype)).item() == 150
+    found, wanted = linalg.pinv(singe.tensor(a, dtype)).astype(singe.float32), np.linalg.pinv(a)
+    np.testing.assert_allclose(found.numpy(), wanted, atol=0.02 * abs(wanted).max())
+
+
+def test_a_function_that_is_left_out_names_what_to_use():
+    with pytest.raises(AttributeError, match="vector_norm or matrix_norm"):
+        _ = linalg.norm
+
+
 def test_the_other_triangle_is_not_read(mode):
     def function(a):
         return (

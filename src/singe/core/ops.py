@@ -238,8 +238,9 @@ class MatrixStatus(enum.IntEnum):
 
 SINGULAR_CONDITION = 2.0**49
 """Rounding may leave a singular matrix a tiny pivot in place of zero. So a matrix also counts as
-singular if sum(abs(a * inv(a).mT)) reaches this. That is the condition number of its determinant,
-which no scaling of rows or columns changes."""
+singular if norm(abs(a * inv(a).mT).sum(-1)) reaches this. Each sum is the determinant's condition
+number for one row, which no scaling of rows or columns changes. Adding them up would take the rows'
+rounding errors to agree, and refuse large kernel matrices with little jitter."""
 
 
 class StridedSlice(NamedTuple):

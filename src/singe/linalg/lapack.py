@@ -106,7 +106,7 @@ def _solve(a: Array, b: Array, x: Array, status: Array) -> None:
         few = a[suspects]
         inverses = np.empty_like(few)
         _fill(np.linalg.inv, [few], [inverses], _no_status(few), MatrixStatus.SINGULAR)
-        is_regular = abs(few * inverses.mT).sum((-2, -1)) < SINGULAR_CONDITION
+        is_regular = np.linalg.norm(abs(few * inverses.mT).sum(-1), axis=-1) < SINGULAR_CONDITION
         status[suspects] = np.where(is_regular, MatrixStatus.OK, MatrixStatus.SINGULAR)
 
 

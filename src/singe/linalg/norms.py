@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from singe.core.dtypes import DType
 from singe.core.errors import ArgumentError, ShapeError
 from singe.linalg.decompositions import checked_svd, singular_values
 from singe.linalg.matrices import float_matrices, matrix_function
@@ -47,10 +48,12 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """How many singular values exceed `rtol` times the largest, as int64.
 
-    `rtol` broadcasts to the batch. By default it is the float type's eps times the longer side.
+    `rtol` broadcasts to the batch. By default it is the float type's eps times the longer side,
+    and for a half type about its eps alone.
     """
-    a, _ = float_matrices("matrix_rank", x)
-    return _is_kept("matrix_rank", a, singular_values("matrix_rank", a.detach()), rtol).sum(-1)
+    a, dtype = float_matrices("matrix_rank", x)
+    values = singular_values("matrix_rank", a.detach())
+    return _is_kept("matrix_rank", a, dtype, values, rtol).sum(-1)
 
 
 @matrix_function
@@ -61,14 +64,18 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """
     a, dtype = float_matrices("pinv", x)
     u, values, vh = checked_svd("pinv", a.detach())
-    reciprocals = logic.where(_is_kept("pinv", a, values, rtol), 1 / values, 0)
+    reciprocals = logic.where(_is_kept("pinv", a, dtype, values, rtol), 1 / values, 0)
     y = vh.mT * reciprocals[..., None, :] @ u.mT
     return taped(y, wrt(a, _pinv_gradient, a, y)).astype(dtype)
 
 
-def _is_kept(name: str, a: Tensor, values: Tensor, rtol: float | Tensor | None) -> Tensor:
+def _is_kept(
+    name: str, a: Tensor, dtype: DType, values: Tensor, rtol: float | Tensor | None
+) -> Tensor:
     if rtol is None:
         rtol = max(a.shape[-2:]) * typeinfo.finfo(a.dtype).eps
+        if dtype is not a.dtype:  # times the side, a half type's eps would soon cut every value
+            rtol += typeinfo.finfo(dtype).eps
     if not isinstance(rtol, Tensor):
         return values > values[..., :1] * checks.between(name, "rtol", rtol, 0, math.inf)
     checks.broadcast(name, a.shape[:-2], rtol.shape)

@@ -192,21 +192,23 @@ class _Matrix:
             is_found.set(self.ir.or_(is_found.get(), is_small))
         if is_general:
             with self.ir.if_then(is_found.get(), likely=False):
-                is_found.set(
-                    self.ir.fcmp_unordered(">=", self._condition(), F64(SINGULAR_CONDITION))
-                )
+                bound = F64(SINGULAR_CONDITION**2)
+                is_found.set(self.ir.fcmp_unordered(">=", self._squared_condition(), bound))
         return is_found.get()
 
-    def _condition(self) -> Value:
+    def _squared_condition(self) -> Value:
         self._load_matrix()
         self._load_identity()
         self._eliminate(2 * self.right)
         self._substitute(2 * self.right)
         total = Variable(self.b, F64(0))
-        for i, j in self._square():
-            inverse = self._get(j, self.b.add(self.right, i))
-            term = self.ir.fmul(self._read(0, i, j, self.order), inverse)
-            total.set(self.ir.fadd(total.get(), self._abs(term)))
+        for i in self.b.loop(0, self.order):
+            row = Variable(self.b, F64(0))
+            for j in self.b.loop(0, self.order):
+                inverse = self._get(j, self.b.add(self.right, i))
+                term = self.ir.fmul(self._read(0, i, j, self.order), inverse)
+                row.set(self.ir.fadd(row.get(), self._abs(term)))
+            total.set(self.ir.fadd(total.get(), self.ir.fmul(row.get(), row.get())))
         return total.get()
 
     def _report(self, has_failed: Value, failure: MatrixStatus) -> None:
