@@ -130,6 +130,30 @@ def test_a_column_that_is_not_what_it_seems_gets_a_warning(capsys, cells, flags,
         np.testing.assert_array_equal(found.features["x"][: len(cells)], expected)
 
 
+SHUFFLED = [str(n * 7 % COUNT) for n in range(COUNT)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "flags", "kept"),
+    [
+        ("", SHUFFLED, "", None),
+        ("", SHUFFLED[:30] * 2, "", None),
+        ('""', [f'"car {n}"' for n in SHUFFLED], "", None),
+        ("Unnamed: 0", SHUFFLED, "", None),
+        ("", SHUFFLED, "--numeric column_1", "number"),
+        ("column_1", SHUFFLED, "", "number"),
+        ("", AMOUNTS, "", "number"),
+        ("", ["a", "b"] * 30, "", "category"),
+        ("", [f"{1960 + n}-01-01" for n in range(COUNT)], "", "time"),
+    ],
+)
+def test_row_labels_are_no_feature(capsys, header, cells, flags, kept):
+    rows = zip([header, *cells], table().splitlines(), strict=True)
+    found = taken("".join(f"{label},{row}\n" for label, row in rows), *flags.split())
+    assert found.kinds == ({"column_1": kept} if kept else {}) | {"x": "number"}
+    assert ("seems to label the rows" in capsys.readouterr().err) == (kept is None)
+
+
 @pytest.mark.parametrize(
     ("content", "note"),
     [

@@ -63,10 +63,20 @@ def test_blank_rows_keep_their_places(rents, predicted):
 def test_types_come_from_the_run(rents, predicted):
     header, _, _, last = predicted(NEW)
     assert_close(predicted("area,zone\n050,02\n"), [header, last])
-    assert predicted("area,zone\n50,moon\n") == predicted("area,zone\n50,2\n") != [header, last]
-    assert "such as '2', in 1 of 1 row" in predicted.notes
+    assert predicted("area,zone\n50,moon\n") == predicted("area,zone\n50,3\n") != [header, last]
+    assert "such as '3', in 1 of 1 row" in predicted.notes
     assert predicted("area,zone\n,02\n") == predicted("area,zone\n-,02\n")
     assert predicted("area,zone\n,02\n") == predicted("area,zone\nx,02\n", "--missing", "x")
+
+
+def test_a_respelled_code_is_matched_unless_it_is_ambiguous(predicted):
+    codes = ["00", "01", "2", "3.0", "4", "04"]
+    Path("t.csv").write_text("c,y\n" + "".join(f"{x},{n}.5\n" for n, x in enumerate(codes)) * 20)
+    train("--target y --epochs 1 --categorical c")
+    wanted = predicted("c\n00\n01\n2\n3.0\n4\n04\nnew\nnew\n")
+    assert len({x for (x,) in wanted[1:]}) == 7
+    assert predicted("c\n0\n1\n2.0\n3\n4\n04\n4.0\n2.5\n") == wanted
+    assert "'0' is read as '00'" in predicted.notes and "'4.0', in 2 of 8" in predicted.notes
 
 
 def test_the_training_table_settles_a_doubtful_number_only_in_a_file_like_it(predicted, failure):

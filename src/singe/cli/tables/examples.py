@@ -16,7 +16,7 @@ from singe.cli.messages import counted, print_note
 from singe.cli.settings import Settings
 from singe.cli.tables import kinds
 from singe.cli.tables.description import Kind
-from singe.cli.tables.table import Table, is_gap
+from singe.cli.tables.table import Table, is_gap, is_time
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, FormatError
 from singe.data.sources.tables import numerals
@@ -135,8 +135,24 @@ def _feature_kinds(
             continue
         if not table.values(name):
             print_note(f"the column {quote(name)} has no values, and is left out.")
+        elif name not in roles and _are_row_labels(table, name):
+            print_note(
+                f"the column {quote(name)} seems to label the rows, and is left out. To learn from "
+                "it, give it to --numeric or --categorical."
+            )
         else:
             yield name, roles.get(name) or kinds.infer(table, name)
+
+
+def _are_row_labels(table: Table, name: str) -> bool:
+    """They leak the target of a sorted table. Times and measurements are worth learning from."""
+    if not table.may_label_rows(name):
+        return False
+    counts = table.values(name)
+    if all(cell.strip().isdecimal() for cell in counts):
+        return not kinds.are_few(counts)  # joined frames repeat their numbers
+    is_text = not any(numerals.is_number(cell) or is_time(cell) for cell in counts)
+    return is_text and len(counts) == len(table)
 
 
 def _warn_of_ids(table: Table, found: dict[str, Kind], features: dict[str, Any]) -> None:

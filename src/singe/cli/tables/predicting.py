@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from singe.tabular import Predictor
 from singe.train.run import history, logs, store
 
 _RUN_FILES = (FILE, store.CONFIG, history.HISTORY, logs.LOG, logs.METRICS)
+_WHOLE = re.compile(r"(?=[0-9])0*+([0-9]*)([.,]0)?")
 
 
 def predict(loaded: Trained, path: str, reading: Reading, out: Path | None) -> None:
@@ -39,6 +41,7 @@ def predict(loaded: Trained, path: str, reading: Reading, out: Path | None) -> N
     is_alike = table.delimiter in (described.delimiter, NO_DELIMITER)
     features = table.read(described.features, described.decimal if is_alike else None)
     _note_blank_rows(table, features)
+    _match_resaved_codes(features, predictor)
     _note_new_categories(table, features, predictor)
     output.write(_rows(described, predictor.predict(features)), out)
 
@@ -76,6 +79,30 @@ def _note_blank_rows(table: Table, features: dict[str, Any]) -> None:
             f"all features are missing in {counted(len(blanks), 'row')}, whose prediction "
             f"says little. The first is {place(table.path, table.lines[blanks[0]])}."
         )
+
+
+def _match_resaved_codes(features: dict[str, Any], predictor: Predictor) -> None:
+    """A spreadsheet saves 01 as 1, and pandas saves 1 as 1.0 once its column has a gap."""
+    for column in predictor.encoding.columns:
+        if column.kind != "category":
+            continue
+        known, cells = set(column.categories), features[column.name]
+        spellings = collections.defaultdict(list)
+        for category in known:
+            if whole := _WHOLE.fullmatch(category):
+                spellings[whole[1]].append(category)
+        meant = {}
+        for cell in dict.fromkeys(cells):
+            whole = None if cell is None or cell in known else _WHOLE.fullmatch(cell)
+            if whole and len(spellings[whole[1]]) == 1:
+                meant[cell] = spellings[whole[1]][0]
+        if meant:
+            features[column.name] = [meant.get(cell, cell) for cell in cells]
+            new, old = map(quote, next(iter(meant.items())))
+            print_note(
+                f"the column {quote(column.name)} spells its codes in another way than in "
+                f"training, so {new} is read as {old}."
+            )
 
 
 def _note_new_categories(table: Table, features: dict[str, Any], predictor: Predictor) -> None:

@@ -20,6 +20,7 @@ from singe.tabular.cells import time_of
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*\{\s*["}]')
+_RESAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 _BOOLEANS = ("true", "false")
 _CSV_ONLY = ("columns", "delimiter", "quote", "skip")
 
@@ -72,6 +73,12 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def may_label_rows(self, name: str) -> bool:
+        """Whether pandas or R would have written their row labels under this header."""
+        if self._sheet and self._sheet.table.starts_unnamed and name == next(iter(self.cells)):
+            return True
+        return _RESAVED_INDEX.fullmatch(name) is not None
 
     def place(self, name: str, cell: str) -> str:
         """Where the cell first occurs in a column."""

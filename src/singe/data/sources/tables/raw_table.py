@@ -29,6 +29,8 @@ class RawTable(NamedTuple):
     """The rows that take more than one line."""
     total: int | None
     """The line of a last row of totals, which is left out."""
+    starts_unnamed: bool
+    """Whether the header's first cell is blank, as it is above the row labels of pandas and R."""
 
 
 def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> RawTable:
@@ -71,7 +73,7 @@ def cut(rows: Iterator[Row], path: PathLike, given: Sequence[str] | None) -> Raw
         lines, kept = array.array("q", (n for n, _ in merged)), [cells for _, cells in merged]
     columns = zip(*kept, strict=False) if kept else [()] * width
     named, positions = _named(names[:width], columns, first.line, path)
-    return RawTable(named, lines, positions, spanning, total)
+    return RawTable(named, lines, positions, spanning, total, positions[:1] == [0] and not names[0])
 
 
 def _filled(rows: Iterable[Row], blanks: list[Row]) -> Iterator[Row]:
