@@ -98,6 +98,38 @@ def test_it_stacks_unstacks_and_pickles(row):
         np.testing.assert_allclose(singe.moveaxis(both, axis, 0), [wanted] * 2, rtol=1e-5)
 
 
+@pytest.mark.parametrize("role", ["covariance_matrix", "precision_matrix", "scale_tril"])
+def test_a_batch_that_shares_a_matrix_is_taken_apart(mode, role):
+    loc, root = singe.arange(12.0).reshape((3, 2, 2)) / 9, singe.tensor([[2.0, 0], [0.5, 1]])
+
+    def scored(method, root):
+        root = root.require_grad()
+        lower = singe.tril(root)
+        d = D.MultivariateNormal(loc, **{role: lower if role == "scale_tril" else lower @ lower.mT})
+        scores = method(D.TransformedDistribution(d, D.ExpTransform()))
+        return scores.detach(), singe.grad(scores.sum(), root)
+
+    def score(d):
+        return d.log_prob([1.5, 0.5])
+
+    wanted = scored(score, root)
+    for method in (
+        singe.vmap(score),
+        singe.vmap(score, 1, 1),
+        singe.vmap(singe.vmap(score)),
+        lambda d: singe.scan(lambda _, each: (None, score(each)), None, d)[1],
+    ):
+        found = mode.wrap(lambda root, method=method: scored(method, root))(root)
+        for x, y in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-6)
+
+
+def test_pytorchs_modules_of_transforms_and_divergences_have_the_same_names():
+    transforms = [name for name in D.__all__ if name.endswith("Transform")]
+    assert [getattr(D.transforms, x) for x in transforms] == [getattr(D, x) for x in transforms]
+    assert (D.kl.kl_divergence, D.kl.register_kl) == (D.kl_divergence, D.register_kl)
+
+
 class Policy(nn.Module):
     def __init__(self):
         self.mean, self.scale = nn.Linear(3, 2), nn.Param(singe.ones(2))

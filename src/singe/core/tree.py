@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -18,6 +18,8 @@ class Branch:
     """The base class of custom containers, which define how they are split and rebuilt."""
 
     __slots__ = ()
+    _shareable: ClassVar[tuple[str, ...]] = ()
+    """The tensors in which an axis of size 1 serves all the items of `scan` or `vmap`."""
 
     def _split(self) -> tuple[Hashable, dict[Any, Any]]:
         """The static data needed to rebuild this container, and its children by name."""

@@ -6,10 +6,15 @@ from singe.distributions.choices import Bernoulli, Categorical
 from singe.distributions.continuous import Beta, Gamma, Normal, StudentT, Uniform
 from singe.distributions.counts import NegativeBinomial, Poisson
 from singe.distributions.derived import Independent, TransformedDistribution
-from singe.distributions.divergences import kl_divergence, register_kl
-from singe.distributions.maps import AffineTransform, ExpTransform, SigmoidTransform, TanhTransform
+from singe.distributions.kl import kl_divergence, register_kl
 from singe.distributions.multivariate_normal import MultivariateNormal
-from singe.distributions.transforms import ComposeTransform, Transform
+from singe.distributions.transform_base import ComposeTransform, Transform
+from singe.distributions.transforms import (
+    AffineTransform,
+    ExpTransform,
+    SigmoidTransform,
+    TanhTransform,
+)
 
 __all__ = [
     "AffineTransform",

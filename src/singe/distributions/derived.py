@@ -9,7 +9,7 @@ from singe.core.ops import Shape
 from singe.distributions import constraints
 from singe.distributions.base import Distribution, Values
 from singe.distributions.constraints import Constraint
-from singe.distributions.transforms import ComposeTransform, Transform, listed
+from singe.distributions.transform_base import ComposeTransform, Transform, listed
 from singe.distributions.values import sum_last
 from singe.graph.free_sizes import same
 from singe.tensor import checks

@@ -49,6 +49,7 @@ class MultivariateNormal(Distribution):
             "lower triangular with a positive diagonal", _is_factor, event_dim=2
         ),
     }
+    _shareable = ("_covariance_matrix", "_precision_matrix", "_scale_tril")
     _scale_tril: Tensor
     _covariance_matrix: Tensor | None = None
     _precision_matrix: Tensor | None = None

@@ -1,291 +1,181 @@
-"""Invertible maps, which turn one distribution into another."""
+"""The built-in transforms."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+import math
+from typing import Any
 
-from singe.core import tree
-from singe.core.errors import ArgumentError, ArgumentTypeError
+from singe.core.errors import ShapeError
 from singe.core.ops import Shape
 from singe.distributions import constraints
+from singe.distributions.base import Values
 from singe.distributions.constraints import Constraint
-from singe.distributions.values import Parameterized, float_tensors, sum_last, with_values
-from singe.graph import tracing
+from singe.distributions.transform_base import ComposeTransform, Transform
+from singe.distributions.values import float_tensors, sum_last
+from singe.graph.free_sizes import same
+from singe.nn.activations.functions import logsigmoid
+from singe.tensor import checks
 from singe.tensor.base import Tensor
-from singe.tensor.ops import conversion, creation, movement
+from singe.tensor.ops import conversion, creation, functions, logic, movement, typeinfo
+from singe.tensor.tape import taped, wrt
+
+__all__ = [
+    "AffineTransform",
+    "ComposeTransform",
+    "ExpTransform",
+    "SigmoidTransform",
+    "TanhTransform",
+    "Transform",
+]
 
 
-class _Latest(NamedTuple):
-    x: Tensor
-    y: Tensor
+class AffineTransform(Transform):
+    """loc + scale * x. The last `event_dim` axes make up one value."""
+
+    _always_remembers = True
+
+    def __init__(self, loc: Values, scale: Values, event_dim: int = 0, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        name = type(self).__name__
+        self._event_dim = checks.integer(name, "event_dim", event_dim, least=0)
+        # A number stays one, and takes the type of the tensor that it meets.
+        given: dict[str, Any] = {"loc": loc, "scale": scale}
+        others = {role: x for role, x in given.items() if type(x) not in (int, float)}
+        given |= zip(others, float_tensors(name, **others) if others else (), strict=True)
+        self.loc: Tensor | float = given["loc"]
+        self.scale: Tensor | float = given["scale"]
+
+    @property
+    def domain(self) -> Constraint:
+        return constraints.independent(constraints.real, self._event_dim)
+
+    @property
+    def codomain(self) -> Constraint:
+        return self.domain
+
+    @property
+    def sign(self) -> Tensor | int:
+        scale = self.scale
+        return scale.sign() if isinstance(scale, Tensor) else (scale > 0) - (scale < 0)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        shape = self.forward_shape(x.shape)
+        if len(shape) < self._event_dim:
+            raise ShapeError(
+                f"AffineTransform: shape {shape} has fewer axes than event_dim={self._event_dim}."
+            )
+        scale = creation.asarray(self.scale, dtype=y.dtype, device=y.device)
+        return sum_last(movement.broadcast_to(abs(scale).log(), shape), self._event_dim)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        for x in self._tensors().values():
+            shape = checks.broadcast("AffineTransform", shape, x.shape)
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.forward_shape(shape)
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.loc + self.scale * x
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return (y - self.loc) / self.scale
+
+    def _expanded(self, shape: Shape) -> Transform:
+        smaller = {role: x for role, x in self._tensors().items() if not same(x.shape, shape)}
+        changes = {role: movement.broadcast_to(x, shape) for role, x in smaller.items()}
+        return self._with(**changes) if changes else self
+
+    def _tensors(self) -> dict[str, Tensor]:
+        given = {"loc": self.loc, "scale": self.scale}
+        return {role: x for role, x in given.items() if isinstance(x, Tensor)}
 
 
-class Transform(Parameterized):
-    """An invertible map, which is called on a tensor.
+class ExpTransform(Transform):
+    """exp(x)."""
 
-    The built-in ones remember their latest call, so `t.inv(t(x))` is exactly `x` even where `t`
-    saturates. With `cache_size=1` its gradient then goes straight to `x`, as in PyTorch.
+    codomain = constraints.positive
+    sign = 1
+    _always_remembers = True
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.log()
+
+
+class _Squashing(Transform):
+    """A map whose results round to their bounds.
+
+    Its slope is computed from x, in both directions. The two then cancel in the gradient of the
+    density of a draw, where those from y would be 0 and infinite.
     """
 
-    __slots__ = ("_latest",)  # no child, so a copy or a pickle starts without it
-    _latest: _Latest
-    _cache_size = 0
-    _always_remembers = False
-
-    def __init__(self, cache_size: int = 0) -> None:
-        if cache_size not in (0, 1):
-            raise ArgumentError(
-                f"{type(self).__name__}: cache_size must be 0 or 1, got {cache_size!r}."
-            )
-        self._cache_size = cache_size
-
-    @property
-    def domain(self) -> Constraint:
-        """The constraint on its inputs."""
-        return constraints.real
-
-    @property
-    def codomain(self) -> Constraint:
-        """The constraint on its results."""
-        return constraints.real
-
-    @property
-    def bijective(self) -> bool:
-        """Whether each result comes from just one input."""
-        return True
-
-    @property
-    def event_dim(self) -> int:
-        """How many of the last axes it maps as a whole."""
-        if self.domain.event_dim != self.codomain.event_dim:
-            raise self._undefined("one event_dim, since its domain and codomain differ in theirs")
-        return self.domain.event_dim
-
-    @property
-    def sign(self) -> Tensor | int:
-        """1 where it is increasing, and -1 where it is decreasing."""
-        raise self._undefined("sign")
-
-    @property
-    def inv(self) -> Transform:
-        """The inverse transform."""
-        return _Inverse(self)
+    sign = 1
+    _always_remembers = True
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        """log |dy / dx|, where `y` is the result for `x`."""
-        raise self._undefined("log_abs_det_jacobian")
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        """The shape of the result for an input of this shape."""
-        return shape
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        """The shape of the inverse of a result of this shape."""
-        return shape
-
-    def with_cache(self, cache_size: int = 1) -> Self:
-        """A copy with another `cache_size`."""
-        copy = self._with()
-        Transform.__init__(copy, cache_size)
-        return copy
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = conversion.as_float(type(self).__name__, x)
-        y = self._call(x)
-        if self._cache_size:
-            self._latest = _Latest(x._alias(), y._alias())
-        elif self._always_remembers:
-            self._latest = _Latest(x.detach(), y.detach())
-        return y
-
-    def __eq__(self, other: object) -> bool:
-        pairs = tensor_pairs(self, other)
-        return pairs is not None and all((a == b).all() for a, b in pairs)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        return self._log_slope(conversion.widen(x)).astype(x.dtype)
 
     def _call(self, x: Tensor) -> Tensor:
-        raise self._undefined("_call")
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        raise self._undefined("_inverse")
-
-    def _inv_call(self, y: Tensor) -> Tensor:
-        y = conversion.as_float(type(self).__name__, y)
-        latest: _Latest | None = getattr(self, "_latest", None)
-        if latest is None or y._data is not latest.y._data or y._backend is not latest.y._backend:
-            return self._inverse(y)
-        # A program may be run for other values of an outside `y`, and must not keep this x.
-        if tracing.thread.trace is not None and not isinstance(y._backend, tracing.Trace):
-            return self._inverse(y)
-        if self._cache_size and y._node is latest.y._node and y.tracked:
-            return latest.x._alias()
-        return self._known_inverse(y, latest.x.detach())
+        return taped(self._squashed(x.detach()), wrt(x, lambda grad, x: grad * self._slope(x), x))
 
     def _known_inverse(self, y: Tensor, x: Tensor) -> Tensor:
-        """These values of the inverse, with its gradient."""
-        computed = self._inverse(y)
-        return with_values(
-            computed, movement.broadcast_to(x, computed.shape).astype(computed.dtype)
-        )
+        return taped(x, wrt(y, lambda grad, x: grad / self._slope(x), x))
 
-    def _expanded(self, shape: Shape) -> Transform:
-        """With its tensors broadcast to that of its input, so that they stack with the base's."""
-        return self
+    def _slope(self, x: Tensor) -> Tensor:
+        """Never so small that a gradient of up to 1e9, divided by it, would overflow."""
+        x = conversion.widen(x)
+        return self._log_slope(x).exp().clip(typeinfo.finfo(x.dtype).smallest_normal ** 0.75)
 
+    def _squashed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
-def tensor_pairs(first: Any, second: Any) -> list[tuple[Tensor, Tensor]] | None:
-    """The tensors that must be equal for two transforms to be. None if anything else differs."""
-    if isinstance(first, Tensor) or isinstance(second, Tensor):
-        a, b = float_tensors("Transform", first=first, second=second)
-        return [] if a._data is b._data else [(a, b)]
-    if type(first) is not type(second) and not {type(first), type(second)} <= {int, float}:
-        return None
-    if isinstance(first, Transform):
-        first, second = (vars(x) | {"_cache_size": 0} for x in (first, second))
-    if isinstance(first, dict) and first.keys() == second.keys():
-        first, second = list(first.values()), [second[key] for key in first]
-    if tree.split(first) is None:
-        return [] if first == second else None
-    if not isinstance(first, list | tuple) or len(first) != len(second):
-        return None
-    parts = list(map(tensor_pairs, first, second))
-    return None if any(x is None for x in parts) else [pair for x in parts for pair in x or ()]
+    def _log_slope(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
-class _Inverse(Transform):
-    def __init__(self, inverse: Transform) -> None:
-        self._inverted = inverse
+def _held(y: Tensor, low: float, high: float) -> Tensor:
+    """Clip what is at a bound, or past it by the rounding of a later transform. The rest is NaN."""
+    slack = math.sqrt(typeinfo.finfo(y.dtype).eps)
+    return logic.where((y < low - slack) | (y > high + slack), math.nan, y.clip(low, high))
 
-    @property
-    def domain(self) -> Constraint:
-        return self._inverted.codomain
 
-    @property
-    def codomain(self) -> Constraint:
-        return self._inverted.domain
+class SigmoidTransform(_Squashing):
+    """1 / (1 + exp(-x)), kept a rounding error away from 0 and 1."""
 
-    @property
-    def sign(self) -> Tensor | int:
-        return self._inverted.sign
+    codomain = constraints.unit_interval
 
-    @property
-    def inv(self) -> Transform:
-        return self._inverted
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return -self._inverted.log_abs_det_jacobian(y, x)
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        return self._inverted.inverse_shape(shape)
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        return self._inverted.forward_shape(shape)
-
-    def with_cache(self, cache_size: int = 1) -> Self:
-        return self._with(_inverted=self._inverted.with_cache(cache_size))
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._inverted._inv_call(x)
-
-    def __repr__(self) -> str:
-        return f"{self._inverted!r}.inv"
-
-    def _call(self, x: Tensor) -> Tensor:
-        return self._inverted._inverse(x)
+    def _squashed(self, x: Tensor) -> Tensor:
+        return self._inside(x.sigmoid())
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return self._inverted._call(y)
+        y = self._inside(y)
+        return y.log() - (-y).log1p()
 
-    def _expanded(self, shape: Shape) -> Transform:
-        return self._inverted._expanded(self.forward_shape(shape)).inv
+    def _log_slope(self, x: Tensor) -> Tensor:
+        return logsigmoid(x) + logsigmoid(-x)
+
+    def _inside(self, y: Tensor) -> Tensor:
+        info = typeinfo.finfo(y.dtype)
+        return _held(y, info.smallest_normal, 1 - info.eps)
 
 
-class ComposeTransform(Transform):
-    """The transforms in `parts`, one after another."""
+class TanhTransform(_Squashing):
+    """tanh(x). The inverse takes -1 and 1 for the nearest floats inside, and so is finite."""
 
-    def __init__(self, parts: Sequence[Transform], cache_size: int = 0) -> None:
-        super().__init__(cache_size)
-        self.parts = listed(type(self).__name__, parts)
-        if cache_size:
-            self.parts = [part.with_cache(cache_size) for part in self.parts]
+    codomain = constraints.interval(-1, 1)
 
-    @property
-    def event_dim(self) -> int:
-        return max((part.event_dim for part in self.parts), default=0)
-
-    @property
-    def domain(self) -> Constraint:
-        return self._of_events(self.parts[0].domain if self.parts else constraints.real)
-
-    @property
-    def codomain(self) -> Constraint:
-        return self._of_events(self.parts[-1].codomain if self.parts else constraints.real)
-
-    @property
-    def bijective(self) -> bool:
-        return all(part.bijective for part in self.parts)
-
-    @property
-    def sign(self) -> Tensor | int:
-        sign: Tensor | int = 1
-        for part in self.parts:
-            sign = sign * part.sign
-        return sign
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        total = sum_last(creation.zeros_like(x), self.event_dim)
-        for number, part in enumerate(self.parts, 1):
-            result = y if number == len(self.parts) else part._call(x)
-            term = part.log_abs_det_jacobian(x, result)
-            total, x = total + sum_last(term, self.event_dim - part.event_dim), result
-        return total
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        return functools.reduce(lambda shape, part: part.forward_shape(shape), self.parts, shape)
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        parts = reversed(self.parts)
-        return functools.reduce(lambda shape, part: part.inverse_shape(shape), parts, shape)
-
-    def with_cache(self, cache_size: int = 1) -> Self:
-        parts = [part.with_cache(cache_size) for part in self.parts]
-        return self._with(parts=parts, _cache_size=cache_size)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return functools.reduce(lambda x, part: part(x), self.parts, x)
-
-    def __repr__(self) -> str:
-        return f"ComposeTransform({list(self.parts)})"
-
-    def _call(self, x: Tensor) -> Tensor:
-        return functools.reduce(lambda x, part: part._call(x), self.parts, x)
+    def _squashed(self, x: Tensor) -> Tensor:
+        return x.tanh()
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return functools.reduce(lambda y, part: part._inverse(y), reversed(self.parts), y)
+        bound = 1 - typeinfo.finfo(y.dtype).eps / 2
+        return functions.atanh(_held(y, -bound, bound))
 
-    def _inv_call(self, y: Tensor) -> Tensor:
-        return functools.reduce(lambda y, part: part._inv_call(y), reversed(self.parts), y)
-
-    def _expanded(self, shape: Shape) -> Self:
-        parts = []
-        for part in self.parts:
-            parts.append(part._expanded(shape))
-            shape = part.forward_shape(shape)
-        return self._with(parts=parts)
-
-    def _of_events(self, constraint: Constraint) -> Constraint:
-        return constraints.independent(constraint, self.event_dim - constraint.event_dim)
-
-
-def listed(name: str, transforms: object) -> list[Transform]:
-    given: list[Any] = list(transforms) if isinstance(transforms, list | tuple) else [transforms]
-    if strangers := [x for x in given if not isinstance(x, Transform)]:
-        raise ArgumentTypeError(
-            f"{name}: expected a list of transforms, such as [ExpTransform()], got "
-            f"{strangers[0]!r:.60}."
-        )
-    return given
+    def _log_slope(self, x: Tensor) -> Tensor:
+        return math.log(4) + logsigmoid(2 * x) + logsigmoid(-2 * x)

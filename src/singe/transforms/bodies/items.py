@@ -8,12 +8,13 @@ from typing import Any
 from singe.core import tree
 from singe.core.errors import ShapeError
 from singe.core.ids import ParamId
+from singe.graph.free_sizes import same
 from singe.graph.residuals import accumulated
 from singe.tensor import dispatch
 from singe.tensor.autodiff import engine, used_rows
 from singe.tensor.autodiff.gradients import Gradients
 from singe.tensor.base import Tensor
-from singe.tensor.ops import manipulation
+from singe.tensor.ops import manipulation, movement
 from singe.tensor.tape import StateUpdate
 from singe.transforms.bodies import effects
 from singe.transforms.bodies.body import Body, Input
@@ -26,7 +27,7 @@ Axes = Mapping[int, int]
 
 
 def common_size(name: str, leaves: Leaves, axes: Axes, stated: Any = None) -> Any:
-    """The number of items, which is None if nothing says it."""
+    """The number of items, which is None if nothing says it. Shared leaves are broadcast to it."""
     size, first = stated, None
     for place, axis in axes.items():
         x, label = leaves.tensors[place], leaves.label(place)
@@ -34,6 +35,10 @@ def common_size(name: str, leaves: Leaves, axes: Axes, stated: Any = None) -> An
             raise ShapeError(f"{name}: {label} has shape {x.shape}, and so no axis {axis}.")
         if size is None:
             size, first = x.shape[axis], (label, axis)
+        elif leaves.is_shareable(place) and same((x.shape[axis],), (1,)):
+            shape = list(x.shape)
+            shape[axis] = size
+            leaves.tensors[place] = movement.broadcast_to(x, tuple(shape))
         elif x.shape[axis] != size:
             # Only now, since writing out a free size pins it.
             source = (

@@ -82,6 +82,14 @@ class Leaves:
         path = self.paths[place] if isinstance(place, int) else place
         return ".".join(filter(None, [self._label, *map(str, path)])) or "the value"
 
+    def is_shareable(self, place: int) -> bool:
+        """Whether its container lists it in `_shareable`."""
+        path = self.paths[place]
+        form = self._parts[path[:-1]]
+        if not isinstance(form, tree.Form) or not issubclass(form.type, tree.Branch):
+            return False
+        return path[-1] in form.type._shareable
+
     def places(self) -> dict[Path, int]:
         """The place of the tensor at each path."""
         return {path: x.number for path, x in self._parts.items() if isinstance(x, _Place)}

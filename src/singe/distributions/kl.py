@@ -16,12 +16,14 @@ from singe.distributions.derived import Independent, TransformedDistribution, re
 from singe.distributions.factors import solve_lower
 from singe.distributions.formulas import HALF_LOG_TAU, times_log
 from singe.distributions.multivariate_normal import MultivariateNormal
-from singe.distributions.transforms import tensor_pairs
+from singe.distributions.transform_base import tensor_pairs
 from singe.distributions.values import UndefinedError, in_float32, in_float64, sum_last
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import along_axis, creation, logic
 from singe.tensor.special.gamma import digamma_rise, log_beta, positive_log_gamma
+
+__all__ = ["kl_divergence", "register_kl"]
 
 F = TypeVar("F", bound=Callable[[Any, Any], Tensor])
 
