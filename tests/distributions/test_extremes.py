@@ -125,3 +125,13 @@ def test_a_program_keeps_no_draw_that_was_made_outside_it():
         x = d.sample()
         np.testing.assert_allclose(density(), d.log_prob(x), rtol=1e-4)
     assert density.compilations == 1
+
+
+@pytest.mark.parametrize("total", [1e-13, 1e-20, 1e-200])
+def test_a_tiny_total_count_has_the_right_gradient(mode, total):
+    def gradient(n):
+        n = n.require_grad()
+        return singe.grad(D.NegativeBinomial(n, logits=0).log_prob(singe.arange(2)).sum(), n)
+
+    found = mode.wrap(gradient)(singe.full((2,), total, dtype=singe.float64))
+    np.testing.assert_allclose(found, np.log(0.5) + np.array([0, 1 / total]), rtol=1e-12)

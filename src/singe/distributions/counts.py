@@ -102,8 +102,11 @@ class NegativeBinomial(ByChance):
         k, n = x.astype(dtypes.float64), self.total_count.astype(dtypes.float64)
         logits = self._log_odds(dtypes.float64)
         # The stand-ins keep NaN out of the gradients of the cases that are set apart.
-        some = logic.where(n == 0, 1, n)
-        ways = -log_beta(some, k.clip(0) + 1) - (some + k.clip(0)).log()
+        some, count = logic.where(n == 0, 1, n), k.clip(0)
+        # log((n + k) / n). At a count of 0, its two slopes of 1 / n would swamp the gradient.
+        rise = (some + count).log() - some.log()
+        rise = logic.where(k == 0, logic.where(k == 0, k, 0) / some, rise)
+        ways = -log_beta(some + 1, count + 1) - (some + count).log1p() - rise
         successes = k * logsigmoid(logic.where((k == 0) & logic.isinf(logits), 0, logits))
         is_impossible = (k < 0) | ((n == 0) & (k > 0))
         rest = logic.where(is_impossible, -math.inf, logic.where(n == 0, 0, ways) + successes)
