@@ -130,6 +130,11 @@ def test_a_column_that_is_not_what_it_seems_gets_a_warning(capsys, cells, flags,
         np.testing.assert_array_equal(found.features["x"][: len(cells)], expected)
 
 
+def test_classes_may_be_numbers_that_a_float_cannot_tell_apart():
+    codes = [str(10**20 + n) for n in range(3)]
+    assert taken(table(y=codes)).classes == tuple(codes)
+
+
 SHUFFLED = [str(n * 7 % COUNT) for n in range(COUNT)]
 
 

@@ -69,9 +69,9 @@ def take(table: Table, chosen: Settings) -> Examples:
     reason = "as --task asks" if chosen.task else "since it is text"
     if numbers is not None:
         counts = collections.Counter(numbers.tolist())
-        _require_two_values(table, target, len(counts))
         are_whole = all(number.is_integer() for number in counts)
         if chosen.task or not (are_whole and kinds.are_few(counts)):
+            _require_two_values(table, target, len(counts))
             what = f"{len(counts):,} different values" if are_whole else "fractions"
             reason = reason if chosen.task else f"since it has {what} (see --task)"
             return Examples(found, features, target, numbers, None, reason)
