@@ -20,6 +20,17 @@ def test_predictions_are_the_models_in_the_loaders_order(mode):
     assert singe.random.state() == state
 
 
+@pytest.mark.parametrize("step", [train.classify, train.regress])
+@pytest.mark.parametrize("devices", [None, ["cpu", "cpu"]], ids=str)
+def test_the_built_in_steps_predict_without_labels(step, devices):
+    trainer = learner(step=step, devices=devices, jit=devices is None)
+    expected = network().valid()(singe.tensor(POINTS))
+    for loader in (data.DataLoader(data.ArrayDataset(POINTS), 12), [POINTS[:12], POINTS[12:]]):
+        np.testing.assert_allclose(trainer.predict(loader), expected, atol=1e-6)
+    with pytest.raises(singe.SingeError, match="must be a pair"):
+        trainer.predict([(POINTS, LABELS, LABELS)])
+
+
 class Pair(NamedTuple):
     tokens: object
     absent: None = None

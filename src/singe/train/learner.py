@@ -190,7 +190,8 @@ class Learner(Generic[M]):
         """The validation step's `predictions` for every batch, joined in the loader's order.
 
         They are those of the last model, or of its average, and may be any nesting of tensors.
-        Those of a loader with `lengths` are put back in the dataset's order.
+        Those of a loader with `lengths` are put back in the dataset's order. With `classify` or
+        `regress` as the step, a batch needs no labels.
         """
         totals, seed, device = MetricSums((), "valid"), self._plan.seed, self._plan.device
         with self._inference("predict", loader, totals) as (programs, model, batches, progress):
@@ -260,7 +261,8 @@ class Learner(Generic[M]):
                 )
                 start, directory = self._adapted(start, monitor), self.directory
                 self._remember(start)
-                self._plan.callbacks.states.give(start.callbacks, start.model, self._plan.device)
+                states, device = self._plan.callbacks.states, self._plan.device
+                holding.enter_context(states.given(start.callbacks, start.model, device, restart))
                 if warning := notices.finished(directory, start, self._plan, monitor):
                     if not processes.rank:
                         callsite.warn(warning)

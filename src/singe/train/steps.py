@@ -37,6 +37,19 @@ def regress(model: Callable[..., Tensor], batch: Any) -> Output:
     return Output(nn.mse_loss(predictions, y), predictions, y)
 
 
+def predictor(step: object) -> Callable[[Any, Any], Any] | None:
+    """For a built-in step, a function that gives its predictions and needs no labels."""
+    if step is not classify and step is not regress:
+        return None
+
+    def predict(model: Callable[..., Tensor], batch: Any) -> Tensor:
+        if not isinstance(batch, tuple | list):
+            return model(batch)
+        return model(batch[0] if len(batch) == 1 else _pair("Learner.predict", batch)[0])
+
+    return predict
+
+
 def _pair(name: str, batch: Any) -> tuple[Any, Tensor]:
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""

@@ -115,7 +115,9 @@ def test_a_function_that_the_program_lacks_is_named_and_nothing_is_lost():
         return Applied(lambda x: -x)
 
     counter(callbacks=[Holder(None, probe)]).fit(PAIR[0])
-    with pytest.raises(singe.SingeError, match=r"(?s)'function' is the object .*Holder.load_state"):
+    with pytest.raises(
+        singe.SingeError, match=r"(?s)'function' needs the object .*Holder.load_state"
+    ):
         counter(epochs=2, callbacks=[Holder()]).fit(PAIR[0])
     counter(epochs=2, callbacks=[holder := Holder(probe())]).fit(PAIR[0])
     assert holder.held(singe.ones(())).item() == -1
@@ -192,3 +194,35 @@ def test_a_state_that_cannot_be_saved_is_refused_before_training():
     hooks = [Holder({"seen": {1}}), callback(on_train_item=lambda _: 1 / 0)]
     with pytest.raises(singe.SingeError, match=r"(?s)'seen', which is a set.*Holder.state"):
         counter(callbacks=hooks).fit(PAIR[0])
+
+
+class Tagged(nn.Module):
+    def __init__(self):
+        self.tags, self.steps, self.magic, self.norm = {"a"}, range(1, 7, 2), b"x", nn.LayerNorm
+
+
+def test_plain_attributes_and_classes_need_no_example():
+    factories = [collections.Counter, set, np.float32]
+    module, *tables = reloaded(lambda: [Tagged(), *map(collections.defaultdict, factories)])
+    assert (module.tags, module.steps, module.magic) == ({"a"}, range(1, 7, 2), b"x")
+    assert module.norm is nn.LayerNorm
+    assert [table.default_factory for table in tables] == factories
+
+
+@pytest.mark.parametrize("directory", ["run", False])
+@pytest.mark.parametrize("hook", ["on_train_item", "on_valid_item"])
+def test_batches_that_are_repeated_before_the_first_checkpoint_count_once(directory, hook):
+    whole, diary, errors, loader = Diary(), Diary(), [KeyError()], numbers([1, 2, 3])
+
+    def fail_once(event):
+        if errors:
+            raise errors.pop()
+
+    counter(callbacks=[whole], directory=False).fit(loader, loader)
+    trainer = counter(callbacks=[diary, at(1, 2, fail_once, hook)], directory=directory)
+    with pytest.raises(KeyError):
+        trainer.fit(loader, loader)
+    trainer.fit(loader, loader)
+    assert diary.notes == whole.notes
+    trainer.fit(loader, loader, restart=True)
+    assert diary.notes == 2 * whole.notes

@@ -117,8 +117,8 @@ class MetricSums:
         return functools.partial(self._computed, self.sums, self.scores, is_final=True)
 
     def preview(self) -> dict[str, float]:
-        """Like `results`, but for display: only numbers, and a metric that raises gives NaN."""
-        return self._computed(self.sums, self.scores, is_final=False)
+        """Like `results_since` the start. Ranking the scores would be too slow for each frame."""
+        return self._computed(self.sums, {}, is_final=False)
 
     def results_since(self, earlier: Sums) -> dict[str, float]:
         """The metrics of the batches added since the snapshot `earlier`, as far as sums give them.

@@ -22,6 +22,8 @@ class CallbackStates:
 
     def __init__(self, callbacks: Iterable[Any]) -> None:
         self._callbacks: dict[str, Any] = {}
+        self._unsaved: dict[str, nesting.Packed] = {}
+        """Those that callbacks had at the start of a `fit` whose checkpoint lacked them."""
         counts = collections.Counter[str]()
         for callback in filter(has_state, callbacks):
             counts[name := type(callback).__name__] += 1
@@ -37,19 +39,30 @@ class CallbackStates:
                 states[key] = nesting.pack(callback.state(), device)
         return states
 
-    def give(self, states: States, model: Module, device: str) -> None:
-        """Load the states. One that could not be saved raises now, and not after an epoch."""
+    @contextlib.contextmanager
+    def given(self, states: States, model: Module, device: str, restart: bool) -> Iterator[None]:
+        """Load the states for a `fit`. One that could not be saved raises now, not after an epoch.
+
+        If a `fit` fails before it saves a state, the next repeats its batches. So the callback goes
+        back to the state that it had before them.
+        """
+        self._load(states if restart else {**self._unsaved, **states}, model, device)
+        yield
+        self._unsaved.clear()
+
+    def _load(self, states: States, model: Module, device: str) -> None:
         for key, callback in self._callbacks.items():
-            present = None
+            present = []
             with contextlib.suppress(Exception):  # it may have no state before its first hook
-                present = callback.state()
-            if key not in states:
+                present.append(callback.state())
+            if key in states:
+                with _naming(callback, "load_state"):
+                    home = getattr(callback.load_state, "__module__", "")
+                    state = nesting.unpack(states[key], device, [*present, model], home)
+                    callback.load_state(state)
+            elif present:
                 with _naming(callback, "state"):
-                    nesting.pack(present, device)
-                continue
-            with _naming(callback, "load_state"):
-                home = getattr(callback.load_state, "__module__", "")
-                callback.load_state(nesting.unpack(states[key], device, [present, model], home))
+                    self._unsaved[key] = nesting.pack(present[0], device)
 
 
 def has_state(callback: object) -> bool:

@@ -15,6 +15,7 @@ import functools
 import inspect
 import json
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +34,10 @@ from singe.record import Record
 from singe.tensor.base import Tensor, adopt
 
 _PLAIN = frozenset([type(None), bool, int, float, str])
-_FACTORIES = (bool, int, float, str, list, tuple, dict)
+_COLLECTIONS = {cls.__name__: cls for cls in (set, frozenset, bytes)}
+_SPANS = {cls.__name__: cls for cls in (slice, range)}
+_HARMLESS = (int, float, str, list, tuple, dict, set, frozenset, deque, np.generic, Module)
+"""The classes that a value may refer to, as a `defaultdict` does to its factory."""
 _OWN_FUNCTIONS = ("singe.nn.", "singe.tensor.")
 
 Packed = Sequence[Tensor | Array]
@@ -131,10 +135,12 @@ class _Packer:
             )
         if isinstance(value, Path):
             return ["path", str(value)]
-        if type(value) is frozenset:
-            return ["frozenset", self.describe(list(value), place)]
-        if type(value) is slice:
-            return ["slice", self.describe([value.start, value.stop, value.step], place)]
+        if (kind := type(value)) in _COLLECTIONS.values():
+            return [kind.__name__, self.describe(list(value), place)]
+        if kind in _SPANS.values():
+            return [kind.__name__, self.describe([value.start, value.stop, value.step], place)]
+        if isinstance(value, type) and issubclass(value, _HARMLESS):
+            return ["class", self._name(value)]
         self.objects.setdefault(name := _name_of(value), []).append((place, value))
         return ["object", name, *place]
 
@@ -175,9 +181,8 @@ class _Unpacker:
             case ["array", number]:
                 return self._arrays[number].copy()
             case ["scalar", name, value]:
-                return np.array(value, dtypes.DTYPES[name].numpy if name == "bfloat16" else name)[
-                    ()
-                ]
+                dtype = dtypes.DTYPES[name].numpy if name == "bfloat16" else name
+                return np.array(value, dtype)[()]
             case ["id", key]:
                 return ParamId(key)
             case ["dtype", name]:
@@ -190,10 +195,12 @@ class _Unpacker:
                 return self._class(name, Config)(**self.build(fields))
             case ["path", text]:
                 return Path(text)
-            case ["frozenset", items]:
-                return frozenset(self.build(items))
-            case ["slice", ends]:
-                return slice(*self.build(ends))
+            case [kind, items] if kind in _COLLECTIONS:
+                return _COLLECTIONS[kind](self.build(items))
+            case [kind, ends] if kind in _SPANS:
+                return _SPANS[kind](*self.build(ends))
+            case ["class", name]:
+                return self._class(name, _HARMLESS)
             case ["object", name, path, inner]:
                 return self._object(name, _Place(path, inner))
         return described
@@ -204,7 +211,7 @@ class _Unpacker:
             return devices.backend_of(device or self._device).device
         return self._device
 
-    def _class(self, name: str, base: type | None = None) -> Any:
+    def _class(self, name: str, base: type | tuple[type, ...] | None = None) -> Any:
         found = self._known.classes.get(name) or self._defined.get(name)
         found = found or self._defined.get(name.partition(":")[2])  # it may have moved
         bases = base or (list, tuple, dict, tree.Branch)
@@ -233,11 +240,12 @@ class _Unpacker:
         module, _, short = name.partition(":")
         found = getattr(sys.modules.get(module), short, None)
         is_own = module == self._home or module.startswith(_OWN_FUNCTIONS)
-        if (is_own and inspect.isfunction(found)) or any(found is cls for cls in _FACTORIES):
+        if is_own and inspect.isfunction(found):
             return found
+        where = repr(place.path) if place.path else "the state"
         raise FormatError(
-            f"{place.path!r} is the object {name}, which a file cannot hold. To resume, have "
-            "state() return such a module from the start, or leave the callback out."
+            f"{where} needs the object {name}, which a file cannot hold. To resume, have "
+            "state() return such a value from the start, or leave the callback out."
         )
 
 

@@ -24,6 +24,7 @@ from singe.train.step import batches, flat_gradients, static_fields
 from singe.train.step.accumulator import Accumulator
 from singe.train.step.free_batch import FreeBatch
 from singe.train.step.updater import Updater
+from singe.train.steps import predictor
 from singe.transforms.jit import function as jitting
 from singe.transforms.jit.flatten import Flattenable
 from singe.transforms.jit.free_axes import Axes
@@ -127,7 +128,10 @@ class Programs:
 
     def _predict(self, batch: Any, _items: Items, model: Module) -> tuple[Any]:
         """The predictions of each shard, of which there is one."""
-        return (_detached(self._valid_output(model, batch).predictions),)
+        if (predict := predictor(self._valid_step)) is None:
+            return (_detached(self._valid_output(model, batch).predictions),)
+        with autocast.using(self._rounding):
+            return (_detached(predict(model, batch)),)
 
     def _valid_output(self, model: Module, batch: Any) -> Output:
         try:
