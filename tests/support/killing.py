@@ -19,7 +19,7 @@ import numpy as np
 
 import singe
 from singe import data, nn, optim, train
-from singe.train.run import checkpoints
+from singe.train.run import checkpoint
 from support import training
 
 BATCHES = 211  # so that each epoch ends with a short window, and with a short batch
@@ -30,7 +30,7 @@ _KILLS_PER_EPOCH = 4
 KILL_STATUS = 9 if sys.platform == "win32" else -9
 """After `os.kill(pid, 9)`, which is SIGKILL, or on Windows TerminateProcess."""
 # So that a few epochs start the log of the earlier ones, and add to it.
-_with_log = mock.patch.multiple(checkpoints, _LEAST_ENTRIES=1, _MODEL_BYTES_PER_ENTRY=2**40)
+_with_log = mock.patch.multiple(checkpoint, _LEAST_ENTRIES=1, _MODEL_BYTES_PER_ENTRY=2**40)
 
 
 class Augmented(data.ArrayDataset):

@@ -35,7 +35,7 @@ from singe.train.metrics.monitor import History, Monitor, copied
 from singe.train.plan import require
 from singe.train.plateau import Plateau
 from singe.train.run import fingerprint, resuming, store
-from singe.train.run.checkpoints import Checkpoint
+from singe.train.run.checkpoint import Checkpoint
 from singe.train.run.memory import RemoteRun
 from singe.train.signals import Interruption
 from singe.train.step.average import Average

@@ -12,7 +12,7 @@ from singe.train.distributed import joining
 from singe.train.distributed.stopping import Stopping
 from singe.train.metrics.monitor import Monitor
 from singe.train.run import store
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.run.fingerprint import Setup
 from singe.train.run.memory import MemoryRun, RemoteRun
 

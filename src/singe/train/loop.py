@@ -22,7 +22,7 @@ from singe.train.metrics.metric_sums import MetricSums
 from singe.train.metrics.monitor import Entry, Monitor, copied
 from singe.train.output import Output
 from singe.train.plan import Plan
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.run.memory import RemoteRun
 from singe.train.run.store import Run
 from singe.train.saving import Saver

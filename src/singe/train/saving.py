@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Generic
 
 from singe.train.distributed.stopping import Stopping
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.run.logs import Row
 from singe.train.run.memory import RemoteRun
 from singe.train.run.store import Run

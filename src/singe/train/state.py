@@ -9,7 +9,7 @@ from singe.train.metrics.metric_sums import MetricSums
 from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.output import Output
 from singe.train.plan import Plan
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.step import divergence
 from singe.train.step.programs import Items, Programs
 from singe.train.step.updater import Updater

@@ -157,7 +157,7 @@ def test_a_matrix_is_kept_where_it_fits_and_breaks_nothing_else(capsys, monkeypa
 
 
 def test_large_matrices_stay_out_of_a_checkpoints_header(monkeypatch):
-    monkeypatch.setattr("singe.train.run.checkpoints._MOST_VALUES", 25)
+    monkeypatch.setattr("singe.train.run.checkpoint._MOST_VALUES", 25)
     held = []
 
     def look(_event):

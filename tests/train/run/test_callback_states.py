@@ -203,7 +203,8 @@ class Tagged(nn.Module):
 
 def test_plain_attributes_and_classes_need_no_example():
     factories = [collections.Counter, set, np.float32]
-    module, *tables = reloaded(lambda: [Tagged(), *map(collections.defaultdict, factories)])
+    _, loaded = reloaded(lambda _: [Tagged(), *map(collections.defaultdict, factories)])
+    module, *tables = loaded
     assert (module.tags, module.steps, module.magic) == ({"a"}, range(1, 7, 2), b"x")
     assert module.norm is nn.LayerNorm
     assert [table.default_factory for table in tables] == factories

@@ -8,7 +8,7 @@ from typing import Any
 from singe.train.display.base import printable
 from singe.train.metrics.monitor import Monitor
 from singe.train.plan import Plan
-from singe.train.run.checkpoints import Checkpoint
+from singe.train.run.checkpoint import Checkpoint
 
 
 def finished(

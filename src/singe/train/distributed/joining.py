@@ -14,8 +14,8 @@ from singe.module.traversal import rewrite
 from singe.train.distributed import collectives
 from singe.train.distributed.group import ProcessGroup
 from singe.train.metrics.monitor import Monitor
-from singe.train.run import checkpoints, fingerprint
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run import checkpoint_format, fingerprint
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.run.memory import MemoryRun, RemoteRun
 from singe.train.run.store import Run
 
@@ -68,7 +68,7 @@ def announce(
     if group.size == 1:
         return
     collectives.broadcast(group, [directory and str(directory), run.best_entry, start.history])
-    group.broadcast(checkpoints.dumps(start))
+    group.broadcast(checkpoint_format.dumps(start))
     _broadcast_constants(group, start.model)
     if run.best_entry is not None:
         group.broadcast(run.best_as_bytes())
@@ -76,7 +76,7 @@ def announce(
 
 def join(group: ProcessGroup, like: Checkpoint[M], monitor: Monitor) -> Joined[M]:
     directory, entry, history = collectives.broadcast(group, list[Any]())
-    start = checkpoints.restored(record.loads(group.broadcast(None)), like, history)
+    start = checkpoint_format.restored(record.loads(group.broadcast(None)), like, history)
     start = dataclasses.replace(start, model=_broadcast_constants(group, start.model))
     best = None if entry is None else record.loads(group.broadcast(None), like=start.model)
     return Joined(directory and Path(directory), start, RemoteRun(monitor, best, entry))

@@ -11,7 +11,7 @@ from singe import record
 from singe.core.errors import ArgumentError
 from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.run import fingerprint, resuming
-from singe.train.run.checkpoints import Checkpoint, M
+from singe.train.run.checkpoint import Checkpoint, M
 from singe.train.run.logs import Row
 from singe.train.run.tensorboard import EventFile, TensorBoard
 

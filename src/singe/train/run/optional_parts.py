@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from singe.core import dtypes
 from singe.core.backend import Array
@@ -10,10 +10,8 @@ from singe.module import Module
 from singe.tensor.base import adopt
 from singe.train.metrics.ranking import Scores
 from singe.train.plateau import PlateauState
+from singe.train.run.checkpoint import Checkpoint
 from singe.train.step.average import Average
-
-if TYPE_CHECKING:
-    from singe.train.run.checkpoints import Checkpoint
 
 NAMES = ("average", "plateau", "callbacks", "scores")
 """Each is a field of `Checkpoint`, a key of the file's metadata, and the start of its paths."""

@@ -10,8 +10,9 @@ from singe import record
 from singe.core.errors import ArgumentError, ArgumentTypeError, FileError
 from singe.core.files import PathLike, at_home
 from singe.train.metrics.monitor import Monitor
-from singe.train.run import checkpoints, fingerprint
-from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
+from singe.train.run import checkpoint_format, fingerprint
+from singe.train.run.checkpoint import Checkpoint, M
+from singe.train.run.checkpoints import Checkpoints
 
 
 def checked(resume_from: PathLike | None) -> Path | None:
@@ -30,7 +31,7 @@ def inherit(path: Path, like: Checkpoint[M], monitor: Monitor) -> list[Checkpoin
         kept = [one for folder in folders if folder.is_dir() for one in Checkpoints(folder).paths()]
         hint = f" These are kept: {', '.join(map(str, kept[-5:]))}." if kept else ""
         raise FileError(f"resume_from: {path} is not a checkpoint's file.{hint}")
-    start = checkpoints.restored(record.load(path), like)
+    start = checkpoint_format.restored(record.load(path), like)
     if start.batch and (changes := fingerprint.compare(start.batching, like.batching)):
         raise ArgumentError(
             f"resume_from: {path} is from the middle of an epoch, whose batches cannot change: "

@@ -23,7 +23,8 @@ from singe.train.errors import RunConflict
 from singe.train.metrics.monitor import Entry, History, Monitor, numbers_of
 from singe.train.run import fingerprint, history, locks, resuming, tensorboard
 from singe.train.run.background import BackgroundWriter
-from singe.train.run.checkpoints import Checkpoint, Checkpoints, M
+from singe.train.run.checkpoint import Checkpoint, M
+from singe.train.run.checkpoints import Checkpoints
 from singe.train.run.history import HISTORY
 from singe.train.run.logs import LOG, METRICS, Row, RunLogs, strict_json
 from singe.train.signals import Interruption
