@@ -16,7 +16,8 @@ from singe.optim import Rule
 from singe.tensor import autocast, checks
 from singe.train.distributed import group
 from singe.train.events import Callbacks
-from singe.train.metrics import ConfusionMatrix, Loss, Metric
+from singe.train.metrics import Loss, Metric
+from singe.train.metrics.classification import gives_matrix
 from singe.train.metrics.gauges import CpuUsage, Gauge, MemoryUsage
 from singe.train.metrics.monitor import Entry, Monitor
 from singe.train.plateau import Plateau
@@ -134,7 +135,7 @@ def metrics_and_gauges(given: Iterable[Metric | Gauge]) -> tuple[list[Metric], l
 
 def directions(metrics: Iterable[Metric]) -> dict[str, bool]:
     """Whether higher is better, by history key, for the metrics that are numbers."""
-    numbers = (m for m in metrics if not isinstance(m, ConfusionMatrix))
+    numbers = (m for m in metrics if not gives_matrix(m))
     return {f"{s}/{m.name}": m.higher_is_better for m in numbers for s in ("valid", "train")}
 
 

@@ -168,3 +168,16 @@ def test_large_matrices_stay_out_of_a_checkpoints_header(monkeypatch):
     trainer.fit(*loaders())
     assert held == [2]
     assert singe.load(checkpoints()[-1]).metadata["history"] == trainer.history
+
+
+def test_a_number_from_the_matrix_can_be_monitored():
+    class Right(train.ConfusionMatrix):
+        name = "right"
+
+        def compute(self, sums):
+            return np.trace(super().compute(sums))
+
+    trainer = learner(metrics=[Right(), train.Accuracy()], monitor="valid/right")
+    trainer.fit(*loaders())
+    (entry,) = trainer.history
+    assert entry["valid/right"] == pytest.approx(24 * entry["valid/accuracy"])

@@ -244,3 +244,8 @@ class ConfusionMatrix(PerClassMetric):
 
     def compute(self, sums: Mapping[str, Any]) -> Any:
         return np.asarray(sums["counts"]).astype(np.int64).tolist()
+
+
+def gives_matrix(metric: object) -> bool:
+    """A subclass of `ConfusionMatrix` with its own `compute` gives a number, as any metric does."""
+    return getattr(type(metric), "compute", None) is ConfusionMatrix.compute

@@ -17,7 +17,8 @@ from singe.core.backend import Array
 from singe.core.errors import ArgumentTypeError, ShapeError
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
-from singe.train.metrics import ConfusionMatrix, Metric
+from singe.train.metrics import Metric
+from singe.train.metrics.classification import gives_matrix
 from singe.train.metrics.ranking import ROWS, Rows, Scores
 from singe.train.output import Output
 
@@ -141,7 +142,7 @@ class MetricSums:
         for name, rows in scores.items():
             found.setdefault(name, {})[ROWS] = rows
         for metric in self._metrics:
-            is_matrix = isinstance(metric, ConfusionMatrix)
+            is_matrix = gives_matrix(metric)
             if metric.name not in found or (is_matrix and not is_final):
                 continue
             try:
