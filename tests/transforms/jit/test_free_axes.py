@@ -359,6 +359,8 @@ def test_transforms_keep_the_axes_free(name):
 
 
 def test_a_function_that_has_not_run_can_be_pickled():
-    copy = pickle.loads(pickle.dumps(singe.jit(nn.relu, free_axes={"input": ("batch",)})))
+    stored = pickle.dumps(singe.jit(nn.relu, free_axes={"input": ("batch",)}))
+    assert b"itertools" not in stored  # Python 3.14 refuses its objects
+    copy = pickle.loads(stored)
     assert [copy(singe.ones(n)).shape for n in (2, 3)] == [(2,), (3,)]
     assert copy.compilations == 1

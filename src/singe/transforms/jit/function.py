@@ -82,6 +82,9 @@ def jit(
     return Compiled(fn, donate, static, FreeArguments(spec, fn) if spec and callable(fn) else None)
 
 
+_uses = itertools.count()  # no attribute of a function, since Python 3.14 cannot pickle it
+
+
 class Compiled(Generic[P, R]):
     """What `jit` returns. `compilations` counts the programs built."""
 
@@ -105,7 +108,6 @@ class Compiled(Generic[P, R]):
         """Programs with the same key differ in the external values that they read, or in the free
         sizes that they serve."""
         self._last_used: dict[Specialization, int] = {}
-        self._uses = itertools.count()
         self._newest: Specialization | None = None
         self._last_pattern: tuple[list[ParamId], str] = ([], "()")
         self._fast_paths = FastPaths()
@@ -277,7 +279,7 @@ class Compiled(Generic[P, R]):
     def _find(self, key: Hashable, arguments: Flattener, wrong: Guesses) -> Specialization | None:
         for found in self._programs.get(key, ()):
             if found not in wrong and found.accept(arguments):
-                self._last_used[found] = next(self._uses)
+                self._last_used[found] = next(_uses)
                 return found
         return None
 
@@ -285,7 +287,7 @@ class Compiled(Generic[P, R]):
         """Add a program to the cache. The tables are replaced, since other threads read them."""
         programs = {**self._programs, key: [new, *self._programs.get(key, ())]}
         fast = [signature.specialization for signature, _ in self._fast_paths.latest[::-1]]
-        used = {program: next(self._uses) for program in (*fast, new)}
+        used = {program: next(_uses) for program in (*fast, new)}
         used, self._fast_paths = self._last_used | used, FastPaths()
         kept = set(sorted(used, key=used.__getitem__)[-PROGRAMS_KEPT:])
         programs = {key: [p for p in alike if p in kept] for key, alike in programs.items()}
