@@ -46,7 +46,6 @@ def from_file(path, target):
 TABLES = {
     "diabetes": Table(bundled(datasets.load_diabetes)),
     "concrete": Table(from_r("modeldata", "concrete", "compressive_strength")),
-    "ames": Table(from_r("modeldata", "ames", "Sale_Price")),
     "wage": Table(from_r("ISLR", "Wage", "wage", "logwage")),
     "computers": Table(from_r("Ecdat", "Computers", "price")),
     "hotel-rates": Table(from_r("modeldata", "hotel_rates", "avg_price_per_room", "arrival_date")),
@@ -54,6 +53,16 @@ TABLES = {
     "credit": Table(from_r("modeldata", "credit_data", "Status"), True),
     "churn": Table(from_r("modeldata", "mlc_churn", "churn"), True),
     "hpc": Table(from_r("modeldata", "hpc_data", "class"), True),
+    # These had no part in choosing the defaults.
+    "sacramento": Table(from_r("modeldata", "Sacramento", "price")),
+    "ames": Table(from_r("modeldata", "ames", "Sale_Price")),
+    "cps-wages": Table(from_r("AER", "CPS1988", "wage")),
+    "diamonds": Table(from_r("ggplot2", "diamonds", "price")),
+    "wine": Table(bundled(datasets.load_wine), True),
+    "digits": Table(bundled(datasets.load_digits), True),
+    "cells": Table(from_r("modeldata", "cells", "class", "case"), True),
+    "default": Table(from_r("ISLR", "Default", "default"), True),
+    "fertility": Table(from_r("AER", "Fertility", "morekids"), True),
 }
 
 
@@ -103,7 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Tables: {', '.join(TABLES)}.")
     parser.add_argument("tables", nargs="*", help="by default all, unless --csv is given")
     parser.add_argument("--csv", nargs=2, metavar=("FILE", "TARGET"), help="a table to regress")
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--splits", type=int, help="by default 3 below 2,000 rows, and else 1")
     options = parser.parse_args()
     if unknown := [name for name in options.tables if name not in TABLES]:
         parser.error(f"no table is called {', '.join(unknown)}.")
@@ -114,8 +123,9 @@ def main():
     rows = []
     for title, (load, is_classification) in tables.items():
         (x, y), means, longest = load(), {}, {}
+        seeds = range(options.splits or (3 if len(x) < 2_000 else 1))
         for name in MODELS:
-            found = [score(name, x, y, is_classification, seed) for seed in range(options.splits)]
+            found = [score(name, x, y, is_classification, seed) for seed in seeds]
             print(title, name, *(f"{s:.5g} ({t:.1f} s)" for s, t in found), sep="  ", flush=True)
             means[name], longest[name] = np.mean(found, 0)[0], np.max(found, 0)[1]
         ours, *theirs = means.values()

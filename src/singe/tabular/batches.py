@@ -13,6 +13,8 @@ from singe.tabular import recipe
 _LEAST_ROWS_VALIDATED = 24
 _LEAST_ROWS_OF_CLASS = 3
 _HELD_OUT_PER_BATCH = 16
+_ENOUGH_TO_SHARE = 3_000
+"""The gains would flatter fewer rows, so those are split between them and validation."""
 _WEIGHTS = 4
 """Their place in a batch, after the inputs and the targets."""
 
@@ -35,26 +37,31 @@ def loaders(
     """For training, and for validation if any rows are held out."""
     is_held_out = np.zeros((len(arrays[0]), held_out.shape[1]), bool)
     is_held_out[held_out, np.arange(held_out.shape[1])] = True
-    valid = None
+    for_gains = for_validation = held_out
+    if len(held_out) > 1 and held_out.size < _ENOUGH_TO_SHARE:
+        for_gains, for_validation = np.array_split(held_out, 2)
+    gains = valid = None
     if held_out.size:
-        valid = data.ArrayDataset(*_padded([x[held_out] for x in arrays], size))
-    rows = _TrainingRows(_padded([*arrays, is_held_out], size), valid, len(held_out))
-    training = data.DataLoader(rows, size, shuffle=True, seed=seed)
-    return training, None if valid is None else data.DataLoader(valid, size)
+        gains = data.ArrayDataset(*_padded([x[for_gains] for x in arrays], 1))
+        rows = data.ArrayDataset(*_padded([x[for_validation] for x in arrays], size))
+        valid = data.DataLoader(rows, size)
+    rows = _TrainingRows(_padded([*arrays, is_held_out], size), gains)
+    return data.DataLoader(rows, size, shuffle=True, seed=seed), valid
 
 
 class _TrainingRows(data.ArrayDataset):
     """Adds held-out rows to each batch. They follow from its indices, so a run can be resumed."""
 
-    def __init__(self, arrays: list[Array], valid: data.ArrayDataset | None, count: int) -> None:
+    def __init__(self, arrays: list[Array], held_out: data.ArrayDataset | None) -> None:
         super().__init__(*arrays)
-        self._valid, self._count = valid, count
+        self._held_out = held_out
 
     def _batch(self, indices: Array, device: str | None) -> tuple[Any, ...]:
         batch = super()._batch(indices, device)
-        if self._valid is None:
+        if self._held_out is None:
             return batch
-        return *batch, *self._valid._batch(indices[:_HELD_OUT_PER_BATCH] % self._count, device)
+        chosen = indices[:_HELD_OUT_PER_BATCH] % len(self._held_out)
+        return *batch, *self._held_out._batch(chosen, device)
 
 
 def _padded(arrays: list[Array], size: int) -> list[Array]:

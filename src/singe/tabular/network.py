@@ -26,6 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
 }
 _CATEGORY_SIZE = 8
+_CAP = 0.2
 
 
 class Architecture(Config):
@@ -82,20 +83,21 @@ class Gains(nn.Module):
     def of_terms(self, frequency: Tensor) -> Tensor:
         """[numbers, terms]. At first, a cosine's is the inverse root of its frequency."""
         assert self.numbers is not None and self.detail is not None and self.slope is not None
-        power = _soft_cap(self.slope, 0.5) - 0.5
-        waves = _soft_cap(self.detail, 1) + power * arithmetic.maximum(frequency, 1).log()
-        return (_soft_cap(self.numbers, 1) + logic.where(frequency > 0, waves, 0)).exp()
+        power = _capped(self.slope) - 0.5
+        waves = _capped(self.detail) + power * arithmetic.maximum(frequency, 1).log()
+        return (_capped(self.numbers) + logic.where(frequency > 0, waves, 0)).exp()
 
     def of_categories(self) -> Tensor | None:
-        return None if self.categories is None else _soft_cap(self.categories, 1).exp()
+        return None if self.categories is None else _capped(self.categories).exp()
 
     def calibrated(self, outputs: Tensor) -> Tensor:
-        """Temperature scaling. The cap keeps classes that happen to be separable from certainty."""
-        return outputs if self.logits is None else outputs * _soft_cap(self.logits, 0.7).exp()
+        """Temperature scaling."""
+        return outputs if self.logits is None else outputs * _capped(self.logits).exp()
 
 
-def _soft_cap(x: Tensor, cap: float) -> Tensor:
-    return logic.where(x > 0, cap * functions.tanh(x / cap), x)
+def _capped(gain: Tensor) -> Tensor:
+    """A gain can hardly rise, or it would learn the few held-out rows by heart itself."""
+    return logic.where(gain > 0, _CAP * functions.tanh(gain / _CAP), gain)
 
 
 class Features(NamedTuple):

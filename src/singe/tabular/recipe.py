@@ -25,8 +25,8 @@ class Settings(Config):
     solver: Literal["muon", "adam"] = "muon"
     n_estimators: int = 8
     embedding_size: int | None = None
-    dropout: float = 0.1
-    weight_decay: float = 0.3
+    dropout: float = 0.05
+    weight_decay: float = 0.5
     learning_rate_init: float = 0.012
     batch_size: int | None = None
     max_iter: int | None = None
@@ -76,7 +76,7 @@ def architecture(
 def batch_size(settings: Settings, rows: int) -> int:
     if settings.batch_size is not None:
         return min(settings.batch_size, _power_of_two(rows))
-    return 64 if rows < 1_500 else 128 if rows < 6_000 else 256 if rows < 120_000 else 512
+    return 64 if rows < 1_100 else 128 if rows < 3_300 else 256 if rows < 9_000 else 512
 
 
 def epochs(settings: Settings, sizes: Architecture, rows: int) -> int:
@@ -84,13 +84,18 @@ def epochs(settings: Settings, sizes: Architecture, rows: int) -> int:
     if settings.max_iter is not None:
         return settings.max_iter
     size = batch_size(settings, rows)
-    budget = 1.8e11 * max(1, rows / 16_000) ** (1 / 3)
-    updates = min(budget / _multiplications(settings, sizes, size), 200 + rows / 7)
+    budget = 2.4e11 * max(1, rows / 16_000) ** (1 / 3)
+    updates = min(budget / _multiplications(settings, sizes, size), 150 + 12 * math.sqrt(rows))
     return max(2, min(100, round(updates / math.ceil(rows / size))))
 
 
 def patience(settings: Settings, epochs: int) -> int:
     return settings.n_iter_no_change or max(10, epochs // 3)
+
+
+def average_decay(batches: int) -> float:
+    """Of the weights' moving average, which spans about an epoch. Each value is a program."""
+    return 0.5 if batches < 4 else 0.9 if batches < 48 else 0.97
 
 
 def held_out_rows(settings: Settings, rows: int) -> int:
@@ -107,7 +112,7 @@ def rule(settings: Settings, model: TableModel, updates: int) -> optim.Rule:
     if model.gains.slope is not None:
         groups["gains.slope"] = {"lr_scale": 2.5}
     if model.gains.parameters():
-        groups["gains"] = {"lr_scale": 5, "weight_decay": 0}
+        groups["gains"] = {"lr_scale": 5, "weight_decay": 0.05}
     if model.members.categories is not None:
         groups["members.categories"] = {"lr_scale": 2}
     schedule = Triangle(peak=settings.learning_rate_init, total=updates)

@@ -68,6 +68,7 @@ class Training:
         """`options` are the Learner's, such as `directory` and `display`."""
         updates = self.epochs * len(self.train_loader)
         is_validated = self.valid_loader is not None
+        decay = recipe.average_decay(len(self.train_loader)) if is_validated else None
         learner = train.Learner(
             self.model,
             recipe.rule(self.settings, self.model, updates),
@@ -76,10 +77,11 @@ class Training:
             epochs=self.epochs,
             metrics=[steps.SCORES[self.model.sizes.is_classifier]],
             seed=self.seed,
+            ema=decay,
             patience=recipe.patience(self.settings, self.epochs) if is_validated else None,
             **options,
         )
-        form = self.model.sizes, self.model.dtype, self.train_loader.batch_size
+        form = self.model.sizes, self.model.dtype, self.train_loader.batch_size, decay
         programs = _programs(
             threading.get_ident(), *form, self.settings.solver, self.settings.weight_decay
         )
