@@ -58,6 +58,7 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
             )
         vars(self).pop("_predictor", None)  # if this fit fails, the last one's columns are gone
         table = inputs.columns_of(self, X)
+        y = y.to_numpy() if hasattr(y, "iloc") else y  # or nullable labels would become floats
         y = check_array(y, dtype=dtype, ensure_2d=False, input_name="y", estimator=self)
         if weights is None or isinstance(weights, numbers.Real):
             return table, y, np.full(len(y), 1 if weights is None else weights, np.float64)
