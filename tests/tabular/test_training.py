@@ -63,12 +63,12 @@ def test_members_hold_out_different_rows_with_the_classes_in_proportion():
 def test_held_out_rows_train_the_gains_and_no_member():
     job = Training(TABLE, X > 0, SMALL, classes=2)
     model = job.model.map(lambda _, x: x + 0.1)
-    batch = list(next(iter(job.train_loader)))
-    batch[5] = singe.tensor([[True, False]] * len(batch[5]))
+    batch = next(iter(job.train_loader)) | {"is_held_out": singe.tensor([[True, False]] * 32)}
     grads = steps.training_step(model, batch).loss.backward()
     for param in model.members.parameters().values():
         assert not grads[param][0].numpy().any() and grads[param][1].numpy().any()
-    alone = steps.validation_step(model, batch[6:]).loss.backward()
+    held_out = {name: x for name in batch if (x := batch.get(batches.HELD_OUT + name)) is not None}
+    alone = steps.validation_step(model, held_out).loss.backward()
     for gain in model.gains.parameters().values():
         assert grads[gain].numpy().any() and grads[gain].tolist() == alone[gain].tolist()
 

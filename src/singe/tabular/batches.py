@@ -15,8 +15,8 @@ _LEAST_ROWS_OF_CLASS = 3
 _HELD_OUT_PER_BATCH = 16
 _ENOUGH_TO_SHARE = 3_000
 """The gains would flatter fewer rows, so those are split between them and validation."""
-_WEIGHTS = 4
-"""Their place in a batch, after the inputs and the targets."""
+HELD_OUT = "held_out_"
+"""In a training batch, it starts the names of the parts of the held-out rows."""
 
 
 def held_out(labels: Array, settings: recipe.Settings, rng: np.random.Generator) -> Array:
@@ -32,41 +32,46 @@ def held_out(labels: Array, settings: recipe.Settings, rng: np.random.Generator)
 
 
 def loaders(
-    arrays: list[Array], held_out: Array, size: int, seed: int
+    parts: dict[str, Array], held_out: Array, size: int, seed: int
 ) -> tuple[data.DataLoader, data.DataLoader | None]:
-    """For training, and for validation if any rows are held out."""
-    is_held_out = np.zeros((len(arrays[0]), held_out.shape[1]), bool)
-    is_held_out[held_out, np.arange(held_out.shape[1])] = True
+    """For training, and for validation if any rows are held out. `parts` includes "weights"."""
+    if not held_out.size:
+        return data.DataLoader(_Rows(parts, size), size, shuffle=True, seed=seed), None
     for_gains = for_validation = held_out
     if len(held_out) > 1 and held_out.size < _ENOUGH_TO_SHARE:
         for_gains, for_validation = np.array_split(held_out, 2)
-    gains = valid = None
-    if held_out.size:
-        gains = data.ArrayDataset(*_padded([x[for_gains] for x in arrays], 1))
-        rows = data.ArrayDataset(*_padded([x[for_validation] for x in arrays], size))
-        valid = data.DataLoader(rows, size)
-    rows = _TrainingRows(_padded([*arrays, is_held_out], size), gains)
-    return data.DataLoader(rows, size, shuffle=True, seed=seed), valid
+    is_held_out = np.zeros((len(parts["weights"]), held_out.shape[1]), bool)
+    is_held_out[held_out, np.arange(held_out.shape[1])] = True
+    gains = _Rows({name: x[for_gains] for name, x in parts.items()}, 1)
+    valid = _Rows({name: x[for_validation] for name, x in parts.items()}, size)
+    training = _Rows(parts | {"is_held_out": is_held_out}, size, gains)
+    return data.DataLoader(training, size, shuffle=True, seed=seed), data.DataLoader(valid, size)
 
 
-class _TrainingRows(data.ArrayDataset):
-    """Adds held-out rows to each batch. They follow from its indices, so a run can be resumed."""
+class _Rows(data.ArrayDataset):
+    """Gives each batch as a dict, without the parts that have no columns.
 
-    def __init__(self, arrays: list[Array], held_out: data.ArrayDataset | None) -> None:
-        super().__init__(*arrays)
-        self._held_out = held_out
+    Rows of weight 0 fill the last batch, and the mean weight is 1. Which rows of `held_out` come
+    with a batch follows from its indices, so a run can be resumed.
+    """
 
-    def _batch(self, indices: Array, device: str | None) -> tuple[Any, ...]:
-        batch = super()._batch(indices, device)
-        if self._held_out is None:
-            return batch
-        chosen = indices[:_HELD_OUT_PER_BATCH] % len(self._held_out)
-        return *batch, *self._held_out._batch(chosen, device)
+    def __init__(self, parts: dict[str, Array], size: int, held_out: _Rows | None = None) -> None:
+        spare = -len(parts["weights"]) % size
+        padded = {
+            name: np.pad(x, [(0, spare), *[(0, 0)] * (x.ndim - 1)])
+            for name, x in parts.items()
+            if x.size
+        }
+        if total := padded["weights"].mean(dtype=np.float64):
+            padded["weights"] /= total
+        super().__init__(*padded.values())
+        self._names, self._held_out = list(padded), held_out
 
-
-def _padded(arrays: list[Array], size: int) -> list[Array]:
-    """Rows of weight 0 fill the last batch. The mean weight becomes 1."""
-    spare = -len(arrays[0]) % size
-    arrays = [np.pad(x, [(0, spare), *[(0, 0)] * (x.ndim - 1)]) for x in arrays]
-    arrays[_WEIGHTS] /= arrays[_WEIGHTS].mean(dtype=np.float64)
-    return arrays
+    def _batch(self, indices: Array, device: str | None) -> Any:
+        batch = dict(zip(self._names, super()._batch(indices, device), strict=True))
+        if self._held_out is not None:
+            chosen = indices[:_HELD_OUT_PER_BATCH] % len(self._held_out)
+            batch |= {
+                HELD_OUT + name: x for name, x in self._held_out._batch(chosen, device).items()
+            }
+        return batch

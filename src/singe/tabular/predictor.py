@@ -21,7 +21,8 @@ from singe.transforms.jit.function import jit
 
 _VERSION = 1
 _ROWS_COMPUTED = 128
-_ROWS_READ = 16 * _ROWS_COMPUTED
+_ROWS_READ = 7 * _ROWS_COMPUTED
+"""No power of two, at which transposing the columns would thrash the cache."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +85,9 @@ def in_blocks(
         numbers, codes = encoded.matrices(slice(start, start + _ROWS_READ))
         for first in range(0, len(numbers), _ROWS_COMPUTED):
             count = min(_ROWS_COMPUTED, len(numbers) - first)
-            rows = np.arange(first, first + _ROWS_COMPUTED).clip(max=len(numbers) - 1)
+            rows: slice | Array = slice(first, first + count)
+            if count < _ROWS_COMPUTED:
+                rows = first + np.arange(_ROWS_COMPUTED) % count
             block = creation.tensor(numbers[rows], dtypes.float64, device)
             result = compiled(model, block, creation.tensor(codes[rows], device=device))
             yield slice(start + first, start + first + count), result

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from singe import nn, train
+from singe.tabular.batches import HELD_OUT
 from singe.tabular.network import Inputs, TableModel
 from singe.tensor.base import Operand, Tensor
-from singe.tensor.ops import creation, logic
+from singe.tensor.ops import creation, logic, movement
 from singe.transforms.vmap import vmap
 
-Batch = Sequence[Tensor]
+Batch = Mapping[str, Tensor]
 
 
 def training_step(model: TableModel, batch: Batch) -> train.Output:
@@ -21,25 +22,33 @@ def training_step(model: TableModel, batch: Batch) -> train.Output:
 
     A few of those come with the batch, and train the gains.
     """
-    values, ranks, codes, targets, weights, is_held_out, *held_out = batch
-    features = model.features(Inputs(values, ranks, codes), model.gains.valid())
+    features = model.features(_inputs(batch), model.gains.valid())
     outputs = vmap(lambda member: member(features))(model.members)
-    output = _output(model, outputs, targets, logic.where(is_held_out.mT, 0, weights))
-    if not held_out or not model.gains.parameters():
-        return output
+    if "is_held_out" not in batch:
+        return _output(model, outputs, batch["targets"], batch["weights"])
+    weights = logic.where(batch["is_held_out"].mT, 0, batch["weights"])
+    output = _output(model, outputs, batch["targets"], weights)
+    held_out = {
+        name.removeprefix(HELD_OUT): x for name, x in batch.items() if name.startswith(HELD_OUT)
+    }
     loss = validation_step(model, held_out).loss
     return dataclasses.replace(output, loss=output.loss + (loss - loss.detach()))
 
 
 def validation_step(model: TableModel, batch: Batch) -> train.Output:
     """Each member has its own rows: the batch is [rows, members, ...]."""
-    *parts, targets, weights = (x.swapaxes(0, 1) for x in batch)
+    batch = {name: x.swapaxes(0, 1) for name, x in batch.items()}
 
-    def run(member: nn.Module, inputs: Inputs) -> Any:
-        return member(model.features(inputs, model.gains))
+    def run(member: nn.Module, rows: Batch) -> Any:
+        return member(model.features(_inputs(rows), model.gains))
 
-    outputs = vmap(run)(model.members.valid(), Inputs(*parts))
-    return _output(model, model.gains.calibrated(outputs), targets, weights)
+    outputs = vmap(run)(model.members.valid(), batch)
+    return _output(model, model.gains.calibrated(outputs), batch["targets"], batch["weights"])
+
+
+def _inputs(batch: Batch) -> Inputs:
+    no_columns = batch["weights"][:, None][:, :0]
+    return Inputs(*(batch.get(name, no_columns) for name in Inputs._fields))
 
 
 def _output(model: TableModel, outputs: Tensor, targets: Tensor, weights: Tensor) -> train.Output:
@@ -51,6 +60,7 @@ def _output(model: TableModel, outputs: Tensor, targets: Tensor, weights: Tensor
     else:
         squares = (model.bounded(outputs) - targets) ** 2
         losses, scores = squares.mean(-1), (squares.detach() * model.std**2).mean(-1)
+    weights = movement.broadcast_to(weights, losses.shape)
     sums = {"total": (scores * weights).sum(), "weight": weights.sum()}
     return train.Output((losses * weights).mean(), extras=sums)
 

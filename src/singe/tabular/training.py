@@ -18,7 +18,7 @@ from singe.data import randomness
 from singe.tabular import batches, recipe, steps
 from singe.tabular.cells import Cells, Columns, as_array
 from singe.tabular.encoding import Encoded, Encoding
-from singe.tabular.network import TableModel
+from singe.tabular.network import Inputs, TableModel
 from singe.tabular.predictor import Predictor, in_blocks
 from singe.tensor.ops import creation
 
@@ -59,10 +59,13 @@ class Training:
         """Untrained, but with the scales of the numbers and the targets."""
         self.epochs = recipe.epochs(settings, sizes, rows)
 
-        inputs = [*_inputs(model, encoded), y, weights.astype(model.dtype.numpy)]
+        parts = _inputs(model, encoded) | {
+            "targets": y,
+            "weights": weights.astype(model.dtype.numpy),
+        }
         held_out = batches.held_out(y if classes else np.zeros(rows, np.int64), settings, rng)
         size = recipe.batch_size(settings, rows)
-        self.train_loader, self.valid_loader = batches.loaders(inputs, held_out, size, seed)
+        self.train_loader, self.valid_loader = batches.loaders(parts, held_out, size, seed)
 
     def learner(self, **options: Any) -> train.Learner[TableModel]:
         """`options` are the Learner's, such as `directory` and `display`."""
@@ -144,10 +147,10 @@ def _standardized(model: TableModel, y: Array, weights: Array) -> tuple[TableMod
     return model, ((relative - mean) / std).astype(model.dtype.numpy)
 
 
-def _inputs(model: TableModel, encoded: Encoded) -> list[Array]:
+def _inputs(model: TableModel, encoded: Encoded) -> dict[str, Array]:
     arrays: list[Array] = []
     for rows, inputs in in_blocks(TableModel.inputs, model.valid(), encoded):
         arrays = arrays or [np.empty((encoded.rows, x.shape[1]), x.dtype.numpy) for x in inputs]
         for array, x in zip(arrays, inputs, strict=True):
             array[rows] = x.numpy()[: rows.stop - rows.start]
-    return arrays
+    return dict(zip(Inputs._fields, arrays, strict=True))
