@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ShapeError
 from singe.sklearn import inputs
-from singe.tabular import Columns, Settings, Training
+from singe.tabular import Columns, Predictor, Settings, Training
 from singe.train.distributed import group
 
 # A dataclass writes the `__init__` that scikit-learn wants: one that only stores its arguments.
@@ -43,6 +43,9 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
     random_state: int | np.random.RandomState | None = None
     verbose: bool | int = False
 
+    if TYPE_CHECKING:  # or it would be a field
+        _predictor: Predictor = dataclasses.field(init=False)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
@@ -56,7 +59,8 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
             raise ArgumentError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        vars(self).pop("_predictor", None)  # if this fit fails, the last one's columns are gone
+        if self.__sklearn_is_fitted__():
+            del self._predictor  # if this fit fails, the last one's columns are gone
         table = inputs.columns_of(self, X)
         y = y.to_numpy() if hasattr(y, "iloc") else y  # or nullable labels would become floats
         y = check_array(y, dtype=dtype, ensure_2d=False, input_name="y", estimator=self)

@@ -21,8 +21,8 @@ def columns_of(estimator: Any, X: Any, trained: Sequence[str] | None = None) -> 
         # NumPy would turn a list's numbers into text if any cell is text.
         dtype = object if isinstance(X, list | tuple) else None
         array = validate_data(estimator, X, reset=is_new, dtype=dtype, ensure_all_finite=False)
-        names = trained or getattr(estimator, "feature_names_in_", range(array.shape[1]))
-        return dict(zip(map(str, names), array.T, strict=True))
+        labels: Iterable[Any] = getattr(estimator, "feature_names_in_", range(array.shape[1]))
+        return dict(zip(trained or map(str, labels), array.T, strict=True))
 
     places = _places(X.columns)
     if trained is not None and places.keys() >= set(trained):

@@ -79,7 +79,9 @@ class Encoding(Config):
         counts = sorted((n for _, seen in found.values() for n in seen.values()), reverse=True)
         least = max([_LEAST_COUNT, *(n + 1 for n in counts[_MOST_CATEGORIES:][:1])])
         columns = [
-            Column(name=name, kind=kind, categories=sorted(x for x in seen if seen[x] >= least))
+            Column(
+                name=name, kind=kind, categories=tuple(x for x in sorted(seen) if seen[x] >= least)
+            )
             for name, (kind, seen) in found.items()
         ]
         return cls(columns=tuple(columns))

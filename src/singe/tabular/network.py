@@ -131,6 +131,7 @@ class Member(nn.Module):
         if self.curves is not None:
             x = (x.swapaxes(0, 1) @ self.curves).swapaxes(0, 1).reshape(len(x), -1)
         if self.categories is not None:
+            assert category_gains is not None
             embedded = nn.embedding(codes, self.categories) * category_gains
             x = movement.concat([x, embedded.reshape(len(x), -1)], axis=1)
         for layer in self.hidden:

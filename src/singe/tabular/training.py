@@ -129,7 +129,7 @@ def _checked(
 
 def _with_prior(model: TableModel, labels: Array, weights: Array) -> TableModel:
     """Start from the classes' shares, which would take a rare class many updates to reach."""
-    bias = model.members.head.bias
+    bias = model.parameters()["members.head.bias"]
     logits = np.log(np.bincount(labels, weights / weights.mean(), bias.shape[1]) + 0.5)
     start = np.broadcast_to(logits - logits.max(), bias.shape)
     return model.replace({"members.head.bias": creation.tensor(start, bias.dtype)})
