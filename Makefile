@@ -29,7 +29,7 @@ TESTS ?= tests/compiler tests/record tests/train tests/transforms/jit \
 
 # QEMU 7.2 itself aborts when the forked child of a process with threads starts one.
 test-arm:
-	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 1 -k 'not a_forked_child' $(TESTS)
+	$(PYTHON) tools/emulate.py arm -m pytest -q --cases 1 -k 'not (a_forked_child or may_fork)' $(TESTS)
 
 test-windows:
 	$(PYTHON) tools/emulate.py windows -m pytest -q $(TESTS)

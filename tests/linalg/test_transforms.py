@@ -204,6 +204,8 @@ def test_a_failure_leaves_donated_arguments_intact():
 
 @pytest.mark.parametrize("name", ["linalg.cholesky", r"callback\(sin\)"])
 def test_export_refuses_a_host_call_and_names_the_line(tmp_path, name):
+    pytest.importorskip("onnx")
+
     def model(x):
         return linalg.cholesky(x) if "linalg" in name else singe.callback(np.sin, x, x)
 
