@@ -11,8 +11,8 @@ import turns
 TARGET = report.Target(3, at_least=True)
 ROUNDS = 3
 SIZES = [  # rows, columns, classes, hidden layers, batch, epochs
-    (20_000, 20, 2, (100,), 200, 20),
-    (20_000, 54, 7, (256, 256), 256, 10),
+    (20_000, 20, 2, (100,), 200, 10),
+    (10_000, 54, 7, (256, 256), 256, 10),
     (10_000, 784, 10, (128, 128), 64, 10),
 ]
 
@@ -43,7 +43,7 @@ def measure(rows, columns, classes, hidden, batch, epochs):
     }
 
     def epoch(model):
-        time.sleep(0.2)  # for the other library's threads to stop spinning
+        time.sleep(0.1)  # for the other library's threads to stop spinning
         start = time.perf_counter()
         model.fit(x, y)
         return (time.perf_counter() - start) / model.n_iter_
