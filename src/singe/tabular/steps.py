@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from singe import nn, train
 from singe.tabular.batches import HELD_OUT
 from singe.tabular.network import Inputs, TableModel
@@ -56,29 +58,34 @@ def _output(model: TableModel, outputs: Tensor, targets: Tensor, weights: Tensor
     if model.sizes.is_classifier:
         is_target = creation.positions_along(outputs, 2) == targets[..., None]
         losses = -logic.where(is_target, nn.log_softmax(outputs, -1), 0).sum(-1)
-        scores = (outputs.detach().argmax(axis=-1) == targets).astype(model.dtype)
+        scores = (outputs.detach().argmax(axis=-1) == targets).astype(model.dtype)[..., None]
     else:
         squares = (model.bounded(outputs) - targets) ** 2
-        losses, scores = squares.mean(-1), (squares.detach() * model.std**2).mean(-1)
+        losses, scores = squares.mean(-1), squares.detach()
     weights = movement.broadcast_to(weights, losses.shape)
-    sums = {"total": (scores * weights).sum(), "weight": weights.sum()}
+    sums = {"total": (scores * weights[..., None]).sum((0, 1)), "weight": weights.sum()}
     return train.Output((losses * weights).mean(), extras=sums)
 
 
 class Score(train.Metric):
-    """The members' weighted accuracy, or their RMSE in the targets' units."""
+    """The members' weighted accuracy, or their RMSE in the targets' units.
 
-    def __init__(self, is_classifier: bool) -> None:
-        self.name = "accuracy" if is_classifier else "rmse"
-        self.higher_is_better = is_classifier
+    The steps sum standardized squares, since those in the targets' units could overflow or vanish.
+    """
+
+    def __init__(self, model: TableModel) -> None:
+        self.higher_is_better = model.sizes.is_classifier
+        self.name = "accuracy" if model.sizes.is_classifier else "rmse"
+        self._std = None if model.sizes.is_classifier else model.std.numpy()
 
     def measure(self, output: train.Output) -> Mapping[str, Operand]:
         sums: Mapping[str, Operand] = output.extras
         return sums
 
     def compute(self, sums: Mapping[str, Any]) -> float:
-        mean = float(sums["total"] / sums["weight"]) if sums["weight"] else math.nan
-        return mean if self.name == "accuracy" else math.sqrt(mean)
-
-
-SCORES = {is_classifier: Score(is_classifier) for is_classifier in (False, True)}
+        if not sums["weight"]:
+            return math.nan
+        means = np.asarray(sums["total"]) / sums["weight"]
+        if self._std is None:
+            return float(means[0])
+        return math.hypot(*(np.sqrt(means / len(means)) * self._std))

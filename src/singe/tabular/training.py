@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import threading
 from collections.abc import Collection, Hashable
@@ -78,7 +77,7 @@ class Training:
             step=steps.training_step,
             valid_step=steps.validation_step,
             epochs=self.epochs,
-            metrics=[steps.SCORES[self.model.sizes.is_classifier]],
+            metrics=[steps.Score(self.model)],
             seed=self.seed,
             ema=decay,
             patience=recipe.patience(self.settings, self.epochs) if is_validated else None,
@@ -88,7 +87,7 @@ class Training:
         programs = _programs(
             threading.get_ident(), *form, self.settings.solver, self.settings.weight_decay
         )
-        learner._plan = dataclasses.replace(learner._plan, programs=programs)
+        learner._share_programs(programs)
         return learner
 
     def fit(self, learner: train.Learner[TableModel], **options: Any) -> Predictor:

@@ -141,6 +141,10 @@ class Learner(Generic[M]):
         self._has_fitted = False
         """Whether `fit` has opened the run, and sent rank 0's model to the other processes."""
 
+    def _share_programs(self, programs: dict[Any, Any]) -> None:
+        """Keep the compiled steps in a dict that like learners also use. See `Plan.programs`."""
+        self._plan = dataclasses.replace(self._plan, programs=programs)
+
     @property
     def history(self) -> History:
         """A dict per finished epoch, such as {"epoch": 1, "train/loss": 0.4}."""
