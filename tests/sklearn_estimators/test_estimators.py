@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import singe
 from singe.sklearn import MLPClassifier, MLPRegressor
+from singe.tabular import training
 from singe.transforms.jit.function import Compiled
 
 SMALL = {
@@ -146,6 +147,18 @@ def test_folds_and_rates_share_their_programs(monkeypatch):
     assert not compiled
     singe.jit(singe.exp)(singe.ones(1))
     assert len(compiled) == 1
+
+
+def test_shared_programs_keep_no_earlier_rate_or_schedule():
+    x, y = messy(100)
+
+    def predicted(**settings):
+        return MLPRegressor(**SMALL | settings).fit(x, y).predict(x)
+
+    predicted(learning_rate_init=0.1, max_iter=2)
+    shared = predicted(max_iter=3)
+    training._programs.cache_clear()
+    np.testing.assert_array_equal(shared, predicted(max_iter=3))
 
 
 def test_early_stopping_keeps_the_best_epoch():

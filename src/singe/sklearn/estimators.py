@@ -62,7 +62,6 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():
             del self._predictor  # if this fit fails, the last one's columns are gone
         table = inputs.columns_of(self, X)
-        y = y.to_numpy() if hasattr(y, "iloc") else y  # or nullable labels would become floats
         y = check_array(y, dtype=dtype, ensure_2d=False, input_name="y", estimator=self)
         if weights is None or isinstance(weights, numbers.Real):
             return table, y, np.full(len(y), 1 if weights is None else weights, np.float64)
@@ -116,7 +115,7 @@ class MLPClassifier(ClassifierMixin, _MLP):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train from the start on a DataFrame, an array or a list of rows, and their labels."""
-        table, y, weights = self._read(X, y, sample_weight, None)
+        table, y, weights = self._read(X, inputs.labels_of(y), sample_weight, None)
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)

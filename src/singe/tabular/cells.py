@@ -60,14 +60,14 @@ def distinct(column: Array) -> Distinct:
     try:
         places = dict.fromkeys(cells, 0)
     except TypeError:  # such as lists or dicts
-        cells = [cell if _is_missing(cell) else name_of(cell) for cell in cells]
+        cells = [cell if is_missing(cell) else name_of(cell) for cell in cells]
         places = dict.fromkeys(cells, 0)
     places = {cell: place for place, cell in enumerate(places)}
     positions = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
-    return Distinct([None if _is_missing(cell) else cell for cell in places], positions)
+    return Distinct([None if is_missing(cell) else cell for cell in places], positions)
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     if cell is None or isinstance(cell, str):
         return not cell
     try:
@@ -129,7 +129,11 @@ def name_of(cell: Any) -> str:
         return ""
     if isinstance(cell, np.datetime64 | datetime.date):
         return str(time_of(cell))
-    if is_number(cell) and not isinstance(cell, np.timedelta64):
-        is_whole = isinstance(cell, numbers.Integral) or float(cell).is_integer()
-        return str(int(cell)) if is_whole else str(float(cell))
-    return str(cell)
+    if isinstance(cell, np.timedelta64 | datetime.timedelta):
+        return str(number_of(cell))
+    if not is_number(cell):
+        return str(cell)
+    if isinstance(cell, numbers.Integral) or (number := float(cell)).is_integer():
+        return str(int(cell))
+    single = np.float32(number)  # 0.1 in float32 is the category 0.1
+    return str(float(str(single)) if float(single) == number else number)
