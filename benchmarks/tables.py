@@ -9,7 +9,7 @@ import report
 import turns
 
 TARGET = report.Target(3, at_least=True)
-ROUNDS = 3
+ROUNDS = 5
 SIZES = [  # rows, columns, classes, hidden layers, batch, epochs
     (20_000, 20, 2, (100,), 200, 10),
     (10_000, 54, 7, (256, 256), 256, 10),

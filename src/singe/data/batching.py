@@ -86,9 +86,10 @@ def to_tensor(array: Array, device: str | None, *, keep_type: bool = False) -> T
     float32 follows the default type too, as float64 does. `keep_type` is for values that were
     tensors: their type was chosen on purpose.
     """
-    if not keep_type and array.dtype in _FOLLOWING_DEFAULT:
+    default = dtypes.default_float().numpy
+    if array.dtype != default and not keep_type and array.dtype in _FOLLOWING_DEFAULT:
         with np.errstate(over="ignore"):
-            array = np.ascontiguousarray(array, dtypes.default_float().numpy)
+            array = np.ascontiguousarray(array, default)
         return adopt(array, device)
     if array.dtype in _AS_THEY_ARE:
         return adopt(np.ascontiguousarray(array), device)

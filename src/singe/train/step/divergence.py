@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NoReturn
 
+import numpy as np
+
 from singe.core.errors import ArgumentError
 from singe.module import Module, Param, State
-from singe.tensor.ops import logic
 from singe.train.errors import Diverged
 from singe.train.step.accumulator import Accumulator
 
@@ -30,12 +31,14 @@ def check_weights(model: Module, accumulator: Accumulator | None, where: str) ->
     diverged = [
         path
         for path, x in model.tensors().items()
-        if (isinstance(x, Param) and not x.frozen and not logic.isfinite(x).all())
+        if (isinstance(x, Param) and not x.frozen and not np.isfinite(x.numpy()).all())
         # State may be infinite on purpose, as a running maximum is at first.
-        or (isinstance(x, State) and x.dtype.is_float and logic.isnan(x).any())
+        or (isinstance(x, State) and x.dtype.is_float and np.isnan(x.numpy()).any())
     ]
     sums = {} if accumulator is None else accumulator.sums
-    diverged += [f"the gradient of {p}" for p, x in sums.items() if not logic.isfinite(x).all()]
+    diverged += [
+        f"the gradient of {p}" for p, x in sums.items() if not np.isfinite(x.numpy()).all()
+    ]
     if diverged:
         raise Diverged(
             f"{diverged[0]} is no longer finite {where}. "
