@@ -1,6 +1,5 @@
 """A plain MLP through `singe.sklearn`, against scikit-learn's own."""
 
-import statistics
 import time
 import warnings
 
@@ -54,7 +53,7 @@ def measure(rows, columns, classes, hidden, batch, epochs):
     for name, model in models.items():
         if model.n_iter_ != epochs or model.score(x, y) < 0.8:
             raise report.Failure(f"{name} did not learn the table")
-    return times, first - statistics.median(times["singe"]) * epochs
+    return times, first
 
 
 def compare(*_):
@@ -64,10 +63,10 @@ def compare(*_):
         "reading and scaling the table included. singe's first fit compiles, and is shown apart.",
     )
     rows = []
-    for sizes, (times, compiling) in report.each(SIZES, lambda sizes: measure(*sizes)).items():
+    for sizes, (times, first) in report.each(SIZES, lambda sizes: measure(*sizes)).items():
         count, columns, classes, hidden, batch, epochs = sizes
         layers = "-".join(map(str, (columns, *hidden, classes)))
         figures = turns.compared(times["scikit-learn"], times["singe"], TARGET)
-        rows.append((layers, f"{count:,}", batch, epochs, *figures, report.duration(compiling)))
+        rows.append((layers, f"{count:,}", batch, epochs, *figures, report.duration(first)))
     sizes = ("Layers", "Rows", "Batch", "Epochs")
-    report.table((*sizes, "scikit-learn", "singe", "Ratio", "Target", "Compiling"), rows)
+    report.table((*sizes, "scikit-learn", "singe", "Ratio", "Target", "First fit"), rows)

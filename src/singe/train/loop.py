@@ -259,9 +259,10 @@ class Loop(Generic[M]):
             self.saver.save(self.state.checkpoint())
 
     def _log_recent_batches(self) -> None:
-        place = {"epoch": self.state.epoch, "batch": self.state.batch, "step": self.state.step}
-        recent = self.state.totals.results_since(self.state.logged)
-        self._run.log_row({**place, **recent, **self._progress.readings()})
+        if self._run.has_log():
+            place = {"epoch": self.state.epoch, "batch": self.state.batch, "step": self.state.step}
+            recent = self.state.totals.results_since(self.state.logged)
+            self._run.log_row({**place, **recent, **self._progress.readings()})
         self.state.logged = self.state.totals.sums
 
     def _train_event(self, output: Output) -> Event:

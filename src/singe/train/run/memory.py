@@ -43,6 +43,9 @@ class RemoteRun(Generic[M]):
     def connect(self, boards: Sequence[TensorBoard], step: int) -> None:
         """Only rank 0 logs."""
 
+    def has_log(self) -> bool:
+        return False
+
     def log_row(self, row: Row) -> None:
         """Only rank 0 logs."""
 
@@ -86,6 +89,9 @@ class MemoryRun(RemoteRun[M]):
         """The learner accepts only boards that have a directory of their own."""
         for board in boards:
             self._boards.append(board._open(Path(), step))
+
+    def has_log(self) -> bool:
+        return bool(self._boards)
 
     def log_row(self, row: Row) -> None:
         for board in self._boards:

@@ -155,6 +155,9 @@ class Run:
         dropped, self._dropped = self._dropped, 0
         self.writer.put(functools.partial(self._write, checkpoints, row, dropped))
 
+    def has_log(self) -> bool:
+        return True
+
     def log_row(self, row: Row) -> None:
         add = functools.partial(self._logs.add, row)
         if self.writer.offer(add):
