@@ -8,7 +8,6 @@ import report
 import turns
 
 TARGET = report.Target(3, at_least=True)
-ROUNDS = 5
 SIZES = [  # rows, columns, classes, hidden layers, batch, epochs
     (20_000, 20, 2, (100,), 200, 10),
     (10_000, 54, 7, (256, 256), 256, 10),
@@ -16,7 +15,7 @@ SIZES = [  # rows, columns, classes, hidden layers, batch, epochs
 ]
 
 
-def measure(rows, columns, classes, hidden, batch, epochs):
+def measure(pace, rows, columns, classes, hidden, batch, epochs):
     """The seconds for an epoch in each round, as a whole `fit` over its epochs."""
     from sklearn import exceptions, neural_network
 
@@ -49,21 +48,21 @@ def measure(rows, columns, classes, hidden, batch, epochs):
 
     with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
         first = epoch(models["singe"]) * epochs
-        times = turns.alternate({n: lambda m=m: epoch(m) for n, m in models.items()}, ROUNDS)
+        times = turns.alternate({n: lambda m=m: epoch(m) for n, m in models.items()}, pace.rounds)
     for name, model in models.items():
         if model.n_iter_ != epochs or model.score(x, y) < 0.8:
             raise report.Failure(f"{name} did not learn the table")
     return times, first
 
 
-def compare(*_):
+def compare(_, pace):
     report.heading(
         "Tables",
         "An epoch of one ReLU MLP with Adam on float32 rows, as a whole `fit` over its epochs, "
         "reading and scaling the table included. singe's first fit compiles, and is shown apart.",
     )
     rows = []
-    for sizes, (times, first) in report.each(SIZES, lambda sizes: measure(*sizes)).items():
+    for sizes, (times, first) in report.each(SIZES, lambda sizes: measure(pace, *sizes)).items():
         count, columns, classes, hidden, batch, epochs = sizes
         layers = "-".join(map(str, (columns, *hidden, classes)))
         figures = turns.compared(times["scikit-learn"], times["singe"], TARGET)

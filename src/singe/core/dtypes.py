@@ -117,7 +117,6 @@ def as_dtype(spec: object) -> DType:
 
 
 @functools.lru_cache(maxsize=64)
-@functools.cache  # NumPy builds `name` in Python, each time
 def from_numpy(dtype: np.dtype[Any]) -> DType:
     if dtype.name not in DTYPES:
         raise _unknown(str(dtype))

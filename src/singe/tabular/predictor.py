@@ -62,7 +62,7 @@ class Predictor:
     def _restored(cls, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
         blank = cls.untrained(description)
         tensors = {
-            path: creation.tensor(x, dtypes.as_dtype(x.dtype.name)) for path, x in arrays.items()
+            path: creation.tensor(x, dtypes.from_numpy(x.dtype)) for path, x in arrays.items()
         }
         return cls(blank.encoding, blank.model.replace(tensors))
 

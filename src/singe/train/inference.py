@@ -12,6 +12,7 @@ from singe import record
 from singe.core import tree
 from singe.core.backend import Array
 from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singe.data.batching import moved
 from singe.module import Module
 from singe.tensor.base import Tensor
 from singe.tensor.random import stream
@@ -63,14 +64,14 @@ def predictions(
                     "Learner.predict: the step gave no predictions. Return "
                     "train.Output(loss, predictions) from the validation step."
                 )
-            own.append(_moved(list(shards), _HOST))
+            own.append(moved(list(shards), _HOST))
             if own[0] and own[-1]:  # so that a mismatch doesn't wait for the last batch
                 sharding.joined([own[0][0], own[-1][0]], _HOST, _refuse)
             advance(done)
     by_batch = zip(*_of_every_rank(group.current(), own), strict=True)
     shards = [shard for ranks in by_batch for rank in ranks for shard in rank]
     whole = sharding.joined(shards, _HOST, _refuse)
-    return _moved(whole if order is None else _reordered(whole, np.argsort(order), ""), device)
+    return moved(whole if order is None else _reordered(whole, np.argsort(order), ""), device)
 
 
 def seed_batch(key: int, batch: int) -> None:
@@ -94,10 +95,6 @@ def _of_every_rank(processes: group.ProcessGroup, value: Any) -> list[Any]:
         return [value]
     payloads = collectives.all_gather_bytes(processes, record.dumps(nesting.pack(value, _HOST)))
     return [nesting.unpack(list(record.loads(x).values()), _HOST) for x in payloads]
-
-
-def _moved(value: Any, device: str) -> Any:
-    return tree.map_leaves(value, lambda _, x: x.to(device) if isinstance(x, Tensor) else x)
 
 
 def _reordered(value: Any, rows: Array, path: str) -> Any:
