@@ -192,3 +192,27 @@ def test_probabilities_of_0_and_1_are_held_as_pytorch_holds_them(dtype):
     ours = found(D, lambda x: singe.tensor(x, dtype))
     theirs = found(torch.distributions, lambda x: torch.tensor(np.array(x, dtype.numpy)))
     np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=8 * singe.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+@pytest.mark.parametrize(
+    ("make", "x", "root", "slope"),
+    [
+        (
+            lambda x: D.NegativeBinomial(1.0, logits=x),
+            -100,
+            np.exp(-50),
+            np.exp(-50) / 2,
+        ),
+        (lambda x: D.Gamma(x, 1e25), 4, 2e-25, 0.25e-25),
+        (lambda x: D.Gamma(x, 1e-25), 4, 2e25, 0.25e25),
+    ],
+)
+def test_a_deviation_whose_square_is_beyond_float32(mode, make, x, root, slope):
+    def both(x):
+        y = make(x := x.require_grad()).stddev
+        return y.detach(), singe.grad(y, x)
+
+    found = (singe.jit(both) if mode.compiled else both)(singe.tensor(float(x), device=mode.device))
+    assert [y.dtype for y in found] == [singe.float32] * 2
+    np.testing.assert_allclose([y.item() for y in found], [root, slope], rtol=1e-6)

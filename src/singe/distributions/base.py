@@ -11,7 +11,7 @@ from singe.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singe.core.ops import Shape
 from singe.distributions import constraints
 from singe.distributions.constraints import Constraint
-from singe.distributions.values import Parameterized, float_tensors
+from singe.distributions.values import Parameterized, float_tensors, in_float64
 from singe.tensor import checks
 from singe.tensor.base import Tensor
 from singe.tensor.ops import creation, movement
@@ -100,6 +100,7 @@ class Distribution(Parameterized):
         raise self._undefined("variance")
 
     @property
+    @in_float64  # the variance may be out of float32's range where its root is not
     def stddev(self) -> Tensor:
         """The square root of the variance."""
         return self.variance.sqrt()

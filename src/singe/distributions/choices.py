@@ -12,7 +12,7 @@ from singe.core.ops import Shape
 from singe.distributions import constraints
 from singe.distributions.base import Distribution, Values
 from singe.distributions.constraints import Constraint
-from singe.distributions.values import in_float32, in_float64
+from singe.distributions.values import in_float32
 from singe.nn.activations.functions import logsigmoid
 from singe.nn.softmax import log_softmax
 from singe.tensor import checks
@@ -110,11 +110,6 @@ class Bernoulli(ByChance):
     def variance(self) -> Tensor:
         zero, one = self._outcomes()
         return zero.probs * one.probs
-
-    @property
-    @in_float64
-    def stddev(self) -> Tensor:
-        return self.variance.sqrt()
 
     def sample(self, sample_shape: ShapeLike = ()) -> Tensor:
         # The steps of a float32 would make every chance at least 6e-8.
