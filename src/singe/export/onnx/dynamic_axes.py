@@ -23,7 +23,7 @@ from singe.export.onnx.conversions import Namespace, standing_in
 from singe.export.onnx.ops import Fused
 from singe.export.onnx.recording import Recorder, Recording
 from singe.export.onnx.regions import Region
-from singe.export.onnx.signature import BATCH, AxisNames, ExampleCall
+from singe.export.onnx.signature import BATCH, AxisNames, CallWithAxes
 from singe.graph.free_sizes import SizeGuard
 from singe.graph.node import Node
 from singe.graph.rewrite import resized
@@ -48,7 +48,7 @@ class _Varies(Exception):
     """What the model computes depends on a size in a way that no graph follows."""
 
 
-def general_graph(call: ExampleCall, stated: AxisNames) -> tuple[AxisNames, Recording]:
+def general_graph(call: CallWithAxes, stated: AxisNames) -> tuple[AxisNames, Recording]:
     search, failures = _Search(Recorder(call)), list[Exception]()
     for layout in call.guesses(stated):
         apart = call.apart(layout, stated)

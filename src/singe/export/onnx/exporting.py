@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from singe.core import extras, files
 from singe.core.callsite import warn
-from singe.core.errors import ArgumentTypeError, TraceError
-from singe.export.errors import ExportError
 from singe.graph.node import gc_paused
 
 
@@ -30,25 +27,20 @@ def onnx(
     `{"ids": ("batch", "length"), "mask": ()}`. What has no faithful graph raises `ExportError`.
     """
     # Few programs export, so `import singe` doesn't load these.
+    from singe.export.example_call import require_model_and_path
     from singe.export.onnx.builder import Port
     from singe.export.onnx.dynamic_axes import general_graph
     from singe.export.onnx.lowering import lowered
-    from singe.export.onnx.signature import ExampleCall
+    from singe.export.onnx.signature import CallWithAxes
     from singe.export.onnx.writing import write
+    from singe.export.tracing import reporting_trace_errors
 
-    if not callable(model) or isinstance(model, type) or not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(
-            "export.onnx: expected a model, a path and example inputs, in that order, got "
-            f"{type(model).__name__} and {type(path).__name__}."
-        )
+    require_model_and_path("export.onnx", model, path)
     library = extras.require("onnx", package="onnx", extra="onnx", needed_for="export.onnx")
-    call = ExampleCall(model, example_inputs, example_keywords)
+    call = CallWithAxes("export.onnx", model, example_inputs, example_keywords)
     with gc_paused():
-        try:
+        with reporting_trace_errors(call):
             layout, general = general_graph(call, call.stated(free_axes))
-        except TraceError as error:
-            cause = str(error).removeprefix("jit: ")
-            raise ExportError(f"export.onnx traces the model as jit does, and {cause}") from error
         shapes = call.shapes(layout)
         result = lowered({n: Port(shapes[n], x.dtype) for n, x in call.inputs.items()}, general)
     if result.graph.narrowed:

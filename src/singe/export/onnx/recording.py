@@ -5,32 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-import numpy as np
-
-from singe.backends import devices
-from singe.core import dtypes, tree
-from singe.core.backend import Array, Backend, Storage
-from singe.core.callsite import user_line
+from singe.core import dtypes
+from singe.core.backend import Storage
 from singe.core.dtypes import DType
 from singe.core.ops import Op, Shape
 from singe.export.errors import ExportError
 from singe.export.onnx.composites import fused
-from singe.export.onnx.signature import ExampleCall
+from singe.export.onnx.signature import CallWithAxes
+from singe.export.tracing import ExportTrace, backend_of
 from singe.graph import building
 from singe.graph.control_flow import all_nodes, map_bodies
 from singe.graph.free_sizes import Assumptions
 from singe.graph.interpreter import INDEXED
-from singe.graph.node import Constant, Graph, HostCall, Nested, Node, Source
+from singe.graph.node import Constant, Graph, Nested, Node, Source
 from singe.graph.rewrite import inline_calls, resized, transform
 from singe.graph.simplify import simplified
 from singe.graph.sizes import Sizes
 from singe.graph.tracing import Trace
-from singe.module import Module
-from singe.tensor import dispatch
-from singe.tensor.base import Tensor
-from singe.tensor.ops import creation
 from singe.tensor.shims import keeping_sizes_free
-from singe.transforms.jit.guards.watcher import Watcher
 
 
 class Recording(NamedTuple):
@@ -40,10 +32,7 @@ class Recording(NamedTuple):
     """The settings of each input are its name."""
 
 
-class _Trace(Trace):
-    """Also notes the user's line of every node."""
-
-    is_export = True
+class _Trace(ExportTrace):
     _transforms: tuple[str, ...] = ()
     """The names of those whose bodies this trace lies in, from the outermost."""
 
@@ -53,7 +42,6 @@ class _Trace(Trace):
         return inner
 
     def run(self, op: Op, inputs: Sequence[Node], shape: Shape, dtype: DType, attrs: Any) -> Node:
-        self.origin = self.origin._replace(line=user_line())
         if op in INDEXED and self._is_masked():
             x, index, *others = inputs
             for limit, bound in ((Op.MAXIMUM, 0), (Op.MINIMUM, x.shape[attrs] - 1)):
@@ -66,48 +54,25 @@ class _Trace(Trace):
         names = self._transforms
         return "vmap" in names and bool({"cond", "while_loop"} & {*names[names.index("vmap") :]})
 
-    def call(self, *args: Any) -> list[Node]:
-        self.origin = self.origin._replace(line=user_line())
-        return super().call(*args)
-
-    def call_host(self, call: HostCall, inputs: Sequence[Node]) -> list[Node]:
-        self.origin = self.origin._replace(line=user_line())
-        return super().call_host(call, inputs)
-
-    def lift(self, storage: Storage, shape: Shape, dtype: DType, owner: Backend) -> Node:
-        self.origin = self.origin._replace(line=user_line())
-        return super().lift(storage, shape, dtype, owner)
-
-    def to_numpy(self, storage: Node) -> Array:
-        self.require_recording()
-        raise ExportError(
-            f"export.onnx: {user_line()} reads a tensor's values, but the graph must serve any "
-            "values. Use singe.where or singe.cond instead of if, and keep numbers as tensors."
-        )
-
 
 class Recorder:
-    def __init__(self, call: ExampleCall) -> None:
+    def __init__(self, call: CallWithAxes) -> None:
         self.call = call
         held = {} if call.module is None else call.module.tensors()
-        places = [x.device for x in held.values()] + [x.device for x in call.inputs.values()]
-        self._backend = devices.backend_of(next(filter(None, places), None))
+        self._backend = backend_of(call)
         self._paths = {id(x._data): path for path, x in reversed(held.items())}
         self._weights: dict[str, Constant] = {}
 
     def record(self, shapes: Mapping[str, Sizes], known: Assumptions) -> Recording:
         """The graph is right wherever the guards hold that this adds to `known`."""
-        trace, watcher = _Trace(self._backend), Watcher()
+        trace = _Trace(self.call, self._backend)
         trace.assumptions = known if known.point else None
-        trace.makes_modules_valid = self.call.module is None
         nodes = {
             name: Node(Source.INPUT, (), shapes[name], x.dtype, name)
             for name, x in self.call.inputs.items()
         }
-        inputs = {name: dispatch.traced(trace, node) for name, node in nodes.items()}
-        with keeping_sizes_free(), trace.recording():
-            results = _results(trace, watcher.call(self.call, (inputs,), {}))
-        watcher.refuse_draws()
+        with keeping_sizes_free():
+            results = trace.results(nodes)
 
         # ONNX cannot raise, so the checks are left out.
         graph = resized(Graph(tuple(nodes.values()), tuple(results.values())), known.resolved)
@@ -146,22 +111,3 @@ class Recorder:
         if path not in self._weights:
             self._weights[path] = Constant(self._backend.to_numpy(storage), path)
         return self._weights[path]
-
-
-def _results(trace: Trace, result: Any) -> dict[str, Node]:
-    """The node of each output, by name."""
-    nodes = {}
-    for path, leaf in tree.walk(result, Module):
-        name = path if path and not path[0].isdigit() else f"output.{path}".rstrip(".")
-        if isinstance(leaf, int | float | np.generic | np.ndarray):
-            leaf = creation.tensor(leaf)
-        if isinstance(leaf, Tensor):
-            nodes[name] = dispatch.locate("export.onnx", [leaf.to(trace.device)])[1][0]
-        elif leaf is not None:
-            raise ExportError(
-                f"export.onnx: the model's {name} is a {type(leaf).__name__}, but a graph returns "
-                "only tensors."
-            )
-    if not nodes:
-        raise ExportError("export.onnx: the model returns no tensor.")
-    return nodes

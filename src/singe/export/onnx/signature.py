@@ -1,25 +1,14 @@
-"""The example inputs: which become inputs of the graph, their names, and their free axes."""
+"""Which axes of the example inputs are free."""
 
 from __future__ import annotations
 
-import inspect
 import itertools
-import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from singe.core import tree
-from singe.core.dtypes import DType
-from singe.core.errors import ArgumentError, ArgumentTypeError
-from singe.core.ops import Shape
+from singe.core.errors import ArgumentError
+from singe.export.example_call import ExampleCall
 from singe.graph.sizes import Sizes, variable
-from singe.module import Module
-from singe.tensor.base import Tensor
-from singe.tensor.ops import creation
 from singe.transforms.jit.free_axes import checked_spec
-from singe.transforms.jit.function import Compiled
 
 BATCH = "batch"
 Axes = tuple[str | None, ...]
@@ -29,56 +18,7 @@ AxisNames = dict[str, Axes]
 _GUESSES = 64
 
 
-class Input(NamedTuple):
-    shape: Shape
-    dtype: DType
-    device: str | None
-
-
-class ExampleCall:
-    """A model, in inference mode, with its example arguments."""
-
-    def __init__(
-        self, model: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> None:
-        while isinstance(model, Compiled):
-            model = model._function
-        owner = getattr(model, "__self__", model)
-        self.module = owner.valid() if isinstance(owner, Module) else None
-        self._function = model
-        if self.module is not None:
-            self._function = self.module
-            if isinstance(model, types.MethodType):
-                self._function = types.MethodType(model.__func__, self.module)
-        self._count = len(args)
-        self._arguments = [*zip(_names(model, args, keywords), args, strict=True)]
-        self._arguments += keywords.items()
-        self.inputs: dict[str, Input] = {}
-        for name, value in self._arguments:
-            for path, leaf in tree.walk(value, Module, name):
-                if isinstance(leaf, Tensor):
-                    self.inputs[path] = Input(leaf.shape, leaf.dtype, leaf.device)
-                elif isinstance(leaf, np.ndarray):
-                    dtype = creation.tensor(np.zeros((), leaf.dtype), device="numpy").dtype
-                    self.inputs[path] = Input(leaf.shape, dtype, None)
-                elif hasattr(leaf, "__dlpack__"):
-                    raise ArgumentTypeError(
-                        f"export.onnx: {path} is another library's {type(leaf).__name__}. "
-                        "Convert it with singe.tensor(...)."
-                    )
-        if not self.inputs:
-            raise ArgumentError(
-                "export.onnx: no example input is a tensor or a NumPy array. "
-                "Call export.onnx(model, path, x), with an x that the model takes."
-            )
-
-    def __call__(self, inputs: Mapping[str, Tensor]) -> Any:
-        """Call the model with other tensors in the places of the examples."""
-        values = [tree.map_leaves(x, inputs.get, Module, name) for name, x in self._arguments]
-        names = [name for name, _ in self._arguments[self._count :]]
-        keywords = dict(zip(names, values[self._count :], strict=True))
-        return self._function(*values[: self._count], **keywords)
-
+class CallWithAxes(ExampleCall):
     def shapes(self, layout: AxisNames) -> dict[str, Sizes]:
         return {
             name: tuple(
@@ -152,25 +92,3 @@ class ExampleCall:
 
 def _unlikeliness(place: int | None) -> float:
     return 0.5 if place is None else place
-
-
-def _names(
-    model: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> list[str]:
-    """The name of each positional argument."""
-    try:
-        signature = inspect.signature(model.forward if isinstance(model, Module) else model)
-    except ValueError:  # a builtin
-        signature = inspect.signature(lambda *input, **keywords: None)
-    try:
-        signature.bind(*args, **keywords)
-    except TypeError as error:
-        raise ArgumentTypeError(
-            f"export.onnx: the example inputs don't fit the model's parameters "
-            f"({', '.join(signature.parameters)}): {error}."
-        ) from None
-    parameters = signature.parameters.values()
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
-    extra = len(args) - len(names)
-    return names + ([rest] if extra == 1 else [f"{rest}.{n}" for n in range(extra)])
