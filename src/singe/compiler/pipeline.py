@@ -47,19 +47,21 @@ def plan(
     evaluator: Backend,
     layouts: Mapping[Node, Strided] | None = None,
     weights: Sequence[int] = (),
+    lookup: int = run_once.COST_OF_A_LOOKUP,
 ) -> Plan:
     """`layouts` has the inputs that are not row-major. `evaluator` folds constants.
 
-    What follows from the inputs at the positions in `weights` goes to the run-once part.
+    What follows from the inputs at the positions in `weights` goes to the run-once part, if that
+    saves more than the cost `lookup`.
     """
     inlined = inline_calls(_after("trace", graph), keep=attention.has_kernel)
     inlined = _after("inline", compacted(simplified(inlined)))
     staged = _after("stage", stage(_after("lower", lower(inlined, evaluator)), layouts or {}))
     inputs, outputs = staged.inputs, staged.outputs
     steady = [inputs[place] for place in weights]
-    split = run_once.split(_calls(staged, target), steady, outputs)
+    split = run_once.split(_calls(staged, target), steady, outputs, lookup)
     calls = _with_planned_bodies(prepack(split.calls, kept=split.copies), target)
-    calls, moved, _ = run_once.with_prologues(split._replace(calls=calls), steady)
+    calls, moved, _ = run_once.with_prologues(split._replace(calls=calls), steady, lookup)
     checked = {buffer for guard in staged.guards for buffer in buffers_of(guard)}
     checked.update(buffer for call in filter(calls_host, calls) for buffer in written_by(call))
     calls = _scatters_last(_checks_first(calls, checked), staged, checked)

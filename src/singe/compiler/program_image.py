@@ -125,12 +125,12 @@ def save(key: str, image: ProgramImage) -> None:
 def build(plan: Plan, target: Target) -> Linked:
     """Compile those of the plan's kernels that are in no cache."""
     kernels: dict[str, Kernel] = {}
-    image = _image(plan, target, kernels)
+    image = unlinked(plan, target, kernels)
     return image, dict(zip(kernels, linking.kernel_libraries(kernels, target), strict=True))
 
 
-def _image(plan: Plan, target: Target, needed: dict[str, Kernel]) -> ProgramImage:
-    """Its kernels are added to `needed`."""
+def unlinked(plan: Plan, target: Target, needed: dict[str, Kernel]) -> ProgramImage:
+    """Its kernels are added to `needed`, by their keys."""
     from singe.compiler.cpu.forks import is_brief
     from singe.compiler.cpu.table import Rows
 
@@ -161,7 +161,7 @@ def _image(plan: Plan, target: Target, needed: dict[str, Kernel]) -> ProgramImag
         OnceImage(
             [places[buffer] for buffer in part.inputs],
             [buffer.bytes for buffer in part.outputs],
-            _image(part, target, needed),
+            unlinked(part, target, needed),
         )
         for part in plan.once
     ]
@@ -198,8 +198,8 @@ class Table:
             tasks > 1 and action >= abi.Action.FORK for action, tasks, _ in image.rows
         )
 
-        slots = _aligned(image.arena) if starts is None else 0
-        scratch = slots + _aligned(8 * (image.slots + 1))
+        slots = abi.aligned(image.arena) if starts is None else 0
+        scratch = slots + abi.aligned(8 * (image.slots + 1))
         self.workspace = Workspace(scratch, image.scratch)
         self.header = header = np.zeros(Header.ARRAYS + 2 * image.slots, np.int64)
         header[Header.TABLE], header[Header.ROWS] = buffers.address_of(self._table), self.rows
@@ -231,7 +231,3 @@ class Table:
         finally:
             pool.idle_lanes.append(lane)
         assert not refused
-
-
-def _aligned(size: int) -> int:
-    return size + -size % abi.ALIGNMENT

@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -64,6 +64,18 @@ def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
 def write_atomically(path: PathLike, *chunks: bytes | memoryview, durable: bool = True) -> None:
     with replacing(path, durable=durable) as file:
         file.writelines(chunks)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Files that belong together. None is replaced until all are on the disk."""
+    with contextlib.ExitStack() as stack:
+        for path, content in contents.items():
+            make_parents(path)
+            if path.is_dir():  # which only the renaming would notice
+                raise FileError(f"cannot write {path}: it is a folder")
+            file = stack.enter_context(replacing(path))
+            file.write(content)
+            sync(file)
 
 
 def make_parents(path: PathLike) -> None:

@@ -2,5 +2,6 @@
 
 from singe.export.errors import ExportError
 from singe.export.onnx.exporting import onnx
+from singe.export.standalone.exporting import c, wasm
 
-__all__ = ["ExportError", "onnx"]
+__all__ = ["ExportError", "c", "onnx", "wasm"]

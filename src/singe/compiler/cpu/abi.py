@@ -108,5 +108,16 @@ class Action(enum.IntEnum):
     bound's on one thread. Then go on from the last bound."""
 
 
+class Refusal(enum.IntEnum):
+    """Why a standalone program runs nothing. A failed check gives its number instead, from 1."""
+
+    CPU = -1
+    POINTER = -2
+
+
 TAKEN, OTHERWISE = 0, 1
 NO_SLOT = -1
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT

@@ -20,9 +20,10 @@ from singe.graph.sizes import Polynomial
 
 MOST_BYTES = 2**30
 """What one program keeps. Further weights are packed at every call."""
+COST_OF_A_LOOKUP = 2**16
+"""Of finding the results that were kept for a call's weights."""
 _MOST_GROWTH = 4  # a half type that is widened, in tiles that are half empty
 _SMALL_BYTES = 2**16
-_COST_OF_A_LOOKUP = 2**16
 
 
 class Split(NamedTuple):
@@ -33,8 +34,10 @@ class Split(NamedTuple):
     """The packed copies that `once` makes, for `prepack` to use."""
 
 
-def split(calls: list[Call], weights: Collection[Buffer], outputs: Collection[Buffer]) -> Split:
-    """Nothing is split off unless that saves more than it costs to look the results up."""
+def split(
+    calls: list[Call], weights: Collection[Buffer], outputs: Collection[Buffer], lookup: int
+) -> Split:
+    """Nothing is split off unless that saves more than `lookup`, the cost of finding results."""
     if not weights:
         return Split(calls, [], {})
     once = _chosen(calls, weights, outputs, MOST_BYTES)
@@ -48,18 +51,18 @@ def split(calls: list[Call], weights: Collection[Buffer], outputs: Collection[Bu
                 copies[copy] = packed
                 once += copy.calls(packed)
                 room -= packed.bytes
-    is_worth_it = sum(map(cost_of, once)) > _COST_OF_A_LOOKUP
+    is_worth_it = sum(map(cost_of, once)) > lookup
     return Split(rest, once, copies) if is_worth_it else Split(calls, [], {})
 
 
-def with_prologues(found: Split, weights: Collection[Buffer]) -> Split:
+def with_prologues(found: Split, weights: Collection[Buffer], lookup: int) -> Split:
     """Also split off what loops make of weights before their first step, once they are planned."""
     calls, once = list(found.calls), list(found.once)
     for time, call in enumerate(calls if weights else ()):
         if isinstance(call, ControlCall) and call.bodies[0].prologue:
             calls[time], moved = _without_prologue(call, weights, _written(once))
             once += moved
-    is_worth_it = sum(map(cost_of, once)) > _COST_OF_A_LOOKUP
+    is_worth_it = sum(map(cost_of, once)) > lookup
     return found._replace(calls=calls, once=once) if is_worth_it else found
 
 
@@ -94,6 +97,28 @@ def plans(once: Sequence[KernelCall], needed: Collection[Buffer]) -> tuple[Plan,
         arena = memory.plan_arena(group, {*inputs, *outputs})
         found.append(Plan(inputs, outputs, list(group), arena, {}))
     return tuple(found)
+
+
+def within_growth(plan: Plan, weights: Collection[Buffer], growth: int) -> Plan:
+    """For results that are stored in place of their weights, and may take `growth` more bytes.
+
+    The parts that add the most go back into the schedule. The plan must have no forks.
+    """
+    read = {buffer for step in plan.schedule for buffer in buffers_of(step)}
+    readers = collections.Counter(buffer for part in plan.once for buffer in part.inputs)
+
+    def added_by(part: Plan) -> float:
+        return _bytes(part.outputs) - sum(x.bytes / readers[x] for x in set(part.inputs) - read)
+
+    kept, schedule = sorted(plan.once, key=added_by), plan.schedule
+    allowed = growth + _bytes({*read, *readers}.intersection(weights))
+    needed = read.intersection(weights)
+    while _bytes([*needed, *(x for part in kept for x in part.outputs)]) > allowed:
+        part = kept.pop()
+        needed.update(part.inputs)
+        schedule = [*part.schedule, *schedule]
+    plan = plan._replace(schedule=schedule, once=tuple(kept))
+    return plan._replace(arena=memory.plan_arena(schedule, plan.outside))
 
 
 def _chosen(

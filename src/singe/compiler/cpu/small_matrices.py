@@ -6,6 +6,7 @@ import math
 
 from singe.compiler.cpu.kernels import KernelCall, MatrixKernel, Operand
 from singe.compiler.cpu.plan import HostStep
+from singe.graph.node import HostCall
 from singe.graph.sizes import is_static
 
 LARGEST_ORDER = 64
@@ -13,13 +14,18 @@ _COLUMNS_IN_A_TASK = 64  # each task factors its matrix again
 _WORK_IN_A_TASK = 2**16  # multiply-adds
 
 
+def has_kernel(call: HostCall) -> bool:
+    if call.native is None or not all(map(math.prod, call.operands)):
+        return False
+    order = call.operands[0][-1]
+    return is_static(order) and order <= LARGEST_ORDER
+
+
 def kernel_call(step: HostStep) -> KernelCall | None:
     op, shapes = step.call.native, step.call.operands
-    if op is None or not all(x.size for x in step.operands):
+    if op is None or not has_kernel(step.call):
         return None
     *batch, _, order = shapes[0]
-    if not is_static(order) or order > LARGEST_ORDER:
-        return None
     sizes = math.prod(batch), shapes[1][-1] if op.solves else 1
     columns = _at_most(sizes[1], _COLUMNS_IN_A_TASK)
     matrices = _at_most(sizes[0], max(1, _WORK_IN_A_TASK // (order**2 * (order + columns) + 64)))

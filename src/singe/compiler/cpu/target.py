@@ -35,6 +35,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm32")
+
+    @property
     def has_bfloat16(self) -> bool:
         """Whether it has an instruction that multiplies pairs of bfloat16."""
         features = self.features.split(",")

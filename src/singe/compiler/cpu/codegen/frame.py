@@ -28,7 +28,8 @@ class KernelFunction:
         self._pointers: dict[int, Value] = {SCRATCH: scratch}
         self._kernel = kernel
         b.load_parameter = lambda number: self._word(-1 - number)
-        self._drivers_mode = b.float_mode() if target.keeps_denormals else None
+        changes_mode = target.keeps_denormals and not target.is_wasm  # which never flushes
+        self._drivers_mode = b.float_mode() if changes_mode else None
         if self._drivers_mode is not None:
             b.set_float_mode(self._drivers_mode, flush=False)
         self.task: Value = task

@@ -30,6 +30,8 @@ class Region(NamedTuple):
 
 def prefetch(b: Builder, region: Region, part: Index = 0, parts: int = 1) -> None:
     """Prefetch one of several equal parts of a region. All at once would stall the core."""
+    if b.target.is_wasm:  # which has no such instruction
+        return
     pointer, runs, step, length = region
     per_run = ceil_div(length, CACHE_LINE)
     if parts == runs == 1 and per_run in range(_FEW_LINES + 1):

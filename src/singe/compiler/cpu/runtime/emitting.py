@@ -7,13 +7,14 @@ import contextlib
 import ctypes
 import functools
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from singe.compiler.cpu.codegen import frame
 from singe.compiler.cpu.target import Target
 from singe.graph.node import gc_paused
 
@@ -49,11 +50,28 @@ def object_codes(generators: Iterable[Callable[[], Any]], target: Target) -> lis
     return [codes[number] for number in range(len(codes))]
 
 
-def optimized(module: Any, target: Target) -> Any:
+def merged_object_code(main: Any, parts: Mapping[str, Any], entry: str, target: Target) -> bytes:
+    """One object file, whose only visible symbol is `entry`.
+
+    Each of the `parts` defines a kernel, which `main` calls by that part's name.
+    """
+    context = llvm.create_context()
+    whole = optimized(main, target, context)
+    for name, module in parts.items():
+        part = optimized(module, target, context)
+        part.get_function(frame.NAME).name = name
+        whole.link_in(part)
+    for function in whole.functions:
+        if not function.is_declaration and function.name != entry:
+            function.linkage = llvm.Linkage.internal
+    return _emit_without_lock(_new_machine(target), whole)
+
+
+def optimized(module: Any, target: Target, context: Any = None) -> Any:
     """The vectors are explicit already, so a few cheap passes do as well as -O2."""
     machine = target_machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    parsed = llvm.parse_assembly(str(module), context or llvm.create_context())
     parsed.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()

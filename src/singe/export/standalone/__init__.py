@@ -1,0 +1,1 @@
+"""Export to a C library or a WebAssembly module."""
