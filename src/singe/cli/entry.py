@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from singe._version import __version__
-from singe.cli import inspect, predict, train
+from singe.cli import export, inspect, predict, train
 from singe.cli.messages import print_error, print_note
 from singe.core.errors import SingeError
 
@@ -64,7 +64,8 @@ def _run(argv: Sequence[str] | None) -> int:
     parser = _Parser(prog="singe", description="Train neural networks with compiled steps.")
     parser.add_argument("--version", action="version", version=f"singe {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, command in (("train", train), ("predict", predict), ("inspect", inspect)):
+    modules = {"train": train, "predict": predict, "export": export, "inspect": inspect}
+    for name, command in modules.items():
         own = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY)
         command.add_arguments(own)
         own.set_defaults(command=command.run)

@@ -19,7 +19,7 @@ _LEAST_COUNT = 2
 """A rarer category could only be learned by heart, so it shares the code for unknown ones."""
 _MOST_CATEGORIES = 30_000
 _DAY = 86_400
-_PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
+PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
 
 class Encoded(NamedTuple):
@@ -55,7 +55,7 @@ class Column(Config):
 
     @property
     def numbers(self) -> int:
-        return {"category": 0, "time": 1 + len(_PERIODS)}.get(self.kind, 1)
+        return {"category": 0, "time": 1 + len(PERIODS)}.get(self.kind, 1)
 
     @property
     def has_codes(self) -> bool:
@@ -158,7 +158,7 @@ def _numbers(column: Column, values: Array) -> list[Array]:
         return [np.full(len(values), np.nan)]
     if column.kind == "time":
         times = cells.seconds(values) if code == "M" else _read(column, values, cells.time_of)
-        return [times, *(times % period for period in _PERIODS)]
+        return [times, *(times % period for period in PERIODS)]
     if code in "biufm":
         return [cells.seconds(values) if code == "m" else values]
     return [_read(column, values, cells.number_of)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from singe.core import extras, files
 from singe.core.callsite import warn
+from singe.export.labels import Labels
 from singe.graph.node import gc_paused
 
 
@@ -26,6 +27,17 @@ def onnx(
     otherwise for an input, with a name or None for each axis:
     `{"ids": ("batch", "length"), "mask": ()}`. What has no faithful graph raises `ExportError`.
     """
+    write_onnx(model, path, example_inputs, example_keywords, free_axes, {})
+
+
+def write_onnx(
+    model: Callable[..., Any],
+    path: files.PathLike,
+    example_inputs: Sequence[Any],
+    example_keywords: Mapping[str, Any],
+    free_axes: Mapping[str, Sequence[str | None]] | None,
+    labels: Labels,
+) -> None:
     # Few programs export, so `import singe` doesn't load these.
     from singe.export.example_call import require_model_and_path
     from singe.export.onnx.builder import Port
@@ -49,4 +61,4 @@ def onnx(
             "so the graph computes that in float32."
         )
     name = getattr(model, "__name__", type(model).__name__)
-    write(library, result, name, Path(files.at_home(path)))
+    write(library, result, name, labels, Path(files.at_home(path)))

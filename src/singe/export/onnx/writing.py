@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from singe._version import __version__
 from singe.core import dtypes, files
 from singe.core.backend import Array
+from singe.export.labels import Labels
 from singe.export.onnx.builder import TYPE_CODES, Port, Subgraph
 from singe.export.onnx.lowering import OnnxGraph
 
@@ -24,7 +26,7 @@ _LEAST_EXTERNAL = 1024  # shape inference reads small tensors, and only from the
 _ALIGNMENT = 2**16  # so that a runtime can map the weights, on Windows too
 
 
-def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
+def write(onnx: Any, lowered: OnnxGraph, name: str, labels: Labels, path: Path) -> None:
     """Replace the file at `path`. Until that moment an older model there stays whole."""
     helper, arrays = onnx.helper, lowered.graph.initializers
     main = Subgraph(lowered.graph.nodes, lowered.inputs, lowered.outputs)
@@ -35,6 +37,7 @@ def write(onnx: Any, lowered: OnnxGraph, name: str, path: Path) -> None:
         producer_name="singe",
         producer_version=__version__,
     )
+    helper.set_model_props(model, {key: json.dumps(texts) for key, texts in labels.items()})
     files.make_parents(path)
     is_large = sum(array.nbytes for array in arrays.values()) > INLINE_LIMIT
     apart = {key: x for key, x in arrays.items() if is_large and x.nbytes >= _LEAST_EXTERNAL}

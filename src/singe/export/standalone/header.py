@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from singe._version import __version__
 from singe.compiler.cpu.abi import Refusal
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.export.standalone.interface import Interface, Labels
+from singe.export.labels import Labels, is_nested
+from singe.export.standalone.interface import Interface
 
 _FLOATS_AND_BOOL = {dtypes.float32: "float", dtypes.float64: "double", dtypes.bool_: "bool"}
 
@@ -28,12 +30,7 @@ def header(name: str, interface: Interface, labels: Labels, workspace: int, targ
         Refusal.POINTER: "A pointer is null, or an output or the workspace overlaps another array.",
         **dict(enumerate(interface.failures, 1)),
     }
-    lists = "".join(
-        f"#define {macro}_{key.upper()}_COUNT {len(texts)}\n\n"
-        "/* In UTF-8, or a null pointer if there is no such entry. */\n"
-        f"{_lookup(f'{name}_{key}', dict(enumerate(texts)), '0')}\n\n"
-        for key, texts in labels.items()
-    )
+    lists = "".join(_list(f"{name}_{key}", texts) for key, texts in labels.items())
     return f"""\
 /* A model exported by singe {__version__} for {target}. Link with lib{name}.a and libm. */
 #ifndef SINGE_{name}_H
@@ -76,6 +73,20 @@ int {name}_run({parameters}, void *workspace);
 
 {lists}#endif
 """
+
+
+def _list(function: str, texts: Sequence[Any]) -> str:
+    comment = "/* In UTF-8, or a null pointer past the end. */"
+    if not is_nested(texts):
+        count = f"#define {function.upper()}_COUNT {len(texts)}"
+        return f"{count}\n\n{comment}\n{_lookup(function, dict(enumerate(texts)), '0')}\n\n"
+    columns = [_lookup(f"{function}_{n}", dict(enumerate(x)), "0") for n, x in enumerate(texts)]
+    cases = "".join(f"    case {n}: return {function}_{n}(number);\n" for n in range(len(texts)))
+    choice = (
+        f"{comment}\nstatic inline const char *{function}(int column, int number) {{\n"
+        f"    switch (column) {{\n{cases}    default: return 0;\n    }}\n}}"
+    )
+    return "".join(f"{part}\n\n" for part in (*columns, choice))
 
 
 def _lookup(function: str, texts: Mapping[int, str], default: str) -> str:

@@ -5,14 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from singe.core.dtypes import DType
 from singe.core.ops import Shape
-
-Labels = Mapping[str, Sequence[str]]
-"""Lists of texts that go with a model, such as its class names. Each key is an identifier."""
 
 
 class Port(NamedTuple):

@@ -8,7 +8,8 @@ from importlib import resources
 from singe._version import __version__
 from singe.core import dtypes
 from singe.core.dtypes import DType
-from singe.export.standalone.interface import Interface, Labels, Port
+from singe.export.labels import Labels, is_nested
+from singe.export.standalone.interface import Interface, Port
 
 
 def module(name: str, digest: str, interface: Interface, labels: Labels, workspace: int) -> str:
@@ -35,7 +36,10 @@ def declarations(interface: Interface, labels: Labels) -> str:
     parameters = [f"{own}: {_array_type(x.dtype)}" for own, x in inputs]
     results = [_array_type(y.dtype) for y in interface.outputs]
     shapes = "".join(f"   * - {line}\n" for line in interface.summary())
-    lists = "".join(f"  readonly {_camel_case(key)}: readonly string[];\n" for key in labels)
+    lists = "".join(
+        f"  readonly {_camel_case(key)}: string[]{'[]' * is_nested(texts)};\n"
+        for key, texts in labels.items()
+    )
     return f"""export interface Port {{
   readonly name: string;
   readonly dtype: string;

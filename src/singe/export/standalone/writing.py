@@ -15,10 +15,10 @@ from singe.core import files
 from singe.core.errors import ArgumentError
 from singe.export.errors import ExportError
 from singe.export.example_call import ExampleCall, require_model_and_path
+from singe.export.labels import Labels
 from singe.export.standalone import javascript, targets, wasm_linking
 from singe.export.standalone.archive import archive
 from singe.export.standalone.header import header
-from singe.export.standalone.interface import Labels
 from singe.export.standalone.recording import Recording, record
 from singe.graph.node import gc_paused
 
@@ -33,14 +33,14 @@ def write_c(
     name: str,
     target: str | None,
     labels: Labels,
-) -> None:
+) -> list[Path]:
     _check_arguments("export.c", model, folder, name)
     full_name, machine = targets.named(target)
     recording, entry = record(ExampleCall("export.c", model, examples, {})), f"{name}_run"
     code, workspace = _compiled(recording, entry, machine)
     text = header(name, recording.interface, labels, workspace, full_name)
     library = archive(code, entry, is_apple="apple" in machine.triple)
-    _write(folder, {f"{name}.h": text.encode(), f"lib{name}.a": library})
+    return _write(folder, {f"{name}.h": text.encode(), f"lib{name}.a": library})
 
 
 def write_wasm(
@@ -49,7 +49,7 @@ def write_wasm(
     examples: Sequence[Any],
     name: str,
     labels: Labels,
-) -> None:
+) -> list[Path]:
     _check_arguments("export.wasm", model, folder, name)
     wasm_linking.require_linker()
     recording = record(ExampleCall("export.wasm", model, examples, {}))
@@ -67,7 +67,7 @@ def write_wasm(
         f"{name}.mjs": javascript.module(name, digest, interface, labels, workspace).encode(),
         f"{name}.d.mts": javascript.declarations(interface, labels).encode(),
     }
-    _write(folder, contents)
+    return _write(folder, contents)
 
 
 def _check_arguments(exporter: str, model: object, folder: object, name: object) -> None:
@@ -84,5 +84,7 @@ def _compiled(recording: Recording, entry: str, target: Target) -> Standalone:
         return compile_standalone(recording.graph, recording.weights, entry, target, NumpyBackend())
 
 
-def _write(folder: files.PathLike, contents: Mapping[str, bytes]) -> None:
-    files.write_together({Path(files.at_home(folder), name): x for name, x in contents.items()})
+def _write(folder: files.PathLike, contents: Mapping[str, bytes]) -> list[Path]:
+    placed = {Path(files.at_home(folder), name): content for name, content in contents.items()}
+    files.write_together(placed)
+    return list(placed)
