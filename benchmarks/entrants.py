@@ -49,6 +49,7 @@ HUB_ENTRANTS = {
 }
 ENTRANTS |= IN_BFLOAT16
 ON_CPU = {"SINGE_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime uploads it by default, from a thread
 
 
 def takes_part(entrant, workload):
@@ -69,21 +70,20 @@ def takes_images(workload):
     return len(workloads.WORKLOADS[workload].model.item_shape) == 3
 
 
-class Process(contextlib.AbstractContextManager):
-    """An entrant running one workload in a process of its own, which sleeps between requests."""
+class Child(contextlib.AbstractContextManager):
+    """An entrant's own process, which answers lines of JSON and sleeps between them."""
 
-    def __init__(self, entrant, workload, environment=None):
+    def __init__(self, entrant, command, environment=None):
         self.entrant = entrant
         self.child = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("worker.py"), entrant, workload],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ON_CPU | (environment or {}),
+            env=os.environ | ON_CPU | NO_TELEMETRY | (environment or {}),
             bufsize=0,
         )
 
     def ask(self, method, **arguments):
-        """Call a method of the process's object in `worker.py`."""
         self.send(method, **arguments)
         return self.receive()
 
@@ -100,3 +100,11 @@ class Process(contextlib.AbstractContextManager):
         if error:
             self.child.kill()
         self.child.communicate()
+
+
+class Process(Child):
+    """An entrant running one workload in Python. A request calls a method in `worker.py`."""
+
+    def __init__(self, entrant, workload, environment=None):
+        command = [sys.executable, Path(__file__).with_name("worker.py"), entrant, workload]
+        super().__init__(entrant, command, environment)

@@ -20,6 +20,7 @@ import singe
 from singe import export
 
 PYTORCH = ("PyTorch", "PyTorch, channels last")
+ENTRANTS = ("singe", *PYTORCH, "ONNX Runtime")
 SPEEDUP = Target(1, at_least=True)
 OVER_RUNTIME = {
     predictors.RESNET18: 1.1,
@@ -40,6 +41,7 @@ def write_model(name, folder):
     export.onnx(model, folder / predictors.GRAPH, *inputs)
     reference = model.to("numpy")(*(singe.tensor(x, device="numpy") for x in inputs))
     np.save(folder / predictors.EXPECTED, reference.numpy())
+    return model
 
 
 def race(name, pace):
@@ -47,7 +49,7 @@ def race(name, pace):
     with tempfile.TemporaryDirectory() as folder:
         write_model(name, Path(folder))
         environment = {predictors.FOLDER: folder}
-        times = turns.race(tuple(predictors.ENTRANTS), name, pace, environment)[0]
+        times = turns.race(ENTRANTS, name, pace, environment)[0]
         counts = dict.fromkeys([machine.cores(), 1]) if name in CALLED_TWICE else ()
         return times, {n: throughput(name, pace, n, environment) for n in counts}
 

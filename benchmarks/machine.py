@@ -39,6 +39,10 @@ def is_zen_4_or_5():
     return llvm.get_host_cpu_name() in ("znver4", "znver5")
 
 
+def c_compiler():
+    return shutil.which(os.environ.get("CC", "cc"))
+
+
 def cxx_compiler():
     """The one that torch.compile would call, if it is installed."""
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))

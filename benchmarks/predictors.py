@@ -16,6 +16,8 @@ WEIGHTS, GRAPH, EXPECTED = "model.safetensors", "model.onnx", "expected.npy"
 RESNET18, RESNET50, BERT, POLICY, GPT2 = "resnet18-224", "resnet50-224", "minilm", "policy", "gpt2"
 RESNETS = (RESNET18, RESNET50)
 WORKLOADS = (*RESNETS, BERT, POLICY, GPT2)
+DIGITS = "digits"
+"""The convnet of `singe train`, which only the standalone exports run."""
 POLICY_WIDTHS = (8, 64, 64, 4)
 MINILM = {
     "hidden_size": 384,
@@ -32,7 +34,7 @@ def file(name):
 def example_inputs(name):
     rng = np.random.default_rng(0)
     if name != BERT:
-        shape = (3, 224, 224) if name in RESNETS else POLICY_WIDTHS[:1]
+        shape = {POLICY: POLICY_WIDTHS[:1], DIGITS: (1, 28, 28)}.get(name, (3, 224, 224))
         return [rng.standard_normal((1, *shape), np.float32)]
     is_token = np.arange(64) < rng.integers(32, 65, (16, 1))
     return [rng.integers(1000, 30000, (16, 64)) * is_token, is_token.astype(np.int64)]
@@ -44,6 +46,16 @@ def policy(nn):
     return nn.Sequential(*layers[:-1])
 
 
+def digit_convnet():
+    """With random vectors too: a new batch norm does nothing, and a compiler could drop it."""
+    from singe import random
+    from singe.models import digits
+
+    model = digits.convnet()
+    vectors = {path: x for path, x in model.tensors().items() if x.ndim == 1}
+    return model.replace({path: x + random.uniform(x.shape) / 4 for path, x in vectors.items()})
+
+
 def singe_model(name):
     from singe import models, nn
 
@@ -52,6 +64,7 @@ def singe_model(name):
         RESNET50: models.resnet50,
         BERT: models.BertConfig(**MINILM).init,
         POLICY: lambda: policy(nn),
+        DIGITS: digit_convnet,
         GPT2: models.Gpt2Config().init,
     }
     return builders[name]().valid()
@@ -100,15 +113,36 @@ def with_pytorch(name, channels_last=False):
     return predict
 
 
-def with_onnx_runtime(_):
-    import machine
+def onnx_runtime_session(threads):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = machine.cores()  # by itself it ignores the process's affinity
-    session = onnxruntime.InferenceSession(file(GRAPH), options, ["CPUExecutionProvider"])
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(file(GRAPH), options, ["CPUExecutionProvider"])
+
+
+def with_onnx_runtime(_):
+    import machine
+
+    session = onnx_runtime_session(machine.cores())  # by itself it ignores the process's affinity
     names = [value.name for value in session.get_inputs()]
     return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0]
+
+
+def with_bound_onnx_runtime(name):
+    """Its fastest call from Python, on one thread: the input and the output are bound once."""
+    from onnxruntime import OrtValue
+
+    session, (x,) = onnx_runtime_session(1), example_inputs(name)
+    binding, output = session.io_binding(), np.zeros_like(np.load(file(EXPECTED)))
+    binding.bind_cpu_input("input", x)
+    binding.bind_ortvalue_output("output", OrtValue.ortvalue_from_numpy(output))
+
+    def predict(_):
+        session.run_with_iobinding(binding)
+        return output
+
+    return predict
 
 
 ENTRANTS = {
@@ -116,4 +150,5 @@ ENTRANTS = {
     "PyTorch": with_pytorch,
     "PyTorch, channels last": lambda name: with_pytorch(name, channels_last=True),
     "ONNX Runtime": with_onnx_runtime,
+    "ONNX Runtime, bound": with_bound_onnx_runtime,
 }

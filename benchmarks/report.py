@@ -37,8 +37,20 @@ class Target(NamedTuple):
 
 
 def duration(seconds):
-    value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
-    return f"{value:.{3 if value < 1 else 2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+    return rounded(seconds, "s") if seconds >= 1 else rounded(seconds * 1e3, "ms")
+
+
+def microseconds(seconds):
+    return rounded(seconds * 1e6, "µs")
+
+
+def rounded(value, unit):
+    digits = 3 if abs(value) < 1 else 2 if abs(value) < 10 else 1 if abs(value) < 100 else 0
+    return f"{value:,.{digits}f} {unit}"
+
+
+def kilobytes(size):
+    return rounded(size / 1e3, "kB")
 
 
 def mebibytes(size):

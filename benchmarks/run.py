@@ -26,6 +26,7 @@ import predictors
 import report
 import scaling
 import sharing
+import standalone
 import startup
 import steps
 import tables
@@ -35,7 +36,7 @@ from turns import Pace
 
 RACED = tuple(steps.GOALS)
 STEPS = (*RACED, *steps.FAMILY_GOALS)
-NAMES = (*STEPS, *predictors.WORKLOADS, *transforms.GOALS, *hub_models.WORKLOADS)
+NAMES = (*STEPS, *predictors.WORKLOADS, predictors.DIGITS, *transforms.GOALS, *hub_models.WORKLOADS)
 MAIN = ("mlp-small", "mlp-wide", "convnet", "transformer")
 ON_DIGITS = ("mlp-small", "convnet")
 
@@ -60,6 +61,7 @@ SECTIONS = {
     "avx2": Section(steps.avx2, MAIN, STEPS),
     "bfloat16": Section(bfloat16.compare, bfloat16.WORKLOADS, STEPS),
     "inference": Section(inference.compare, predictors.WORKLOADS, predictors.WORKLOADS),
+    "standalone": Section(standalone.compare, standalone.WORKLOADS, standalone.WORKLOADS),
     "transforms": Section(transforms.compare, tuple(transforms.GOALS), tuple(transforms.GOALS)),
     "imported": Section(importing.compare, hub_models.WORKLOADS, hub_models.WORKLOADS),
     "free-axes": Section(free_axes.compare),

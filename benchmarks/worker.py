@@ -48,6 +48,9 @@ class Predictor(Timed):
         self.output = self.predict(*self.inputs)
         return time.perf_counter() - start
 
+    def output_bytes(self):
+        return list(self.predict(*self.inputs).tobytes())
+
     def calls_per_second(self, callers, seconds):
         """In all, when this many threads call at once."""
         start = time.perf_counter()
@@ -193,7 +196,7 @@ def runner(workload):
         return TextTrainer
     if workload in transform_workloads.WORKLOADS:
         return Transformed
-    return Predictor if workload in predictors.WORKLOADS else Trainer
+    return Predictor if workload in (*predictors.WORKLOADS, predictors.DIGITS) else Trainer
 
 
 def serve(entrant, workload):
