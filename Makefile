@@ -24,7 +24,7 @@ test: $(VENV)/.has-test
 # Under emulation, which takes many minutes. For a part: make test-arm TESTS=tests/record
 # The two ignored files need mpiexec or torchrun.
 TESTS ?= tests/compiler tests/record tests/train tests/transforms/jit \
-	tests/release tests/core/test_files.py tests/cli/test_continuing.py \
+	tests/release tests/core/test_files.py tests/cli/test_continuing.py tests/export/standalone \
 	--ignore tests/train/distributed/group/test_process_group.py --ignore tests/train/distributed/test_processes.py
 
 # QEMU 7.2 itself aborts when the forked child of a process with threads starts one.

@@ -64,6 +64,7 @@ def install_wheels(folder: Path, *tags: str) -> None:
 
 def arm(home: Path, arguments: list[str]) -> int:
     require("qemu-aarch64", "qemu-user")
+    require("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross")
     launcher = home / "python/bin/emulated-python"
     if not (home / "installed").exists():
         install_python(home, "linux-aarch64", "sysroot_linux-aarch64", "libstdcxx")

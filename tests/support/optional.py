@@ -3,7 +3,8 @@
 import importlib
 import importlib.util
 
-MISSING = [name for name in ("torch", "safetensors") if importlib.util.find_spec(name) is None]
+_NAMES = "torch", "safetensors", "ziglang"
+MISSING = [name for name in _NAMES if importlib.util.find_spec(name) is None]
 HAS_TORCH = "torch" not in MISSING
 
 

@@ -33,8 +33,8 @@ class Program:
     tensors hold a few infinities and NaNs.
     """
 
-    def __init__(self, seed, finite=True):
-        self.seed, self.finite = seed, finite
+    def __init__(self, seed, finite=True, steps=None):
+        self.seed, self.finite, self.steps = seed, finite, steps or STEPS
         self.rng = np.random.default_rng(seed)
         types = [singe.float32] * 5 + [singe.float16, singe.bfloat16] * 2
         types += [singe.float64, singe.int32, singe.int64]
@@ -53,7 +53,7 @@ class Program:
         self.values, self.watched = list(tracked), []
         for _ in range(self.rng.integers(3, 14)):
             recent = self.values[-3:] if self.rng.random() < 0.7 else self.values
-            y = self.pick(STEPS)(self, self.pick(recent))
+            y = self.pick(self.steps)(self, self.pick(recent))
             if y.size <= MOST_ELEMENTS:
                 self.values.append(y if self.finite or self.rng.random() < 0.5 else encoded(y))
         results = [self.values[-1], *(x for x in self.values if self.rng.random() < 0.25)]

@@ -38,7 +38,8 @@ class Program(random_graphs.Program):
     Values are small whole numbers, as in `random_graphs`. `xp` is singe, or the Python loops.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, draws=True):
+        self.draws = draws
         self.seed, self.finite, self.rng = seed, True, np.random.default_rng(seed)
         self.is_free, self.is_large = seed % 5 == 1, seed % 20 == 2
         self.dtype = self.pick([singe.float32] * 3 + [singe.float64])
@@ -60,7 +61,7 @@ class Program(random_graphs.Program):
 
     def __call__(self, xp, x, bias, table, weight):
         self.rng = np.random.default_rng([self.seed, 1])
-        self.xp, self.depth, self.may_draw, self.watched = xp, 0, True, []
+        self.xp, self.depth, self.may_draw, self.watched = xp, 0, self.draws, []
         leaves = [y.require_grad() if self.order else y for y in (x, bias, table, weight)]
         x, self.bias, self.table, self.matrix = leaves
         self.values, self.state = [x], nn.State(singe.zeros_like(bias))

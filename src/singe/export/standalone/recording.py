@@ -54,8 +54,12 @@ def record(call: ExampleCall) -> Recording:
             f"{call.exporter}: the weights take {size:,} bytes, and the limit is "
             f"{MOST_WEIGHT_BYTES:,}. Store them as float16, or use export.onnx."
         )
-    ports = ([Port(name, x.shape, x.dtype) for name, x in xs.items()] for xs in (inputs, outputs))
-    return Recording(graph, weights, Interface(*ports, list(map(failures.text_of, graph.checks))))
+    interface = Interface(_ports(inputs), _ports(outputs), list(map(failures.text_of, graph.checks)))
+    return Recording(graph, weights, interface)
+
+
+def _ports(nodes: dict[str, Node]) -> list[Port]:
+    return [Port(name, x.shape, x.dtype) for name, x in nodes.items()]
 
 
 def _outside(dtype: DType) -> DType:
