@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run check test test-arm test-windows lint docs bench
+.PHONY: run draw check test test-arm test-windows lint docs bench
 
 run: $(VENV)/.has-singe
 	$(BIN)/singe train
+
+# Builds a page to draw a digit on, from the model of `make run`.
+draw: $(VENV)/.has-wasm
+	$(BIN)/python examples/draw_digit/build.py
 
 # One case of each test in the folders that start few processes.
 QUICK := tests/graph tests/compiler/lowering tests/compiler/schedule tests/compiler/test_verify.py \
