@@ -158,7 +158,9 @@ class InC(_Exported):
         parts = {
             "arrays": "".join(f"ARRAY({kind}, {x}, {n});" for _, kind, x, n in sized),
             "reads": "\n    ".join(f"MOVE(fread, {x}, {n}, stdin);" for c, _, x, n in sized if c),
-            "writes": "\n    ".join(f"MOVE(fwrite, {x}, {n}, stdout);" for c, _, x, n in sized if not c),
+            "writes": "\n    ".join(
+                f"MOVE(fwrite, {x}, {n}, stdout);" for c, _, x, n in sized if not c
+            ),
             "names": ", ".join(name for _, _, name in ports),
         }
         self._command = [*checker, *compiled(folder, _CALLER % parts, target=target)]

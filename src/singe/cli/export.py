@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,9 @@ def run(flags: argparse.Namespace) -> bool:
     if flags.format == "onnx":
         if out.exists() and (out.suffix != ".onnx" or out.is_dir()):
             raise FileError(f"{out} exists, and is no .onnx file. Give --out another file's name.")
-        write_onnx(model, out, examples, {}, None, labels)
+        names = zip(inspect.signature(model.forward).parameters, examples, strict=True)
+        free_axes = {own: ["batch"] for own, example in names if example is not None}
+        write_onnx(model, out, examples, {}, free_axes, labels)
         written = [out]
     else:
         from singe.export.standalone.writing import write_c, write_wasm  # these load the compiler

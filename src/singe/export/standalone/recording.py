@@ -54,7 +54,9 @@ def record(call: ExampleCall) -> Recording:
             f"{call.exporter}: the weights take {size:,} bytes, and the limit is "
             f"{MOST_WEIGHT_BYTES:,}. Store them as float16, or use export.onnx."
         )
-    interface = Interface(_ports(inputs), _ports(outputs), list(map(failures.text_of, graph.checks)))
+    interface = Interface(
+        _ports(inputs), _ports(outputs), list(map(failures.text_of, graph.checks))
+    )
     return Recording(graph, weights, interface)
 
 

@@ -88,6 +88,23 @@ def _with_huge_lanes(angle: Angle, x: Vec, is_huge: Vec) -> Angle:
     return Angle(*(Vec(b, result.get()) for result in results))
 
 
+def _long_product(b: Builder, window: Value, factor: Value) -> Value:
+    """Modulo the window's width. The factor is an i64."""
+    if not b.target.is_wasm:
+        return b.ir.mul(window, b.ir.zext(factor, _WINDOW))
+
+    # WebAssembly has no wide product, and LLVM would call a run-time library for one.
+    def limb(x: Value, start: int) -> Value:
+        return b.ir.zext(b.ir.trunc(b.ir.lshr(x, x.type(start)), I32), I64)
+
+    total = _WINDOW(0)
+    for low in (0, 32):
+        for start in range(0, _WINDOW.width - low, 32):
+            part = b.ir.zext(b.ir.mul(limb(window, start), limb(factor, low)), _WINDOW)
+            total = b.ir.add(total, b.ir.shl(part, _WINDOW(start + low)))
+    return total
+
+
 def _payne_hanek(x: Vec) -> Angle:
     """x * 2 / pi modulo 4, for one lane, as an integer with 190 bits after the binary point.
 
@@ -100,7 +117,7 @@ def _payne_hanek(x: Vec) -> Angle:
     significand = ((x.bits() & (2**DOUBLE.places - 1)) | 2**DOUBLE.places) << (exponent & 7)
     start = (coefficients.TWO_OVER_PI_BITS - point + offset) // 8 - (exponent >> 3)
     window = b.ir.load(b.at(_table(b), I8, b.lane(start.value, 0)), typ=_WINDOW, align=1)
-    turns = b.ir.mul(window, b.ir.zext(b.lane(significand.value, 0), _WINDOW))
+    turns = _long_product(b, window, b.lane(significand.value, 0))
 
     def field(top: int, length: int, *, signed: bool = False) -> Vec:
         """Bits of the product, from `top` places before its binary point."""
