@@ -234,13 +234,17 @@ class Builder(ScalarBuilder):
         size, rows = len(rows), list(rows)
         block = size // 2
         while block:
-            low = [n if not n & block else size + n - block for n in range(size)]
-            high = [n + block if not n & block else size + n for n in range(size)]
             for top in (n for n in range(size) if not n & block):
-                a, b = rows[top], rows[top + block]
-                rows[top], rows[top + block] = self.shuffle(a, low, b), self.shuffle(a, high, b)
+                rows[top], rows[top + block] = self.exchanged(rows[top], rows[top + block], block)
             block //= 2
         return rows
+
+    def exchanged(self, a: Value, b: Value, block: int) -> tuple[Value, Value]:
+        """The odd blocks of lanes of `a` trade places with the even ones of `b`."""
+        size = width_of(a)
+        low = [n if not n & block else size + n - block for n in range(size)]
+        high = [n + block if not n & block else size + n for n in range(size)]
+        return self.shuffle(a, low, b), self.shuffle(a, high, b)
 
 
 def suffix(vector_type: Type) -> str:

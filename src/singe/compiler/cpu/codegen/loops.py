@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from llvmlite import ir
 
-from singe.compiler.cpu.codegen import elements, elementwise, margins, register_tiles, transposes
+from singe.compiler.cpu.codegen import (
+    elements,
+    elementwise,
+    margins,
+    register_tiles,
+    row_groups,
+    transposes,
+)
 from singe.compiler.cpu.codegen.body import Body
 from singe.compiler.cpu.codegen.builder import splat_constant, width_of
 from singe.compiler.cpu.codegen.frame import KernelFunction
 from singe.compiler.cpu.codegen.register_tiles import RegisterTile
-from singe.compiler.cpu.codegen.scalars import Index, Value, Variable
+from singe.compiler.cpu.codegen.scalars import Index, Value, Variable, are_ints
 from singe.compiler.cpu.codegen.short_rows import across_short_rows
 from singe.compiler.cpu.codegen.streams import Prefetcher
 from singe.compiler.cpu.kernels import LoopKernel
@@ -33,6 +41,9 @@ def generate(kernel: LoopKernel, target: Target) -> ir.Module:
     frame = KernelFunction(kernel, target)
     if tile := register_tiles.tiled(kernel, target):
         _emit_in_tiles(frame, kernel, tile)
+        return frame.finish()
+    if group := row_groups.grouped(kernel, target):
+        _RowGroups(frame, kernel, group).emit()
         return frame.finish()
     _skip_a_copy_onto_itself(frame, kernel)
     prefetcher = Prefetcher(frame, kernel, kernel.width, 1)
@@ -78,6 +89,7 @@ class _Loops:
         self.b = frame.b
         self.body = Body(frame, kernel.instructions)
         self.width = kernel.width
+        self.fuses_products = tile is not None
 
     def emit(self) -> None:
         kernel, body = self.kernel, self.body
@@ -87,9 +99,12 @@ class _Loops:
         ):
             for roots in kernel.phases:
                 self._phase(roots)
-            body.compute(kernel.finals)
-            for root in kernel.finals:
-                body.store(root)
+            self._finish(body)
+
+    def _finish(self, body: Body) -> None:
+        body.compute(self.kernel.finals)
+        for root in self.kernel.finals:
+            body.store(root)
 
     def _nest(self, axes: Sequence[int], roots: Sequence[int]) -> Iterator[None]:
         if not axes:
@@ -155,7 +170,7 @@ class _Loops:
         op, args, own, _ = self.kernel.instructions[source]
         is_whole = not self.kernel.reduced[-1] or body.count == width
         is_product = op in (Op.MULTIPLY, Low.MULTIPLY_INSIDE) and own is dtype and own.is_float
-        if self.tile and join is Op.ADD and is_product and is_whole:
+        if self.fuses_products and join is Op.ADD and is_product and is_whole:
             left, right = (b.splat(body.values[arg], width) for arg in args)
             right = right if op is Op.MULTIPLY else margins.unless_padding(b, left, right)
             total.set(b.fma(left, right, total.get()))
@@ -170,8 +185,54 @@ class _Loops:
 
     def _result(self, root: int, total: Value) -> Value:
         b, wide = self.b, self._total_type(root)
-        _, _, dtype, join = self.kernel.instructions[root]
+        join = self.kernel.instructions[root].attr
         while self.kernel.reduced[-1] and (half := width_of(total) // 2):
             halves = [b.shuffle(total, range(start, start + half)) for start in (0, half)]
             total = elementwise.emit(b, join, halves, wide)
-        return elements.rounded(b, elements.convert(b, total, wide, dtype), dtype)
+        return self._rounded(root, total)
+
+    def _rounded(self, root: int, total: Value) -> Value:
+        b, dtype = self.b, self.kernel.instructions[root].dtype
+        return elements.rounded(b, elements.convert(b, total, self._total_type(root), dtype), dtype)
+
+
+class _RowGroups(_Loops):
+    def __init__(
+        self, frame: KernelFunction, kernel: LoopKernel, group: row_groups.RowGroup
+    ) -> None:
+        super().__init__(frame, kernel._replace(width=group.rows), frame.ranges)
+        self.axis, self.fuses_products = group.axis, True
+        self.after = Body(frame, [row_groups.across(x, group.axis) for x in kernel.instructions])
+
+    def emit(self) -> None:
+        b, kernel, axis, after = self.b, self.kernel, self.axis, self.after
+        ((root,),), size, block = kernel.phases, kernel.sizes[axis], kernel.blocks[axis]
+        # Unless tasks hold whole groups, the length of their last one is known only at run time.
+        end = size if block == size or block % self.width == 0 else b.value(size)
+        for _ in self._nest([n for n in range(axis) if not kernel.reduced[n]], [root]):
+            for first, count in b.chunks(*self.ranges[axis], self.width, end):
+                results = self._results(root, first, count)
+                with contextlib.ExitStack() as loops:
+                    for outer, position in self.body.indices.items():
+                        loops.enter_context(after.inside(outer, position))
+                    loops.enter_context(
+                        after.inside(len(kernel.sizes) - 1, first, count, self.width)
+                    )
+                    after.values[root] = results
+                    self._finish(after)
+
+    def _results(self, root: int, first: Index, count: Index) -> Value:
+        """Lanes past `count` repeat the last row."""
+        b, body, width = self.b, self.body, self.width
+        last = b.add(count, -1)
+        rows = [b.add(first, b.least(n, last)) for n in range(count if are_ints(count) else width)]
+        totals = [Variable(b, self._neutral(root, width)) for _ in rows]
+        for _ in self._nest([n for n, flag in enumerate(self.kernel.reduced) if flag], [root]):
+            body.compute([root])
+            for row, total in zip(rows, totals, strict=True):
+                with body.inside(self.axis, row):
+                    body.compute([root])
+                    self._accumulate(root, total, width)
+        values = [totals[min(n, len(rows) - 1)].get() for n in range(width)]
+        join, dtype = self.kernel.instructions[root].attr, self._total_type(root)
+        return self._rounded(root, row_groups.joined(b, values, join, dtype))

@@ -39,12 +39,8 @@ class RegisterTile(NamedTuple):
 
 def tiled(kernel: LoopKernel, target: Target) -> RegisterTile | None:
     """None if too few loads would be saved."""
-    match kernel.phases:
-        case ((root,),) if kernel.instructions[root].op is Opcode.REDUCE:
-            term = _needed_for(root, kernel.instructions)
-        case _:
-            return None
-    if len(term) > _LONGEST_TERM or typical(math.prod(kernel.sizes)) < _LEAST_ITERATIONS:
+    term = short_term(kernel)
+    if not term or typical(math.prod(kernel.sizes)) < _LEAST_ITERATIONS:
         return None
     loads = [x.attr for x in term if x.op is Opcode.LOAD]
     if not loads or any(address.strides[-1] not in (0, 1) for address in loads):
@@ -67,8 +63,17 @@ def tiled(kernel: LoopKernel, target: Target) -> RegisterTile | None:
     if all(len({_offset(address, x) for x in shifts}) == len(shifts) for address in loads):
         return None
     lanes = target.lanes * 4 // max(4, *(x.dtype.itemsize for x in term[:-1]))
-    tile = _unrolled(kernel, root, copies, loads)
+    tile = _unrolled(kernel, kernel.phases[0][0], copies, loads)
     return tile._replace(kernel=tile.kernel._replace(width=fitted_width(kernel.sizes[-1], lanes)))
+
+
+def short_term(kernel: LoopKernel) -> list[Instruction]:
+    """The instructions up to the REDUCE, if the kernel repeats only those and they are few."""
+    match kernel.phases:
+        case ((root,),) if kernel.instructions[root].op is Opcode.REDUCE:
+            term = _needed_for(root, kernel.instructions)
+            return term if len(term) <= _LONGEST_TERM else []
+    return []
 
 
 def _needed_for(root: int, instructions: Sequence[Instruction]) -> list[Instruction]:
