@@ -22,3 +22,14 @@ def test_rows_that_two_quarters_share_are_added_to_a_donated_vector_once(rows):
     for _ in range(3):
         total = step(total, w, x)
     np.testing.assert_array_equal(total, 3 * (w @ x + np.arange(rows)))
+
+
+@pytest.mark.parametrize("shape", [(3, 9001), (33, 8192), (2, 300_007)], ids=str)
+@pytest.mark.parametrize(
+    "free_axes", [None, {"w": (None, "n"), "x": ("n",)}], ids=["fixed", "free"]
+)
+def test_a_long_row_does_not_drift(shape, free_axes, lanes):
+    w, x = np.full(shape, 0.1, np.float32), np.linspace(1, 1.01, shape[1], dtype=np.float32)
+    w[:, -1] = 100 * np.arange(shape[0])
+    found = singe.jit(lambda w, x: (w * x).sum(1), free_axes=free_axes)(w, x)
+    np.testing.assert_allclose(found.numpy(), w.astype(np.float64) @ x, rtol=3e-7)

@@ -38,6 +38,13 @@ class Target(NamedTuple):
     def is_wasm(self) -> bool:
         return self.triple.startswith("wasm32")
 
+    def has_registers_for(self, rows: int, vectors: int, bfloat16: bool = False) -> bool:
+        """Whether a product's tile of sums fits, with the operands of one term."""
+        spare = 3 if bfloat16 else 1 if self.has_fma else 2
+        if self.is_wasm:  # V8 does all of an iteration's loads before its arithmetic
+            spare += rows
+        return (rows + 1) * vectors + spare <= self.registers
+
     @property
     def has_bfloat16(self) -> bool:
         """Whether it has an instruction that multiplies pairs of bfloat16."""

@@ -181,14 +181,13 @@ def _register_tile(
         scattered = axis is not None and axis != row_axes[-1]
         return total / height * (1.1 if scattered else 1)
 
-    spare = 3 if bfloat16 else 1 if target.has_fma else 2
     axes: Sequence[int | None] = row_axes
     tiles = [
         (axis, rows, vectors)
         for axis in axes or [None]
         for vectors in range(1, min(columns, 4 if row_axes else _WIDEST_ROW) + 1)
         for rows in heights(axis)
-        if (rows + 1) * vectors + spare <= target.registers or axis is None
+        if target.has_registers_for(rows, vectors, bfloat16) or axis is None
     ]
     return min(tiles, key=cost)
 

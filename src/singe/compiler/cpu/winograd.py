@@ -198,9 +198,8 @@ def _planned(kernel: ProductKernel, blocks: Shape, tile: _Tile, slab: int) -> Pr
 
 def _tiles(filters: int, target: Target) -> list[_Tile]:
     """The tallest few of each width that has at least four rows."""
-    free = target.registers - (1 if target.has_fma else 2)
-    widths = range(1, min(free // 5, 4, ceil_div(filters, target.lanes)) + 1)
-    tallest = {vectors: min(12, free // vectors - 1) for vectors in widths}
+    widths = range(1, min(4, ceil_div(filters, target.lanes)) + 1)
+    tallest = {v: n for v in widths for n in range(4, 13) if target.has_registers_for(n, v)}
     return [_Tile(n, v) for v, most in tallest.items() for n in range(most, most * 3 // 4, -1)]
 
 

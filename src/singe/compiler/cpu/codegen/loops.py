@@ -34,6 +34,7 @@ from singe.core.dtypes import DType
 from singe.core.ops import Op
 
 _TERMS_IN_FLOAT32 = 256  # a lane that adds up more terms than this does so in float64
+_TERMS_IN_A_RUN = 32
 
 
 def generate(kernel: LoopKernel, target: Target) -> ir.Module:
@@ -98,7 +99,7 @@ class _Loops:
             kept, [root for roots in (*kernel.phases, kernel.finals) for root in roots]
         ):
             for roots in kernel.phases:
-                self._phase(roots)
+                (self._in_runs if all(map(self._is_long_dot, roots)) else self._phase)(roots)
             self._finish(body)
 
     def _finish(self, body: Body) -> None:
@@ -144,6 +145,38 @@ class _Loops:
         for root, total in totals.items():
             body.values[root] = self._result(root, total.get())
 
+    def _is_long_dot(self, root: int) -> bool:
+        """Whether it is a float32 matrix times a vector, with rows too long for a float32 total."""
+        kernel, (op, args, _, join) = self.kernel, self.kernel.instructions[root]
+        if self.tile or kernel.reduced != (False, True) or (op, join) != (Opcode.REDUCE, Op.ADD):
+            return False
+        term = kernel.instructions[args[0]]
+        factors = [kernel.instructions[arg] for arg in term.args]
+        return (
+            (term.op, term.dtype) == (Op.MULTIPLY, dtypes.float32)
+            and any(x.op is Opcode.LOAD and not x.args and not x.attr.strides[0] for x in factors)
+            and self._total_type(root) is dtypes.float64
+        )
+
+    def _in_runs(self, roots: Sequence[int]) -> None:
+        """Widening each term would take longer than its product, so short runs are widened."""
+        b, body, width = self.b, self.body, self.width
+        totals = {root: Variable(b, self._neutral(root, width)) for root in roots}
+        body.compute(roots)
+        for start in b.loop(*self.ranges[-1], _TERMS_IN_A_RUN * width):
+            stop = b.least(b.add(start, _TERMS_IN_A_RUN * width), self.ranges[-1][1])
+            runs = {root: Variable(b, self._neutral(root, width, dtypes.float32)) for root in roots}
+            for position, count in b.chunks(start, stop, width, self.kernel.sizes[-1]):
+                with body.inside(1, position, count, width):
+                    body.compute(roots)
+                    for root, run in runs.items():
+                        self._accumulate(root, run, width, dtypes.float32)
+            for root, total in totals.items():
+                wide = elements.convert(b, runs[root].get(), dtypes.float32, dtypes.float64)
+                total.set(b.ir.fadd(total.get(), wide))
+        for root, total in totals.items():
+            body.values[root] = self._result(root, total.get())
+
     def _total_type(self, root: int) -> DType:
         kernel, (_, (source,), _, join) = self.kernel, self.kernel.instructions[root]
         dtype = kernel.instructions[source].dtype
@@ -154,8 +187,8 @@ class _Loops:
             return dtypes.float64
         return dtypes.widened(dtype)
 
-    def _neutral(self, root: int, width: int) -> Value:
-        dtype = self._total_type(root)
+    def _neutral(self, root: int, width: int, dtype: DType | None = None) -> Value:
+        dtype = dtype or self._total_type(root)
         low, high = dtype.limits
         number = {Op.ADD: 0, Op.MULTIPLY: 1, Op.MAXIMUM: low, Op.MINIMUM: high}[
             self.kernel.instructions[root].attr
@@ -164,8 +197,10 @@ class _Loops:
             elements.in_register(dtype), width, (float if dtype.is_float else int)(number)
         )
 
-    def _accumulate(self, root: int, total: Variable, width: int) -> None:
-        b, body, dtype = self.b, self.body, self._total_type(root)
+    def _accumulate(
+        self, root: int, total: Variable, width: int, dtype: DType | None = None
+    ) -> None:
+        b, body, dtype = self.b, self.body, dtype or self._total_type(root)
         _, (source,), _, join = self.kernel.instructions[root]
         op, args, own, _ = self.kernel.instructions[source]
         is_whole = not self.kernel.reduced[-1] or body.count == width
@@ -180,7 +215,7 @@ class _Loops:
             value = elements.convert(b, value, self.kernel.instructions[source].dtype, dtype)
         if not is_whole:
             in_use = b.first_lanes(body.count, width)
-            value = b.ir.select(in_use, value, self._neutral(root, width))
+            value = b.ir.select(in_use, value, self._neutral(root, width, dtype))
         total.set(elementwise.emit(b, join, (total.get(), value), dtype))
 
     def _result(self, root: int, total: Value) -> Value:

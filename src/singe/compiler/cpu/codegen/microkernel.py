@@ -106,7 +106,8 @@ class Microkernel(NamedTuple):
 
     def _unrolling(self, depth: Index) -> tuple[int, int]:
         """The terms in one turn of the innermost loop, and how many partial sums a result has."""
-        if not are_ints(depth):
+        # V8 would load the operands of all the terms first, and run out of registers.
+        if not are_ints(depth) or self.b.target.is_wasm:
             return 1, 1
         ways = max(
             n
