@@ -10,6 +10,7 @@ from singe.compiler.cpu.codegen.row_groups import grouped
 FUNCTIONS = {
     "layer": lambda w, x, bias: abs((w * x).sum(-1) + bias),
     "maximum": lambda w, x, bias: w.max(-1) * bias,
+    "scaled": lambda w, x, bias: (w * bias[0]).sum(-1),
     "position": lambda w, x, bias: w.min(-1) + singe.arange(len(bias)),
     "reversed": lambda w, x, bias: w.sum(-1) - bias[::-1],
     "gather": lambda w, x, bias: bias[singe.clip(w.sum(-1), 0, 7).astype(singe.int64)],

@@ -245,6 +245,7 @@ class _RowGroups(_Loops):
         # Unless tasks hold whole groups, the length of their last one is known only at run time.
         end = size if block == size or block % self.width == 0 else b.value(size)
         for _ in self._nest([n for n in range(axis) if not kernel.reduced[n]], [root]):
+            self.body.compute([root])  # what every group shares
             for first, count in b.chunks(*self.ranges[axis], self.width, end):
                 results = self._results(root, first, count)
                 with contextlib.ExitStack() as loops:
