@@ -148,7 +148,7 @@ class InC(_Exported):
     def __init__(self, model, folder, *examples, target=None, valgrind=False):
         """With no model, the folder has the export already."""
         self.folder, (_, emulator) = Path(folder), toolchain(target)
-        checker = [require("valgrind"), *VALGRIND] if valgrind and not emulator else []
+        self._checker = [require("valgrind"), *VALGRIND] if valgrind and not emulator else []
         if model is not None:
             export.c(model, folder, *examples, target=target)
         header = (self.folder / "model.h").read_text()
@@ -163,9 +163,11 @@ class InC(_Exported):
             ),
             "names": ", ".join(name for _, _, name in ports),
         }
-        self._command = [*checker, *compiled(folder, _CALLER % parts, target=target)]
+        self._command = compiled(folder, _CALLER % parts, target=target)
 
     def _run(self, data):
+        if self._checker:  # not for its results: in 3.19 an ordered != is true of a NaN
+            run(*self._checker, *self._command, cwd=self.folder, input=data)
         return run(*self._command, cwd=self.folder, input=data)
 
 

@@ -91,4 +91,5 @@ def _for_export(loaded: trained.Trained) -> tuple[nn.Module, list[Any], Labels]:
         return _Named(model), [np.zeros(shape, np.uint8)], classes
     assert isinstance(described, TableRun)
     rows = RowModel(model)
-    return rows, rows.examples(), {**classes, "targets": [described.target], **rows.labels()}
+    labels = {**classes, "targets": [described.target], "missing": list(described.missing)}
+    return rows, rows.examples(), {**labels, **rows.labels()}

@@ -97,3 +97,20 @@ def test_a_regression_gives_the_targets_units(rents, predicted):
     export("c", ".")
     row = singe.tensor([50], singe.float64), singe.tensor([1], singe.int32)
     assert np.frombuffer(InC(None, ".").bytes_for(*row)) == pytest.approx([expected], 1e-5)
+
+
+def test_cells_spelled_as_the_manual_says_give_the_same_prediction(predicted):
+    rng = np.random.default_rng(0)
+    choices = ["True", "False"], [" New  York", "Rome", ""], [1.5, 2.5, -999]
+    rows = [",".join(str(rng.choice(x)) for x in choices) + f",{n % 7}" for n in range(90)]
+    Path("t.csv").write_text("\n".join(["flag,city,x,y", *rows]))
+    command = "train t.csv --target y --epochs 2 --missing=-999 --out run"
+    assert main(command.split()) == 0
+    expected = predicted("flag,city,x\nTRUE,New York ,-999\nFalse,,2.5\n")[1:]
+    export("onnx", "m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
+    labels = session.get_modelmeta().custom_metadata_map
+    assert json.loads(labels["missing"]) == ["-999"]
+    assert json.loads(labels["categories"]) == [["false", "true"], ["", "New York", "Rome"]]
+    inputs = {"numbers": [[np.nan], [2.5]], "categories": np.array([[1, 1], [0, 0]], np.int32)}
+    np.testing.assert_allclose(session.run(None, inputs)[0], np.array(expected, float)[:, 1:], 1e-5)

@@ -158,6 +158,11 @@ def test_the_index_leads_to_an_object_file_for_the_target(tmp_path, target, star
     assert library[member + header :].startswith(start)
 
 
+def test_a_library_for_windows_needs_no_symbol_that_only_msvc_has(tmp_path):
+    export.c(singe.sin, tmp_path, singe.zeros(1), target="avx2-windows")
+    assert b"_fltused" not in (tmp_path / "libmodel.a").read_bytes()
+
+
 def test_an_unknown_target_is_refused(tmp_path):
     with pytest.raises(ArgumentError, match="x86-64, avx2, avx512, aarch64, got 'riscv'"):
         export.c(nn.Linear(3, 2), tmp_path, singe.tensor(X), target="riscv")

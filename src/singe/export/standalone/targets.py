@@ -22,7 +22,11 @@ _CPUS = {
     "aarch64": Target("aarch64", "generic", "+neon", lanes=4, registers=32, has_fma=True),
 }
 _ALIASES = {"x86_64": "x86-64", "baseline": "x86-64", "avx-512": "avx512", "arm64": "aarch64"}
-_SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0", "windows": "pc-windows-msvc"}
+_SYSTEMS = {
+    "linux": "unknown-linux-gnu",
+    "macos": "apple-macosx11.0",
+    "windows": "pc-windows-itanium",  # as msvc, without its symbol _fltused, which MinGW lacks
+}
 
 
 def named(name: str | None) -> tuple[str, Target]:
