@@ -11,7 +11,7 @@ from singe.core.dtypes import DType
 from singe.core.ops import Shape
 
 
-class Port(NamedTuple):
+class NamedArray(NamedTuple):
     name: str
     shape: Shape
     dtype: DType
@@ -26,13 +26,13 @@ class Port(NamedTuple):
 
 
 class Interface(NamedTuple):
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[NamedArray]
+    outputs: list[NamedArray]
     failures: list[str]
     """What each check's code means, from 1."""
 
     @property
-    def ports(self) -> list[Port]:
+    def ports(self) -> list[NamedArray]:
         return self.inputs + self.outputs
 
     def identifiers(self) -> list[str]:

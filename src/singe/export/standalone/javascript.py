@@ -9,7 +9,7 @@ from singe._version import __version__
 from singe.core import dtypes
 from singe.core.dtypes import DType
 from singe.export.labels import Labels, is_nested
-from singe.export.standalone.interface import Interface, Port
+from singe.export.standalone.interface import Interface, NamedArray
 
 
 def module(name: str, digest: str, interface: Interface, labels: Labels, workspace: int) -> str:
@@ -40,15 +40,15 @@ def declarations(interface: Interface, labels: Labels) -> str:
         f"  readonly {_camel_case(key)}: string[]{'[]' * is_nested(texts)};\n"
         for key, texts in labels.items()
     )
-    return f"""export interface Port {{
+    return f"""export interface NamedArray {{
   readonly name: string;
   readonly dtype: string;
   readonly shape: readonly number[];
 }}
 
 export interface Model {{
-  readonly inputs: readonly Port[];
-  readonly outputs: readonly Port[];
+  readonly inputs: readonly NamedArray[];
+  readonly outputs: readonly NamedArray[];
 {lists}  /**
    * Arrays are row-major. A wrong type, length or value throws an error.
 {shapes}   */
@@ -60,7 +60,7 @@ export function load(source?: string | URL | BufferSource | WebAssembly.Module):
 """
 
 
-def _described(port: Port) -> dict[str, object]:
+def _described(port: NamedArray) -> dict[str, object]:
     return {"name": port.name, "dtype": port.dtype.name, "shape": port.shape}
 
 

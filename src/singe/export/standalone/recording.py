@@ -15,7 +15,7 @@ from singe.core.ops import Op
 from singe.export.errors import ExportError
 from singe.export.example_call import ExampleCall, Input
 from singe.export.standalone import failures
-from singe.export.standalone.interface import Interface, Port
+from singe.export.standalone.interface import Interface, NamedArray
 from singe.export.tracing import ExportTrace, backend_of, reporting_trace_errors
 from singe.graph.control_flow import all_nodes
 from singe.graph.node import Graph, Nested, Node
@@ -27,14 +27,14 @@ MOST_WEIGHT_BYTES = 2**30
 """Code reaches its data by 32-bit offsets, and the rest of the user's program needs room too."""
 
 
-class Recording(NamedTuple):
+class TracedModel(NamedTuple):
     graph: Graph
     weights: list[Array]
     """The values of the graph's arguments that follow the model's inputs."""
     interface: Interface
 
 
-def record(call: ExampleCall) -> Recording:
+def record(call: ExampleCall) -> TracedModel:
     backend = backend_of(call)
     trace = ExportTrace(call, backend)
     inputs = {name: trace.input(x.shape, _outside(x.dtype)) for name, x in call.inputs.items()}
@@ -57,11 +57,11 @@ def record(call: ExampleCall) -> Recording:
     interface = Interface(
         _ports(inputs), _ports(outputs), list(map(failures.text_of, graph.checks))
     )
-    return Recording(graph, weights, interface)
+    return TracedModel(graph, weights, interface)
 
 
-def _ports(nodes: dict[str, Node]) -> list[Port]:
-    return [Port(name, x.shape, x.dtype) for name, x in nodes.items()]
+def _ports(nodes: dict[str, Node]) -> list[NamedArray]:
+    return [NamedArray(name, x.shape, x.dtype) for name, x in nodes.items()]
 
 
 def _outside(dtype: DType) -> DType:

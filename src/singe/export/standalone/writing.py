@@ -19,7 +19,7 @@ from singe.export.labels import Labels
 from singe.export.standalone import javascript, targets, wasm_linking
 from singe.export.standalone.archive import archive
 from singe.export.standalone.header import header
-from singe.export.standalone.recording import Recording, record
+from singe.export.standalone.recording import TracedModel, record
 from singe.graph.node import gc_paused
 
 _WASM_BYTES = 2**31
@@ -79,7 +79,7 @@ def _check_arguments(exporter: str, model: object, folder: object, name: object)
         )
 
 
-def _compiled(recording: Recording, entry: str, target: Target) -> Standalone:
+def _compiled(recording: TracedModel, entry: str, target: Target) -> Standalone:
     with gc_paused():
         return compile_standalone(recording.graph, recording.weights, entry, target, NumpyBackend())
 
