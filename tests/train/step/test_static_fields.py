@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import enum
+import gc
 
 import numpy as np
 import pytest
@@ -33,6 +34,34 @@ def test_a_setting_that_a_callback_changes():
         jit=True,
     )
     assert losses(trainer, numbers([0, 0])) == [0, 1, 2]
+
+
+def test_a_setting_that_a_context_manager_reads():
+    beta = 0
+
+    @contextlib.contextmanager
+    def setting():
+        yield beta
+
+    def step(model, batch):
+        with setting() as value:
+            return train.Output(0 * model.w + value)
+
+    def raise_beta(event):
+        nonlocal beta
+        beta += 1
+
+    callbacks = [callback(on_train_epoch_end=raise_beta)]
+    trainer = counter(step=step, callbacks=callbacks, epochs=3, jit=True)
+    assert losses(trainer, numbers([0, 0])) == [0, 1, 2]
+
+
+def test_tracing_a_step_does_not_search_the_heap(monkeypatch):
+    """A search takes a tenth of a second once PyTorch and transformers are imported."""
+    searched = []
+    monkeypatch.setattr(gc, "get_referrers", lambda code: searched.append(code) or [])
+    counter(jit=True).fit(numbers([0, 0]), numbers([0]))
+    assert searched == []
 
 
 def test_a_step_that_reads_the_learners_history():

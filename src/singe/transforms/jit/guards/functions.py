@@ -49,11 +49,18 @@ class FunctionTable:
             return CodeKind.OPAQUE if code.co_filename.startswith(INSTALLED) else kind
         return kind
 
+    def is_opaque(self, value: object) -> bool:
+        """Whether it is a function whose code is not followed."""
+        return (
+            type(value) is FunctionType
+            and self.code_kind(value.__code__, value.__globals__) is CodeKind.OPAQUE
+        )
+
     def add(self, function: FunctionType) -> list[tuple[Any, str]]:
         """Register a function. Returns the external objects that it holds, with their names."""
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if self.code_kind(code, function.__globals__) is CodeKind.OPAQUE:
+        if self.is_opaque(function):
             # A decorator from singe or NumPy may wrap a user's function.
             held = [attempt(cell, getattr, "cell_contents") for cell in cells.values()]
             return [(x, x.__name__) for x in held if type(x) is FunctionType]
@@ -64,7 +71,7 @@ class FunctionTable:
 
     def follow(self, function: Any) -> None:
         """Follow a function of singe's own, which would otherwise be opaque."""
-        if self.code_kind(function.__code__, function.__globals__) is CodeKind.OPAQUE:
+        if self.is_opaque(function):
             self._kept.append(function.__code__)
             self.code_kinds.update(
                 dict.fromkeys(map(id, nested_code(function.__code__)), CodeKind.LIBRARY)

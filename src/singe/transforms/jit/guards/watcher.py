@@ -208,6 +208,10 @@ class Watcher:
             if any(code.co_name in vars(base) for base in cls.__mro__):
                 reads.use(reads.class_attribute(cls, code.co_name))
         if is_new and id(code) not in functions.by_code and set(code.co_freevars) - {"__class__"}:
+            if code_kind is CodeKind.LIBRARY and all(
+                functions.is_opaque(variables.get(name)) for name in code.co_freevars
+            ):
+                return  # a standard decorator on a function of singe's own has nothing to guard
             for function in gc.get_referrers(code):  # slow, and seldom needed
                 if type(function) is FunctionType:
                     reads.root(function, code.co_name)
