@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple, Self
@@ -104,6 +105,12 @@ class Encoding(Config):
         """The number of different codes. No two columns share one."""
         return self.coded + sum(len(column.categories) for column in self.columns)
 
+    @property
+    def first_codes(self) -> list[int]:
+        """Of each column with codes. It stands for an unknown value, and the categories follow."""
+        counts = [1 + len(column.categories) for column in self.columns if column.has_codes]
+        return [0, *itertools.accumulate(counts)][:-1]
+
     def encode(self, table: Columns) -> Encoded:
         """Columns are found by name, and any others are ignored."""
         if absent := [name for name in self.names if name not in table]:
@@ -114,14 +121,13 @@ class Encoding(Config):
         lengths = {len(table[name]) for name in self.names}
         if len(lengths) != 1:
             raise ShapeError(f"the columns must have one length, but have {sorted(lengths)}.")
-        numbers, codes, first_code = list[Array](), list[Array](), 0
+        numbers, codes, first_codes = list[Array](), list[Array](), iter(self.first_codes)
         for column in self.columns:
             values = cells.as_array(table[column.name])
             if column.numbers:
                 numbers += _numbers(column, values)
             if column.has_codes:
-                codes.append(first_code + _codes(column, values))
-                first_code += 1 + len(column.categories)
+                codes.append(next(first_codes) + _codes(column, values))
         return Encoded(numbers, codes, lengths.pop())
 
 

@@ -24,19 +24,20 @@ class RowModel(nn.Module):
     """
 
     def __init__(self, predictor: Predictor) -> None:
-        self.model, self.columns = predictor.model, predictor.encoding.columns
+        self.model, self.encoding = predictor.model, predictor.encoding
 
     def labels(self) -> dict[str, list[str] | list[list[str]]]:
-        coded = [column for column in self.columns if column.has_codes]
+        columns = self.encoding.columns
+        coded = [column for column in columns if column.has_codes]
         return {
-            "number_columns": [x.name for x in self.columns if x.numbers and x.kind != "empty"],
+            "number_columns": [x.name for x in columns if x.numbers and x.kind != "empty"],
             "category_columns": [column.name for column in coded],
             "categories": [list(column.categories) for column in coded],
         }
 
     def examples(self) -> list[Array | Tensor | None]:
         """An input that would have no column is left out."""
-        numbers, categories = (len(self.labels()[f"{x}_columns"]) for x in ("number", "category"))
+        numbers, categories = len(self.labels()["number_columns"]), self.encoding.coded
         return [
             creation.zeros((1, numbers), dtype=dtypes.float64) if numbers else None,
             np.full((1, categories), -1, np.int32) if categories else None,
@@ -55,7 +56,7 @@ class RowModel(nn.Module):
     def _numbers(self, given: Tensor) -> Tensor:
         """As `Encoding.encode` makes them. Neighbours of one kind are taken as one slice."""
         parts, start = [given[:, :0]], 0
-        columns = (column for column in self.columns if column.numbers)
+        columns = (column for column in self.encoding.columns if column.numbers)
         for kind, group in itertools.groupby(columns, lambda column: column.kind):
             count = len(list(group))
             if kind == "empty":
@@ -70,12 +71,12 @@ class RowModel(nn.Module):
         return movement.concat(parts, axis=1)
 
     def _codes(self, given: Tensor) -> Tensor:
-        counts = np.array([len(x.categories) for x in self.columns if x.has_codes], np.int32)
+        counts = [len(x.categories) for x in self.encoding.columns if x.has_codes]
         is_wrong = (given < -1) | (given >= creation.tensor(counts, given.dtype))
         along_axis.require_none(is_wrong, given, _no_such_category)
+        firsts = creation.tensor(self.encoding.first_codes, given.dtype)
         # ONNX makes no checks, and must not take it for a category of the next column.
-        firsts = creation.tensor(np.cumsum(counts + 1) - counts, given.dtype)
-        return logic.where(is_wrong, -1, given) + firsts
+        return firsts + logic.where(is_wrong, 0, given + 1)
 
 
 def _no_such_category(position: int) -> Exception:
