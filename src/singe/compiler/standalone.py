@@ -50,7 +50,7 @@ def compile_standalone(
     whole = plan._replace(inputs=plan.inputs + plan.cached, once=())
     image = program_image.unlinked(whole, target, kernels)
     used = {whole.inputs[slot] for slot in image.used_slots if count <= slot < len(whole.inputs)}
-    stored, offsets = _packed([values[x] for x in whole.inputs[count:]], whole.inputs[count:], used)
+    stored, offsets = _packed(whole.inputs[count:], values, used)
     marker = hashlib.sha256(stored).digest()
     arena = abi.aligned(8 * image.slots)
     scratch = arena + abi.aligned(image.arena)
@@ -94,12 +94,13 @@ def _results(part: Plan, values: Mapping[Buffer, Array], target: Target) -> dict
 
 
 def _packed(
-    arrays: Sequence[Array], slots: Sequence[Buffer], used: Collection[Buffer]
+    slots: Sequence[Buffer], values: Mapping[Buffer, Array], used: Collection[Buffer]
 ) -> tuple[bytearray, list[int]]:
     """The bytes of those that are used, and each one's offset."""
     stored, offsets = bytearray(), []
-    for array, buffer in zip(arrays, slots, strict=True):
+    for buffer in slots:
         offsets.append(len(stored))
         if buffer in used:
-            stored += array.tobytes() + bytes(-array.nbytes % abi.ALIGNMENT)
+            array = values[buffer]
+            stored += array.tobytes().ljust(abi.aligned(array.nbytes), b"\0")
     return stored, offsets

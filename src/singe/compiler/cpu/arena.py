@@ -6,7 +6,7 @@ import bisect
 import collections
 from collections.abc import Sequence
 
-from singe.compiler.cpu.abi import ALIGNMENT
+from singe.compiler.cpu.abi import aligned
 
 
 def place(sizes: Sequence[int], lifetimes: Sequence[Sequence[int]]) -> tuple[list[int], int]:
@@ -22,7 +22,7 @@ def place(sizes: Sequence[int], lifetimes: Sequence[Sequence[int]]) -> tuple[lis
         for time in range(now, first):
             for span in ending.pop(time, ()):
                 _free(gaps, *span)
-        now, size = first, size + -size % ALIGNMENT
+        now, size = first, aligned(size)
         if fitting := [gap for gap in gaps if gap[1] - gap[0] >= size]:
             start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
             index = gaps.index((start, end))
