@@ -68,8 +68,7 @@ def step_rows(free, exact, pace):
         for process in (free, exact):
             process.ask("choose", index=index)
             process.ask("timed_step")
-        measures = {p: functools.partial(turns.median_step, p, pace.seconds) for p in (free, exact)}
-        rounds = turns.alternate(measures, pace.rounds)
+        rounds = turns.median_steps({"free": free, "exact": exact}, pace)
         times["{} x {}".format(*shapes[index])] = list(rounds.values())
     times["Together"] = np.sum(list(times.values()), axis=0).tolist()
     return [(name, *turns.compared(*pair, STEP_SHARE)) for name, pair in times.items()]

@@ -1,7 +1,6 @@
 """What must not grow: attention's memory with the length squared, a sparse step with its table."""
 
 import contextlib
-import functools
 
 import fresh
 import report
@@ -37,9 +36,8 @@ def embeddings(_, pace):
 
 def sparse_row(pace):
     with contextlib.ExitStack() as stack:
-        processes = [stack.enter_context(Process("singe", name)) for name in TABLES]
-        measures = {p: functools.partial(turns.median_step, p, pace.seconds) for p in processes}
-        times = turns.alternate(measures, pace.rounds)
-        for process in processes:
+        processes = {name: stack.enter_context(Process("singe", name)) for name in TABLES}
+        times = turns.median_steps(processes, pace)
+        for process in processes.values():
             process.ask("check")
     return turns.side_by_side(*times.values())

@@ -87,9 +87,7 @@ def race(exports, starts, pace):
         children = {name: stack.enter_context(start(name)) for name, start in starts.items()}
         for child in children.values():  # until the last has started and warmed up
             turns.median_step(child, 0)
-        step = turns.median_step
-        measures = {n: functools.partial(step, c, pace.seconds) for n, c in children.items()}
-        times = turns.alternate(measures, pace.rounds)
+        times = turns.median_steps(children, pace)
         for name, child in children.items():
             output = np.frombuffer(bytes(child.ask("output_bytes")), np.float32)
             what = f"the outputs of {name} and NumPy"

@@ -51,6 +51,12 @@ def median_step(process, seconds, steps=FEWEST_STEPS):
     return process.ask("time_steps", steps=steps, seconds=seconds)["median"]
 
 
+def median_steps(processes, pace):
+    """Each process's median step in every round, under the key that it has in `processes`."""
+    measures = {k: functools.partial(median_step, p, pace.seconds) for k, p in processes.items()}
+    return alternate(measures, pace.rounds)
+
+
 def race(entrants, workload, pace, environment=None):
     """Each entrant's median step in every round, and the number of parameters."""
     with contextlib.ExitStack() as stack:
@@ -93,8 +99,7 @@ def _timed(processes, pace):
     sizes = {process.entrant: process.ask("size") for process in processes}
     if len(set(sizes.values())) > 1:
         raise Failure(f"the models differ in size: {sizes}")
-    measures = {p.entrant: functools.partial(median_step, p, pace.seconds) for p in processes}
-    times = alternate(measures, pace.rounds)
+    times = median_steps({process.entrant: process for process in processes}, pace)
     for process in processes:
         process.ask("check")
     return times, sizes[processes[0].entrant]

@@ -55,13 +55,18 @@ def pytest_runtest_makereport():
     return _skipped_if_a_package_is_missing((yield))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Tests compile from nothing, and leave the user's cache and default device alone."""
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One for all of pytest's workers."""
     base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(shared_folder):
+    """Tests compile from nothing, and leave the user's cache and default device alone."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SINGE_CACHE", str(shared / "cache"))
+        patch.setenv("SINGE_CACHE", str(shared_folder / "cache"))
         patch.delenv("SINGE_DEVICE", raising=False)
         patch.delenv("SINGE_BFLOAT16", raising=False)
         yield

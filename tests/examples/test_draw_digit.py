@@ -121,10 +121,9 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(shared_folder):
     """One folder for all of pytest's workers, so that only one trains."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "drawn digits"
+    folder = shared_folder / "drawn digits"
     folder.mkdir(exist_ok=True)
     return folder
 

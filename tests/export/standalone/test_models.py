@@ -5,6 +5,7 @@ import pytest
 from support import standalone
 from support.optional import torch
 from support.standalone import Failed, InC, InNode
+from support.weights import as_if_trained
 
 import singe
 from singe import linalg, nn
@@ -13,16 +14,6 @@ from singe.models.digits import convnet
 
 def normal(*shape, seed=0):
     return singe.tensor(np.random.default_rng(seed).normal(size=shape), singe.float32)
-
-
-def as_if_trained(model):
-    """With statistics, scales and biases that a forgotten or misplaced one would show."""
-    changes = {
-        path: singe.random.uniform(x.shape) + 0.5 if x.ndim == 1 else x * 1  # layers may share it
-        for path, x in model.tensors().items()
-        if x.dtype.is_float
-    }
-    return model.replace(changes)
 
 
 class Transformer(nn.Module):
@@ -71,7 +62,8 @@ MODELS = [mlp, narrow_mlp, digits, wide_convnet, transformer, lstm]
 @pytest.mark.parametrize("make", MODELS)
 def test_a_model_matches_and_is_little_larger_than_its_weights(exported, make):
     model, inputs = make()
-    model = as_if_trained(model)
+    # Copied layers share their arrays until they train, and an export stores each array once.
+    model = as_if_trained(model.replace({path: x * 1 for path, x in model.tensors().items()}))
     program = exported(model, *map(singe.zeros_like, inputs))
     program.assert_matches(model.valid(), *inputs, atol=1e-4)
     weights = sum(x.size * x.dtype.itemsize for x in model.tensors().values())
